@@ -1,1 +1,22 @@
-fn main() {}
+use std::path::PathBuf;
+use std::{env, fs};
+
+use prost::Message;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=fencepost");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+
+    let status = protox::compile(["fencepost/v1/status.proto"], ["."])?;
+    fs::write(out.join("status.bin"), status.encode_to_vec())?;
+
+    let all =
+        protox::compile(["agent", "peer", "status"].map(|file| format!("fencepost/v1/{file}.proto")), ["."])?;
+    // The generated client's `connect` constructor would clash with the method Intake.Connect.
+    let mut builder = tonic_prost_build::configure().build_transport(false).btree_map(".");
+    for message in ["Overview", "Policy", "Node", "Vote", "Incident", "Step"] {
+        let json = r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#;
+        builder = builder.message_attribute(format!(".fencepost.v1.{message}"), json);
+    }
+    Ok(builder.compile_fds(all)?)
+}

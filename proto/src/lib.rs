@@ -1,1 +1,16 @@
+//! What crosses a process boundary: the gRPC services, the custom resources, and the names that all sides share.
 
+pub mod clock;
+pub mod convert;
+pub mod crd;
+pub mod names;
+
+pub use fencepost_core as core;
+
+#[allow(clippy::all, reason = "generated")]
+pub mod v1 {
+    tonic::include_proto!("fencepost.v1");
+
+    /// The status service's descriptors, for gRPC reflection.
+    pub const STATUS_DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("status");
+}

@@ -1,0 +1,157 @@
+//! What an incident stores. A new leader resumes from this and nothing else.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{BootId, LeaseStamp, NodeUid};
+use crate::proof::Proof;
+use crate::verdict::Verdict;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Detected,
+    Fencing,
+    Fenced,
+    Released,
+    Recovering,
+    Closed,
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Outcome {
+    Recovered,
+    CameBack,
+    Rebooted,
+    Relapsed,
+    NodeGone,
+    Aborted,
+    Duplicate,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Record {
+    pub phase: Phase,
+    #[serde(rename = "nodeUID")]
+    pub node: NodeUid,
+    /// The boot that the incident is about.
+    #[serde(rename = "bootID")]
+    pub boot: BootId,
+    /// The NodePolicy whose budget the incident counts against.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
+    #[serde(skip_serializing_if = "is_false")]
+    pub control_plane: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub opened_at: Option<Timestamp>,
+    /// The agent's last report said that the machine was shutting down.
+    #[serde(skip_serializing_if = "is_false")]
+    pub shutting_down: bool,
+    /// The node may carry fencepost's NoSchedule taint and condition, and its pods may be marked not ready.
+    #[serde(skip_serializing_if = "is_false")]
+    pub contained: bool,
+    /// When the budget admitted the fence.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fence_started_at: Option<Timestamp>,
+    /// The FenceDevices that may hold the node off, in the order in which they were used.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub switched_off: Vec<String>,
+    /// The other nodes that were silent before the last power-off. Any further one points to a wrong device.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub silent_before: Vec<String>,
+    /// The last renewal of the kubelet's Lease that is known to come from this boot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubelet_lease: Option<LeaseStamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Proof>,
+    /// The node may carry fencepost's out-of-service taint.
+    #[serde(skip_serializing_if = "is_false")]
+    pub out_of_service: bool,
+    /// Why the incident is closed, or is being undone in order to close.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closed_at: Option<Timestamp>,
+    /// The incident was aborted, and no new one opens until the node has come back.
+    #[serde(skip_serializing_if = "is_false")]
+    pub suppressing: bool,
+    /// Who saw what, when the incident opened or its fence began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
+    /// Each step with its time. A long one loses entries from its middle.
+    pub timeline: Vec<Entry>,
+}
+
+fn is_false(flag: &bool) -> bool {
+    !flag
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Evidence {
+    pub verdict: Verdict,
+    pub reason: String,
+    pub votes: Vec<Testimony>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Testimony {
+    pub observer: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub zone: String,
+    /// Reached, Unreachable or Abstain.
+    pub vote: String,
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Entry {
+    pub time: Timestamp,
+    /// One word, which is also the reason of the step's Event.
+    pub step: String,
+    pub message: String,
+}
+
+/// Why an incident cannot go on, and what would unblock it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Blocked {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Blocked {
+    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}
+
+const MAX_TIMELINE: usize = 64;
+
+impl Record {
+    pub fn is_open(&self) -> bool {
+        self.phase != Phase::Closed
+    }
+
+    /// Whether closing would have something to undo.
+    pub fn has_changes(&self) -> bool {
+        self.contained || self.out_of_service || !self.switched_off.is_empty()
+    }
+
+    pub(crate) fn note(&mut self, entry: Entry) {
+        if self.timeline.len() >= MAX_TIMELINE {
+            self.timeline.remove(MAX_TIMELINE / 2);
+        }
+        self.timeline.push(entry);
+    }
+}

@@ -1,0 +1,61 @@
+//! NodeIncident. It has no status subresource: one guarded write stores the spec, the status and the
+//! finalizer together, so that a crash cannot split them.
+
+use fencepost_core::ids::{BootId, NodeUid};
+use fencepost_core::incident::Record;
+use fencepost_core::policy::Mode;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{BLOCKED, Condition, true_condition};
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "fencepost.dev", version = "v1alpha1", kind = "NodeIncident", status = "NodeIncidentStatus")]
+#[kube(derive = "PartialEq")]
+#[serde(rename_all = "camelCase")]
+pub struct NodeIncidentSpec {
+    pub node_name: String,
+    /// If set, the incident is about the Node with this UID, and not a later one of the same name.
+    #[serde(rename = "nodeUID", skip_serializing_if = "Option::is_none")]
+    pub node_uid: Option<NodeUid>,
+    /// The mode of the node's policy. The aggregator keeps it up to date.
+    #[serde(default)]
+    pub mode: Mode,
+    /// Fence the node whatever its verdict. `fencepost fence` sets it.
+    #[serde(default)]
+    pub fence_requested: bool,
+    /// Someone vouches that this boot has stopped. `fencepost confirm` sets it.
+    #[serde(rename = "confirmedBootID", skip_serializing_if = "Option::is_none")]
+    pub confirmed_boot_id: Option<BootId>,
+    /// Undo what can be undone, and close. `fencepost abort` sets it.
+    #[serde(default)]
+    pub abort_requested: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeIncidentStatus {
+    #[serde(flatten)]
+    pub record: Record,
+    /// The leader that last took the incident over. Writing it voids any write of the one before that is still under way.
+    #[serde(default)]
+    pub leader: String,
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+}
+
+impl NodeIncident {
+    /// `None` until the aggregator has adopted an incident that someone else made.
+    pub fn record(&self) -> Option<&Record> {
+        self.status.as_ref().map(|status| &status.record)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.record().is_none_or(Record::is_open)
+    }
+
+    pub fn blocked(&self) -> Option<&Condition> {
+        true_condition(&self.status.as_ref()?.conditions, BLOCKED)
+    }
+}

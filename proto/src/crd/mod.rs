@@ -1,0 +1,13 @@
+//! The custom resources. Their CRDs are generated from these types, and the doc comments become `kubectl explain`.
+
+mod condition;
+mod device;
+mod incident;
+mod policy;
+mod watchdog;
+
+pub use condition::*;
+pub use device::*;
+pub use incident::*;
+pub use policy::*;
+pub use watchdog::*;

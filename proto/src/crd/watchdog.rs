@@ -1,0 +1,46 @@
+//! NodeWatchdog. It has no status subresource: a generation and its phase change in one guarded write.
+
+use fencepost_core::ids::{BootId, NodeUid, PodUid};
+use fencepost_core::watchdog::{ArmingPhase, Generation};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "fencepost.dev", version = "v1alpha1", kind = "NodeWatchdog", status = "NodeWatchdogStatus")]
+#[kube(derive = "PartialEq")]
+#[serde(rename_all = "camelCase")]
+pub struct NodeWatchdogSpec {
+    #[serde(rename = "nodeUID")]
+    pub node_uid: NodeUid,
+    /// Names this arming. Any change of the other fields is a new generation.
+    pub generation: Generation,
+    #[serde(rename = "bootID")]
+    pub boot_id: BootId,
+    /// The agent pod that holds the device.
+    #[serde(rename = "podUID")]
+    pub pod_uid: PodUid,
+    /// W: the watchdog's timeout.
+    pub timeout_seconds: u32,
+    /// L: how long a grant lasts.
+    pub lease_milliseconds: u32,
+    /// The UIDs of the nodes that grant leases beside the leader.
+    pub witnesses: Vec<NodeUid>,
+    /// A digest of the agent's ServiceAccount, roles and bindings. An agent that loses its rights disarms.
+    pub agent_rights: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NodeWatchdogStatus {
+    /// Offered, then Armed, then Disarmed. One generation never goes back.
+    pub phase: ArmingPhase,
+    /// Why the watchdog is not armed.
+    pub message: String,
+}
+
+impl NodeWatchdog {
+    pub fn phase(&self) -> ArmingPhase {
+        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+}
