@@ -1,1 +1,46 @@
+//! A real Kubernetes cluster on one Linux host, with machines that can be made to fail.
+//!
+//! ```no_run
+//! # use std::time::Duration;
+//! use fencepost_lab::{Lab, Options, Workload};
+//!
+//! # async fn example() -> anyhow::Result<()> {
+//! let lab = Lab::start(Options::default()).await?;
+//! let writer = lab.writer("db", Workload::StatefulSet, "n2").await?;
+//! lab.power_off("n2").await?;
+//! writer.moved_from("n2", Duration::from_secs(30)).await?;
+//! writer.history()?.check_no_overlap()?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A [`Lab`] is a handle. The cluster itself belongs to a [`supervisor`] process, which is PID 1 of a PID
+//! namespace: however it ends, the kernel removes every process, mount and network of the lab with it.
 
+pub mod cargo;
+mod cluster;
+mod faults;
+pub mod image;
+mod lab;
+mod launch;
+mod namespace;
+pub mod node;
+mod options;
+mod paths;
+mod process;
+mod product;
+mod protocol;
+pub mod supervisor;
+pub mod tools;
+mod topology;
+mod wait;
+mod writer;
+
+pub use cluster::resource;
+pub use lab::Lab;
+pub use options::{Options, Transport};
+pub use product::NAMESPACE;
+pub use protocol::{Bmc, BmcMode, Ipmi, Loss, PodSignal, Power, Protocol, WatchdogMode, WatchdogStatus};
+pub use topology::{Host, Node};
+pub use wait::{consistently, eventually};
+pub use writer::{History, Run, Workload, Writer, uptime};

@@ -1,0 +1,107 @@
+//! The command line. Results go to standard output, and everything else to standard error.
+
+mod checks;
+mod demo;
+mod verbs;
+
+use std::fs;
+
+use anyhow::{Result, bail};
+use clap::{Parser, Subcommand};
+use fencepost_lab::image::{self, Variant};
+use fencepost_lab::{Lab, Node, Options, cargo, node, supervisor};
+
+use self::verbs::Verb;
+
+/// A real Kubernetes cluster on this host, with machines that can be made to fail
+#[derive(Parser)]
+#[command(bin_name = "cargo lab")]
+pub struct Cli {
+    /// Which lab to act on; several can be up at once
+    #[arg(long, env = "FENCEPOST_LAB", default_value = "default", value_name = "NAME")]
+    lab: String,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Cut the power under a StatefulSet, and narrate the recovery
+    Demo,
+    /// Run every check that CI runs
+    Test,
+    /// Start a lab with fencepost installed, and leave it running
+    Up(Options),
+    /// End the lab
+    Down,
+    /// Build fencepost's OCI image, and print the archive's path
+    Image {
+        /// Add the ClusterLabs fence agents
+        #[arg(long)]
+        fence_agents: bool,
+    },
+    #[command(flatten)]
+    Verb(Verb),
+    #[command(hide = true)]
+    Supervise { name: String },
+    #[command(hide = true)]
+    Boot { name: String, node: Node, system_uuid: String },
+    #[command(hide = true)]
+    Chassis { name: String, node: Node, words: Vec<String> },
+}
+
+impl Cli {
+    pub fn run(self) -> Result<()> {
+        match self.command {
+            // These two change their namespaces, which must come before any runtime's threads.
+            Command::Supervise { name } => supervisor::run(&name),
+            Command::Boot { name, node, system_uuid } => node::boot(&name, node, &system_uuid),
+
+            Command::Demo => interruptible(demo::run()),
+            Command::Test => interruptible(checks::run()),
+            Command::Up(options) => interruptible(up(&self.lab, options)),
+            Command::Down => interruptible(down(&self.lab)),
+            Command::Image { fence_agents } => interruptible(export_image(fence_agents)),
+            Command::Verb(verb) => interruptible(async { verb.run(&Lab::attach(&self.lab).await?).await }),
+            Command::Chassis { name, node, words } => {
+                interruptible(supervisor::chassis_control(&name, node, &words))
+            }
+        }
+    }
+}
+
+/// Ctrl-C drops `work`, and with it any lab that it owns.
+fn interruptible(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            outcome = work => outcome,
+            _ = tokio::signal::ctrl_c() => bail!("interrupted"),
+        }
+    });
+    // A thread may still be waiting for a file lock.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn up(name: &str, options: Options) -> Result<()> {
+    Lab::start_named(name, options).await?.detach().await?;
+    eprintln!("lab: up. Try `cargo lab kubectl get pods -A`; `cargo lab down` ends it");
+    Ok(())
+}
+
+async fn down(name: &str) -> Result<()> {
+    if !Lab::down(name).await? {
+        eprintln!("lab: the lab {name:?} was not up");
+    }
+    Ok(())
+}
+
+async fn export_image(fence_agents: bool) -> Result<()> {
+    let variant = Variant { release: true, fence_agents };
+    let archive = cargo::target_folder().await?.join(format!("fencepost-{}.tar", variant.tag()));
+    fs::copy(image::product(variant).await?, &archive)?;
+    eprintln!("lab: built {}:{}", image::REPOSITORY, variant.tag());
+    println!("{}", archive.display());
+    Ok(())
+}

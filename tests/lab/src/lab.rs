@@ -1,0 +1,140 @@
+//! The handle to a running lab.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::{env, fs, process};
+
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+
+use crate::image::{self, Variant};
+use crate::launch::{self, Owner};
+use crate::options::Options;
+use crate::paths::LabDir;
+use crate::protocol::{self, Request, Spec};
+use crate::topology::Node;
+use crate::{cargo, cluster, product, tools};
+
+const LAB_BINARY: &str = "lab";
+const CLI_BINARY: &str = "fencepost";
+
+pub struct Lab {
+    pub(crate) dir: LabDir,
+    pub(crate) spec: Spec,
+    pub(crate) client: kube::Client,
+    owner: Option<Owner>,
+}
+
+impl Lab {
+    /// Starts a lab of the caller's own, which ends when it is dropped or this process ends.
+    ///
+    /// Returns once every node is Ready and, unless the lab is bare, Healthy with its device Verified.
+    pub async fn start(options: Options) -> Result<Self> {
+        static STARTED: AtomicU32 = AtomicU32::new(0);
+        let name = format!("run-{}-{}", process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
+        Self::start_named(&name, options).await
+    }
+
+    pub async fn start_named(name: &str, options: Options) -> Result<Self> {
+        let dir = LabDir::new(name)?;
+        options.validate()?;
+        launch::ensure_absent(&dir)?;
+        tools::set_up().await?;
+        let (lab_binary, spec) = (lab_binary().await?, build(&options).await?);
+
+        eprintln!("lab: starting {} nodes as {name}; logs in {}", options.nodes, dir.logs().display());
+        let owner = launch::start(&dir, &spec, &lab_binary).await?;
+        let supervisor_said = || fs::read_to_string(launch::supervisor_log(&dir)).unwrap_or_default();
+        protocol::call::<()>(&dir, &Request::Started)
+            .await
+            .with_context(|| format!("the lab did not start: {}", supervisor_said().trim()))?;
+
+        let client = cluster::connect(&dir.kubeconfig()).await?;
+        let lab = Self { dir, spec, client, owner: Some(owner) };
+        lab.wait_for_cluster(options.control_plane_nodes).await?;
+        if !options.bare {
+            eprintln!("lab: installing fencepost");
+            lab.install(!options.no_devices).await?;
+        }
+        Ok(lab)
+    }
+
+    /// Leaves the lab running after this process has ended.
+    pub async fn detach(mut self) -> Result<()> {
+        self.call::<()>(Request::Detach).await?;
+        if let Some(owner) = self.owner.take() {
+            owner.release();
+        }
+        Ok(())
+    }
+
+    /// A handle to a lab that something else started. Dropping it ends nothing.
+    pub async fn attach(name: &str) -> Result<Self> {
+        tools::require_root()?;
+        let dir = LabDir::new(name)?;
+        ensure!(launch::is_up(&dir), "the lab {name:?} is not up: `cargo lab up` starts it");
+        protocol::call::<()>(&dir, &Request::Started).await?;
+        let client = cluster::connect(&dir.kubeconfig()).await?;
+        Ok(Self { spec: Spec::read(&dir)?, dir, client, owner: None })
+    }
+
+    /// Ends the lab called `name`, and returns whether it was up.
+    pub async fn down(name: &str) -> Result<bool> {
+        tools::require_root()?;
+        launch::stop(&LabDir::new(name)?).await
+    }
+
+    /// What `FENCEPOST_LAB` must say for `cargo lab` to reach this lab.
+    pub fn name(&self) -> &str {
+        &self.dir.name
+    }
+
+    /// The names of the nodes, spares aside.
+    pub fn nodes(&self) -> Vec<String> {
+        Node::first(self.spec.nodes).map(|node| node.to_string()).collect()
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.dir.kubeconfig()
+    }
+
+    /// The folder that every node has at `/var/lib/disk`.
+    pub fn disk(&self) -> PathBuf {
+        self.dir.disk()
+    }
+
+    /// The folder with the logs of the control plane, the nodes and their pods. It outlives the lab.
+    pub fn logs(&self) -> PathBuf {
+        self.dir.logs()
+    }
+
+    pub(crate) async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        protocol::call(&self.dir, &request).await
+    }
+}
+
+async fn build(options: &Options) -> Result<Spec> {
+    let variant = Variant { release: options.release, fence_agents: options.fence_agents };
+    let mut spec = Spec {
+        nodes: options.nodes,
+        spare_nodes: options.spare_nodes,
+        zones: options.zones,
+        images: Vec::new(),
+        chart_values: product::chart_values(options, variant),
+        fencepost_cli: None,
+    };
+    if !options.bare {
+        let binaries = [&image::BINARIES[..], &[CLI_BINARY]].concat();
+        spec.fencepost_cli = Some(cargo::build(&binaries, options.release).await?.join(CLI_BINARY));
+        spec.images.push(image::product(variant).await?);
+    }
+    spec.images.push(image::busybox().await?);
+    Ok(spec)
+}
+
+async fn lab_binary() -> Result<PathBuf> {
+    if env::args_os().next().is_some_and(|program| PathBuf::from(program).ends_with(LAB_BINARY)) {
+        return Ok("/proc/self/exe".into());
+    }
+    Ok(cargo::build(&[LAB_BINARY], false).await?.join(LAB_BINARY))
+}

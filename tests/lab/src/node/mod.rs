@@ -1,0 +1,95 @@
+//! One boot of a node: the `init` of its PID namespace, which keeps the node's services running.
+
+mod mounts;
+mod services;
+
+use std::io;
+use std::path::Path;
+use std::process::Command;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, WaitOptions};
+
+use crate::namespace;
+use crate::paths::LabDir;
+use crate::protocol::Spec;
+use crate::topology::Node;
+
+/// The lines that `init` obeys on its standard input.
+pub(crate) const START_KUBELET: &str = "start kubelet";
+pub(crate) const STOP_KUBELET: &str = "stop kubelet";
+
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+
+pub fn boot(lab: &str, node: Node, system_uuid: &str) -> Result<()> {
+    let dir = LabDir::new(lab)?;
+    namespace::isolate()?;
+    rustix::system::sethostname(node.to_string().as_bytes())?;
+    mounts::prepare(&dir, node, system_uuid)?;
+
+    let mut containerd = Service::new(services::containerd(node)?);
+    let mut kube_proxy = Service::new(services::kube_proxy(&dir)?);
+    let mut kubelet = Service::new(services::kubelet(&dir, node, &Spec::read(&dir)?)?);
+    let mut kubelet_wanted = true;
+    let orders = read_orders();
+    loop {
+        // Orphans come here too, such as containerd's shims.
+        while let Ok(Some((pid, _))) = rustix::process::wait(WaitOptions::NOHANG) {
+            for service in [&mut containerd, &mut kube_proxy, &mut kubelet] {
+                service.pid.take_if(|own| *own == pid);
+            }
+        }
+        containerd.keep_running()?;
+        kube_proxy.keep_running()?;
+        // A kubelet that finds no runtime exits.
+        let runtime_listens = Path::new(services::CONTAINERD_SOCKET).exists();
+        if kubelet_wanted && runtime_listens {
+            kubelet.keep_running()?;
+        }
+        match orders.recv_timeout(Duration::from_millis(if runtime_listens { 250 } else { 20 })).as_deref() {
+            Ok(START_KUBELET) => kubelet_wanted = true,
+            Ok(STOP_KUBELET) => {
+                kubelet_wanted = false;
+                kubelet.kill()?;
+            }
+            Ok(other) => bail!("unknown order {other:?}"),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        }
+    }
+}
+
+fn read_orders() -> Receiver<String> {
+    let (sender, orders) = mpsc::channel();
+    std::thread::spawn(move || {
+        io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+    });
+    orders
+}
+
+struct Service {
+    command: Command,
+    pid: Option<Pid>,
+    started: Option<Instant>,
+}
+
+impl Service {
+    fn new(command: Command) -> Self {
+        Self { command, pid: None, started: None }
+    }
+
+    fn keep_running(&mut self) -> Result<()> {
+        if self.pid.is_none() && self.started.is_none_or(|started| started.elapsed() >= RESTART_DELAY) {
+            let child = self.command.spawn().with_context(|| format!("starting {:?}", self.command))?;
+            self.pid = Some(Pid::from_child(&child));
+            self.started = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    fn kill(&self) -> Result<()> {
+        Ok(self.pid.map_or(Ok(()), |pid| rustix::process::kill_process(pid, Signal::KILL))?)
+    }
+}

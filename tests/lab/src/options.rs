@@ -1,0 +1,89 @@
+//! What kind of lab to start.
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+
+use crate::topology::MAX_NODES;
+
+#[derive(Args, Clone, Debug)]
+pub struct Options {
+    /// How many nodes to boot
+    #[arg(long, default_value_t = Self::default().nodes)]
+    pub nodes: u8,
+    /// Further machines, which stay off until `power-on` makes them join
+    #[arg(long, default_value_t)]
+    pub spare_nodes: u8,
+    /// How many zones (z1, z2, ...) to deal the nodes out to
+    #[arg(long, default_value_t = Self::default().zones)]
+    pub zones: u8,
+    /// Label the first K nodes as control-plane nodes
+    #[arg(long, value_name = "K", default_value_t)]
+    pub control_plane_nodes: u8,
+    /// How agents report
+    #[arg(long, value_enum, default_value_t)]
+    pub transport: Transport,
+    /// Set a chart value, as helm does
+    #[arg(long = "set", value_name = "CHART_VALUE=X")]
+    pub values: Vec<String>,
+    /// Start the cluster without fencepost
+    #[arg(long, conflicts_with_all = ["transport", "values", "no_devices", "release", "fence_agents"])]
+    pub bare: bool,
+    /// Create no FenceDevices
+    #[arg(long)]
+    pub no_devices: bool,
+    /// Run optimised binaries
+    #[arg(long)]
+    pub release: bool,
+    /// Run the image that carries the ClusterLabs fence agents
+    #[arg(long)]
+    pub fence_agents: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            nodes: 3,
+            spare_nodes: 0,
+            zones: 1,
+            control_plane_nodes: 0,
+            transport: Transport::default(),
+            values: Vec::new(),
+            bare: false,
+            no_devices: false,
+            release: false,
+            fence_agents: false,
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn validate(&self) -> Result<()> {
+        ensure!(
+            self.nodes >= 1 && self.nodes.saturating_add(self.spare_nodes) <= MAX_NODES,
+            "a lab has from 1 to {MAX_NODES} nodes, spares included"
+        );
+        ensure!((1..=self.nodes).contains(&self.zones), "--zones must be from 1 to the number of nodes");
+        ensure!(self.control_plane_nodes <= self.nodes, "--control-plane-nodes exceeds the number of nodes");
+        for value in &self.values {
+            ensure!(value.contains('='), "--set {value}: expected CHART_VALUE=X");
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Transport {
+    #[default]
+    Grpc,
+    #[value(name = "configmap")]
+    ConfigMap,
+}
+
+impl Transport {
+    pub(crate) fn chart_value(self) -> &'static str {
+        match self {
+            Self::Grpc => "grpc",
+            Self::ConfigMap => "configmap",
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! What a [`Lab`](crate::Lab) and its supervisor say to each other: one JSON request per connection.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fmt, fs};
+
+use anyhow::{Context, Result, anyhow};
+use clap::ValueEnum;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+
+use crate::paths::LabDir;
+use crate::topology::{Host, Node};
+
+/// What the lab is made of. Written once, before its supervisor starts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    pub nodes: u8,
+    pub spare_nodes: u8,
+    pub zones: u8,
+    /// Archives that every node has imported.
+    pub images: Vec<PathBuf>,
+    pub chart_values: Vec<String>,
+    pub fencepost_cli: Option<PathBuf>,
+}
+
+impl Spec {
+    pub fn read(dir: &LabDir) -> Result<Self> {
+        Ok(serde_json::from_slice(&fs::read(dir.spec())?)?)
+    }
+
+    pub fn machines(&self) -> impl Iterator<Item = Node> + use<> {
+        Node::first(self.nodes + self.spare_nodes)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered once the control plane is up and the nodes have power.
+    Started,
+    /// Outlive the process that started the lab.
+    Detach,
+    Power(Node),
+    SetPower(Node, bool),
+    SetFrozen(Node, bool),
+    SetKubelet(Node, bool),
+    SetControlPlane(bool),
+    Partition(Vec<Node>),
+    Drop {
+        from: Option<Host>,
+        to: Option<Host>,
+        loss: Loss,
+    },
+    Heal,
+    Bmc(Node),
+    SetBmc(Node, BmcMode),
+    /// A power command that came through the node's BMC.
+    Chassis(Node, bool),
+    Ipmi {
+        node: Node,
+        simulator: PathBuf,
+    },
+    Watchdog(Node),
+    SetWatchdog(Node, WatchdogMode),
+    SignalPod {
+        uid: String,
+        signal: PodSignal,
+    },
+    /// The supervisor's file descriptor for a host's network namespace, or with `None` for the BMCs'.
+    Network(Option<Host>),
+}
+
+pub type Reply = Result<serde_json::Value, String>;
+
+pub async fn call<T: DeserializeOwned>(dir: &LabDir, request: &Request) -> Result<T> {
+    const DEADLINE: Duration = Duration::from_secs(300);
+    let exchange = async {
+        let mut stream = UnixStream::connect(dir.socket()).await?;
+        stream.write_all(&serde_json::to_vec(request)?).await?;
+        stream.shutdown().await?;
+        let mut reply = Vec::new();
+        stream.read_to_end(&mut reply).await?;
+        anyhow::Ok(serde_json::from_slice::<Reply>(&reply)?)
+    };
+    let reply = tokio::time::timeout(DEADLINE, exchange).await.unwrap_or_else(|late| Err(late.into()));
+    let value = reply.context("the lab's supervisor did not answer")?.map_err(|message| anyhow!(message))?;
+    Ok(serde_json::from_value(value)?)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Power {
+    /// False only once every process of the node is gone.
+    pub on: bool,
+    pub boots: u32,
+}
+
+impl fmt::Display for Power {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", if self.on { "on" } else { "off" }, self.boots)
+    }
+}
+
+/// Which packets a one-way fault loses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loss {
+    pub percent: u8,
+    pub only: Option<Protocol>,
+}
+
+impl Loss {
+    pub const ALL: Self = Self { percent: 100, only: None };
+    pub const ICMP: Self = Self { percent: 100, only: Some(Protocol::Icmp) };
+    pub const TCP: Self = Self { percent: 100, only: Some(Protocol::Tcp) };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+pub enum Protocol {
+    Icmp,
+    Tcp,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+pub enum BmcMode {
+    /// Works
+    #[default]
+    Ok,
+    /// Answers no packet
+    Dead,
+    /// Takes three seconds over every Redfish request
+    Slow,
+    /// Accepts every request and leaves the power as it is
+    Stuck,
+}
+
+/// How to reach a node's Redfish BMC, and what it has seen.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bmc {
+    pub address: Ipv4Addr,
+    pub username: String,
+    pub password: String,
+    pub ca_pem: String,
+    /// Of the BMC's own certificate, in hexadecimal.
+    pub cert_sha256: String,
+    pub system_uuid: String,
+    /// Power commands of any kind, over Redfish or IPMI, obeyed or not.
+    pub resets: u32,
+    /// Redfish requests with wrong credentials or none.
+    pub rejected_logins: u32,
+}
+
+impl Bmc {
+    pub fn url(&self) -> String {
+        format!("https://{}", self.address)
+    }
+}
+
+/// How to reach a node's BMC over IPMI 2.0 (`lanplus`).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ipmi {
+    pub address: Ipv4Addr,
+    pub port: u16,
+    pub username: String,
+    pub password: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+pub enum WatchdogMode {
+    /// Works
+    #[default]
+    Ok,
+    /// Cannot be opened, as when systemd holds it
+    Busy,
+    /// Refuses every new timeout
+    FixedTimeout,
+    /// Ignores the magic close
+    Nowayout,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WatchdogStatus {
+    /// It will reset the node unless it is petted.
+    pub running: bool,
+    pub open: bool,
+    pub timeout: Duration,
+    /// How many times it has reset the node.
+    pub fired: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PodSignal {
+    Kill,
+    Terminate,
+    Stop,
+    Continue,
+}

@@ -1,0 +1,122 @@
+//! A node's baseboard management controller, which runs whether or not the node does.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::Result;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use rustls::ServerConfig;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio::net::TcpListener;
+use tokio::sync::{OnceCell, watch};
+use tokio_rustls::TlsAcceptor;
+
+use super::machine::Machine;
+use super::pki::Authority;
+use super::{ipmi, redfish};
+use crate::image::oci::sha256;
+use crate::protocol::{self, BmcMode, Ipmi};
+
+pub const USERNAME: &str = "admin";
+
+pub struct Bmc {
+    pub machine: Arc<Machine>,
+    pub password: String,
+    ca_pem: String,
+    cert_sha256: String,
+    mode: watch::Sender<BmcMode>,
+    resets: AtomicU32,
+    rejected_logins: AtomicU32,
+    ipmi: OnceCell<Ipmi>,
+}
+
+impl Bmc {
+    pub async fn start(machine: Arc<Machine>, ca: &Authority, password: &str) -> Result<Arc<Self>> {
+        let address = machine.node.bmc_address();
+        let (certificate, key) = ca.issue(&format!("bmc-{}", machine.node), vec![address.to_string()])?;
+        let key = PrivatePkcs8KeyDer::from(key.serialize_der());
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, and so do BMCs")]
+        let provider = rustls::crypto::ring::default_provider();
+        let tls = ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate.der().clone()], key.into())?;
+        let bmc = Arc::new(Self {
+            machine,
+            password: password.to_owned(),
+            ca_pem: ca.pem.clone(),
+            cert_sha256: sha256(certificate.der()),
+            mode: watch::Sender::default(),
+            resets: AtomicU32::default(),
+            rejected_logins: AtomicU32::default(),
+            ipmi: OnceCell::new(),
+        });
+        tokio::spawn(bmc.clone().serve(TcpListener::bind((address, 443)).await?, Arc::new(tls).into()));
+        Ok(bmc)
+    }
+
+    pub fn describe(&self) -> protocol::Bmc {
+        protocol::Bmc {
+            address: self.machine.node.bmc_address(),
+            username: USERNAME.to_owned(),
+            password: self.password.clone(),
+            ca_pem: self.ca_pem.clone(),
+            cert_sha256: self.cert_sha256.clone(),
+            system_uuid: self.machine.system_uuid.clone(),
+            resets: self.resets.load(Ordering::Relaxed),
+            rejected_logins: self.rejected_logins.load(Ordering::Relaxed),
+        }
+    }
+
+    pub fn mode(&self) -> BmcMode {
+        *self.mode.borrow()
+    }
+
+    pub fn set_mode(&self, mode: BmcMode) {
+        self.machine.log(&format!("its BMC is {mode:?}"));
+        self.mode.send_replace(mode);
+    }
+
+    pub fn count_rejected_login(&self) {
+        self.rejected_logins.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Takes one power command, which switches the power to each of `steps` in turn.
+    pub async fn command(&self, steps: &[bool]) -> Result<()> {
+        self.resets.fetch_add(1, Ordering::Relaxed);
+        for on in steps {
+            self.machine.log(if *on { "its BMC is told: on" } else { "its BMC is told: off" });
+            if self.mode() != BmcMode::Stuck {
+                self.machine.set_power(*on).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn start_ipmi(&self, simulator: &Path) -> Result<Ipmi> {
+        self.ipmi.get_or_try_init(|| ipmi::start(self, simulator)).await.cloned()
+    }
+
+    async fn serve(self: Arc<Self>, listener: TcpListener, tls: TlsAcceptor) -> Result<()> {
+        let service = TowerToHyperService::new(redfish::router(self.clone()));
+        loop {
+            let (stream, _) = listener.accept().await?;
+            let (tls, service, mut mode) = (tls.clone(), service.clone(), self.mode.subscribe());
+            tokio::spawn(async move {
+                let conversation = async {
+                    stream.set_nodelay(true)?;
+                    let stream = TokioIo::new(tls.accept(stream).await?);
+                    anyhow::Ok(http1::Builder::new().serve_connection(stream, service).await?)
+                };
+                // A dead BMC forgets its connections, so it obeys no retransmission when it is back.
+                tokio::select! {
+                    _ = conversation => {}
+                    _ = mode.wait_for(|mode| *mode == BmcMode::Dead) => {}
+                }
+            });
+        }
+    }
+}

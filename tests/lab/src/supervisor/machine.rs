@@ -1,0 +1,158 @@
+//! A node's hardware: its power, its cable and its watchdog.
+
+use std::fs;
+use std::os::fd::RawFd;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::Pid;
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, ChildStdin, Command};
+use tokio::sync::{Mutex, watch};
+
+use super::switch::Switch;
+use super::watchdog::Watchdog;
+use super::{processes, random_uuid};
+use crate::namespace::{self, Network};
+use crate::node::{START_KUBELET, STOP_KUBELET};
+use crate::paths::LabDir;
+use crate::process::CommandExt;
+use crate::protocol::Power;
+use crate::topology::{Host, Node};
+use crate::wait::eventually;
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+pub struct Machine {
+    pub node: Node,
+    pub dir: LabDir,
+    pub system_uuid: String,
+    pub watchdog: Watchdog,
+    switch: Arc<Switch>,
+    /// Locked for the whole of a change, while `power` can always be read.
+    boot: Mutex<Option<Boot>>,
+    power: watch::Sender<Power>,
+}
+
+struct Boot {
+    init: Child,
+    pid: Pid,
+    orders: ChildStdin,
+    network: Network,
+    frozen: bool,
+}
+
+impl Machine {
+    pub fn new(dir: LabDir, node: Node, switch: Arc<Switch>) -> Result<Arc<Self>> {
+        fs::create_dir_all(dir.node_logs(node))?;
+        let machine = Arc::new(Self {
+            node,
+            system_uuid: random_uuid()?,
+            watchdog: Watchdog::mount(&dir.node(node).join("watchdog"))?,
+            dir,
+            switch,
+            boot: Mutex::default(),
+            power: watch::Sender::default(),
+        });
+        tokio::spawn(machine.clone().obey_watchdog());
+        Ok(machine)
+    }
+
+    pub fn power(&self) -> Power {
+        *self.power.borrow()
+    }
+
+    pub async fn set_power(&self, on: bool) -> Result<()> {
+        let mut boot = self.boot.lock().await;
+        if on { self.power_on(&mut boot).await } else { self.power_off(&mut boot).await }
+    }
+
+    pub async fn set_frozen(&self, frozen: bool) -> Result<()> {
+        let mut boot = self.boot.lock().await;
+        let boot = self.powered(&mut boot)?;
+        boot.frozen = frozen;
+        self.log(if frozen { "frozen" } else { "thawed" });
+        if frozen { processes::stop_all(boot.pid) } else { processes::continue_all(boot.pid) }
+    }
+
+    pub async fn set_kubelet(&self, running: bool) -> Result<()> {
+        let init = {
+            let mut boot = self.boot.lock().await;
+            let boot = self.powered(&mut boot)?;
+            ensure!(!boot.frozen, "{} is frozen", self.node);
+            let order = if running { START_KUBELET } else { STOP_KUBELET };
+            boot.orders.write_all(format!("{order}\n").as_bytes()).await?;
+            self.log(order);
+            boot.pid
+        };
+        eventually("the kubelet to obey", DEADLINE, || async {
+            ensure!(processes::runs(init, "kubelet")? == running, "see {}/init.log", self.node);
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn network(&self) -> Result<RawFd> {
+        Ok(self.powered(&mut *self.boot.lock().await)?.network.descriptor())
+    }
+
+    pub fn log(&self, event: &str) {
+        eprintln!("{:.3} {}: {event}", jiff::Timestamp::now(), self.node);
+    }
+
+    fn powered<'a>(&self, boot: &'a mut Option<Boot>) -> Result<&'a mut Boot> {
+        boot.as_mut().with_context(|| format!("{} is off", self.node))
+    }
+
+    async fn power_on(&self, boot: &mut Option<Boot>) -> Result<()> {
+        if boot.is_some() {
+            return Ok(());
+        }
+        let network = self.switch.plug_in(Host::Node(self.node)).await?;
+        // Not the binary's path: a build may have replaced it since the lab started.
+        let mut command = Command::new("/proc/self/exe");
+        command.args(["boot", &self.dir.name, &self.node.to_string(), &self.system_uuid]);
+        command.stdin(Stdio::piped()).log_to(&self.dir.node_logs(self.node).join("init.log"))?;
+        let mut init = network.enter(|| namespace::spawn_as_init(|| command.spawn()))?;
+
+        let pid = init.id().and_then(|id| Pid::from_raw(id.cast_signed())).context("init has no PID")?;
+        let orders = init.stdin.take().context("init has no standard input")?;
+        *boot = Some(Boot { init, pid, orders, network, frozen: false });
+        self.power.send_modify(|power| *power = Power { on: true, boots: power.boots + 1 });
+        self.log("on");
+        Ok(())
+    }
+
+    async fn power_off(&self, boot: &mut Option<Boot>) -> Result<()> {
+        let Some(Boot { init, .. }) = boot else { return Ok(()) };
+        // The cable goes first: a machine that loses power sends no FIN or RST.
+        self.switch.unplug(Host::Node(self.node)).await?;
+        // The kernel lets `init` be reaped only after every other process of its namespace.
+        tokio::time::timeout(DEADLINE, init.kill()).await.context("the node's processes would not end")??;
+        *boot = None;
+        self.watchdog.lose_power();
+        self.power.send_modify(|power| power.on = false);
+        self.log("off");
+        Ok(())
+    }
+
+    async fn obey_watchdog(self: Arc<Self>) {
+        loop {
+            self.watchdog.expiry().await;
+            let mut boot = self.boot.lock().await;
+            // A power cut may have come first, and cleared it.
+            if self.watchdog.fire() {
+                self.log("reset by its watchdog");
+                let reset = async {
+                    self.power_off(&mut boot).await?;
+                    self.power_on(&mut boot).await
+                };
+                if let Err(error) = reset.await {
+                    self.log(&format!("the reset failed: {error:#}"));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The lab's certificates, keys and tokens. All are made afresh for each lab.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
+use serde_json::json;
+
+use super::random_uuid;
+use crate::paths::LabDir;
+use crate::protocol::Spec;
+use crate::topology::{API_PORT, API_SERVICE, Host};
+
+pub struct Authority {
+    pub pem: String,
+    issuer: Issuer<'static, KeyPair>,
+}
+
+impl Authority {
+    pub fn new() -> Result<Self> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "fencepost lab");
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let key = KeyPair::generate()?;
+        Ok(Self { pem: params.self_signed(&key)?.pem(), issuer: Issuer::new(params, key) })
+    }
+
+    pub fn issue(&self, subject: &str, names: Vec<String>) -> Result<(Certificate, KeyPair)> {
+        let mut params = CertificateParams::new(names)?;
+        params.distinguished_name.push(DnType::CommonName, subject);
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        Ok((params.signed_by(&key, &self.issuer)?, key))
+    }
+}
+
+pub fn write_cluster_credentials(
+    dir: &LabDir,
+    spec: &Spec,
+    ca: &Authority,
+    host_api_port: u16,
+) -> Result<()> {
+    fs::create_dir_all(dir.pki(""))?;
+    fs::write(dir.pki("ca.crt"), &ca.pem)?;
+
+    let api_address = Host::ControlPlane.ipv4().to_string();
+    let api_names = [&api_address, &API_SERVICE.to_string(), "127.0.0.1", "kubernetes.default.svc"];
+    let node_names = spec.machines().map(|node| Host::Node(node).ipv4().to_string()).collect();
+    for (server, names) in [("apiserver", api_names.map(String::from).to_vec()), ("kubelet", node_names)] {
+        let (certificate, key) = ca.issue(server, names)?;
+        fs::write(dir.pki(&format!("{server}.crt")), certificate.pem())?;
+        fs::write(dir.pki(&format!("{server}.key")), key.serialize_pem())?;
+    }
+
+    let token_signer = KeyPair::generate()?;
+    fs::write(dir.pki("service-accounts.key"), token_signer.serialize_pem())?;
+    fs::write(dir.pki("service-accounts.pub"), token_signer.public_key_pem())?;
+
+    let inside = format!("https://{api_address}:{API_PORT}");
+    let admin = random_uuid()?;
+    let mut tokens = format!("{admin},admin,admin,system:masters\n");
+    write_kubeconfig(&dir.pki("admin.kubeconfig"), &inside, ca, &admin)?;
+    write_kubeconfig(&dir.kubeconfig(), &format!("https://127.0.0.1:{host_api_port}"), ca, &admin)?;
+    for node in spec.machines() {
+        let token = random_uuid()?;
+        tokens += &format!("{token},system:node:{node},{node},system:nodes\n");
+        write_kubeconfig(&dir.pki(&format!("{node}.kubeconfig")), &inside, ca, &token)?;
+    }
+    Ok(fs::write(dir.pki("tokens.csv"), tokens)?)
+}
+
+fn write_kubeconfig(path: &Path, server: &str, ca: &Authority, token: &str) -> Result<()> {
+    let cluster = json!({"server": server, "certificate-authority-data": BASE64_STANDARD.encode(&ca.pem)});
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "users": [{"name": "lab", "user": {"token": token}}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        "current-context": "lab",
+    });
+    Ok(fs::write(path, format!("{config:#}\n"))?)
+}

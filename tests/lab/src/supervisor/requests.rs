@@ -1,0 +1,82 @@
+//! Serves the lab's socket.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+
+use super::{DETACHED, Supervisor, processes};
+use crate::protocol::{BmcMode, Reply, Request};
+use crate::topology::Host;
+
+pub async fn serve(supervisor: Arc<Supervisor>, listener: UnixListener) -> Result<()> {
+    loop {
+        let (stream, _) = listener.accept().await?;
+        tokio::spawn(answer(supervisor.clone(), stream));
+    }
+}
+
+async fn answer(supervisor: Arc<Supervisor>, mut stream: UnixStream) -> Result<()> {
+    let mut request = Vec::new();
+    stream.read_to_end(&mut request).await?;
+    let outcome = async { supervisor.handle(serde_json::from_slice(&request)?).await };
+    let reply: Reply = outcome.await.map_err(|error| format!("{error:#}"));
+    Ok(stream.write_all(&serde_json::to_vec(&reply)?).await?)
+}
+
+impl Supervisor {
+    async fn handle(&self, request: Request) -> Result<Value> {
+        match request {
+            Request::Started => {}
+            Request::Detach => DETACHED.store(true, Ordering::SeqCst),
+            Request::Power(node) => return reply(self.machine(node)?.power()),
+            Request::SetPower(node, on) => self.machine(node)?.set_power(on).await?,
+            Request::SetFrozen(node, frozen) => self.machine(node)?.set_frozen(frozen).await?,
+            Request::SetKubelet(node, running) => self.machine(node)?.set_kubelet(running).await?,
+            Request::SetControlPlane(true) => self.control_plane.start().await?,
+            Request::SetControlPlane(false) => self.control_plane.stop().await?,
+            Request::Partition(island) => {
+                ensure!(!island.is_empty(), "a partition needs at least one node");
+                island.iter().try_for_each(|node| self.machine(*node).map(drop))?;
+                self.switch.change(|faults| faults.partition(island)).await?;
+            }
+            Request::Drop { from, to, loss } => {
+                ensure!((1..=100).contains(&loss.percent), "the percentage must be from 1 to 100");
+                ensure!(from.is_none() || from != to, "a host's packets to itself never reach the switch");
+                for end in [from, to] {
+                    if let Some(Host::Node(node)) = end {
+                        self.machine(node)?;
+                    }
+                }
+                self.switch.change(|faults| faults.lose(from, to, loss)).await?;
+            }
+            Request::Heal => self.switch.change(|faults| faults.heal()).await?,
+            Request::Bmc(node) => return reply(self.bmc(node)?.describe()),
+            Request::SetBmc(node, mode) => {
+                let bmc = self.bmc(node)?;
+                // The switch goes first, so that a dying BMC's connections end without a word.
+                self.switch.change(|faults| faults.silence_bmc(node, mode == BmcMode::Dead)).await?;
+                bmc.set_mode(mode);
+            }
+            Request::Chassis(node, on) => self.bmc(node)?.command(&[on]).await?,
+            Request::Ipmi { node, simulator } => return reply(self.bmc(node)?.start_ipmi(&simulator).await?),
+            Request::Watchdog(node) => return reply(self.machine(node)?.watchdog.status()),
+            Request::SetWatchdog(node, mode) => self.machine(node)?.watchdog.set_mode(mode),
+            Request::SignalPod { uid, signal } => processes::signal_pod(&uid, signal)?,
+            Request::Network(None) => return reply(self.switch.network.descriptor()),
+            Request::Network(Some(Host::ControlPlane)) => {
+                return reply(self.control_plane.network.descriptor());
+            }
+            Request::Network(Some(Host::Node(node))) => return reply(self.machine(node)?.network().await?),
+        }
+        Ok(Value::Null)
+    }
+}
+
+fn reply(value: impl Serialize) -> Result<Value> {
+    Ok(serde_json::to_value(value)?)
+}

@@ -1,0 +1,149 @@
+//! Other people's programs, installed on first use.
+
+pub(crate) mod debian;
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::process::Command;
+
+use crate::paths;
+use crate::process::CommandExt;
+
+pub(crate) const INSTALL_DEADLINE: Duration = Duration::from_secs(20 * 60);
+
+const KUBERNETES: &str = "kubernetes-1.34";
+const KUBERNETES_PACKAGES: [&str; 5] =
+    ["kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "etcd", "kubernetes-helm"];
+
+/// Unpacked, not installed: the package would start containerd on the host.
+const RUNTIME: &str = "container-runtime";
+const RUNTIME_PACKAGES: [&str; 4] = ["containerd", "runc", "containernetworking-plugins", "busybox-static"];
+
+const HOST_PACKAGES: [&str; 6] =
+    ["iproute2", "nftables", "iptables", "conntrack", "libseccomp2", "ca-certificates"];
+
+/// Installs everything that a lab runs.
+pub async fn set_up() -> Result<()> {
+    require_root()?;
+    debian::install(&HOST_PACKAGES).await?;
+    provide(RUNTIME, async |folder| debian::unpack(&RUNTIME_PACKAGES, folder).await).await?;
+    kubernetes().await.map(drop)
+}
+
+/// The folder that holds `kubectl`, `helm`, `etcd` and Kubernetes' servers.
+pub async fn kubernetes() -> Result<PathBuf> {
+    let environment = provide(KUBERNETES, async |folder| {
+        if let Err(error) = Command::new("micromamba").arg("--version").output().await
+            && error.kind() == ErrorKind::NotFound
+        {
+            bail!(
+                "the lab gets Kubernetes from conda-forge with micromamba, which is not on the PATH. It is \
+                 one static binary: take it from the releases of mamba-org/micromamba-releases on GitHub, \
+                 put it in /usr/local/bin, and run this again"
+            );
+        }
+        // micromamba refuses a folder that it did not make.
+        fs::remove_dir(folder)?;
+        let mut create = Command::new("micromamba");
+        create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]).arg(folder);
+        create.args(KUBERNETES_PACKAGES).run(INSTALL_DEADLINE).await.map(drop)
+    });
+    Ok(environment.await?.join("bin"))
+}
+
+/// The program `sushy-emulator`, OpenStack's Redfish emulator.
+pub async fn sushy_emulator() -> Result<PathBuf> {
+    debian::install(&["python3-venv"]).await?;
+    let environment = provide("sushy-tools", async |folder| {
+        Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(folder).run(INSTALL_DEADLINE).await?;
+        let mut pip = Command::new(folder.join("bin/pip"));
+        pip.args(["install", "--quiet", "sushy-tools"]).run(INSTALL_DEADLINE).await.map(drop)
+    });
+    Ok(environment.await?.join("bin/sushy-emulator"))
+}
+
+/// The program `ipmi_sim`, OpenIPMI's BMC simulator.
+pub async fn ipmi_sim() -> Result<PathBuf> {
+    debian::install(&["libopenipmi0", "libpopt0"]).await?;
+    let root = provide("openipmi", async |folder| debian::unpack(&["openipmi"], folder).await).await?;
+    Ok(root.join("usr/bin/ipmi_sim"))
+}
+
+/// A folder of Debian's `fence_*` programs that run on the host.
+pub async fn fence_agents() -> Result<PathBuf> {
+    debian::install(&["python3-pexpect", "python3-pycurl", "python3-requests", "libfreeipmi17"]).await?;
+    let root = provide("fence-agents", async |folder| {
+        debian::unpack(&["fence-agents", "ipmitool"], folder).await?;
+        for entry in fs::read_dir(folder.join("usr/sbin"))? {
+            let agent = entry?.path();
+            // Those that are not text are compiled, and name neither path.
+            let Ok(mut script) = fs::read_to_string(&agent) else { continue };
+            if agent.is_symlink() {
+                continue;
+            }
+            for path in ["/usr/share/fence", "/usr/bin/ipmitool"] {
+                script = script.replace(path, &format!("{}{path}", folder.display()));
+            }
+            fs::write(&agent, script)?;
+        }
+        Ok(())
+    });
+    Ok(root.await?.join("usr/sbin"))
+}
+
+pub(crate) fn require_root() -> Result<()> {
+    ensure!(
+        rustix::process::geteuid().is_root(),
+        "the lab must run as root: it installs packages and makes namespaces"
+    );
+    Ok(())
+}
+
+pub(crate) fn kubernetes_program(name: &str) -> PathBuf {
+    folder(KUBERNETES).join("bin").join(name)
+}
+
+pub(crate) fn runtime_file(path: &str) -> PathBuf {
+    folder(RUNTIME).join(path)
+}
+
+/// The `PATH` of the lab's own processes.
+pub(crate) fn search_path() -> Result<OsString> {
+    let own = [folder(KUBERNETES).join("bin"), runtime_file("usr/bin"), runtime_file("usr/sbin")];
+    Ok(env::join_paths(own.into_iter().chain(["/usr/sbin", "/usr/bin", "/sbin", "/bin"].map(PathBuf::from)))?)
+}
+
+pub(crate) fn write_script(path: &Path, body: &str) -> Result<()> {
+    fs::write(path, format!("#!/bin/sh\n{body}\n"))?;
+    Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
+}
+
+/// Fills a folder of the cache, unless an earlier run finished doing so.
+pub(crate) async fn provide(name: &str, fill: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let folder = folder(name);
+    let finished = folder.join(".finished");
+    if finished.exists() {
+        return Ok(folder);
+    }
+    let _lock = paths::lock(name).await?;
+    if !finished.exists() {
+        eprintln!("lab: installing {name} in {}", folder.display());
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        fs::create_dir_all(&folder)?;
+        fill(&folder).await.with_context(|| format!("installing {name}"))?;
+        fs::write(finished, "")?;
+    }
+    Ok(folder)
+}
+
+fn folder(name: &str) -> PathBuf {
+    paths::cache().join("tools").join(name)
+}
