@@ -1,0 +1,126 @@
+//! A device's `agent` block, checked and filled in.
+
+use std::time::Duration;
+
+use fencepost_proto::crd::AgentSpec;
+use jiff::SignedDuration;
+
+use super::parameter::{self, Parameter};
+use crate::drivers::endpoint::{Endpoint, HTTPS_PORT, IPMI_PORT, system_path};
+use crate::drivers::secrets::Secrets;
+use crate::drivers::{Fault, Target};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+
+/// Their Off is a closed switch port, a revoked key or a posted message. The machine may be running.
+const NOT_POWER: [&str; 9] =
+    ["brocade", "cisco_mds", "compute", "evacuate", "ifmib", "mpath", "sanbox2", "sbd", "scsi"];
+
+/// An option with one of these in its name says how to reach a machine, not which.
+const TUNING_WORDS: [&str; 11] =
+    ["timeout", "wait", "sleep", "retr", "verbose", "quiet", "ssl", "lanplus", "cipher", "privlvl", "method"];
+
+#[derive(PartialEq, Eq)]
+pub struct Settings {
+    pub(super) name: String,
+    pub(super) timeout: Duration,
+    /// Sorted by option.
+    parameters: Vec<Parameter>,
+    secret_name: String,
+}
+
+impl Settings {
+    pub fn resolve(spec: &AgentSpec, target: &Target, secrets: &Secrets) -> Result<Self, Fault> {
+        check_name(&spec.name)?;
+        let timeout = spec.timeout.as_deref().map_or(Ok(DEFAULT_TIMEOUT), parse_timeout)?;
+
+        let mut parameters = Vec::new();
+        for (key, template) in &spec.parameters {
+            let field = format!("parameter {key:?}");
+            let is_address = parameter::option(key) == "ip" || template.contains("://");
+            let fill = if is_address { Target::fill_address } else { Target::fill };
+            parameters.push(Parameter::new(key, fill(target, &field, template)?, false)?);
+        }
+        let mut secret_name = String::new();
+        if let Some(name) = &spec.parameters_secret {
+            let secret = secrets.open("agent.parametersSecret", name)?;
+            for (key, value) in secret.values {
+                parameters.push(Parameter::new(&key, value, true)?);
+            }
+            secret_name = secret.name;
+        }
+
+        parameters.sort_by(|a, b| a.option.cmp(&b.option));
+        if let Some([twice, _]) = parameters.array_windows().find(|[a, b]| a.option == b.option) {
+            return Err(Fault::bad_parameter(format!(
+                "parameter {:?} is given twice, perhaps under another name or in the Secret; remove one",
+                twice.option
+            )));
+        }
+        Ok(Self { name: spec.name.clone(), timeout, parameters, secret_name })
+    }
+
+    pub fn machine(&self) -> String {
+        let is_tuning =
+            |parameter: &Parameter| TUNING_WORDS.iter().any(|word| parameter.option.contains(word));
+        let mut machine = self.name.clone();
+        for parameter in self.parameters.iter().filter(|it| !it.is_credential() && !is_tuning(it)) {
+            let Parameter { option, value, from_secret, .. } = parameter;
+            machine += &match from_secret {
+                true => format!(" {option}=<Secret {}>", self.secret_name),
+                false => format!(" {option}={value}"),
+            };
+        }
+        machine
+    }
+
+    pub fn bmc(&self) -> Option<Endpoint> {
+        // With either of these the address is a PDU's, a chassis' or a hypervisor's, shared by many.
+        if self.get("plug").or(self.get("target")).is_some() {
+            return None;
+        }
+        let port = match self.get("ipport") {
+            Some(port) => port.parse().ok()?,
+            None if self.name == "fence_redfish" => HTTPS_PORT,
+            None => IPMI_PORT,
+        };
+        let system = self.get("systems_uri").and_then(system_path).map(str::to_owned);
+        Some(Endpoint { system, ..Endpoint::on_port(self.get("ip")?, port)? })
+    }
+
+    /// The action comes first: an agent that reads none reboots the machine.
+    pub(super) fn input(&self, action: &str) -> String {
+        format!("action={action}\n") + &self.parameters.iter().map(Parameter::line).collect::<String>()
+    }
+
+    pub(super) fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.parameters.iter().filter(|it| it.from_secret || it.is_credential()).map(|it| it.value.as_str())
+    }
+
+    fn get(&self, option: &str) -> Option<&str> {
+        self.parameters.iter().find(|it| it.option == option).map(|it| it.value.as_str())
+    }
+}
+
+fn check_name(name: &str) -> Result<(), Fault> {
+    let is_plain = |kind: &&str| {
+        !kind.is_empty() && kind.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
+    };
+    match name.strip_prefix("fence_").filter(is_plain) {
+        None => Err(Fault::bad_parameter(format!("agent.name must match fence_[a-z0-9_]+, but is {name:?}"))),
+        Some(kind) if NOT_POWER.contains(&kind) => Err(Fault::bad_parameter(format!(
+            "agent.name: {name} can say Off of a machine that still runs; use an agent that switches power"
+        ))),
+        Some(_) => Ok(()),
+    }
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, Fault> {
+    let timeout = text.parse::<SignedDuration>().ok().and_then(|timeout| Duration::try_from(timeout).ok());
+    timeout.filter(|timeout| !timeout.is_zero() && *timeout <= LONGEST_TIMEOUT).ok_or_else(|| {
+        Fault::bad_parameter(format!(
+            "agent.timeout must be a duration such as 30s, up to 1h, but is {text:?}"
+        ))
+    })
+}

@@ -1,0 +1,87 @@
+//! Where a BMC listens, in a form that lets differently spelled addresses be compared.
+
+use std::net::Ipv6Addr;
+
+use reqwest::Url;
+
+pub const IPMI_PORT: u16 = 623;
+pub const HTTPS_PORT: u16 = 443;
+
+#[derive(Debug)]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+    pub system: Option<String>,
+}
+
+impl Endpoint {
+    /// Takes a URL or any of Metal3's forms, in which no scheme means IPMI.
+    pub fn parse(address: &str) -> Option<Self> {
+        let (scheme, rest) = address.split_once("://").unwrap_or(("ipmi", address));
+        let default_port = match scheme.to_ascii_lowercase().rsplit('+').next() {
+            Some("ipmi" | "libvirt") => IPMI_PORT,
+            Some("http") => 80,
+            _ => HTTPS_PORT,
+        };
+        Self::on_port(rest, default_port)
+    }
+
+    /// Takes `host[:port][/path]`.
+    pub fn on_port(address: &str, default_port: u16) -> Option<Self> {
+        // With a scheme that it knows, `Url` would drop a port that is the scheme's default.
+        let url = match address.parse::<Ipv6Addr>() {
+            Ok(ip) => Url::parse(&format!("bmc://[{ip}]")),
+            Err(_) => Url::parse(&format!("bmc://{address}")),
+        };
+        let url = url.ok()?;
+        Some(Self {
+            host: url.host_str()?.trim_end_matches('.').to_ascii_lowercase(),
+            port: url.port().unwrap_or(default_port),
+            system: system_path(url.path()).map(str::to_owned),
+        })
+    }
+
+    /// An address with no system stands for the BMC's only one.
+    pub fn is_same_machine(&self, other: &Self) -> bool {
+        let systems = self.system.as_ref().zip(other.system.as_ref());
+        self.host == other.host && self.port == other.port && systems.is_none_or(|(a, b)| a == b)
+    }
+}
+
+/// None for a path that names the Redfish service rather than one of its systems.
+pub fn system_path(path: &str) -> Option<&str> {
+    let path = path.trim_end_matches('/');
+    (!["", "/redfish", "/redfish/v1", "/redfish/v1/Systems"].contains(&path)).then_some(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn same(a: &str, b: &str) -> bool {
+        Endpoint::parse(a).unwrap().is_same_machine(&Endpoint::parse(b).unwrap())
+    }
+
+    #[test]
+    fn spellings_of_one_bmc_are_the_same() {
+        assert!(same("https://bmc.example.com", "idrac-redfish://BMC.example.com.:443/redfish/v1/Systems/1"));
+        assert!(same(
+            "http://b/redfish/v1/Systems/1",
+            "redfish-virtualmedia+http://b:80/redfish/v1/Systems/1/"
+        ));
+        assert!(same("10.0.0.1", "ipmi://10.0.0.1:623"));
+        assert!(same("fd00:0::1", "ipmi://[fd00::1]"));
+    }
+
+    #[test]
+    fn another_host_port_or_system_is_another_machine() {
+        assert!(!same("10.0.0.1", "10.0.0.11"));
+        assert!(!same("ipmi://host:6230", "ipmi://host:6231"));
+        assert!(!same("https://b/redfish/v1/Systems/1", "redfish://b/redfish/v1/Systems/11"));
+    }
+
+    #[test]
+    fn an_empty_address_is_no_endpoint() {
+        assert!(Endpoint::parse("").is_none());
+    }
+}

@@ -1,0 +1,123 @@
+//! Keeps Metal3's bare-metal operator from powering a fenced host back on.
+//!
+//! The annotation also makes the operator power that host off, so the host is found from the device alone,
+//! never from anything on the Node.
+
+use std::time::Duration;
+
+use fencepost_proto::crd::FenceDevice;
+use kube::api::{ApiResource, GroupVersionKind, ListParams, NotUsed, Object, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::endpoint::Endpoint;
+use super::{Fault, Switch};
+
+/// With a suffix, the operator keeps the host off until the annotation's owner removes it.
+const ANNOTATION: &str = "reboot.metal3.io/fencepost";
+const HARD: &str = r#"{"mode":"hard"}"#;
+
+const DEADLINE: Duration = Duration::from_secs(10);
+const PAGE: u32 = 250;
+
+type Host = Object<HostSpec, NotUsed>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct HostSpec {
+    bmc: Bmc,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Bmc {
+    address: String,
+}
+
+/// Annotates the device's BareMetalHost, and returns its `namespace/name`. None without Metal3 or such a host.
+pub async fn hold_off(
+    client: &Client,
+    device: &FenceDevice,
+    switch: &Switch,
+    allowed: &(dyn Fn() -> bool + Sync),
+) -> Result<Option<String>, Fault> {
+    let Some(host) = find(client, device, switch).await? else { return Ok(None) };
+    Fault::unless(allowed)?;
+    annotate(client, &host, Some(HARD)).await
+}
+
+/// Undoes [`hold_off`], and leaves other owners' reboot annotations alone.
+pub async fn let_go(client: &Client, device: &FenceDevice, switch: &Switch) -> Result<Option<String>, Fault> {
+    let Some(host) = find(client, device, switch).await? else { return Ok(None) };
+    annotate(client, &host, None).await
+}
+
+async fn find(client: &Client, device: &FenceDevice, switch: &Switch) -> Result<Option<Host>, Fault> {
+    if let Some(reference) = &device.spec.bare_metal_host {
+        let namespace = switch.target.fill("bareMetalHost.namespace", &reference.namespace)?;
+        let name = switch.target.fill("bareMetalHost.name", &reference.name)?;
+        return call(hosts_in(client, &namespace).get(&name)).await;
+    }
+    let Some(bmc) = switch.bmc() else { return Ok(None) };
+    let mut hosts = hosts_at(client, &bmc).await?;
+    if hosts.len() > 1 {
+        let names: Vec<_> = hosts.iter().map(full_name).collect();
+        let message = format!(
+            "several BareMetalHosts have this device's BMC address; set spec.bareMetalHost to one of {}",
+            names.join(", ")
+        );
+        return Err(Fault::new("SeveralHosts", message));
+    }
+    Ok(hosts.pop())
+}
+
+async fn hosts_at(client: &Client, bmc: &Endpoint) -> Result<Vec<Host>, Fault> {
+    let is_at_bmc =
+        |host: &Host| Endpoint::parse(&host.spec.bmc.address).is_some_and(|other| other.is_same_machine(bmc));
+    let api = Api::<Host>::all_with(client.clone(), &resource());
+    let mut params = ListParams::default().limit(PAGE);
+    let mut hosts = Vec::new();
+    while let Some(page) = call(api.list(&params)).await? {
+        hosts.extend(page.items.into_iter().filter(is_at_bmc));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            break;
+        }
+    }
+    Ok(hosts)
+}
+
+async fn annotate(client: &Client, host: &Host, value: Option<&str>) -> Result<Option<String>, Fault> {
+    // The UID fails the patch if another host has taken the name.
+    let patch = json!({"metadata": {"uid": host.uid(), "annotations": {ANNOTATION: value}}});
+    let api = hosts_in(client, &host.namespace().unwrap_or_default());
+    let patched = call(api.patch(&host.name_any(), &PatchParams::default(), &Patch::Merge(patch))).await?;
+    Ok(patched.as_ref().map(full_name))
+}
+
+/// None if the host, or the whole resource, does not exist.
+async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<Option<T>, Fault> {
+    let message = match tokio::time::timeout(DEADLINE, request).await {
+        Ok(Ok(answer)) => return Ok(Some(answer)),
+        Ok(Err(kube::Error::Api(status))) if status.code == 404 => return Ok(None),
+        Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
+            "the aggregator may not get, list and patch baremetalhosts.metal3.io; grant it that".to_owned()
+        }
+        Ok(Err(error)) => format!("a request for BareMetalHosts failed: {error}"),
+        Err(_) => "the API server did not answer a request for BareMetalHosts in time".to_owned(),
+    };
+    Err(Fault::new("Metal3Failed", message))
+}
+
+fn hosts_in(client: &Client, namespace: &str) -> Api<Host> {
+    Api::namespaced_with(client.clone(), namespace, &resource())
+}
+
+fn resource() -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk("metal3.io", "v1alpha1", "BareMetalHost"))
+}
+
+fn full_name(host: &Host) -> String {
+    format!("{}/{}", host.namespace().unwrap_or_default(), host.name_any())
+}

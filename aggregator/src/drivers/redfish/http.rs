@@ -1,0 +1,188 @@
+//! Requests to one BMC: bounded in time and size, and never sent anywhere else.
+
+use std::error::Error;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{io, iter};
+
+use reqwest::header::{ACCEPT, LOCATION};
+use reqwest::{Client, Method, Response, StatusCode, Url, redirect, retry};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::login::{Login, Logins};
+use super::settings::{Credentials, Settings};
+use super::{schema, tls};
+use crate::drivers::fault::redact;
+use crate::drivers::{Allowed, Fault, lock};
+
+pub const NOT_FOUND: &str = "NotFound";
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
+const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+/// Long enough to span a fence. BMCs have few connections to give, and forget idle ones without a word.
+const KEEP_IDLE: Duration = Duration::from_secs(15);
+const LARGEST_BODY: usize = 1 << 20;
+const MOST_REDIRECTS: usize = 3;
+
+pub struct Http {
+    client: Client,
+    address: Url,
+    credentials: Credentials,
+    login: Arc<Mutex<Login>>,
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    /// The status and the BMC's explanation, fit to show.
+    pub complaint: String,
+    body: Vec<u8>,
+}
+
+impl Http {
+    pub fn new(settings: &Settings, logins: &Logins) -> Result<Self, Fault> {
+        let client = Client::builder()
+            .tls_backend_preconfigured(settings.trust.client_config()?)
+            .no_proxy()
+            .redirect(redirect::Policy::none())
+            .retry(retry::never())
+            .connect_timeout(CONNECT_DEADLINE)
+            .timeout(REQUEST_DEADLINE)
+            .pool_idle_timeout(KEEP_IDLE)
+            .pool_max_idle_per_host(1)
+            // Some firmware matches header names by case.
+            .http1_title_case_headers()
+            .user_agent(concat!("fencepost/", env!("CARGO_PKG_VERSION")))
+            .build()
+            .map_err(|error| Fault::new("Internal", format!("cannot make an HTTP client: {error}")))?;
+        let credentials = settings.credentials.clone();
+        let login = logins.of((settings.origin(), credentials.clone()));
+        Ok(Self { client, address: settings.address.clone(), credentials, login })
+    }
+
+    /// Resolves a link that the BMC gave.
+    pub fn link(&self, link: &str) -> Result<Url, Fault> {
+        self.on_this_bmc(&self.address, link)
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, url: Url) -> Result<T, Fault> {
+        let path = url.path().to_owned();
+        let answer = self.request(Method::GET, url, None, &|| true).await?;
+        let (reason, fix) = match answer.status {
+            StatusCode::OK => {
+                // The parser's own message would quote the body.
+                return serde_json::from_slice(&answer.body).map_err(|_| {
+                    let message =
+                        format!("{path} is not the Redfish resource expected; check redfish.address");
+                    Fault::new("BadAnswer", message)
+                });
+            }
+            StatusCode::NOT_FOUND => (NOT_FOUND, "check redfish.address"),
+            StatusCode::FORBIDDEN => ("NotPermitted", "make the BMC's account an Operator"),
+            _ => ("BadAnswer", "check the BMC"),
+        };
+        Err(Fault::new(reason, format!("cannot read {path}, so {fix}: {}", answer.complaint)))
+    }
+
+    pub async fn post(&self, url: Url, body: &Value, allowed: Allowed<'_>) -> Result<Answer, Fault> {
+        self.request(Method::POST, url, Some(body), allowed).await
+    }
+
+    async fn request(
+        &self,
+        method: Method,
+        mut url: Url,
+        body: Option<&Value>,
+        allowed: Allowed<'_>,
+    ) -> Result<Answer, Fault> {
+        for _ in 0..=MOST_REDIRECTS {
+            lock(&self.login).may_try(Instant::now())?;
+            // Basic authentication leaves no session behind to use up the BMC's few.
+            let mut request = (self.client.request(method.clone(), url.clone()))
+                .basic_auth(&self.credentials.username, Some(&self.credentials.password))
+                .header(ACCEPT, "application/json")
+                .header("OData-Version", "4.0");
+            if let Some(body) = body {
+                request = request.json(body);
+            }
+            Fault::unless(allowed)?;
+            let response = request.send().await.map_err(|error| self.transport_fault(&error))?;
+            self.note_login(response.status())?;
+            match redirection(&method, &response) {
+                Some(location) => url = self.on_this_bmc(&url, location)?,
+                None => return self.answer(response).await,
+            }
+        }
+        Err(Fault::new("BadAnswer", "the BMC redirects in a loop; check redfish.address"))
+    }
+
+    fn note_login(&self, status: StatusCode) -> Result<(), Fault> {
+        let mut login = lock(&self.login);
+        // Some BMCs say 403 to a wrong password. After a good login it means a missing privilege.
+        if status == StatusCode::UNAUTHORIZED || (status == StatusCode::FORBIDDEN && !login.has_worked()) {
+            return Err(login.rejected(Instant::now()));
+        }
+        if status.is_success() {
+            login.accepted();
+        }
+        Ok(())
+    }
+
+    async fn answer(&self, mut response: Response) -> Result<Answer, Fault> {
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.transport_fault(&error))? {
+            body.extend_from_slice(&chunk);
+            if body.len() > LARGEST_BODY {
+                return Err(Fault::new("BadAnswer", "the answer is over 1 MiB; check redfish.address"));
+            }
+        }
+        let status = response.status();
+        let explanation = if status.is_success() { None } else { schema::error_message(&body) };
+        let explanation = redact(&explanation.unwrap_or_default(), [self.credentials.password.as_str()]);
+        Ok(Answer { status, complaint: format!("{status} {explanation}"), body })
+    }
+
+    /// Every request carries the password, and every answer may become a proof.
+    fn on_this_bmc(&self, base: &Url, link: &str) -> Result<Url, Fault> {
+        let url = base.join(link).map_err(|_| Fault::new("BadAnswer", "the BMC gave a malformed link"))?;
+        if url.origin() != self.address.origin() || !url.username().is_empty() || url.password().is_some() {
+            let message = format!(
+                "the BMC points to {}, which is not followed; if that is the same BMC, make it redfish.address",
+                url.origin().ascii_serialization()
+            );
+            return Err(Fault::new("ForeignLink", message));
+        }
+        Ok(url)
+    }
+
+    fn transport_fault(&self, error: &reqwest::Error) -> Fault {
+        let bmc = self.address.origin().ascii_serialization();
+        if let Some(error) = causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
+            return tls::fault(&bmc, error);
+        }
+        let cause = match causes(error).last() {
+            Some(cause) if !error.is_timeout() => cause.to_string(),
+            _ => "timed out".to_owned(),
+        };
+        let fix = "check the address, and that the BMC has power and a route from the aggregator";
+        Fault::new("Unreachable", format!("no answer from {bmc} ({cause}); {fix}"))
+    }
+}
+
+/// Only 307 and 308 say that a POST was not carried out and should be repeated.
+fn redirection<'a>(method: &Method, response: &'a Response) -> Option<&'a str> {
+    match response.status().as_u16() {
+        307 | 308 => {}
+        301..=303 if method == Method::GET => {}
+        _ => return None,
+    }
+    response.headers().get(LOCATION)?.to_str().ok()
+}
+
+/// `io::Error::source` skips the error that it wraps, which is where rustls' are.
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
+        Some(error) => error.get_ref().map(|inner| inner as &(dyn Error + 'static)),
+        None => error.source(),
+    })
+}

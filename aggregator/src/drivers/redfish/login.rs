@@ -1,0 +1,101 @@
+//! Backs off after a rejected login, since BMCs lock an account after a few.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use fencepost_core::time::{Spoken, backoff};
+
+use super::settings::Credentials;
+use crate::drivers::{Fault, lock};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15 * 60);
+
+/// One record for each BMC and credentials, however many systems and devices share them.
+#[derive(Default)]
+pub struct Logins(Mutex<HashMap<Account, Weak<Mutex<Login>>>>);
+
+/// The BMC's origin, and what is presented to it.
+type Account = (String, Credentials);
+
+impl Logins {
+    pub(super) fn of(&self, account: Account) -> Arc<Mutex<Login>> {
+        let mut logins = lock(&self.0);
+        if let Some(login) = logins.get(&account).and_then(Weak::upgrade) {
+            return login;
+        }
+        logins.retain(|_, login| login.strong_count() > 0);
+        let login = Arc::default();
+        logins.insert(account, Arc::downgrade(&login));
+        login
+    }
+}
+
+#[derive(Default)]
+pub struct Login {
+    has_worked: bool,
+    rejections: u32,
+    paused_until: Option<Instant>,
+}
+
+impl Login {
+    pub fn may_try(&self, now: Instant) -> Result<(), Fault> {
+        if self.is_paused(now) { Err(self.fault()) } else { Ok(()) }
+    }
+
+    pub fn has_worked(&self) -> bool {
+        self.has_worked
+    }
+
+    pub fn accepted(&mut self) {
+        *self = Self { has_worked: true, ..Self::default() };
+    }
+
+    pub fn rejected(&mut self, now: Instant) -> Fault {
+        // Requests that were in flight together count once.
+        if !self.is_paused(now) {
+            self.rejections = self.rejections.saturating_add(1);
+            self.paused_until = Some(now + self.pause());
+        }
+        self.fault()
+    }
+
+    fn is_paused(&self, now: Instant) -> bool {
+        self.paused_until.is_some_and(|until| now < until)
+    }
+
+    fn pause(&self) -> Duration {
+        backoff(self.rejections, FIRST_PAUSE, LONGEST_PAUSE)
+    }
+
+    /// Names the whole pause, not what is left of it, so that the device's status stays still.
+    fn fault(&self) -> Fault {
+        let message = format!(
+            "the BMC rejected the login; correct username and password in the credentialsSecret. \
+             So that the account is not locked, the same ones are tried again only after {}",
+            Spoken(self.pause())
+        );
+        Fault::new("LoginRejected", message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pause_doubles_to_a_quarter_of_an_hour_and_starts_over_after_a_good_login() {
+        let (mut login, mut now) = (Login::default(), Instant::now());
+        for round in [&[1, 2, 4, 8, 15, 15][..], &[1]] {
+            for minutes in round {
+                login.rejected(now);
+                login.rejected(now);
+                now += Duration::from_secs(minutes * 60);
+                assert!(login.may_try(now - Duration::from_secs(1)).is_err());
+                assert!(login.may_try(now).is_ok());
+            }
+            login.accepted();
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Power through a Redfish BMC.
+
+mod http;
+mod login;
+mod schema;
+mod settings;
+mod tls;
+
+use std::sync::Mutex;
+
+use fencepost_core::device::{PowerState, Reading};
+use reqwest::Url;
+use serde_json::json;
+
+use self::http::Http;
+pub use self::login::Logins;
+use self::schema::{ActionInfo, Collection, ResetAction, System};
+pub use self::settings::Settings;
+use super::{Allowed, Fault, Power, lock};
+
+/// The standard fixes this path, which saves asking the service root.
+const SYSTEMS: &str = "/redfish/v1/Systems";
+
+pub struct Redfish {
+    pub settings: Settings,
+    http: Http,
+    known: Mutex<Known>,
+}
+
+/// What checks have discovered, so that in a fence a read or a power-off is one request.
+#[derive(Default)]
+struct Known {
+    system: Option<Url>,
+    force_off: Option<Reset>,
+}
+
+#[derive(Clone)]
+struct Reset {
+    target: Url,
+    kind: &'static str,
+}
+
+impl Redfish {
+    pub fn new(settings: Settings, logins: &Logins) -> Result<Self, Fault> {
+        let http = Http::new(&settings, logins)?;
+        Ok(Self { settings, http, known: Mutex::default() })
+    }
+
+    pub async fn read(&self) -> Result<Reading, Fault> {
+        let system = self.system().await?;
+        let state = system.state()?;
+        // Some BMCs offer ForceOff only while on. One that never does should fail a check, not a fence.
+        if state == PowerState::On && lock(&self.known).force_off.is_none() {
+            let reset = self.reset_for(&system, Power::Off).await?;
+            lock(&self.known).force_off = Some(reset);
+        }
+        Ok(Reading { state, uuid: system.uuid() })
+    }
+
+    pub(super) async fn set(&self, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {
+        let known = lock(&self.known).force_off.clone().filter(|_| power == Power::Off);
+        let reset = match known {
+            Some(reset) => reset,
+            None => {
+                let system = self.system().await?;
+                if system.is(power) {
+                    return Ok(());
+                }
+                if power == Power::On && system.is_turning(Power::Off) {
+                    let message = "the system is still powering off, and could ignore a request to power on";
+                    return Err(Fault::new("StillPoweringOff", message));
+                }
+                self.reset_for(&system, power).await?
+            }
+        };
+        self.send(reset, power, allowed).await
+    }
+
+    async fn send(&self, reset: Reset, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {
+        let answer = self.http.post(reset.target, &json!({"ResetType": reset.kind}), allowed).await?;
+        if answer.status.is_success() {
+            return Ok(());
+        }
+        // BMCs refuse to switch to the state that they are in, and do not agree on the status for it.
+        if self.system().await.is_ok_and(|system| system.is(power) || system.is_turning(power)) {
+            return Ok(());
+        }
+        lock(&self.known).force_off = None;
+        Err(match answer.status.as_u16() {
+            403 => Fault::new("NotPermitted", "the BMC's account may not switch power; make it an Operator"),
+            _ => Fault::new("ResetRefused", format!("the BMC refused {}: {}", reset.kind, answer.complaint)),
+        })
+    }
+
+    async fn system(&self) -> Result<System, Fault> {
+        let known = lock(&self.known).system.clone();
+        let url = match known.or_else(|| self.settings.system.clone()) {
+            Some(url) => url,
+            None => self.only_system().await?,
+        };
+        let system = self.http.get(url.clone()).await;
+        match &system {
+            Ok(_) => lock(&self.known).system = Some(url),
+            // New firmware may have moved it.
+            Err(fault) if fault.reason == http::NOT_FOUND => *lock(&self.known) = Known::default(),
+            Err(_) => {}
+        }
+        system
+    }
+
+    async fn only_system(&self) -> Result<Url, Fault> {
+        let systems: Collection = self.http.get(self.http.link(SYSTEMS)?).await?;
+        match systems.paths().as_slice() {
+            [] => Err(Fault::new("NoSystem", "the BMC lists no system; check redfish.address")),
+            [path] if systems.next_page.is_none() => self.http.link(path),
+            paths => Err(Fault::new(
+                "SeveralSystems",
+                format!("the BMC has several systems; end redfish.address with one: {}", paths.join(", ")),
+            )),
+        }
+    }
+
+    async fn reset_for(&self, system: &System, power: Power) -> Result<Reset, Fault> {
+        let action = system.reset_action().ok_or_else(|| {
+            let message =
+                "the BMC offers no ComputerSystem.Reset here; check that redfish.address names a system";
+            Fault::new("ResetUnsupported", message)
+        })?;
+        let target = self.http.link(&action.target)?;
+        // A graceful shutdown needs a live kernel, and a button press could turn a machine on.
+        let kinds: &[&'static str] = match power {
+            Power::Off => &["ForceOff"],
+            Power::On => &["On", "ForceOn"],
+        };
+        let offered = self.offered(action).await?;
+        let is_offered = |kind: &&str| offered.is_empty() || offered.iter().any(|offer| offer == kind);
+        let kind = kinds.iter().copied().find(is_offered).ok_or_else(|| {
+            let (kinds, offered) = (kinds.join(" or "), offered.join(", "));
+            let message =
+                format!("the BMC does not offer {kinds}, so use a fence agent; it offers {offered}");
+            Fault::new("ResetUnsupported", message)
+        })?;
+        Ok(Reset { target, kind })
+    }
+
+    /// Empty if the BMC does not say.
+    async fn offered(&self, action: &ResetAction) -> Result<Vec<String>, Fault> {
+        match (&action.allowed, &action.info) {
+            (Some(allowed), _) => Ok(allowed.clone()),
+            (None, Some(link)) => {
+                // The list is advice, and a broken one should not stop a fence.
+                let info = self.http.get::<ActionInfo>(self.http.link(link)?).await;
+                Ok(info.map(ActionInfo::reset_types).unwrap_or_default())
+            }
+            (None, None) => Ok(Vec::new()),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! A device's `redfish` block, checked and filled in.
+
+use fencepost_proto::crd::RedfishSpec;
+use reqwest::Url;
+
+use super::tls::Trust;
+use crate::drivers::endpoint::{Endpoint, system_path};
+use crate::drivers::secrets::Secrets;
+use crate::drivers::{Fault, Target};
+
+/// Each means HTTPS, unless `+http` follows it.
+const METAL3_SCHEMES: [&str; 6] = [
+    "redfish",
+    "redfish-virtualmedia",
+    "idrac-redfish",
+    "idrac-virtualmedia",
+    "ilo5-redfish",
+    "ilo5-virtualmedia",
+];
+
+#[derive(PartialEq, Eq)]
+pub struct Settings {
+    pub(super) address: Url,
+    pub(super) system: Option<Url>,
+    pub(super) credentials: Credentials,
+    pub(super) trust: Trust,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Credentials {
+    pub username: String,
+    pub password: String,
+}
+
+impl Settings {
+    pub fn resolve(spec: &RedfishSpec, target: &Target, secrets: &Secrets) -> Result<Self, Fault> {
+        let address = parse_address(&target.fill_address("redfish.address", &spec.address)?)?;
+        let system = system_path(address.path()).map(|_| address.clone());
+
+        let secret = secrets.open("redfish.credentialsSecret", &spec.credentials_secret)?;
+        let (username, password) = (secret.get("username")?.to_owned(), secret.get("password")?.to_owned());
+
+        let trust = Trust::resolve(spec, secrets)?;
+        if address.scheme() == "http" && matches!(trust, Trust::Authorities(_) | Trust::Pin(_)) {
+            return Err(Fault::bad_parameter(
+                "redfish.address is plain HTTP, where caSecret and certSHA256 protect nothing; use https://",
+            ));
+        }
+        Ok(Self { address, system, credentials: Credentials { username, password }, trust })
+    }
+
+    pub fn machine(&self) -> String {
+        self.origin() + system_path(self.address.path()).unwrap_or_default()
+    }
+
+    pub fn bmc(&self) -> Option<Endpoint> {
+        Endpoint::parse(self.address.as_str())
+    }
+
+    pub(super) fn origin(&self) -> String {
+        self.address.origin().ascii_serialization()
+    }
+}
+
+/// The errors do not repeat the address, which may hold a password by mistake.
+fn parse_address(address: &str) -> Result<Url, Fault> {
+    let invalid = |why: &str| Fault::bad_parameter(format!("redfish.address {why}"));
+    let (transport, rest) = address
+        .split_once("://")
+        .and_then(|(scheme, rest)| Some((transport(&scheme.to_ascii_lowercase())?, rest)))
+        .ok_or_else(|| {
+            invalid("must begin with https://, http:// or a Metal3 Redfish scheme like redfish://")
+        })?;
+    // `Url` would skip the slash and take the path's first segment for the host.
+    if rest.starts_with(['/', '\\']) {
+        return Err(invalid("has no host"));
+    }
+    let url = Url::parse(&format!("{transport}://{rest}"))
+        .map_err(|error| invalid(&format!("is not a URL: {error}")))?;
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err(invalid("must not hold credentials; put them in the credentialsSecret"));
+    }
+    if url.query().is_some() || url.fragment().is_some() {
+        return Err(invalid("must end with the host or a system's path, with no '?' or '#'"));
+    }
+    Ok(url)
+}
+
+fn transport(scheme: &str) -> Option<&'static str> {
+    let transport = match scheme.split_once('+') {
+        Some((driver, transport)) if METAL3_SCHEMES.contains(&driver) => transport,
+        None if METAL3_SCHEMES.contains(&scheme) => "https",
+        _ => scheme,
+    };
+    ["https", "http"].into_iter().find(|known| *known == transport)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn metal3_addresses_become_urls() {
+        for (address, url) in [
+            ("https://BMC:443", "https://bmc/"),
+            ("redfish://bmc/redfish/v1/Systems/1", "https://bmc/redfish/v1/Systems/1"),
+            ("redfish+http://[fd00::1]:8000", "http://[fd00::1]:8000/"),
+            ("idrac-virtualmedia+https://bmc", "https://bmc/"),
+            ("ilo5-redfish://bmc:8443", "https://bmc:8443/"),
+        ] {
+            assert_eq!(parse_address(address).unwrap().as_str(), url);
+        }
+    }
+
+    #[test]
+    fn a_bad_address_is_refused_and_not_repeated() {
+        for address in [
+            "bmc",
+            "ipmi://bmc",
+            "redfish+ftp://bmc",
+            "https:///bmc",
+            "https://a:hunter2@bmc",
+            "http://bmc?a",
+        ] {
+            let fault = parse_address(address).unwrap_err();
+            assert!(!fault.message.contains("hunter2"), "{fault}");
+        }
+    }
+}

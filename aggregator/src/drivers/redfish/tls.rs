@@ -1,0 +1,186 @@
+//! Which certificate a BMC must show before it is sent the password.
+
+use std::sync::{Arc, LazyLock};
+
+use fencepost_proto::crd::RedfishSpec;
+use ring::digest::{SHA256, digest};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{Resumption, verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, OtherError, RootCertStore, SignatureScheme,
+};
+
+use crate::drivers::Fault;
+use crate::drivers::secrets::Secrets;
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, and so do BMCs")]
+static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+
+/// Empty in an image that has none.
+static SYSTEM_ROOTS: LazyLock<RootCertStore> =
+    LazyLock::new(|| roots(&rustls_native_certs::load_native_certs().certs));
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Trust {
+    SystemRoots,
+    Authorities(Vec<CertificateDer<'static>>),
+    /// A SHA-256 fingerprint in lower-case hex.
+    Pin(String),
+    Anything,
+}
+
+impl Trust {
+    pub fn resolve(spec: &RedfishSpec, secrets: &Secrets) -> Result<Self, Fault> {
+        match (&spec.ca_secret, &spec.cert_sha256, spec.insecure_skip_verify.unwrap_or(false)) {
+            (None, None, false) => Ok(Self::SystemRoots),
+            (None, None, true) => Ok(Self::Anything),
+            (None, Some(pin), false) => {
+                let pin = pin.replace(':', "").to_ascii_lowercase();
+                if pin.len() != 64 || !pin.chars().all(|c| c.is_ascii_hexdigit()) {
+                    return Err(Fault::bad_parameter("redfish.certSHA256 must be 64 hex digits"));
+                }
+                Ok(Self::Pin(pin))
+            }
+            (Some(name), None, false) => {
+                let secret = secrets.open("redfish.caSecret", name)?;
+                let pem = CertificateDer::pem_slice_iter(secret.get("ca.crt")?.as_bytes());
+                match pem.collect::<Result<Vec<_>, _>>() {
+                    Ok(certificates) if !certificates.is_empty() => Ok(Self::Authorities(certificates)),
+                    _ => Err(Fault::new(
+                        "SecretInvalid",
+                        format!("key ca.crt of Secret {} must hold certificates in PEM form", secret.name),
+                    )),
+                }
+            }
+            _ => Err(Fault::bad_parameter("set only one of caSecret, certSHA256 and insecureSkipVerify")),
+        }
+    }
+
+    pub fn client_config(&self) -> Result<ClientConfig, Fault> {
+        let mut config = ClientConfig::builder_with_provider(PROVIDER.clone())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| Fault::new("Internal", format!("cannot set up TLS: {error}")))?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(self.clone()))
+            .with_no_client_auth();
+        // A session cache for each of thousands of BMCs would cost more than it saves.
+        config.resumption = Resumption::disabled();
+        Ok(config)
+    }
+}
+
+impl ServerCertVerifier for Trust {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let chains_to = |roots: &RootCertStore| {
+            let (leaf, algorithms) =
+                (ParsedCertificate::try_from(leaf)?, PROVIDER.signature_verification_algorithms);
+            verify_server_cert_signed_by_trust_anchor(&leaf, roots, intermediates, now, algorithms.all)?;
+            // A vendor's or a company's CA signs many machines: only the name tells them apart.
+            verify_server_name(&leaf, name)
+        };
+        let seen = fingerprint(leaf);
+        let verdict = match self {
+            Self::Anything => Ok(()),
+            Self::Pin(pin) if *pin == seen => Ok(()),
+            Self::Pin(_) => Err("is not the one that certSHA256 names"),
+            // The very certificate that the administrator gave is as good as a pin, whatever it claims.
+            Self::Authorities(given) if given.contains(leaf) => Ok(()),
+            Self::Authorities(given) => {
+                chains_to(&roots(given)).map_err(|error| flaw(&error, "is not signed by the CA in caSecret"))
+            }
+            Self::SystemRoots => chains_to(&SYSTEM_ROOTS)
+                .map_err(|error| flaw(&error, "is not signed by a known CA, and there is no caSecret")),
+        };
+        verdict.map(|()| ServerCertVerified::assertion()).map_err(|flaw| {
+            let message = format!(
+                "the BMC's certificate {flaw}; if you know it to be the BMC's own, trust it with certSHA256: {seen}"
+            );
+            CertificateError::Other(OtherError(Arc::new(Fault::new("CertificateRejected", message)))).into()
+        })
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        match self {
+            // Checking would prove nothing, and would shut out old certificates that webpki cannot parse.
+            Self::Anything => Ok(HandshakeSignatureValid::assertion()),
+            _ => {
+                verify_tls12_signature(message, leaf, signature, &PROVIDER.signature_verification_algorithms)
+            }
+        }
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        match self {
+            Self::Anything => Ok(HandshakeSignatureValid::assertion()),
+            _ => {
+                verify_tls13_signature(message, leaf, signature, &PROVIDER.signature_verification_algorithms)
+            }
+        }
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        PROVIDER.signature_verification_algorithms.supported_schemes()
+    }
+}
+
+/// Explains a failed handshake with `bmc`.
+pub fn fault(bmc: &str, error: &Error) -> Fault {
+    let Error::InvalidCertificate(problem) = error else {
+        let needs = "it must speak TLS 1.2 or later on this port, with ECDHE and AES-GCM or ChaCha20";
+        return Fault::new("TLSFailed", format!("no TLS with {bmc} ({error}); {needs}"));
+    };
+    if let CertificateError::Other(other) = problem
+        && let Some(fault) = other.0.downcast_ref::<Fault>()
+    {
+        return fault.clone();
+    }
+    let needs = "it needs an X.509 v3 certificate with an elliptic-curve key or 2048 bits of RSA";
+    Fault::new(
+        "CertificateRejected",
+        format!("{bmc} did not prove that it holds its key ({problem}); {needs}"),
+    )
+}
+
+fn flaw(error: &Error, otherwise: &'static str) -> &'static str {
+    use CertificateError::*;
+    match error {
+        Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+            "is for another name than the host in redfish.address"
+        }
+        Error::InvalidCertificate(Expired | ExpiredContext { .. }) => "has expired",
+        Error::InvalidCertificate(NotValidYet | NotValidYetContext { .. }) => "is not valid yet",
+        _ => otherwise,
+    }
+}
+
+fn roots(certificates: &[CertificateDer<'static>]) -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates.iter().cloned());
+    roots
+}
+
+fn fingerprint(certificate: &CertificateDer) -> String {
+    digest(&SHA256, certificate).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
