@@ -162,6 +162,8 @@ impl Bmc {
 pub struct Ipmi {
     pub address: Ipv4Addr,
     pub port: u16,
+    /// Pass it as `cipher`, or ipmitool spends ten seconds asking the simulator which ones it has.
+    pub cipher: u8,
     pub username: String,
     pub password: String,
 }

@@ -153,7 +153,9 @@ async fn real_fence_agents_switch_the_power_and_the_node_says_no_goodbye() -> Re
     let login = format!("ip={} username={} password={}", ipmi.address, ipmi.username, ipmi.password);
     let redfish =
         async |rest: &str| fence(&lab, "fence_redfish", &format!("{login} ssl_insecure=1 {rest}")).await;
-    let lanplus = async |rest: &str| fence(&lab, "fence_ipmilan", &format!("{login} lanplus=1 {rest}")).await;
+    let lanplus = async |rest: &str| {
+        fence(&lab, "fence_ipmilan", &format!("{login} lanplus=1 cipher={} {rest}", ipmi.cipher)).await
+    };
 
     redfish("action=off password=wrong").await?;
     lab.set_bmc("n2", BmcMode::Stuck).await?;

@@ -4,7 +4,8 @@ mod checks;
 mod demo;
 mod verbs;
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
@@ -101,6 +102,7 @@ async fn export_image(fence_agents: bool) -> Result<()> {
     let variant = Variant { release: true, fence_agents };
     let archive = cargo::target_folder().await?.join(format!("fencepost-{}.tar", variant.tag()));
     fs::copy(image::product(variant).await?, &archive)?;
+    fs::set_permissions(&archive, Permissions::from_mode(0o644))?;
     eprintln!("lab: built {}:{}", image::REPOSITORY, variant.tag());
     println!("{}", archive.display());
     Ok(())

@@ -16,6 +16,7 @@ use crate::topology::Node;
 use crate::wait::eventually;
 
 const PORT: u16 = 623;
+const CIPHER_SUITE: u8 = 3;
 
 /// One management controller, at the usual address, that is a chassis device and nothing else.
 const CONTROLLER: &str = "\
@@ -59,7 +60,13 @@ pub async fn start(bmc: &Bmc, simulator: &Path) -> Result<Ipmi> {
         Ok(())
     })
     .await?;
-    Ok(Ipmi { address, port: PORT, username: USERNAME.to_owned(), password: password.clone() })
+    Ok(Ipmi {
+        address,
+        port: PORT,
+        cipher: CIPHER_SUITE,
+        username: USERNAME.to_owned(),
+        password: password.clone(),
+    })
 }
 
 /// What `ipmi_sim` runs to read or switch the power.
