@@ -9,49 +9,115 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Condition;
+use super::{Condition, rules};
 
+/// Set one of nodeName and nodeSelector, and one of redfish and agent.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "fencepost.dev", version = "v1alpha1", kind = "FenceDevice", status = "FenceDeviceStatus")]
+#[kube(
+    doc = "A way to switch a node's power off and to read it back: a Redfish BMC, or a ClusterLabs fence agent.",
+    shortname = "fdev",
+    category = "fencepost",
+    printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"),
+    printcolumn(name = "Level", type_ = "integer", json_path = ".spec.level"),
+    printcolumn(
+        name = "Verified",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type=='Verified')].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type=='Verified')].reason"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Address", type_ = "string", json_path = ".spec.redfish.address", priority = 1),
+    printcolumn(name = "Agent", type_ = "string", json_path = ".spec.agent.name", priority = 1)
+)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = rules::device::spec)]
 pub struct FenceDeviceSpec {
+    /// The one node that the device switches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = rules::node_name)]
     pub node_name: Option<String>,
+    /// The nodes that the device switches. The address or the parameters must then tell them apart, with
+    /// `${nodeName}` or `${instanceID}` (the last part of the Node's providerID).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "rules::selector::schema")]
     pub node_selector: Option<LabelSelector>,
+    /// A node's devices of one level must all read Off, as with two power supplies. Levels are tried in rising
+    /// order. Default: 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1), extend("default" = 1))]
     pub level: Option<u8>,
+    /// A BMC that speaks Redfish.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub redfish: Option<RedfishSpec>,
+    /// A ClusterLabs fence agent. The aggregator must run the image that carries them.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<AgentSpec>,
     /// The Metal3 host to hold off during a fence. By default, the one whose BMC has this device's address.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub bare_metal_host: Option<HostReference>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = rules::device::one_way_to_trust)]
 pub struct RedfishSpec {
+    /// The BMC's URL, such as `https://bmc-n1.example.com`. It may end in the path of a system. Metal3's Redfish
+    /// addresses work too.
+    #[schemars(transform = rules::device::address)]
     pub address: String,
+    /// A Secret in the namespace `fencepost`, with the keys `username` and `password`.
+    #[schemars(transform = rules::device::object_name)]
     pub credentials_secret: String,
+    /// A Secret in the namespace `fencepost`, whose key `ca.crt` holds the CA of the BMC's certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = rules::device::object_name)]
     pub ca_secret: Option<String>,
-    #[serde(rename = "certSHA256")]
+    /// Accept only the certificate with this SHA-256 fingerprint, whatever name it is for.
+    #[serde(rename = "certSHA256", skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = rules::device::fingerprint)]
     pub cert_sha256: Option<String>,
+    /// Accept any certificate. Whoever can intercept the traffic then learns the password and can forge a proof.
+    /// Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub insecure_skip_verify: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AgentSpec {
+    /// The program, such as `fence_ipmilan`.
+    #[schemars(transform = rules::device::agent_name)]
     pub name: String,
-    #[serde(default)]
+    /// What the agent reads on its standard input, apart from the action.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(transform = rules::device::parameters)]
     pub parameters: BTreeMap<String, String>,
+    /// A Secret in the namespace `fencepost`, each of whose keys is a further parameter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = rules::device::object_name)]
     pub parameters_secret: Option<String>,
     /// How long one run of the agent may take. Default: 30s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = rules::duration("1s", "10m"))]
     pub timeout: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HostReference {
+    /// The BareMetalHost's namespace.
+    #[schemars(transform = rules::device::object_name)]
     pub namespace: String,
+    /// The BareMetalHost's name.
+    #[schemars(transform = rules::device::object_name)]
     pub name: String,
 }
 
+/// What the checks found. A device is checked while its nodes are healthy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct FenceDeviceStatus {
@@ -59,13 +125,16 @@ pub struct FenceDeviceStatus {
     pub observed_generation: i64,
     /// What the checks found, for each node.
     pub targets: Vec<TargetStatus>,
+    /// Verified: the last check of each node was good.
     pub conditions: Vec<Condition>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct TargetStatus {
+    /// The node's name.
     pub node: String,
+    /// The Node that was checked. A later one of the same name is checked afresh.
     #[serde(rename = "nodeUID")]
     pub node_uid: NodeUid,
     /// Unchecked: used only by `fencepost fence`. Verified, or Failing since a good check: used. Wrong: never used.
@@ -79,6 +148,7 @@ pub struct TargetStatus {
     /// What is wrong, in a word.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
+    /// What is wrong, in a sentence.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
 }

@@ -8,13 +8,33 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{BLOCKED, Condition, true_condition};
+use super::{BLOCKED, Condition, rules, true_condition};
 
+/// The node, and what people have asked for.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "fencepost.dev", version = "v1alpha1", kind = "NodeIncident", status = "NodeIncidentStatus")]
-#[kube(derive = "PartialEq")]
+#[kube(
+    doc = "One episode of one node's sickness: its state, the evidence and the timeline. Closed incidents are the budget's ledger.",
+    derive = "PartialEq",
+    shortname = "ninc",
+    category = "fencepost",
+    selectable = ".spec.nodeName",
+    printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"),
+    printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Proof", type_ = "string", json_path = ".status.proof.method"),
+    printcolumn(
+        name = "Blocked",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.status=='True')].reason"
+    ),
+    printcolumn(name = "Outcome", type_ = "string", json_path = ".status.outcome"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeIncidentSpec {
+    /// The node. It cannot be changed.
+    #[schemars(transform = rules::node_name, transform = rules::rule("self == oldSelf", "cannot be changed"))]
     pub node_name: String,
     /// If set, the incident is about the Node with this UID, and not a later one of the same name.
     #[serde(rename = "nodeUID", skip_serializing_if = "Option::is_none")]
@@ -33,6 +53,7 @@ pub struct NodeIncidentSpec {
     pub abort_requested: bool,
 }
 
+/// Each step is stored here before it is taken. Only the leader writes it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeIncidentStatus {
@@ -41,6 +62,7 @@ pub struct NodeIncidentStatus {
     /// The leader that last took the incident over. Writing it voids any write of the one before that is still under way.
     #[serde(default)]
     pub leader: String,
+    /// Blocked: why the incident cannot go on, and what would unblock it.
     #[serde(default)]
     pub conditions: Vec<Condition>,
 }

@@ -1,12 +1,15 @@
 //! The custom resources. Their CRDs are generated from these types, and the doc comments become `kubectl explain`.
 
 mod condition;
+mod definitions;
 mod device;
 mod incident;
 mod policy;
+mod rules;
 mod watchdog;
 
 pub use condition::*;
+pub use definitions::definitions;
 pub use device::*;
 pub use incident::*;
 pub use policy::*;

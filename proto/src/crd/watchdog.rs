@@ -6,15 +6,31 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::rules;
+
+/// The terms of one arming.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "fencepost.dev", version = "v1alpha1", kind = "NodeWatchdog", status = "NodeWatchdogStatus")]
-#[kube(derive = "PartialEq")]
+#[kube(
+    doc = "The arming of the watchdog of the node with the same name. Only the leader writes it.",
+    derive = "PartialEq",
+    shortname = "nwd",
+    category = "fencepost",
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Generation", type_ = "integer", json_path = ".spec.generation"),
+    printcolumn(name = "Timeout", type_ = "integer", json_path = ".spec.timeoutSeconds"),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.message"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = rules::watchdog::generations)]
 pub struct NodeWatchdogSpec {
+    /// The Node whose watchdog this is.
     #[serde(rename = "nodeUID")]
     pub node_uid: NodeUid,
     /// Names this arming. Any change of the other fields is a new generation.
     pub generation: Generation,
+    /// The boot for which the watchdog is armed.
     #[serde(rename = "bootID")]
     pub boot_id: BootId,
     /// The agent pod that holds the device.
@@ -30,6 +46,7 @@ pub struct NodeWatchdogSpec {
     pub agent_rights: String,
 }
 
+/// How far this generation has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeWatchdogStatus {

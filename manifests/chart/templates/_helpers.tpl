@@ -1,0 +1,69 @@
+{{/* Takes a component's name. These never change: a change to the agent's roles would void its watchdog's proof. */}}
+{{- define "fencepost.labels" -}}
+app.kubernetes.io/name: fencepost
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* Takes a list of the root context and a component's values. */}}
+{{- define "fencepost.image" -}}
+{{- $root := first . -}}
+image: "{{ $root.Values.image.repository }}:{{ coalesce (last .).image.tag $root.Values.image.tag $root.Chart.AppVersion }}"
+imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+{{- end }}
+
+{{/* What both pods take from the values. Takes the same list. */}}
+{{- define "fencepost.placement" -}}
+{{- $component := last . -}}
+enableServiceLinks: false
+{{- with $component.priorityClassName }}
+priorityClassName: {{ . }}
+{{- end }}
+{{- with (first .).Values.imagePullSecrets }}
+imagePullSecrets: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $component.nodeSelector }}
+nodeSelector: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $component.tolerations }}
+tolerations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* The watchdog in use, or nothing. Its leases need the grpc transport. */}}
+{{- define "fencepost.watchdog" -}}
+{{- if eq .Values.transport "grpc" }}{{ (.Values.watchdog).device | default "" }}{{ end }}
+{{- end }}
+
+{{/* Takes a component's name. Its ServiceAccount, bound to the ClusterRole and the Role of the same name. */}}
+{{- define "fencepost.account" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fencepost-{{ . }}
+  namespace: fencepost
+  labels: {{- include "fencepost.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fencepost-{{ . }}
+  labels: {{- include "fencepost.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fencepost-{{ . }}}
+subjects:
+  - {kind: ServiceAccount, name: fencepost-{{ . }}, namespace: fencepost}
+---
+{{ include "fencepost.roleBinding" (list . "fencepost") }}
+{{- end }}
+
+{{/* Takes a list of a component's name and a namespace. */}}
+{{- define "fencepost.roleBinding" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fencepost-{{ first . }}
+  namespace: {{ last . }}
+  labels: {{- include "fencepost.labels" (first .) | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fencepost-{{ first . }}}
+subjects:
+  - {kind: ServiceAccount, name: fencepost-{{ first . }}, namespace: fencepost}
+{{- end }}

@@ -1,0 +1,68 @@
+# How agents report: grpc, or configmap for networks where nodes cannot reach the aggregator's pods.
+transport: grpc
+
+watchdog:
+  # The nodes' watchdog, such as /dev/watchdog. It makes the agent privileged, and arms nothing until a
+  # policy lists the method Watchdog. The configmap transport ignores it.
+  device: ""
+
+namespace:
+  # The namespace is always `fencepost`. Turn this off if something else creates it, and label it
+  # pod-security.kubernetes.io/enforce=privileged.
+  create: true
+
+image:
+  repository: fencepost.dev/fencepost
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# A level, or a filter as in RUST_LOG.
+logLevel: info
+
+ports:
+  # On each node's own addresses, for its peers.
+  agent: 9741
+  # On the aggregator's pods: for agents, for the fencepost command (loopback only), and for the kubelet.
+  intake: 9742
+  status: 9743
+  health: 9744
+
+agent:
+  image:
+    # Default: image.tag.
+    tag: ""
+  priorityClassName: system-node-critical
+  # How many agents an upgrade replaces at a time.
+  maxUnavailable: 10%
+  # No CPU limit: a throttled agent probes late, and then abstains.
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 128Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
+  affinity: {}
+  podAnnotations: {}
+
+aggregator:
+  image:
+    # Default: image.tag. The tag that ends in -fence-agents carries the ClusterLabs fence agents.
+    tag: ""
+  replicas: 2
+  priorityClassName: system-cluster-critical
+  # BMC names resolve through the node's resolver, since the cluster's DNS may be on the dead node.
+  dnsPolicy: Default
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 1Gi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  # Never tolerate fencepost's own taints: a replica must leave a node that is fenced.
+  tolerations:
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  # Node and pod affinity. The chart adds the anti-affinity that keeps the replicas apart.
+  affinity: {}
+  podAnnotations: {}

@@ -1,0 +1,60 @@
+//! `cargo manifests` writes the chart's CRDs from the Rust types, and then `install.yaml` from the chart.
+
+#[cfg(test)]
+mod tests;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use tokio::process::Command;
+
+const CRDS: &str = "chart/templates/crds.yaml";
+const INSTALL: &str = "install.yaml";
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    write(CRDS, &crds()?)?;
+    write(INSTALL, &install().await?)
+}
+
+fn path(file: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(file)
+}
+
+fn write(file: &str, text: &str) -> Result<()> {
+    fs::write(path(file), text).with_context(|| format!("writing manifests/{file}"))?;
+    eprintln!("wrote manifests/{file}");
+    Ok(())
+}
+
+fn crds() -> Result<String> {
+    let mut text =
+        "{{- /* Generated from proto/src/crd by `cargo manifests`. Do not edit. */ -}}\n".to_owned();
+    for definition in fencepost_proto::crd::definitions() {
+        text += "---\n";
+        text += &serde_saphyr::to_string(&definition)?;
+    }
+    Ok(text)
+}
+
+/// Helm puts the Namespace first, and everything before what depends on it.
+async fn install() -> Result<String> {
+    let mut text = "# Generated from manifests/chart by `cargo manifests`. Do not edit.\n".to_owned();
+    // Versions of helm differ in the blank lines around a document.
+    for document in render(&[]).await?.split("---\n# Source: ").skip(1) {
+        let (_source, body) = document.split_once('\n').context("helm printed an empty document")?;
+        text += &format!("---\n{}\n", body.trim());
+    }
+    Ok(text)
+}
+
+/// The chart with `values`, each `NAME=VALUE`, as the lab's helm renders it.
+async fn render(values: &[&str]) -> Result<String> {
+    let mut helm = Command::new(fencepost_lab::tools::kubernetes().await?.join("helm"));
+    helm.args(["template", "fencepost"]).arg(path("chart"));
+    helm.args(values.iter().flat_map(|value| ["--set", value]));
+    let output = helm.output().await.context("running helm")?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8(output.stdout)?)
+}

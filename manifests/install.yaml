@@ -1,0 +1,1645 @@
+# Generated from manifests/chart by `cargo manifests`. Do not edit.
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: fencepost
+  labels:
+    app.kubernetes.io/name: fencepost
+    # The agent needs the host's network and a host path.
+    pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/audit: privileged
+    pod-security.kubernetes.io/warn: privileged
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fencepost-agent
+  namespace: fencepost
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: agent
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fencepost-aggregator
+  namespace: fencepost
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodepolicies.fencepost.dev
+spec:
+  group: fencepost.dev
+  names:
+    categories:
+    - fencepost
+    kind: NodePolicy
+    plural: nodepolicies
+    shortNames:
+    - npol
+    singular: nodepolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .spec.profile
+      name: Profile
+      type: string
+    - jsonPath: .spec.priority
+      name: Priority
+      type: integer
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.unhealthy
+      name: Unhealthy
+      type: integer
+    - jsonPath: .status.breaker
+      name: Breaker
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          How fencepost watches and fences a set of nodes. A node that no policy selects
+          is observed with the defaults.
+        properties:
+          spec:
+            default: {}
+            description: Every field is optional.
+            properties:
+              budget:
+                description: The limits on how much fencepost does to this policy's nodes.
+                properties:
+                  cooldown:
+                    description: "How long fencepost still holds back once the unhealthy nodes are within maxUnhealthy again. Default: 60s."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 0s to 24h, spelled like 500ms, 90s or 1m30s
+                      rule: >-
+                        self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                        duration(self) >= duration('0s') && duration(self) <= duration('24h')
+                  fencesPerHour:
+                    description: "How many fences may start in any hour. Default: 10."
+                    format: int64
+                    maximum: 100000.0
+                    minimum: 1.0
+                    type: integer
+                  fencesPerNodePerDay:
+                    description: "How many fences of one node may start in any 24 hours. Default: 3."
+                    format: int64
+                    maximum: 100000.0
+                    minimum: 1.0
+                    type: integer
+                  maxAtOnce:
+                    description: "With more nodes than this silent together, fencepost waits until Kubernetes also calls them not ready. A count, or a percentage that rounds down; one node is always allowed. Default: 5%."
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of nodes, or a percentage from 0% to 100%
+                      rule: "type(self) == int ? self >= 0 && self <= 999999 : self.matches('^([0-9]{1,6}|(100|[0-9]{1,2})%)$')"
+                  maxUnhealthy:
+                    description: "With more unhealthy nodes than this, the breaker opens and nothing new is contained or fenced. A count, or a percentage that rounds down; one node is always allowed. Default: 49%."
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of nodes, or a percentage from 0% to 100%
+                      rule: "type(self) == int ? self >= 0 && self <= 999999 : self.matches('^([0-9]{1,6}|(100|[0-9]{1,2})%)$')"
+                type: object
+              fencing:
+                description: How a node is proved to have stopped, and for which pods.
+                properties:
+                  afterRelease:
+                    description: "Whether a node that was powered off is powered on again once its pods are released. Default: PowerOn."
+                    enum:
+                    - PowerOn
+                    - StayOff
+                    type: string
+                  methods:
+                    description: "The methods, in the order in which they start. The first proof wins. UnsafeAssumeOff releases with no proof, is only for workloads that fence themselves, and must come last. Default: Power alone."
+                    items:
+                      enum:
+                      - Power
+                      - Watchdog
+                      - UnsafeAssumeOff
+                      type: string
+                    maxItems: 3
+                    type: array
+                    x-kubernetes-validations:
+                    - message: must name at least one method
+                      rule: size(self) > 0
+                    - message: must not repeat a method
+                      rule: self.all(a, self.exists_one(b, a == b))
+                    - message: UnsafeAssumeOff must come last
+                      rule: "!('UnsafeAssumeOff' in self) || self[size(self) - 1] == 'UnsafeAssumeOff'"
+                  namespaceSelector:
+                    description: "The namespaces in which podSelector looks. Default: all."
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          properties:
+                            key:
+                              description: The key of a label.
+                              maxLength: 317
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a label key
+                                rule: >-
+                                  self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                            operator:
+                              description: How the label relates to `values`.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: At least one for In and NotIn, and none for Exists and DoesNotExist.
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                type: string
+                              maxItems: 5000
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .values
+                            message: In and NotIn need values, and Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                        description: Labels that must all be present, with these values.
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-validations:
+                        - message: an entry is not a label key
+                          messageExpression: "'\"%s\" is not a label key'.format([self.filter(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))[0]])"
+                          rule: "!self.exists(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  podSelector:
+                    description: "A node is fenced only if it holds a pod that matches. Finished, DaemonSet and mirror pods never count. Default: any pod."
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          properties:
+                            key:
+                              description: The key of a label.
+                              maxLength: 317
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a label key
+                                rule: >-
+                                  self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                            operator:
+                              description: How the label relates to `values`.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: At least one for In and NotIn, and none for Exists and DoesNotExist.
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                type: string
+                              maxItems: 5000
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .values
+                            message: In and NotIn need values, and Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                        description: Labels that must all be present, with these values.
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-validations:
+                        - message: an entry is not a label key
+                          messageExpression: "'\"%s\" is not a label key'.format([self.filter(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))[0]])"
+                          rule: "!self.exists(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
+                    type: object
+                    x-kubernetes-map-type: atomic
+                type: object
+              maintenanceGrace:
+                description: "How long a node that is cordoned, rebooted by kured or shutting down may be away before it is fenced. Default: 30m."
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 0s to 720h, spelled like 500ms, 90s or 1m30s
+                  rule: >-
+                    self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                    duration(self) >= duration('0s') && duration(self) <= duration('720h')
+              mode:
+                default: Observe
+                description: "Observe records what would happen and changes nothing. Enforce contains, fences and releases. Default: Observe."
+                enum:
+                - Observe
+                - Enforce
+                type: string
+              nodeSelector:
+                description: "The nodes that the policy selects. Default: every node."
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The key of a label.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a label key
+                            rule: >-
+                              self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                        operator:
+                          description: How the label relates to `values`.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: At least one for In and NotIn, and none for Exists and DoesNotExist.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 5000
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: an entry is not a label key
+                      messageExpression: "'\"%s\" is not a label key'.format([self.filter(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))[0]])"
+                      rule: "!self.exists(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
+                type: object
+                x-kubernetes-map-type: atomic
+              priority:
+                default: 0
+                description: "Of the policies that select a node, the highest priority governs it, and then the oldest. Default: 0."
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                type: integer
+              profile:
+                default: Balanced
+                description: "A node is Down after a silence of 2.5s (Fast), 10s (Balanced) or 60s (Cautious). Default: Balanced."
+                enum:
+                - Fast
+                - Balanced
+                - Cautious
+                type: string
+              recovery:
+                description: How a node returns to service.
+                properties:
+                  healthyFor:
+                    description: "How long a fenced node must be Ready and Healthy before it takes pods again. Default: 30s."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 0s to 24h, spelled like 500ms, 90s or 1m30s
+                      rule: >-
+                        self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                        duration(self) >= duration('0s') && duration(self) <= duration('24h')
+                type: object
+              timing:
+                description: Overrides the profile's figures.
+                properties:
+                  downAfter:
+                    description: "How long a node must be silent to be Down: at least 4 probe intervals. Default: 2.5s (Fast), 10s (Balanced) or 60s (Cautious)."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1s to 1h, spelled like 500ms, 90s or 1m30s
+                      rule: >-
+                        self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                        duration(self) >= duration('1s') && duration(self) <= duration('1h')
+                  probeInterval:
+                    description: "How often each observer probes the node. Default: 250ms (Fast), 1s (Balanced) or 2s (Cautious)."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 100ms to 1m, spelled like 500ms, 90s or 1m30s
+                      rule: >-
+                        self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                        duration(self) >= duration('100ms') && duration(self) <= duration('1m')
+                  watchdogLease:
+                    description: "How long an agent goes on petting its watchdog after its last grant: at least downAfter plus 2s. Default: 5s (Fast), 15s (Balanced) or 70s (Cautious), or that bound if it is longer."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 3s to 2h, spelled like 500ms, 90s or 1m30s
+                      rule: >-
+                        self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                        duration(self) >= duration('3s') && duration(self) <= duration('2h')
+                  watchdogTimeout:
+                    description: "The timeout to set on the watchdog, in whole seconds. Default: 3s (Fast), 5s (Balanced) or 10s (Cautious)."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 2s to 10m, spelled like 500ms, 90s or 1m30s
+                      rule: >-
+                        self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                        duration(self) >= duration('2s') && duration(self) <= duration('10m')
+                    - message: must be a whole number of seconds
+                      rule: "!self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') || timestamp(0) + duration(self) == timestamp(duration(self).getSeconds())"
+                type: object
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .timing.downAfter
+              message: "downAfter (unless set: Fast 2.5s, Balanced 10s, Cautious 1m) must be at least 4 times probeInterval (unless set: Fast 250ms, Balanced 1s, Cautious 2s)"
+              rule: "!(has(self.timing) && has(self.timing.downAfter) ? self.timing.downAfter : has(self.profile) && self.profile == 'Fast' ? '2.5s' : has(self.profile) && self.profile == 'Cautious' ? '1m' : '10s').matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') || !(has(self.timing) && has(self.timing.probeInterval) ? self.timing.probeInterval : has(self.profile) && self.profile == 'Fast' ? '250ms' : has(self.profile) && self.profile == 'Cautious' ? '2s' : '1s').matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') || [duration((has(self.timing) && has(self.timing.downAfter) ? self.timing.downAfter : has(self.profile) && self.profile == 'Fast' ? '2.5s' : has(self.profile) && self.profile == 'Cautious' ? '1m' : '10s'))].all(a, [duration((has(self.timing) && has(self.timing.probeInterval) ? self.timing.probeInterval : has(self.profile) && self.profile == 'Fast' ? '250ms' : has(self.profile) && self.profile == 'Cautious' ? '2s' : '1s'))].all(b, a >= b + b + b + b))"
+            - fieldPath: .timing.watchdogLease
+              message: "must be at least 2s longer than downAfter (unless set: Fast 2.5s, Balanced 10s, Cautious 1m)"
+              rule: "!(has(self.timing) && has(self.timing.watchdogLease) ? self.timing.watchdogLease : '').matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') || !(has(self.timing) && has(self.timing.downAfter) ? self.timing.downAfter : has(self.profile) && self.profile == 'Fast' ? '2.5s' : has(self.profile) && self.profile == 'Cautious' ? '1m' : '10s').matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') || [duration((has(self.timing) && has(self.timing.watchdogLease) ? self.timing.watchdogLease : ''))].all(a, [duration((has(self.timing) && has(self.timing.downAfter) ? self.timing.downAfter : has(self.profile) && self.profile == 'Fast' ? '2.5s' : has(self.profile) && self.profile == 'Cautious' ? '1m' : '10s'))].all(b, a >= b + duration('2s')))"
+          status:
+            description: What the leader makes of the policy.
+            properties:
+              breaker:
+                description: Nothing new is contained or fenced unless the breaker is Closed.
+                enum:
+                - Closed
+                - Open
+                - CoolingDown
+                type: string
+              conditions:
+                description: "Accepted: the policy is in force. Overridden: another policy governs some of the nodes that it selects."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              nodes:
+                description: How many nodes the policy governs.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+              unhealthy:
+                description: >-
+                  How many of them count against `maxUnhealthy`, apart from those that have only
+                  just fallen silent.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+            type: object
+        title: NodePolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: fencedevices.fencepost.dev
+spec:
+  group: fencepost.dev
+  names:
+    categories:
+    - fencepost
+    kind: FenceDevice
+    plural: fencedevices
+    shortNames:
+    - fdev
+    singular: fencedevice
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .spec.level
+      name: Level
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=='Verified')].status
+      name: Verified
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Verified')].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.redfish.address
+      name: Address
+      priority: 1
+      type: string
+    - jsonPath: .spec.agent.name
+      name: Agent
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "A way to switch a node's power off and to read it back: a Redfish BMC, or a ClusterLabs fence agent."
+        properties:
+          spec:
+            description: Set one of nodeName and nodeSelector, and one of redfish and agent.
+            properties:
+              agent:
+                description: A ClusterLabs fence agent. The aggregator must run the image that carries them.
+                properties:
+                  name:
+                    description: The program, such as `fence_ipmilan`.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the name of a fence agent, such as fence_ipmilan, with no path
+                      rule: self.matches(r'^fence_[a-z0-9_]+$')
+                  parameters:
+                    additionalProperties:
+                      maxLength: 4096
+                      type: string
+                    description: What the agent reads on its standard input, apart from the action.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "an entry is not a parameter name: use letters, digits, _ and -"
+                      messageExpression: "'\"%s\" is not a parameter name: use letters, digits, _ and -'.format([self.filter(key, !key.matches('^[a-zA-Z0-9_-]+$'))[0]])"
+                      rule: "!self.exists(key, !key.matches('^[a-zA-Z0-9_-]+$'))"
+                    - message: an entry would change the action, which fencepost chooses
+                      messageExpression: "'\"%s\" would change the action, which fencepost chooses'.format([self.filter(key, key.lowerAscii() in ['action', 'option', 'operation', 'mode'])[0]])"
+                      rule: "!self.exists(key, key.lowerAscii() in ['action', 'option', 'operation', 'mode'])"
+                    - message: an entry has a newline or another control character in its value
+                      messageExpression: "'\"%s\" has a newline or another control character in its value'.format([self.filter(key, self[key].matches('[[:cntrl:]]'))[0]])"
+                      rule: "!self.exists(key, self[key].matches('[[:cntrl:]]'))"
+                  parametersSecret:
+                    description: >-
+                      A Secret in the namespace `fencepost`, each of whose keys is a further
+                      parameter.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the name of an object, which may hold ${nodeName} or ${instanceID}
+                      rule: >-
+                        self.matches(r'^([a-z0-9]|[$][{](nodeName|instanceID)[}])([-a-z0-9.]|[$][{](nodeName|instanceID)[}])*$')
+                  timeout:
+                    description: "How long one run of the agent may take. Default: 30s."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1s to 10m, spelled like 500ms, 90s or 1m30s
+                      rule: >-
+                        self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                        duration(self) >= duration('1s') && duration(self) <= duration('10m')
+                required:
+                - name
+                type: object
+              bareMetalHost:
+                description: >-
+                  The Metal3 host to hold off during a fence. By default, the one whose BMC has
+                  this device's address.
+                properties:
+                  name:
+                    description: The BareMetalHost's name.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the name of an object, which may hold ${nodeName} or ${instanceID}
+                      rule: >-
+                        self.matches(r'^([a-z0-9]|[$][{](nodeName|instanceID)[}])([-a-z0-9.]|[$][{](nodeName|instanceID)[}])*$')
+                  namespace:
+                    description: The BareMetalHost's namespace.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the name of an object, which may hold ${nodeName} or ${instanceID}
+                      rule: >-
+                        self.matches(r'^([a-z0-9]|[$][{](nodeName|instanceID)[}])([-a-z0-9.]|[$][{](nodeName|instanceID)[}])*$')
+                required:
+                - name
+                - namespace
+                type: object
+              level:
+                default: 1
+                description: "A node's devices of one level must all read Off, as with two power supplies. Levels are tried in rising order. Default: 1."
+                format: int32
+                maximum: 255.0
+                minimum: 1.0
+                type: integer
+              nodeName:
+                description: The one node that the device switches.
+                maxLength: 253
+                type: string
+                x-kubernetes-validations:
+                - message: must be the name of a Node
+                  rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+              nodeSelector:
+                description: >-
+                  The nodes that the device switches. The address or the parameters must then
+                  tell them apart, with `${nodeName}` or `${instanceID}` (the last part of the Node's
+                  providerID).
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The key of a label.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a label key
+                            rule: >-
+                              self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                        operator:
+                          description: How the label relates to `values`.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: At least one for In and NotIn, and none for Exists and DoesNotExist.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 5000
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: an entry is not a label key
+                      messageExpression: "'\"%s\" is not a label key'.format([self.filter(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))[0]])"
+                      rule: "!self.exists(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
+                type: object
+                x-kubernetes-map-type: atomic
+              redfish:
+                description: A BMC that speaks Redfish.
+                properties:
+                  address:
+                    description: >-
+                      The BMC's URL, such as `https://bmc-n1.example.com`. It may end in the path of
+                      a system. Metal3's Redfish addresses work too.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "must not hold credentials: put them in credentialsSecret"
+                      rule: "!self.matches('^[^/]*//[^/]*@')"
+                    - message: >-
+                        must be SCHEME://HOST[:PORT][/PATH], where SCHEME is https, http, or one of
+                        redfish, redfish-virtualmedia, idrac-redfish, idrac-virtualmedia, ilo5-redfish and
+                        ilo5-virtualmedia with an optional +http or +https; the only placeholders are
+                        ${nodeName} and ${instanceID}
+                      rule: >-
+                        self.matches(r'^[^/]*//[^/]*@|^(https?|(redfish|redfish-virtualmedia|(idrac|ilo5)-(redfish|virtualmedia))([+]https?)?)://(([-A-Za-z0-9._]|[$][{](nodeName|instanceID)[}])+|\[[0-9A-Fa-f:.]+\])(:([0-9]|[$][{](nodeName|instanceID)[}]){1,5})?(/([-A-Za-z0-9._~:%+=,@/]|[$][{](nodeName|instanceID)[}])*)?$')
+                  caSecret:
+                    description: >-
+                      A Secret in the namespace `fencepost`, whose key `ca.crt` holds the CA of the
+                      BMC's certificate.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the name of an object, which may hold ${nodeName} or ${instanceID}
+                      rule: >-
+                        self.matches(r'^([a-z0-9]|[$][{](nodeName|instanceID)[}])([-a-z0-9.]|[$][{](nodeName|instanceID)[}])*$')
+                  certSHA256:
+                    description: >-
+                      Accept only the certificate with this SHA-256 fingerprint, whatever name it is
+                      for.
+                    maxLength: 128
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be 64 hexadecimal digits, with or without a colon between pairs
+                      rule: self.matches(r'^[0-9A-Fa-f]{2}(:?[0-9A-Fa-f]{2}){31}$')
+                  credentialsSecret:
+                    description: A Secret in the namespace `fencepost`, with the keys `username` and `password`.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the name of an object, which may hold ${nodeName} or ${instanceID}
+                      rule: >-
+                        self.matches(r'^([a-z0-9]|[$][{](nodeName|instanceID)[}])([-a-z0-9.]|[$][{](nodeName|instanceID)[}])*$')
+                  insecureSkipVerify:
+                    description: "Accept any certificate. Whoever can intercept the traffic then learns the password and can forge a proof. Default: false."
+                    type: boolean
+                required:
+                - address
+                - credentialsSecret
+                type: object
+                x-kubernetes-validations:
+                - message: set at most one of caSecret, certSHA256 and insecureSkipVerify
+                  rule: "[has(self.caSecret), has(self.certSHA256), has(self.insecureSkipVerify) && self.insecureSkipVerify].filter(isSet, isSet).size() <= 1"
+            type: object
+            x-kubernetes-validations:
+            - message: set exactly one of nodeName and nodeSelector
+              rule: has(self.nodeName) != has(self.nodeSelector)
+            - message: set exactly one of redfish and agent
+              rule: has(self.redfish) != has(self.agent)
+            - fieldPath: .redfish.address
+              message: >-
+                must use ${nodeName} or ${instanceID} with a nodeSelector, or all its nodes
+                would share one switch
+              rule: "!has(self.nodeSelector) || !has(self.redfish) || self.redfish.address.matches('[$][{](nodeName|instanceID)[}]')"
+            - fieldPath: .agent.parameters
+              message: >-
+                must use ${nodeName} or ${instanceID} with a nodeSelector, or all its nodes
+                would share one switch
+              rule: "!has(self.nodeSelector) || !has(self.agent) || has(self.agent.parameters) && self.agent.parameters.exists(key, self.agent.parameters[key].matches('[$][{](nodeName|instanceID)[}]')) || has(self.agent.parametersSecret) && self.agent.parametersSecret.matches('[$][{](nodeName|instanceID)[}]')"
+          status:
+            description: What the checks found. A device is checked while its nodes are healthy.
+            properties:
+              conditions:
+                description: "Verified: the last check of each node was good."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                description: >-
+                  The generation that `targets` is about. An edit of the spec starts the checks
+                  afresh.
+                format: int64
+                type: integer
+              targets:
+                description: What the checks found, for each node.
+                items:
+                  properties:
+                    instanceID:
+                      description: The value of `${instanceID}`, pinned by the first good check.
+                      type: string
+                    message:
+                      description: What is wrong, in a sentence.
+                      type: string
+                    node:
+                      description: The node's name.
+                      type: string
+                    nodeUID:
+                      description: The Node that was checked. A later one of the same name is checked afresh.
+                      type: string
+                    reason:
+                      description: What is wrong, in a word.
+                      type: string
+                    systemUUID:
+                      description: The system UUID on which the device and the node agreed.
+                      type: string
+                    trust:
+                      description: "Unchecked: used only by `fencepost fence`. Verified, or Failing since a good check: used. Wrong: never used."
+                      enum:
+                      - Unchecked
+                      - Verified
+                      - Failing
+                      - Wrong
+                      type: string
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: FenceDevice
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeincidents.fencepost.dev
+spec:
+  group: fencepost.dev
+  names:
+    categories:
+    - fencepost
+    kind: NodeIncident
+    plural: nodeincidents
+    shortNames:
+    - ninc
+    singular: nodeincident
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.proof.method
+      name: Proof
+      type: string
+    - jsonPath: .status.conditions[?(@.status=='True')].reason
+      name: Blocked
+      type: string
+    - jsonPath: .status.outcome
+      name: Outcome
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "One episode of one node's sickness: its state, the evidence and the timeline. Closed incidents are the budget's ledger."
+        properties:
+          spec:
+            description: The node, and what people have asked for.
+            properties:
+              abortRequested:
+                default: false
+                description: Undo what can be undone, and close. `fencepost abort` sets it.
+                type: boolean
+              confirmedBootID:
+                description: Someone vouches that this boot has stopped. `fencepost confirm` sets it.
+                type: string
+              fenceRequested:
+                default: false
+                description: Fence the node whatever its verdict. `fencepost fence` sets it.
+                type: boolean
+              mode:
+                default: Observe
+                description: The mode of the node's policy. The aggregator keeps it up to date.
+                enum:
+                - Observe
+                - Enforce
+                type: string
+              nodeName:
+                description: The node. It cannot be changed.
+                maxLength: 253
+                type: string
+                x-kubernetes-validations:
+                - message: must be the name of a Node
+                  rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                - message: cannot be changed
+                  rule: self == oldSelf
+              nodeUID:
+                description: >-
+                  If set, the incident is about the Node with this UID, and not a later one of
+                  the same name.
+                type: string
+            required:
+            - nodeName
+            type: object
+          status:
+            description: Each step is stored here before it is taken. Only the leader writes it.
+            properties:
+              bootID:
+                description: The boot that the incident is about.
+                type: string
+              closedAt:
+                format: date-time
+                type: string
+              conditions:
+                description: "Blocked: why the incident cannot go on, and what would unblock it."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              contained:
+                description: >-
+                  The node may carry fencepost's NoSchedule taint and condition, and its pods may
+                  be marked not ready.
+                type: boolean
+              controlPlane:
+                type: boolean
+              evidence:
+                description: Who saw what, when the incident opened or its fence began.
+                properties:
+                  reason:
+                    type: string
+                  verdict:
+                    enum:
+                    - Down
+                    - Hung
+                    - Isolated
+                    - AgentDown
+                    - Healthy
+                    - Unknown
+                    - Suspect
+                    type: string
+                  votes:
+                    items:
+                      properties:
+                        detail:
+                          type: string
+                        observer:
+                          type: string
+                        vote:
+                          description: Reached, Unreachable or Abstain.
+                          type: string
+                        zone:
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              fenceStartedAt:
+                description: When the budget admitted the fence.
+                format: date-time
+                type: string
+              kubeletLease:
+                description: The last renewal of the kubelet's Lease that is known to come from this boot.
+                type: string
+              leader:
+                description: >-
+                  The leader that last took the incident over. Writing it voids any write of the
+                  one before that is still under way.
+                type: string
+              nodeUID:
+                description: The UID of a Node.
+                type: string
+              openedAt:
+                format: date-time
+                type: string
+              outOfService:
+                description: The node may carry fencepost's out-of-service taint.
+                type: boolean
+              outcome:
+                description: Why the incident is closed, or is being undone in order to close.
+                enum:
+                - Recovered
+                - CameBack
+                - Rebooted
+                - Relapsed
+                - NodeGone
+                - Aborted
+                - Duplicate
+                type: string
+              phase:
+                enum:
+                - Detected
+                - Fencing
+                - Fenced
+                - Released
+                - Recovering
+                - Closed
+                type: string
+              policy:
+                description: The NodePolicy whose budget the incident counts against.
+                type: string
+              proof:
+                description: Why this boot of the node is known to have stopped.
+                properties:
+                  bootID:
+                    description: The kernel's random name for one boot.
+                    type: string
+                  devices:
+                    description: The FenceDevices that read Off.
+                    items:
+                      type: string
+                    type: array
+                  method:
+                    enum:
+                    - Power
+                    - Watchdog
+                    - UnsafeAssumeOff
+                    - Manual
+                    type: string
+                  nodeUID:
+                    description: The UID of a Node.
+                    type: string
+                  time:
+                    format: date-time
+                    type: string
+                required:
+                - bootID
+                - method
+                - nodeUID
+                - time
+                type: object
+              shuttingDown:
+                description: The agent's last report said that the machine was shutting down.
+                type: boolean
+              silentBefore:
+                description: >-
+                  The other nodes that were silent before the last power-off. Any further one
+                  points to a wrong device.
+                items:
+                  type: string
+                type: array
+              suppressing:
+                description: The incident was aborted, and no new one opens until the node has come back.
+                type: boolean
+              switchedOff:
+                description: >-
+                  The FenceDevices that may hold the node off, in the order in which they were
+                  used.
+                items:
+                  type: string
+                type: array
+              timeline:
+                description: Each step with its time. A long one loses entries from its middle.
+                items:
+                  properties:
+                    message:
+                      type: string
+                    step:
+                      description: One word, which is also the reason of the step's Event.
+                      type: string
+                    time:
+                      format: date-time
+                      type: string
+                  required:
+                  - message
+                  - step
+                  - time
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: NodeIncident
+        type: object
+    selectableFields:
+    - jsonPath: .spec.nodeName
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodewatchdogs.fencepost.dev
+spec:
+  group: fencepost.dev
+  names:
+    categories:
+    - fencepost
+    kind: NodeWatchdog
+    plural: nodewatchdogs
+    shortNames:
+    - nwd
+    singular: nodewatchdog
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.generation
+      name: Generation
+      type: integer
+    - jsonPath: .spec.timeoutSeconds
+      name: Timeout
+      type: integer
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The arming of the watchdog of the node with the same name. Only the leader
+          writes it.
+        properties:
+          spec:
+            description: The terms of one arming.
+            properties:
+              agentRights:
+                description: >-
+                  A digest of the agent's ServiceAccount, roles and bindings. An agent that loses
+                  its rights disarms.
+                type: string
+              bootID:
+                description: The boot for which the watchdog is armed.
+                type: string
+              generation:
+                description: Names this arming. Any change of the other fields is a new generation.
+                format: int64
+                minimum: 0.0
+                type: integer
+              leaseMilliseconds:
+                description: "L: how long a grant lasts."
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+              nodeUID:
+                description: The Node whose watchdog this is.
+                type: string
+              podUID:
+                description: The agent pod that holds the device.
+                type: string
+              timeoutSeconds:
+                description: "W: the watchdog's timeout."
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+              witnesses:
+                description: The UIDs of the nodes that grant leases beside the leader.
+                items:
+                  description: The UID of a Node.
+                  type: string
+                type: array
+            required:
+            - agentRights
+            - bootID
+            - generation
+            - leaseMilliseconds
+            - nodeUID
+            - podUID
+            - timeoutSeconds
+            - witnesses
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .generation
+              message: must not fall
+              rule: self.generation >= oldSelf.generation
+            - fieldPath: .generation
+              message: must rise with any change of the spec
+              rule: self.generation != oldSelf.generation || self == oldSelf
+          status:
+            description: How far this generation has come.
+            properties:
+              message:
+                description: Why the watchdog is not armed.
+                type: string
+              phase:
+                description: Offered, then Armed, then Disarmed. One generation never goes back.
+                enum:
+                - Offered
+                - Armed
+                - Disarmed
+                type: string
+            type: object
+        required:
+        - spec
+        title: NodeWatchdog
+        type: object
+        x-kubernetes-validations:
+        - fieldPath: .status.phase
+          message: goes from Offered to Armed to Disarmed, and never back within one generation
+          rule: "self.spec.generation != oldSelf.spec.generation || (has(self.status) && has(self.status.phase) ? self.status.phase : 'Disarmed') == (has(oldSelf.status) && has(oldSelf.status.phase) ? oldSelf.status.phase : 'Disarmed') || (has(oldSelf.status) && has(oldSelf.status.phase) ? oldSelf.status.phase : 'Disarmed') == 'Offered' || (has(self.status) && has(self.status.phase) ? self.status.phase : 'Disarmed') == 'Disarmed'"
+    served: true
+    storage: true
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fencepost-agent
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: agent
+rules:
+  - {apiGroups: [fencepost.dev], resources: [nodewatchdogs], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fencepost-aggregator
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+rules:
+  # To contain, release and recover.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, delete]}
+  - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+  # To learn which node an agent speaks for.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [fencepost.dev], resources: [nodepolicies, fencedevices], verbs: [get, list, watch]}
+  - {apiGroups: [fencepost.dev], resources: [nodepolicies/status, fencedevices/status], verbs: [update, patch]}
+  - apiGroups: [fencepost.dev]
+    resources: [nodeincidents, nodewatchdogs]
+    verbs: [get, list, watch, create, update, delete]
+  # To keep Metal3 from powering a fenced host on.
+  - {apiGroups: [metal3.io], resources: [baremetalhosts], verbs: [get, list, patch]}
+  # An agent that loses its rights disarms, so a watchdog's proof checks that they are unchanged.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles, clusterrolebindings]
+    resourceNames: [fencepost-agent]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fencepost-agent
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fencepost-agent}
+subjects:
+  - {kind: ServiceAccount, name: fencepost-agent, namespace: fencepost}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fencepost-aggregator
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fencepost-aggregator}
+subjects:
+  - {kind: ServiceAccount, name: fencepost-aggregator, namespace: fencepost}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fencepost-agent
+  namespace: fencepost
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: agent
+rules:
+  # To find the aggregator's replicas, and to trust them.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [fencepost-ca], verbs: [get]}
+  # To see that its own pod is terminating, before it disarms.
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fencepost-aggregator
+  namespace: fencepost
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+rules:
+  # RBAC cannot limit `create` to one name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [fencepost], verbs: [get, update]}
+  # The devices' credentials, and its own CA.
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create]}
+  # The CA's certificate, and the reports and assignments of the configmap transport.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [fencepost-agent], verbs: [get]}
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    resourceNames: [fencepost-agent]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fencepost-aggregator
+  # Events about cluster-scoped objects live here.
+  namespace: default
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+rules:
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fencepost-aggregator
+  namespace: kube-node-lease
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fencepost-agent
+  namespace: fencepost
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fencepost-agent}
+subjects:
+  - {kind: ServiceAccount, name: fencepost-agent, namespace: fencepost}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fencepost-aggregator
+  namespace: fencepost
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fencepost-aggregator}
+subjects:
+  - {kind: ServiceAccount, name: fencepost-aggregator, namespace: fencepost}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fencepost-aggregator
+  namespace: default
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fencepost-aggregator}
+subjects:
+  - {kind: ServiceAccount, name: fencepost-aggregator, namespace: fencepost}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fencepost-aggregator
+  namespace: kube-node-lease
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fencepost-aggregator}
+subjects:
+  - {kind: ServiceAccount, name: fencepost-aggregator, namespace: fencepost}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: fencepost-aggregator
+  namespace: fencepost
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+spec:
+  # Agents read its EndpointSlices and report to every replica, ready or not.
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+  ports:
+    - {name: intake, port: 9742, targetPort: intake, protocol: TCP}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: fencepost-agent
+  namespace: fencepost
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fencepost
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: fencepost
+        app.kubernetes.io/component: agent
+    spec:
+      serviceAccountName: fencepost-agent
+      hostNetwork: true
+      dnsPolicy: Default
+      # Time to disarm the watchdog.
+      terminationGracePeriodSeconds: 30
+      enableServiceLinks: false
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: agent
+          image: "fencepost.dev/fencepost:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [/usr/local/bin/fencepost-agent]
+          args:
+            - --transport=grpc
+            - --port=9741
+            - --boot-id-file=/host/boot_id
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            - {name: RUST_LOG, value: "info"}
+          ports:
+            - {name: peer, containerPort: 9741, protocol: TCP}
+          readinessProbe:
+            httpGet: {path: /healthz, port: peer}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          # Tolerant, since a busy node must not lose the agent that pets its watchdog.
+          livenessProbe:
+            httpGet: {path: /healthz, port: peer}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 12
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext:
+            # Kubernetes makes an added capability effective only for root.
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL], add: [NET_RAW]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: token, mountPath: /var/run/secrets/fencepost, readOnly: true}
+            - {name: boot-id, mountPath: /host/boot_id, readOnly: true}
+      volumes:
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token, audience: fencepost.dev, expirationSeconds: 86400}
+        - name: boot-id
+          hostPath: {path: /proc/sys/kernel/random/boot_id, type: File}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: fencepost-aggregator
+  namespace: fencepost
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fencepost
+      app.kubernetes.io/component: aggregator
+  strategy:
+    type: RollingUpdate
+    # A further replica may have no node to itself.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: fencepost
+        app.kubernetes.io/component: aggregator
+    spec:
+      serviceAccountName: fencepost-aggregator
+      dnsPolicy: Default
+      enableServiceLinks: false
+      priorityClassName: system-cluster-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - effect: NoSchedule
+          key: node-role.kubernetes.io/control-plane
+          operator: Exists
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: fencepost
+                  app.kubernetes.io/component: aggregator
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: topology.kubernetes.io/zone
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: fencepost
+                    app.kubernetes.io/component: aggregator
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: aggregator
+          image: "fencepost.dev/fencepost:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [/usr/local/bin/fencepost-aggregator]
+          args:
+            - --transport=grpc
+            - --intake-port=9742
+            - --status-port=9743
+            - --health-port=9744
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: RUST_LOG, value: "info"}
+          ports:
+            - {name: intake, containerPort: 9742, protocol: TCP}
+            # On loopback. It is listed so that the fencepost command can find its number.
+            - {name: status, containerPort: 9743, protocol: TCP}
+            - {name: health, containerPort: 9744, protocol: TCP}
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {sizeLimit: 64Mi}

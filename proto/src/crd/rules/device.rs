@@ -1,0 +1,90 @@
+//! The rules of a FenceDevice.
+
+use schemars::Schema;
+use serde_json::json;
+
+use super::{no_entry, rule, text};
+
+const PLACEHOLDER: &str = "[$][{](nodeName|instanceID)[}]";
+const SCHEME: &str =
+    "(https?|(redfish|redfish-virtualmedia|(idrac|ilo5)-(redfish|virtualmedia))([+]https?)?)";
+/// The names under which fence agents take their action.
+const ACTION_KEYS: &str = "['action', 'option', 'operation', 'mode']";
+
+pub fn spec(schema: &mut Schema) {
+    rule("has(self.nodeName) != has(self.nodeSelector)", "set exactly one of nodeName and nodeSelector")
+        .add_to(schema);
+    rule("has(self.redfish) != has(self.agent)", "set exactly one of redfish and agent").add_to(schema);
+
+    let why =
+        "must use ${nodeName} or ${instanceID} with a nodeSelector, or all its nodes would share one switch";
+    let address = format!("self.redfish.address.matches('{PLACEHOLDER}')");
+    rule(format!("!has(self.nodeSelector) || !has(self.redfish) || {address}"), why)
+        .at(".redfish.address")
+        .add_to(schema);
+    let parameters = format!(
+        "has(self.agent.parameters) \
+         && self.agent.parameters.exists(key, self.agent.parameters[key].matches('{PLACEHOLDER}')) \
+         || has(self.agent.parametersSecret) && self.agent.parametersSecret.matches('{PLACEHOLDER}')"
+    );
+    rule(format!("!has(self.nodeSelector) || !has(self.agent) || {parameters}"), why)
+        .at(".agent.parameters")
+        .add_to(schema);
+}
+
+pub fn one_way_to_trust(schema: &mut Schema) {
+    rule(
+        "[has(self.caSecret), has(self.certSHA256), has(self.insecureSkipVerify) && self.insecureSkipVerify]\
+         .filter(isSet, isSet).size() <= 1",
+        "set at most one of caSecret, certSHA256 and insecureSkipVerify",
+    )
+    .add_to(schema);
+}
+
+pub fn address(schema: &mut Schema) {
+    let credentials = "^[^/]*//[^/]*@";
+    rule(
+        format!("!self.matches('{credentials}')"),
+        "must not hold credentials: put them in credentialsSecret",
+    )
+    .add_to(schema);
+
+    let host = format!(r"(([-A-Za-z0-9._]|{PLACEHOLDER})+|\[[0-9A-Fa-f:.]+\])");
+    let port = format!("(:([0-9]|{PLACEHOLDER}){{1,5}})?");
+    let path = format!("(/([-A-Za-z0-9._~:%+=,@/]|{PLACEHOLDER})*)?");
+    let message = "must be SCHEME://HOST[:PORT][/PATH], where SCHEME is https, http, or one of redfish, \
+                   redfish-virtualmedia, idrac-redfish, idrac-virtualmedia, ilo5-redfish and ilo5-virtualmedia \
+                   with an optional +http or +https; the only placeholders are ${nodeName} and ${instanceID}";
+    text(&format!("{credentials}|^{SCHEME}://{host}{port}{path}$"), 1024, message)(schema);
+}
+
+pub fn object_name(schema: &mut Schema) {
+    let pattern = format!("^([a-z0-9]|{PLACEHOLDER})([-a-z0-9.]|{PLACEHOLDER})*$");
+    text(&pattern, 253, "must be the name of an object, which may hold ${nodeName} or ${instanceID}")(schema);
+}
+
+pub fn fingerprint(schema: &mut Schema) {
+    let message = "must be 64 hexadecimal digits, with or without a colon between pairs";
+    text("^[0-9A-Fa-f]{2}(:?[0-9A-Fa-f]{2}){31}$", 128, message)(schema);
+}
+
+pub fn agent_name(schema: &mut Schema) {
+    text("^fence_[a-z0-9_]+$", 64, "must be the name of a fence agent, such as fence_ipmilan, with no path")(
+        schema,
+    );
+}
+
+/// An agent reads `key=value` lines, so a line break in either part would smuggle in another parameter.
+pub fn parameters(schema: &mut Schema) {
+    schema.insert("maxProperties".into(), 64.into());
+    schema.insert("additionalProperties".into(), json!({"type": "string", "maxLength": 4096}));
+    no_entry("!key.matches('^[a-zA-Z0-9_-]+$')", "is not a parameter name: use letters, digits, _ and -")
+        .add_to(schema);
+    no_entry(
+        &format!("key.lowerAscii() in {ACTION_KEYS}"),
+        "would change the action, which fencepost chooses",
+    )
+    .add_to(schema);
+    no_entry("self[key].matches('[[:cntrl:]]')", "has a newline or another control character in its value")
+        .add_to(schema);
+}

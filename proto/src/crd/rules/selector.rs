@@ -1,0 +1,63 @@
+//! Label selectors, held to the rules that Kubernetes has for its own.
+
+use schemars::{Schema, SchemaGenerator, json_schema};
+
+use super::{no_entry, rule, text};
+
+const KEY: &str = "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
+const VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+const LONGEST_KEY: u32 = 253 + 1 + 63;
+
+pub fn schema(_: &mut SchemaGenerator) -> Schema {
+    let value = json_schema!({"type": "string", "maxLength": 63, "pattern": VALUE});
+
+    let mut labels = json_schema!({
+        "description": "Labels that must all be present, with these values.",
+        "type": "object",
+        "maxProperties": 64,
+        "additionalProperties": value,
+    });
+    no_entry(&format!("!key.matches('{KEY}')"), "is not a label key").add_to(&mut labels);
+
+    let mut key = json_schema!({"description": "The key of a label.", "type": "string"});
+    text(KEY, LONGEST_KEY, "must be a label key")(&mut key);
+
+    let mut expression = json_schema!({
+        "type": "object",
+        "required": ["key", "operator"],
+        "properties": {
+            "key": key,
+            "operator": {
+                "description": "How the label relates to `values`.",
+                "type": "string",
+                "enum": ["In", "NotIn", "Exists", "DoesNotExist"],
+            },
+            "values": {
+                "description": "At least one for In and NotIn, and none for Exists and DoesNotExist.",
+                "type": "array",
+                "maxItems": 5000,
+                "items": value,
+            },
+        },
+    });
+    rule(
+        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+        "In and NotIn need values, and Exists and DoesNotExist take none",
+    )
+    .at(".values")
+    .add_to(&mut expression);
+
+    json_schema!({
+        "type": "object",
+        "x-kubernetes-map-type": "atomic",
+        "properties": {
+            "matchLabels": labels,
+            "matchExpressions": {
+                "description": "Requirements that must all hold.",
+                "type": "array",
+                "maxItems": 64,
+                "items": expression,
+            },
+        },
+    })
+}
