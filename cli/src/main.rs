@@ -1,1 +1,42 @@
-fn main() {}
+//! The `fencepost` command. It reads from the aggregator's status service, and changes things only through the
+//! Kubernetes API, under the caller's own rights.
+
+mod aggregator;
+mod arguments;
+mod cluster;
+mod commands;
+mod follow;
+mod incidents;
+mod output;
+mod prompt;
+mod text;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::commands::Cli;
+use crate::output::{ClosedPipe, note};
+
+/// What a shell reports for a program that SIGPIPE ended.
+const CLOSED_PIPE: u8 = 141;
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<ClosedPipe>() => ExitCode::from(CLOSED_PIPE),
+        Err(error) => {
+            note(&format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let outcome = runtime.block_on(cli.run());
+    // A thread may still be waiting for standard input, or for a name to resolve.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,128 @@
+//! The Kubernetes API, with a deadline on every call and one sentence for every failure.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::Args;
+use fencepost_proto::core::time::Spoken;
+use fencepost_proto::crd::NodeIncident;
+use k8s_openapi::api::core::v1::Node;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config, Resource};
+use tokio::time::timeout;
+
+/// Short, so that a cluster that is not there is reported at once.
+const FIRST_CALL: Duration = Duration::from_secs(4);
+const ANY_CALL: Duration = Duration::from_secs(20);
+
+#[derive(Args)]
+pub struct Target {
+    /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context [default: the current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Target {
+    async fn config(&self) -> Result<Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let config = match &self.kubeconfig {
+            Some(file) => {
+                async { Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await }.await
+            }
+            None => Config::from_kubeconfig(&options).await,
+        };
+        // Whoever names a cluster must never reach the one that this pod happens to run in.
+        let is_named =
+            self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
+        config.or_else(|error| {
+            let own = if is_named { None } else { Config::incluster().ok() };
+            own.ok_or_else(|| {
+                anyhow!("no cluster to talk to: {error}; check KUBECONFIG, --kubeconfig and --context")
+            })
+        })
+    }
+}
+
+pub struct Cluster {
+    client: Client,
+    server: String,
+}
+
+impl Cluster {
+    /// Succeeds if the API server answers and serves fencepost's resources.
+    pub async fn connect(target: &Target) -> Result<Self> {
+        let mut config = target.config().await?;
+        config.default_retry = false;
+        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        let client =
+            Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
+        let cluster = Self { client, server };
+
+        let group = NodeIncident::api_version(&());
+        match cluster.attempt_within(FIRST_CALL, cluster.client.list_api_group_resources(&group)).await? {
+            Ok(_) => Ok(cluster),
+            Err(error) if has_code(&error, 404) => {
+                bail!("fencepost is not installed in the cluster at {}", cluster.server)
+            }
+            Err(error) => Err(cluster.explain(error)),
+        }
+    }
+
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    pub async fn node(&self, name: &str) -> Result<Node> {
+        self.call(Api::<Node>::all(self.client()).get_opt(name)).await?.with_context(|| no_such("Node", name))
+    }
+
+    pub async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        self.attempt(request).await?.map_err(|error| self.explain(error))
+    }
+
+    /// As [`Self::call`], for a caller that expects some refusals.
+    pub async fn attempt<T>(
+        &self,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<kube::Result<T>> {
+        self.attempt_within(ANY_CALL, request).await
+    }
+
+    async fn attempt_within<T>(&self, deadline: Duration, request: impl Future<Output = T>) -> Result<T> {
+        let silent = || anyhow!("the cluster at {} did not answer within {}", self.server, Spoken(deadline));
+        timeout(deadline, request).await.map_err(|_| silent())
+    }
+
+    pub fn explain(&self, error: kube::Error) -> anyhow::Error {
+        let server = &self.server;
+        match &error {
+            kube::Error::Api(status) => match status.code {
+                401 => anyhow!("the cluster at {server} does not accept your credentials"),
+                403 => anyhow!("you lack the rights for this: {}", status.message),
+                _ => anyhow!("the cluster at {server} answered: {}", status.message),
+            },
+            kube::Error::Service(_) | kube::Error::HyperError(_) => {
+                anyhow!("cannot reach the cluster at {server}: {}", root_cause(&error))
+            }
+            _ => anyhow!("a request to the cluster at {server} failed: {error}"),
+        }
+    }
+}
+
+pub fn has_code(error: &kube::Error, code: u16) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == code)
+}
+
+pub fn no_such(kind: &str, name: &str) -> String {
+    format!("the cluster has no {kind} named {name}")
+}
+
+/// The layers above it only name the libraries that the error passed through.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}

@@ -1,0 +1,35 @@
+//! `fencepost abort`
+
+use anyhow::{Context, Result};
+use clap::Args;
+use serde_json::json;
+
+use crate::arguments;
+use crate::cluster::Cluster;
+use crate::follow::{Asked, Follow};
+use crate::incidents::{self, Request};
+use crate::output::Format;
+
+#[derive(Args)]
+pub struct Abort {
+    /// The node whose incident to close
+    #[arg(value_parser = arguments::name)]
+    node: String,
+    #[command(flatten)]
+    follow: Follow,
+}
+
+impl Abort {
+    pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
+        let node = &self.node;
+        // An incident can outlive its Node, so the Node matters only to tell a typing error.
+        if incidents::of_node(cluster, node).await?.is_empty() {
+            cluster.node(node).await?;
+        }
+        let incident = incidents::submit(cluster, node, |existing| {
+            let open = incidents::open(existing).with_context(|| format!("{node} has no open incident"))?;
+            Ok(Request::Set(open.clone(), json!({"abortRequested": true})))
+        });
+        self.follow.run(cluster, format, incident.await?, Asked::Abort).await
+    }
+}

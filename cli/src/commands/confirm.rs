@@ -1,0 +1,107 @@
+//! `fencepost confirm`
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use fencepost_proto::core::ids::BootId;
+use fencepost_proto::core::incident::Phase;
+use fencepost_proto::core::policy::Mode;
+use fencepost_proto::crd::NodeIncident;
+use kube::ResourceExt;
+use serde_json::json;
+
+use crate::cluster::Cluster;
+use crate::follow::{Asked, Follow};
+use crate::incidents::{self, Request};
+use crate::output::{Format, note};
+use crate::{arguments, prompt};
+
+#[derive(Args)]
+pub struct Confirm {
+    /// The node that you know to be off
+    #[arg(value_parser = arguments::name)]
+    node: String,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    follow: Follow,
+}
+
+impl Confirm {
+    pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
+        let node = &self.node;
+        cluster.node(node).await?;
+        let existing = incidents::of_node(cluster, node).await?;
+        let (asked_about, boot) = confirmable(node, &existing)?;
+        if !self.yes {
+            note(&format!(
+                "fencepost will take your word that {node} has stopped, and start its pods elsewhere."
+            ));
+            note(
+                "If it is only cut off or hung, two copies will write to the same volumes and can corrupt them.",
+            );
+            prompt::ask(&format!("Have you made sure that {node} is powered off, and will stay off?"))
+                .await?;
+        }
+
+        let incident = incidents::submit(cluster, node, |existing| {
+            let (open, boot_now) = confirmable(node, existing)?;
+            ensure!(
+                open.uid() == asked_about.uid() && boot_now == boot,
+                "{node} has a new incident since you were asked, so nothing was done"
+            );
+            Ok(Request::Set(open.clone(), json!({"confirmedBootID": boot})))
+        });
+        self.follow.run(cluster, format, incident.await?, Asked::Confirm).await
+    }
+}
+
+/// The incident to confirm, and the boot that it is about.
+fn confirmable<'a>(node: &str, existing: &'a [NodeIncident]) -> Result<(&'a NodeIncident, &'a BootId)> {
+    let open = incidents::open(existing)
+        .with_context(|| format!("{node} has no open incident, so there is nothing to confirm"))?;
+    let name = open.name_any();
+    let Some(record) = open.record() else { bail!("no aggregator has taken up the incident {name} yet") };
+    ensure!(!incidents::is_closing(open), "the incident {name} is closing, so there is nothing to confirm");
+    ensure!(record.phase != Phase::Recovering, "{node} is already recovering from its fence");
+    ensure!(
+        open.spec.mode == Mode::Enforce,
+        "{node} is in Observe mode, in which nothing is released; select it with a NodePolicy that has `mode: Enforce`"
+    );
+    ensure!(
+        !record.boot.as_str().is_empty(),
+        "{node} has never reported a boot ID, so there is no boot to vouch for"
+    );
+    Ok((open, &record.boot))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::incidents::tests::incident;
+
+    fn boot_of(mode: &str, status: Value) -> Result<String> {
+        confirmable("n1", &[incident("i", json!({"mode": mode}), status)]).map(|(_, boot)| boot.to_string())
+    }
+
+    #[test]
+    fn a_confirmation_names_the_boot_of_the_open_incident() {
+        assert_eq!(boot_of("Enforce", json!({"phase": "Fencing", "bootID": "boot"})).unwrap(), "boot");
+    }
+
+    #[test]
+    fn a_confirmation_that_could_have_no_effect_is_refused() {
+        for (mode, status, why) in [
+            ("Enforce", json!({"phase": "Closed", "bootID": "boot"}), "no open incident"),
+            ("Enforce", Value::Null, "taken up"),
+            ("Enforce", json!({"outcome": "CameBack", "bootID": "boot"}), "closing"),
+            ("Enforce", json!({"phase": "Recovering", "bootID": "boot"}), "recovering"),
+            ("Enforce", json!({}), "boot ID"),
+            ("Observe", json!({"bootID": "boot"}), "Observe"),
+        ] {
+            assert!(boot_of(mode, status).unwrap_err().to_string().contains(why), "{why}");
+        }
+    }
+}

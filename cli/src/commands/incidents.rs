@@ -1,0 +1,122 @@
+//! `fencepost incidents`
+
+use anyhow::Result;
+use clap::Args;
+use fencepost_proto::v1::{Incident, Step};
+use jiff::Timestamp;
+
+use crate::aggregator::Aggregator;
+use crate::cluster::Cluster;
+use crate::output::{Format, note};
+use crate::{arguments, text};
+
+#[derive(Args)]
+pub struct Incidents {
+    /// Show only this node's, with their timelines
+    #[arg(value_parser = arguments::name)]
+    node: Option<String>,
+    /// Leave out the closed ones
+    #[arg(long)]
+    open: bool,
+}
+
+impl Incidents {
+    pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
+        let mut aggregator = Aggregator::connect(cluster).await?;
+        let mut incidents = aggregator.incidents(self.open).await?;
+        if let Some(node) = &self.node {
+            incidents.retain(|incident| incident.node == *node);
+            // A node that is gone still has its incidents. One that has none may be a typing error.
+            if incidents.is_empty() {
+                aggregator.nodes(Some(node)).await?;
+            }
+        }
+        if incidents.is_empty() && format == Format::Text {
+            note(if self.open { "No open incidents." } else { "No incidents." });
+        }
+        format.print(&incidents, || match self.node {
+            Some(_) => text::paragraphs(incidents.iter().map(detail)),
+            None => list(&incidents, Timestamp::now()),
+        })
+    }
+}
+
+pub fn list(incidents: &[Incident], now: Timestamp) -> String {
+    let row = |incident: &Incident| {
+        let age = incident
+            .opened_at
+            .parse()
+            .map(|opened| now.duration_since(opened).try_into().unwrap_or_default());
+        [
+            incident.name.clone(),
+            incident.node.clone(),
+            incident.mode.clone(),
+            incident.verdict.clone(),
+            incident.phase.clone(),
+            incident.proof.clone(),
+            incident.outcome.clone(),
+            age.map(text::age).unwrap_or_default(),
+            incident.blocked.clone(),
+        ]
+    };
+    let header = ["INCIDENT", "NODE", "MODE", "VERDICT", "PHASE", "PROOF", "OUTCOME", "AGE", "BLOCKED"];
+    text::table(header, incidents.iter().map(row))
+}
+
+fn detail(incident: &Incident) -> String {
+    let summary = text::fields([
+        ("Incident", &incident.name),
+        ("Mode", &incident.mode),
+        ("Verdict", &incident.verdict),
+        ("Phase", &incident.phase),
+        ("Proof", &incident.proof),
+        ("Outcome", &incident.outcome),
+        ("Blocked", &incident.blocked),
+    ]);
+    let line = |step: &Step| format!("\n  {}", text::event(time_of(step), &step.step, &step.message));
+    summary + &incident.timeline.iter().map(line).collect::<String>()
+}
+
+pub fn time_of(step: &Step) -> Timestamp {
+    step.time.parse().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn blocked() -> Incident {
+        let opened_at = "2030-01-01T00:00:00Z".to_owned();
+        Incident {
+            name: "n2-1".into(),
+            node: "n2".into(),
+            phase: "Fencing".into(),
+            blocked: "the BMC is silent".into(),
+            timeline: vec![Step {
+                time: opened_at.clone(),
+                step: "Detected".into(),
+                message: "n2 is Down".into(),
+            }],
+            opened_at,
+            ..Incident::default()
+        }
+    }
+
+    #[test]
+    fn the_list_says_why_an_incident_is_blocked() {
+        let expected = "\
+INCIDENT   NODE   PHASE     AGE   BLOCKED
+n2-1       n2     Fencing   5m    the BMC is silent";
+        assert_eq!(list(&[blocked()], "2030-01-01T00:05:00Z".parse().unwrap()), expected);
+    }
+
+    #[test]
+    fn a_clock_that_is_behind_the_clusters_gives_no_negative_age() {
+        assert!(list(&[blocked()], Timestamp::UNIX_EPOCH).contains(" 0s "));
+    }
+
+    #[test]
+    fn one_incident_shows_its_timeline() {
+        assert!(detail(&blocked()).ends_with("\n  2030-01-01T00:00:00.000Z  Detected      n2 is Down"));
+    }
+}

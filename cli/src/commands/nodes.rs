@@ -1,0 +1,130 @@
+//! `fencepost nodes`
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use fencepost_proto::v1::Node;
+
+use crate::aggregator::Aggregator;
+use crate::cluster::Cluster;
+use crate::output::Format;
+use crate::{arguments, text};
+
+#[derive(Args)]
+pub struct Nodes {
+    /// Show only this node, with its votes
+    #[arg(value_parser = arguments::name)]
+    node: Option<String>,
+}
+
+impl Nodes {
+    pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
+        let nodes = Aggregator::connect(cluster).await?.nodes(self.node.as_deref()).await?;
+        format.print(&nodes, || match self.node {
+            Some(_) => text::paragraphs(nodes.iter().map(detail)),
+            None => list(&nodes),
+        })
+    }
+}
+
+fn list(nodes: &[Node]) -> String {
+    let header = [
+        "NAME",
+        "VERDICT",
+        "HEARTBEAT",
+        "REACHED",
+        "ZONE",
+        "POLICY",
+        "MODE",
+        "METHODS",
+        "WATCHDOG",
+        "INCIDENT",
+        "PAUSED",
+        "REASON",
+    ];
+    let row = |node: &Node| {
+        let reached = node.votes.iter().filter(|vote| vote.vote == "Reached").count();
+        [
+            node.name.clone(),
+            node.verdict.clone(),
+            heartbeat(node),
+            format!("{reached}/{}", node.votes.len()),
+            node.zone.clone(),
+            node.policy.clone(),
+            node.mode.clone(),
+            methods(node),
+            node.watchdog.clone(),
+            node.incident.clone(),
+            node.paused.clone(),
+            if node.verdict == "Healthy" { String::new() } else { node.reason.clone() },
+        ]
+    };
+    text::table(header, nodes.iter().map(row))
+}
+
+fn detail(node: &Node) -> String {
+    let summary = text::fields([
+        ("Node", &node.name),
+        ("Zone", &node.zone),
+        ("Verdict", &node.verdict),
+        ("Reason", &node.reason),
+        ("Heartbeat", &heartbeat(node)),
+        ("Policy", if node.policy.is_empty() { "(defaults)" } else { &node.policy }),
+        ("Mode", &node.mode),
+        ("Fenceable by", &methods(node)),
+        ("Watchdog", &node.watchdog),
+        ("Paused", &node.paused),
+        ("Incident", &node.incident),
+    ]);
+    let votes = node
+        .votes
+        .iter()
+        .map(|vote| [&vote.observer, &vote.zone, &vote.vote, &vote.detail].map(String::clone));
+    text::paragraphs([summary, text::table(["OBSERVER", "ZONE", "VOTE", "DETAIL"], votes)])
+}
+
+fn heartbeat(node: &Node) -> String {
+    let age = node.heartbeat_age_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    age.map_or_else(|| "never".to_owned(), text::age)
+}
+
+fn methods(node: &Node) -> String {
+    if node.fenceable_by.is_empty() { "none".to_owned() } else { node.fenceable_by.join(",") }
+}
+
+#[cfg(test)]
+mod tests {
+    use fencepost_proto::v1::Vote;
+
+    use super::*;
+
+    fn node(name: &str, verdict: &str, vote: &str, heartbeat_age_seconds: Option<f64>) -> Node {
+        Node {
+            name: name.into(),
+            verdict: verdict.into(),
+            reason: "why".into(),
+            heartbeat_age_seconds,
+            votes: vec![Vote { observer: "n3".into(), vote: vote.into(), ..Vote::default() }],
+            mode: "Observe".into(),
+            ..Node::default()
+        }
+    }
+
+    #[test]
+    fn the_list_gives_reasons_only_for_nodes_that_are_not_healthy() {
+        let nodes = [node("n1", "Healthy", "Reached", Some(0.25)), node("n2", "Down", "Unreachable", None)];
+        let expected = "\
+NAME   VERDICT   HEARTBEAT   REACHED   MODE      METHODS   REASON
+n1     Healthy   250ms       1/1       Observe   none      -
+n2     Down      never       0/1       Observe   none      why";
+        assert_eq!(list(&nodes), expected);
+    }
+
+    #[test]
+    fn one_node_shows_its_votes_even_with_a_senseless_heartbeat_age() {
+        for age in [f64::NAN, -1.0, f64::INFINITY] {
+            assert!(detail(&node("n2", "Down", "Abstain", Some(age))).ends_with("VOTE\nn3         Abstain"));
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! `fencepost pause` and `fencepost resume`
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use fencepost_proto::core::policy::Pause;
+use fencepost_proto::crd::NodePolicy;
+use fencepost_proto::names;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Namespace, Node};
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use crate::arguments;
+use crate::cluster::{Cluster, has_code, no_such};
+use crate::output::{Format, note};
+
+#[derive(Args)]
+pub struct Start {
+    #[command(flatten)]
+    scope: Scope,
+    /// End the pause after this long [default: at `fencepost resume`]
+    #[arg(long = "for", value_name = "DURATION", value_parser = arguments::duration)]
+    duration: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct End {
+    #[command(flatten)]
+    scope: Scope,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+struct Scope {
+    /// One node
+    #[arg(value_parser = arguments::name)]
+    node: Option<String>,
+    /// The nodes that this NodePolicy governs
+    #[arg(long, value_name = "NAME", value_parser = arguments::name)]
+    policy: Option<String>,
+    /// Everything
+    #[arg(long)]
+    all: bool,
+}
+
+impl Start {
+    pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
+        self.scope.annotate(cluster, format, Some(&annotation(Timestamp::now(), self.duration)?)).await
+    }
+}
+
+impl End {
+    pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
+        self.scope.annotate(cluster, format, None).await?;
+        // Only a hint, so a caller who may not read the Namespace goes without it.
+        if !self.scope.all
+            && let Ok(namespace) =
+                cluster.call(Api::<Namespace>::all(cluster.client()).get(names::NAMESPACE)).await
+            && let pause =
+                Pause::from_annotation(namespace.annotations().get(names::PAUSED).map(String::as_str))
+            && pause.holds(Timestamp::now())
+        {
+            note(&format!("warning: everything is still {pause}; `fencepost resume --all` ends that"));
+        }
+        Ok(())
+    }
+}
+
+impl Scope {
+    /// Sets or removes the annotation. A merge patch of one key can undo no one else's write, so it needs no guard.
+    async fn annotate(&self, cluster: &Cluster, format: Format, value: Option<&str>) -> Result<()> {
+        let (resource, name, subject) = self.object();
+        let api = Api::<DynamicObject>::all_with(cluster.client(), &resource);
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {names::PAUSED: value}}}));
+        match cluster.attempt(api.patch_metadata(name, &PatchParams::default(), &patch)).await? {
+            Ok(_) => {}
+            Err(error) if has_code(&error, 404) => bail!(no_such(&resource.kind, name)),
+            Err(error) => return Err(cluster.explain(error)),
+        }
+        let result = json!({"kind": resource.kind, "name": name, "paused": value});
+        format.print(&result, || match value {
+            Some(_) => format!("{subject} is {}.", Pause::from_annotation(value)),
+            None => format!("{subject} is resumed."),
+        })
+    }
+
+    /// The object that carries the annotation, and what to call it.
+    fn object(&self) -> (ApiResource, &str, String) {
+        match (&self.node, &self.policy) {
+            (Some(node), _) => (ApiResource::erase::<Node>(&()), node, node.clone()),
+            (_, Some(policy)) => {
+                (ApiResource::erase::<NodePolicy>(&()), policy, format!("The policy {policy}"))
+            }
+            _ => (ApiResource::erase::<Namespace>(&()), names::NAMESPACE, "Everything".to_owned()),
+        }
+    }
+}
+
+fn annotation(now: Timestamp, duration: Option<Duration>) -> Result<String> {
+    let Some(duration) = duration else { return Ok("true".to_owned()) };
+    // In whole seconds, and never shorter than was asked for.
+    let end = now.checked_add(duration + Duration::from_nanos(999_999_999))?;
+    Ok(format!("{end:.0}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_aggregator_reads_the_annotation_as_it_was_meant() {
+        let now: Timestamp = "2030-01-01T12:00:00.25Z".parse().unwrap();
+        let read = |duration| Pause::from_annotation(Some(&annotation(now, duration).unwrap()));
+        assert_eq!(read(None), Pause::Indefinite);
+        let end = "2030-01-01T13:00:01Z".parse().unwrap();
+        assert_eq!(read(Some(Duration::from_secs(3600))), Pause::Until(end));
+    }
+}

@@ -1,0 +1,115 @@
+//! Finding a node's incident in the Kubernetes API, and writing a request into it.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use fencepost_proto::core::time::backoff;
+use fencepost_proto::crd::NodeIncident;
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::cluster::{Cluster, has_code};
+
+const ATTEMPTS: u32 = 12;
+
+/// What to write, given the incidents as they are now.
+pub enum Request {
+    Create(NodeIncident),
+    /// Sets these fields of the spec, unless the incident has changed since it was read.
+    Set(NodeIncident, Value),
+}
+
+pub fn api(cluster: &Cluster) -> Api<NodeIncident> {
+    Api::all(cluster.client())
+}
+
+pub async fn of_node(cluster: &Cluster, node: &str) -> Result<Vec<NodeIncident>> {
+    let (api, all) = (api(cluster), ListParams::default());
+    let list = match cluster.attempt(api.list(&all.clone().fields(&format!("spec.nodeName={node}")))).await? {
+        // Kubernetes 1.30 cannot select by a custom resource's fields.
+        Err(error) if has_code(&error, 400) => cluster.call(api.list(&all)).await?,
+        list => list.map_err(|error| cluster.explain(error))?,
+    };
+    Ok(list.into_iter().filter(|incident| incident.spec.node_name == node).collect())
+}
+
+/// The open incident. For a moment there can be two, until the leader has closed the duplicate.
+pub fn open<'a>(incidents: impl IntoIterator<Item = &'a NodeIncident>) -> Option<&'a NodeIncident> {
+    let open = incidents.into_iter().filter(|incident| incident.is_open());
+    open.min_by_key(|incident| {
+        (is_closing(incident), incident.record().is_none(), incident.creation_timestamp())
+    })
+}
+
+pub fn is_closing(incident: &NodeIncident) -> bool {
+    incident.spec.abort_requested
+        || incident.metadata.deletion_timestamp.is_some()
+        || incident.record().is_some_and(|record| record.outcome.is_some())
+}
+
+/// Reads, decides and writes, and starts again whenever someone else wrote in between.
+pub async fn submit(
+    cluster: &Cluster,
+    node: &str,
+    decide: impl Fn(&[NodeIncident]) -> Result<Request>,
+) -> Result<NodeIncident> {
+    let api = api(cluster);
+    for attempt in 1..=ATTEMPTS {
+        let written = match decide(&of_node(cluster, node).await?)? {
+            Request::Create(incident) => {
+                cluster.attempt(api.create(&PostParams::default(), &incident)).await?
+            }
+            Request::Set(incident, spec) => {
+                let guarded =
+                    json!({"metadata": {"resourceVersion": incident.resource_version()}, "spec": spec});
+                let (name, patch) = (incident.name_any(), Patch::Merge(guarded));
+                cluster.attempt(api.patch(&name, &PatchParams::default(), &patch)).await?
+            }
+        };
+        match written {
+            Err(error) if has_code(&error, 409) || has_code(&error, 404) => {
+                sleep(backoff(attempt, Duration::from_millis(10), Duration::from_millis(500))).await;
+            }
+            written => return written.map_err(|error| cluster.explain(error)),
+        }
+    }
+    bail!("the incident of {node} changed under each of {ATTEMPTS} attempts to write it, so nothing was done")
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    /// An incident of `n1`. `spec` adds to the node's name, and a null `status` is none.
+    pub fn incident(name: &str, mut spec: Value, status: Value) -> NodeIncident {
+        spec["nodeName"] = json!("n1");
+        let object = json!({
+            "apiVersion": "fencepost.dev/v1alpha1",
+            "kind": "NodeIncident",
+            "metadata": {"name": name},
+            "spec": spec,
+            "status": status,
+        });
+        serde_json::from_value(object).unwrap()
+    }
+
+    pub fn proof() -> Value {
+        json!({"method": "Power", "nodeUID": "uid", "bootID": "boot", "time": "2030-01-01T00:00:00Z"})
+    }
+
+    #[test]
+    fn of_several_incidents_the_one_that_the_leader_is_working_on_is_open() {
+        let all = [
+            incident("closed", json!({}), json!({"phase": "Closed"})),
+            incident("duplicate", json!({}), json!({"outcome": "Duplicate"})),
+            incident("new", json!({}), Value::Null),
+            incident("live", json!({}), json!({"phase": "Fencing"})),
+        ];
+        let open_among = |count| open(&all[..count]).map(NodeIncident::name_any);
+        assert_eq!(open_among(1), None);
+        assert_eq!(open_among(3).unwrap(), "new");
+        assert_eq!(open_among(4).unwrap(), "live");
+    }
+}

@@ -1,0 +1,88 @@
+//! Text for people. What comes from the cluster may come from a node, so none of it reaches a terminal as is.
+
+use std::time::Duration;
+
+use comfy_table::Table;
+use comfy_table::presets::NOTHING;
+use fencepost_proto::core::time::Spoken;
+use jiff::Timestamp;
+
+/// One line, with nothing that moves the cursor or reorders the text.
+pub fn printable(text: &str) -> String {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let spaced = text.chars().map(|c| if c.is_whitespace() { ' ' } else { c });
+    spaced.filter(|&c| !c.is_control() && !reorders(c)).collect()
+}
+
+/// Aligned columns, as kubectl prints them. A column with nothing in it is left out.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let used: Vec<_> = (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
+    let body = rows.iter().map(|row| used.iter().map(|&column| row[column].as_str()).collect());
+    aligned(std::iter::once(used.iter().map(|&column| header[column]).collect()).chain(body))
+}
+
+/// Labelled values, one to a line. One that is empty is left out.
+pub fn fields<const N: usize>(fields: [(&str, &str); N]) -> String {
+    aligned(
+        fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(label, value)| vec![label, value]),
+    )
+}
+
+fn aligned<'a>(rows: impl Iterator<Item = Vec<&'a str>>) -> String {
+    let mut table = Table::new();
+    table.load_style(NOTHING);
+    for row in rows.filter(|row| !row.is_empty()) {
+        table.add_row(
+            row.into_iter().map(|cell| if cell.is_empty() { "-".to_owned() } else { printable(cell) }),
+        );
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    table.trim_fmt()
+}
+
+pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+/// A span in its largest sensible unit: `250ms`, `2.5s`, `17m`, `5h`, `3d`.
+pub fn age(span: Duration) -> String {
+    match span.as_secs() {
+        0..60 => Spoken(span).to_string(),
+        seconds @ 60..7_200 => format!("{}m", seconds / 60),
+        seconds @ 7_200..172_800 => format!("{}h", seconds / 3_600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+/// One line of a timeline.
+pub fn event(time: Timestamp, what: &str, message: &str) -> String {
+    printable(format!("{time:.3}  {what:<12}  {message}").trim_end())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_from_a_node_cannot_drive_the_terminal_or_forge_a_row() {
+        let hostile = "ok\n\u{1b}[2Jn2\u{9b}\u{202e}\u{7}";
+        assert_eq!(table(["REASON"], [[hostile.to_owned()]]), "REASON\nok [2Jn2");
+        assert_eq!(fields([("Reason", hostile)]), "Reason   ok [2Jn2");
+    }
+
+    #[test]
+    fn an_empty_cell_is_a_dash_and_an_empty_column_is_gone() {
+        let rows = [["n1", "", "a"], ["node2", "", ""]].map(|row| row.map(String::from));
+        assert_eq!(table(["NAME", "ZONE", "POLICY"], rows), "NAME    POLICY\nn1      a\nnode2   -");
+        assert_eq!(table(["NAME"], []), "");
+    }
+
+    #[test]
+    fn an_age_takes_one_unit() {
+        let ages = [250, 2_540, 150_000, 7_200_000, 300_000_000].map(|ms| age(Duration::from_millis(ms)));
+        assert_eq!(ages, ["250ms", "2.5s", "2m", "2h", "3d"]);
+    }
+}

@@ -1,0 +1,128 @@
+//! What the command says when there is no cluster to talk to. The lab's tests cover the rest.
+
+use std::io;
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+
+use anyhow::Result;
+use serde_json::json;
+use tempfile::NamedTempFile;
+
+const EVERY_COMMAND: [&str; 9] = [
+    "status",
+    "nodes",
+    "incidents",
+    "watch",
+    "fence n1",
+    "confirm n1",
+    "abort n1",
+    "pause --all",
+    "resume n1",
+];
+
+fn fencepost(kubeconfig: impl AsRef<Path>, arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_fencepost"));
+    command
+        .env_clear()
+        .env("KUBECONFIG", kubeconfig.as_ref())
+        .args(arguments.split(' '))
+        .stdin(Stdio::null());
+    command
+}
+
+/// A kubeconfig whose one context, `test`, names a port of this host.
+fn kubeconfig(port: u16) -> Result<NamedTempFile> {
+    let config = json!({
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "clusters": [{"name": "test", "cluster": {"server": format!("http://127.0.0.1:{port}")}}],
+        "users": [{"name": "test", "user": {}}],
+    });
+    let file = NamedTempFile::new()?;
+    serde_json::to_writer(&file, &config)?;
+    Ok(file)
+}
+
+fn listener() -> Result<(TcpListener, u16)> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let port = listener.local_addr()?.port();
+    Ok((listener, port))
+}
+
+#[track_caller]
+fn assert_one_sentence(output: &Output, words: &str) {
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(1), "{said}");
+    assert!(output.stdout.is_empty());
+    assert!(said.lines().count() == 1 && said.contains(words), "{said}");
+}
+
+#[test]
+fn every_command_says_that_the_kubeconfig_is_missing() -> Result<()> {
+    for command in EVERY_COMMAND {
+        assert_one_sentence(&fencepost("/no/such/kubeconfig", command).output()?, "/no/such/kubeconfig");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_kubeconfig_that_is_not_one_is_reported() -> Result<()> {
+    let file = NamedTempFile::new()?;
+    std::fs::write(&file, "clusters: [\n\t{")?;
+    assert_one_sentence(&fencepost(&file, "status").output()?, "no cluster to talk to");
+    Ok(())
+}
+
+#[test]
+fn an_unknown_context_is_named() -> Result<()> {
+    let (_listener, port) = listener()?;
+    assert_one_sentence(&fencepost(kubeconfig(port)?.path(), "nodes --context prod").output()?, "prod");
+    Ok(())
+}
+
+#[test]
+fn the_flag_wins_over_the_variable_and_a_closed_port_is_named() -> Result<()> {
+    let (_, port) = listener()?;
+    let file = kubeconfig(port)?;
+    let output = fencepost("/no/such/kubeconfig", "status --kubeconfig").arg(file.path()).output()?;
+    assert_one_sentence(&output, &format!("cannot reach the cluster at http://127.0.0.1:{port}"));
+    Ok(())
+}
+
+#[test]
+fn a_server_that_never_answers_is_given_up_on() -> Result<()> {
+    let (_listener, port) = listener()?;
+    assert_one_sentence(&fencepost(kubeconfig(port)?.path(), "status").output()?, "did not answer");
+    Ok(())
+}
+
+#[test]
+fn a_bad_command_line_is_refused_before_any_cluster_is_looked_for() -> Result<()> {
+    for arguments in
+        ["pause", "pause n1 --all", "pause n1 --for 5", "resume n1 --for 5m", "fence", "nodes -o xml"]
+    {
+        assert_eq!(
+            fencepost("/no/such/kubeconfig", arguments).output()?.status.code(),
+            Some(2),
+            "{arguments}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn every_command_has_an_example() -> Result<()> {
+    for verb in EVERY_COMMAND.iter().filter_map(|command| command.split(' ').next()) {
+        let help = String::from_utf8(fencepost("", verb).arg("--help").output()?.stdout)?;
+        assert!(help.contains(&format!("Examples:\n  fencepost {verb}")), "{help}");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_error_with_nowhere_to_go_is_not_a_panic() -> Result<()> {
+    let (_, closed) = io::pipe()?;
+    assert_eq!(fencepost("/no/such/kubeconfig", "status").stderr(closed).status()?.code(), Some(1));
+    Ok(())
+}
