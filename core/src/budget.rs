@@ -1,7 +1,21 @@
-//! The limits on damage.
+//! The limits on damage, counted per policy from live verdicts and stored incidents.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::ids::NodeUid;
+use crate::incident::{Blocked, Record};
+use crate::node::NodeView;
+use crate::policy::Budget;
+use crate::time::{Mono, Now, Spoken};
+
+const HOUR: Duration = Duration::from_secs(60 * 60);
+/// The longest time for which an incident counts against a limit.
+pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum BreakerState {
@@ -9,4 +23,170 @@ pub enum BreakerState {
     Closed,
     Open,
     CoolingDown,
+}
+
+/// One policy's nodes, counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    pub nodes: usize,
+    pub unhealthy: usize,
+    /// The unhealthy nodes that have a sick verdict or an open incident. It moves too seldom to be noise.
+    pub sick: usize,
+    /// The silent nodes that are not yet fenced.
+    pub silent: usize,
+}
+
+impl Census {
+    pub(crate) fn count(&mut self, node: &NodeView, incident: Option<&LedgerEntry>) {
+        // Nodes that are cut off together do not turn Down in the same instant.
+        let silent = node.facts.has_address && node.judgement.silence >= node.policy.timing.down_after / 2;
+        let sick = node.judgement.verdict.is_sick() || incident.is_some();
+        self.nodes += 1;
+        self.unhealthy += usize::from(silent || sick);
+        self.sick += usize::from(sick);
+        self.silent += usize::from(silent && !incident.is_some_and(|entry| entry.proved));
+    }
+}
+
+/// Where one policy stands against its budget.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Standing {
+    pub census: Census,
+    pub breaker: BreakerState,
+    cooling_since: Mono,
+}
+
+impl Standing {
+    pub(crate) fn update(&mut self, census: Census, budget: &Budget, now: Mono) {
+        self.census = census;
+        if census.unhealthy > budget.max_unhealthy.of(census.nodes) {
+            self.breaker = BreakerState::Open;
+        } else if self.breaker == BreakerState::Open {
+            (self.breaker, self.cooling_since) = (BreakerState::CoolingDown, now);
+        }
+        if self.breaker == BreakerState::CoolingDown && now.since(self.cooling_since) >= budget.cooldown {
+            self.breaker = BreakerState::Closed;
+        }
+    }
+
+    pub fn check_breaker(&self, budget: &Budget) -> Result<(), Blocked> {
+        let allowed = budget.max_unhealthy.of(self.census.nodes);
+        match self.breaker {
+            BreakerState::Closed => Ok(()),
+            BreakerState::Open => Err(Blocked::new(
+                "BreakerOpen",
+                format!(
+                    "more than {allowed} of the policy's nodes are unhealthy; bring some back, or raise budget.maxUnhealthy"
+                ),
+            )),
+            BreakerState::CoolingDown => Err(Blocked::new(
+                "CoolingDown",
+                format!("the breaker was open, and stays so for a cooldown of {}", Spoken(budget.cooldown)),
+            )),
+        }
+    }
+
+    pub fn check_at_once(&self, node: &NodeView) -> Result<(), Blocked> {
+        let allowed = node.policy.budget.max_at_once.of(self.census.nodes);
+        if self.census.silent <= allowed || !node.is_ready() {
+            return Ok(());
+        }
+        Err(Blocked::new(
+            "TooManyAtOnce",
+            format!(
+                "more than {allowed} of the policy's nodes fell silent together (budget.maxAtOnce), which looks \
+                 like a network fault; waiting until Kubernetes also calls this one not ready"
+            ),
+        ))
+    }
+}
+
+/// What the budget needs to know of one incident.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LedgerEntry {
+    pub node: NodeUid,
+    pub node_name: String,
+    pub policy: Option<String>,
+    pub control_plane: bool,
+    pub open: bool,
+    pub proved: bool,
+    pub fence_started_at: Option<Timestamp>,
+}
+
+impl LedgerEntry {
+    pub fn of(node_name: &str, record: &Record) -> Self {
+        Self {
+            node: record.node.clone(),
+            node_name: node_name.to_owned(),
+            policy: record.policy.clone(),
+            control_plane: record.control_plane,
+            open: record.is_open(),
+            proved: record.proof.is_some(),
+            fence_started_at: record.fence_started_at,
+        }
+    }
+}
+
+/// Every stored incident, by name.
+#[derive(Clone, Debug, Default)]
+pub struct Ledger(pub BTreeMap<String, LedgerEntry>);
+
+impl Ledger {
+    pub(crate) fn open(&self) -> BTreeMap<&NodeUid, &LedgerEntry> {
+        self.0.values().filter(|entry| entry.open).map(|entry| (&entry.node, entry)).collect()
+    }
+
+    /// Whether one more fence may start.
+    pub fn check_rates(&self, node: &NodeView, now: Now) -> Result<(), Blocked> {
+        let budget = &node.policy.budget;
+        let within = |span| {
+            self.0
+                .values()
+                .filter(move |entry| entry.fence_started_at.is_some_and(|start| now.age_of(start) < span))
+        };
+        if within(HOUR).filter(|entry| entry.policy == node.policy.name).count()
+            >= budget.fences_per_hour.max(1) as usize
+        {
+            let message = "the policy has used up budget.fencesPerHour; wait, or raise it";
+            return Err(Blocked::new("FencesPerHour", message));
+        }
+        // By name, so that a node cannot earn more fences by registering again.
+        let limit = budget.fences_per_node_per_day.max(1) as usize;
+        if within(DAY).filter(|entry| entry.node_name == node.facts.name).count() >= limit {
+            let message = "the node has used up budget.fencesPerNodePerDay; wait, or raise it";
+            return Err(Blocked::new("FencesPerNodePerDay", message));
+        }
+        Ok(())
+    }
+
+    /// Whether this control-plane node may be fenced beside the `others`, whatever their policies.
+    pub fn check_control_plane<'a>(
+        &self,
+        node: &NodeView,
+        already_started: bool,
+        mut others: impl Iterator<Item = &'a NodeView>,
+    ) -> Result<(), Blocked> {
+        let in_hand = |entry: &&LedgerEntry| {
+            entry.open
+                && entry.control_plane
+                && entry.fence_started_at.is_some()
+                && entry.node != node.facts.uid
+        };
+        if let Some(other) = self.0.values().find(in_hand).filter(|_| !already_started) {
+            let message = format!(
+                "one control-plane node at a time; waiting for {}'s incident to close",
+                other.node_name
+            );
+            return Err(Blocked::new("ControlPlane", message));
+        }
+        // One that still answers may be what keeps etcd's quorum.
+        let answers = node.judgement.silence < node.policy.timing.down_after;
+        match others.find(|other| !other.judgement.verdict.is_up() || !other.is_ready()) {
+            Some(other) if answers => Err(Blocked::new(
+                "ControlPlane",
+                format!("this control-plane node still answers, and {} is not healthy", other.facts.name),
+            )),
+            _ => Ok(()),
+        }
+    }
 }

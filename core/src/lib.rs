@@ -1,14 +1,23 @@
 //! Every decision that fencepost makes. Time and facts come in as values and actions go out as values:
 //! nothing here reads a clock, opens a socket or awaits.
+//!
+//! Reports and Nodes go into a [`cluster::Cluster`], which turns [`vote`]s into [`verdict`]s and keeps the
+//! [`budget`]. An [`incident::Case`] reads the cluster and says what to store and do next for one sick node.
 
 pub mod budget;
+pub mod cluster;
 pub mod device;
+pub mod election;
 pub mod ids;
 pub mod incident;
+pub mod node;
+pub mod observers;
 pub mod policy;
 pub mod proof;
 pub mod report;
+pub mod signs;
 pub mod time;
 pub mod timing;
 pub mod verdict;
+pub mod vote;
 pub mod watchdog;

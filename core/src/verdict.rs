@@ -1,9 +1,15 @@
-//! The verdict on a node.
+//! The verdict on a node, and the reason for it.
 
 use std::fmt;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::incident::{Evidence, Testimony};
+use crate::node::{NodeView, Readiness};
+use crate::time::{Mono, Spoken};
+use crate::vote::{Ballot, Poll, Vote};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum Verdict {
@@ -26,10 +32,112 @@ impl Verdict {
     pub fn calls_for_fence(self) -> bool {
         matches!(self, Self::Down | Self::Hung)
     }
+
+    /// Most of the node's live observers reach it, and nothing says that it has hung.
+    pub fn is_up(self) -> bool {
+        matches!(self, Self::Healthy | Self::AgentDown)
+    }
 }
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    /// The time since the last sign of life, counting only the time in which this replica could hear.
+    pub silence: Duration,
+}
+
+fn reached(vote: Vote) -> bool {
+    matches!(vote, Vote::Reached { .. })
+}
+
+fn unreachable(vote: Vote) -> bool {
+    matches!(vote, Vote::Unreachable { .. })
+}
+
+/// `hearing_since` is when this replica last started, woke from a pause, or regained its watches.
+pub fn judge(node: &NodeView, poll: &Poll<'_>, hearing_since: Mono, now: Mono) -> Judgement {
+    let (signs, timing) = (&node.signs, &node.policy.timing);
+    let listening_since = hearing_since.max(signs.appeared_at());
+    let quiet_since = |last: Option<Mono>| now.since(last.unwrap_or_default().max(listening_since));
+    let heard_at = signs.heartbeat().map(|heartbeat| heartbeat.at);
+
+    let silence = quiet_since(signs.last());
+    let no_heartbeat = quiet_since(heard_at) >= timing.down_after;
+    let heartbeat_fresh = signs.heard_within(timing.stale_after(), now);
+    let lease_arrives = signs.lease_outlives_silence(timing, now);
+    // A node that has just died was heard a moment after it was last reached. That is not isolation.
+    let heartbeat_arrives =
+        heartbeat_fresh && heard_at > signs.reached_at().map(|at| at + timing.lost_after());
+
+    let long_unreachable =
+        |vote| matches!(vote, Vote::Unreachable { silent_for } if silent_for >= timing.down_after);
+    let no_http = |vote| match vote {
+        Vote::Reached { http_silent_for: silent_for } | Vote::Unreachable { silent_for } => {
+            silent_for >= timing.down_after
+        }
+        Vote::Abstain(_) => false,
+    };
+    // Where one observer goes on reaching it, the heartbeat cannot be the last breath of a dying node.
+    let partly_reached = heartbeat_fresh && poll.count(reached) > 0;
+    let still_heard = heartbeat_arrives || partly_reached || (lease_arrives && silence >= timing.down_after);
+
+    let verdict = if silence >= timing.down_after && poll.quorum(unreachable) && !lease_arrives {
+        Verdict::Down
+    } else if no_heartbeat && poll.quorum(no_http) && node.facts.ready == Readiness::Unknown && !lease_arrives
+    {
+        Verdict::Hung
+    } else if poll.quorum(long_unreachable) && still_heard && quiet_since(None) >= timing.down_after {
+        Verdict::Isolated
+    } else if no_heartbeat && poll.majority(reached) {
+        Verdict::AgentDown
+    } else if heartbeat_fresh && (poll.majority(reached) || (poll.members == 1 && node.facts.has_address)) {
+        Verdict::Healthy
+    } else if poll.live() < poll.smallest_quorum() {
+        Verdict::Unknown
+    } else {
+        Verdict::Suspect
+    };
+    Judgement { verdict, silence }
+}
+
+/// The node's last judgement, in words.
+pub fn explain(node: &NodeView, poll: &Poll<'_>) -> Evidence {
+    let Judgement { verdict, silence } = node.judgement;
+    let timing = &node.policy.timing;
+    let (live, silence) = (poll.live(), Spoken(silence));
+    let lost = format!("{} of {live} live observers cannot reach it", poll.count(unreachable));
+    let found = format!("{} of {live} live observers reach it", poll.count(reached));
+    let reason = match verdict {
+        Verdict::Down => format!("silent for {silence}, and {lost}"),
+        Verdict::Hung => "its agent and its kubelet answer nobody, and Kubernetes has lost it too".to_owned(),
+        Verdict::Isolated => format!("{lost}, but its heartbeat or its kubelet's Lease still arrives"),
+        Verdict::AgentDown => format!("{found}, but no agent reports from it"),
+        Verdict::Healthy => format!("its heartbeat is fresh, and {found}"),
+        Verdict::Unknown if !node.facts.has_address => "it has no InternalIP to probe".to_owned(),
+        Verdict::Unknown => {
+            format!("it has {live} live observers, and a quorum takes {}", poll.smallest_quorum())
+        }
+        Verdict::Suspect if poll.majority(reached) => format!("{found}, but its heartbeat is late"),
+        Verdict::Suspect => {
+            format!("{lost}; silent for {silence}, and Down takes {}", Spoken(timing.down_after))
+        }
+    };
+    let testimony = |ballot: &Ballot<'_>| Testimony {
+        observer: ballot.observer.to_owned(),
+        zone: ballot.zone.to_owned(),
+        vote: ballot.vote.word().to_owned(),
+        detail: match ballot.vote {
+            Vote::Reached { http_silent_for } if http_silent_for < timing.lost_after() => String::new(),
+            vote => vote.to_string(),
+        },
+    };
+    let mut votes: Vec<_> = poll.ballots.iter().map(testimony).collect();
+    votes.sort_by(|a, b| a.observer.cmp(&b.observer));
+    Evidence { verdict, reason, votes }
 }

@@ -1,5 +1,115 @@
 //! One sick node's way from detection to recovery, as a stored state machine.
+//!
+//! ```text
+//! Detected ─► Fencing ─► Fenced ─► Released ─► Recovering ─► Closed
+//!    └───────────┴─► Closed, with everything undone
+//! ```
+//!
+//! [`Case::step`] looks at the facts and returns the next state and the actions to start. The caller stores
+//! the state **first**, then starts the actions, and hands each result to [`Case::finished`]. Every action is
+//! safe to repeat, so a new leader resumes from the [`Record`] alone.
 
+mod action;
+mod clearance;
+mod fence;
+mod plan;
+mod power;
 mod record;
+mod recover;
+mod release;
+mod reset;
+mod tasks;
+mod undo;
 
+pub use action::{Action, Answer};
+pub use clearance::{may_switch_off, ready_methods};
 pub use record::*;
+
+use self::plan::{Memory, Plan};
+use crate::cluster::Cluster;
+use crate::device::Device;
+use crate::ids::BootId;
+use crate::node::NodeView;
+use crate::time::Now;
+
+/// What people have asked for in the incident's spec.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Orders {
+    pub fence: bool,
+    pub confirmed_boot: Option<BootId>,
+    pub abort: bool,
+    /// The object is being deleted.
+    pub deleted: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub cluster: &'a Cluster,
+    /// The node's fence devices.
+    pub devices: &'a [Device],
+}
+
+/// An incident in the hands of one leader, for one term.
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub record: Record,
+    pub orders: Orders,
+    memory: Memory,
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// Replaces the case once its record and orders are stored.
+    pub case: Case,
+    pub actions: Vec<Action>,
+    pub blocked: Option<Blocked>,
+    /// Whether the node's watchdog lease is to be revoked, or else granted.
+    pub revoking: bool,
+}
+
+impl Case {
+    pub fn resume(record: Record, orders: Orders, now: Now) -> Self {
+        Self { record, orders, memory: Memory::new(now.mono) }
+    }
+
+    pub fn step(&self, facts: Facts<'_>, now: Now) -> Step {
+        Plan::new(self.clone(), facts, now).run()
+    }
+
+    /// Takes in the result of an action that a step started. An error is a sentence for the operator.
+    pub fn finished(&mut self, action: &Action, result: Result<Answer, String>) {
+        self.memory.tasks.finish(action, result);
+    }
+}
+
+impl Record {
+    /// An incident always begins as Detected, so a write that lands late cannot spend any budget.
+    pub fn open(cluster: &Cluster, node: &NodeView, now: Now) -> Self {
+        let evidence = cluster.explain(node, now.mono);
+        let message = format!("{} is {}: {}", node.facts.name, evidence.verdict, evidence.reason);
+        Self {
+            node: node.facts.uid.clone(),
+            boot: node.facts.boot.clone(),
+            policy: node.policy.name.clone(),
+            control_plane: node.facts.control_plane,
+            opened_at: Some(now.wall),
+            shutting_down: node.signs.report().is_some_and(|report| report.shutting_down),
+            kubelet_lease: node.signs.vouched_lease(&node.facts.boot).cloned(),
+            evidence: Some(evidence),
+            timeline: vec![Entry { time: now.wall, step: "Detected".to_owned(), message }],
+            ..Self::default()
+        }
+    }
+
+    /// The record of an incident that someone opened for a node that does not exist, or beside another.
+    pub fn void(outcome: Outcome, message: String, now: Now) -> Self {
+        Self {
+            phase: Phase::Closed,
+            opened_at: Some(now.wall),
+            closed_at: Some(now.wall),
+            outcome: Some(outcome),
+            timeline: vec![Entry { time: now.wall, step: "Closed".to_owned(), message }],
+            ..Self::default()
+        }
+    }
+}

@@ -1,7 +1,9 @@
 //! Watchdog fencing. A *holder* pets its node's watchdog only under a lease, which the leader or half of
 //! its *witnesses* grant. Once both have stopped granting for long enough, the node has been reset.
 
+pub mod arming;
 pub mod holder;
+pub mod revoke;
 pub mod witness;
 
 use std::time::Duration;
@@ -20,7 +22,7 @@ pub enum ArmingPhase {
     Disarmed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Terms {
     /// L: how long a grant lasts, from when the holder asked for it.
     pub lease: Duration,

@@ -1,0 +1,164 @@
+//! One replica's picture of the cluster. Facts go in as they arrive, and [`Cluster::tick`] judges them.
+
+mod assign;
+mod tick;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+pub use tick::{Change, TICK};
+
+use crate::budget::{BreakerState, Ledger, Standing};
+use crate::ids::{LeaseStamp, NodeUid};
+use crate::incident::Evidence;
+use crate::node::{NodeFacts, NodeView};
+use crate::observers::Ring;
+use crate::policy::{Pause, Policy};
+use crate::report::Report;
+use crate::signs::{Signs, Stale};
+use crate::time::Mono;
+use crate::verdict::{self, Judgement};
+use crate::vote::{Ballot, Poll, Vote};
+use crate::watchdog::arming::Arming;
+use crate::watchdog::revoke::Grantor;
+
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    nodes: BTreeMap<NodeUid, NodeView>,
+    ring: Ring,
+    ring_outdated: bool,
+    /// `None` while the replica has lost its watches.
+    hearing_since: Option<Mono>,
+    last_tick: Option<Mono>,
+    standings: BTreeMap<Option<String>, Standing>,
+    pub ledger: Ledger,
+    pub armings: BTreeMap<NodeUid, Arming>,
+    /// Present while this replica leads.
+    pub grantor: Option<Grantor>,
+    /// The pause on everything.
+    pub pause: Pause,
+}
+
+impl Cluster {
+    pub fn node(&self, uid: &NodeUid) -> Option<&NodeView> {
+        self.nodes.get(uid)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &NodeView> {
+        self.nodes.values()
+    }
+
+    /// How many nodes can be probed.
+    pub fn members(&self) -> usize {
+        self.ring.size()
+    }
+
+    pub fn standing(&self, policy: &Option<String>) -> Standing {
+        self.standings.get(policy).copied().unwrap_or_default()
+    }
+
+    pub fn is_hearing(&self) -> bool {
+        self.hearing_since.is_some()
+    }
+
+    /// Says which pause holds the node, if any does.
+    pub fn paused(&self, node: &NodeView, now: Timestamp) -> Option<String> {
+        let pauses =
+            [("the node", node.facts.pause), ("its policy", node.policy.pause), ("everything", self.pause)];
+        pauses
+            .into_iter()
+            .find(|(_, pause)| pause.holds(now))
+            .map(|(what, pause)| format!("{what} is {pause}"))
+    }
+
+    pub fn explain(&self, node: &NodeView, now: Mono) -> Evidence {
+        verdict::explain(node, &self.poll(node, now))
+    }
+
+    /// The node's verdict at this instant, for a step that cannot be undone.
+    pub fn judge(&self, node: &NodeView, now: Mono) -> Judgement {
+        let hearing_since = self.hearing_since.filter(|_| !self.was_paused(now)).unwrap_or(now);
+        verdict::judge(node, &self.poll(node, now), hearing_since, now)
+    }
+
+    fn poll(&self, node: &NodeView, now: Mono) -> Poll<'_> {
+        let members = self.members();
+        let observers = node.observers.iter().chain(&node.stand_ins).filter_map(|uid| self.nodes.get(uid));
+        let ballots = observers.map(|observer| Ballot {
+            observer: &observer.facts.name,
+            zone: &observer.facts.zone,
+            vote: Vote::cast(observer, node, members, now),
+        });
+        Poll { ballots: ballots.collect(), members }
+    }
+
+    pub fn upsert(&mut self, facts: NodeFacts, policy: Arc<Policy>, now: Mono) {
+        let Some(node) = self.nodes.get_mut(&facts.uid) else {
+            self.ring_outdated = true;
+            let view = NodeView {
+                facts,
+                policy,
+                signs: Signs::new(now),
+                judgement: Judgement::default(),
+                observers: Vec::new(),
+                stand_ins: Vec::new(),
+                targets: Default::default(),
+            };
+            self.nodes.insert(view.facts.uid.clone(), view);
+            return;
+        };
+        self.ring_outdated |= (&node.facts.zone, node.facts.has_address) != (&facts.zone, facts.has_address);
+        if node.facts.boot != facts.boot {
+            node.signs.rebooted(&facts.boot, now);
+            node.judgement = Judgement::default();
+        }
+        (node.facts, node.policy) = (facts, policy);
+    }
+
+    pub fn remove(&mut self, uid: &NodeUid) {
+        self.ring_outdated |= self.nodes.remove(uid).is_some();
+    }
+
+    /// Takes in a report that is known to come from this node's agent.
+    pub fn hear(&mut self, from: &NodeUid, report: Report, now: Mono) -> Result<(), Stale> {
+        let Some(node) = self.nodes.get_mut(from) else { return Err(Stale) };
+        let assigned = report.sightings.iter().filter(|seen| node.targets.contains(&seen.target));
+        let reached: Vec<_> =
+            assigned.filter_map(|seen| Some((seen.target.clone(), now.minus(seen.any()?)))).collect();
+        let promises = report.promises.clone();
+        node.signs.hear(report, &node.facts.boot, &node.policy.timing, now)?;
+
+        for (target, at) in reached {
+            if let Some(target) = self.nodes.get_mut(&target) {
+                target.signs.reached(at);
+            }
+        }
+        if let Some(grantor) = &mut self.grantor {
+            grantor.take_promises(from, &promises, now);
+        }
+        Ok(())
+    }
+
+    pub fn see_lease(&mut self, uid: &NodeUid, stamp: LeaseStamp, now: Mono) {
+        if let Some(node) = self.nodes.get_mut(uid) {
+            node.signs.see_lease(stamp, &node.policy.timing, now);
+        }
+    }
+
+    /// Tells whether the replica's watches are working.
+    pub fn set_hearing(&mut self, hearing: bool, now: Mono) {
+        self.hearing_since = hearing.then(|| self.hearing_since.unwrap_or(now));
+        // A follower that is cut off sees everyone fall silent before it notices. That is no reason for a
+        // cooldown later on: it will read the leader's stored breakers if it takes over.
+        if !hearing && self.grantor.is_none() {
+            self.standings.clear();
+        }
+    }
+
+    /// A new leader found that this policy's stored breaker is not closed. Its cooldown starts again.
+    pub fn trip(&mut self, policy: String) {
+        self.standings.entry(Some(policy)).or_default().breaker = BreakerState::Open;
+    }
+}

@@ -1,0 +1,80 @@
+//! Judging every node, and counting the verdicts against the budgets.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Cluster;
+use crate::budget::{BreakerState, Census};
+use crate::ids::NodeUid;
+use crate::time::Mono;
+use crate::verdict::Verdict;
+
+/// How often a replica judges.
+pub const TICK: Duration = Duration::from_millis(100);
+/// After a gap this long, reports may be waiting unread: the silence was the replica's own.
+const PAUSE: Duration = Duration::from_millis(600);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Verdict(NodeUid, Verdict),
+    Breaker(Option<String>, BreakerState),
+    /// Some node's targets have changed.
+    Targets,
+}
+
+impl Cluster {
+    pub fn tick(&mut self, now: Mono) -> Vec<Change> {
+        if self.was_paused(now) {
+            self.hearing_since = self.hearing_since.map(|_| now);
+        }
+        self.last_tick = Some(now);
+
+        let reseated = self.reseat();
+        let mut changes = self.judge_all(now);
+        if self.top_up(now) | reseated {
+            changes.push(Change::Targets);
+        }
+        if self.is_hearing() {
+            changes.extend(self.count(now));
+        }
+        changes
+    }
+
+    pub(super) fn was_paused(&self, now: Mono) -> bool {
+        self.last_tick.is_some_and(|last| now.since(last) > PAUSE)
+    }
+
+    fn judge_all(&mut self, now: Mono) -> Vec<Change> {
+        let judgements: Vec<_> = self.nodes.values().map(|node| self.judge(node, now)).collect();
+        let mut changes = Vec::new();
+        for (node, judgement) in self.nodes.values_mut().zip(judgements) {
+            if node.judgement.verdict != judgement.verdict {
+                changes.push(Change::Verdict(node.facts.uid.clone(), judgement.verdict));
+            }
+            node.judgement = judgement;
+        }
+        changes
+    }
+
+    fn count(&mut self, now: Mono) -> Vec<Change> {
+        let open = self.ledger.open();
+        let mut counts = BTreeMap::new();
+        for node in self.nodes.values().filter(|node| !node.facts.deleting) {
+            let (census, _) =
+                counts.entry(&node.policy.name).or_insert((Census::default(), &node.policy.budget));
+            census.count(node, open.get(&node.facts.uid).copied());
+        }
+        self.standings.retain(|policy, _| counts.contains_key(policy));
+
+        let mut changes = Vec::new();
+        for (policy, (census, budget)) in counts {
+            let standing = self.standings.entry(policy.clone()).or_default();
+            let before = standing.breaker;
+            standing.update(census, budget, now);
+            if standing.breaker != before {
+                changes.push(Change::Breaker(policy.clone(), standing.breaker));
+            }
+        }
+        changes
+    }
+}

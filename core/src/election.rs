@@ -1,0 +1,142 @@
+//! Leader election on a Kubernetes Lease. Each replica times the Lease by its own clock, from the moment at
+//! which it saw the Lease change, and every write is guarded by the version that was read.
+
+use std::time::Duration;
+
+use crate::time::Mono;
+
+/// How long a Lease must stand still before another replica takes it.
+pub const LEASE_DURATION: Duration = Duration::from_secs(5);
+pub const RENEW_EVERY: Duration = Duration::from_secs(1);
+/// How long a leader acts after it sent the last renewal that succeeded. The rest of the Lease covers drift.
+const ACT_FOR: Duration = Duration::from_secs(4);
+
+/// The Lease as it was read. One that does not exist has no version.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct LeaseView {
+    pub version: Option<String>,
+    pub holder: Option<String>,
+}
+
+/// An unbroken time as leader. Nothing decided in one term is acted on in the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Term {
+    pub began: Mono,
+    pub ends: Mono,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Election {
+    me: String,
+    seen: Option<(LeaseView, Mono)>,
+    term: Option<Term>,
+    renewed_at: Option<Mono>,
+}
+
+impl Election {
+    /// `me` must differ between any two runs of a replica.
+    pub fn new(me: String) -> Self {
+        Self { me, seen: None, term: None, renewed_at: None }
+    }
+
+    pub fn term(&self, now: Mono) -> Option<Term> {
+        self.term.filter(|term| now < term.ends)
+    }
+
+    /// Takes in a read of the Lease, and says whether to write it in this replica's name.
+    pub fn should_claim(&mut self, lease: &LeaseView, now: Mono) -> bool {
+        let since = match &self.seen {
+            Some((seen, since)) if seen == lease => *since,
+            _ => now,
+        };
+        self.seen = Some((lease.clone(), since));
+        let stood_still = now.since(since) >= LEASE_DURATION;
+        match (&lease.version, &lease.holder) {
+            (Some(_), Some(holder)) if *holder == self.me => {
+                self.renewed_at.is_none_or(|at| now.since(at) >= RENEW_EVERY)
+            }
+            (Some(_), Some(_)) => {
+                self.term = None;
+                stood_still
+            }
+            // A leader empties the holder only after it has stopped acting.
+            (Some(_), None) => true,
+            // Someone may have deleted the Lease under a leader that still acts.
+            (None, _) => stood_still || self.term(now).is_some(),
+        }
+    }
+
+    /// The write that was sent at `sent` has succeeded.
+    pub fn claimed(&mut self, sent: Mono, now: Mono) {
+        let began = self.term(now).map_or(now, |term| term.began);
+        self.term = Some(Term { began, ends: sent + ACT_FOR });
+        self.renewed_at = Some(sent);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(millis: u64) -> Mono {
+        Mono::from_boot(Duration::from_millis(millis))
+    }
+
+    fn held(version: &str, holder: &str) -> LeaseView {
+        LeaseView { version: Some(version.into()), holder: Some(holder.into()) }
+    }
+
+    fn leader_since_zero() -> Election {
+        let mut leader = Election::new("a".into());
+        leader.claimed(at(0), at(0));
+        leader
+    }
+
+    #[test]
+    fn a_leader_stops_before_anyone_can_take_over() {
+        let (leader, mut follower) = (leader_since_zero(), Election::new("b".into()));
+        let takeover = (0..).step_by(100).find(|ms| follower.should_claim(&held("1", "a"), at(*ms))).unwrap();
+        assert_eq!(takeover, 5_000);
+        assert!(leader.term(at(3_999)).is_some());
+        assert!(leader.term(at(4_000)).is_none());
+    }
+
+    #[test]
+    fn each_renewal_starts_the_followers_wait_again() {
+        let mut follower = Election::new("b".into());
+        assert!(
+            (0..20).all(|second| !follower.should_claim(&held(&second.to_string(), "a"), at(second * 1_000)))
+        );
+    }
+
+    #[test]
+    fn a_slow_renewal_counts_from_when_it_was_sent() {
+        let mut leader = leader_since_zero();
+        leader.claimed(at(1_000), at(3_500));
+        assert_eq!(leader.term(at(3_500)), Some(Term { began: at(0), ends: at(5_000) }));
+    }
+
+    #[test]
+    fn a_leader_that_lapsed_begins_a_new_term() {
+        let mut leader = leader_since_zero();
+        assert!(leader.should_claim(&held("1", "a"), at(9_000)));
+        leader.claimed(at(9_000), at(9_010));
+        assert_eq!(leader.term(at(9_010)).map(|term| term.began), Some(at(9_010)));
+    }
+
+    #[test]
+    fn a_leader_that_reads_another_holder_stops_at_once() {
+        let mut leader = leader_since_zero();
+        assert!(!leader.should_claim(&held("2", "b"), at(500)));
+        assert!(leader.term(at(500)).is_none());
+    }
+
+    #[test]
+    fn a_released_lease_is_taken_at_once_but_a_deleted_one_only_by_its_leader() {
+        let mut follower = Election::new("b".into());
+        assert!(follower.should_claim(&LeaseView { version: Some("1".into()), holder: None }, at(0)));
+        assert!(!follower.should_claim(&LeaseView::default(), at(100)));
+        assert!(leader_since_zero().should_claim(&LeaseView::default(), at(100)));
+        assert!(follower.should_claim(&LeaseView::default(), at(5_100)));
+    }
+}

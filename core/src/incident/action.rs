@@ -1,0 +1,70 @@
+//! What an incident asks of the world, and what it hears back.
+
+use crate::device::Reading;
+use crate::proof::Proof;
+use crate::watchdog::revoke::Inspection;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Count the node's pods that are worth fencing for.
+    CountPods,
+    /// Count the old pods and VolumeAttachments that remain after a release.
+    CountLeftovers,
+    ReadPower(Vec<String>),
+    /// Make the live reads on which a watchdog proof rests.
+    Inspect,
+
+    /// Add the NoSchedule taint and the condition, and mark the pods not ready.
+    Contain,
+    /// Mark the pods not ready again, where a live kubelet has undone it.
+    MarkPods,
+    /// Keep others from powering the node on, and switch it off unless it is off already.
+    PowerOff {
+        devices: Vec<String>,
+        already_off: bool,
+    },
+    /// Delete the pods with a grace period, so that a rebooted kubelet does not start them.
+    Terminate,
+    /// Add the out-of-service taint, then delete the pods by force.
+    Release(Proof),
+    /// Store that these devices switch another machine.
+    Distrust {
+        devices: Vec<String>,
+        why: String,
+    },
+
+    /// Undo `PowerOff`, the last device first, and read back On.
+    PowerOn(Vec<String>),
+    LiftOutOfService,
+    Uncontain,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Done,
+    /// How many pods or attachments were found or deleted, or how many devices had to be switched on.
+    Count(usize),
+    /// One for each device, in order.
+    Readings(Vec<Reading>),
+    Inspection(Box<Inspection>),
+}
+
+impl Answer {
+    pub(super) fn count(&self) -> usize {
+        if let Self::Count(count) = self { *count } else { 0 }
+    }
+}
+
+impl Action {
+    /// Whether this must not start while `other` runs: a reading would be void, or an undo overtaken.
+    pub(super) fn waits_for(&self, other: &Self) -> bool {
+        let power =
+            |action: &Self| matches!(action, Self::ReadPower(_) | Self::PowerOff { .. } | Self::PowerOn(_));
+        let undo =
+            |action: &Self| matches!(action, Self::PowerOn(_) | Self::LiftOutOfService | Self::Uncontain);
+        let change = |action: &Self| {
+            matches!(action, Self::Contain | Self::MarkPods | Self::Terminate | Self::Release(_))
+        };
+        (power(self) && power(other)) || (undo(self) && change(other)) || (change(self) && undo(other))
+    }
+}

@@ -1,0 +1,104 @@
+//! What must hold before a node is contained, and before each attempt to fence it.
+
+use super::plan::Plan;
+use super::{Action, Blocked, Facts, Record};
+use crate::cluster::Cluster;
+use crate::device::usable_levels;
+use crate::node::{Maintenance, NodeView};
+use crate::policy::{Method, Mode};
+use crate::time::{Now, Spoken};
+use crate::watchdog::ArmingPhase;
+
+/// `Err(None)` while an answer is on its way.
+pub(super) type Clearance = Result<(), Option<Blocked>>;
+
+impl Plan<'_> {
+    pub(super) fn may_contain(&mut self, node: &NodeView) -> Clearance {
+        check_standing(self.facts.cluster, node, self.orders.fence, self.now)?;
+        let maintenance =
+            node.maintenance().or(self.record.shutting_down.then_some(Maintenance::ShuttingDown));
+        let Some(maintenance) = maintenance.filter(|_| !self.is_committed()) else { return Ok(()) };
+
+        if self.count(Action::CountPods).ok_or(None)? == 0 {
+            let message =
+                format!("the node is {maintenance} and holds no pod worth moving, so it is left alone");
+            return Err(Some(Blocked::new("Drained", message)));
+        }
+        let grace = node.policy.maintenance_grace;
+        if self.record.opened_at.is_some_and(|opened| self.now.age_of(opened) < grace) {
+            let message = format!(
+                "the node is {maintenance}, so it gets {} to come back; `fencepost fence {}` does not wait",
+                Spoken(grace),
+                node.facts.name
+            );
+            return Err(Some(Blocked::new("Maintenance", message)));
+        }
+        Ok(())
+    }
+
+    pub(super) fn may_fence(&mut self, node: &NodeView) -> Clearance {
+        if !self.orders.fence && !node.judgement.verdict.calls_for_fence() {
+            let message = "the node is Isolated: it is still heard, so it is contained but not fenced";
+            return Err(Some(Blocked::new("Isolated", message)));
+        }
+        if !self.is_committed() && self.count(Action::CountPods).ok_or(None)? == 0 {
+            return Err(Some(Blocked::new("NothingToMove", "the node holds no pod worth fencing for")));
+        }
+        let (cluster, started) = (self.facts.cluster, self.record.fence_started_at.is_some());
+        if node.facts.control_plane {
+            let peer = |other: &&NodeView| {
+                other.facts.control_plane && !other.facts.deleting && other.facts.uid != node.facts.uid
+            };
+            cluster.ledger.check_control_plane(node, started, cluster.nodes().filter(peer))?;
+        }
+        if !started {
+            cluster.ledger.check_rates(node, self.now)?;
+        }
+        Ok(())
+    }
+
+    /// Someone asked for the fence, or it has begun: whether it is worthwhile is no longer the question.
+    fn is_committed(&self) -> bool {
+        self.orders.fence || self.record.fence_started_at.is_some()
+    }
+}
+
+fn check_standing(cluster: &Cluster, node: &NodeView, requested: bool, now: Now) -> Result<(), Blocked> {
+    if let Some(pause) = cluster.paused(node, now.wall) {
+        return Err(Blocked::new("Paused", format!("{pause}; `fencepost resume` ends that")));
+    }
+    if node.facts.deleting {
+        return Err(Blocked::new("Deleting", "the Node is being deleted, so it is left alone"));
+    }
+    if node.facts.excluded {
+        let message = "the node has the label remediation.medik8s.io/exclude-from-remediation=true";
+        return Err(Blocked::new("Excluded", message));
+    }
+    let standing = cluster.standing(&node.policy.name);
+    standing.check_breaker(&node.policy.budget)?;
+    if requested { Ok(()) } else { standing.check_at_once(node) }
+}
+
+/// The last look before a power-off leaves, with the verdict of this very instant.
+pub fn may_switch_off(cluster: &Cluster, record: &Record, requested: bool, now: Now) -> bool {
+    cluster.node(&record.node).is_some_and(|node| {
+        node.facts.boot == record.boot
+            && node.policy.mode == Mode::Enforce
+            && (requested || cluster.judge(node, now.mono).verdict.calls_for_fence())
+            && check_standing(cluster, node, requested, now).is_ok()
+    })
+}
+
+/// The policy's methods that could fence the node now.
+pub fn ready_methods(facts: Facts<'_>, node: &NodeView) -> Vec<Method> {
+    let ready = |method: &Method| match method {
+        Method::Power => !usable_levels(facts.devices, false).is_empty(),
+        Method::Watchdog => facts
+            .cluster
+            .armings
+            .get(&node.facts.uid)
+            .is_some_and(|arming| arming.phase == ArmingPhase::Armed && arming.boot == node.facts.boot),
+        Method::UnsafeAssumeOff => true,
+    };
+    node.policy.methods.iter().copied().filter(ready).collect()
+}

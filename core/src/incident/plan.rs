@@ -1,0 +1,161 @@
+//! One step in the making: the phase's rules write into a [`Plan`], which becomes the [`Step`].
+
+use std::time::Duration;
+
+use super::power::PowerAttempt;
+use super::reset::ResetAttempt;
+use super::tasks::Tasks;
+use super::{Action, Answer, Blocked, Case, Entry, Facts, Orders, Outcome, Phase, Record, Step};
+use crate::node::NodeView;
+use crate::policy::Method;
+use crate::time::{Mono, Now};
+use crate::verdict::Verdict;
+
+/// How often a waiting incident looks again at the node's pods or its power.
+pub(super) const LOOK_AGAIN: Duration = Duration::from_secs(2);
+
+/// What a leader knows of an incident beyond its record. A new leader starts all of these timers again.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Memory {
+    pub tasks: Tasks,
+    pub last_sick_at: Mono,
+    pub healthy_since: Option<Mono>,
+    pub contained_at: Option<Mono>,
+    pub confirmed_at: Option<Mono>,
+    pub methods_started: Vec<(Method, Mono)>,
+    pub power: PowerAttempt,
+    pub reset: ResetAttempt,
+    /// When the proof's devices last read Off.
+    pub off_read_at: Option<Mono>,
+    /// While a power-off's fate is unknown: since when its devices have read On, and when they last did.
+    pub on_since: Option<Mono>,
+    pub on_read_at: Option<Mono>,
+    last_count: Option<(Action, Mono, usize)>,
+    noted_block: Option<&'static str>,
+}
+
+impl Memory {
+    pub fn new(now: Mono) -> Self {
+        Self { last_sick_at: now, ..Self::default() }
+    }
+}
+
+pub(super) struct Plan<'a> {
+    pub record: Record,
+    pub orders: Orders,
+    pub memory: Memory,
+    pub facts: Facts<'a>,
+    pub now: Now,
+    pub revoking: bool,
+    blocked: Option<Blocked>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(Case { record, orders, memory }: Case, facts: Facts<'a>, now: Now) -> Self {
+        Self { record, orders, memory, facts, now, revoking: false, blocked: None }
+    }
+
+    pub fn run(mut self) -> Step {
+        let node = self.facts.cluster.node(&self.record.node);
+        if self.record.is_open() {
+            self.advance(node);
+        } else if node.is_none_or(|node| self.is_back(node) || node.facts.boot != self.record.boot) {
+            self.record.suppressing = false;
+        }
+        self.note_block();
+        let actions = self.memory.tasks.end_step();
+        let case = Case { record: self.record, orders: self.orders, memory: self.memory };
+        Step { case, actions, blocked: self.blocked, revoking: self.revoking }
+    }
+
+    fn advance(&mut self, node: Option<&'a NodeView>) {
+        match node {
+            _ if self.record.outcome.is_some() => {}
+            None => self.end(Outcome::NodeGone, "the Node was deleted"),
+            Some(_) if self.orders.abort => self.end(Outcome::Aborted, "an operator aborted the incident"),
+            Some(_) if self.orders.deleted => self.end(Outcome::Aborted, "the incident was deleted"),
+            Some(node) => self.pursue(node),
+        }
+        if self.record.outcome.is_some() {
+            self.wind_up();
+        }
+    }
+
+    fn pursue(&mut self, node: &'a NodeView) {
+        let healthy = node.judgement.verdict == Verdict::Healthy && node.is_ready();
+        self.memory.healthy_since = healthy.then(|| self.memory.healthy_since.unwrap_or(self.now.mono));
+        if node.judgement.verdict.is_sick() {
+            self.memory.last_sick_at = self.now.mono;
+        }
+        // A step that reaches the next phase goes straight on with it, which saves a write.
+        if matches!(self.record.phase, Phase::Detected | Phase::Fencing) {
+            self.before_proof(node);
+        }
+        match self.record.phase {
+            Phase::Fenced => self.release(node),
+            Phase::Released => self.hold_off(node),
+            Phase::Recovering => self.recover(node),
+            Phase::Detected | Phase::Fencing | Phase::Closed => {}
+        }
+    }
+
+    /// Peers reach the node again, and more than its kernel is running.
+    pub fn is_back(&self, node: &NodeView) -> bool {
+        match node.judgement.verdict {
+            Verdict::AgentDown => node.signs.lease_renewed_after(self.memory.last_sick_at),
+            verdict => verdict == Verdict::Healthy,
+        }
+    }
+
+    pub fn has_lasted(&self, since: Option<Mono>, duration: Duration) -> bool {
+        since.is_some_and(|since| self.now.mono.since(since) >= duration)
+    }
+
+    /// Whether something that was last done at `last` should be done again.
+    pub fn is_due(&self, last: Option<Mono>) -> bool {
+        last.is_none() || self.has_lasted(last, LOOK_AGAIN)
+    }
+
+    pub fn note(&mut self, step: &str, message: impl Into<String>) {
+        self.record.note(Entry { time: self.now.wall, step: step.to_owned(), message: message.into() });
+    }
+
+    /// The first reason of a step is the one that is shown.
+    pub fn block(&mut self, blocked: Blocked) {
+        self.blocked.get_or_insert(blocked);
+    }
+
+    /// Keeps trying the action, and gives its answer in the one step that follows its success.
+    pub fn insist(&mut self, action: &Action) -> Option<Answer> {
+        let answer = self.memory.tasks.insist(action, self.now.mono);
+        // One failure is most often a conflict, and not worth an operator's attention.
+        if let Some(failure) = self.memory.tasks.failure(action).filter(|failure| failure.count > 1) {
+            self.block(Blocked::new("Retrying", failure.message.clone()));
+        }
+        answer.map(|(_, answer)| answer)
+    }
+
+    /// The last answer to a counting action, which is asked again from time to time.
+    pub fn count(&mut self, action: Action) -> Option<usize> {
+        self.memory.last_count.take_if(|(counted, ..)| *counted != action);
+        if self.is_due(self.memory.last_count.as_ref().map(|(_, at, _)| *at))
+            && let Some(answer) = self.insist(&action)
+        {
+            self.memory.last_count = Some((action, self.now.mono, answer.count()));
+        }
+        self.memory.last_count.as_ref().map(|(.., count)| *count)
+    }
+
+    /// Puts a block on the timeline when its reason is new. Doubt comes and goes too fast to be worth a line.
+    fn note_block(&mut self) {
+        let Some(blocked) = self.blocked.clone().filter(|blocked| blocked.reason != UNDECIDED) else {
+            return;
+        };
+        let repeated = self.record.timeline.last().is_some_and(|last| last.message == blocked.message);
+        if self.memory.noted_block.replace(blocked.reason) != Some(blocked.reason) && !repeated {
+            self.note("Blocked", blocked.message);
+        }
+    }
+}
+
+pub(super) const UNDECIDED: &str = "Undecided";

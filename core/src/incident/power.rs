@@ -1,0 +1,248 @@
+//! The Power method: read, switch off, read back Off, and make sure that it was the right machine.
+
+use std::time::Duration;
+
+use super::fence::Attempt;
+use super::plan::Plan;
+use super::tasks::Finished;
+use super::{Action, Answer};
+use crate::device::{Device, PowerState, Trust, same_machine, usable_levels};
+use crate::node::NodeView;
+use crate::proof::ProofMethod;
+use crate::time::{Mono, backoff};
+
+/// After a power-off: when a device that is still on is called a problem, and when the next level is tried.
+const OVERDUE: Duration = Duration::from_secs(5);
+const GIVE_UP: Duration = Duration::from_secs(15);
+const READ_EVERY: Duration = Duration::from_millis(200);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LAST_RETRY: Duration = Duration::from_secs(8);
+/// A reading older than this is made again before anything is released on it.
+pub(super) const READING_LASTS: Duration = Duration::from_secs(10);
+/// Keeps the record small. Leaving a name out can only withhold a proof.
+const MAX_SILENT_BEFORE: usize = 512;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct PowerAttempt {
+    /// Counts the levels that have been tried; it wraps around to the first.
+    turn: usize,
+    /// The level that `stage` is about.
+    devices: Vec<String>,
+    stage: Stage,
+    next_read: Mono,
+    problem: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+enum Stage {
+    #[default]
+    Look,
+    Cut {
+        already_off: bool,
+    },
+    Await {
+        cut_at: Mono,
+    },
+    Off {
+        since: Mono,
+    },
+    Wrong(String),
+}
+
+impl Plan<'_> {
+    /// Without `may_cut`, it only follows up on a power-off that was already sent.
+    pub(super) fn by_power(&mut self, node: &NodeView, may_cut: bool) -> Attempt {
+        let mut levels = usable_levels(self.facts.devices, self.orders.fence);
+        levels.retain(|level| {
+            may_cut || level.iter().all(|device| self.record.switched_off.contains(&device.name))
+        });
+        let Some(level) = levels.get(self.memory.power.turn % levels.len().max(1)) else {
+            self.memory.power = PowerAttempt::default();
+            return Attempt::Failed(why_no_level(self.facts.devices));
+        };
+        let devices: Vec<_> = level.iter().map(|device| device.name.clone()).collect();
+        if self.memory.power.devices != devices {
+            (self.memory.power.devices, self.memory.power.stage) = (devices.clone(), Stage::Look);
+        }
+
+        if !matches!(self.memory.power.stage, Stage::Cut { .. } | Stage::Wrong(_))
+            && let Err(problem) = self.read_level(node, level, may_cut)
+        {
+            self.next_level(problem, levels.len());
+        }
+        match self.memory.power.stage.clone() {
+            Stage::Cut { .. } if !may_cut => self.memory.power.stage = Stage::Look,
+            Stage::Cut { already_off } => {
+                match self.memory.tasks.poll(&Action::PowerOff { devices, already_off }, self.now.mono) {
+                    Some(Finished { result: Err(problem), .. }) => self.next_level(problem, levels.len()),
+                    Some(_) => {
+                        self.memory.power.stage = Stage::Await { cut_at: self.now.mono };
+                        self.memory.power.next_read = self.now.mono;
+                        self.memory
+                            .tasks
+                            .poll(&Action::ReadPower(self.memory.power.devices.clone()), self.now.mono);
+                    }
+                    None => {}
+                }
+            }
+            Stage::Off { since } => match self.is_right_machine(node, level, since) {
+                Ok(true) if !self.has_lasted(self.memory.off_read_at, READING_LASTS) => {
+                    self.memory.power = PowerAttempt::default();
+                    let message = format!("{} read back Off", spoken(&devices));
+                    return self.prove(ProofMethod::Power, devices, &message);
+                }
+                Ok(_) => return Attempt::Pending,
+                Err(why) => self.distrust(why),
+            },
+            Stage::Wrong(why) => {
+                self.insist(&Action::Distrust { devices, why });
+            }
+            Stage::Look | Stage::Await { .. } => {}
+        }
+        self.memory.power.problem.clone().map_or(Attempt::Pending, Attempt::Failed)
+    }
+
+    fn read_level(&mut self, node: &NodeView, level: &[&Device], may_cut: bool) -> Result<(), String> {
+        let now = self.now.mono;
+        let devices = self.memory.power.devices.clone();
+        if now < self.memory.power.next_read {
+            return Ok(());
+        }
+        let Some(read) = self.memory.tasks.poll(&Action::ReadPower(devices.clone()), now) else {
+            return Ok(());
+        };
+        let readings = match read.result? {
+            Answer::Readings(readings) if readings.len() == level.len() => readings,
+            _ => return Err("not every device gave a reading".to_owned()),
+        };
+        for (device, reading) in level.iter().zip(&readings) {
+            if same_machine(reading.uuid.as_deref(), device.uuid.as_deref()) == Some(false) {
+                self.distrust(format!("FenceDevice {} now names another machine", device.name));
+                return Ok(());
+            }
+        }
+        let off = readings.iter().all(|reading| reading.state == PowerState::Off);
+        self.memory.off_read_at = off.then_some(now);
+        self.memory.power.next_read = now + READ_EVERY;
+        self.memory.power.stage = match self.memory.power.stage {
+            Stage::Look if may_cut => self.prepare_cut(node, level, off),
+            Stage::Off { since } if off => Stage::Off { since },
+            _ if off => Stage::Off { since: now },
+            Stage::Await { cut_at } if now.since(cut_at) < GIVE_UP => {
+                if now.since(cut_at) >= OVERDUE {
+                    self.memory.power.problem = Some(still_on(&devices));
+                    self.memory.power.next_read = now + FIRST_RETRY;
+                }
+                Stage::Await { cut_at }
+            }
+            _ => return Err(still_on(&devices)),
+        };
+        Ok(())
+    }
+
+    /// Records the power-off that is about to be sent.
+    fn prepare_cut(&mut self, node: &NodeView, level: &[&Device], already_off: bool) -> Stage {
+        let devices = self.memory.power.devices.clone();
+        let new: Vec<_> =
+            devices.iter().filter(|name| !self.record.switched_off.contains(name)).cloned().collect();
+        // After a takeover, a machine that went off by mistake must not pass for one that was silent before.
+        let resumed = already_off && new.is_empty();
+        if !resumed && level.iter().any(|device| device.uuid.is_none()) {
+            let silent = self.others(node).filter(|other| other.signs.last().is_none() || is_quiet(other));
+            self.record.silent_before =
+                silent.map(|other| other.facts.name.clone()).take(MAX_SILENT_BEFORE).collect();
+        }
+        if !new.is_empty() {
+            let what =
+                if already_off { "already reads Off; holding it off" } else { "reads On; switching it off" };
+            self.note("PowerOff", format!("{} {what}", spoken(&devices)));
+            self.record.switched_off.extend(new);
+        }
+        Stage::Cut { already_off }
+    }
+
+    /// `Ok(false)` while it is too early to say.
+    fn is_right_machine(&self, node: &NodeView, level: &[&Device], off_since: Mono) -> Result<bool, String> {
+        let devices = spoken(&self.memory.power.devices);
+        let timing = &node.policy.timing;
+        if !is_quiet(node) {
+            let goes_on = node.signs.last() > Some(off_since + timing.down_after);
+            return if goes_on {
+                Err(format!("{devices} reads Off, but the node still answers"))
+            } else {
+                Ok(false)
+            };
+        }
+        if level.iter().all(|device| device.uuid.is_some()) {
+            return Ok(true);
+        }
+        // With no UUID to go by, every other node has to be heard again after the power went off.
+        let unheard = |other: &&NodeView| {
+            other.signs.last() <= Some(off_since + other.policy.timing.probe_interval)
+                && !self.record.silent_before.contains(&other.facts.name)
+        };
+        if let Some(victim) = self.others(node).filter(unheard).find(|other| is_quiet(other)) {
+            return Err(format!("{} fell silent when {devices} switched off", victim.facts.name));
+        }
+        let waited = self.has_lasted(Some(off_since), timing.probe_interval * 3);
+        Ok(waited && !self.others(node).any(|other| unheard(&other)))
+    }
+
+    fn others<'s>(&'s self, node: &'s NodeView) -> impl Iterator<Item = &'s NodeView> {
+        self.facts
+            .cluster
+            .nodes()
+            .filter(|other| other.facts.has_address && other.facts.uid != node.facts.uid)
+    }
+
+    fn distrust(&mut self, why: String) {
+        self.note("WrongMachine", format!("no proof: {why}"));
+        self.memory.power.problem = Some(why.clone());
+        self.memory.power.stage = Stage::Wrong(why);
+    }
+
+    fn next_level(&mut self, problem: String, levels: usize) {
+        let attempt = &mut self.memory.power;
+        attempt.turn += 1;
+        let rounds = u32::try_from(attempt.turn / levels).unwrap_or(u32::MAX);
+        let rest = if attempt.turn.is_multiple_of(levels) {
+            backoff(rounds, FIRST_RETRY, LAST_RETRY)
+        } else {
+            Duration::ZERO
+        };
+        (attempt.stage, attempt.next_read, attempt.problem) =
+            (Stage::Look, self.now.mono + rest, Some(problem));
+    }
+
+    /// Switches back on what a wrong device switched off. The device is marked first, so that it is not used again.
+    pub(super) fn restore_wrong_machine(&mut self) {
+        let wrong = |name: &&String| {
+            self.facts.devices.iter().any(|it| it.name == **name && it.trust == Trust::Wrong)
+        };
+        let devices: Vec<_> = self.record.switched_off.iter().filter(wrong).cloned().collect();
+        if !devices.is_empty() {
+            self.switch_on(devices);
+        }
+    }
+}
+
+fn is_quiet(node: &NodeView) -> bool {
+    node.judgement.silence >= node.policy.timing.quiet_after()
+}
+
+pub(super) fn spoken(devices: &[String]) -> String {
+    format!("FenceDevice {}", devices.join(" + "))
+}
+
+fn still_on(devices: &[String]) -> String {
+    format!("{} was asked to power off, but does not read Off", spoken(devices))
+}
+
+fn why_no_level(devices: &[Device]) -> String {
+    let Some(device) = devices.iter().find(|device| !device.usable(false)) else {
+        return "no FenceDevice names this node".to_owned();
+    };
+    let state = if device.trust == Trust::Wrong { "is marked wrong" } else { "has never passed a check" };
+    let problem = if device.problem.is_empty() { String::new() } else { format!(" ({})", device.problem) };
+    format!("FenceDevice {} {state}{problem}", device.name)
+}

@@ -1,0 +1,123 @@
+//! Released and Recovering: power the node on, and give it back once it has shown that it is well.
+
+use std::time::Duration;
+
+use super::plan::Plan;
+use super::{Action, Blocked, Outcome, Phase};
+use crate::node::NodeView;
+use crate::policy::AfterRelease;
+use crate::proof::{Proof, ProofMethod};
+use crate::time::Spoken;
+use crate::verdict::Verdict;
+
+/// A recovery that takes longer than a slow server's boot is worth an operator's attention.
+const OVERDUE: Duration = Duration::from_secs(10 * 60);
+
+impl Plan<'_> {
+    pub(super) fn hold_off(&mut self, node: &NodeView) {
+        let stays_off =
+            node.policy.after_release == AfterRelease::StayOff || self.proved_by(ProofMethod::Manual);
+        if stays_off && !self.has_returned(node) {
+            let blocked = self.same_boot_answers(node).unwrap_or_else(|| {
+                Blocked::new(
+                    "StaysOff",
+                    "the pods are released; recovery goes on when someone powers the node on",
+                )
+            });
+            return self.block(blocked);
+        }
+        self.record.phase = Phase::Recovering;
+        self.note("Recovering", "waiting for the node to come back with a new boot ID");
+        self.recover(node);
+    }
+
+    pub(super) fn recover(&mut self, node: &NodeView) {
+        let seen_off = |name| self.record.proof.as_ref().is_some_and(|proof| proof.devices().contains(name));
+        if !self.record.switched_off.iter().all(seen_off) {
+            self.keep_on(node);
+        } else if !self.record.switched_off.is_empty() {
+            self.switch_on(self.record.switched_off.clone());
+        }
+
+        if !self.has_returned(node) {
+            if let Some(blocked) = self.same_boot_answers(node) {
+                return self.block(blocked);
+            }
+            return self.wait_for("the node has not come back with a new boot ID".to_owned());
+        }
+        if self.record.out_of_service {
+            match self.count(Action::CountLeftovers) {
+                Some(0) => self.lift_out_of_service(),
+                Some(_) => {
+                    self.wait_for("some of the node's old pods or VolumeAttachments remain".to_owned())
+                }
+                None => {}
+            }
+        } else if node.judgement.verdict.calls_for_fence() {
+            self.end(Outcome::Relapsed, "the node came back and failed again, which is a new incident");
+        } else if self.record.switched_off.is_empty()
+            && self.has_lasted(self.memory.healthy_since, node.policy.healthy_for)
+        {
+            let message =
+                format!("the node has been Ready and Healthy for {}", Spoken(node.policy.healthy_for));
+            self.end(Outcome::Recovered, &message);
+        } else {
+            self.wait_for(format!(
+                "the node has not been Ready and Healthy for {}",
+                Spoken(node.policy.healthy_for)
+            ));
+        }
+    }
+
+    /// While a power-off's fate is unknown: switches the node on again if it lands. True once the node has
+    /// been Healthy and On for long enough to believe that it never will.
+    pub(super) fn keep_on(&mut self, node: &NodeView) -> bool {
+        self.memory.power = Default::default();
+        let healthy_for = node.policy.healthy_for;
+        let action = Action::PowerOn(self.record.switched_off.clone());
+        if self.is_due(self.memory.on_read_at)
+            && let Some(answer) = self.insist(&action)
+        {
+            let stayed_on = self.memory.on_since.filter(|_| answer.count() == 0);
+            self.memory.on_since = stayed_on.or(Some(self.now.mono));
+            self.memory.on_read_at = Some(self.now.mono);
+            if self.has_lasted(self.memory.on_since.max(self.memory.healthy_since), healthy_for)
+                && self.memory.healthy_since.is_some()
+            {
+                self.record.switched_off.clear();
+                return true;
+            }
+        }
+        if self.memory.tasks.failure(&action).is_some() {
+            self.memory.on_since = None;
+        }
+        let message = format!(
+            "a power-off was sent and may still land; the node must be Healthy and On for {}",
+            Spoken(healthy_for)
+        );
+        self.block(Blocked::new("PowerOffPending", message));
+        false
+    }
+
+    fn proved_by(&self, method: ProofMethod) -> bool {
+        self.record.proof.as_ref().map(Proof::method) == Some(method)
+    }
+
+    fn has_returned(&self, node: &NodeView) -> bool {
+        node.facts.boot != self.record.boot
+            || (self.proved_by(ProofMethod::UnsafeAssumeOff) && self.is_back(node))
+    }
+
+    fn same_boot_answers(&self, node: &NodeView) -> Option<Blocked> {
+        let same_boot = node.signs.report().is_some_and(|report| report.boot == self.record.boot);
+        let message = "the node is running the very boot that was taken to be off; reboot it";
+        (same_boot && node.judgement.verdict == Verdict::Healthy)
+            .then(|| Blocked::new("NeverStopped", message))
+    }
+
+    fn wait_for(&mut self, what: String) {
+        if self.record.proof.as_ref().is_some_and(|proof| self.now.age_of(proof.time()) >= OVERDUE) {
+            self.block(Blocked::new("RecoveryOverdue", what));
+        }
+    }
+}

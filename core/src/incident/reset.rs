@@ -1,0 +1,120 @@
+//! The Watchdog method: revoke the lease, wait out the reset, inspect, terminate the pods, inspect again.
+
+use std::time::Duration;
+
+use super::fence::Attempt;
+use super::plan::{LOOK_AGAIN, Plan};
+use super::{Action, Answer};
+use crate::node::NodeView;
+use crate::proof::ProofMethod;
+use crate::time::{Mono, Spoken};
+use crate::watchdog::arming::Arming;
+use crate::watchdog::revoke::Countdown;
+use crate::watchdog::{ArmingPhase, Generation};
+
+/// Witnesses answer within a round trip. After this long, missing promises are a problem.
+const PROMISES_OVERDUE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct ResetAttempt {
+    /// The generation being revoked, and since when.
+    revoking: Option<(Generation, Mono)>,
+    stage: Stage,
+    /// A read that began before this moment does not count, and none is started before it.
+    not_before: Mono,
+    problem: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    FirstLook,
+    Terminate,
+    SecondLook,
+}
+
+impl Plan<'_> {
+    pub(super) fn by_watchdog(&mut self, node: &NodeView) -> Attempt {
+        let (cluster, now) = (self.facts.cluster, self.now.mono);
+        let arming = match cluster.armings.get(&self.record.node) {
+            Some(arming) if arming.phase == ArmingPhase::Armed && arming.boot == self.record.boot => arming,
+            Some(arming) if !arming.message.is_empty() => {
+                return Attempt::Failed(format!("not armed: {}", arming.message));
+            }
+            _ => return Attempt::Failed("not armed".to_owned()),
+        };
+        if let Some(stamp) = node.signs.vouched_lease(&self.record.boot) {
+            self.record.kubelet_lease = Some(stamp.clone());
+        }
+        self.revoking = true;
+        if self.memory.reset.revoking.is_none_or(|(generation, _)| generation != arming.generation) {
+            self.memory.reset =
+                ResetAttempt { revoking: Some((arming.generation, now)), ..ResetAttempt::default() };
+            let within = Spoken(arming.terms.reset_within());
+            self.note(
+                "Revoking",
+                format!("revoking the watchdog's lease; the node resets within {within} of its last one"),
+            );
+        }
+
+        let Some(grantor) = &cluster.grantor else { return Attempt::Pending };
+        let countdown = grantor.countdown(&self.record.node, arming, now);
+        if !matches!(countdown, Countdown::ResetBy(reset) if reset <= now) {
+            // Whatever was read before the reset says nothing about the time since.
+            (self.memory.reset.stage, self.memory.reset.not_before) = (Stage::FirstLook, now);
+        }
+        let overdue = self.has_lasted(self.memory.reset.revoking.map(|(_, since)| since), PROMISES_OVERDUE);
+        match countdown {
+            Countdown::Promises { have, need } if overdue => Attempt::Failed(format!(
+                "only {have} of the {need} witnesses needed have promised not to grant"
+            )),
+            Countdown::ResetBy(reset) if reset <= now => {
+                self.confirm_reset(arming).unwrap_or_else(|problem| {
+                    let attempt = &mut self.memory.reset;
+                    (attempt.stage, attempt.not_before) = (Stage::FirstLook, now + LOOK_AGAIN);
+                    Attempt::Failed(attempt.problem.insert(problem).clone())
+                })
+            }
+            _ => Attempt::Pending,
+        }
+    }
+
+    fn confirm_reset(&mut self, arming: &Arming) -> Result<Attempt, String> {
+        let unknown = "no leader heard the agent beside the kubelet's last Lease renewal, so a reboot cannot be ruled out";
+        let kubelet_lease = self.record.kubelet_lease.clone().ok_or(unknown)?;
+        let now = self.now.mono;
+        while now >= self.memory.reset.not_before {
+            let stage = self.memory.reset.stage;
+            let action = if stage == Stage::Terminate { Action::Terminate } else { Action::Inspect };
+            let Some(finished) = self.memory.tasks.poll(&action, now) else { break };
+            if finished.started < self.memory.reset.not_before {
+                continue;
+            }
+            match finished.result? {
+                Answer::Inspection(found) => {
+                    found.difference(&self.record.node, arming, &kubelet_lease).map_or(Ok(()), Err)?
+                }
+                _ if stage == Stage::Terminate => {}
+                _ => return Err("the API could not be read".to_owned()),
+            }
+            self.memory.reset.not_before = now;
+            self.memory.reset.stage = match stage {
+                Stage::FirstLook => {
+                    self.note(
+                        "Terminating",
+                        "the watchdog has fired; terminating the pods, so that a reboot does not start them",
+                    );
+                    Stage::Terminate
+                }
+                Stage::Terminate => Stage::SecondLook,
+                Stage::SecondLook => {
+                    self.memory.reset = ResetAttempt::default();
+                    let message =
+                        "the watchdog has reset the node, and nothing shows that it disarmed or came back";
+                    return Ok(self.prove(ProofMethod::Watchdog, Vec::new(), message));
+                }
+            };
+        }
+        Ok(self.memory.reset.problem.clone().map_or(Attempt::Pending, Attempt::Failed))
+    }
+}

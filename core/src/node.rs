@@ -1,0 +1,77 @@
+//! One node, as Kubernetes describes it and as this replica has heard it.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::ids::{BootId, NodeUid};
+use crate::policy::{Pause, Policy};
+use crate::signs::Signs;
+use crate::verdict::Judgement;
+
+/// What the Node object says.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeFacts {
+    pub name: String,
+    pub uid: NodeUid,
+    pub boot: BootId,
+    pub zone: String,
+    /// A node with no InternalIP cannot be probed. It observes nobody, and its silence means nothing.
+    pub has_address: bool,
+    pub ready: Readiness,
+    pub control_plane: bool,
+    pub deleting: bool,
+    pub excluded: bool,
+    pub maintenance: Option<Maintenance>,
+    pub pause: Pause,
+}
+
+/// The status of the Node's Ready condition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Readiness {
+    True,
+    #[default]
+    False,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Maintenance {
+    Cordoned,
+    Kured,
+    ShuttingDown,
+}
+
+impl fmt::Display for Maintenance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cordoned => "cordoned",
+            Self::Kured => "being rebooted by kured",
+            Self::ShuttingDown => "shutting down",
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeView {
+    pub facts: NodeFacts,
+    pub policy: Arc<Policy>,
+    pub signs: Signs,
+    pub judgement: Judgement,
+    pub observers: Vec<NodeUid>,
+    /// Live nodes that stand in for dead observers while the node is in doubt.
+    pub stand_ins: Vec<NodeUid>,
+    /// The nodes that this one observes, in either role.
+    pub targets: BTreeSet<NodeUid>,
+}
+
+impl NodeView {
+    pub fn is_ready(&self) -> bool {
+        self.facts.ready == Readiness::True
+    }
+
+    pub fn maintenance(&self) -> Option<Maintenance> {
+        let shutting_down = self.signs.report().is_some_and(|report| report.shutting_down);
+        self.facts.maintenance.or(shutting_down.then_some(Maintenance::ShuttingDown))
+    }
+}

@@ -1,0 +1,115 @@
+//! Who watches whom.
+//!
+//! Nodes sit on a ring in the order of their hashed UIDs. A node's observers come from the window of nodes
+//! that follow it, taking the zones in turn. So no node has more targets than the window is long, and a node
+//! that comes or goes disturbs only the windows that hold it.
+
+use crate::ids::NodeUid;
+
+pub const MAX_OBSERVERS: usize = 8;
+const WINDOW: usize = 3 * MAX_OBSERVERS;
+
+#[derive(Clone, Debug, Default)]
+pub struct Ring {
+    seats: Vec<Seat>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Seat {
+    hash: u64,
+    uid: NodeUid,
+    zone: String,
+}
+
+impl Ring {
+    pub fn new<'a>(nodes: impl IntoIterator<Item = (&'a NodeUid, &'a str)>) -> Self {
+        let seat =
+            |(uid, zone): (&NodeUid, &str)| Seat { hash: hash(uid), uid: uid.clone(), zone: zone.to_owned() };
+        let mut seats: Vec<_> = nodes.into_iter().map(seat).collect();
+        seats.sort();
+        Self { seats }
+    }
+
+    pub fn size(&self) -> usize {
+        self.seats.len()
+    }
+
+    /// The node's window, best observer first. The first [`MAX_OBSERVERS`] observe it; the rest can stand in.
+    pub fn candidates(&self, node: &NodeUid) -> Vec<&NodeUid> {
+        let key = (hash(node), node);
+        let Ok(place) = self.seats.binary_search_by(|seat| (seat.hash, &seat.uid).cmp(&key)) else {
+            return Vec::new();
+        };
+        let window: Vec<_> =
+            self.seats[place + 1..].iter().chain(&self.seats[..place]).take(WINDOW).collect();
+        let turn =
+            |index: usize| window[..index].iter().filter(|seat| seat.zone == window[index].zone).count();
+        let mut order: Vec<_> = (0..window.len()).map(|index| (turn(index), index)).collect();
+        order.sort_unstable();
+        order.into_iter().map(|(_, index)| &window[index].uid).collect()
+    }
+}
+
+/// FNV-1a with a final mix. Replicas of different releases must agree on it, which rules out std's hasher.
+fn hash(uid: &NodeUid) -> u64 {
+    let fnv = uid.as_str().bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x0000_0100_0000_01b3)
+    });
+    (fnv ^ (fnv >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    type Nodes = BTreeMap<NodeUid, String>;
+
+    fn nodes() -> impl Strategy<Value = Nodes> {
+        prop::collection::btree_map("[a-f0-9]{8}".prop_map(NodeUid::from), "[abc]", 1..80)
+    }
+
+    fn assign(nodes: &Nodes) -> BTreeMap<&NodeUid, BTreeSet<NodeUid>> {
+        let ring = Ring::new(nodes.iter().map(|(uid, zone)| (uid, zone.as_str())));
+        nodes
+            .keys()
+            .map(|uid| (uid, ring.candidates(uid).into_iter().take(MAX_OBSERVERS).cloned().collect()))
+            .collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn each_node_has_k_other_observers_and_a_bounded_load(nodes in nodes()) {
+            let assigned = assign(&nodes);
+            for (uid, observers) in &assigned {
+                prop_assert_eq!(observers.len(), MAX_OBSERVERS.min(nodes.len() - 1));
+                prop_assert!(!observers.contains(uid));
+                prop_assert!(assigned.values().filter(|others| others.contains(uid)).count() <= WINDOW);
+            }
+        }
+
+        #[test]
+        fn in_a_cluster_that_fits_one_window_observers_span_every_zone(nodes in nodes()) {
+            let nodes: Nodes = nodes.into_iter().take(WINDOW + 1).collect();
+            for (uid, observers) in assign(&nodes) {
+                let all: BTreeSet<_> = nodes.iter().filter(|(other, _)| *other != uid).map(|(_, zone)| zone).collect();
+                prop_assert_eq!(observers.iter().map(|observer| &nodes[observer]).collect::<BTreeSet<_>>(), all);
+            }
+        }
+
+        #[test]
+        fn a_node_that_leaves_disturbs_one_window_a_little(nodes in nodes()) {
+            let fewer: Nodes = nodes.clone().into_iter().skip(1).collect();
+            let (before, after) = (assign(&nodes), assign(&fewer));
+            let lost: Vec<_> = after.iter().map(|(uid, observers)| before[uid].difference(observers).count()).collect();
+            prop_assert!(lost.iter().filter(|lost| **lost > 0).count() <= WINDOW);
+            prop_assert!(lost.iter().all(|lost| *lost <= 2));
+        }
+    }
+}

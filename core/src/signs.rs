@@ -1,0 +1,177 @@
+//! The signs of life that one replica has had from one node, each timed by the replica's own clock.
+
+use std::time::Duration;
+
+use crate::ids::{BootId, LeaseStamp};
+use crate::report::Report;
+use crate::time::Mono;
+use crate::timing::Timing;
+
+/// Kubernetes' own patience with a kubelet's Lease.
+const LEASE_STILL: Duration = Duration::from_secs(40);
+/// A kubelet renews its Lease every ten seconds.
+const LEASE_RENEWAL: Duration = Duration::from_secs(12);
+
+#[derive(Clone, Debug)]
+pub struct Heartbeat {
+    pub report: Report,
+    pub at: Mono,
+    /// How much longer than its forerunners the report took to arrive.
+    lag: Duration,
+    /// When the present unbroken run of fresh reports began.
+    pub steady_since: Mono,
+}
+
+impl Heartbeat {
+    /// The age of what the report says, which includes the time that it spent on its way.
+    pub fn age(&self, now: Mono) -> Duration {
+        now.since(self.at).saturating_add(self.lag)
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Lease {
+    stamp: LeaseStamp,
+    seen_at: Mono,
+    /// False for the value that the replica found when it first looked.
+    renewed: bool,
+}
+
+/// The report repeats or precedes one already heard, or took so long that its sightings no longer count.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Stale;
+
+#[derive(Clone, Debug)]
+pub struct Signs {
+    heartbeat: Option<Heartbeat>,
+    previous_boot: Option<BootId>,
+    reached_at: Option<Mono>,
+    lease: Option<Lease>,
+    vouched: Option<(BootId, LeaseStamp)>,
+    /// When this replica first saw the node's present boot.
+    appeared_at: Mono,
+}
+
+impl Signs {
+    pub fn new(now: Mono) -> Self {
+        Self {
+            heartbeat: None,
+            previous_boot: None,
+            reached_at: None,
+            lease: None,
+            vouched: None,
+            appeared_at: now,
+        }
+    }
+
+    pub fn heartbeat(&self) -> Option<&Heartbeat> {
+        self.heartbeat.as_ref()
+    }
+
+    pub fn report(&self) -> Option<&Report> {
+        self.heartbeat.as_ref().map(|heartbeat| &heartbeat.report)
+    }
+
+    pub fn heard_within(&self, age: Duration, now: Mono) -> bool {
+        self.heartbeat.as_ref().is_some_and(|heartbeat| now.since(heartbeat.at) < age)
+    }
+
+    pub fn reached_at(&self) -> Option<Mono> {
+        self.reached_at
+    }
+
+    /// The last heartbeat, or the last probe that reached the node.
+    pub fn last(&self) -> Option<Mono> {
+        self.heartbeat.as_ref().map(|heartbeat| heartbeat.at).max(self.reached_at)
+    }
+
+    pub fn appeared_at(&self) -> Mono {
+        self.appeared_at
+    }
+
+    pub fn lease_renewed_after(&self, moment: Mono) -> bool {
+        self.lease.as_ref().is_some_and(|lease| lease.renewed && lease.seen_at > moment)
+    }
+
+    /// Whether the kubelet has been heard since the node fell silent, lately enough that it may still run.
+    pub fn lease_outlives_silence(&self, timing: &Timing, now: Mono) -> bool {
+        let Some(lease) = &self.lease else { return false };
+        let silent_since = self.last().unwrap_or_default();
+        // A replica that found the node already silent cannot tell when the Lease was renewed, so it
+        // waits for as long as the next renewal would take.
+        let patience = if lease.renewed { LEASE_STILL.max(timing.down_after) } else { LEASE_RENEWAL };
+        lease.seen_at > silent_since + timing.lost_after() && now.since(lease.seen_at) < patience
+    }
+
+    /// The last renewal of the kubelet's Lease that came while this boot's agent was still heard. A later
+    /// one may come from a rebooted kubelet, which has no watchdog running.
+    pub fn vouched_lease(&self, boot: &BootId) -> Option<&LeaseStamp> {
+        self.vouched.as_ref().filter(|(vouched, _)| vouched == boot).map(|(_, stamp)| stamp)
+    }
+
+    /// A report that was long on its way still counts as a heartbeat, since that can only prevent a fence.
+    pub(crate) fn hear(
+        &mut self,
+        report: Report,
+        boot: &BootId,
+        timing: &Timing,
+        now: Mono,
+    ) -> Result<(), Stale> {
+        if report.boot != *boot && self.previous_boot.as_ref() == Some(&report.boot) {
+            return Err(Stale);
+        }
+        let (lag, steady_since) = match &self.heartbeat {
+            Some(last) if last.report.boot != report.boot => {
+                self.previous_boot = Some(last.report.boot.clone());
+                (Duration::ZERO, now)
+            }
+            Some(last) if report.sequence <= last.report.sequence => {
+                // One absurd number must not silence the agent for the rest of the boot.
+                if now.since(last.at) < timing.down_after {
+                    return Err(Stale);
+                }
+                (Duration::ZERO, now)
+            }
+            Some(last) => {
+                // A tenth of the elapsed time is forgiven, so that a clock that drifts or stood still recovers.
+                let (waited, made_apart) =
+                    (now.since(last.at), report.uptime.saturating_sub(last.report.uptime));
+                let lag =
+                    last.lag.saturating_add(waited).saturating_sub(made_apart).saturating_sub(waited / 10);
+                (lag, if last.age(now) < timing.stale_after() { last.steady_since } else { now })
+            }
+            None => (Duration::ZERO, now),
+        };
+        self.heartbeat = Some(Heartbeat { report, at: now, lag, steady_since });
+        self.vouch(timing, now);
+        if lag < timing.stale_after() { Ok(()) } else { Err(Stale) }
+    }
+
+    pub(crate) fn reached(&mut self, at: Mono) {
+        self.reached_at = self.reached_at.max(Some(at));
+    }
+
+    pub(crate) fn see_lease(&mut self, stamp: LeaseStamp, timing: &Timing, now: Mono) {
+        if self.lease.as_ref().is_none_or(|lease| lease.stamp != stamp) {
+            self.lease = Some(Lease { stamp, seen_at: now, renewed: self.lease.is_some() });
+            self.vouch(timing, now);
+        }
+    }
+
+    /// The Node has a new boot ID. What the old boot's agent said last no longer describes it.
+    pub(crate) fn rebooted(&mut self, boot: &BootId, now: Mono) {
+        self.appeared_at = now;
+        if let Some(old) = self.heartbeat.take_if(|heartbeat| heartbeat.report.boot != *boot) {
+            self.previous_boot = Some(old.report.boot);
+        }
+    }
+
+    fn vouch(&mut self, timing: &Timing, now: Mono) {
+        if let (Some(heartbeat), Some(lease)) = (&self.heartbeat, &self.lease)
+            && heartbeat.age(now) < timing.quiet_after()
+            && self.vouched_lease(&heartbeat.report.boot) != Some(&lease.stamp)
+        {
+            self.vouched = Some((heartbeat.report.boot.clone(), lease.stamp.clone()));
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The leader's side of arming: Offered, Armed, Disarmed, and a new generation for any change.
+
+use super::{ArmingPhase, Generation, Terms};
+use crate::cluster::Cluster;
+use crate::ids::{BootId, NodeUid, PodUid};
+use crate::node::NodeView;
+use crate::policy::{Method, Mode};
+use crate::report::{Report, WatchdogState};
+use crate::time::Now;
+use crate::timing::Transport;
+use crate::verdict::Verdict;
+
+/// A NodeWatchdog.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Arming {
+    pub generation: Generation,
+    pub phase: ArmingPhase,
+    pub boot: BootId,
+    pub pod: PodUid,
+    pub terms: Terms,
+    pub witnesses: Vec<NodeUid>,
+    /// A digest of the agent's ServiceAccount, roles and bindings.
+    pub rights: String,
+    /// Why it is not armed.
+    pub message: String,
+}
+
+impl Arming {
+    fn moved(&self, phase: ArmingPhase, message: impl Into<String>) -> Self {
+        Self { phase, message: message.into(), ..self.clone() }
+    }
+
+    /// What makes this generation outdated, given the one that would be offered today.
+    fn outdated_by(&self, today: &Self) -> Option<&'static str> {
+        let differences = [
+            (self.boot != today.boot, "the node rebooted"),
+            (self.pod != today.pod, "the agent's pod was replaced"),
+            (self.terms != today.terms, "the policy's timing changed"),
+            (self.witnesses != today.witnesses, "the witnesses changed"),
+            (self.rights != today.rights, "the agent's rights changed"),
+        ];
+        differences.into_iter().find_map(|(differs, why)| differs.then_some(why))
+    }
+}
+
+/// What the node's record should become, if it should change. `rights` is the digest as last read,
+/// or empty if one of its objects is missing.
+pub fn next(
+    cluster: &Cluster,
+    node: &NodeView,
+    has_incident: bool,
+    rights: &str,
+    now: Now,
+) -> Option<Arming> {
+    let stored = cluster.armings.get(&node.facts.uid);
+    let in_force = stored.filter(|arming| arming.phase != ArmingPhase::Disarmed);
+    let disarm = |why: &str| in_force.map(|arming| arming.moved(ArmingPhase::Disarmed, why));
+
+    let wanted = node.policy.methods.contains(&Method::Watchdog);
+    if let Some(why) = forbidden(cluster, node, wanted, now) {
+        return disarm(&why);
+    }
+    // The record of a node that is in trouble is what a proof rests on, so it stays as it is.
+    let report = node.signs.report().filter(|report| report.boot == node.facts.boot);
+    let heard = node.signs.heard_within(node.policy.timing.stale_after(), now.mono);
+    let report = report.filter(|_| heard && !has_incident)?;
+
+    let today = offer(node, report, stored, rights, now);
+    if let Some(why) = obstacle(cluster, node, report, rights) {
+        let noted = stored.unwrap_or(&today).moved(ArmingPhase::Disarmed, why);
+        return (stored != Some(&noted)).then_some(noted);
+    }
+    let Some(arming) = in_force else {
+        // While the agent still holds the old generation, its witnesses must go on knowing it.
+        let released = !matches!(report.watchdog, WatchdogState::Holding(_));
+        return (released && node.judgement.verdict == Verdict::Healthy).then_some(today);
+    };
+    if let Some(why) = arming.outdated_by(&today) {
+        return disarm(why);
+    }
+    match (arming.phase, &report.watchdog) {
+        (_, WatchdogState::Closed(closed)) if *closed == arming.generation => {
+            disarm("the agent closed the device")
+        }
+        (ArmingPhase::Offered, WatchdogState::Holding(held)) if *held == arming.generation => {
+            Some(arming.moved(ArmingPhase::Armed, ""))
+        }
+        _ => None,
+    }
+}
+
+/// What an operator has said. It disarms even a node that is in trouble.
+fn forbidden(cluster: &Cluster, node: &NodeView, wanted: bool, now: Now) -> Option<String> {
+    let reasons = [
+        (!wanted, "the policy does not use the watchdog"),
+        (node.policy.mode == Mode::Observe, "the policy is in Observe mode"),
+        (node.facts.excluded, "the node is excluded from remediation"),
+        (node.facts.deleting, "the node is being deleted"),
+    ];
+    let reason = reasons.into_iter().find_map(|(holds, why)| holds.then(|| why.to_owned()));
+    reason.or_else(|| cluster.paused(node, now.wall))
+}
+
+fn obstacle(cluster: &Cluster, node: &NodeView, report: &Report, rights: &str) -> Option<String> {
+    match &report.watchdog {
+        _ if node.policy.timing.transport == Transport::ConfigMap => {
+            Some("it needs the grpc transport".into())
+        }
+        WatchdogState::Absent => Some("the agent has no device; set the chart value watchdog.device".into()),
+        WatchdogState::Unusable(why) => Some(why.clone()),
+        _ if cluster.members() < 3 || node.observers.len() < 2 => {
+            Some("it needs at least three nodes".into())
+        }
+        _ if rights.is_empty() => Some("the agent's ServiceAccount, roles or bindings are missing".into()),
+        _ => node.maintenance().map(|maintenance| format!("the node is {maintenance}")),
+    }
+}
+
+fn offer(node: &NodeView, report: &Report, stored: Option<&Arming>, rights: &str, now: Now) -> Arming {
+    let mut witnesses = node.observers.clone();
+    witnesses.sort();
+    // Seeded from the time, so that a record that was deleted and made again never repeats a generation.
+    let from_time = Generation::try_from(now.wall.as_millisecond()).unwrap_or_default();
+    Arming {
+        generation: from_time.max(stored.map_or(0, |arming| arming.generation).saturating_add(1)),
+        phase: ArmingPhase::Offered,
+        boot: report.boot.clone(),
+        pod: report.pod.clone(),
+        terms: node.policy.timing.watchdog,
+        witnesses,
+        rights: rights.to_owned(),
+        message: "waiting for its witnesses to grant, and for the agent to open the device".to_owned(),
+    }
+}
