@@ -4,6 +4,7 @@ pub mod clock;
 pub mod convert;
 pub mod crd;
 pub mod names;
+pub mod peer;
 
 pub use fencepost_core as core;
 

@@ -1,0 +1,97 @@
+//! Probing the assigned targets, each in a loop of its own.
+
+pub mod http;
+pub mod icmp;
+mod sightings;
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use fencepost_proto::clock::mono;
+use futures::future::join_all;
+pub use sightings::{Probe, Sightings, Target};
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::http::Http;
+use self::icmp::Icmp;
+
+pub struct Prober {
+    pub sightings: Arc<Sightings>,
+    pub icmp: Icmp,
+    pub http: Http,
+    pub agent_port: u16,
+}
+
+impl Prober {
+    /// Keeps one loop running for each target.
+    pub async fn run(self) {
+        let prober = Arc::new(self);
+        let mut assigned = prober.sightings.targets();
+        let mut loops = HashMap::new();
+        loop {
+            let targets = assigned.borrow_and_update().clone();
+            loops.retain(|target, _| targets.contains(target));
+            for target in targets {
+                loops
+                    .entry(target.clone())
+                    .or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(prober.clone().watch(target))));
+            }
+            if assigned.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn watch(self: Arc<Self>, target: Arc<Target>) {
+        let mut ticks = interval(target.interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // Rounds overlap, and their deadline bounds how many do.
+        let mut rounds = JoinSet::new();
+        loop {
+            let until_lost = self.sightings.review(&target.uid, mono());
+            tokio::select! {
+                _ = ticks.tick() => {
+                    self.sightings.probing(&target.uid, mono());
+                    while rounds.try_join_next().is_some() {}
+                    rounds.spawn(self.clone().round(target.clone()));
+                }
+                () = sleep(until_lost.unwrap_or(target.interval * 2)) => {}
+            }
+        }
+    }
+
+    /// Probes every address at once, so that a dead one hides nothing.
+    async fn round(self: Arc<Self>, target: Arc<Target>) {
+        let deadline = (target.interval * 4).max(Duration::from_secs(2));
+        let http_answered = AtomicBool::new(false);
+        let addresses = || target.addresses.iter().copied();
+        let ping = async |ip: IpAddr| {
+            if self.icmp.reaches(ip, deadline).await {
+                self.sightings.reached(&target.uid, Probe::Icmp, mono());
+            }
+        };
+        let get = async |address: SocketAddr| {
+            if self.http.probe(address, deadline).await.reached() {
+                http_answered.store(true, Ordering::Relaxed);
+                self.sightings.reached(&target.uid, Probe::Http, mono());
+            }
+        };
+        let get_all = |port| join_all(addresses().map(move |ip| SocketAddr::new(ip, port)).map(get));
+        let kubelet_if_the_agent_is_silent = async {
+            sleep(target.interval / 2).await;
+            if let Some(port) = target.kubelet_port.filter(|_| !http_answered.load(Ordering::Relaxed)) {
+                get_all(port).await;
+            }
+        };
+        tokio::join!(
+            join_all(addresses().map(ping)),
+            get_all(self.agent_port),
+            kubelet_if_the_agent_is_silent
+        );
+    }
+}

@@ -1,0 +1,141 @@
+//! The agent's life, from start to SIGTERM.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, error, info, warn};
+
+use crate::config::{Config, Transport};
+use crate::probe::Prober;
+use crate::probe::http::{Http, peer_client};
+use crate::probe::icmp::Icmp;
+use crate::standing::{READ_EVERY, Reader, Standing};
+use crate::watchdog::{Device, Watchdog};
+use crate::{Agent, Identity, peer_server, transport};
+
+/// Within a pod's usual grace period of 30 s.
+const DISARM_DEADLINE: Duration = Duration::from_secs(25);
+const LAST_REPORT_DEADLINE: Duration = Duration::from_secs(2);
+
+pub async fn run(config: Config) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    allow_many_sockets();
+    let identity = identity(&config)?;
+    let agent = Agent::new(identity.clone());
+    let peers = peer_client()?;
+
+    let listener =
+        peer_server::listen(config.port).with_context(|| format!("listening on port {}", config.port))?;
+    tokio::spawn(peer_server::serve(listener, agent.clone()));
+    let sightings = agent.sightings.clone();
+    tokio::spawn(
+        Prober { sightings, icmp: Icmp::open(), http: Http(peers.clone()), agent_port: config.port }.run(),
+    );
+
+    let mut cluster =
+        kube::Config::incluster().context("the agent must run in a pod, with its token mounted")?;
+    // A retry would send a report that has aged.
+    cluster.default_retry = false;
+    let reader = Reader::new(cluster.clone(), identity.clone())?;
+    let client = kube::Client::try_from(cluster)?;
+
+    let mut watchdog = None;
+    match config.watchdog_device.filter(|path| !path.as_os_str().is_empty()) {
+        Some(_) if config.transport != Transport::Grpc => warn!("a watchdog needs the grpc transport"),
+        Some(path) => {
+            let started = Watchdog::start(Device::new(path, "/sys".into()), identity, agent.changes.clone())?;
+            started.connect(peers, config.port, reader.clone()).await;
+            agent.attach(started.clone());
+            watchdog = Some(started);
+        }
+        None => {}
+    }
+
+    let closing = CancellationToken::new();
+    let (sender, closed) = (agent.clone(), closing.clone());
+    let transport = match config.transport {
+        Transport::Grpc => tokio::spawn(transport::grpc::run(sender, client, config.token_file, closed)),
+        Transport::Configmap => {
+            tokio::spawn(transport::configmap::run(sender, client, config.node_ip, closed))
+        }
+    };
+    info!(node = config.node_name, transport = ?config.transport, version = env!("CARGO_PKG_VERSION"), "started");
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    if wind_down(&agent, watchdog.as_ref(), reader).await == Standing::Stands {
+        closing.cancel();
+        if timeout(LAST_REPORT_DEADLINE, transport).await.is_err() {
+            debug!("not every last report was acknowledged");
+        }
+    }
+    Ok(())
+}
+
+/// Finds out why the agent must stop, and waits until it can without resetting the node.
+/// Returns its pod's standing: if that still stands, it is the machine that is going down.
+pub async fn wind_down(agent: &Agent, watchdog: Option<&Arc<Watchdog>>, mut reader: Reader) -> Standing {
+    watchdog.inspect(|watchdog| watchdog.stop());
+    let disarmed = async || {
+        if let Some(watchdog) = watchdog {
+            watchdog.disengaged().await;
+        }
+    };
+    let mut pod = Standing::Unknown;
+    let wait = async {
+        loop {
+            let held = watchdog.and_then(|watchdog| Some((watchdog, watchdog.in_doubt()?)));
+            pod = reader.pod().await;
+            if let (Standing::Over, Some((watchdog, generation))) = (pod, held) {
+                watchdog.release(generation);
+            }
+            if pod != Standing::Unknown || timeout(READ_EVERY, disarmed()).await.is_ok() {
+                break;
+            }
+        }
+        if pod == Standing::Stands {
+            info!("told to stop although the pod is not being deleted: reporting a shutdown");
+            agent.announce_shutdown();
+        }
+        disarmed().await;
+    };
+    tokio::select! {
+        () = wait => {}
+        () = sleep(DISARM_DEADLINE) => error!("the watchdog was not disarmed in time, and will reset this node"),
+    }
+    pod
+}
+
+fn identity(config: &Config) -> Result<Identity> {
+    let file = config.boot_id_file.display();
+    let boot = fs::read_to_string(&config.boot_id_file).with_context(|| format!("reading {file}"))?;
+    ensure!(!boot.trim().is_empty(), "{file} holds no boot ID");
+    let given = [&config.node_name, &config.pod_name, &config.pod_uid];
+    ensure!(
+        given.iter().all(|text| !text.is_empty()),
+        "--node-name, --pod-name and --pod-uid cannot be empty"
+    );
+    Ok(Identity {
+        node_name: config.node_name.clone(),
+        boot: boot.trim().into(),
+        pod_name: config.pod_name.clone(),
+        pod: config.pod_uid.as_str().into(),
+    })
+}
+
+/// Each unanswered probe holds a socket, and running out of them would make live peers look silent.
+fn allow_many_sockets() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        debug!(%error, "cannot raise the limit on open files");
+    }
+}

@@ -1,0 +1,79 @@
+//! The gRPC transport: a stream to every replica of the aggregator, so that a new leader is already warm.
+
+mod link;
+mod replicas;
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use fencepost_proto::names;
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::ListParams;
+use kube::{Api, Client};
+pub use link::Link;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::follow::Follower;
+pub use super::retry::Doubt;
+use super::retry::{Doubts, Failures, call_api};
+use crate::Agent;
+
+pub async fn run(agent: Arc<Agent>, client: Client, token_file: PathBuf, closing: CancellationToken) {
+    let doubt = Doubt::default();
+    let (found_ca, ca) = watch::channel(None);
+    let link = Link { agent, ca, token_file, doubt: doubt.clone(), closing: closing.clone() };
+    let endpoints = Follower {
+        api: Api::default_namespaced(client.clone()),
+        selection: ListParams::default().labels(&format!("kubernetes.io/service-name={}", names::AGGREGATOR)),
+        watch_for: Duration::from_secs(240),
+        doubts: doubt.listen(),
+        failures: Failures::of("watch the aggregator's EndpointSlices"),
+    };
+
+    let mut links = HashMap::new();
+    let keep_links = endpoints.run(|slices| {
+        let replicas = replicas::in_slices(slices.values());
+        // With none listed, the old streams may still work, and if they fail they keep the list in doubt.
+        if !replicas.is_empty() {
+            links.retain(|addresses, _| replicas.contains(addresses));
+        }
+        for addresses in replicas {
+            let start = || AbortOnDropHandle::new(tokio::spawn(link.clone().run(addresses.clone())));
+            links.entry(addresses.clone()).or_insert_with(start);
+        }
+    });
+    tokio::select! {
+        never = keep_links => match never {},
+        never = keep_ca(Api::default_namespaced(client), found_ca, doubt.listen()) => match never {},
+        () = closing.cancelled() => {}
+    }
+    join_all(links.into_values()).await;
+}
+
+/// Reads the CA's certificate, and again when connections fail. The old one stays while the API is away.
+async fn keep_ca(api: Api<ConfigMap>, ca: watch::Sender<Option<String>>, mut doubts: Doubts) -> Infallible {
+    let mut failures = Failures::of(format!("read the ConfigMap {}", names::CA));
+    loop {
+        let read = call_api(api.get(names::CA)).await.and_then(|map| {
+            map.data.and_then(|mut data| data.remove(names::CA_CERT_KEY)).context("it holds no certificate")
+        });
+        match read {
+            Ok(pem) => {
+                failures.clear();
+                ca.send_replace(Some(pem));
+                doubts.next().await;
+            }
+            Err(error) => {
+                failures.add(&error);
+                failures.back_off(Duration::from_secs(2)).await;
+            }
+        }
+    }
+}

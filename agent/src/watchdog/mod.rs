@@ -1,0 +1,199 @@
+//! Holding the node's watchdog. `core`'s [`Holder`] decides; a thread of its own works the device, and
+//! two tasks ask the witnesses for leases and the API server for leave to close.
+
+mod device;
+mod feeder;
+mod fitness;
+mod leases;
+
+use std::ops::ControlFlow;
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
+use std::{io, thread};
+
+pub use device::Device;
+use fencepost_core::report::WatchdogState;
+use fencepost_core::time::Mono;
+use fencepost_core::watchdog::Generation;
+use fencepost_core::watchdog::holder::{Arming, Grantor, Holder};
+use fencepost_proto::clock::mono;
+use fencepost_proto::v1;
+use fencepost_proto::v1::watchdog::State;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use crate::standing::{OnRecord, READ_EVERY, Reader};
+use crate::{Changes, Identity, lock};
+
+/// How long the first report waits for the look at what an earlier process left behind.
+const FIRST_READ_WAIT: Duration = Duration::from_secs(1);
+/// After so many tries, a timer that was left running has long since fired.
+const LEFTOVER_TRIES: usize = 120;
+
+pub struct Watchdog {
+    identity: Identity,
+    /// Locked only to compute, so the feeder never waits for anyone's I/O.
+    holder: Mutex<Holder>,
+    wake_feeder: Condvar,
+    /// The keys and addresses of the latest generation, and of the one that is held if that is another.
+    armings: Mutex<Vec<v1::Arming>>,
+    changes: Changes,
+}
+
+impl Watchdog {
+    /// Looks the device over, and starts the thread that works it.
+    pub fn start(mut device: Device, identity: Identity, changes: Changes) -> io::Result<Arc<Self>> {
+        let (holder, wake_feeder, armings) = Default::default();
+        let watchdog = Arc::new(Self { identity, holder, wake_feeder, armings, changes });
+        feeder::step(&watchdog, &mut device);
+        let fed = watchdog.clone();
+        thread::Builder::new().name("watchdog".into()).spawn(move || feeder::run(&fed, device))?;
+        Ok(watchdog)
+    }
+
+    /// Starts asking the witnesses, on `port`, and the API server.
+    pub async fn connect(self: &Arc<Self>, peers: reqwest::Client, port: u16, mut reader: Reader) {
+        tokio::spawn(leases::keep_asking(self.clone(), peers, port));
+        tokio::spawn(self.clone().narrate());
+        tokio::spawn(self.clone().close_when_over(reader.clone()));
+        // A report of an idle device invites a new offer, which would hide the record of the old one.
+        let first = timeout(FIRST_READ_WAIT, self.look_for_a_leftover(&mut reader)).await;
+        if !first.is_ok_and(|flow| flow.is_break()) {
+            let watchdog = self.clone();
+            tokio::spawn(async move {
+                for _ in 0..LEFTOVER_TRIES {
+                    sleep(READ_EVERY).await;
+                    if watchdog.look_for_a_leftover(&mut reader).await.is_break() {
+                        return;
+                    }
+                }
+            });
+        }
+    }
+
+    pub fn assign(&self, arming: Option<&v1::Arming>) {
+        let Identity { boot, pod, .. } = &self.identity;
+        let ours = arming.filter(|arming| arming.boot_id == boot.as_str() && arming.pod_uid == pod.as_str());
+        let held = self.update(|holder, now| {
+            holder.assign(ours.and_then(checked), now);
+            holder.generation()
+        });
+        let latest = ours.map(|arming| arming.generation);
+        let mut armings = lock(&self.armings);
+        armings.retain(|old| Some(old.generation) == held && held != latest);
+        armings.extend(ours.cloned());
+    }
+
+    pub fn leader_granted(&self, grant: v1::Grant) {
+        let asked_at = Mono::from_boot(Duration::from_micros(grant.asked_at_us));
+        self.update(|holder, now| {
+            if let Some(generation) = holder.generation() {
+                holder.granted(&Grantor::Leader, generation, asked_at, now);
+            }
+        });
+    }
+
+    pub fn report(&self) -> v1::Watchdog {
+        let holder = lock(&self.holder);
+        let state = match holder.state() {
+            WatchdogState::Absent | WatchdogState::Idle => None,
+            WatchdogState::Unusable(why) => Some(State::Unusable(why)),
+            WatchdogState::Holding(generation) => Some(State::Holding(generation)),
+            WatchdogState::Closed(generation) => Some(State::Closed(generation)),
+        };
+        v1::Watchdog { state, wants_lease: holder.generation().is_some() }
+    }
+
+    /// Takes up no more offers, and keeps asking the API for leave to close.
+    pub fn stop(&self) {
+        self.update(|holder, _| holder.stop());
+        self.changes.announce();
+    }
+
+    /// Waits until the process can exit without leaving a generation's timer running.
+    pub async fn disengaged(&self) {
+        let mut changes = self.changes.subscribe();
+        while lock(&self.holder).is_engaged() {
+            let _ = timeout(READ_EVERY, changes.changed()).await;
+        }
+    }
+
+    pub(crate) fn in_doubt(&self) -> Option<Generation> {
+        lock(&self.holder).in_doubt(mono())
+    }
+
+    fn generation(&self) -> Option<Generation> {
+        lock(&self.holder).generation()
+    }
+
+    /// Takes the API's answer about the generation that was held when the read began.
+    pub(crate) fn release(&self, generation: Generation) {
+        self.update(|holder, _| holder.release(generation));
+    }
+
+    fn arming(&self, generation: Generation) -> Option<v1::Arming> {
+        lock(&self.armings).iter().find(|arming| arming.generation == generation).cloned()
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut Holder, Mono) -> T) -> T {
+        let outcome = change(&mut lock(&self.holder), mono());
+        self.wake_feeder.notify_one();
+        outcome
+    }
+
+    /// Does for the feeder what might block it: logging, and locking its memory once it holds the device.
+    async fn narrate(self: Arc<Self>) {
+        let mut changes = self.changes.subscribe();
+        let mut told = WatchdogState::Idle;
+        loop {
+            let state = lock(&self.holder).state();
+            match &state {
+                _ if state == told => {}
+                WatchdogState::Holding(generation) => {
+                    feeder::lock_memory();
+                    info!(generation, "holding the watchdog");
+                }
+                WatchdogState::Closed(generation) => info!(generation, "the watchdog is closed"),
+                WatchdogState::Unusable(why) => warn!("the watchdog is unusable: {why}"),
+                WatchdogState::Idle | WatchdogState::Absent => {}
+            }
+            told = state;
+            if changes.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn close_when_over(self: Arc<Self>, mut reader: Reader) {
+        let mut changes = self.changes.subscribe();
+        loop {
+            let Some(generation) = self.in_doubt() else {
+                reader.forget_rejections();
+                let _ = timeout(READ_EVERY, changes.changed()).await;
+                continue;
+            };
+            if reader.is_over(generation).await {
+                self.release(generation);
+            }
+            sleep(READ_EVERY).await;
+        }
+    }
+
+    /// No Assignment names a Disarmed generation, so only the API can tell that a crash left its timer running.
+    async fn look_for_a_leftover(&self, reader: &mut Reader) -> ControlFlow<()> {
+        match reader.on_record().await {
+            OnRecord::Over(generation) => self.release(generation),
+            // It may yet be disarmed before an Assignment names it.
+            OnRecord::Stands if self.generation().is_none() => return ControlFlow::Continue(()),
+            OnRecord::Unknown => return ControlFlow::Continue(()),
+            OnRecord::Stands | OnRecord::Nothing => {}
+        }
+        ControlFlow::Break(())
+    }
+}
+
+fn checked(wire: &v1::Arming) -> Option<Arming> {
+    let terms = wire.terms.filter(|terms| terms.lease_ms > 0 && terms.timeout_s > 0)?.into();
+    let witnesses = wire.witnesses.iter().map(|witness| witness.uid.as_str().into()).collect();
+    Some(Arming { generation: wire.generation, armed: wire.armed, terms, witnesses })
+}
