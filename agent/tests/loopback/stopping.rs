@@ -1,0 +1,142 @@
+//! When the watchdog is closed. A plain file stands in for it and keeps what was written. It takes no
+//! timeout, but an Armed generation is fed and closed by the same rules all the same.
+
+use std::sync::Arc;
+
+use fencepost_agent::probe::http::peer_client;
+use fencepost_agent::standing::Standing;
+use fencepost_agent::watchdog::{Device, Watchdog};
+use fencepost_agent::{Agent, wind_down};
+use fencepost_proto::v1;
+use tempfile::NamedTempFile;
+
+use crate::api::{Api, POD, RECORD, record, terminating_pod};
+use crate::{identity, serving_agent, until};
+
+struct Node {
+    agent: Arc<Agent>,
+    watchdog: Arc<Watchdog>,
+    device: NamedTempFile,
+}
+
+fn armed(terms: v1::Terms) -> v1::Arming {
+    let (node_uid, boot_id, pod_uid) = ("node".into(), "boot".into(), "pod".into());
+    v1::Arming {
+        node_uid,
+        generation: 1,
+        boot_id,
+        pod_uid,
+        armed: true,
+        terms: Some(terms),
+        witnesses: vec![],
+    }
+}
+
+const LONG_LEASE: v1::Terms = v1::Terms { lease_ms: 600_000, timeout_s: 3 };
+
+impl Node {
+    async fn start(api: &Api, witness_port: u16) -> Self {
+        let (agent, device) = (Agent::new(identity()), NamedTempFile::new().unwrap());
+        let driver = Device::new(device.path().into(), "/nowhere".into());
+        let watchdog = Watchdog::start(driver, identity(), agent.changes.clone()).unwrap();
+        watchdog.connect(peer_client().unwrap(), witness_port, api.reader()).await;
+        agent.attach(watchdog.clone());
+        Self { agent, watchdog, device }
+    }
+
+    async fn holding(api: &Api) -> Self {
+        let node = Self::start(api, 0).await;
+        node.assign(1, Some(armed(LONG_LEASE)));
+        let grant = v1::Grant { asked_at_us: node.agent.report().uptime_us };
+        node.agent.obey(v1::Directive { kind: Some(v1::directive::Kind::Grant(grant)) });
+        node.is_petted().await;
+        node
+    }
+
+    fn assign(&self, id: u64, arming: Option<v1::Arming>) {
+        self.agent.assign(&v1::Assignment { id, arming, ..v1::Assignment::default() });
+    }
+
+    fn written(&self) -> Vec<u8> {
+        std::fs::read(&self.device).unwrap()
+    }
+
+    fn is_closed(&self) -> bool {
+        self.written().contains(&b'V')
+    }
+
+    async fn is_petted(&self) {
+        let before = self.written().len();
+        until("it is petted", async || self.written().len() > before).await;
+        assert!(!self.is_closed());
+    }
+}
+
+#[tokio::test]
+async fn a_withdrawn_generation_is_fed_until_the_api_agrees() {
+    let api = Api::start().await;
+    let node = Node::holding(&api).await;
+    let reads = api.reads(RECORD);
+    node.assign(2, None);
+    until("the record is read again and again", async || api.reads(RECORD) > reads + 2).await;
+    node.is_petted().await;
+    assert!(node.agent.report().watchdog.unwrap().wants_lease);
+
+    api.set(RECORD, 200, record(1, "Disarmed"));
+    until("it is closed", async || node.is_closed()).await;
+}
+
+#[tokio::test]
+async fn an_upgrade_or_an_uninstall_closes_the_device_and_reports_no_shutdown() {
+    let upgrade: fn(&Api) = |api| api.set(POD, 200, terminating_pod());
+    let uninstall: fn(&Api) =
+        |api| [POD, RECORD].into_iter().for_each(|path| api.refuse(path, 403, "Forbidden"));
+    for event in [upgrade, uninstall] {
+        let api = Api::start().await;
+        let node = Node::holding(&api).await;
+        event(&api);
+        assert_ne!(wind_down(&node.agent, Some(&node.watchdog), api.reader()).await, Standing::Stands);
+        assert!(node.is_closed() && !node.agent.report().shutting_down);
+    }
+}
+
+#[tokio::test]
+async fn a_shutdown_is_reported_and_the_device_is_fed_until_the_leader_disarms_it() {
+    let api = Api::start().await;
+    let node = Node::holding(&api).await;
+    let leader = async {
+        until("the shutdown is reported", async || node.agent.report().shutting_down).await;
+        node.is_petted().await;
+        api.set(RECORD, 200, record(1, "Disarmed"));
+    };
+    let (pod, ()) = tokio::join!(wind_down(&node.agent, Some(&node.watchdog), api.reader()), leader);
+    assert!(pod == Standing::Stands && node.is_closed());
+}
+
+#[tokio::test]
+async fn a_restarted_agent_stops_the_timer_of_its_own_disarmed_record() {
+    let api = Api::start().await;
+    api.set(RECORD, 200, record(1, "Disarmed"));
+    let node = Node::start(&api, 0).await;
+    until("it is closed", async || node.is_closed()).await;
+}
+
+#[tokio::test]
+async fn a_generation_for_another_boot_or_pod_is_ignored() {
+    let node = Node::start(&Api::start().await, 0).await;
+    node.assign(1, Some(v1::Arming { boot_id: "other".into(), ..armed(LONG_LEASE) }));
+    assert_eq!(node.agent.report().watchdog, Some(v1::Watchdog::default()));
+    node.assign(2, Some(v1::Arming { pod_uid: "other".into(), ..armed(LONG_LEASE) }));
+    assert_eq!(node.agent.report().watchdog, Some(v1::Watchdog::default()));
+}
+
+#[tokio::test]
+async fn a_witness_alone_keeps_the_device_fed() {
+    let (api, (witness, port)) = (Api::start().await, serving_agent());
+    witness.assign(&crate::peers::warding(1, None));
+    let node = Node::start(&api, port).await;
+    let addresses = vec!["nonsense".into(), "::1".into(), "127.0.0.1".into()];
+    let witnesses = vec![v1::Witness { uid: "witness".into(), addresses, key: crate::peers::KEY.into() }];
+    node.assign(1, Some(v1::Arming { witnesses, ..armed(v1::Terms { lease_ms: 2_000, timeout_s: 3 }) }));
+    node.is_petted().await;
+}
