@@ -1,6 +1,6 @@
 //! Other people's programs, installed on first use.
 
-pub(crate) mod debian;
+pub mod debian;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -125,7 +125,7 @@ pub(crate) fn write_script(path: &Path, body: &str) -> Result<()> {
 }
 
 /// Fills a folder of the cache, unless an earlier run finished doing so.
-pub(crate) async fn provide(name: &str, fill: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+pub async fn provide(name: &str, fill: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let folder = folder(name);
     let finished = folder.join(".finished");
     if finished.exists() {
