@@ -6,9 +6,8 @@
 use std::time::Duration;
 
 use fencepost_proto::crd::FenceDevice;
-use kube::api::{ApiResource, GroupVersionKind, ListParams, NotUsed, Object, Patch, PatchParams};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
-use serde::Deserialize;
 use serde_json::json;
 
 use super::endpoint::Endpoint;
@@ -21,19 +20,8 @@ const HARD: &str = r#"{"mode":"hard"}"#;
 const DEADLINE: Duration = Duration::from_secs(10);
 const PAGE: u32 = 250;
 
-type Host = Object<HostSpec, NotUsed>;
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct HostSpec {
-    bmc: Bmc,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Bmc {
-    address: String,
-}
+/// Untyped, so that one odd host cannot fail the list of all.
+type Host = DynamicObject;
 
 /// Annotates the device's BareMetalHost, and returns its `namespace/name`. None without Metal3 or such a host.
 pub async fn hold_off(
@@ -73,8 +61,10 @@ async fn find(client: &Client, device: &FenceDevice, switch: &Switch) -> Result<
 }
 
 async fn hosts_at(client: &Client, bmc: &Endpoint) -> Result<Vec<Host>, Fault> {
-    let is_at_bmc =
-        |host: &Host| Endpoint::parse(&host.spec.bmc.address).is_some_and(|other| other.is_same_machine(bmc));
+    let is_at_bmc = |host: &Host| {
+        let address = host.data["spec"]["bmc"]["address"].as_str();
+        address.and_then(Endpoint::parse).is_some_and(|other| other.is_same_machine(bmc))
+    };
     let api = Api::<Host>::all_with(client.clone(), &resource());
     let mut params = ListParams::default().limit(PAGE);
     let mut hosts = Vec::new();

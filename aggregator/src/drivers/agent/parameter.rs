@@ -71,7 +71,7 @@ impl Parameter {
         match option {
             "api_path" | "identity_file" | "status_file" => None,
             "method" if self.value.eq_ignore_ascii_case("onoff") => None,
-            "action" | "option" | "operation" | "method" | "help" | "version" => {
+            "action" | "option" | "operation" | "mode" | "method" | "help" | "version" => {
                 Some("fencepost chooses the action; remove it")
             }
             "missing_as_off" | "network_fencing" | "record_only" => {

@@ -20,7 +20,12 @@ use crate::drivers::{Allowed, Fault};
 const READS_AT_ONCE: usize = 8;
 const SWITCHES_AT_ONCE: usize = 8;
 const LARGEST_OUTPUT: usize = 256 << 10;
-const ENVIRONMENT: [(&str, &str); 2] = [("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"), ("LC_ALL", "C.UTF-8")];
+const ENVIRONMENT: [(&str, &str); 3] = [
+    ("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"),
+    ("LC_ALL", "C.UTF-8"),
+    // Deprecation notices would crowd the cause out of a fault's message.
+    ("PYTHONWARNINGS", "ignore"),
+];
 
 #[derive(Clone, Copy)]
 pub enum Action {

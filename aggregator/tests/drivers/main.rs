@@ -1,0 +1,13 @@
+//! The fence drivers, against real sockets, real programs and a real API server.
+
+#![allow(clippy::unwrap_used, reason = "clippy does not count a test's helpers as tests")]
+
+mod agent_parameters;
+mod agent_processes;
+mod cache;
+mod metal3;
+mod real_agents;
+mod redfish;
+mod redfish_tls;
+mod support;
+mod sushy;
