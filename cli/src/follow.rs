@@ -120,7 +120,10 @@ fn progress(incident: &NodeIncident, asked: Asked) -> Progress {
     let Some(record) = incident.record() else {
         return Progress::Waiting(format!("no aggregator has taken up the incident {name}"));
     };
-    let is_released = matches!(record.phase, Phase::Released | Phase::Recovering | Phase::Closed);
+    // A node that boots again in time goes from Fenced to Recovering with its pods unreleased.
+    let is_past_release = matches!(record.phase, Phase::Recovering | Phase::Closed);
+    let is_released = record.phase == Phase::Released
+        || (is_past_release && record.timeline.iter().any(|entry| entry.step == "Released"));
 
     match (asked, &record.proof) {
         (Asked::Abort, _) if !record.is_open() => Progress::Done(format!("The incident {name} is closed.")),
@@ -128,14 +131,18 @@ fn progress(incident: &NodeIncident, asked: Asked) -> Progress {
             "{node} is fenced (proof: {:?}), and its pods are released.",
             proof.method()
         )),
-        _ if !record.is_open() => {
-            Progress::Failed(format!("the incident {name} closed without a proof{}", last_word(record)))
+        (Asked::Fence | Asked::Confirm, Some(_)) if is_past_release => {
+            Progress::Failed(format!("{node} was fenced, but the release of its pods did not finish"))
         }
-        (Asked::Fence, None) if !spec.fence_requested && record.fence_started_at.is_none() => {
-            Progress::Failed(format!("the request to fence {node} was dropped{}", last_word(record)))
+        _ if !record.is_open() => {
+            let outcome = record.outcome.map(|outcome| format!(" as {outcome:?},")).unwrap_or_default();
+            Progress::Failed(format!("the incident {name} closed{outcome} without a proof"))
+        }
+        (Asked::Fence, None) if !spec.fence_requested => {
+            Progress::Failed(format!("the request to fence {node} was dropped{}", refusal(record)))
         }
         (Asked::Confirm, None) if spec.confirmed_boot_id.is_none() => {
-            Progress::Failed(format!("the confirmation that {node} is off was rejected{}", last_word(record)))
+            Progress::Failed(format!("the confirmation that {node} is off was refused{}", refusal(record)))
         }
         _ => match incident.blocked() {
             Some(blocked) => Progress::Blocked(format!(
@@ -147,8 +154,11 @@ fn progress(incident: &NodeIncident, asked: Asked) -> Progress {
     }
 }
 
-fn last_word(record: &Record) -> String {
-    record.timeline.last().map(|entry| format!(": {}", entry.message)).unwrap_or_default()
+/// Why the aggregator last cleared a request.
+fn refusal(record: &Record) -> String {
+    let clears = |step: &str| matches!(step, "RequestDropped" | "ConfirmationRefused" | "ProofWithdrawn");
+    let entry = record.timeline.iter().rfind(|entry| clears(&entry.step));
+    entry.map(|entry| format!(": {}", entry.message)).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -162,6 +172,10 @@ mod tests {
         progress(&incident("i", spec, status), asked)
     }
 
+    fn entry(step: &str) -> Value {
+        json!({"time": "2030-01-01T00:00:00Z", "step": step, "message": format!("said in {step}")})
+    }
+
     fn fence(status: Value) -> Progress {
         of(Asked::Fence, json!({"fenceRequested": true}), status)
     }
@@ -170,8 +184,11 @@ mod tests {
     fn a_fence_is_done_only_with_a_proof_and_a_release() {
         assert!(matches!(fence(Value::Null), Progress::Waiting(_)));
         assert!(matches!(fence(json!({"phase": "Fenced", "proof": proof()})), Progress::Waiting(_)));
-        for phase in ["Released", "Recovering", "Closed"] {
-            assert!(matches!(fence(json!({"phase": phase, "proof": proof()})), Progress::Done(_)), "{phase}");
+        assert!(matches!(fence(json!({"phase": "Released", "proof": proof()})), Progress::Done(_)));
+        for phase in ["Recovering", "Closed"] {
+            let after = |step| fence(json!({"phase": phase, "proof": proof(), "timeline": [entry(step)]}));
+            assert!(matches!(after("Released"), Progress::Done(_)), "{phase}");
+            assert!(matches!(after("Fenced"), Progress::Failed(_)), "{phase}");
         }
         assert!(matches!(fence(json!({"phase": "Closed"})), Progress::Failed(_)));
     }
@@ -188,12 +205,14 @@ mod tests {
 
     #[test]
     fn a_request_that_the_aggregator_cleared_fails_with_its_reason() {
-        let status =
-            json!({"timeline": [{"time": "2030-01-01T00:00:00Z", "step": "No", "message": "it is heard"}]});
-        let rejected = "the confirmation that n1 is off was rejected: it is heard";
-        assert_eq!(of(Asked::Confirm, json!({}), status.clone()), Progress::Failed(rejected.into()));
-        let dropped = "the request to fence n1 was dropped: it is heard";
-        assert_eq!(of(Asked::Fence, json!({}), status), Progress::Failed(dropped.into()));
+        let status = |step| json!({"timeline": [entry(step), entry("Contained")]});
+        let refused = "the confirmation that n1 is off was refused: said in ConfirmationRefused";
+        assert_eq!(
+            of(Asked::Confirm, json!({}), status("ConfirmationRefused")),
+            Progress::Failed(refused.into())
+        );
+        let dropped = "the request to fence n1 was dropped: said in RequestDropped";
+        assert_eq!(of(Asked::Fence, json!({}), status("RequestDropped")), Progress::Failed(dropped.into()));
     }
 
     #[test]
