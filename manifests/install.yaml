@@ -557,8 +557,8 @@ spec:
                       messageExpression: "'\"%s\" is not a parameter name: use letters, digits, _ and -'.format([self.filter(key, !key.matches('^[a-zA-Z0-9_-]+$'))[0]])"
                       rule: "!self.exists(key, !key.matches('^[a-zA-Z0-9_-]+$'))"
                     - message: an entry would change the action, which fencepost chooses
-                      messageExpression: "'\"%s\" would change the action, which fencepost chooses'.format([self.filter(key, key.lowerAscii() in ['action', 'option', 'operation', 'mode'])[0]])"
-                      rule: "!self.exists(key, key.lowerAscii() in ['action', 'option', 'operation', 'mode'])"
+                      messageExpression: "'\"%s\" would change the action, which fencepost chooses'.format([self.filter(key, key.lowerAscii() in ['action', 'option', 'operation', 'mode', 'help', 'version'] || key.lowerAscii() == 'method' && !self[key].matches('^(?i)onoff$'))[0]])"
+                      rule: "!self.exists(key, key.lowerAscii() in ['action', 'option', 'operation', 'mode', 'help', 'version'] || key.lowerAscii() == 'method' && !self[key].matches('^(?i)onoff$'))"
                     - message: an entry has a newline or another control character in its value
                       messageExpression: "'\"%s\" has a newline or another control character in its value'.format([self.filter(key, self[key].matches('[[:cntrl:]]'))[0]])"
                       rule: "!self.exists(key, self[key].matches('[[:cntrl:]]'))"

@@ -1,1 +1,3 @@
+//! End-to-end tests. Each starts a lab of its own.
 
+mod validation;

@@ -1,5 +1,7 @@
 //! The custom resources. Their CRDs are generated from these types, and the doc comments become `kubectl explain`.
 
+#![expect(clippy::duplicated_attributes, reason = "it takes two print columns of one type for a repeat")]
+
 mod condition;
 mod definitions;
 mod device;

@@ -8,8 +8,9 @@ use super::{no_entry, rule, text};
 const PLACEHOLDER: &str = "[$][{](nodeName|instanceID)[}]";
 const SCHEME: &str =
     "(https?|(redfish|redfish-virtualmedia|(idrac|ilo5)-(redfish|virtualmedia))([+]https?)?)";
-/// The names under which fence agents take their action.
-const ACTION_KEYS: &str = "['action', 'option', 'operation', 'mode']";
+/// The driver refuses these too, and more, also in a Secret. Its refusal shows in the device's status.
+const CHANGES_THE_ACTION: &str = "key.lowerAscii() in ['action', 'option', 'operation', 'mode', 'help', 'version'] \
+                                  || key.lowerAscii() == 'method' && !self[key].matches('^(?i)onoff$')";
 
 pub fn spec(schema: &mut Schema) {
     rule("has(self.nodeName) != has(self.nodeSelector)", "set exactly one of nodeName and nodeSelector")
@@ -80,11 +81,7 @@ pub fn parameters(schema: &mut Schema) {
     schema.insert("additionalProperties".into(), json!({"type": "string", "maxLength": 4096}));
     no_entry("!key.matches('^[a-zA-Z0-9_-]+$')", "is not a parameter name: use letters, digits, _ and -")
         .add_to(schema);
-    no_entry(
-        &format!("key.lowerAscii() in {ACTION_KEYS}"),
-        "would change the action, which fencepost chooses",
-    )
-    .add_to(schema);
+    no_entry(CHANGES_THE_ACTION, "would change the action, which fencepost chooses").add_to(schema);
     no_entry("self[key].matches('[[:cntrl:]]')", "has a newline or another control character in its value")
         .add_to(schema);
 }

@@ -1,0 +1,77 @@
+//! What a real API server accepts and refuses once the chart is applied. No pod of fencepost runs.
+
+mod admission;
+mod command_line;
+mod devices;
+mod policies;
+mod records;
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use fencepost_lab::{Lab, Options, eventually, resource};
+use fencepost_proto::crd;
+use kube::api::{DynamicObject, ListParams, PostParams};
+use serde_json::{Value, json};
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+async fn bare_lab() -> Result<Lab> {
+    Lab::start(Options { nodes: 1, bare: true, ..Options::default() }).await
+}
+
+async fn install(lab: &Lab, values: &[&str]) -> Result<()> {
+    lab.reapply(&[&["aggregator.replicas=0", "agent.nodeSelector.no-such=label"], values].concat()).await?;
+    for definition in crd::definitions() {
+        let api = resource(lab.client(), &definition.spec.names.kind);
+        eventually("a CRD to be served", DEADLINE, || async { Ok(api.list(&ListParams::default()).await?) })
+            .await?;
+    }
+    Ok(())
+}
+
+async fn installed_lab() -> Result<Lab> {
+    let lab = bare_lab().await?;
+    install(&lab, &[]).await?;
+    Ok(lab)
+}
+
+/// The object as it would be stored, or the message with which it is refused.
+async fn try_spec(lab: &Lab, kind: &str, spec: &Value) -> Result<Result<DynamicObject, String>> {
+    let object = json!({"apiVersion": "fencepost.dev/v1alpha1", "kind": kind, "metadata": {"name": "x"}, "spec": spec});
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    verdict(resource(lab.client(), kind).create(&dry_run, &serde_json::from_value(object)?).await)
+}
+
+/// Tells a refusal of the object from any other failure.
+fn verdict<T>(written: kube::Result<T>) -> Result<Result<T, String>> {
+    match written {
+        Ok(stored) => Ok(Ok(stored)),
+        Err(kube::Error::Api(status)) if status.is_invalid() => Ok(Err(status.message)),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Each bad spec comes with the words that its refusal must hold. Every case that fails is reported.
+async fn check_table(lab: &Lab, kind: &str, good: &[Value], bad: &[(Value, &str)]) -> Result<()> {
+    let mut wrong = Vec::new();
+    for spec in good {
+        if let Err(message) = try_spec(lab, kind, spec).await? {
+            wrong.push(format!("{spec} was refused: {message}"));
+        }
+    }
+    for (spec, words) in bad {
+        if let Err(error) = refused_with(try_spec(lab, kind, spec).await?, words) {
+            wrong.push(format!("{spec}: {error}"));
+        }
+    }
+    ensure!(wrong.is_empty(), "{}", wrong.join("\n"));
+    Ok(())
+}
+
+fn refused_with<T>(verdict: Result<T, String>, words: &str) -> Result<()> {
+    let Err(message) = verdict else { bail!("accepted, though {words:?} was expected") };
+    ensure!(message.contains(words), "the refusal lacks {words:?}: {message}");
+    ensure!(!message.contains("evaluating rule"), "a rule crashed: {message}");
+    Ok(())
+}
