@@ -1,17 +1,18 @@
 use std::io::{IsTerminal, stderr};
-use std::{panic, process};
+use std::{env, panic, process};
 
 use clap::Parser;
 use fencepost_agent::config::Config;
 use tracing_subscriber::EnvFilter;
 
-/// kube logs every failed request; the agent says once that the API is away.
-const DEFAULT_LOG: &str = "info,kube_client=off";
+/// kube logs every failed request; the agent says once that the API is away. `RUST_LOG` can undo this.
+const QUIET_KUBE: &str = "kube_client=off";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let config = Config::parse();
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| DEFAULT_LOG.into());
+    let wanted = env::var(EnvFilter::DEFAULT_ENV).ok().filter(|wanted| !wanted.is_empty());
+    let filter = EnvFilter::new(format!("{QUIET_KUBE},{}", wanted.as_deref().unwrap_or("info")));
     let log = tracing_subscriber::fmt().with_env_filter(filter);
     log.with_writer(stderr).with_ansi(stderr().is_terminal()).init();
 
