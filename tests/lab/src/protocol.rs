@@ -120,6 +120,7 @@ impl Loss {
 pub enum Protocol {
     Icmp,
     Tcp,
+    Ipv4,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]

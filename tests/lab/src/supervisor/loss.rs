@@ -22,6 +22,7 @@ impl Faults {
         let protocol = loss.only.map(|only| match only {
             Protocol::Icmp => "meta l4proto { icmp, ipv6-icmp }".to_owned(),
             Protocol::Tcp => "meta l4proto tcp".to_owned(),
+            Protocol::Ipv4 => "ether type ip".to_owned(),
         });
         let rule = [
             from.map(|host| format!(r#"iifname "{host}""#)),
