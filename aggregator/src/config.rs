@@ -1,0 +1,32 @@
+//! The command line.
+
+use clap::Parser;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use fencepost_core::timing::Transport;
+use fencepost_proto::names;
+
+/// Turns agents' reports into verdicts, fences dead nodes and frees their workloads.
+#[derive(Clone, Debug, Parser)]
+#[command(name = "fencepost-aggregator", version)]
+pub struct Config {
+    /// How agents report.
+    #[arg(long, default_value = "grpc", value_parser = transport())]
+    pub transport: Transport,
+    /// This replica's pod.
+    #[arg(long, env = "POD_NAME")]
+    pub pod_name: String,
+    /// Where agents connect, over TLS.
+    #[arg(long, default_value_t = names::INTAKE_PORT)]
+    pub intake_port: u16,
+    /// The status service, on loopback only.
+    #[arg(long, default_value_t = names::STATUS_PORT)]
+    pub status_port: u16,
+    /// /healthz and /readyz.
+    #[arg(long, default_value_t = names::HEALTH_PORT)]
+    pub health_port: u16,
+}
+
+fn transport() -> impl TypedValueParser<Value = Transport> {
+    PossibleValuesParser::new(["grpc", "configmap"])
+        .map(|name| if name == "grpc" { Transport::Grpc } else { Transport::ConfigMap })
+}

@@ -1,0 +1,47 @@
+//! A device's status, from what is known of each of its nodes.
+
+use fencepost_core::device::Trust;
+use fencepost_core::ids::NodeUid;
+use fencepost_proto::crd::{FenceDevice, FenceDeviceStatus, Finding, TargetStatus, VERIFIED, set_condition};
+use jiff::Timestamp;
+
+pub const HOW_TO_CLEAR: &str = "correct the FenceDevice's spec, or create it again";
+
+pub fn unchecked(node: &str, uid: &NodeUid) -> TargetStatus {
+    TargetStatus { node: node.to_owned(), node_uid: uid.clone(), ..TargetStatus::default() }
+}
+
+pub fn is_faulty(target: &TargetStatus) -> bool {
+    !target.reason.is_empty()
+}
+
+pub fn of(device: &FenceDevice, mut targets: Vec<TargetStatus>) -> FenceDeviceStatus {
+    targets.sort_by(|a, b| a.node.cmp(&b.node));
+    let unverified: Vec<_> = targets.iter().filter(|target| target.trust != Trust::Verified).collect();
+    let worst = unverified.iter().min_by_key(|target| (target.trust != Trust::Wrong, !is_faulty(target)));
+    let more = if unverified.len() > 1 {
+        format!(" ({} more nodes are not verified)", unverified.len() - 1)
+    } else {
+        String::new()
+    };
+    let (reason, message) = match worst {
+        Some(target) if is_faulty(target) => {
+            (target.reason.as_str(), format!("{}: {}{more}", target.node, target.message))
+        }
+        Some(target) => ("NotChecked", format!("{} is checked once it is Healthy{more}", target.node)),
+        None if targets.is_empty() => ("NoSuchNode", "no Node has this name or these labels".to_owned()),
+        None if targets.iter().all(|target| target.system_uuid.is_some()) => {
+            (VERIFIED, "it reads On, and its system UUID is the node's".to_owned())
+        }
+        None => {
+            (VERIFIED, "it reads On; there is no system UUID to show that it is the right machine".to_owned())
+        }
+    };
+
+    let mut conditions = device.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
+    let generation = device.metadata.generation;
+    let finding =
+        Finding { type_: VERIFIED, holds: reason == VERIFIED, reason, message: &message, generation };
+    set_condition(&mut conditions, finding, Timestamp::now());
+    FenceDeviceStatus { observed_generation: generation.unwrap_or_default(), targets, conditions }
+}

@@ -1,0 +1,114 @@
+//! Opens incidents, and keeps one worker on each that is open.
+
+mod perform;
+mod worker;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fencepost_core::node::NodeView;
+use fencepost_proto::crd::{NodeIncident, NodeIncidentSpec};
+use fencepost_proto::names;
+use futures::{StreamExt, TryStreamExt};
+use kube::api::ListParams;
+use kube::core::DeserializeGuard;
+use kube::{Api, ResourceExt};
+use tokio::task::JoinSet;
+use tracing::warn;
+
+use crate::api;
+use crate::index::Index;
+use crate::leader::Leading;
+use crate::store::Store;
+
+pub async fn run(leading: Leading) -> anyhow::Result<()> {
+    while let Err(error) = take_over(&leading).await {
+        warn!("cannot take over the open incidents: {error:#}");
+        leading.pace(Duration::from_millis(250)).await;
+    }
+
+    let mut ticks = leading.replica.ticks.subscribe();
+    let mut workers = JoinSet::new();
+    // For each incident that has a worker, its node.
+    let mut worked = BTreeMap::new();
+    loop {
+        for incident in unworked(&leading.replica.index(), &worked) {
+            let name = incident.name_any();
+            worked.insert(name.clone(), incident.spec.node_name.clone());
+            let leading = leading.clone();
+            workers.spawn(async move {
+                worker::run(leading, incident).await;
+                name
+            });
+        }
+        tokio::select! {
+            _ = ticks.changed() => {}
+            Some(name) = workers.join_next() => {
+                worked.remove(&name?);
+                ticks.changed().await?;
+            }
+        }
+    }
+}
+
+/// Reads the ledger live, and rewrites each open incident. After that, no write of an earlier leader can land,
+/// so the budget is known before any of it is spent.
+async fn take_over(leading: &Leading) -> anyhow::Result<()> {
+    let api = Api::<DeserializeGuard<NodeIncident>>::all(leading.replica.client.clone());
+    let listed = api::call(api.list(&ListParams::default())).await?;
+    let store = &Store::new(leading);
+    let mut claims = Vec::new();
+    for incident in listed.into_iter().filter_map(|guard| guard.0.ok()) {
+        let incident = leading.replica.index().put_incident(incident);
+        if let Some(record) = incident.record().filter(|record| record.is_open()).cloned() {
+            claims.push(async move {
+                match store.put(&incident, record).await {
+                    // An incident that the API server refuses to store must not hold up all the others.
+                    Err(error) if is_rejection(&error) => {
+                        warn!(incident = incident.name_any(), "cannot take over: {error}")
+                    }
+                    claimed => drop(claimed?),
+                }
+                anyhow::Ok(())
+            });
+        }
+    }
+    futures::stream::iter(claims).buffer_unordered(16).try_collect().await
+}
+
+fn is_rejection(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(api::Error::Refused(status)) if matches!(status.code, 400 | 403 | 404 | 422))
+}
+
+/// The stored incidents that need a worker, and a new one for each sick node that has none.
+fn unworked(index: &Index, worked: &BTreeMap<String, String>) -> Vec<Arc<NodeIncident>> {
+    if !index.cluster.is_hearing() {
+        return Vec::new();
+    }
+    let live = |incident: &&Arc<NodeIncident>| {
+        incident.is_open() || incident.record().is_some_and(|it| it.suppressing)
+    };
+    let mut busy: BTreeSet<_> = worked.values().map(String::as_str).collect();
+    let mut incidents = Vec::new();
+    for (name, incident) in index.incidents.iter().filter(|(_, incident)| live(incident)) {
+        busy.insert(&incident.spec.node_name);
+        incidents.extend((!worked.contains_key(name)).then(|| incident.clone()));
+    }
+    let sick = |node: &&NodeView| node.judgement.verdict.is_sick() && !node.facts.deleting;
+    for node in index.cluster.nodes().filter(sick).filter(|node| !busy.contains(node.facts.name.as_str())) {
+        let name = names::next_incident(
+            &node.facts.name,
+            &node.facts.uid,
+            index.incidents.keys().map(String::as_str),
+        );
+        let spec = NodeIncidentSpec {
+            node_name: node.facts.name.clone(),
+            node_uid: Some(node.facts.uid.clone()),
+            mode: node.policy.mode,
+            ..NodeIncidentSpec::default()
+        };
+        incidents.push(Arc::new(NodeIncident::new(&name, spec)));
+    }
+    incidents
+}

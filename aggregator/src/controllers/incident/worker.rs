@@ -1,0 +1,249 @@
+//! Drives one incident: decide under the index's lock, store, act.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fencepost_core::budget::LedgerEntry;
+use fencepost_core::incident::{Action, Answer, Case, Entry, Facts, Outcome, Record, Step};
+use fencepost_core::policy::Mode;
+use fencepost_core::time::{Now, backoff};
+use fencepost_proto::clock;
+use fencepost_proto::crd::NodeIncident;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use tokio::task::JoinSet;
+use tracing::{debug, info, warn};
+
+use super::perform::perform;
+use crate::api;
+use crate::events::Event;
+use crate::index::Index;
+use crate::leader::Leading;
+use crate::store::{self, Revision, Store};
+
+const WARNINGS: [&str; 7] = [
+    "Detected",
+    "Blocked",
+    "Fencing",
+    "WrongMachine",
+    "ProofWithdrawn",
+    "ConfirmationRefused",
+    "PowerOnFailed",
+];
+
+/// Returns once the incident is closed or gone, or could not be opened; it then gets a new worker if it needs one.
+pub async fn run(leading: Leading, incident: Arc<NodeIncident>) {
+    let (store, name) = (Store::new(&leading), incident.name_any());
+    let incident = match adopt(&leading, &store, incident).await {
+        Ok(incident) => incident,
+        Err(error) => {
+            warn!(incident = name, "cannot open the incident: {error:#}");
+            // If it exists after all, the next worker starts from what is stored.
+            let _ = store.load(&name).await;
+            return tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    };
+    let case =
+        Case::resume(incident.record().cloned().unwrap_or_default(), store::orders(&incident), clock::now());
+    Worker {
+        leading,
+        store,
+        name,
+        incident,
+        case,
+        actions: JoinSet::new(),
+        unsettled_start: None,
+        revoking: false,
+    }
+    .run()
+    .await;
+}
+
+/// Gives a record to an incident that has none: a new one, or one that `fencepost fence` made.
+async fn adopt(
+    leading: &Leading,
+    store: &Store,
+    incident: Arc<NodeIncident>,
+) -> anyhow::Result<Arc<NodeIncident>> {
+    if incident.record().is_some_and(|record| record.opened_at.is_some()) {
+        return Ok(incident);
+    }
+    let (name, now) = (incident.name_any(), clock::now());
+    let record = {
+        let mut index = leading.replica.index();
+        let record = first_record(&index, &incident, now);
+        index.reserve(&name, LedgerEntry::of(&incident.spec.node_name, &record));
+        record
+    };
+    let stored = store.put(&incident, record).await;
+    leading.replica.index().unreserve(&name);
+    stored.inspect(|stored| announce(leading, stored, now.wall))
+}
+
+fn first_record(index: &Index, incident: &NodeIncident, now: Now) -> Record {
+    let spec = &incident.spec;
+    let node = index
+        .node(&spec.node_name)
+        .filter(|node| spec.node_uid.as_ref().is_none_or(|uid| *uid == node.facts.uid));
+    let Some(node) = node else {
+        return Record::void(Outcome::NodeGone, "there is no such Node".to_owned(), now);
+    };
+    let ledger = &index.cluster.ledger.0;
+    match ledger
+        .iter()
+        .find(|(name, entry)| entry.open && entry.node == node.facts.uid && **name != incident.name_any())
+    {
+        Some((other, _)) => {
+            Record::void(Outcome::Duplicate, format!("the node already has the incident {other}"), now)
+        }
+        None => Record::open(&index.cluster, node, now),
+    }
+}
+
+/// Logs the timeline's entries of this moment, and publishes them as Events on the Node.
+fn announce(leading: &Leading, incident: &NodeIncident, moment: Timestamp) {
+    let Some(record) = incident.record() else { return };
+    let node = &incident.spec.node_name;
+    for Entry { step, message, .. } in record.timeline.iter().filter(|entry| entry.time == moment) {
+        info!(node, incident = incident.name_any(), step, detail = message, "incident step");
+        let event = Event::on_node(node, &record.node, step, message).related_to(incident);
+        leading.replica.events.publish(event.warning_if(WARNINGS.contains(&step.as_str())));
+    }
+}
+
+struct Worker {
+    leading: Leading,
+    store: Store,
+    name: String,
+    /// As last stored or read.
+    incident: Arc<NodeIncident>,
+    case: Case,
+    actions: JoinSet<(Action, Result<Answer, String>)>,
+    /// A fence whose write has not been seen to succeed. It may land yet, so it counts until a later one has.
+    unsettled_start: Option<Timestamp>,
+    revoking: bool,
+}
+
+impl Worker {
+    async fn run(&mut self) {
+        let mut ticks = self.leading.replica.ticks.subscribe();
+        let mut failures = 0;
+        while self.case.record.is_open() || self.case.record.suppressing {
+            let stepped = async {
+                if !self.refresh(failures > 0).await? {
+                    return Ok(false);
+                }
+                self.step().await.map(|()| true)
+            };
+            match stepped.await {
+                Ok(false) => return,
+                Ok(true) => failures = 0,
+                Err(error) => {
+                    failures += 1;
+                    if error.downcast_ref().is_some_and(api::Error::is_conflict) {
+                        debug!(incident = self.name, "the incident has changed; reading it again");
+                    } else {
+                        warn!(incident = self.name, "cannot store the incident: {error:#}");
+                    }
+                    tokio::time::sleep(backoff(failures, Duration::from_millis(10), Duration::from_secs(2)))
+                        .await;
+                    continue;
+                }
+            }
+            tokio::select! {
+                _ = ticks.changed() => {}
+                Some(finished) = self.actions.join_next() => match finished {
+                    Ok((action, result)) => self.case.finished(&action, result),
+                    Err(error) => std::panic::resume_unwind(error.into_panic()),
+                },
+            }
+        }
+    }
+
+    /// Takes in what others have made of the incident. False if it is gone.
+    async fn refresh(&mut self, live: bool) -> anyhow::Result<bool> {
+        let cached = self.leading.replica.index().incidents.get(&self.name).cloned();
+        let latest = match cached.filter(|cached| !live && cached.uid() == self.incident.uid()) {
+            Some(cached) => Some(cached),
+            None => self.store.load(&self.name).await?,
+        };
+        let Some(latest) = latest.filter(|latest| latest.uid() == self.incident.uid()) else {
+            return Ok(false);
+        };
+        if !Arc::ptr_eq(&latest, &self.incident)
+            && latest.metadata.generation >= self.incident.metadata.generation
+        {
+            // A replace by hand may have left the status out.
+            self.case.record = latest.record().unwrap_or(&self.case.record).clone();
+            self.case.orders = store::orders(&latest);
+            self.incident = latest;
+        }
+        Ok(true)
+    }
+
+    async fn step(&mut self) -> anyhow::Result<()> {
+        let Some((step, mode, now)) = self.decide() else { return Ok(()) };
+        let revision = Revision { case: &step.case, blocked: step.blocked.as_ref(), mode };
+        let (incident, actions) = self.store.commit(&self.incident, revision, step.actions).await?;
+        if incident.resource_version() != self.incident.resource_version() {
+            self.unsettled_start = None;
+            announce(&self.leading, &incident, now.wall);
+        }
+        (self.incident, self.case) = (incident, step.case);
+
+        self.revoke(step.revoking);
+        for stored in actions {
+            let leading = self.leading.clone();
+            self.actions.spawn(async move {
+                let result = perform(&leading, &stored).await.map_err(|error| format!("{error:#}"));
+                debug!(node = stored.incident().spec.node_name, action = ?stored.action(), ?result, "action finished");
+                (stored.action().clone(), result)
+            });
+        }
+        Ok(())
+    }
+
+    /// Decides and reserves under one lock, so that two incidents cannot both take the last of a budget.
+    fn decide(&mut self) -> Option<(Step, Mode, Now)> {
+        let mut index = self.leading.replica.index();
+        if !index.cluster.is_hearing() {
+            return None;
+        }
+        let (node_name, now) = (&self.incident.spec.node_name, clock::now());
+        index.reserve(&self.name, LedgerEntry::of(node_name, &self.case.record));
+        let devices = index.fence_devices(node_name);
+        let step = self.case.step(Facts { cluster: &index.cluster, devices: &devices }, now);
+
+        let mut entry = LedgerEntry::of(node_name, &step.case.record);
+        entry.fence_started_at = entry.fence_started_at.or(self.unsettled_start);
+        self.unsettled_start = entry.fence_started_at;
+        index.reserve(&self.name, entry);
+
+        let node = index.cluster.node(&self.case.record.node).filter(|_| self.case.record.is_open());
+        Some((step, node.map_or(self.incident.spec.mode, |node| node.policy.mode), now))
+    }
+
+    fn revoke(&mut self, revoking: bool) {
+        // Only what this worker revoked is its to grant again.
+        if !std::mem::replace(&mut self.revoking, revoking) && !revoking {
+            return;
+        }
+        let mut index = self.leading.replica.index();
+        let (cluster, node) = (&mut index.cluster, &self.case.record.node);
+        let Some(grantor) = &mut cluster.grantor else { return };
+        let changed = match cluster.armings.get(node).filter(|_| revoking) {
+            Some(arming) => grantor.revoke(node, arming, clock::mono()),
+            None => grantor.relent(node),
+        };
+        if changed {
+            index.reassign();
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.revoke(false);
+        self.leading.replica.index().unreserve(&self.name);
+    }
+}

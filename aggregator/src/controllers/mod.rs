@@ -1,0 +1,54 @@
+//! What the leader runs. Each controller lives for one term, and is dropped wherever it stands when that ends.
+
+mod arming;
+mod device;
+mod incident;
+mod janitor;
+mod mailbox;
+mod policy;
+
+use std::time::Duration;
+
+use fencepost_core::timing::Transport;
+use k8s_openapi::Resource as _;
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use tokio::task::JoinSet;
+
+use crate::leader::Leading;
+
+pub async fn run(leading: Leading) -> anyhow::Result<()> {
+    leading.pace(Duration::ZERO).await;
+    policy::restore_breakers(&leading);
+
+    let mut controllers = JoinSet::new();
+    controllers.spawn(incident::run(leading.clone()));
+    controllers.spawn(device::run(leading.clone()));
+    controllers.spawn(arming::run(leading.clone()));
+    controllers.spawn(policy::run(leading.clone()));
+    controllers.spawn(janitor::run(leading.clone()));
+    if leading.replica.config.transport == Transport::ConfigMap {
+        controllers.spawn(mailbox::run(leading));
+    }
+    controllers.join_next().await.unwrap_or(Ok(Ok(())))?
+}
+
+impl Leading {
+    /// Waits this long, and then for as long as the index is not up to date.
+    async fn pace(&self, pause: Duration) {
+        tokio::time::sleep(pause).await;
+        let mut ticks = self.replica.ticks.subscribe();
+        while !self.replica.index().cluster.is_hearing() && ticks.changed().await.is_ok() {}
+    }
+}
+
+/// Has Kubernetes delete an object together with its Node.
+fn owned_by_node(name: &str, uid: &str) -> Option<Vec<OwnerReference>> {
+    Some(vec![OwnerReference {
+        api_version: Node::API_VERSION.to_owned(),
+        kind: Node::KIND.to_owned(),
+        name: name.to_owned(),
+        uid: uid.to_owned(),
+        ..OwnerReference::default()
+    }])
+}

@@ -1,0 +1,109 @@
+//! Keeps each NodePolicy's status, which is also where its breaker survives a change of leader.
+
+use std::time::Duration;
+
+use fencepost_core::budget::BreakerState;
+use fencepost_proto::crd::{ACCEPTED, Finding, NodePolicy, NodePolicyStatus, OVERRIDDEN, set_condition};
+use jiff::Timestamp;
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
+use tracing::{debug, warn};
+
+use crate::api;
+use crate::events::Event;
+use crate::index::{Index, PolicyEntry};
+use crate::leader::Leading;
+
+const EVERY: Duration = Duration::from_millis(250);
+
+fn stored_breaker(policy: &NodePolicy) -> BreakerState {
+    policy.status.as_ref().map(|status| status.breaker).unwrap_or_default()
+}
+
+pub fn restore_breakers(leading: &Leading) {
+    let mut index = leading.replica.index();
+    let tripped =
+        index.policies.iter().filter(|(_, entry)| stored_breaker(&entry.object) != BreakerState::Closed);
+    for name in tripped.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+        index.cluster.trip(name);
+    }
+}
+
+pub async fn run(leading: Leading) -> anyhow::Result<()> {
+    loop {
+        leading.pace(EVERY).await;
+        let changed: Vec<_> = {
+            let index = leading.replica.index();
+            let statuses = index.policies.values().map(|entry| (&entry.object, status(&index, entry)));
+            statuses
+                .filter(|(old, new)| old.status.as_ref() != Some(new))
+                .map(|(old, new)| (old.clone(), new))
+                .collect()
+        };
+        for (policy, status) in changed {
+            match store(&leading, &policy, status).await {
+                Ok(()) => {}
+                Err(error) if error.downcast_ref().is_some_and(api::Error::is_conflict) => debug!(%error),
+                Err(error) => warn!(policy = policy.name_any(), "cannot store a policy's status: {error:#}"),
+            }
+        }
+    }
+}
+
+async fn store(leading: &Leading, policy: &NodePolicy, status: NodePolicyStatus) -> anyhow::Result<()> {
+    let event = match (stored_breaker(policy), status.breaker) {
+        (BreakerState::Closed, BreakerState::Open | BreakerState::CoolingDown) => {
+            let note = "more nodes are unhealthy than budget.maxUnhealthy allows; nothing new is contained or fenced";
+            Some(Event::on(policy, "BreakerOpen", note).warning())
+        }
+        (BreakerState::Open | BreakerState::CoolingDown, BreakerState::Closed) => {
+            Some(Event::on(policy, "BreakerClosed", "the cooldown has passed"))
+        }
+        _ => None,
+    };
+    let changed = NodePolicy { status: Some(status), ..policy.clone() };
+    let api = Api::<NodePolicy>::all(leading.replica.client.clone());
+    leading.check()?;
+    api::call(api.replace_status(&policy.name_any(), &PostParams::default(), &changed)).await?;
+    event.into_iter().for_each(|event| leading.replica.events.publish(event));
+    Ok(())
+}
+
+fn status(index: &Index, entry: &PolicyEntry) -> NodePolicyStatus {
+    let mut conditions =
+        entry.object.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
+    let mut set = |type_, holds, reason, message: &str| {
+        let finding = Finding { type_, holds, reason, message, generation: entry.object.metadata.generation };
+        set_condition(&mut conditions, finding, Timestamp::now());
+    };
+    match &entry.invalid {
+        Some(problem) => set(ACCEPTED, false, "Invalid", &format!("{problem}; its nodes are only observed")),
+        None if entry.slowed => {
+            set(ACCEPTED, true, "Slowed", "over ConfigMaps it runs with the timing of Balanced")
+        }
+        None => set(ACCEPTED, true, ACCEPTED, ""),
+    }
+
+    let selected = index.nodes.values().filter(|node| entry.selects(&node.labels));
+    let governors = selected.filter_map(|node| index.cluster.node(&node.uid)?.policy.name.as_ref());
+    let mut others: Vec<_> =
+        governors.filter(|name| Some(*name) != entry.policy.name.as_ref()).map(String::as_str).collect();
+    let lost = others.len();
+    others.sort_unstable();
+    others.dedup();
+    others.truncate(5);
+    if others.is_empty() {
+        set(OVERRIDDEN, false, "NotOverridden", "");
+    } else {
+        let message = format!(
+            "a higher priority or an older policy governs {lost} of its nodes: {}",
+            others.join(", ")
+        );
+        set(OVERRIDDEN, true, OVERRIDDEN, &message);
+    }
+
+    let standing = index.cluster.standing(&entry.policy.name);
+    let count = |count: usize| count.try_into().unwrap_or(u32::MAX);
+    let (nodes, unhealthy) = (count(standing.census.nodes), count(standing.census.sick));
+    NodePolicyStatus { nodes, unhealthy, breaker: standing.breaker, conditions }
+}

@@ -1,0 +1,99 @@
+//! Kubernetes Events. They go through a bounded queue, so that they never hold up a step.
+
+use std::sync::Arc;
+
+use fencepost_core::ids::NodeUid;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::events::v1 as events;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, Resource};
+use tokio::sync::mpsc;
+use tracing::warn;
+
+use crate::api;
+use crate::replica::Replica;
+
+const QUEUE: usize = 1024;
+/// The API's limits on a note, and on the name of its sender.
+const MAX_NOTE: usize = 1024;
+const MAX_INSTANCE: usize = 128;
+
+pub struct Event {
+    regarding: ObjectReference,
+    related: Option<ObjectReference>,
+    warning: bool,
+    reason: String,
+    note: String,
+}
+
+impl Event {
+    pub fn on<K: Resource<DynamicType = ()>>(object: &K, reason: &str, note: impl Into<String>) -> Self {
+        Self {
+            regarding: object.object_ref(&()),
+            related: None,
+            warning: false,
+            reason: reason.into(),
+            note: note.into(),
+        }
+    }
+
+    pub fn on_node(name: &str, uid: &NodeUid, reason: &str, note: impl Into<String>) -> Self {
+        let metadata =
+            ObjectMeta { name: Some(name.into()), uid: Some(uid.to_string()), ..ObjectMeta::default() };
+        Self::on(&k8s_openapi::api::core::v1::Node { metadata, ..Default::default() }, reason, note)
+    }
+
+    pub fn related_to<K: Resource<DynamicType = ()>>(self, object: &K) -> Self {
+        Self { related: Some(object.object_ref(&())), ..self }
+    }
+
+    pub fn warning(self) -> Self {
+        self.warning_if(true)
+    }
+
+    pub fn warning_if(self, warning: bool) -> Self {
+        Self { warning, ..self }
+    }
+}
+
+pub struct Events(mpsc::Sender<Event>);
+
+pub fn queue() -> (Events, mpsc::Receiver<Event>) {
+    let (sender, receiver) = mpsc::channel(QUEUE);
+    (Events(sender), receiver)
+}
+
+impl Events {
+    pub fn publish(&self, event: Event) {
+        if let Err(full) = self.0.try_send(event) {
+            warn!(reason = full.into_inner().reason, "too many Events are waiting; dropping one");
+        }
+    }
+}
+
+pub async fn send(replica: Arc<Replica>, mut queue: mpsc::Receiver<Event>) -> anyhow::Result<()> {
+    // Where Kubernetes keeps the Events of cluster-scoped objects.
+    let api: Api<events::Event> = Api::namespaced(replica.client.clone(), "default");
+    let clipped = |text: &str, most| text[..text.floor_char_boundary(most)].to_owned();
+    while let Some(Event { regarding, related, warning, reason, note }) = queue.recv().await {
+        let event = events::Event {
+            metadata: ObjectMeta { generate_name: Some("fencepost-".into()), ..ObjectMeta::default() },
+            event_time: Some(MicroTime(Timestamp::now())),
+            type_: Some(if warning { "Warning" } else { "Normal" }.into()),
+            action: Some(reason.clone()),
+            reason: Some(reason),
+            note: Some(clipped(&note, MAX_NOTE)),
+            regarding: Some(regarding),
+            related,
+            reporting_controller: Some("fencepost.dev/aggregator".into()),
+            reporting_instance: Some(clipped(&replica.config.pod_name, MAX_INSTANCE)),
+            ..Default::default()
+        };
+        if let Err(error) = api::call(api.create(&PostParams::default(), &event)).await {
+            warn!(%error, reason = event.reason, "cannot publish an Event");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,205 @@
+//! Everything that this replica knows, behind one lock. It is synchronous: watches and reports go in, and
+//! controllers and the status service read it.
+
+mod devices;
+mod incidents;
+mod nodes;
+mod policies;
+mod watchdogs;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fencepost_core::cluster::{Change, Cluster};
+use fencepost_core::election::Term;
+use fencepost_core::ids::{LeaseStamp, NodeUid};
+use fencepost_core::policy::{Pause, Policy};
+use fencepost_core::time::Mono;
+use fencepost_core::timing::Transport;
+use fencepost_core::watchdog::revoke::Grantor;
+use fencepost_proto::crd::{NodeIncident, NodeWatchdog};
+use fencepost_proto::names;
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use kube::ResourceExt;
+use tokio::sync::{broadcast, watch};
+
+pub use self::devices::{Devices, target_status};
+pub use self::nodes::{NodeDetails, boot_id, lease_stamp};
+pub use self::policies::{PodFilter, PolicyEntry};
+pub use self::watchdogs::{arming_of, watchdog_of};
+use crate::intake::Dropped;
+use crate::intake::configmap::Mailbox;
+use crate::leader;
+use crate::watch::Mirrored;
+
+/// A watch cannot tell that its connection has died. The reads of the leader's Lease can, after this long.
+const API_SILENCE: Duration = Duration::from_secs(3);
+const NOTICES: usize = 8192;
+
+/// A change that readers of the status service hear of.
+#[derive(Clone)]
+pub enum Notice {
+    Node(NodeUid),
+    NodeRemoved(String),
+    Incident(Arc<NodeIncident>),
+    Leader(String),
+}
+
+pub struct Index {
+    pub cluster: Cluster,
+    /// Every map here is by object name.
+    pub nodes: BTreeMap<String, NodeDetails>,
+    pub policies: BTreeMap<String, PolicyEntry>,
+    pub devices: Devices,
+    pub incidents: BTreeMap<String, Arc<NodeIncident>>,
+    pub watchdogs: BTreeMap<String, NodeWatchdog>,
+    pub secrets: BTreeMap<String, Arc<Secret>>,
+    pub mailboxes: BTreeMap<String, Mailbox>,
+    kubelet_leases: BTreeMap<String, LeaseStamp>,
+    /// The incidents whose ledger entry is their worker's to keep, as it runs ahead of the API.
+    worked: BTreeSet<String>,
+    /// For each witness, its holders.
+    wards: BTreeMap<NodeUid, BTreeSet<NodeUid>>,
+    pub defaults: Arc<Policy>,
+
+    /// The leader's pod.
+    pub leader: String,
+    term: Option<Term>,
+    api_answered_at: Option<Mono>,
+    /// For each watched kind, whether it has been listed since its watch last broke.
+    listed: BTreeMap<String, bool>,
+    pub dropped: BTreeMap<Dropped, u64>,
+
+    relist: watch::Sender<()>,
+    /// Fires when some agent's assignment may have changed.
+    pub assignments: watch::Sender<()>,
+    pub notices: broadcast::Sender<Notice>,
+}
+
+impl Index {
+    pub fn new(transport: Transport) -> Self {
+        Self {
+            cluster: Cluster::default(),
+            nodes: BTreeMap::new(),
+            policies: BTreeMap::new(),
+            devices: Devices::default(),
+            incidents: BTreeMap::new(),
+            watchdogs: BTreeMap::new(),
+            secrets: BTreeMap::new(),
+            mailboxes: BTreeMap::new(),
+            kubelet_leases: BTreeMap::new(),
+            worked: BTreeSet::new(),
+            wards: BTreeMap::new(),
+            defaults: Arc::new(Policy::defaults(transport)),
+            leader: String::new(),
+            term: None,
+            api_answered_at: None,
+            listed: BTreeMap::new(),
+            dropped: Dropped::ALL.into_iter().map(|cause| (cause, 0)).collect(),
+            relist: watch::Sender::new(()),
+            assignments: watch::Sender::new(()),
+            notices: broadcast::Sender::new(NOTICES),
+        }
+    }
+
+    pub fn tick(&mut self, now: Mono) -> Vec<Change> {
+        self.update_hearing(now);
+        let changes = self.cluster.tick(now);
+        for change in &changes {
+            match change {
+                Change::Verdict(uid, _) => self.notify(Notice::Node(uid.clone())),
+                Change::Targets => self.reassign(),
+                Change::Breaker(..) => {}
+            }
+        }
+        changes
+    }
+
+    pub fn reassign(&self) {
+        self.assignments.send_replace(());
+    }
+
+    fn notify(&self, notice: Notice) {
+        // It fails only when nobody is watching.
+        let _ = self.notices.send(notice);
+    }
+
+    /// The term in force, if this replica leads.
+    pub fn term(&self, now: Mono) -> Option<Term> {
+        self.term.filter(|term| now < term.ends)
+    }
+
+    pub fn set_term(&mut self, term: Option<Term>) {
+        let began = |term: Option<Term>| term.map(|term| term.began);
+        if began(term) != began(self.term) {
+            self.cluster.grantor = began(term).map(|began| Grantor::new(began, leader::random()));
+            self.reassign();
+        }
+        self.term = term;
+    }
+
+    /// Takes in a read of the leader's Lease, which also shows that the API server is there.
+    pub fn saw_leader(&mut self, identity: Option<&str>, now: Mono) {
+        if self.api_answered_at.replace(now).is_some_and(|last| now.since(last) >= API_SILENCE) {
+            self.listed.values_mut().for_each(|listed| *listed = false);
+            self.relist.send_replace(());
+        }
+        self.update_hearing(now);
+        let pod = identity.and_then(|identity| identity.split('_').next()).unwrap_or_default();
+        if self.leader != pod {
+            self.leader = pod.to_owned();
+            self.notify(Notice::Leader(pod.to_owned()));
+        }
+    }
+
+    /// Registers a watch. What it returns fires when the watch has to list again.
+    pub fn expect_watch(&mut self, kind: &str) -> watch::Receiver<()> {
+        self.listed.insert(kind.to_owned(), false);
+        self.relist.subscribe()
+    }
+
+    pub fn set_listed(&mut self, kind: &str, listed: bool, now: Mono) {
+        self.listed.insert(kind.to_owned(), listed);
+        self.update_hearing(now);
+    }
+
+    fn update_hearing(&mut self, now: Mono) {
+        let api_answers = self.api_answered_at.is_some_and(|at| now.since(at) < API_SILENCE);
+        let all_listed = !self.listed.is_empty() && self.listed.values().all(|listed| *listed);
+        if (api_answers && all_listed) != self.cluster.is_hearing() {
+            self.cluster.set_hearing(api_answers && all_listed, now);
+            self.reassign();
+        } else if !self.cluster.is_hearing() {
+            self.cluster.set_hearing(false, now);
+        }
+    }
+}
+
+fn pause_of(object: &impl ResourceExt) -> Pause {
+    Pause::from_annotation(object.annotations().get(names::PAUSED).map(String::as_str))
+}
+
+impl Mirrored for Namespace {
+    fn apply(self, index: &mut Index, _: Mono) {
+        index.cluster.pause = pause_of(&self);
+    }
+
+    fn remove(_: &str, index: &mut Index, _: Mono) {
+        index.cluster.pause = Pause::None;
+    }
+}
+
+impl Mirrored for Secret {
+    fn apply(self, index: &mut Index, _: Mono) {
+        // The keys between peers are derived from it.
+        if self.name_any() == names::CA {
+            index.reassign();
+        }
+        index.secrets.insert(self.name_any(), Arc::new(self));
+    }
+
+    fn remove(name: &str, index: &mut Index, _: Mono) {
+        index.secrets.remove(name);
+    }
+}

@@ -1,0 +1,184 @@
+//! Nodes and their kubelets' Leases, trimmed to what fencepost uses.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use fencepost_core::ids::{BootId, LeaseStamp, NodeUid};
+use fencepost_core::node::{Maintenance, NodeFacts, NodeView, Readiness};
+use fencepost_core::time::Mono;
+use fencepost_proto::names::MAX_ADDRESSES;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+
+use super::{Index, Notice, pause_of};
+use crate::watch::Mirrored;
+use crate::{drivers, marks};
+
+const ZONE: &str = "topology.kubernetes.io/zone";
+const CONTROL_PLANE: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+const EXCLUDED: &str = "remediation.medik8s.io/exclude-from-remediation";
+const KURED: &str = "weave.works/kured-reboot-in-progress";
+const KUBELET_PORT: u16 = 10250;
+
+/// What the aggregator needs of a Node beyond `core`'s facts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeDetails {
+    pub uid: NodeUid,
+    pub labels: BTreeMap<String, String>,
+    pub addresses: Vec<IpAddr>,
+    pub kubelet_port: u16,
+    pub instance_id: Option<String>,
+    pub system_uuid: Option<String>,
+    /// It carries a taint or a condition of fencepost's.
+    pub marked: bool,
+}
+
+impl Index {
+    pub fn node(&self, name: &str) -> Option<&NodeView> {
+        self.cluster.node(&self.nodes.get(name)?.uid)
+    }
+
+    pub fn see_lease(&mut self, name: &str, stamp: LeaseStamp, now: Mono) {
+        if let Some(details) = self.nodes.get(name) {
+            self.cluster.see_lease(&details.uid, stamp.clone(), now);
+        }
+        self.kubelet_leases.insert(name.to_owned(), stamp);
+    }
+}
+
+impl Mirrored for Node {
+    fn apply(self, index: &mut Index, now: Mono) {
+        let details = details_of(&self);
+        let facts = facts_of(&self, &details);
+        let (name, uid) = (facts.name.clone(), facts.uid.clone());
+        if index.nodes.get(&name).is_some_and(|old| old.uid != uid) {
+            Self::remove(&name, index, now);
+        }
+        let policy = index.policy_for(&details.labels);
+        let probing = |details: &NodeDetails| (details.addresses.clone(), details.kubelet_port);
+        let old =
+            index.nodes.get(&name).map(probing).zip(index.cluster.node(&uid).map(|old| old.policy.timing));
+        if old != Some((probing(&details), policy.timing)) {
+            index.reassign();
+        }
+        index.cluster.upsert(facts, policy, now);
+        if index.nodes.insert(name.clone(), details).is_none() {
+            index.notify(Notice::Node(uid.clone()));
+            if let Some(stamp) = index.kubelet_leases.get(&name) {
+                index.cluster.see_lease(&uid, stamp.clone(), now);
+            }
+        }
+    }
+
+    fn remove(name: &str, index: &mut Index, _: Mono) {
+        let Some(details) = index.nodes.remove(name) else { return };
+        index.cluster.remove(&details.uid);
+        if let Some(grantor) = &mut index.cluster.grantor {
+            grantor.forget(&details.uid);
+        }
+        index.notify(Notice::NodeRemoved(name.to_owned()));
+    }
+}
+
+impl Mirrored for Lease {
+    fn apply(self, index: &mut Index, now: Mono) {
+        index.see_lease(&self.name_any(), lease_stamp(&self), now);
+    }
+
+    fn remove(name: &str, index: &mut Index, _: Mono) {
+        index.kubelet_leases.remove(name);
+    }
+}
+
+pub fn lease_stamp(lease: &Lease) -> LeaseStamp {
+    let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+    renewed.map(|time| time.0.to_string()).unwrap_or_default().into()
+}
+
+pub fn boot_id(node: &Node) -> BootId {
+    let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
+    info.map(|info| info.boot_id.as_str()).unwrap_or_default().into()
+}
+
+fn details_of(node: &Node) -> NodeDetails {
+    let status = node.status.as_ref();
+    let internal =
+        status.iter().flat_map(|it| it.addresses.iter().flatten()).filter(|it| it.type_ == "InternalIP");
+    // An observer would reach itself at these, and so vouch for a dead node for ever.
+    let is_remote =
+        |address: &IpAddr| !(address.is_loopback() || address.is_unspecified() || address.is_multicast());
+    let port =
+        status.and_then(|it| it.daemon_endpoints.as_ref()?.kubelet_endpoint.as_ref()).map(|it| it.port);
+    NodeDetails {
+        uid: node.uid().unwrap_or_default().into(),
+        labels: node.labels().clone(),
+        addresses: internal
+            .filter_map(|it| it.address.parse().ok())
+            .filter(is_remote)
+            .take(MAX_ADDRESSES)
+            .collect(),
+        kubelet_port: port
+            .and_then(|port| port.try_into().ok())
+            .filter(|port| *port != 0)
+            .unwrap_or(KUBELET_PORT),
+        instance_id: node.spec.as_ref().and_then(|spec| drivers::instance_id(spec.provider_id.as_ref()?)),
+        system_uuid: status.and_then(|it| it.node_info.as_ref()).map(|info| info.system_uuid.clone()),
+        marked: marks::is_marked(node),
+    }
+}
+
+fn facts_of(node: &Node, details: &NodeDetails) -> NodeFacts {
+    let ready = marks::condition(node, "Ready");
+    let maintenance = [
+        (node.annotations().contains_key(KURED), Maintenance::Kured),
+        (node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)), Maintenance::Cordoned),
+        // What a kubelet says during its graceful node shutdown.
+        (
+            ready.is_some_and(|it| {
+                it.message.as_deref().is_some_and(|it| it.contains("node is shutting down"))
+            }),
+            Maintenance::ShuttingDown,
+        ),
+    ];
+    NodeFacts {
+        name: node.name_any(),
+        uid: details.uid.clone(),
+        boot: boot_id(node),
+        zone: details.labels.get(ZONE).cloned().unwrap_or_default(),
+        has_address: !details.addresses.is_empty(),
+        ready: match ready.map(|ready| ready.status.as_str()) {
+            Some("True") => Readiness::True,
+            Some("Unknown") => Readiness::Unknown,
+            _ => Readiness::False,
+        },
+        control_plane: CONTROL_PLANE.iter().any(|label| details.labels.contains_key(*label)),
+        deleting: node.metadata.deletion_timestamp.is_some(),
+        excluded: details.labels.get(EXCLUDED).is_some_and(|value| value == "true"),
+        maintenance: maintenance.into_iter().find_map(|(holds, maintenance)| holds.then_some(maintenance)),
+        pause: pause_of(node),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_internal_addresses_of_other_machines_are_probed() {
+        let addresses = [
+            ("InternalIP", "192.0.2.1"),
+            ("ExternalIP", "192.0.2.2"),
+            ("InternalIP", "127.0.0.1"),
+            ("InternalIP", "::"),
+            ("InternalIP", "not an address"),
+            ("InternalIP", "2001:db8::1"),
+        ];
+        let addresses = addresses.map(|(type_, address)| json!({"type": type_, "address": address}));
+        let node: Node = serde_json::from_value(json!({"status": {"addresses": addresses}})).unwrap();
+        let probed: Vec<_> = details_of(&node).addresses.iter().map(IpAddr::to_string).collect();
+        assert_eq!(probed, ["192.0.2.1", "2001:db8::1"]);
+    }
+}

@@ -1,0 +1,221 @@
+//! NodePolicies: filling in their defaults, and choosing the one that governs each node.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fencepost_core::policy::{Budget, Limit, Policy};
+use fencepost_core::time::Mono;
+use fencepost_core::timing::{Overrides, Timing};
+use fencepost_proto::crd::{NodePolicy, NodePolicySpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::ResourceExt;
+use kube::core::{Selector, SelectorExt};
+
+use super::{Index, pause_of};
+use crate::watch::Mirrored;
+
+pub struct PolicyEntry {
+    pub object: NodePolicy,
+    pub policy: Arc<Policy>,
+    /// `None` if the selector cannot be read.
+    selector: Option<Selector>,
+    pub pods: PodFilter,
+    /// Why the policy only observes, with the defaults. The API server rejects such policies, unless its
+    /// CRD is from another release.
+    pub invalid: Option<String>,
+    /// Its timing was raised to what the ConfigMap transport can carry.
+    pub slowed: bool,
+}
+
+/// Which pods are worth fencing for.
+#[derive(Clone, Debug, Default)]
+pub struct PodFilter {
+    pub pods: Selector,
+    pub namespaces: Selector,
+}
+
+impl PolicyEntry {
+    fn new(object: NodePolicy, defaults: &Policy) -> Self {
+        let defaults = Policy { name: Some(object.name_any()), pause: pause_of(&object), ..defaults.clone() };
+        let selector = read_selector("nodeSelector", &object.spec.node_selector);
+        let (mut policy, pods, invalid) =
+            match selector.clone().and_then(|_| resolve(&object.spec, &defaults)) {
+                Ok((policy, pods)) => (policy, pods, None),
+                Err(problem) => (defaults, PodFilter::default(), Some(problem)),
+            };
+        let slowed = policy.timing.slowed_for_transport();
+        policy.timing = slowed.unwrap_or(policy.timing);
+        Self {
+            object,
+            policy: Arc::new(policy),
+            selector: selector.ok(),
+            pods,
+            invalid,
+            slowed: slowed.is_some(),
+        }
+    }
+
+    pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
+    }
+}
+
+impl Index {
+    /// The higher priority wins, then the older.
+    pub(super) fn policy_for(&self, labels: &BTreeMap<String, String>) -> Arc<Policy> {
+        let selecting = self.policies.values().filter(|entry| entry.selects(labels));
+        let first = selecting
+            .min_by_key(|entry| (Reverse(entry.object.spec.priority), entry.object.creation_timestamp()));
+        first.map_or(&self.defaults, |entry| &entry.policy).clone()
+    }
+
+    pub fn pod_filter(&self, policy: &Policy) -> PodFilter {
+        policy
+            .name
+            .as_ref()
+            .and_then(|name| self.policies.get(name))
+            .map(|entry| entry.pods.clone())
+            .unwrap_or_default()
+    }
+
+    fn govern_again(&mut self, now: Mono) {
+        for details in self.nodes.values() {
+            let policy = self.policy_for(&details.labels);
+            if let Some(node) = self.cluster.node(&details.uid) {
+                self.cluster.upsert(node.facts.clone(), policy, now);
+            }
+        }
+        self.reassign();
+    }
+}
+
+impl Mirrored for NodePolicy {
+    fn apply(self, index: &mut Index, now: Mono) {
+        let name = self.name_any();
+        let new = PolicyEntry::new(self, &index.defaults);
+        let unchanged = index.policies.get(&name).is_some_and(|old| {
+            (&old.policy, &old.object.spec, old.object.uid())
+                == (&new.policy, &new.object.spec, new.object.uid())
+        });
+        index.policies.insert(name, new);
+        if !unchanged {
+            index.govern_again(now);
+        }
+    }
+
+    fn remove(name: &str, index: &mut Index, now: Mono) {
+        index.policies.remove(name);
+        index.govern_again(now);
+    }
+}
+
+fn resolve(spec: &NodePolicySpec, defaults: &Policy) -> Result<(Policy, PodFilter), String> {
+    let timing = spec.timing.clone().unwrap_or_default();
+    let fencing = spec.fencing.clone().unwrap_or_default();
+    let budget = spec.budget.clone().unwrap_or_default();
+    let recovery = spec.recovery.clone().unwrap_or_default();
+    let overrides = Overrides {
+        probe_interval: read_duration("timing.probeInterval", &timing.probe_interval)?,
+        down_after: read_duration("timing.downAfter", &timing.down_after)?,
+        watchdog_lease: read_duration("timing.watchdogLease", &timing.watchdog_lease)?,
+        watchdog_timeout: read_duration("timing.watchdogTimeout", &timing.watchdog_timeout)?,
+    };
+    let limits = defaults.budget;
+    let policy = Policy {
+        mode: spec.mode,
+        timing: Timing::of(spec.profile, defaults.timing.transport)
+            .with(overrides)
+            .map_err(|error| error.to_string())?,
+        methods: fencing.methods.unwrap_or_else(|| defaults.methods.clone()),
+        after_release: fencing.after_release.unwrap_or(defaults.after_release),
+        budget: Budget {
+            max_unhealthy: read_limit("budget.maxUnhealthy", &budget.max_unhealthy)?
+                .unwrap_or(limits.max_unhealthy),
+            max_at_once: read_limit("budget.maxAtOnce", &budget.max_at_once)?.unwrap_or(limits.max_at_once),
+            cooldown: read_duration("budget.cooldown", &budget.cooldown)?.unwrap_or(limits.cooldown),
+            fences_per_hour: budget.fences_per_hour.unwrap_or(limits.fences_per_hour),
+            fences_per_node_per_day: budget.fences_per_node_per_day.unwrap_or(limits.fences_per_node_per_day),
+        },
+        maintenance_grace: read_duration("maintenanceGrace", &spec.maintenance_grace)?
+            .unwrap_or(defaults.maintenance_grace),
+        healthy_for: read_duration("recovery.healthyFor", &recovery.healthy_for)?
+            .unwrap_or(defaults.healthy_for),
+        ..defaults.clone()
+    };
+    let pods = PodFilter {
+        pods: read_selector("fencing.podSelector", &fencing.pod_selector)?,
+        namespaces: read_selector("fencing.namespaceSelector", &fencing.namespace_selector)?,
+    };
+    Ok((policy, pods))
+}
+
+fn read_duration(field: &str, text: &Option<String>) -> Result<Option<Duration>, String> {
+    let read = |text: &String| match text.parse::<kube::core::Duration>() {
+        Ok(duration) if !duration.is_negative() && !text.is_empty() => Ok(duration.into()),
+        _ => Err(format!("{field} must be a duration such as 500ms, 90s or 1m30s")),
+    };
+    text.as_ref().map(read).transpose()
+}
+
+fn read_limit(field: &str, value: &Option<IntOrString>) -> Result<Option<Limit>, String> {
+    let read = |value: &IntOrString| match value {
+        IntOrString::Int(count) => count.to_string().parse(),
+        IntOrString::String(text) => text.parse::<Limit>(),
+    };
+    value.as_ref().map(read).transpose().map_err(|error| format!("{field} {error}"))
+}
+
+fn read_selector(field: &str, selector: &Option<LabelSelector>) -> Result<Selector, String> {
+    Selector::try_from(selector.clone().unwrap_or_default()).map_err(|error| format!("{field}: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use fencepost_core::policy::Mode;
+    use fencepost_core::timing::Transport;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn index_with(transport: Transport, policies: &[(&str, &str, Value)]) -> Index {
+        let mut index = Index::new(transport);
+        for (name, created, spec) in policies {
+            let metadata = json!({"name": name, "creationTimestamp": format!("{created}-01-01T00:00:00Z")});
+            let policy: NodePolicy =
+                serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap();
+            policy.apply(&mut index, Mono::default());
+        }
+        index
+    }
+
+    #[test]
+    fn the_higher_priority_wins_and_then_the_older() {
+        let db = json!({"priority": 1, "nodeSelector": {"matchLabels": {"pool": "db"}}});
+        let index = index_with(
+            Transport::Grpc,
+            &[("a", "2021", json!({})), ("b", "2020", json!({})), ("db", "2022", db)],
+        );
+        let governor =
+            |pool: &str| index.policy_for(&[("pool".to_owned(), pool.to_owned())].into()).name.clone();
+        assert_eq!(governor("db").as_deref(), Some("db"));
+        assert_eq!(governor("web").as_deref(), Some("b"));
+    }
+
+    #[test]
+    fn a_policy_that_cannot_be_read_only_observes_and_names_the_field() {
+        let spec = json!({"mode": "Enforce", "budget": {"cooldown": "soon"}});
+        let index = index_with(Transport::Grpc, &[("bad", "2020", spec)]);
+        assert_eq!(index.policy_for(&BTreeMap::new()).mode, Mode::Observe);
+        assert!(index.policies["bad"].invalid.as_ref().unwrap().starts_with("budget.cooldown must be"));
+    }
+
+    #[test]
+    fn fast_runs_as_balanced_over_config_maps() {
+        let index = index_with(Transport::ConfigMap, &[("fast", "2020", json!({"profile": "Fast"}))]);
+        assert!(index.policies["fast"].slowed);
+        assert_eq!(index.policy_for(&BTreeMap::new()).timing.down_after, Duration::from_secs(10));
+    }
+}

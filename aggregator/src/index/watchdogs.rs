@@ -1,0 +1,85 @@
+//! NodeWatchdogs, as `core`'s armings.
+
+use std::time::Duration;
+
+use fencepost_core::ids::NodeUid;
+use fencepost_core::time::Mono;
+use fencepost_core::watchdog::Terms;
+use fencepost_core::watchdog::arming::Arming;
+use fencepost_proto::crd::{NodeWatchdog, NodeWatchdogSpec, NodeWatchdogStatus};
+use fencepost_proto::v1;
+use kube::ResourceExt;
+
+use super::Index;
+use crate::watch::Mirrored;
+
+pub fn arming_of(watchdog: &NodeWatchdog) -> Arming {
+    let spec = &watchdog.spec;
+    Arming {
+        generation: spec.generation,
+        phase: watchdog.phase(),
+        boot: spec.boot_id.clone(),
+        pod: spec.pod_uid.clone(),
+        terms: Terms {
+            lease: Duration::from_millis(spec.lease_milliseconds.into()),
+            timeout: Duration::from_secs(spec.timeout_seconds.into()),
+        },
+        witnesses: spec.witnesses.clone(),
+        rights: spec.agent_rights.clone(),
+        message: watchdog.status.as_ref().map(|status| status.message.clone()).unwrap_or_default(),
+    }
+}
+
+pub fn watchdog_of(name: &str, node: &NodeUid, arming: Arming) -> NodeWatchdog {
+    let terms = v1::Terms::from(arming.terms);
+    let spec = NodeWatchdogSpec {
+        node_uid: node.clone(),
+        generation: arming.generation,
+        boot_id: arming.boot,
+        pod_uid: arming.pod,
+        timeout_seconds: terms.timeout_s,
+        lease_milliseconds: terms.lease_ms,
+        witnesses: arming.witnesses,
+        agent_rights: arming.rights,
+    };
+    let status = Some(NodeWatchdogStatus { phase: arming.phase, message: arming.message });
+    NodeWatchdog { status, ..NodeWatchdog::new(name, spec) }
+}
+
+impl Index {
+    /// The holders that this node is a witness of.
+    pub fn wards_of(&self, witness: &NodeUid) -> impl Iterator<Item = (&NodeUid, &Arming)> {
+        self.wards
+            .get(witness)
+            .into_iter()
+            .flatten()
+            .filter_map(|holder| self.cluster.armings.get_key_value(holder))
+    }
+}
+
+impl Mirrored for NodeWatchdog {
+    fn apply(mut self, index: &mut Index, now: Mono) {
+        Self::remove(&self.name_any(), index, now);
+        for witness in &self.spec.witnesses {
+            index.wards.entry(witness.clone()).or_default().insert(self.spec.node_uid.clone());
+        }
+        index.cluster.armings.insert(self.spec.node_uid.clone(), arming_of(&self));
+        self.metadata.managed_fields = None;
+        index.watchdogs.insert(self.name_any(), self);
+    }
+
+    fn remove(name: &str, index: &mut Index, _: Mono) {
+        index.reassign();
+        let Some(NodeWatchdog { spec, .. }) = index.watchdogs.remove(name) else { return };
+        index.cluster.armings.remove(&spec.node_uid);
+        for witness in &spec.witnesses {
+            if index
+                .wards
+                .get_mut(witness)
+                .is_some_and(|wards| wards.remove(&spec.node_uid) && wards.is_empty())
+            {
+                index.wards.remove(witness);
+            }
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! What the aggregator serves besides the intake.
+
+pub mod health;
+pub mod status;
+mod view;
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+
+/// On every address, of both families where the pod has IPv6.
+pub async fn listen(port: u16) -> anyhow::Result<TcpListener> {
+    match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
+        Ok(listener) => Ok(listener),
+        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))
+            .await
+            .with_context(|| format!("cannot listen on port {port}")),
+    }
+}

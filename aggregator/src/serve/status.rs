@@ -1,0 +1,110 @@
+//! The gRPC status service. It listens on loopback only, so the right to port-forward is what guards it.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use fencepost_proto::v1::change::Kind;
+use fencepost_proto::v1::status_server::{self, StatusServer};
+use fencepost_proto::{clock, v1};
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
+use tokio_stream::wrappers::BroadcastStream;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+use tonic::{Request, Response, Status};
+
+use super::view::{self, NodeViews};
+use crate::index::Notice;
+use crate::replica::Replica;
+
+pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
+    let port = replica.config.status_port;
+    let incoming = TcpIncoming::bind((Ipv4Addr::LOCALHOST, port).into());
+    let incoming =
+        incoming.with_context(|| format!("cannot listen on port {port}"))?.with_nodelay(Some(true));
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<StatusServer<Service>>().await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(v1::STATUS_DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let server = Server::builder()
+        .max_concurrent_streams(Some(16))
+        .add_service(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .add_service(StatusServer::new(Service(replica)));
+    Ok(server.serve_with_incoming(incoming).await?)
+}
+
+struct Service(Arc<Replica>);
+
+#[tonic::async_trait]
+impl status_server::Status for Service {
+    async fn get_overview(
+        &self,
+        _: Request<v1::GetOverviewRequest>,
+    ) -> Result<Response<v1::Overview>, Status> {
+        Ok(Response::new(view::overview(&self.0.config, &self.0.index(), clock::now())))
+    }
+
+    async fn list_nodes(
+        &self,
+        request: Request<v1::ListNodesRequest>,
+    ) -> Result<Response<v1::NodeList>, Status> {
+        let (index, name) = (self.0.index(), request.into_inner().name);
+        let views = NodeViews::new(&index, clock::now());
+        let nodes = match index.node(&name) {
+            Some(node) => vec![views.of(node)],
+            None if name.is_empty() => views.all().collect(),
+            None => return Err(Status::not_found(format!("there is no node {name:?}"))),
+        };
+        Ok(Response::new(v1::NodeList { nodes }))
+    }
+
+    async fn list_incidents(
+        &self,
+        request: Request<v1::ListIncidentsRequest>,
+    ) -> Result<Response<v1::IncidentList>, Status> {
+        let mut incidents: Vec<_> = self.0.index().incidents.values().cloned().collect();
+        incidents.retain(|incident| incident.is_open() || !request.get_ref().open_only);
+        incidents.sort_by_key(|incident| {
+            incident.record().and_then(|record| record.opened_at).unwrap_or(jiff::Timestamp::MAX)
+        });
+        Ok(Response::new(v1::IncidentList {
+            incidents: incidents.iter().map(|it| view::incident(it)).collect(),
+        }))
+    }
+
+    type WatchStream = BoxStream<'static, Result<v1::Change, Status>>;
+
+    async fn watch(&self, _: Request<v1::WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
+        // One lock covers the present state and the subscription, so that no change falls between them.
+        let index = self.0.index();
+        let mut present = vec![Kind::Leader(index.leader.clone())];
+        present.extend(NodeViews::new(&index, clock::now()).all().map(Kind::Node));
+        present.extend(index.open_incidents().map(|incident| Kind::Incident(view::incident(incident))));
+
+        let replica = self.0.clone();
+        let changes = BroadcastStream::new(index.notices.subscribe()).filter_map(move |notice| {
+            let behind = |_| Status::resource_exhausted("the reader fell behind; watch again");
+            std::future::ready(notice.map(|notice| describe(&replica, notice)).map_err(behind).transpose())
+        });
+        let kinds = stream::iter(present).map(Ok).chain(changes);
+        Ok(Response::new(kinds.map(|kind| kind.map(|kind| v1::Change { kind: Some(kind) })).boxed()))
+    }
+}
+
+fn describe(replica: &Replica, notice: Notice) -> Option<Kind> {
+    Some(match notice {
+        Notice::Node(uid) => {
+            let index = replica.index();
+            Kind::Node(NodeViews::new(&index, clock::now()).of(index.cluster.node(&uid)?))
+        }
+        Notice::NodeRemoved(name) => Kind::NodeRemoved(name),
+        Notice::Incident(incident) => Kind::Incident(view::incident(&incident)),
+        Notice::Leader(pod) => Kind::Leader(pod),
+    })
+}

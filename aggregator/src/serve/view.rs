@@ -1,0 +1,140 @@
+//! The index, as the status service's messages.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use fencepost_core::incident::{Facts, Record, ready_methods};
+use fencepost_core::node::NodeView;
+use fencepost_core::policy::{Pause, Policy};
+use fencepost_core::report::WatchdogState;
+use fencepost_core::time::Now;
+use fencepost_core::timing::Transport;
+use fencepost_proto::crd::NodeIncident;
+use fencepost_proto::v1;
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use crate::config::Config;
+use crate::index::Index;
+
+/// An enum's variant, which is spelled as in the resources.
+fn word(variant: impl Debug) -> String {
+    format!("{variant:?}")
+}
+
+fn count(count: usize) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
+}
+
+fn paused(pause: Pause, now: Now) -> String {
+    if pause.holds(now.wall) { pause.to_string() } else { String::new() }
+}
+
+pub fn overview(config: &Config, index: &Index, now: Now) -> v1::Overview {
+    let mut verdicts = BTreeMap::new();
+    for node in index.cluster.nodes() {
+        *verdicts.entry(node.judgement.verdict.to_string()).or_default() += 1;
+    }
+    let policy = |policy: &Policy| {
+        let standing = index.cluster.standing(&policy.name);
+        v1::Policy {
+            name: policy.name.clone().unwrap_or_default(),
+            mode: word(policy.mode),
+            nodes: count(standing.census.nodes),
+            unhealthy: count(standing.census.unhealthy),
+            max_unhealthy: count(policy.budget.max_unhealthy.of(standing.census.nodes)),
+            breaker: word(standing.breaker),
+            paused: paused(policy.pause, now),
+        }
+    };
+    let named = index.policies.values().map(|entry| policy(&entry.policy));
+    v1::Overview {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        replica: config.pod_name.clone(),
+        leader: index.leader.clone(),
+        transport: if config.transport == Transport::Grpc { "grpc" } else { "configmap" }.to_owned(),
+        hearing: index.cluster.is_hearing(),
+        verdicts,
+        open_incidents: count(index.open_incidents().count()),
+        policies: named.chain(Some(policy(&index.defaults)).filter(|defaults| defaults.nodes > 0)).collect(),
+        dropped_reports: index
+            .dropped
+            .iter()
+            .map(|(cause, count)| (word(cause).to_lowercase(), *count))
+            .collect(),
+        paused: paused(index.cluster.pause, now),
+    }
+}
+
+pub struct NodeViews<'a> {
+    index: &'a Index,
+    /// For each node name, its open incident.
+    incidents: BTreeMap<&'a str, String>,
+    now: Now,
+}
+
+impl<'a> NodeViews<'a> {
+    pub fn new(index: &'a Index, now: Now) -> Self {
+        let incidents =
+            index.open_incidents().map(|it| (it.spec.node_name.as_str(), it.name_any())).collect();
+        Self { index, incidents, now }
+    }
+
+    /// By name.
+    pub fn all(&self) -> impl Iterator<Item = v1::Node> {
+        self.index.nodes.keys().filter_map(|name| self.index.node(name)).map(|node| self.of(node))
+    }
+
+    pub fn of(&self, node: &NodeView) -> v1::Node {
+        let (cluster, name) = (&self.index.cluster, &node.facts.name);
+        let evidence = cluster.explain(node, self.now.mono);
+        let methods = ready_methods(Facts { cluster, devices: &self.index.fence_devices(name) }, node);
+        let watchdog = match node.signs.report().map(|report| &report.watchdog) {
+            Some(WatchdogState::Unusable(why)) => why.clone(),
+            _ => cluster.armings.get(&node.facts.uid).map(|arming| word(arming.phase)).unwrap_or_default(),
+        };
+        let votes = evidence.votes.into_iter();
+        v1::Node {
+            name: name.clone(),
+            uid: node.facts.uid.to_string(),
+            zone: node.facts.zone.clone(),
+            verdict: evidence.verdict.to_string(),
+            reason: evidence.reason,
+            heartbeat_age_seconds: node
+                .signs
+                .heartbeat()
+                .map(|it| self.now.mono.since(it.at).as_millis() as f64 / 1e3),
+            votes: votes
+                .map(|it| v1::Vote { observer: it.observer, zone: it.zone, vote: it.vote, detail: it.detail })
+                .collect(),
+            policy: node.policy.name.clone().unwrap_or_default(),
+            mode: word(node.policy.mode),
+            incident: self.incidents.get(name.as_str()).cloned().unwrap_or_default(),
+            fenceable_by: methods.into_iter().map(word).collect(),
+            watchdog,
+            paused: cluster.paused(node, self.now.wall).unwrap_or_default(),
+        }
+    }
+}
+
+pub fn incident(incident: &NodeIncident) -> v1::Incident {
+    let unadopted = Record::default();
+    let record = incident.record().unwrap_or(&unadopted);
+    let time = |time: Timestamp| format!("{time:.3}");
+    let timeline = record.timeline.iter();
+    v1::Incident {
+        name: incident.name_any(),
+        node: incident.spec.node_name.clone(),
+        phase: record.phase.to_string(),
+        mode: word(incident.spec.mode),
+        verdict: record.evidence.as_ref().map(|evidence| evidence.verdict.to_string()).unwrap_or_default(),
+        opened_at: record.opened_at.map(time).unwrap_or_default(),
+        closed_at: record.closed_at.map(time).unwrap_or_default(),
+        proof: record.proof.as_ref().map(|proof| word(proof.method())).unwrap_or_default(),
+        outcome: record.outcome.map(word).unwrap_or_default(),
+        blocked: incident.blocked().map(|condition| condition.message.clone()).unwrap_or_default(),
+        timeline: timeline
+            .map(|it| v1::Step { time: time(it.time), step: it.step.clone(), message: it.message.clone() })
+            .collect(),
+    }
+}

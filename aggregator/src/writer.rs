@@ -1,0 +1,229 @@
+//! The only code that changes Nodes, pods and power.
+//!
+//! - Every write asks [`Leading`] just before it leaves.
+//! - Every change takes an [`Enforce`], which exists only while the node's policy says so. Undoing takes none.
+//! - The out-of-service taint and forced deletion take a [`Proof`], which must cover the Node as read live.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use fencepost_core::device::PowerState;
+use fencepost_core::ids::NodeUid;
+use fencepost_core::policy::Mode;
+use fencepost_core::proof::Proof;
+use fencepost_proto::clock;
+use fencepost_proto::crd::FenceDevice;
+use futures::StreamExt;
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::{Api, Client, ResourceExt};
+use serde_json::Value;
+
+use crate::drivers::{Switch, metal3};
+use crate::index::boot_id;
+use crate::leader::Leading;
+use crate::{api, marks, pods};
+
+const CONFLICT_TRIES: usize = 5;
+const PODS_AT_ONCE: usize = 16;
+const POWER_ON_DEADLINE: Duration = Duration::from_secs(30);
+
+/// The node's policy was in Enforce mode a moment ago.
+pub struct Enforce(());
+
+pub type Switches = [(Arc<FenceDevice>, Arc<Switch>)];
+
+/// Writes to one Node, never to a later one of the same name.
+pub struct Writer<'a> {
+    pub leading: &'a Leading,
+    pub name: &'a str,
+    pub uid: &'a NodeUid,
+}
+
+impl Writer<'_> {
+    pub fn enforce(&self) -> anyhow::Result<Enforce> {
+        let mode = self.leading.replica.index().cluster.node(self.uid).map(|node| node.policy.mode);
+        ensure!(mode == Some(Mode::Enforce), "the node's policy is not in Enforce mode");
+        Ok(Enforce(()))
+    }
+
+    pub async fn contain(&self, enforce: Enforce) -> anyhow::Result<()> {
+        self.patch_node(|node| Ok(marks::add_unreachable(node))).await?.context("the Node is gone")?;
+        self.patch_node(|node| Ok(marks::add_condition(node))).await?;
+        self.mark_pods(enforce).await
+    }
+
+    pub async fn mark_pods(&self, _: Enforce) -> anyhow::Result<()> {
+        self.patch_pods(marks::mark_not_ready).await
+    }
+
+    /// `allowed` is the last look at the verdict. The drivers ask it as the request is about to leave.
+    pub async fn power_off(
+        &self,
+        _: Enforce,
+        switches: &Switches,
+        already_off: bool,
+        allowed: impl Fn() -> bool + Sync,
+    ) -> anyhow::Result<()> {
+        let allowed = || allowed() && self.leading.check().is_ok();
+        let switch_off = async |(device, switch): &(Arc<FenceDevice>, Arc<Switch>)| {
+            metal3::hold_off(self.client(), device, switch, &allowed).await?;
+            if already_off { Ok(()) } else { switch.power_off(&allowed).await }
+        };
+        for ((device, _), result) in switches.iter().zip(join_all(switches.iter().map(switch_off)).await) {
+            result.with_context(|| format!("FenceDevice {}", device.name_any()))?;
+        }
+        Ok(())
+    }
+
+    /// An ordinary deletion, which leaves each pod in place until its kubelet or a release removes it.
+    pub async fn terminate(&self, _: Enforce) -> anyhow::Result<usize> {
+        let mut pods = pods::on(self.client(), self.name).await?;
+        pods.retain(|pod| pods::is_released(pod) && !pods::is_daemon(pod));
+        // A grace period of zero would be a forced deletion.
+        let grace = |pod: &Pod| {
+            pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds).unwrap_or(30).max(1)
+        };
+        self.each_pod(pods, |pod| {
+            let seconds = grace(&pod).try_into().unwrap_or(u32::MAX);
+            self.delete(pod, seconds)
+        })
+        .await
+    }
+
+    pub async fn release(&self, _: Enforce, proof: &Proof) -> anyhow::Result<usize> {
+        // Pods first, Node second: if the proof still covers the Node, none of these pods is of a later boot.
+        let mut pods = pods::on(self.client(), self.name).await?;
+        pods.retain(pods::is_released);
+        let taint = |node: &Node| {
+            ensure!(proof.covers(self.uid, &boot_id(node)), "the node has booted again since the proof");
+            Ok(marks::add_out_of_service(node))
+        };
+        self.patch_node(taint).await?.context("the Node is gone")?;
+        self.each_pod(pods, |pod| self.delete(pod, 0)).await
+    }
+
+    /// Returns how many devices were not On. A level that feeds an earlier one's BMC goes first.
+    pub async fn power_on(&self, switches: &Switches) -> anyhow::Result<usize> {
+        let (mut switched, mut failure) = (0, None);
+        for (device, switch) in switches.iter().rev() {
+            match self
+                .switch_on(device, switch)
+                .await
+                .with_context(|| format!("FenceDevice {}", device.name_any()))
+            {
+                Ok(was_off) => switched += usize::from(was_off),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        failure.map_or(Ok(switched), Err)
+    }
+
+    async fn switch_on(&self, device: &FenceDevice, switch: &Switch) -> anyhow::Result<bool> {
+        self.leading.check()?;
+        metal3::let_go(self.client(), device, switch).await?;
+        let (deadline, mut was_off, mut asked) = (clock::mono() + POWER_ON_DEADLINE, false, false);
+        loop {
+            let state = switch.read().await?.state;
+            if state == PowerState::On {
+                return Ok(was_off);
+            }
+            ensure!(clock::mono() < deadline, "it was asked to power on, but does not read On");
+            was_off = true;
+            // A machine that is still on its way down may ignore the request.
+            if state == PowerState::Off && !std::mem::replace(&mut asked, true) {
+                switch.power_on(&|| self.leading.check().is_ok()).await?;
+            } else {
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+        }
+    }
+
+    pub async fn lift_out_of_service(&self) -> anyhow::Result<()> {
+        self.patch_node(|node| Ok(marks::remove_out_of_service(node))).await.map(drop)
+    }
+
+    /// `pods_still_run` is false once the node has rebooted or is lost: then only its kubelet can tell.
+    pub async fn uncontain(&self, pods_still_run: impl Fn(&Node) -> bool) -> anyhow::Result<()> {
+        let Some(node) = self.patch_node(|node| Ok(marks::remove_unreachable(node))).await? else {
+            return Ok(());
+        };
+        if pods_still_run(&node) {
+            self.patch_pods(marks::mark_ready).await?;
+        }
+        self.patch_node(|node| Ok(marks::remove_condition(node))).await.map(drop)
+    }
+
+    fn client(&self) -> &Client {
+        &self.leading.replica.client
+    }
+
+    /// Reads the Node live and applies what `edit` makes of it. `None` if the Node is gone.
+    async fn patch_node(
+        &self,
+        edit: impl Fn(&Node) -> anyhow::Result<Option<Value>>,
+    ) -> anyhow::Result<Option<Node>> {
+        let (api, params) = (Api::<Node>::all(self.client().clone()), PatchParams::default());
+        for _ in 0..CONFLICT_TRIES {
+            let node = api::call(api.get_opt(self.name)).await?;
+            let Some(node) = node.filter(|node| node.uid().as_deref() == Some(self.uid.as_str())) else {
+                return Ok(None);
+            };
+            let Some(patch) = edit(&node)? else { return Ok(Some(node)) };
+            self.leading.check()?;
+            let patched = match patch.get("status") {
+                Some(_) => api::call(api.patch_status(self.name, &params, &Patch::Strategic(&patch))).await,
+                None => api::call(api.patch(self.name, &params, &Patch::Merge(&patch))).await,
+            };
+            if !patched.as_ref().is_err_and(api::Error::is_conflict) {
+                return Ok(Some(patched.context("cannot update the Node")?));
+            }
+        }
+        bail!("cannot update the Node: it keeps changing")
+    }
+
+    async fn patch_pods(&self, edit: fn(&Pod) -> Option<Value>) -> anyhow::Result<()> {
+        let patch = async |pod: Pod| {
+            let Some(patch) = edit(&pod) else { return Ok(()) };
+            self.leading.check()?;
+            let (api, name) = (self.pod_api(&pod), pod.name_any());
+            match api::call(api.patch_status(&name, &PatchParams::default(), &Patch::Strategic(&patch))).await
+            {
+                Err(error) if !error.is_not_found() => Err(error.into()),
+                _ => Ok(()),
+            }
+        };
+        self.each_pod(pods::on(self.client(), self.name).await?, patch).await.map(drop)
+    }
+
+    /// By UID, so that a StatefulSet's replacement of the same name is never hit.
+    async fn delete(&self, pod: Pod, grace_seconds: u32) -> anyhow::Result<()> {
+        let preconditions =
+            Preconditions { uid: Some(pod.uid().unwrap_or_default()), resource_version: None };
+        let params = DeleteParams::default().grace_period(grace_seconds).preconditions(preconditions);
+        self.leading.check()?;
+        Ok(api::unless_gone(api::call(self.pod_api(&pod).delete(&pod.name_any(), &params)).await)?)
+    }
+
+    fn pod_api(&self, pod: &Pod) -> Api<Pod> {
+        Api::namespaced(self.client().clone(), &pod.namespace().unwrap_or_default())
+    }
+
+    /// Starts in order, and goes on past a pod that fails. Returns how many there were, or the first failure.
+    async fn each_pod<F>(&self, pods: Vec<Pod>, write: impl Fn(Pod) -> F) -> anyhow::Result<usize>
+    where
+        F: Future<Output = anyhow::Result<()>>,
+    {
+        let mut writes = Vec::new();
+        for pod in pods {
+            let name = format!("pod {}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
+            let written = write(pod);
+            writes.push(async move { written.await.context(name) });
+        }
+        let results: Vec<_> = futures::stream::iter(writes).buffer_unordered(PODS_AT_ONCE).collect().await;
+        let count = results.len();
+        results.into_iter().collect::<anyhow::Result<()>>().map(|()| count)
+    }
+}
