@@ -70,6 +70,11 @@ impl NodeView {
         self.facts.ready == Readiness::True
     }
 
+    /// It has been silent for longer than the gaps between probes and reports can explain.
+    pub fn is_quiet(&self) -> bool {
+        self.judgement.silence >= self.policy.timing.quiet_after()
+    }
+
     pub fn maintenance(&self) -> Option<Maintenance> {
         let shutting_down = self.signs.report().is_some_and(|report| report.shutting_down);
         self.facts.maintenance.or(shutting_down.then_some(Maintenance::ShuttingDown))

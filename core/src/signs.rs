@@ -44,6 +44,7 @@ pub struct Stale;
 #[derive(Clone, Debug)]
 pub struct Signs {
     heartbeat: Option<Heartbeat>,
+    /// The boot ID that the Node had before its present one.
     previous_boot: Option<BootId>,
     reached_at: Option<Mono>,
     lease: Option<Lease>,
@@ -110,21 +111,12 @@ impl Signs {
     }
 
     /// A report that was long on its way still counts as a heartbeat, since that can only prevent a fence.
-    pub(crate) fn hear(
-        &mut self,
-        report: Report,
-        boot: &BootId,
-        timing: &Timing,
-        now: Mono,
-    ) -> Result<(), Stale> {
-        if report.boot != *boot && self.previous_boot.as_ref() == Some(&report.boot) {
+    pub(crate) fn hear(&mut self, report: Report, timing: &Timing, now: Mono) -> Result<(), Stale> {
+        if self.previous_boot.as_ref() == Some(&report.boot) {
             return Err(Stale);
         }
         let (lag, steady_since) = match &self.heartbeat {
-            Some(last) if last.report.boot != report.boot => {
-                self.previous_boot = Some(last.report.boot.clone());
-                (Duration::ZERO, now)
-            }
+            Some(last) if last.report.boot != report.boot => (Duration::ZERO, now),
             Some(last) if report.sequence <= last.report.sequence => {
                 // One absurd number must not silence the agent for the rest of the boot.
                 if now.since(last.at) < timing.down_after {
@@ -159,11 +151,9 @@ impl Signs {
     }
 
     /// The Node has a new boot ID. What the old boot's agent said last no longer describes it.
-    pub(crate) fn rebooted(&mut self, boot: &BootId, now: Mono) {
-        self.appeared_at = now;
-        if let Some(old) = self.heartbeat.take_if(|heartbeat| heartbeat.report.boot != *boot) {
-            self.previous_boot = Some(old.report.boot);
-        }
+    pub(crate) fn rebooted(&mut self, from: &BootId, to: &BootId, now: Mono) {
+        (self.previous_boot, self.appeared_at) = (Some(from.clone()), now);
+        self.heartbeat.take_if(|heartbeat| heartbeat.report.boot != *to);
     }
 
     fn vouch(&mut self, timing: &Timing, now: Mono) {

@@ -111,7 +111,7 @@ impl Cluster {
         };
         self.ring_outdated |= (&node.facts.zone, node.facts.has_address) != (&facts.zone, facts.has_address);
         if node.facts.boot != facts.boot {
-            node.signs.rebooted(&facts.boot, now);
+            node.signs.rebooted(&node.facts.boot, &facts.boot, now);
             node.judgement = Judgement::default();
         }
         (node.facts, node.policy) = (facts, policy);
@@ -128,7 +128,7 @@ impl Cluster {
         let reached: Vec<_> =
             assigned.filter_map(|seen| Some((seen.target.clone(), now.minus(seen.any()?)))).collect();
         let promises = report.promises.clone();
-        node.signs.hear(report, &node.facts.boot, &node.policy.timing, now)?;
+        node.signs.hear(report, &node.policy.timing, now)?;
 
         for (target, at) in reached {
             if let Some(target) = self.nodes.get_mut(&target) {

@@ -1,6 +1,6 @@
 //! What must hold before a node is contained, and before each attempt to fence it.
 
-use super::plan::Plan;
+use super::plan::{Plan, UNDECIDED};
 use super::{Action, Blocked, Facts, Record};
 use crate::cluster::Cluster;
 use crate::device::usable_levels;
@@ -75,6 +75,9 @@ fn check_standing(cluster: &Cluster, node: &NodeView, requested: bool, now: Now)
         return Err(Blocked::new("Excluded", message));
     }
     let standing = cluster.standing(&node.policy.name);
+    if standing.census.nodes == 0 {
+        return Err(Blocked::new(UNDECIDED, "the policy's nodes have not been counted yet"));
+    }
     standing.check_breaker(&node.policy.budget)?;
     if requested { Ok(()) } else { standing.check_at_once(node) }
 }

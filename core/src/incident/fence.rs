@@ -27,15 +27,22 @@ impl Plan<'_> {
         if !enforcing {
             self.stand_down();
         }
+        // The taint of a proof that was withdrawn has Kubernetes delete pods by force.
+        if self.record.out_of_service {
+            return self.lift_out_of_service();
+        }
+        if !enforcing {
+            self.uncontain();
+        }
         let rebooted = node.facts.boot != self.record.boot;
         if rebooted || (self.is_back(node) && !self.orders.fence && self.orders.confirmed_boot.is_none()) {
             return self.let_return(node, rebooted);
         }
-        self.memory.on_since = None;
         if !enforcing {
+            self.restore_power();
             return self.observe(node);
         }
-        self.restore_wrong_machine();
+        self.memory.on_since = None;
         if self.take_confirmation(node) {
             return;
         }
@@ -55,7 +62,7 @@ impl Plan<'_> {
     }
 
     fn let_return(&mut self, node: &NodeView, rebooted: bool) {
-        self.memory.methods_started.clear();
+        self.drop_attempts();
         // A new boot that is in trouble needs an incident of its own.
         let settled = self.record.switched_off.is_empty()
             || (rebooted && node.judgement.verdict.calls_for_fence())
@@ -150,7 +157,7 @@ impl Plan<'_> {
     }
 
     fn by_assuming(&mut self, node: &NodeView) -> Attempt {
-        if node.judgement.verdict != Verdict::Down {
+        if self.facts.cluster.judge(node, self.now.mono).verdict != Verdict::Down {
             return Attempt::Failed("it applies only to a node that is Down".to_owned());
         }
         self.prove(
@@ -160,7 +167,7 @@ impl Plan<'_> {
         )
     }
 
-    /// An operator's word is a proof, unless the node's own agent contradicts it.
+    /// An operator's word is a proof, unless the node is seen to run.
     fn take_confirmation(&mut self, node: &NodeView) -> bool {
         let Some(boot) = &self.orders.confirmed_boot else {
             self.memory.confirmed_at = None;
@@ -183,9 +190,7 @@ impl Plan<'_> {
             return false;
         }
         let paused = self.facts.cluster.paused(node, self.now.wall).is_some();
-        let quiet = !node.signs.heard_within(quiet_after, self.now.mono)
-            && !self.is_back(node)
-            && self.has_lasted(Some(node.signs.appeared_at()), quiet_after);
+        let quiet = !self.is_running(node) && self.has_lasted(Some(node.signs.appeared_at()), quiet_after);
         if quiet && !paused {
             self.prove(ProofMethod::Manual, Vec::new(), "an operator confirmed that the node is off");
         }
@@ -196,18 +201,24 @@ impl Plan<'_> {
         let (node, boot) = (self.record.node.clone(), self.record.boot.clone());
         self.record.proof = Some(Proof::new(method, node, boot, self.now.wall, devices));
         self.record.phase = Phase::Fenced;
+        self.drop_attempts();
         self.note("Fenced", message);
         Attempt::Proved
     }
 
-    /// Observe mode: drops what was asked for, and undoes what Enforce mode did.
+    /// An attempt that was broken off begins again with a fresh look.
+    fn drop_attempts(&mut self) {
+        self.memory.methods_started.clear();
+        (self.memory.power, self.memory.reset) = Default::default();
+    }
+
+    /// Observe mode drops what was asked for, and what was under way.
     fn stand_down(&mut self) {
         if std::mem::take(&mut self.orders.fence) | self.orders.confirmed_boot.take().is_some() {
             self.note("RequestDropped", "nothing is fenced or released in Observe mode");
         }
         self.record.phase = Phase::Detected;
-        self.memory.methods_started.clear();
-        self.undo();
+        self.drop_attempts();
     }
 
     fn observe(&mut self, node: &NodeView) {

@@ -20,6 +20,7 @@ mod release;
 mod reset;
 mod tasks;
 mod undo;
+mod wrong_machine;
 
 pub use action::{Action, Answer};
 pub use clearance::{may_switch_off, ready_methods};

@@ -13,6 +13,8 @@ use crate::verdict::Verdict;
 
 /// How often a waiting incident looks again at the node's pods or its power.
 pub(super) const LOOK_AGAIN: Duration = Duration::from_secs(2);
+/// How long a count, or a reading of Off, may be acted on.
+pub(super) const ANSWER_LASTS: Duration = Duration::from_secs(10);
 
 /// What a leader knows of an incident beyond its record. A new leader starts all of these timers again.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +27,8 @@ pub(super) struct Memory {
     pub methods_started: Vec<(Method, Mono)>,
     pub power: PowerAttempt,
     pub reset: ResetAttempt,
+    /// The marking of a wrong device, until it is stored.
+    pub distrust: Option<Action>,
     /// When the proof's devices last read Off.
     pub off_read_at: Option<Mono>,
     /// While a power-off's fate is unknown: since when its devices have read On, and when they last did.
@@ -56,11 +60,15 @@ impl<'a> Plan<'a> {
     }
 
     pub fn run(mut self) -> Step {
+        self.memory.tasks.begin_step(self.now.mono);
         let node = self.facts.cluster.node(&self.record.node);
         if self.record.is_open() {
             self.advance(node);
         } else if node.is_none_or(|node| self.is_back(node) || node.facts.boot != self.record.boot) {
             self.record.suppressing = false;
+        }
+        if !self.revoking {
+            self.memory.reset = ResetAttempt::default();
         }
         self.note_block();
         let actions = self.memory.tasks.end_step();
@@ -71,7 +79,7 @@ impl<'a> Plan<'a> {
     fn advance(&mut self, node: Option<&'a NodeView>) {
         match node {
             _ if self.record.outcome.is_some() => {}
-            None => self.end(Outcome::NodeGone, "the Node was deleted"),
+            None => self.let_go(),
             Some(_) if self.orders.abort => self.end(Outcome::Aborted, "an operator aborted the incident"),
             Some(_) if self.orders.deleted => self.end(Outcome::Aborted, "the incident was deleted"),
             Some(node) => self.pursue(node),
@@ -87,6 +95,7 @@ impl<'a> Plan<'a> {
         if node.judgement.verdict.is_sick() {
             self.memory.last_sick_at = self.now.mono;
         }
+        self.restore_wrong_machine();
         // A step that reaches the next phase goes straight on with it, which saves a write.
         if matches!(self.record.phase, Phase::Detected | Phase::Fencing) {
             self.before_proof(node);
@@ -107,6 +116,12 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// The node's agent or most of its observers contradict anyone who says that it is off.
+    pub fn is_running(&self, node: &NodeView) -> bool {
+        node.signs.heard_within(node.policy.timing.quiet_after(), self.now.mono)
+            || (node.judgement.verdict.is_up() && !node.is_quiet())
+    }
+
     pub fn has_lasted(&self, since: Option<Mono>, duration: Duration) -> bool {
         since.is_some_and(|since| self.now.mono.since(since) >= duration)
     }
@@ -120,6 +135,13 @@ impl<'a> Plan<'a> {
         self.record.note(Entry { time: self.now.wall, step: step.to_owned(), message: message.into() });
     }
 
+    /// For a step that is taken again at every attempt.
+    pub fn note_once(&mut self, step: &str, message: impl Into<String>) {
+        if !self.record.timeline.iter().any(|entry| entry.step == step) {
+            self.note(step, message);
+        }
+    }
+
     /// The first reason of a step is the one that is shown.
     pub fn block(&mut self, blocked: Blocked) {
         self.blocked.get_or_insert(blocked);
@@ -128,20 +150,27 @@ impl<'a> Plan<'a> {
     /// Keeps trying the action, and gives its answer in the one step that follows its success.
     pub fn insist(&mut self, action: &Action) -> Option<Answer> {
         let answer = self.memory.tasks.insist(action, self.now.mono);
-        // One failure is most often a conflict, and not worth an operator's attention.
+        self.show_failure(action);
+        answer.map(|(_, answer)| answer)
+    }
+
+    /// One failure is most often a conflict, and not worth an operator's attention.
+    pub fn show_failure(&mut self, action: &Action) {
         if let Some(failure) = self.memory.tasks.failure(action).filter(|failure| failure.count > 1) {
             self.block(Blocked::new("Retrying", failure.message.clone()));
         }
-        answer.map(|(_, answer)| answer)
     }
 
     /// The last answer to a counting action, which is asked again from time to time.
     pub fn count(&mut self, action: Action) -> Option<usize> {
-        self.memory.last_count.take_if(|(counted, ..)| *counted != action);
+        let now = self.now.mono;
+        self.memory
+            .last_count
+            .take_if(|(counted, at, _)| *counted != action || now.since(*at) >= ANSWER_LASTS);
         if self.is_due(self.memory.last_count.as_ref().map(|(_, at, _)| *at))
             && let Some(answer) = self.insist(&action)
         {
-            self.memory.last_count = Some((action, self.now.mono, answer.count()));
+            self.memory.last_count = Some((action, now, answer.count()));
         }
         self.memory.last_count.as_ref().map(|(.., count)| *count)
     }
@@ -151,7 +180,9 @@ impl<'a> Plan<'a> {
         let Some(blocked) = self.blocked.clone().filter(|blocked| blocked.reason != UNDECIDED) else {
             return;
         };
-        let repeated = self.record.timeline.last().is_some_and(|last| last.message == blocked.message);
+        let mut since_progress =
+            self.record.timeline.iter().rev().take_while(|entry| entry.step == "Blocked");
+        let repeated = since_progress.any(|entry| entry.message == blocked.message);
         if self.memory.noted_block.replace(blocked.reason) != Some(blocked.reason) && !repeated {
             self.note("Blocked", blocked.message);
         }

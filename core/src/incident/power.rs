@@ -1,12 +1,12 @@
-//! The Power method: read, switch off, read back Off, and make sure that it was the right machine.
+//! The Power method: level by level, read, switch off, and read back Off.
 
 use std::time::Duration;
 
 use super::fence::Attempt;
-use super::plan::Plan;
+use super::plan::{ANSWER_LASTS, Plan};
 use super::tasks::Finished;
 use super::{Action, Answer};
-use crate::device::{Device, PowerState, Trust, same_machine, usable_levels};
+use crate::device::{Device, PowerState, Reading, Trust, same_machine, usable_levels};
 use crate::node::NodeView;
 use crate::proof::ProofMethod;
 use crate::time::{Mono, backoff};
@@ -17,10 +17,6 @@ const GIVE_UP: Duration = Duration::from_secs(15);
 const READ_EVERY: Duration = Duration::from_millis(200);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(8);
-/// A reading older than this is made again before anything is released on it.
-pub(super) const READING_LASTS: Duration = Duration::from_secs(10);
-/// Keeps the record small. Leaving a name out can only withhold a proof.
-const MAX_SILENT_BEFORE: usize = 512;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct PowerAttempt {
@@ -46,7 +42,7 @@ enum Stage {
     Off {
         since: Mono,
     },
-    Wrong(String),
+    Wrong,
 }
 
 impl Plan<'_> {
@@ -65,7 +61,7 @@ impl Plan<'_> {
             (self.memory.power.devices, self.memory.power.stage) = (devices.clone(), Stage::Look);
         }
 
-        if !matches!(self.memory.power.stage, Stage::Cut { .. } | Stage::Wrong(_))
+        if !matches!(self.memory.power.stage, Stage::Cut { .. } | Stage::Wrong)
             && let Err(problem) = self.read_level(node, level, may_cut)
         {
             self.next_level(problem, levels.len());
@@ -86,18 +82,14 @@ impl Plan<'_> {
                 }
             }
             Stage::Off { since } => match self.is_right_machine(node, level, since) {
-                Ok(true) if !self.has_lasted(self.memory.off_read_at, READING_LASTS) => {
-                    self.memory.power = PowerAttempt::default();
+                Ok(true) if self.read_off_lately() => {
                     let message = format!("{} read back Off", spoken(&devices));
                     return self.prove(ProofMethod::Power, devices, &message);
                 }
                 Ok(_) => return Attempt::Pending,
                 Err(why) => self.distrust(why),
             },
-            Stage::Wrong(why) => {
-                self.insist(&Action::Distrust { devices, why });
-            }
-            Stage::Look | Stage::Await { .. } => {}
+            Stage::Look | Stage::Await { .. } | Stage::Wrong => {}
         }
         self.memory.power.problem.clone().map_or(Attempt::Pending, Attempt::Failed)
     }
@@ -121,11 +113,11 @@ impl Plan<'_> {
                 return Ok(());
             }
         }
-        let off = readings.iter().all(|reading| reading.state == PowerState::Off);
+        let off = all_off(&readings);
         self.memory.off_read_at = off.then_some(now);
         self.memory.power.next_read = now + READ_EVERY;
         self.memory.power.stage = match self.memory.power.stage {
-            Stage::Look if may_cut => self.prepare_cut(node, level, off),
+            Stage::Look if may_cut => self.prepare_cut(node, level, &readings),
             Stage::Off { since } if off => Stage::Off { since },
             _ if off => Stage::Off { since: now },
             Stage::Await { cut_at } if now.since(cut_at) < GIVE_UP => {
@@ -141,17 +133,11 @@ impl Plan<'_> {
     }
 
     /// Records the power-off that is about to be sent.
-    fn prepare_cut(&mut self, node: &NodeView, level: &[&Device], already_off: bool) -> Stage {
-        let devices = self.memory.power.devices.clone();
+    fn prepare_cut(&mut self, node: &NodeView, level: &[&Device], readings: &[Reading]) -> Stage {
+        self.list_the_silent(node, level, readings);
+        let (devices, already_off) = (self.memory.power.devices.clone(), all_off(readings));
         let new: Vec<_> =
             devices.iter().filter(|name| !self.record.switched_off.contains(name)).cloned().collect();
-        // After a takeover, a machine that went off by mistake must not pass for one that was silent before.
-        let resumed = already_off && new.is_empty();
-        if !resumed && level.iter().any(|device| device.uuid.is_none()) {
-            let silent = self.others(node).filter(|other| other.signs.last().is_none() || is_quiet(other));
-            self.record.silent_before =
-                silent.map(|other| other.facts.name.clone()).take(MAX_SILENT_BEFORE).collect();
-        }
         if !new.is_empty() {
             let what =
                 if already_off { "already reads Off; holding it off" } else { "reads On; switching it off" };
@@ -161,44 +147,15 @@ impl Plan<'_> {
         Stage::Cut { already_off }
     }
 
-    /// `Ok(false)` while it is too early to say.
-    fn is_right_machine(&self, node: &NodeView, level: &[&Device], off_since: Mono) -> Result<bool, String> {
-        let devices = spoken(&self.memory.power.devices);
-        let timing = &node.policy.timing;
-        if !is_quiet(node) {
-            let goes_on = node.signs.last() > Some(off_since + timing.down_after);
-            return if goes_on {
-                Err(format!("{devices} reads Off, but the node still answers"))
-            } else {
-                Ok(false)
-            };
-        }
-        if level.iter().all(|device| device.uuid.is_some()) {
-            return Ok(true);
-        }
-        // With no UUID to go by, every other node has to be heard again after the power went off.
-        let unheard = |other: &&NodeView| {
-            other.signs.last() <= Some(off_since + other.policy.timing.probe_interval)
-                && !self.record.silent_before.contains(&other.facts.name)
-        };
-        if let Some(victim) = self.others(node).filter(unheard).find(|other| is_quiet(other)) {
-            return Err(format!("{} fell silent when {devices} switched off", victim.facts.name));
-        }
-        let waited = self.has_lasted(Some(off_since), timing.probe_interval * 3);
-        Ok(waited && !self.others(node).any(|other| unheard(&other)))
-    }
-
-    fn others<'s>(&'s self, node: &'s NodeView) -> impl Iterator<Item = &'s NodeView> {
-        self.facts
-            .cluster
-            .nodes()
-            .filter(|other| other.facts.has_address && other.facts.uid != node.facts.uid)
+    pub(super) fn read_off_lately(&self) -> bool {
+        self.memory.off_read_at.is_some_and(|at| self.now.mono.since(at) < ANSWER_LASTS)
     }
 
     fn distrust(&mut self, why: String) {
         self.note("WrongMachine", format!("no proof: {why}"));
-        self.memory.power.problem = Some(why.clone());
-        self.memory.power.stage = Stage::Wrong(why);
+        let attempt = &mut self.memory.power;
+        (attempt.stage, attempt.problem) = (Stage::Wrong, Some(why.clone()));
+        self.memory.distrust = Some(Action::Distrust { devices: attempt.devices.clone(), why });
     }
 
     fn next_level(&mut self, problem: String, levels: usize) {
@@ -213,21 +170,10 @@ impl Plan<'_> {
         (attempt.stage, attempt.next_read, attempt.problem) =
             (Stage::Look, self.now.mono + rest, Some(problem));
     }
-
-    /// Switches back on what a wrong device switched off. The device is marked first, so that it is not used again.
-    pub(super) fn restore_wrong_machine(&mut self) {
-        let wrong = |name: &&String| {
-            self.facts.devices.iter().any(|it| it.name == **name && it.trust == Trust::Wrong)
-        };
-        let devices: Vec<_> = self.record.switched_off.iter().filter(wrong).cloned().collect();
-        if !devices.is_empty() {
-            self.switch_on(devices);
-        }
-    }
 }
 
-fn is_quiet(node: &NodeView) -> bool {
-    node.judgement.silence >= node.policy.timing.quiet_after()
+pub(super) fn all_off(readings: &[Reading]) -> bool {
+    !readings.is_empty() && readings.iter().all(|reading| reading.state == PowerState::Off)
 }
 
 pub(super) fn spoken(devices: &[String]) -> String {

@@ -32,14 +32,13 @@ impl Plan<'_> {
     }
 
     pub(super) fn recover(&mut self, node: &NodeView) {
-        let seen_off = |name| self.record.proof.as_ref().is_some_and(|proof| proof.devices().contains(name));
-        if !self.record.switched_off.iter().all(seen_off) {
+        if self.power_off_may_land() {
             self.keep_on(node);
         } else if !self.record.switched_off.is_empty() {
             self.switch_on(self.record.switched_off.clone());
         }
 
-        if !self.has_returned(node) {
+        if self.record.out_of_service && !self.has_returned(node) {
             if let Some(blocked) = self.same_boot_answers(node) {
                 return self.block(blocked);
             }
@@ -55,7 +54,8 @@ impl Plan<'_> {
             }
         } else if node.judgement.verdict.calls_for_fence() {
             self.end(Outcome::Relapsed, "the node came back and failed again, which is a new incident");
-        } else if self.record.switched_off.is_empty()
+        } else if (self.record.switched_off.is_empty()
+            || (self.power_on_failure().is_some() && !self.power_off_may_land()))
             && self.has_lasted(self.memory.healthy_since, node.policy.healthy_for)
         {
             let message =
@@ -72,24 +72,13 @@ impl Plan<'_> {
     /// While a power-off's fate is unknown: switches the node on again if it lands. True once the node has
     /// been Healthy and On for long enough to believe that it never will.
     pub(super) fn keep_on(&mut self, node: &NodeView) -> bool {
-        self.memory.power = Default::default();
         let healthy_for = node.policy.healthy_for;
-        let action = Action::PowerOn(self.record.switched_off.clone());
-        if self.is_due(self.memory.on_read_at)
-            && let Some(answer) = self.insist(&action)
+        if self.watch_power().is_some()
+            && self.has_lasted(self.memory.on_since, healthy_for)
+            && self.has_lasted(self.memory.healthy_since, healthy_for)
         {
-            let stayed_on = self.memory.on_since.filter(|_| answer.count() == 0);
-            self.memory.on_since = stayed_on.or(Some(self.now.mono));
-            self.memory.on_read_at = Some(self.now.mono);
-            if self.has_lasted(self.memory.on_since.max(self.memory.healthy_since), healthy_for)
-                && self.memory.healthy_since.is_some()
-            {
-                self.record.switched_off.clear();
-                return true;
-            }
-        }
-        if self.memory.tasks.failure(&action).is_some() {
-            self.memory.on_since = None;
+            self.record.switched_off.clear();
+            return true;
         }
         let message = format!(
             "a power-off was sent and may still land; the node must be Healthy and On for {}",

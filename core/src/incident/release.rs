@@ -1,9 +1,8 @@
 //! Fenced: free the workloads, as long as the proof still holds.
 
 use super::plan::Plan;
-use super::power::{READING_LASTS, spoken};
+use super::power::{all_off, spoken};
 use super::{Action, Answer, Phase};
-use crate::device::PowerState;
 use crate::node::NodeView;
 use crate::policy::Mode;
 use crate::proof::{Proof, ProofMethod};
@@ -14,6 +13,10 @@ impl Plan<'_> {
             return self.withdraw_proof("the record holds none");
         };
         if !proof.covers(&node.facts.uid, &node.facts.boot) {
+            // The pods that were not deleted now run in the new boot, so no wait for them would end.
+            if self.record.out_of_service {
+                return self.lift_out_of_service();
+            }
             self.record.phase = Phase::Recovering;
             return self.note(
                 "Recovering",
@@ -23,18 +26,22 @@ impl Plan<'_> {
         if node.policy.mode == Mode::Observe {
             return self.withdraw_proof("the policy is now in Observe mode");
         }
-        if node.signs.heard_within(node.policy.timing.quiet_after(), self.now.mono) {
-            return self.withdraw_proof("the node's agent is reporting again");
+        if self.is_running(node) {
+            return self.withdraw_proof("the node answers again");
         }
+        if proof.devices().iter().any(|name| self.is_wrong(name)) {
+            return self.withdraw_proof("one of its devices is marked wrong");
+        }
+        let release = Action::Release(proof.clone());
         if proof.method() == ProofMethod::Power && !self.still_off(&proof) {
             // A device that can no longer be read must not stand in the way of an operator's word.
             if self.orders.confirmed_boot.is_some() && self.record.proof.is_some() {
                 self.withdraw_proof("an operator's confirmation takes its place");
             }
-            return;
+            return self.show_failure(&release);
         }
         self.record.out_of_service = true;
-        if let Some(answer) = self.insist(&Action::Release(proof)) {
+        if let Some(answer) = self.insist(&release) {
             self.record.phase = Phase::Released;
             self.note(
                 "Released",
@@ -44,14 +51,14 @@ impl Plan<'_> {
     }
 
     fn still_off(&mut self, proof: &Proof) -> bool {
-        if self.memory.off_read_at.is_some() && !self.has_lasted(self.memory.off_read_at, READING_LASTS) {
+        if self.read_off_lately() {
             return true;
         }
         let Some(Answer::Readings(readings)) = self.insist(&Action::ReadPower(proof.devices().to_vec()))
         else {
             return false;
         };
-        let off = !readings.is_empty() && readings.iter().all(|reading| reading.state == PowerState::Off);
+        let off = readings.len() == proof.devices().len() && all_off(&readings);
         self.memory.off_read_at = off.then_some(self.now.mono);
         if !off {
             self.withdraw_proof(&format!("{} no longer reads Off", spoken(proof.devices())));

@@ -17,8 +17,9 @@ const PROMISES_OVERDUE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct ResetAttempt {
-    /// The generation being revoked, and since when.
-    revoking: Option<(Generation, Mono)>,
+    generation: Option<Generation>,
+    /// Since when too few promises have been in force.
+    short_since: Option<Mono>,
     stage: Stage,
     /// A read that began before this moment does not count, and none is started before it.
     not_before: Mono,
@@ -31,6 +32,12 @@ enum Stage {
     FirstLook,
     Terminate,
     SecondLook,
+}
+
+impl ResetAttempt {
+    fn standing(&self) -> Attempt {
+        self.problem.clone().map_or(Attempt::Pending, Attempt::Failed)
+    }
 }
 
 impl Plan<'_> {
@@ -47,11 +54,11 @@ impl Plan<'_> {
             self.record.kubelet_lease = Some(stamp.clone());
         }
         self.revoking = true;
-        if self.memory.reset.revoking.is_none_or(|(generation, _)| generation != arming.generation) {
+        if self.memory.reset.generation != Some(arming.generation) {
             self.memory.reset =
-                ResetAttempt { revoking: Some((arming.generation, now)), ..ResetAttempt::default() };
+                ResetAttempt { generation: Some(arming.generation), ..ResetAttempt::default() };
             let within = Spoken(arming.terms.reset_within());
-            self.note(
+            self.note_once(
                 "Revoking",
                 format!("revoking the watchdog's lease; the node resets within {within} of its last one"),
             );
@@ -63,23 +70,28 @@ impl Plan<'_> {
             // Whatever was read before the reset says nothing about the time since.
             (self.memory.reset.stage, self.memory.reset.not_before) = (Stage::FirstLook, now);
         }
-        let overdue = self.has_lasted(self.memory.reset.revoking.map(|(_, since)| since), PROMISES_OVERDUE);
+        let is_short = matches!(countdown, Countdown::Promises { .. });
+        self.memory.reset.short_since = is_short.then(|| self.memory.reset.short_since.unwrap_or(now));
+        let overdue = self.has_lasted(self.memory.reset.short_since, PROMISES_OVERDUE);
         match countdown {
             Countdown::Promises { have, need } if overdue => Attempt::Failed(format!(
                 "only {have} of the {need} witnesses needed have promised not to grant"
             )),
             Countdown::ResetBy(reset) if reset <= now => {
-                self.confirm_reset(arming).unwrap_or_else(|problem| {
+                self.confirm_reset(node, arming).unwrap_or_else(|problem| {
                     let attempt = &mut self.memory.reset;
                     (attempt.stage, attempt.not_before) = (Stage::FirstLook, now + LOOK_AGAIN);
                     Attempt::Failed(attempt.problem.insert(problem).clone())
                 })
             }
-            _ => Attempt::Pending,
+            _ => self.memory.reset.standing(),
         }
     }
 
-    fn confirm_reset(&mut self, arming: &Arming) -> Result<Attempt, String> {
+    fn confirm_reset(&mut self, node: &NodeView, arming: &Arming) -> Result<Attempt, String> {
+        if !node.is_quiet() {
+            return Err("the watchdog should have fired, but the node still answers".to_owned());
+        }
         let unknown = "no leader heard the agent beside the kubelet's last Lease renewal, so a reboot cannot be ruled out";
         let kubelet_lease = self.record.kubelet_lease.clone().ok_or(unknown)?;
         let now = self.now.mono;
@@ -100,7 +112,7 @@ impl Plan<'_> {
             self.memory.reset.not_before = now;
             self.memory.reset.stage = match stage {
                 Stage::FirstLook => {
-                    self.note(
+                    self.note_once(
                         "Terminating",
                         "the watchdog has fired; terminating the pods, so that a reboot does not start them",
                     );
@@ -108,13 +120,12 @@ impl Plan<'_> {
                 }
                 Stage::Terminate => Stage::SecondLook,
                 Stage::SecondLook => {
-                    self.memory.reset = ResetAttempt::default();
                     let message =
                         "the watchdog has reset the node, and nothing shows that it disarmed or came back";
                     return Ok(self.prove(ProofMethod::Watchdog, Vec::new(), message));
                 }
             };
         }
-        Ok(self.memory.reset.problem.clone().map_or(Attempt::Pending, Attempt::Failed))
+        Ok(self.memory.reset.standing())
     }
 }

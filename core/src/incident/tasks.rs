@@ -7,6 +7,8 @@ use crate::time::{Mono, backoff};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(10);
+/// How long a result may wait for a step that can be stored.
+const RESULT_LASTS: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tasks {
@@ -15,6 +17,7 @@ pub(super) struct Tasks {
     failing: Vec<Failure>,
     /// What the present step starts.
     starting: Vec<Action>,
+    stepped_at: Mono,
 }
 
 #[derive(Clone, Debug)]
@@ -33,6 +36,13 @@ pub(super) struct Failure {
 }
 
 impl Tasks {
+    /// A result came after the last step. If that is long ago, it may no longer be true, so it is asked for again.
+    pub fn begin_step(&mut self, now: Mono) {
+        if now.since(std::mem::replace(&mut self.stepped_at, now)) > RESULT_LASTS {
+            self.finished.clear();
+        }
+    }
+
     /// The action's result if it has just finished. Otherwise starts it, unless it is running or has to wait.
     pub fn poll(&mut self, action: &Action, now: Mono) -> Option<Finished> {
         if let Some(index) = self.finished.iter().position(|(finished, _)| finished == action) {

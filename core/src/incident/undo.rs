@@ -1,11 +1,17 @@
 //! Taking back each change, and closing. A change leaves the record only once it is undone.
 
+use std::time::Duration;
+
 use super::plan::Plan;
 use super::power::spoken;
-use super::{Action, Outcome, Phase};
+use super::{Action, Blocked, Outcome, Phase};
+use crate::proof::Proof;
+use crate::time::Spoken;
 
 /// How often a closing incident tries a device that does not answer.
 const POWER_ON_TRIES: u32 = 3;
+/// How long a power-off may take to land, where the node cannot be waited for.
+const MAY_LAND: Duration = Duration::from_secs(30);
 
 impl Plan<'_> {
     /// From here on, the incident only undoes its changes and closes.
@@ -14,15 +20,28 @@ impl Plan<'_> {
         self.note(&format!("{outcome:?}"), message);
     }
 
+    /// The Node is gone, and its policy with it. Someone may be working on a machine that was said to stay off.
+    pub(super) fn let_go(&mut self) {
+        let waiting = self.record.timeline.last().is_some_and(|entry| entry.step == "Blocked");
+        if waiting && self.record.phase == Phase::Released {
+            self.record.switched_off.clear();
+            return self.end(Outcome::NodeGone, "the Node was deleted; its machine stays off");
+        }
+        self.end(Outcome::NodeGone, "the Node was deleted");
+    }
+
     pub(super) fn wind_up(&mut self) {
-        let power_on = Action::PowerOn(self.record.switched_off.clone());
-        if let Some(failure) =
-            self.memory.tasks.failure(&power_on).filter(|failure| failure.count >= POWER_ON_TRIES)
-        {
-            self.note("PowerOnFailed", format!("the machine may be left off: {}", failure.message));
+        if let Some(failure) = self.power_on_failure() {
+            self.note("PowerOnFailed", format!("the machine may be left off: {failure}"));
             self.record.switched_off.clear();
         }
-        self.undo();
+        // While that taint stands, Kubernetes deletes pods by force, so it goes before the power comes back.
+        if self.record.out_of_service {
+            self.lift_out_of_service();
+        } else {
+            self.uncontain();
+            self.restore_power();
+        }
         if !self.record.has_changes() {
             self.record.phase = Phase::Closed;
             self.record.closed_at = Some(self.now.wall);
@@ -32,20 +51,11 @@ impl Plan<'_> {
         }
     }
 
-    pub(super) fn undo(&mut self) {
-        // While that taint stands, Kubernetes deletes pods by force, so it goes before the power comes back.
-        if self.record.out_of_service {
-            return self.lift_out_of_service();
-        }
-        if self.record.contained {
-            self.memory.contained_at = None;
-            if self.insist(&Action::Uncontain).is_some() {
-                self.record.contained = false;
-                self.note("Uncontained", "lifted the NoSchedule taint");
-            }
-        }
-        if !self.record.switched_off.is_empty() {
-            self.switch_on(self.record.switched_off.clone());
+    pub(super) fn uncontain(&mut self) {
+        self.memory.contained_at = None;
+        if self.record.contained && self.insist(&Action::Uncontain).is_some() {
+            self.record.contained = false;
+            self.note("Uncontained", "lifted the NoSchedule taint");
         }
     }
 
@@ -56,11 +66,67 @@ impl Plan<'_> {
         }
     }
 
-    pub(super) fn switch_on(&mut self, devices: Vec<String>) {
-        self.memory.off_read_at = None;
-        if self.insist(&Action::PowerOn(devices.clone())).is_some() {
-            self.record.switched_off.retain(|name| !devices.contains(name));
-            self.note("PoweredOn", format!("{} reads On", spoken(&devices)));
+    pub(super) fn restore_power(&mut self) {
+        let devices = self.record.switched_off.clone();
+        if devices.is_empty() {
+            return;
         }
+        // A node that has failed again must not wait for its next incident, which will look at the power anyway.
+        let failed_again = matches!(self.record.outcome, Some(Outcome::Rebooted | Outcome::Relapsed));
+        if failed_again || !self.power_off_may_land() {
+            return self.switch_on(devices);
+        }
+        match self.watch_power() {
+            Some(were_off)
+                if were_off == devices.len() || self.has_lasted(self.memory.on_since, MAY_LAND) =>
+            {
+                self.switched_on(&devices);
+            }
+            _ => {
+                let message = format!(
+                    "a power-off was sent and may still land; the power must stay on for {}",
+                    Spoken(MAY_LAND)
+                );
+                self.block(Blocked::new("PowerOffPending", message));
+            }
+        }
+    }
+
+    pub(super) fn switch_on(&mut self, devices: Vec<String>) {
+        if self.insist(&Action::PowerOn(devices.clone())).is_some() {
+            self.switched_on(&devices);
+        }
+    }
+
+    fn switched_on(&mut self, devices: &[String]) {
+        self.record.switched_off.retain(|name| !devices.contains(name));
+        self.note("PoweredOn", format!("{} reads On", spoken(devices)));
+    }
+
+    /// Whether a device was sent a power-off, and has not been proved Off since.
+    pub(super) fn power_off_may_land(&self) -> bool {
+        let proved = self.record.proof.as_ref().map_or(&[][..], Proof::devices);
+        !self.record.switched_off.iter().all(|name| proved.contains(name))
+    }
+
+    /// Switches the power on again from time to time. Right after that, says how many devices were not On.
+    pub(super) fn watch_power(&mut self) -> Option<usize> {
+        let action = Action::PowerOn(self.record.switched_off.clone());
+        if self.memory.tasks.failure(&action).is_some() {
+            self.memory.on_since = None;
+        }
+        if !self.is_due(self.memory.on_read_at) {
+            return None;
+        }
+        let were_off = self.insist(&action)?.count();
+        self.memory.on_since = self.memory.on_since.filter(|_| were_off == 0).or(Some(self.now.mono));
+        self.memory.on_read_at = Some(self.now.mono);
+        Some(were_off)
+    }
+
+    /// Why the power cannot be switched on, once that has been tried often enough.
+    pub(super) fn power_on_failure(&self) -> Option<String> {
+        let failure = self.memory.tasks.failure(&Action::PowerOn(self.record.switched_off.clone()))?;
+        (failure.count >= POWER_ON_TRIES).then(|| failure.message.clone())
     }
 }

@@ -1,0 +1,84 @@
+//! Making sure that a device switched off its own node, and making amends if it did not.
+
+use super::plan::Plan;
+use super::power::spoken;
+use crate::device::{Device, PowerState, Reading, Trust};
+use crate::node::NodeView;
+use crate::time::Mono;
+
+/// Keeps the record small. Leaving a name out can only withhold a proof.
+const MAX_SILENT_BEFORE: usize = 512;
+
+impl Plan<'_> {
+    /// Before a power-off by a level with no UUID, records whose silence will not be its fault.
+    pub(super) fn list_the_silent(&mut self, node: &NodeView, level: &[&Device], readings: &[Reading]) {
+        let reads_on = |device: &Device| {
+            level
+                .iter()
+                .zip(readings)
+                .any(|(it, reading)| it.name == device.name && reading.state == PowerState::On)
+        };
+        // The victim of an earlier try must not pass for a node that was silent before.
+        let may_have_a_victim = self.facts.devices.iter().any(|device| {
+            device.uuid.is_none() && self.record.switched_off.contains(&device.name) && !reads_on(device)
+        });
+        if !may_have_a_victim && level.iter().any(|device| device.uuid.is_none()) {
+            let silent = self.others(node).filter(|other| other.signs.last().is_none() || other.is_quiet());
+            self.record.silent_before =
+                silent.map(|other| other.facts.name.clone()).take(MAX_SILENT_BEFORE).collect();
+        }
+    }
+
+    /// `Ok(false)` while it is too early to say.
+    pub(super) fn is_right_machine(
+        &self,
+        node: &NodeView,
+        level: &[&Device],
+        off_since: Mono,
+    ) -> Result<bool, String> {
+        let devices = spoken(&level.iter().map(|device| device.name.clone()).collect::<Vec<_>>());
+        let timing = &node.policy.timing;
+        if node.signs.last() > Some(off_since + timing.down_after) {
+            return Err(format!("{devices} reads Off, but the node still answers"));
+        }
+        if !node.is_quiet() {
+            return Ok(false);
+        }
+        if level.iter().all(|device| device.uuid.is_some()) {
+            return Ok(true);
+        }
+        // With no UUID to go by, every other node has to be heard again after the power went off.
+        let unheard = |other: &&NodeView| {
+            other.signs.last() <= Some(off_since + other.policy.timing.probe_interval)
+                && !self.record.silent_before.contains(&other.facts.name)
+        };
+        if let Some(victim) = self.others(node).filter(unheard).find(|other| other.is_quiet()) {
+            return Err(format!("{} fell silent when {devices} switched off", victim.facts.name));
+        }
+        let waited = self.has_lasted(Some(off_since), timing.probe_interval.saturating_mul(3));
+        Ok(waited && !self.others(node).any(|other| unheard(&other)))
+    }
+
+    fn others<'s>(&'s self, node: &'s NodeView) -> impl Iterator<Item = &'s NodeView> {
+        let nodes = self.facts.cluster.nodes();
+        nodes.filter(|other| other.facts.has_address && other.facts.uid != node.facts.uid)
+    }
+
+    /// Marks a wrong device, so that it is not used again, and then switches back on what it switched off.
+    pub(super) fn restore_wrong_machine(&mut self) {
+        if let Some(distrust) = self.memory.distrust.clone()
+            && self.insist(&distrust).is_some()
+        {
+            self.memory.distrust = None;
+        }
+        let devices: Vec<_> =
+            self.record.switched_off.iter().filter(|name| self.is_wrong(name)).cloned().collect();
+        if !devices.is_empty() {
+            self.switch_on(devices);
+        }
+    }
+
+    pub(super) fn is_wrong(&self, name: &str) -> bool {
+        self.facts.devices.iter().any(|device| device.name == name && device.trust == Trust::Wrong)
+    }
+}
