@@ -1,0 +1,142 @@
+//! When the leader offers, arms and disarms a watchdog.
+
+use fencepost_core::node::Maintenance;
+use fencepost_core::policy::{Method, Mode, Pause};
+use fencepost_core::report::WatchdogState;
+use fencepost_core::timing::Transport;
+use fencepost_core::watchdog::ArmingPhase::{Armed, Disarmed, Offered};
+use fencepost_core::watchdog::arming::Arming;
+
+use crate::world::{World, ms, secs, uid};
+
+type Change = fn(&mut World);
+
+fn arming(world: &World) -> &Arming {
+    &world.cluster.armings[&uid(0)]
+}
+
+fn armed() -> World {
+    let world = World::fencing_by(&[Method::Watchdog]);
+    assert_eq!(arming(&world).phase, Armed);
+    world
+}
+
+/// What an operator says.
+const ORDERS: [(Change, &str); 5] = [
+    (|world| world.set_policy(|policy| policy.mode = Mode::Observe), "Observe mode"),
+    (|world| world.set_policy(|policy| policy.methods = vec![Method::Power]), "does not use the watchdog"),
+    (|world| world.cluster.pause = Pause::Indefinite, "everything is paused"),
+    (|world| world.machines[0].facts.excluded = true, "excluded"),
+    (|world| world.machines[0].facts.deleting = true, "being deleted"),
+];
+
+const OBSTACLES: [(Change, &str); 7] = [
+    (|world| world.machines[0].facts.maintenance = Some(Maintenance::Cordoned), "cordoned"),
+    (|world| world.machines[0].agent.edit = |report| report.shutting_down = true, "shutting down"),
+    (|world| world.machines[0].agent.edit = |report| report.watchdog = WatchdogState::Absent, "no device"),
+    (
+        |world| {
+            world.machines[0].agent.edit = |report| report.watchdog = WatchdogState::Unusable("busy".into())
+        },
+        "busy",
+    ),
+    (|world| world.set_policy(|policy| policy.timing.transport = Transport::ConfigMap), "grpc"),
+    (|world| world.machines[2..].iter_mut().for_each(|it| it.registered = false), "three nodes"),
+    (|world| world.rights.clear(), "are missing"),
+];
+
+#[test]
+fn a_policy_without_the_method_makes_no_record() {
+    assert!(World::of(5).cluster.armings.is_empty());
+}
+
+#[test]
+fn an_offer_is_armed_only_once_the_agent_holds_that_generation() {
+    let mut world = World::with(5, |world| {
+        world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
+        world.machines[0].agent.edit = |report| report.watchdog = WatchdogState::Idle;
+    });
+    world.machines[0].agent.edit = |report| report.watchdog = WatchdogState::Holding(1);
+    world.holds_for(secs(1), |world| arming(world).phase == Offered);
+    world.machines[0].agent.edit = |_| {};
+    world.until(|world| arming(world).phase == Armed);
+    assert_eq!(arming(&world).witnesses, [1, 2, 3, 4].map(uid));
+}
+
+#[test]
+fn an_order_or_an_obstacle_disarms_says_why_and_reboots_nothing() {
+    for (change, why) in ORDERS.into_iter().chain(OBSTACLES) {
+        let mut world = armed();
+        change(&mut world);
+        world.run(ms(300));
+        let disarmed = arming(&world).clone();
+        assert!(disarmed.phase == Disarmed && disarmed.message.contains(why), "{why}: {disarmed:?}");
+        world.holds_for(secs(1), |world| *arming(world) == disarmed);
+    }
+}
+
+#[test]
+fn any_change_is_a_disarm_and_a_new_generation() {
+    let changes: [(Change, &str); 6] = [
+        (|world| world.reboot(0), "rebooted"),
+        (|world| world.machines[0].agent.edit = |report| report.pod = "new".into(), "pod was replaced"),
+        (|world| world.set_policy(|policy| policy.timing.watchdog.timeout = secs(4)), "timing changed"),
+        (|world| world.machines[4].registered = false, "witnesses changed"),
+        (|world| world.rights.push('!'), "rights changed"),
+        (
+            |world| {
+                world.machines[0].agent.edit = |report| {
+                    if let WatchdogState::Holding(generation) = report.watchdog {
+                        report.watchdog = WatchdogState::Closed(generation);
+                    }
+                }
+            },
+            "closed the device",
+        ),
+    ];
+    for (change, why) in changes {
+        let mut world = armed();
+        let old = arming(&world).generation;
+        change(&mut world);
+        world.until(|world| arming(world).phase != Armed);
+        assert!(arming(&world).phase == Disarmed && arming(&world).message.contains(why), "{why}");
+        world.until(|world| arming(world).phase != Disarmed);
+        assert!(arming(&world).phase == Offered && arming(&world).generation > old, "{why}");
+    }
+}
+
+#[test]
+fn nothing_is_offered_while_the_agent_holds_the_old_generation() {
+    let mut world = armed();
+    world.machines[0].agent.edit = |report| report.watchdog = WatchdogState::Holding(1);
+    world.rights.push('!');
+    world.holds_for(secs(2), |world| arming(world).phase == Disarmed);
+}
+
+#[test]
+fn a_record_that_was_deleted_never_repeats_a_generation() {
+    let mut world = armed();
+    let old = world.cluster.armings.remove(&uid(0)).unwrap();
+    world.until(|world| world.cluster.armings.contains_key(&uid(0)));
+    assert!(arming(&world).generation > old.generation);
+}
+
+#[test]
+fn the_record_of_a_node_that_is_silent_or_has_an_incident_changes_only_on_an_order() {
+    let troubles: [(Change, u64); 2] =
+        [(|world| world.crash(0), 1_400), (|world| world.hide(0, 1..5), 3_000)];
+    for (trouble, after) in troubles {
+        let mut world = armed();
+        trouble(&mut world);
+        world.run(ms(after));
+        world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);
+        world.machines[4].registered = false;
+        world.holds_for(ms(500), |world| arming(world).phase == Armed);
+        for (order, why) in ORDERS {
+            let mut world = world.clone();
+            order(&mut world);
+            world.tick();
+            assert_eq!(arming(&world).phase, Disarmed, "{why}");
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Each limit on damage.
+
+use std::sync::Arc;
+
+use fencepost_core::budget::{BreakerState, DAY};
+use fencepost_core::incident::{Outcome, Phase};
+use fencepost_core::policy::{Budget, Limit};
+
+use crate::power::fenced;
+use crate::world::{Behaviour, World, ms, secs};
+
+fn with_budget(nodes: usize, edit: impl Fn(&mut Budget)) -> World {
+    World::with(nodes, |world| world.set_policy(|policy| edit(&mut policy.budget)))
+}
+
+fn breaker(world: &World) -> BreakerState {
+    world.cluster.standing(&world.view(0).policy.name).breaker
+}
+
+fn move_to_another_policy(world: &mut World, node: usize) {
+    Arc::make_mut(&mut world.machines[node].policy).name = Some("other".to_owned());
+}
+
+#[track_caller]
+fn is_fenced_and_recovers(world: &mut World, node: usize) {
+    world.crash(node);
+    world.until(|world| world.has_open_incident(node));
+    assert_eq!(world.closes(node), Outcome::Recovered);
+    world.machines[node].pods = 1;
+}
+
+fn with_control_plane() -> World {
+    let mut world = with_budget(7, |budget| budget.max_at_once = Limit::Nodes(3));
+    world.machines[..3].iter_mut().for_each(|machine| machine.facts.control_plane = true);
+    move_to_another_policy(&mut world, 1);
+    world
+}
+
+#[test]
+fn nodes_that_fall_silent_together_wait_until_kubernetes_agrees() {
+    let mut world = World::of(5);
+    world.crash(0);
+    world.run(secs(1));
+    world.crash(1);
+    world.rests_blocked(1, "TooManyAtOnce", secs(5));
+    assert!(world.is_untouched());
+    world.kubernetes_loses(0);
+    world.until(|world| world.is_released(0));
+}
+
+#[test]
+fn a_fenced_node_does_not_count_as_silent() {
+    let mut world = World::with(5, |world| world.machines[0].boot_takes = secs(600));
+    world.crash(0);
+    world.until(|world| world.is_released(0));
+    world.crash(1);
+    assert!(world.until(|world| world.is_released(1)) < secs(4));
+}
+
+#[test]
+fn exactly_as_many_nodes_as_the_limits_allow_are_fenced() {
+    let mut world = with_budget(5, |budget| budget.max_at_once = Limit::Nodes(2));
+    world.partition(&[0, 1]);
+    assert!(world.until(|world| world.is_released(0) && world.is_released(1)) < secs(4));
+}
+
+#[test]
+fn a_requested_fence_does_not_wait_for_kubernetes() {
+    let mut world = World::of(5);
+    world.partition(&[0, 1]);
+    world.until(|world| world.is_blocked(0, "TooManyAtOnce"));
+    world.order(0, |orders| orders.fence = true);
+    assert!(world.until(|world| world.is_released(0)) < secs(1));
+}
+
+#[test]
+fn three_of_five_nodes_cut_off_open_the_breaker_even_to_a_request() {
+    let mut world = with_budget(5, |budget| budget.max_at_once = Limit::Nodes(5));
+    world.partition(&[0, 1, 2]);
+    world.rests_blocked(0, "BreakerOpen", secs(2));
+    world.order(0, |orders| orders.fence = true);
+    world.holds_for(secs(3), World::is_untouched);
+}
+
+#[test]
+fn after_the_breaker_closes_a_cooldown_passes_first() {
+    let mut world = with_budget(5, |budget| budget.cooldown = secs(10));
+    world.partition(&[0, 1, 2]);
+    world.run(secs(4));
+    world.heal();
+    world.partition(&[0]);
+    world.until(|world| breaker(world) == BreakerState::CoolingDown);
+    assert_eq!(world.until(|world| !world.is_untouched()), secs(10));
+    assert!(world.record(0).timeline.iter().any(|entry| entry.message.contains("a cooldown of 10s")));
+}
+
+#[test]
+fn a_new_leader_starts_the_cooldown_of_a_stored_breaker_again() {
+    let mut world = with_budget(5, |budget| budget.cooldown = secs(10));
+    world.restart_aggregator();
+    world.cluster.trip("all".to_owned());
+    world.run(secs(1));
+    world.crash(0);
+    world.rests_blocked(0, "CoolingDown", secs(5));
+    assert!(world.is_untouched());
+}
+
+#[test]
+fn a_follower_that_was_itself_cut_off_keeps_no_cooldown() {
+    let mut world = World::of(5);
+    world.cluster.grantor = None;
+    world.partition(&[0, 1, 2, 3, 4]);
+    world.until(|world| breaker(world) == BreakerState::Open);
+    world.cluster.set_hearing(false, world.now().mono);
+    world.heal();
+    world.cluster.set_hearing(true, world.now().mono);
+    world.holds_for(secs(1), |world| breaker(world) == BreakerState::Closed);
+}
+
+#[test]
+fn a_node_is_unhealthy_for_as_long_as_its_incident_is_open() {
+    let mut world = World::of(3);
+    world.machines[0].attachments = 1;
+    world.crash(0);
+    world.until(|world| world.machines[0].boots == 2);
+    world.run(secs(1));
+    world.crash(1);
+    world.rests_blocked(1, "BreakerOpen", secs(2));
+}
+
+#[test]
+fn an_open_breaker_does_not_delay_a_release() {
+    let mut world = fenced();
+    world.partition(&[1, 2]);
+    world.until(|world| breaker(world) == BreakerState::Open);
+    world.failing.clear();
+    assert!(world.until(|world| world.is_released(0)) < secs(2));
+}
+
+#[test]
+fn each_policy_has_a_budget_of_its_own() {
+    let mut world = with_budget(5, |budget| budget.fences_per_hour = 1);
+    move_to_another_policy(&mut world, 1);
+    world.partition(&[0, 1]);
+    assert!(world.until(|world| world.is_released(0) && world.is_released(1)) < secs(4));
+}
+
+#[test]
+fn fences_per_hour_holds_within_one_tick_and_across_a_restart() {
+    let mut world =
+        with_budget(5, |budget| (budget.fences_per_hour, budget.max_at_once) = (1, Limit::Nodes(2)));
+    world.crash(0);
+    world.crash(1);
+    assert_eq!(world.closes(0), Outcome::Recovered);
+    world.restart_aggregator();
+    world.order(1, |orders| orders.fence = true);
+    world.rests_blocked(1, "FencesPerHour", secs(1));
+    world.set_policy(|policy| policy.budget.cooldown = ms(0));
+    world.skip(secs(3_570));
+    world.holds_for(secs(15), |world| world.is_in(1, Phase::Detected));
+    assert!(world.until(|world| world.is_released(1)) < secs(15));
+}
+
+#[test]
+fn a_flapping_node_uses_up_its_fences_for_a_day() {
+    let mut world = with_budget(5, |budget| budget.fences_per_node_per_day = 2);
+    is_fenced_and_recovers(&mut world, 0);
+    is_fenced_and_recovers(&mut world, 0);
+    is_fenced_and_recovers(&mut world, 1);
+    world.crash(0);
+    world.rests_blocked(0, "FencesPerNodePerDay", secs(1));
+    world.skip(DAY - secs(60));
+    world.holds_for(secs(5), |world| world.is_in(0, Phase::Detected));
+    world.skip(secs(60));
+    world.until(|world| world.is_released(0));
+}
+
+#[test]
+fn the_retries_of_one_fence_are_counted_once() {
+    let mut world = with_budget(5, |budget| budget.fences_per_hour = 1);
+    world.switch("bmc0").behaviour = Behaviour::Dead;
+    world.crash(0);
+    world.rests_blocked(0, "NoProof", secs(2));
+    world.switch("bmc0").behaviour = Behaviour::Works;
+    assert_eq!(world.closes(0), Outcome::Recovered);
+}
+
+#[test]
+fn one_control_plane_node_is_fenced_at_a_time_across_policies() {
+    let mut world = with_control_plane();
+    world.crash(0);
+    world.crash(1);
+    world.until(|world| world.is_released(0));
+    assert!(world.is_blocked(1, "ControlPlane"));
+    world.until(|world| world.is_in(1, Phase::Fencing));
+    assert!(world.is_in(0, Phase::Closed));
+}
+
+#[test]
+fn a_control_plane_node_that_still_answers_is_fenced_only_while_the_others_are_healthy() {
+    let mut world = with_control_plane();
+    world.machines[1].kubelet_runs = false;
+    world.kubernetes_loses(1);
+    world.freeze(0);
+    world.kubernetes_loses(0);
+    world.rests_blocked(0, "ControlPlane", secs(2));
+    assert!(world.says(0, "still answers, and n1 is not healthy"));
+    world.crash(0);
+    world.until(|world| world.is_released(0));
+}

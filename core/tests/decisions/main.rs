@@ -1,0 +1,21 @@
+//! The decisions of a real [`Cluster`](fencepost_core::cluster::Cluster) and its incidents, in a small world
+//! that owns time. The world itself fails any test in which a promise is broken.
+
+mod world;
+
+mod arming;
+mod budget;
+mod incidents;
+mod maintenance;
+mod observe;
+mod orders;
+mod power;
+mod properties;
+mod recovery;
+mod reports;
+mod revocation;
+mod takeover;
+mod verdicts;
+mod votes;
+mod watchdog;
+mod wrong_machine;

@@ -1,0 +1,121 @@
+//! Nodes that are meant to be away, and pauses.
+
+use fencepost_core::incident::Outcome;
+use fencepost_core::node::Maintenance;
+use fencepost_core::policy::Pause;
+
+use crate::incidents::without_proof;
+use crate::power::{fenced, sent_to};
+use crate::world::{Behaviour, World, secs};
+
+#[test]
+fn a_drained_node_is_left_alone_for_good() {
+    let mut world = World::of(5);
+    (world.machines[0].pods, world.machines[0].facts.maintenance) = (0, Some(Maintenance::Cordoned));
+    world.set_policy(|policy| policy.maintenance_grace = secs(1));
+    world.crash(0);
+    world.rests_blocked(0, "Drained", secs(5));
+    assert!(world.is_untouched());
+}
+
+#[test]
+fn a_node_under_maintenance_gets_its_grace_first() {
+    let ways: [fn(&mut World); 3] = [
+        |world| world.machines[0].facts.maintenance = Some(Maintenance::Cordoned),
+        |world| world.machines[0].facts.maintenance = Some(Maintenance::Kured),
+        |world| world.machines[0].agent.edit = |report| report.shutting_down = true,
+    ];
+    for way in ways {
+        let mut world = World::with(5, way);
+        world.set_policy(|policy| policy.maintenance_grace = secs(20));
+        world.crash(0);
+        world.until(|world| world.has_open_incident(0));
+        world.rests_blocked(0, "Maintenance", secs(1));
+        // It has never heard that agent.
+        world.restart_aggregator();
+        world.holds_for(secs(18), World::is_untouched);
+        assert!(world.until(|world| world.is_released(0)) < secs(2));
+    }
+}
+
+#[test]
+fn a_cordon_does_not_stop_a_fence_that_has_begun() {
+    let mut world = without_proof();
+    world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);
+    world.switch("bmc0").behaviour = Behaviour::Works;
+    assert!(world.until(|world| world.is_released(0)) < secs(3));
+}
+
+#[test]
+fn pods_that_were_counted_before_a_long_pause_are_counted_again() {
+    let mut world = World::of(5);
+    world.set_policy(|policy| policy.maintenance_grace = secs(5));
+    world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);
+    world.crash(0);
+    world.until(|world| world.is_blocked(0, "Maintenance"));
+    world.cluster.pause = Pause::Indefinite;
+    world.machines[0].pods = 0;
+    world.run(secs(15));
+    world.cluster.pause = Pause::None;
+    world.holds_for(secs(2), World::is_untouched);
+}
+
+#[test]
+fn an_excluded_node_is_left_alone() {
+    let mut world = World::with(5, |world| world.machines[0].facts.excluded = true);
+    world.crash(0);
+    world.rests_blocked(0, "Excluded", secs(2));
+    assert!(world.is_untouched());
+}
+
+#[test]
+fn a_node_that_is_being_deleted_is_neither_fenced_nor_counted() {
+    let mut world = World::with(5, |world| world.machines[0].facts.deleting = true);
+    world.crash(0);
+    world.crash(1);
+    world.until(|world| world.is_released(1));
+    assert!(world.is_blocked(0, "Deleting") && !world.machines[0].contained);
+}
+
+#[test]
+fn a_pause_of_the_node_its_policy_or_everything_stops_even_a_requested_fence_until_it_ends() {
+    let pauses: [fn(&mut World, Pause); 3] = [
+        |world, pause| world.machines[0].facts.pause = pause,
+        |world, pause| world.set_policy(|policy| policy.pause = pause),
+        |world, pause| world.cluster.pause = pause,
+    ];
+    for pause in pauses {
+        let mut world = World::of(5);
+        let end = world.now().wall + secs(6);
+        pause(&mut world, Pause::Until(end));
+        world.crash(0);
+        world.rests_blocked(0, "Paused", secs(1));
+        world.order(0, |orders| orders.fence = true);
+        world.until(|world| !world.is_untouched());
+        assert_eq!(world.now().wall, end);
+    }
+}
+
+#[test]
+fn undo_goes_on_during_a_pause() {
+    let mut world = without_proof();
+    world.cluster.pause = Pause::Indefinite;
+    world.heal();
+    assert_eq!(world.closes(0), Outcome::CameBack);
+}
+
+#[test]
+fn release_and_recovery_go_on_during_a_pause() {
+    let mut world = fenced();
+    world.cluster.pause = Pause::Indefinite;
+    world.failing.clear();
+    assert_eq!(world.closes(0), Outcome::Recovered);
+}
+
+#[test]
+fn during_a_pause_no_power_off_is_repeated_but_one_that_lands_is_a_proof() {
+    let mut world = sent_to(Behaviour::Slow(secs(20)));
+    world.cluster.pause = Pause::Indefinite;
+    world.until(|world| world.is_released(0));
+    assert_eq!(world.count("PowerOff"), 1);
+}

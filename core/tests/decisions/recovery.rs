@@ -1,0 +1,105 @@
+//! After the release: the power, the two taints, and closing.
+
+use fencepost_core::device::PowerState;
+use fencepost_core::incident::{Outcome, Phase};
+use fencepost_core::node::Readiness;
+use fencepost_core::policy::{AfterRelease, Method};
+use fencepost_core::verdict::Verdict;
+
+use crate::world::{Behaviour, World, ms, secs};
+
+fn released(set_up: impl FnOnce(&mut World)) -> World {
+    let mut world = World::with(5, set_up);
+    world.crash(0);
+    world.until(|world| world.is_released(0));
+    world
+}
+
+fn stay_off(world: &mut World) {
+    world.set_policy(|policy| policy.after_release = AfterRelease::StayOff);
+}
+
+#[test]
+fn the_out_of_service_taint_stays_until_the_node_has_a_new_boot_id() {
+    let mut world = released(|world| world.machines[0].boot_takes = secs(5));
+    world.holds_for(secs(5), |world| world.is_released(0));
+    world.until(|world| !world.is_released(0));
+    assert_eq!(world.machines[0].boots, 2);
+}
+
+#[test]
+fn the_out_of_service_taint_stays_while_an_old_attachment_remains() {
+    let mut world = released(|world| world.machines[0].attachments = 1);
+    world.holds_for(secs(8), |world| world.is_released(0));
+    world.machines[0].attachments = 0;
+    assert_eq!(world.closes(0), Outcome::Recovered);
+}
+
+#[test]
+fn the_no_schedule_taint_stays_until_the_node_has_been_ready_and_healthy_without_a_break() {
+    let mut world = released(|_| {});
+    world.until(|world| world.verdict(0) == Verdict::Healthy);
+    world.run(secs(2));
+    world.machines[0].facts.ready = Readiness::False;
+    world.tick();
+    world.machines[0].facts.ready = Readiness::True;
+    assert_eq!(world.until(|world| !world.machines[0].contained), ms(3_200));
+}
+
+#[test]
+fn after_stay_off_the_incident_waits_in_released_for_someone_to_power_on() {
+    let mut world = released(stay_off);
+    world.rests_blocked(0, "StaysOff", secs(5));
+    assert!(world.is_in(0, Phase::Released) && world.machines[0].is_off());
+    world.set_power(0, PowerState::On);
+    assert_eq!(world.closes(0), Outcome::Recovered);
+}
+
+#[test]
+fn deleting_a_node_that_stays_off_does_not_power_it_on() {
+    let mut world = released(stay_off);
+    world.until(|world| world.is_blocked(0, "StaysOff"));
+    world.machines[0].registered = false;
+    world.until(|world| world.is_in(0, Phase::Closed));
+    assert_eq!(world.count("PowerOn"), 0);
+}
+
+#[test]
+fn deleting_a_node_that_was_to_be_powered_on_still_powers_it_on() {
+    let mut world = released(|_| {});
+    world.machines[0].registered = false;
+    assert_eq!(world.closes(0), Outcome::NodeGone);
+}
+
+#[test]
+fn a_node_that_does_not_come_back_is_called_overdue() {
+    let mut world = released(|world| world.machines[0].boot_takes = secs(9_999));
+    world.holds_for(secs(3), |world| !world.is_blocked(0, "RecoveryOverdue"));
+    world.skip(secs(600));
+    world.rests_blocked(0, "RecoveryOverdue", secs(3));
+}
+
+#[test]
+fn a_node_that_someone_else_powered_on_recovers_though_its_device_has_died() {
+    let mut world = released(|_| {});
+    world.switch("bmc0").behaviour = Behaviour::Dead;
+    world.until(|world| world.is_blocked(0, "Retrying"));
+    world.set_power(0, PowerState::On);
+    assert_eq!(world.closes(0), Outcome::Recovered);
+    assert!(world.steps(0).contains(&"PowerOnFailed"));
+}
+
+#[test]
+fn a_node_that_fails_again_gets_a_new_incident() {
+    for method in [Method::Power, Method::UnsafeAssumeOff] {
+        let mut world = World::fencing_by(&[method]);
+        world.partition(&[0]);
+        world.until(|world| world.is_released(0));
+        world.heal();
+        world.until(|world| !world.is_released(0));
+        world.run(secs(1));
+        world.partition(&[0]);
+        world.until(|world| world.incidents.len() == 2);
+        assert_eq!(world.incidents[0].record.outcome, Some(Outcome::Relapsed));
+    }
+}

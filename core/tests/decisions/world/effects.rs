@@ -1,0 +1,126 @@
+//! What each action does to the world, and the promises that it is held to. An action takes one tick.
+
+use fencepost_core::device::{PowerState, Trust};
+use fencepost_core::incident::{Action, Answer, may_switch_off};
+use fencepost_core::policy::Mode;
+use fencepost_core::proof::{Proof, ProofMethod};
+use fencepost_core::watchdog::revoke::Inspection;
+
+use super::{World, uid};
+
+#[derive(Clone)]
+pub(super) struct Errand {
+    incident: usize,
+    action: Action,
+    /// The case that started it is gone, so nobody hears the result.
+    disowned: bool,
+}
+
+impl World {
+    pub(super) fn start(&mut self, index: usize, action: Action) {
+        let (record, machine) = (&self.incidents[index].record, &self.machines[self.incidents[index].node]);
+        let recorded = match &action {
+            Action::Contain | Action::MarkPods => Some(record.contained),
+            Action::PowerOff { devices, .. } => {
+                Some(devices.iter().all(|it| record.switched_off.contains(it)))
+            }
+            Action::Terminate => Some(record.fence_started_at.is_some()),
+            Action::Release(proof) => Some(record.out_of_service && record.proof.as_ref() == Some(proof)),
+            _ => None,
+        };
+        if let Some(recorded) = recorded {
+            assert!(recorded, "{action:?} was not stored first\n{}", self.story());
+            assert_eq!(machine.policy.mode, Mode::Enforce, "{action:?}\n{}", self.story());
+        }
+        self.started.push(format!("{action:?}"));
+        self.errands.push(Errand { incident: index, action, disowned: false });
+    }
+
+    /// A proof that fencepost made by itself must be true when it is stored.
+    pub(super) fn check_proof(&self, node: usize, proof: &Proof) {
+        let machine = &self.machines[node];
+        let is_true = match proof.method() {
+            ProofMethod::Power => machine.is_off(),
+            ProofMethod::Watchdog => !machine.runs_pods,
+            ProofMethod::UnsafeAssumeOff | ProofMethod::Manual => true,
+        };
+        assert!(is_true, "a false proof\n{}", self.story());
+    }
+
+    pub(super) fn disown_errands(&mut self, index: usize) {
+        self.errands.iter_mut().filter(|errand| errand.incident == index).for_each(|it| it.disowned = true);
+    }
+
+    pub(super) fn finish_errands(&mut self) {
+        for Errand { incident, action, disowned } in std::mem::take(&mut self.errands) {
+            let result = match self.failing.iter().find(|name| format!("{action:?}").starts_with(**name)) {
+                Some(name) => Err(format!("{name} failed")),
+                None => self.perform(incident, &action),
+            };
+            if !disowned {
+                self.incidents[incident].case.finished(&action, result);
+            }
+        }
+    }
+
+    fn perform(&mut self, index: usize, action: &Action) -> Result<Answer, String> {
+        let (node, now) = (self.incidents[index].node, self.now());
+        let machine = &mut self.machines[node];
+        match action {
+            Action::CountPods => return Ok(Answer::Count(machine.pods)),
+            Action::CountLeftovers => return Ok(Answer::Count(machine.pods + machine.attachments)),
+            Action::Inspect => return Ok(Answer::Inspection(Box::new(self.inspect(node)))),
+            Action::ReadPower(devices) => {
+                let readings = devices.iter().map(|name| self.switch(name).read());
+                return readings.collect::<Result<_, _>>().map(Answer::Readings);
+            }
+            Action::PowerOn(devices) => {
+                let switched =
+                    devices.iter().rev().map(|name| self.switch(name).switch_on().map(usize::from));
+                return switched.sum::<Result<_, _>>().map(Answer::Count);
+            }
+            Action::Release(proof) => return Ok(self.release(node, proof)),
+            Action::PowerOff { devices, .. } => {
+                let incident = &self.incidents[index];
+                if !may_switch_off(&self.cluster, &incident.record, incident.orders.fence, now) {
+                    return Err("the power-off was called off".to_owned());
+                }
+                for name in devices {
+                    if self.switch(name).state != PowerState::Off {
+                        self.switch(name).switch_off(now.mono)?;
+                    }
+                }
+            }
+            Action::Distrust { devices, .. } => {
+                devices.iter().for_each(|name| self.switch(name).device.trust = Trust::Wrong);
+            }
+            Action::Contain => machine.contained = true,
+            Action::MarkPods => {}
+            Action::Terminate => machine.terminating = true,
+            Action::LiftOutOfService => machine.out_of_service = false,
+            Action::Uncontain => machine.contained = false,
+        }
+        Ok(Answer::Done)
+    }
+
+    fn release(&mut self, node: usize, proof: &Proof) -> Answer {
+        let on_trust = matches!(proof.method(), ProofMethod::UnsafeAssumeOff | ProofMethod::Manual);
+        assert!(on_trust || !self.machines[node].runs_pods, "running pods were released\n{}", self.story());
+        let machine = &mut self.machines[node];
+        (machine.out_of_service, machine.terminating) = (true, false);
+        Answer::Count(std::mem::take(&mut machine.pods))
+    }
+
+    fn inspect(&self, node: usize) -> Inspection {
+        let machine = &self.machines[node];
+        let mut inspection = Inspection {
+            arming: self.cluster.armings.get(&uid(node)).cloned(),
+            node: machine.registered.then(|| (uid(node), machine.facts.boot.clone())),
+            kubelet_lease: Some(machine.lease()),
+            pod_stands: true,
+            rights: self.rights.clone(),
+        };
+        (self.tamper)(&mut inspection);
+        inspection
+    }
+}

@@ -1,0 +1,114 @@
+//! What tests see of the world.
+
+use std::time::Duration;
+
+use fencepost_core::device::PowerState;
+use fencepost_core::incident::{Outcome, Phase, Record};
+use fencepost_core::node::NodeView;
+use fencepost_core::proof::ProofMethod;
+use fencepost_core::verdict::Verdict;
+use fencepost_core::vote::Vote;
+
+use super::{Incident, World, uid};
+
+impl World {
+    pub fn view(&self, node: usize) -> &NodeView {
+        self.cluster.node(&self.machines[node].facts.uid).expect("a registered node")
+    }
+
+    pub fn verdict(&self, node: usize) -> Verdict {
+        self.view(node).judgement.verdict
+    }
+
+    pub fn vote(&self, observer: usize, target: usize) -> Vote {
+        Vote::cast(self.view(observer), self.view(target), self.cluster.members(), self.mono)
+    }
+
+    pub fn observers(&self, node: usize) -> Vec<usize> {
+        (0..self.machines.len()).filter(|other| self.view(node).observers.contains(&uid(*other))).collect()
+    }
+
+    fn incident(&self, node: usize) -> Option<&Incident> {
+        self.incidents.iter().rfind(|incident| incident.node == node)
+    }
+
+    pub fn has_open_incident(&self, node: usize) -> bool {
+        self.incident(node).is_some_and(|incident| incident.record.is_open())
+    }
+
+    /// Of the node's latest incident.
+    pub fn record(&self, node: usize) -> &Record {
+        &self.incident(node).expect("an incident").record
+    }
+
+    pub fn is_in(&self, node: usize, phase: Phase) -> bool {
+        self.incident(node).is_some_and(|incident| incident.record.phase == phase)
+    }
+
+    pub fn proof(&self, node: usize) -> Option<ProofMethod> {
+        Some(self.incident(node)?.record.proof.as_ref()?.method())
+    }
+
+    pub fn is_blocked(&self, node: usize, reason: &str) -> bool {
+        self.incident(node).and_then(|it| it.blocked.as_ref()).is_some_and(|blocked| blocked.reason == reason)
+    }
+
+    /// The message of the Blocked condition.
+    pub fn says(&self, node: usize, words: &str) -> bool {
+        self.incident(node).and_then(|it| it.blocked.as_ref()).is_some_and(|it| it.message.contains(words))
+    }
+
+    pub fn steps(&self, node: usize) -> Vec<&str> {
+        self.incident(node)
+            .iter()
+            .flat_map(|it| &it.record.timeline)
+            .map(|entry| entry.step.as_str())
+            .collect()
+    }
+
+    pub fn is_released(&self, node: usize) -> bool {
+        self.machines[node].out_of_service
+    }
+
+    /// How many actions whose names begin so were started.
+    pub fn count(&self, action: &str) -> usize {
+        self.started.iter().filter(|started| started.starts_with(action)).count()
+    }
+
+    /// Nothing but reads was ever started.
+    pub fn is_untouched(&self) -> bool {
+        self.started.len() == self.count("Count")
+    }
+
+    /// Waits for the reason, and then sees that the incident stays blocked without a single write.
+    #[track_caller]
+    pub fn rests_blocked(&mut self, node: usize, reason: &str, duration: Duration) {
+        self.until(|world| world.is_blocked(node, reason));
+        self.run(super::ms(300));
+        let writes = self.writes;
+        self.holds_for(duration, |world| world.is_blocked(node, reason) && world.writes == writes);
+    }
+
+    /// Waits for the node's incident to close, and sees that it left nothing behind.
+    #[track_caller]
+    pub fn closes(&mut self, node: usize) -> Outcome {
+        self.until(|world| world.is_in(node, Phase::Closed));
+        let machine = &self.machines[node];
+        let powered = self.switches.iter().filter(|it| it.node == node).all(|it| it.state == PowerState::On);
+        assert!(powered && !machine.contained && !machine.out_of_service, "not undone\n{}", self.story());
+        self.record(node).outcome.expect("an outcome")
+    }
+
+    /// For the message of a failure.
+    pub fn story(&self) -> String {
+        let verdicts: Vec<_> = self.cluster.nodes().map(|node| node.judgement.verdict).collect();
+        let mut lines = vec![format!("at {:.1}: {verdicts:?}", self.now().wall)];
+        for Incident { node, record, blocked, .. } in &self.incidents {
+            lines.push(format!("n{node} is {}, blocked by {blocked:?}", record.phase));
+            lines.extend(
+                record.timeline.iter().map(|it| format!("  {:.1} {}: {}", it.time, it.step, it.message)),
+            );
+        }
+        lines.join("\n")
+    }
+}

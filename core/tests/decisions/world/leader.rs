@@ -1,0 +1,149 @@
+//! The aggregator's loop: judge, open incidents, step each one, store it, and only then act.
+
+use fencepost_core::budget::LedgerEntry;
+use fencepost_core::cluster::Cluster;
+use fencepost_core::incident::{Blocked, Case, Facts, Orders, Record};
+use fencepost_core::watchdog::arming;
+use fencepost_core::watchdog::revoke::Grantor;
+
+use super::{World, uid};
+
+#[derive(Clone)]
+pub struct Incident {
+    pub node: usize,
+    /// What the API holds.
+    pub record: Record,
+    pub orders: Orders,
+    pub blocked: Option<Blocked>,
+    pub(super) case: Case,
+    /// A write that the leader took to have failed.
+    landing: Option<(Record, Orders)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Store {
+    Works,
+    /// Every write fails.
+    Refuses,
+    FailsOnce,
+    /// The write times out, and lands after all. The leader then resumes from what it reads.
+    LandsLate,
+}
+
+impl World {
+    /// A follower takes over. It has heard every report, and the old leader's actions still land.
+    pub fn change_leader(&mut self) {
+        let now = self.now();
+        self.terms += 1;
+        self.cluster.grantor = Some(Grantor::new(now.mono, self.terms << 32));
+        for index in 0..self.incidents.len() {
+            self.resume(index);
+        }
+    }
+
+    /// A replica that has only just started takes over.
+    pub fn restart_aggregator(&mut self) {
+        let old = std::mem::take(&mut self.cluster);
+        (self.cluster.armings, self.cluster.pause) = (old.armings, old.pause);
+        self.cluster.set_hearing(true, self.mono);
+        self.watch_nodes();
+        self.cluster.tick(self.mono);
+        self.change_leader();
+    }
+
+    /// Edits the spec of the node's open incident, or of a new one.
+    pub fn order(&mut self, node: usize, edit: impl Fn(&mut Orders)) {
+        if !self.has_open_incident(node) {
+            self.open(node);
+        }
+        let incident = self.incidents.iter_mut().rfind(|it| it.node == node).expect("an open incident");
+        edit(&mut incident.orders);
+        edit(&mut incident.case.orders);
+    }
+
+    pub(super) fn lead(&mut self) {
+        self.cluster.tick(self.mono);
+        for node in 0..self.machines.len() {
+            let Some(view) = self.cluster.node(&self.machines[node].facts.uid) else { continue };
+            let (sick, open) = (view.judgement.verdict.is_sick(), self.has_open_incident(node));
+            if let Some(next) = arming::next(&self.cluster, view, open, &self.rights, self.now()) {
+                self.cluster.armings.insert(uid(node), next);
+            }
+            if sick && !open && !self.incidents.iter().any(|it| it.node == node && it.record.suppressing) {
+                self.open(node);
+            }
+        }
+        for index in 0..self.incidents.len() {
+            if let Some(landed) = self.incidents[index].landing.take() {
+                (self.incidents[index].record, self.incidents[index].orders) = landed;
+                self.resume(index);
+            }
+            if self.incidents[index].record.is_open() || self.incidents[index].record.suppressing {
+                self.step(index);
+            }
+        }
+    }
+
+    fn open(&mut self, node: usize) {
+        let record = Record::open(&self.cluster, self.view(node), self.now());
+        let case = Case::resume(record.clone(), Orders::default(), self.now());
+        self.incidents.push(Incident {
+            node,
+            record,
+            orders: Orders::default(),
+            blocked: None,
+            case,
+            landing: None,
+        });
+    }
+
+    fn resume(&mut self, index: usize) {
+        let now = self.now();
+        let incident = &mut self.incidents[index];
+        incident.case = Case::resume(incident.record.clone(), incident.orders.clone(), now);
+        enter(&mut self.cluster, index, incident.node, &incident.record);
+        self.disown_errands(index);
+    }
+
+    fn step(&mut self, index: usize) {
+        let node = self.incidents[index].node;
+        let facts = Facts { cluster: &self.cluster, devices: &self.devices_of(node) };
+        let step = self.incidents[index].case.step(facts, self.now());
+        let (record, orders) = (&step.case.record, &step.case.orders);
+        enter(&mut self.cluster, index, node, record);
+
+        let incident = &mut self.incidents[index];
+        if (record, orders, &step.blocked) != (&incident.record, &incident.orders, &incident.blocked) {
+            self.writes += 1;
+            match self.store {
+                Store::Works => {}
+                Store::Refuses => return,
+                Store::FailsOnce | Store::LandsLate => {
+                    let lands = std::mem::replace(&mut self.store, Store::Works) == Store::LandsLate;
+                    incident.landing = lands.then(|| (record.clone(), orders.clone()));
+                    return;
+                }
+            }
+            let new_proof =
+                record.proof.as_ref().filter(|proof| incident.record.proof.as_ref() != Some(proof));
+            (incident.record, incident.orders, incident.blocked) =
+                (record.clone(), orders.clone(), step.blocked);
+            new_proof.inspect(|proof| self.check_proof(node, proof));
+        }
+        self.incidents[index].case = step.case;
+
+        if let Some(grantor) = &mut self.cluster.grantor {
+            match self.cluster.armings.get(&uid(node)).filter(|_| step.revoking) {
+                Some(arming) => grantor.revoke(&uid(node), arming, self.mono),
+                None => grantor.relent(&uid(node)),
+            };
+        }
+        for action in step.actions {
+            self.start(index, action);
+        }
+    }
+}
+
+fn enter(cluster: &mut Cluster, index: usize, node: usize, record: &Record) {
+    cluster.ledger.0.insert(index.to_string(), LedgerEntry::of(&format!("n{node}"), record));
+}

@@ -1,0 +1,179 @@
+//! Machines, links, fence devices and an API in virtual time, around the aggregator's loop.
+//!
+//! Nodes are numbered from 0 and named `n0`, `n1` and so on. Unless a test says otherwise, each has one pod and
+//! one verified device, under a Fast policy that enforces.
+
+mod agent;
+mod effects;
+mod faults;
+mod inspect;
+mod leader;
+mod machine;
+
+mod switch;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fencepost_core::cluster::{Cluster, TICK};
+use fencepost_core::ids::NodeUid;
+use fencepost_core::policy::{Method, Mode, Policy};
+use fencepost_core::time::{Mono, Now};
+use fencepost_core::timing::{Profile, Timing, Transport};
+use fencepost_core::watchdog::revoke::Inspection;
+use jiff::Timestamp;
+
+pub use leader::{Incident, Store};
+pub use machine::Machine;
+pub use switch::{Behaviour, Switch};
+
+use self::effects::Errand;
+
+/// The ends of a link that are not nodes.
+pub const API: usize = usize::MAX;
+pub const AGGREGATOR: usize = usize::MAX - 1;
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+pub fn uid(node: usize) -> NodeUid {
+    format!("uid-{node}").into()
+}
+
+#[derive(Clone)]
+pub struct World {
+    pub cluster: Cluster,
+    pub machines: Vec<Machine>,
+    pub switches: Vec<Switch>,
+    pub incidents: Vec<Incident>,
+    /// What becomes of the next write of an incident.
+    pub store: Store,
+    /// Actions whose names begin with one of these fail.
+    pub failing: Vec<&'static str>,
+    /// The digest of the agent's rights.
+    pub rights: String,
+    /// Changes what the live reads of a watchdog proof find.
+    pub tamper: fn(&mut Inspection),
+    /// The aggregator neither ticks nor steps.
+    pub stalled: bool,
+    /// Every action that was started.
+    pub started: Vec<String>,
+    /// How many times an incident's record, orders or Blocked condition were written.
+    pub writes: usize,
+    cut: BTreeSet<(usize, usize)>,
+    errands: Vec<Errand>,
+    terms: u64,
+    mono: Mono,
+}
+
+impl World {
+    pub fn of(nodes: usize) -> Self {
+        Self::with(nodes, |_| {})
+    }
+
+    /// A world that was set up before its first tick, and has settled since.
+    pub fn with(nodes: usize, set_up: impl FnOnce(&mut Self)) -> Self {
+        let (mono, policy) = (Mono::from_boot(secs(1_000)), Arc::new(policy()));
+        let mut world = Self {
+            cluster: Cluster::default(),
+            machines: (0..nodes).map(|node| Machine::new(node, policy.clone(), mono)).collect(),
+            switches: (0..nodes).map(|node| Switch::bmc(&format!("bmc{node}"), node)).collect(),
+            incidents: Vec::new(),
+            store: Store::Works,
+            failing: Vec::new(),
+            rights: "rights".to_owned(),
+            tamper: |_| {},
+            stalled: false,
+            started: Vec::new(),
+            writes: 0,
+            cut: BTreeSet::new(),
+            errands: Vec::new(),
+            terms: 0,
+            mono,
+        };
+        set_up(&mut world);
+        world.restart_aggregator();
+        world.run(world.machines[0].policy.timing.probe_interval * 5);
+        world
+    }
+
+    /// Five nodes with their watchdogs armed.
+    pub fn fencing_by(methods: &[Method]) -> Self {
+        Self::with(5, |world| world.set_policy(|policy| policy.methods = methods.to_vec()))
+    }
+
+    pub fn now(&self) -> Now {
+        Now { mono: self.mono, wall: Timestamp::constant(1_900_000_000, 0) + self.mono.uptime() }
+    }
+
+    pub fn tick(&mut self) {
+        self.mono = self.mono + TICK;
+        self.run_switches();
+        self.run_machines();
+        self.watch_nodes();
+        self.run_agents();
+        self.finish_errands();
+        if !self.stalled {
+            self.lead();
+        }
+    }
+
+    pub fn run(&mut self, duration: Duration) {
+        for _ in 0..duration.div_duration_f64(TICK).round() as u64 {
+            self.tick();
+        }
+    }
+
+    /// Says how long it took.
+    #[track_caller]
+    pub fn until(&mut self, done: impl Fn(&Self) -> bool) -> Duration {
+        let began = self.mono;
+        while !done(self) {
+            assert!(self.mono.since(began) < secs(150), "it never happened\n{}", self.story());
+            self.tick();
+        }
+        self.mono.since(began)
+    }
+
+    #[track_caller]
+    pub fn holds_for(&mut self, duration: Duration, holds: impl Fn(&Self) -> bool) {
+        let began = self.mono;
+        while self.mono.since(began) < duration {
+            self.tick();
+            assert!(holds(self), "it ended after {:?}\n{}", self.mono.since(began), self.story());
+        }
+    }
+
+    /// Lets hours pass in an instant. To the aggregator it is a pause.
+    pub fn skip(&mut self, duration: Duration) {
+        self.mono = self.mono + duration;
+    }
+
+    pub fn set_policy(&mut self, edit: impl Fn(&mut Policy)) {
+        for machine in &mut self.machines {
+            edit(Arc::make_mut(&mut machine.policy));
+        }
+    }
+
+    fn linked(&self, a: usize, b: usize) -> bool {
+        !self.cut.contains(&(a, b))
+    }
+}
+
+fn policy() -> Policy {
+    let defaults = Policy::defaults(Transport::Grpc);
+    Policy {
+        name: Some("all".to_owned()),
+        mode: Mode::Enforce,
+        // A whole number of ticks.
+        timing: Timing { probe_interval: ms(200), ..Timing::of(Profile::Fast, Transport::Grpc) },
+        healthy_for: secs(3),
+        ..defaults
+    }
+}

@@ -1,0 +1,108 @@
+//! Devices that switch another machine than their node's.
+
+use fencepost_core::device::{PowerState, Trust};
+use fencepost_core::incident::Outcome;
+use fencepost_core::policy::{AfterRelease, Method};
+
+use crate::world::{Behaviour, Switch, World, ms, secs};
+
+/// `n0`'s outlet feeds `n1`, which holds no pod.
+pub fn miswired() -> World {
+    let mut world = World::of(5);
+    world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
+    world.switch("pdu").wired_to = 1;
+    world.machines[1].pods = 0;
+    world
+}
+
+#[track_caller]
+pub fn sees_the_mistake_and_undoes_it(world: &mut World) {
+    world.until(|world| world.machines[1].boots == 2);
+    let trust = world.switch("pdu").device.trust;
+    assert_eq!(trust, Trust::Wrong, "{}", world.story());
+}
+
+#[test]
+fn a_device_that_now_names_another_machine_is_not_switched() {
+    let mut world = World::of(5);
+    world.switch("bmc0").wired_to = 1;
+    world.partition(&[0]);
+    world.until(|world| world.says(0, "is marked wrong"));
+    assert_eq!((world.count("PowerOff"), world.count("Distrust")), (0, 1));
+}
+
+#[test]
+fn if_another_node_falls_silent_there_is_no_proof_and_the_power_goes_back_on() {
+    let mut world = miswired();
+    world.partition(&[0]);
+    sees_the_mistake_and_undoes_it(&mut world);
+    world.rests_blocked(0, "NoProof", secs(5));
+    assert_eq!((world.proof(0), world.switch("pdu").cuts), (None, 1));
+}
+
+#[test]
+fn a_device_with_no_uuid_gives_its_proof_three_probe_intervals_after_it_reads_off() {
+    let mut world = World::of(5);
+    world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
+    world.crash(0);
+    world.until(|world| world.machines[0].is_off());
+    assert_eq!(world.until(|world| world.proof(0).is_some()), ms(600));
+}
+
+#[test]
+fn a_node_that_was_silent_before_is_not_blamed_on_the_device() {
+    let mut world = World::of(5);
+    world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
+    world.machines[1].pods = 0;
+    world.crash(1);
+    world.run(secs(2));
+    world.kubernetes_loses(0);
+    world.crash(0);
+    assert_eq!(world.closes(0), Outcome::Recovered);
+}
+
+#[test]
+fn a_device_that_reads_off_under_a_node_that_still_answers_is_wrong() {
+    let mut world = World::of(5);
+    world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
+    world.switch("pdu").wired_to = 99;
+    world.order(0, |orders| orders.fence = true);
+    world.until(|world| world.says(0, "is marked wrong"));
+    world.run(ms(200));
+    assert_eq!((world.proof(0), world.switch("pdu").state), (None, PowerState::On));
+}
+
+#[test]
+fn a_retry_does_not_take_its_own_victim_for_a_node_that_was_silent_before() {
+    let mut world = miswired();
+    world.switches.push(Switch::outlet("slow", 0, 1));
+    world.switch("slow").wired_to = 99;
+    world.switch("slow").behaviour = Behaviour::Slow(secs(20));
+    world.kubernetes_loses(0);
+    world.partition(&[0]);
+    sees_the_mistake_and_undoes_it(&mut world);
+    assert_eq!(world.proof(0), None);
+}
+
+#[test]
+fn the_mistake_is_undone_even_if_another_method_wins_and_the_node_stays_off() {
+    let mut world = miswired();
+    world.set_policy(|policy| {
+        policy.methods = vec![Method::Power, Method::UnsafeAssumeOff];
+        policy.after_release = AfterRelease::StayOff;
+    });
+    world.partition(&[0]);
+    sees_the_mistake_and_undoes_it(&mut world);
+    assert!(world.is_released(0));
+}
+
+#[test]
+fn the_next_level_is_tried_after_a_wrong_one() {
+    let mut world = miswired();
+    world.switches.push(Switch::bmc("bmc", 0));
+    world.switch("bmc").device.level = 2;
+    world.partition(&[0]);
+    world.until(|world| world.is_released(0));
+    assert_eq!(world.record(0).proof.as_ref().unwrap().devices(), ["bmc"]);
+    sees_the_mistake_and_undoes_it(&mut world);
+}
