@@ -39,7 +39,8 @@ use crate::replica::Replica;
 /// Runs until SIGTERM. If any part stops, so does the process: a restart is safer than half an aggregator.
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let (replica, events) = Replica::new(config, api::client().await.context("cannot configure the API client")?);
+    let (replica, events) =
+        Replica::new(config, api::client().await.context("cannot configure the API client")?);
     let replica = Arc::new(replica);
     info!(version = env!("CARGO_PKG_VERSION"), transport = ?replica.config.transport, "starting");
 

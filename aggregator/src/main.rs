@@ -9,7 +9,5 @@ async fn main() -> anyhow::Result<()> {
     let config = Config::parse();
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
     tracing_subscriber::fmt().with_env_filter(filter).with_ansi(std::io::stdout().is_terminal()).init();
-    // The error says only that a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
     fencepost_aggregator::run(config).await
 }

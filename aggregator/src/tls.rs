@@ -1,7 +1,7 @@
 //! The intake's certificates: a long-lived CA in a Secret, and a short-lived leaf in each replica's memory.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -19,6 +19,7 @@ use rcgen::{
 };
 use ring::rand::SystemRandom;
 use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::PrivateKeyDer;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
@@ -26,6 +27,10 @@ use tracing::warn;
 
 use crate::api;
 use crate::replica::Replica;
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
+pub static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
 
 const CA_KEY: &str = "ca.key";
 /// The secret from which the keys between peers are derived.
@@ -131,7 +136,7 @@ fn issue_leaf(ca_key: &str) -> anyhow::Result<TlsAcceptor> {
     let key = KeyPair::generate()?;
     let chain = vec![params.signed_by(&key, &issuer)?.der().clone()];
     let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
-    let builder = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let builder = ServerConfig::builder_with_provider(PROVIDER.clone());
     let mut config =
         builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?;
     config.alpn_protocols = vec![b"h2".to_vec()];

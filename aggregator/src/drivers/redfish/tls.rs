@@ -6,7 +6,7 @@ use fencepost_proto::crd::RedfishSpec;
 use ring::digest::{SHA256, digest};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -16,10 +16,7 @@ use rustls::{
 
 use crate::drivers::Fault;
 use crate::drivers::secrets::Secrets;
-
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, and so do BMCs")]
-static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-    LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+use crate::tls::PROVIDER;
 
 /// Empty in an image that has none.
 static SYSTEM_ROOTS: LazyLock<RootCertStore> =
