@@ -14,6 +14,7 @@ use super::timer::Timer;
 // From <linux/watchdog.h>.
 const INFO_SIZE: usize = 40;
 const WDIOC_GETSUPPORT: Opcode = opcode::read::<[u8; INFO_SIZE]>(b'W', 0);
+const WDIOC_SETOPTIONS: Opcode = opcode::read::<i32>(b'W', 4);
 const WDIOC_KEEPALIVE: Opcode = opcode::read::<i32>(b'W', 5);
 const WDIOC_SETTIMEOUT: Opcode = opcode::read_write::<i32>(b'W', 6);
 const WDIOC_GETTIMEOUT: Opcode = opcode::read::<i32>(b'W', 7);
@@ -42,6 +43,8 @@ impl Device {
                 info.resize(INFO_SIZE, 0);
                 Ok(info)
             }
+            // Its opcode says that it takes no input, so FUSE passes none on: any option is WDIOS_DISABLECARD.
+            WDIOC_SETOPTIONS => self.change(Timer::stop).then(Vec::new).ok_or(Errno::EBUSY),
             WDIOC_KEEPALIVE => {
                 self.change(Timer::pet);
                 Ok(Vec::new())
