@@ -28,11 +28,12 @@ pub async fn run(config: Config) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     allow_many_sockets();
     let identity = identity(&config)?;
-    let agent = Agent::new(identity.clone());
     let peers = peer_client()?;
 
+    // A witness counts its start as its last grant, which holds only once no earlier agent has the port.
     let listener =
         peer_server::listen(config.port).with_context(|| format!("listening on port {}", config.port))?;
+    let agent = Agent::new(identity.clone());
     tokio::spawn(peer_server::serve(listener, agent.clone()));
     let sightings = agent.sightings.clone();
     tokio::spawn(
@@ -93,11 +94,7 @@ pub async fn wind_down(agent: &Agent, watchdog: Option<&Arc<Watchdog>>, mut read
     let mut pod = Standing::Unknown;
     let wait = async {
         loop {
-            let held = watchdog.and_then(|watchdog| Some((watchdog, watchdog.in_doubt()?)));
             pod = reader.pod().await;
-            if let (Standing::Over, Some((watchdog, generation))) = (pod, held) {
-                watchdog.release(generation);
-            }
             if pod != Standing::Unknown || timeout(READ_EVERY, disarmed()).await.is_ok() {
                 break;
             }

@@ -53,8 +53,9 @@ fn drive_the_device() -> Result<()> {
     busybox("rmmod softdog")?;
 
     busybox("insmod /i6300esb.ko")?;
-    perform(&mut held, Action::Check)?;
-    perform(&mut held, Action::Open)?;
+    for action in [Action::Check, Action::Open, Action::Rehearse, Action::Open] {
+        perform(&mut held, action)?;
+    }
     refuses(&mut device(), Action::Open, "is busy")?;
     refuses(&mut held, Action::SetTimeout(Duration::from_secs(100_000)), "refused a timeout")?;
     perform(&mut held, Action::SetTimeout(TIMEOUT))?;

@@ -10,7 +10,7 @@ use fencepost_core::watchdog::holder::Action;
 use rustix::io::Errno;
 use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
 
-use super::fitness::Inspection;
+use super::fitness::{Inspection, Inspector};
 
 // From <linux/watchdog.h>. `Info` is `struct watchdog_info`, whose first word holds the options.
 type Info = [c_int; 10];
@@ -28,13 +28,13 @@ const MAX_PATH_SHOWN: usize = 64;
 
 pub struct Device {
     path: PathBuf,
-    sysfs: PathBuf,
+    inspector: Inspector,
     file: Option<File>,
 }
 
 impl Device {
     pub fn new(path: PathBuf, sysfs: PathBuf) -> Self {
-        Self { path, sysfs, file: None }
+        Self { path, inspector: Inspector::new(sysfs), file: None }
     }
 
     /// A failure is a sentence about the device, for the node's operator.
@@ -44,7 +44,7 @@ impl Device {
             Action::Open => self.open(),
             Action::SetTimeout(timeout) => self.set_timeout(timeout),
             Action::Pet => self.write(PET).map_err(|error| format!("cannot be petted: {error}")),
-            Action::Close => self.close(),
+            Action::Rehearse | Action::Close => self.close(),
         };
         outcome.map_err(|problem| format!("{} {problem}", self.name()))
     }
@@ -56,8 +56,8 @@ impl Device {
         on_node.to_string_lossy().chars().filter(|c| !c.is_control()).take(MAX_PATH_SHOWN).collect()
     }
 
-    fn inspect(&self) -> Result<Inspection, String> {
-        Inspection::of(&self.path, &self.sysfs)
+    fn inspect(&mut self) -> Result<Inspection, String> {
+        self.inspector.inspect(&self.path)
     }
 
     fn open(&mut self) -> Result<(), String> {
@@ -93,17 +93,22 @@ impl Device {
         let inspection = self.inspect().ok();
         if self.file.is_none() {
             // Opening starts the timer, so an unfit device is left alone unless it runs already.
-            let worth_opening = inspection.as_ref().is_some_and(|it| it.is_running() || it.check().is_ok());
+            let worth_opening = inspection.as_ref().is_some_and(|it| it.is_running || it.check().is_ok());
             if !worth_opening || self.open().is_err() {
                 return Ok(());
             }
         }
         // A close does not say whether it stopped the timer. This request does, even without sysfs.
-        let refuses = self.control::<WDIOC_SETOPTIONS, _>(WDIOS_DISABLECARD) == Err(Errno::BUSY);
-        if refuses || inspection.is_some_and(|device| device.is_nowayout()) {
-            return Err("cannot be stopped (nowayout): the node resets if the agent exits".to_owned());
-        }
-        self.write(MAGIC_CLOSE).map_err(|error| format!("cannot be stopped: {error}"))?;
+        let outcome = match self.control::<WDIOC_SETOPTIONS, _>(WDIOS_DISABLECARD) {
+            _ if inspection.is_some_and(|device| device.is_nowayout) => Err("nowayout".to_owned()),
+            Err(Errno::BUSY) => Err("nowayout".to_owned()),
+            // The errors are those of a driver that does not know the request.
+            Ok(_) | Err(Errno::NOTTY | Errno::OPNOTSUPP | Errno::INVAL) => {
+                self.write(MAGIC_CLOSE).map_err(|error| error.to_string())
+            }
+            Err(error) => Err(error.to_string()),
+        };
+        outcome.map_err(|why| format!("cannot be stopped ({why}): the node resets if the agent exits"))?;
         self.file = None;
         Ok(())
     }

@@ -34,7 +34,7 @@ pub fn step(watchdog: &Watchdog, device: &mut Device) {
     let mut holder = lock(&watchdog.holder);
     let before = holder.state();
     holder.finish(outcome, mono());
-    let is_news = holder.state() != before || action == Action::Close;
+    let is_news = holder.state() != before || matches!(action, Action::Close | Action::Rehearse);
     drop(holder);
     if is_news {
         watchdog.changes.announce();

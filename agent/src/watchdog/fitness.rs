@@ -11,74 +11,80 @@ const SOFTDOG_IDENTITY: &str = "Software Watchdog";
 const MAX_LOG_LINES: usize = 100_000;
 
 pub struct Inspection {
-    /// The device's folder in sysfs. A kernel may have none, or an empty one.
-    class: PathBuf,
-    softdog: PathBuf,
-    kernel_log: PathBuf,
+    pub is_running: bool,
+    pub is_nowayout: bool,
+    resets_nothing: bool,
 }
 
 impl Inspection {
-    pub fn of(device: &Path, sysfs: &Path) -> Result<Self, String> {
+    pub fn check(&self) -> Result<(), String> {
+        if self.is_nowayout {
+            return Err("is nowayout: once started, it could not be stopped for an upgrade".to_owned());
+        }
+        if self.resets_nothing {
+            return Err("is a softdog with soft_noboot, which resets nothing".to_owned());
+        }
+        Ok(())
+    }
+}
+
+pub struct Inspector {
+    sysfs: PathBuf,
+    /// Mainline kernels keep softdog's parameters out of sysfs, but it logs them when it is loaded.
+    /// The line is kept, since the log forgets.
+    softdog_logged: Option<String>,
+}
+
+impl Inspector {
+    pub fn new(sysfs: PathBuf) -> Self {
+        Self { sysfs, softdog_logged: None }
+    }
+
+    pub fn inspect(&mut self, device: &Path) -> Result<Inspection, String> {
         let device = device.canonicalize().map_err(|error| match error.kind() {
             ErrorKind::NotFound => "does not exist: is its driver loaded?".to_owned(),
             _ => format!("cannot be found: {error}"),
         })?;
         // `watchdog` is the old name of the first.
         let name = device.file_name().filter(|name| *name != "watchdog").unwrap_or("watchdog0".as_ref());
-        Ok(Self {
-            class: sysfs.join("class/watchdog").join(name),
-            softdog: sysfs.join("module/softdog"),
-            kernel_log: device.with_file_name("kmsg"),
+        // A kernel may have no such folder, or an empty one.
+        let class = self.sysfs.join("class/watchdog").join(name);
+        let attribute = |name| read(&class.join(name));
+
+        // A softdog that is built into the kernel has no folder as a module.
+        let may_be_softdog = attribute("identity").is_none_or(|identity| identity == SOFTDOG_IDENTITY);
+        if may_be_softdog && let Some(line) = last_softdog_line(&device.with_file_name("kmsg")) {
+            self.softdog_logged = Some(line);
+        }
+        let softdog = |parameter| self.softdog_parameter(parameter).filter(|_| may_be_softdog);
+        Ok(Inspection {
+            is_running: attribute("state").is_some_and(|state| state == "active"),
+            is_nowayout: is_on(attribute("nowayout").or_else(|| softdog("nowayout"))),
+            resets_nothing: is_on(softdog("soft_noboot")),
         })
     }
 
-    pub fn check(&self) -> Result<(), String> {
-        if self.is_nowayout() {
-            return Err("is nowayout: once started, it could not be stopped for an upgrade".to_owned());
-        }
-        if self.softdog_has("soft_noboot") {
-            return Err("is a softdog with soft_noboot, which resets nothing".to_owned());
-        }
-        Ok(())
+    fn softdog_parameter(&self, name: &str) -> Option<String> {
+        read(&self.sysfs.join("module/softdog/parameters").join(name)).or_else(|| {
+            let (_, rest) = self.softdog_logged.as_ref()?.split_once(&format!("{name}="))?;
+            Some(rest.chars().take_while(char::is_ascii_alphanumeric).collect())
+        })
     }
+}
 
-    pub fn is_nowayout(&self) -> bool {
-        match read(&self.class.join("nowayout")) {
-            Some(value) => is_on(&value),
-            None => self.softdog_has("nowayout"),
-        }
-    }
-
-    pub fn is_running(&self) -> bool {
-        read(&self.class.join("state")).is_some_and(|state| state == "active")
-    }
-
-    fn softdog_has(&self, parameter: &str) -> bool {
-        let is_another = read(&self.class.join("identity")).is_some_and(|name| name != SOFTDOG_IDENTITY);
-        if is_another || !self.softdog.exists() {
-            return false;
-        }
-        let value = read(&self.softdog.join("parameters").join(parameter)).or_else(|| self.logged(parameter));
-        value.is_some_and(|value| is_on(&value))
-    }
-
-    /// Mainline kernels keep softdog's parameters out of sysfs, but it logs them when it is loaded.
-    fn logged(&self, parameter: &str) -> Option<String> {
-        let unblocked = OFlags::NONBLOCK.bits().cast_signed();
-        let log = File::options().read(true).custom_flags(unblocked).open(&self.kernel_log).ok()?;
-        let lines = BufReader::new(log).lines().map_while(Result::ok).take(MAX_LOG_LINES);
-        let loaded = lines.filter(|line| line.contains(";softdog: initialized.")).last()?;
-        let (_, rest) = loaded.split_once(&format!("{parameter}="))?;
-        Some(rest.chars().take_while(char::is_ascii_alphanumeric).collect())
-    }
+fn last_softdog_line(kernel_log: &Path) -> Option<String> {
+    let unblocked = OFlags::NONBLOCK.bits().cast_signed();
+    let log = File::options().read(true).custom_flags(unblocked).open(kernel_log).ok()?;
+    let lines = BufReader::new(log).lines().map_while(Result::ok).take(MAX_LOG_LINES);
+    lines.filter(|line| line.contains(";softdog: initialized.")).last()
 }
 
 fn read(file: &Path) -> Option<String> {
     fs::read_to_string(file).ok().map(|text| text.trim().to_owned())
 }
 
-fn is_on(value: &str) -> bool {
-    !matches!(value, "0" | "N")
+fn is_on(value: Option<String>) -> bool {
+    value.is_some_and(|value| value != "0" && value != "N")
 }
 
 #[cfg(test)]
@@ -92,7 +98,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, format!("{text}\n")).unwrap();
         }
-        Inspection::of(&root.path().join("dev").join(device), root.path())?.check()
+        Inspector::new(root.path().into()).inspect(&root.path().join("dev").join(device))?.check()
     }
 
     #[test]
@@ -120,10 +126,17 @@ mod tests {
     }
 
     #[test]
-    fn the_kernel_log_tells_how_softdog_was_last_loaded() {
+    fn how_softdog_was_last_loaded_is_read_from_the_kernel_log_and_outlasts_it() {
+        let dev = tempfile::tempdir().unwrap();
+        fs::write(dev.path().join("watchdog"), "").unwrap();
+        let mut inspector = Inspector::new("/nowhere".into());
+        let mut logged = |log: String| {
+            fs::write(dev.path().join("kmsg"), log).unwrap();
+            inspector.inspect(&dev.path().join("watchdog"))?.check()
+        };
         let line = |noboot| format!("6,1,2,-;softdog: initialized. soft_noboot={noboot} (nowayout=0)\n");
-        let loaded = |log: String| check("watchdog", &[("module/softdog/refcnt", "0"), ("dev/kmsg", &log)]);
-        assert!(loaded(line(0) + &line(1)).unwrap_err().contains("soft_noboot"));
-        assert_eq!(loaded(line(1) + &line(0)), Ok(()));
+        assert!(logged(line(0) + &line(1)).unwrap_err().contains("soft_noboot"));
+        assert!(logged("6,9,9,-;later news\n".into()).unwrap_err().contains("soft_noboot"));
+        assert_eq!(logged(line(1) + &line(0)), Ok(()));
     }
 }

@@ -118,7 +118,7 @@ impl Watchdog {
         }
     }
 
-    pub(crate) fn in_doubt(&self) -> Option<Generation> {
+    fn in_doubt(&self) -> Option<Generation> {
         lock(&self.holder).in_doubt(mono())
     }
 
@@ -127,7 +127,7 @@ impl Watchdog {
     }
 
     /// Takes the API's answer about the generation that was held when the read began.
-    pub(crate) fn release(&self, generation: Generation) {
+    fn release(&self, generation: Generation) {
         self.update(|holder, _| holder.release(generation));
     }
 

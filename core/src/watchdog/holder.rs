@@ -14,12 +14,14 @@ use lease::Lease;
 use super::{Generation, Terms};
 use crate::ids::NodeUid;
 use crate::report::WatchdogState;
-use crate::time::Mono;
+use crate::time::{Mono, backoff};
 
 /// A quarter of the shortest timeout that a policy may set.
 pub const PET_EVERY: Duration = Duration::from_millis(500);
 /// How often a closed device is looked at, and so how long a problem with it stands.
 pub const CHECK_EVERY: Duration = Duration::from_secs(10);
+/// A problem that shows only on opening stands ever longer, since each new try costs an offer and a disarm.
+const LONGEST_REST: Duration = Duration::from_secs(10 * 60);
 
 /// A generation that is Offered or Armed for this boot and this pod.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +37,8 @@ pub enum Action {
     /// Look the device over without opening it.
     Check,
     Open,
+    /// Close it as [`Action::Close`] would, to learn whether it stops while nothing relies on it yet.
+    Rehearse,
     /// Fails unless the driver reads this very value back.
     SetTimeout(Duration),
     Pet,
@@ -55,6 +59,8 @@ pub struct Holder {
     closed: Option<Generation>,
     device: Device,
     problem: Option<String>,
+    /// How often in a row the device would not open, or not take its timeout.
+    refusals: u32,
     doing: Option<Action>,
     last_action: Option<Mono>,
     stopping: bool,
@@ -66,6 +72,10 @@ enum Device {
     Closed,
     /// Closed, and found fit since the tenure began.
     Checked,
+    /// Open for a rehearsal.
+    OnTrial,
+    /// Closed again, and so known to stop.
+    Rehearsed,
     /// Its timeout is not set yet.
     Opened,
     Running,
@@ -117,18 +127,20 @@ impl Holder {
         if self.released.is_some() {
             return Some(Action::Close);
         }
-        let Some((arming, lease)) = &self.tenure else { return rested(CHECK_EVERY).then_some(Action::Check) };
+        let check = rested(backoff(self.refusals, CHECK_EVERY, LONGEST_REST)).then_some(Action::Check);
+        let Some((arming, lease)) = &self.tenure else { return check };
         let leased = !lease.left(now).is_zero();
         let fit = self.problem.is_none();
         // With less in hand, one lost round of grants could reset a node that was never armed.
         let witnessed = lease.left_from_witnesses(now) > arming.terms.lease / 2;
         match self.device {
             Device::Running => (leased && rested(PET_EVERY)).then_some(Action::Pet),
-            Device::Opened => leased.then_some(Action::SetTimeout(arming.terms.timeout)),
+            Device::OnTrial if !arming.armed => Some(Action::Rehearse),
+            Device::OnTrial | Device::Opened => leased.then_some(Action::SetTimeout(arming.terms.timeout)),
             _ if arming.armed => (leased && (fit || rested(PET_EVERY))).then_some(Action::Open),
-            Device::Checked if witnessed && !self.stopping => Some(Action::Open),
+            Device::Checked | Device::Rehearsed if witnessed && !self.stopping => Some(Action::Open),
             Device::Closed if fit => Some(Action::Check),
-            _ => rested(CHECK_EVERY).then_some(Action::Check),
+            _ => check,
         }
     }
 
@@ -136,20 +148,27 @@ impl Holder {
     pub fn finish(&mut self, outcome: Result<(), String>, now: Mono) {
         let Some(action) = self.doing.take() else { return };
         self.last_action = Some(now);
-        let done = outcome.is_ok();
+        let (done, refusals) = (outcome.is_ok(), self.refusals.saturating_add(1));
         match action {
-            Action::Check | Action::Open if !done => self.device = Device::Closed,
+            Action::Check if !done => self.device = Device::Closed,
             Action::Check => (self.device, self.problem) = (Device::Checked, None),
-            Action::Open => (self.device, self.problem) = (Device::Opened, None),
+            Action::Open if !done => (self.device, self.refusals) = (Device::Closed, refusals),
+            Action::Open => {
+                // A rehearsal stops the timer, so there is none for what the leader may have armed.
+                let is_untried = self.device == Device::Checked && !self.may_have_been_held();
+                self.device = if is_untried { Device::OnTrial } else { Device::Opened };
+                self.problem = None;
+            }
+            Action::Rehearse if done => self.device = Device::Rehearsed,
             Action::SetTimeout(_) => {
-                self.device = Device::Running;
+                (self.device, self.refusals) = (Device::Running, if done { 0 } else { refusals });
                 // The leader arms only what was reported as held. Anything else waits for the API.
                 if !done && !self.may_have_been_held() {
                     self.released = self.generation();
                 }
             }
             Action::Pet => {}
-            Action::Close => {
+            Action::Close | Action::Rehearse => {
                 self.device = if done { Device::Closed } else { Device::Unstoppable };
                 self.closed = self.released.take();
                 self.tenure = None;
@@ -166,11 +185,23 @@ impl Holder {
             && held.generation == assigned.generation
         {
             held.armed |= assigned.armed;
+        } else if let Some(armed) = self.overtaken_by() {
+            self.tenure = Some((armed.clone(), Lease::new(armed, now)));
+            if self.device == Device::Running {
+                self.device = Device::Opened;
+            }
         } else if !self.is_engaged() && self.device != Device::Unstoppable {
             let unused = self.assigned.as_ref().filter(|arming| self.closed < Some(arming.generation));
             self.tenure = unused.map(|arming| (arming.clone(), Lease::new(arming, now)));
             self.device = Device::Closed;
         }
+    }
+
+    /// A later generation is Armed, so this process has resumed on an Assignment that was out of date.
+    /// The timer must take on the later terms without stopping.
+    fn overtaken_by(&self) -> Option<&Arming> {
+        let held = self.generation().filter(|_| self.doing.is_none() && self.released.is_none())?;
+        self.assigned.as_ref().filter(|assigned| assigned.armed && assigned.generation > held)
     }
 
     fn may_have_been_held(&self) -> bool {
@@ -180,7 +211,7 @@ impl Holder {
 
     /// Whether the timer may be running for a generation, so that exiting now could reset the node.
     pub fn is_engaged(&self) -> bool {
-        matches!(self.device, Device::Opened | Device::Running)
+        matches!(self.device, Device::OnTrial | Device::Opened | Device::Running)
             || self.doing == Some(Action::Open)
             || self.released.is_some()
             || self.may_have_been_held()

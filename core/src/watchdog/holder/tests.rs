@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 
-use super::Action::{Check, Close, Open, Pet, SetTimeout};
+use super::Action::{Check, Close, Open, Pet, Rehearse, SetTimeout};
 use super::*;
 use crate::report::WatchdogState::{Closed, Holding, Idle, Unusable};
 
@@ -40,7 +40,7 @@ impl Node {
 
     fn holding() -> Self {
         let mut node = Self::offered();
-        assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, SET]);
+        assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, Rehearse, Open, SET]);
         node.assign(arming(1, true));
         node
     }
@@ -86,7 +86,7 @@ fn an_offer_is_opened_only_while_half_of_the_witnesses_grant() {
     let mut node = Node::offered();
     assert_eq!(node.grant(&["leader", "a", "a", "stranger"]).run(), [Check]);
     assert_eq!(node.holder.state(), Idle);
-    assert_eq!(node.grant(&["b"]).run(), [Open, SET]);
+    assert_eq!(node.grant(&["b"]).run(), [Open, Rehearse, Open, SET]);
     assert_eq!(node.holder.state(), Holding(1));
 }
 
@@ -120,10 +120,12 @@ fn the_leaders_grant_to_an_earlier_generation_does_not_carry_over() {
 }
 
 #[test]
-fn setting_the_timeout_takes_its_own_look_at_the_lease() {
+fn each_opening_and_setting_the_timeout_take_their_own_look_at_the_lease() {
     let mut node = Node::offered();
     node.grant(&["a", "b"]);
     assert_eq!([node.step(), node.step()], [Some(Check), Some(Open)]);
+    assert_eq!(node.wait(5_000).run(), [Rehearse]);
+    assert_eq!(node.grant(&["a", "b"]).step(), Some(Open));
     assert_eq!(node.wait(5_000).run(), []);
 }
 
@@ -136,7 +138,7 @@ fn an_assignment_alone_never_closes_the_device() {
 
     assert_eq!(node.release(1).run(), [Close, Check]);
     assert_eq!(node.holder.state(), Closed(1));
-    assert_eq!(node.grant(&["a", "b"]).run(), [Open, SET]);
+    assert_eq!(node.grant(&["a", "b"]).run(), [Open, Rehearse, Open, SET]);
     assert_eq!(node.release(1).run(), [], "a late answer about the old generation");
     assert_eq!(node.holder.state(), Holding(2));
 }
@@ -177,9 +179,31 @@ fn after_a_crash_a_disarmed_generations_timer_is_stopped() {
 }
 
 #[test]
+fn after_a_crash_a_later_armed_generation_takes_the_timer_over() {
+    let mut node = Node::started_with(arming(1, true));
+    assert_eq!(node.grant(&["leader"]).run(), [Open, SET]);
+    assert_eq!(node.assign(arming(2, true)).wait(500).run(), [], "the old lease is void");
+    assert_eq!(node.release(1).grant(&["leader"]).run(), [SET]);
+    assert_eq!(node.assign(arming(1, true)).holder.state(), Holding(2));
+}
+
+#[test]
+fn a_device_that_keeps_refusing_is_tried_ever_less_often() {
+    for fails in [Open, SET] {
+        let mut node = Node { fails: Some(fails), ..Node::started_with(None) };
+        for (generation, rest_ms) in [(1, 10_000), (2, 20_000), (3, 40_000)] {
+            assert!(node.assign(arming(generation, false)).grant(&["a", "b"]).run().contains(&fails));
+            assert_eq!(node.assign(None).wait(rest_ms - 1).run(), []);
+            assert_eq!(node.holder.state(), Unusable("broken".into()));
+            assert_eq!(node.wait(1).run(), [Check]);
+        }
+    }
+}
+
+#[test]
 fn a_wrong_timeout_closes_a_fresh_offer_and_is_forgotten_in_time() {
     let mut node = Node { fails: Some(SET), ..Node::offered() };
-    assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, SET, Close]);
+    assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, Rehearse, Open, SET, Close]);
     assert_eq!(node.holder.state(), Unusable("broken".into()));
     assert_eq!(node.wait(10_000).run(), [Check]);
     assert_eq!(node.holder.state(), Closed(1));
@@ -200,7 +224,7 @@ fn an_unfit_device_is_not_opened_until_it_is_fixed() {
     let mut node = Node { fails: Some(Check), ..Node::offered() };
     assert_eq!(node.grant(&["a", "b"]).run(), [Check]);
     node.fails = None;
-    assert_eq!(node.wait(10_000).grant(&["a", "b"]).run(), [Check, Open, SET]);
+    assert_eq!(node.wait(10_000).grant(&["a", "b"]).run(), [Check, Open, Rehearse, Open, SET]);
 }
 
 #[test]
@@ -208,6 +232,14 @@ fn a_device_that_will_not_stop_is_fed_and_never_held_again() {
     let mut node = Node { fails: Some(Close), ..Node::holding() };
     assert_eq!(node.release(1).run(), [Close]);
     assert_eq!(node.assign(arming(2, false)).wait(60_000).run(), [Pet]);
+    assert_eq!((node.holder.generation(), node.holder.state()), (None, Unusable("broken".into())));
+}
+
+#[test]
+fn a_device_that_fails_its_rehearsal_is_fed_and_never_held_at_all() {
+    let mut node = Node { fails: Some(Rehearse), ..Node::offered() };
+    assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, Rehearse]);
+    assert_eq!(node.assign(None).wait(60_000).run(), [Pet]);
     assert_eq!((node.holder.generation(), node.holder.state()), (None, Unusable("broken".into())));
 }
 
@@ -268,6 +300,7 @@ proptest! {
                             prop_assert!(live.contains("leader") || live.len() >= 2, "{action:?} with {live:?}");
                             prop_assert!(!closed.contains(&generation));
                         }
+                        Rehearse => prop_assert!(!held.contains(&generation)),
                         Close => {
                             prop_assert!(released.contains(&generation) || !held.contains(&generation));
                             closed.extend(generation.map(Some));
@@ -275,7 +308,7 @@ proptest! {
                     }
                 }
                 Event::Finish { done } => {
-                    unstoppable |= doing.take() == Some(Close) && !done;
+                    unstoppable |= matches!(doing.take(), Some(Close | Rehearse)) && !done;
                     holder.finish(if done { Ok(()) } else { Err("broken".into()) }, now);
                 }
             }
