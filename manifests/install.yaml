@@ -1292,14 +1292,14 @@ metadata:
 rules:
   # To contain, release and recover.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   # To learn which node an agent speaks for.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [fencepost.dev], resources: [nodepolicies, fencedevices], verbs: [get, list, watch]}
-  - {apiGroups: [fencepost.dev], resources: [nodepolicies/status, fencedevices/status], verbs: [update, patch]}
+  - {apiGroups: [fencepost.dev], resources: [nodepolicies/status, fencedevices/status], verbs: [update]}
   - apiGroups: [fencepost.dev]
     resources: [nodeincidents, nodewatchdogs]
     verbs: [get, list, watch, create, update, delete]
@@ -1363,7 +1363,7 @@ rules:
   # The devices' credentials, and its own CA.
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create]}
   # The CA's certificate, and the reports and assignments of the configmap transport.
-  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [fencepost-agent], verbs: [get]}
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
@@ -1380,7 +1380,7 @@ metadata:
     app.kubernetes.io/name: fencepost
     app.kubernetes.io/component: aggregator
 rules:
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -15,6 +15,7 @@ use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, Secret};
 use kube::core::DeserializeGuard;
+use kube::core::error_boundary::InvalidObject;
 use kube::runtime::watcher::{self, Config, Event};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -25,6 +26,8 @@ use crate::intake::configmap::TRANSPORT_LABEL;
 use crate::replica::Replica;
 
 pub const NODE_LEASES: &str = "kube-node-lease";
+/// Each watch has a connection of its own, and one whose API server has died shows only by outlasting this.
+const WATCH_SECONDS: u32 = 20;
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 
 /// A kind of object that the index mirrors.
@@ -37,11 +40,16 @@ pub trait Mirrored: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwne
     }
 
     fn remove(name: &str, index: &mut Index, now: Mono);
+
+    /// The object cannot be read, most likely because a later release wrote it.
+    fn unreadable(object: InvalidObject, index: &mut Index, now: Mono) {
+        Self::remove(&object.metadata.name.unwrap_or_default(), index, now);
+    }
 }
 
 pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     let client = || replica.client.clone();
-    let all = Config::default;
+    let all = || Config::default().timeout(WATCH_SECONDS);
     let mut watches = vec![
         mirror::<Node>(&replica, Api::all(client()), all()),
         mirror::<NodePolicy>(&replica, Api::all(client()), all()),
@@ -125,8 +133,8 @@ async fn follow<K: Mirrored>(
                     Ok(object) if listed => object.apply_listed(&mut index, now),
                     Ok(object) => object.apply(&mut index, now),
                     Err(invalid) => {
-                        warn!(kind, name, error = invalid.error, "ignoring an object that cannot be read");
-                        K::remove(&name, &mut index, now);
+                        warn!(kind, name, error = invalid.error, "an object cannot be read");
+                        K::unreadable(invalid, &mut index, now);
                     }
                 }
                 known.insert(name);

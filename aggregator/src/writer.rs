@@ -33,7 +33,8 @@ const POWER_ON_DEADLINE: Duration = Duration::from_secs(30);
 /// The node's policy was in Enforce mode a moment ago.
 pub struct Enforce(());
 
-pub type Switches = [(Arc<FenceDevice>, Arc<Switch>)];
+/// A device, and its switch for one node.
+pub type Wired = (Arc<FenceDevice>, Arc<Switch>);
 
 /// Writes to one Node, never to a later one of the same name.
 pub struct Writer<'a> {
@@ -59,20 +60,29 @@ impl Writer<'_> {
         self.patch_pods(marks::mark_not_ready).await
     }
 
-    /// `allowed` is the last look at the verdict. The drivers ask it as the request is about to leave.
+    /// `allowed` is the last look at the verdict. The drivers ask it as the request is about to leave. A fence
+    /// agent may take long to get that far, so it is also ended as soon as the answer turns to no.
     pub async fn power_off(
         &self,
         _: Enforce,
-        switches: &Switches,
+        switches: &[Wired],
         already_off: bool,
         allowed: impl Fn() -> bool + Sync,
     ) -> anyhow::Result<()> {
         let allowed = || allowed() && self.leading.check().is_ok();
-        let switch_off = async |(device, switch): &(Arc<FenceDevice>, Arc<Switch>)| {
+        let switch_off = async |(device, switch): &Wired| {
             metal3::hold_off(self.client(), device, switch, &allowed).await?;
             if already_off { Ok(()) } else { switch.power_off(&allowed).await }
         };
-        for ((device, _), result) in switches.iter().zip(join_all(switches.iter().map(switch_off)).await) {
+        let withdrawn = async {
+            let mut ticks = self.leading.replica.ticks.subscribe();
+            while ticks.changed().await.is_ok() && allowed() {}
+        };
+        let results = tokio::select! {
+            results = join_all(switches.iter().map(switch_off)) => results,
+            () = withdrawn => bail!("the power-off was called off while it was under way"),
+        };
+        for ((device, _), result) in switches.iter().zip(results) {
             result.with_context(|| format!("FenceDevice {}", device.name_any()))?;
         }
         Ok(())
@@ -105,20 +115,20 @@ impl Writer<'_> {
         self.each_pod(pods, |pod| self.delete(pod, 0)).await
     }
 
-    /// Returns how many devices were not On. A level that feeds an earlier one's BMC goes first.
-    pub async fn power_on(&self, switches: &Switches) -> anyhow::Result<usize> {
-        let (mut switched, mut failure) = (0, None);
-        for (device, switch) in switches.iter().rev() {
-            match self
-                .switch_on(device, switch)
-                .await
-                .with_context(|| format!("FenceDevice {}", device.name_any()))
-            {
-                Ok(was_off) => switched += usize::from(was_off),
-                Err(error) => failure = failure.or(Some(error)),
-            }
+    /// Returns how many devices were not On. A later level may feed an earlier one's BMC, so it goes first,
+    /// and one device that fails does not keep the others off.
+    pub async fn power_on(&self, switches: Vec<anyhow::Result<Wired>>) -> anyhow::Result<usize> {
+        let mut results = Vec::new();
+        for wired in switches.into_iter().rev() {
+            let switch_on = async {
+                let (device, switch) = wired?;
+                self.switch_on(&device, &switch)
+                    .await
+                    .with_context(|| format!("FenceDevice {}", device.name_any()))
+            };
+            results.push(switch_on.await);
         }
-        failure.map_or(Ok(switched), Err)
+        results.into_iter().map(|was_off| was_off.map(usize::from)).sum()
     }
 
     async fn switch_on(&self, device: &FenceDevice, switch: &Switch) -> anyhow::Result<bool> {

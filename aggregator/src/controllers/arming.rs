@@ -14,9 +14,9 @@ use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBind
 use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
-use super::owned_by_node;
+use super::{complain, owned_by_node};
 use crate::api;
 use crate::events::Event;
 use crate::index::{Index, watchdog_of};
@@ -26,32 +26,27 @@ const EVERY: Duration = Duration::from_millis(200);
 const RIGHTS_EVERY: Duration = Duration::from_secs(10);
 
 pub async fn run(leading: Leading) -> anyhow::Result<()> {
-    let mut rights: Option<(String, Mono)> = None;
+    // Until it has been read, nothing is armed, and whatever has to be disarmed still is.
+    let (mut rights, mut read_again_at) = (String::new(), Mono::default());
     loop {
         leading.pace(EVERY).await;
         if !is_needed(&leading.replica.index()) {
             continue;
         }
-        if rights.as_ref().is_none_or(|(_, read_at)| clock::mono().since(*read_at) >= RIGHTS_EVERY) {
-            match read_rights(&leading.replica.client).await {
-                Ok(digest) => rights = Some((digest, clock::mono())),
-                Err(error) => {
-                    warn!(%error, "cannot read the agent's rights");
-                    leading.pace(Duration::from_secs(1)).await;
-                }
+        if clock::mono() >= read_again_at {
+            let read = read_rights(&leading.replica.client).await;
+            read_again_at = clock::mono() + if read.is_ok() { RIGHTS_EVERY } else { Duration::from_secs(1) };
+            match read {
+                Ok(digest) => rights = digest,
+                Err(error) => warn!(%error, "cannot read the agent's rights"),
             }
         }
-        let Some((digest, _)) = &rights else { continue };
-        let changes = changes(&leading.replica.index(), digest);
+        let changes = changes(&leading.replica.index(), &rights);
         let writes: Vec<_> = changes.into_iter().map(|change| write(&leading, change)).collect();
         let results: Vec<_> = futures::stream::iter(writes).buffer_unordered(16).collect().await;
-        for error in results.into_iter().filter_map(Result::err) {
-            if error.downcast_ref().is_some_and(api::Error::is_conflict) {
-                debug!("a NodeWatchdog has changed since it was read");
-            } else {
-                warn!("cannot write a NodeWatchdog: {error:#}");
-                leading.pace(EVERY).await;
-            }
+        if let Some(error) = results.into_iter().find_map(Result::err) {
+            complain(&error, "a NodeWatchdog");
+            leading.pace(EVERY).await;
         }
     }
 }

@@ -48,6 +48,9 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
 
 /// Marks outlive their incident when its finalizer was removed by hand, or when a write landed late.
 fn orphans(index: &Index) -> BTreeSet<(String, NodeUid)> {
+    if !index.unreadable_incidents.is_empty() {
+        return BTreeSet::new();
+    }
     let owned: BTreeSet<_> = index.open_incidents().map(|incident| &incident.spec.node_name).collect();
     let is_up = |name| index.node(name).is_some_and(|node| node.judgement.verdict.is_up());
     let marked = index

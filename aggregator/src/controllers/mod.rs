@@ -7,6 +7,7 @@ mod janitor;
 mod mailbox;
 mod policy;
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use fencepost_core::timing::Transport;
@@ -14,7 +15,9 @@ use k8s_openapi::Resource as _;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use tokio::task::JoinSet;
+use tracing::{debug, warn};
 
+use crate::api;
 use crate::leader::Leading;
 
 pub async fn run(leading: Leading) -> anyhow::Result<()> {
@@ -51,4 +54,13 @@ fn owned_by_node(name: &str, uid: &str) -> Option<Vec<OwnerReference>> {
         uid: uid.to_owned(),
         ..OwnerReference::default()
     }])
+}
+
+/// Logs a write that will be tried again. A conflict only means that the index was a moment behind.
+fn complain(error: &anyhow::Error, what: impl Display) {
+    if error.downcast_ref().is_some_and(api::Error::is_conflict) {
+        debug!("{what} has changed since it was read");
+    } else {
+        warn!("cannot write {what}: {error:#}");
+    }
 }

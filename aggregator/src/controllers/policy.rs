@@ -7,8 +7,8 @@ use fencepost_proto::crd::{ACCEPTED, Finding, NodePolicy, NodePolicyStatus, OVER
 use jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
-use tracing::{debug, warn};
 
+use super::complain;
 use crate::api;
 use crate::events::Event;
 use crate::index::{Index, PolicyEntry};
@@ -34,17 +34,19 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
         leading.pace(EVERY).await;
         let changed: Vec<_> = {
             let index = leading.replica.index();
-            let statuses = index.policies.values().map(|entry| (&entry.object, status(&index, entry)));
+            let statuses = index
+                .policies
+                .values()
+                .filter(|entry| entry.readable)
+                .map(|entry| (&entry.object, status(&index, entry)));
             statuses
                 .filter(|(old, new)| old.status.as_ref() != Some(new))
                 .map(|(old, new)| (old.clone(), new))
                 .collect()
         };
         for (policy, status) in changed {
-            match store(&leading, &policy, status).await {
-                Ok(()) => {}
-                Err(error) if error.downcast_ref().is_some_and(api::Error::is_conflict) => debug!(%error),
-                Err(error) => warn!(policy = policy.name_any(), "cannot store a policy's status: {error:#}"),
+            if let Err(error) = store(&leading, &policy, status).await {
+                complain(&error, format_args!("the status of NodePolicy {}", policy.name_any()));
             }
         }
     }

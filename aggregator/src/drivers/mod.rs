@@ -62,15 +62,11 @@ impl Drivers {
         if let Some(switch) = switches.get(&key).filter(|switch| switch.is_for(&settings, target)) {
             return Ok(switch.clone());
         }
-        let (machine, driver) = match settings {
-            Settings::Redfish(settings) => {
-                (settings.machine(), Driver::Redfish(Box::new(Redfish::new(settings, &self.logins)?)))
-            }
-            Settings::Agent(settings) => {
-                (settings.machine(), Driver::Agent(Agent::new(settings, self.runner.clone())))
-            }
+        let driver = match settings {
+            Settings::Redfish(settings) => Driver::Redfish(Box::new(Redfish::new(settings, &self.logins)?)),
+            Settings::Agent(settings) => Driver::Agent(Agent::new(settings, self.runner.clone())),
         };
-        let switch = Arc::new(Switch { machine, target: target.clone(), driver });
+        let switch = Arc::new(Switch { target: target.clone(), driver });
         switches.insert(key, switch.clone());
         Ok(switch)
     }
@@ -99,7 +95,6 @@ impl Settings {
 
 /// One machine's power, through one device. Every call has a deadline, and may be dropped at any point.
 pub struct Switch {
-    machine: String,
     target: Target,
     driver: Driver,
 }
@@ -116,11 +111,6 @@ enum Power {
 }
 
 impl Switch {
-    /// Which machine this switches, so that two nodes that resolve to one are noticed. Holds no secret.
-    pub fn machine(&self) -> &str {
-        &self.machine
-    }
-
     pub async fn read(&self) -> Result<Reading, Fault> {
         match &self.driver {
             Driver::Redfish(redfish) => redfish.read().await,
@@ -166,9 +156,10 @@ impl Switch {
     }
 }
 
+/// The settings hold secrets.
 impl fmt::Debug for Switch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Switch").field(&self.machine).finish()
+        f.debug_tuple("Switch").field(&self.target.node_name).finish()
     }
 }
 

@@ -23,28 +23,35 @@ pub struct Devices {
 }
 
 /// What the checks of the device's present spec have found for this node.
-pub fn target_status<'a>(device: &'a FenceDevice, node: &NodeUid) -> Option<&'a TargetStatus> {
+pub fn target_status<'a>(device: &'a FenceDevice, name: &str, uid: &NodeUid) -> Option<&'a TargetStatus> {
     let status =
         device.status.as_ref().filter(|it| Some(it.observed_generation) == device.metadata.generation)?;
-    status.targets.iter().find(|target| target.node_uid == *node)
+    // The targets are sorted by name, and a name can belong to an old Node and a new one.
+    let from = status.targets.partition_point(|target| target.node.as_str() < name);
+    status
+        .targets
+        .iter()
+        .skip(from)
+        .take_while(|target| target.node == name)
+        .find(|target| target.node_uid == *uid)
 }
 
-fn pinned<'a>(device: &'a FenceDevice, node: &NodeUid) -> Option<&'a TargetStatus> {
-    target_status(device, node).filter(|target| target.trust != Trust::Unchecked)
+fn pinned<'a>(device: &'a FenceDevice, name: &str, uid: &NodeUid) -> Option<&'a TargetStatus> {
+    target_status(device, name, uid).filter(|target| target.trust != Trust::Unchecked)
 }
 
 impl Index {
     /// A node that has passed a check keeps its device, whatever becomes of its labels.
     pub fn devices_of<'a>(
         &'a self,
-        name: &str,
+        name: &'a str,
         node: &'a NodeDetails,
     ) -> impl Iterator<Item = &'a Arc<FenceDevice>> {
         let Devices { all, naming, selecting } = &self.devices;
         let named = naming.get(name).into_iter().flatten().filter_map(|device| all.get(device));
-        named.chain(selecting.iter().filter_map(|(device, selector)| {
+        named.chain(selecting.iter().filter_map(move |(device, selector)| {
             all.get(device)
-                .filter(|device| selector.matches(&node.labels) || pinned(device, &node.uid).is_some())
+                .filter(|device| selector.matches(&node.labels) || pinned(device, name, &node.uid).is_some())
         }))
     }
 
@@ -52,7 +59,7 @@ impl Index {
     pub fn fence_devices(&self, name: &str) -> Vec<Device> {
         let Some(node) = self.nodes.get(name) else { return Vec::new() };
         let device = |device: &Arc<FenceDevice>| {
-            let status = target_status(device, &node.uid).cloned().unwrap_or_default();
+            let status = target_status(device, name, &node.uid).cloned().unwrap_or_default();
             Device {
                 name: device.name_any(),
                 level: device.spec.level.unwrap_or(1),
@@ -61,12 +68,26 @@ impl Index {
                 problem: status.message,
             }
         };
-        self.devices_of(name, node).map(device).collect()
+        let own = self.devices_of(name, node).filter(|device| self.rival(device, name).is_none());
+        own.map(device).collect()
+    }
+
+    /// A kubelet picks its own labels and instance ID, so it could claim another Node's machine. This names
+    /// that Node. One whose target is already pinned has no rival.
+    pub fn rival(&self, device: &FenceDevice, name: &str) -> Option<&str> {
+        let node = self.nodes.get(name).filter(|node| pinned(device, name, &node.uid).is_none())?;
+        let instance = node.instance_id.as_ref()?;
+        let by_instance =
+            serde_json::to_string(&device.spec).is_ok_and(|spec| spec.contains("${instanceID}"));
+        let mut others = self.nodes.iter().filter(|(other, _)| by_instance && *other != name);
+        others
+            .find(|(_, other)| other.instance_id.as_ref() == Some(instance))
+            .map(|(other, _)| other.as_str())
     }
 
     /// What fills the device's placeholders for this node: the pinned values, once there are any.
     pub fn target(&self, device: &FenceDevice, name: &str, uid: &NodeUid) -> Target {
-        let instance_id = match pinned(device, uid) {
+        let instance_id = match pinned(device, name, uid) {
             Some(pinned) => pinned.instance_id.clone(),
             None => {
                 self.nodes.get(name).filter(|node| node.uid == *uid).and_then(|node| node.instance_id.clone())

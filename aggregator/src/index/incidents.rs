@@ -6,6 +6,7 @@ use fencepost_core::budget::LedgerEntry;
 use fencepost_core::time::Mono;
 use fencepost_proto::crd::NodeIncident;
 use kube::ResourceExt;
+use kube::core::error_boundary::InvalidObject;
 
 use super::{Index, Notice};
 use crate::watch::Mirrored;
@@ -15,6 +16,7 @@ impl Index {
     pub fn put_incident(&mut self, mut incident: NodeIncident) -> Arc<NodeIncident> {
         incident.metadata.managed_fields = None;
         let name = incident.name_any();
+        self.unreadable_incidents.remove(&name);
         // With no status subresource, every change that matters raises the generation.
         let same = self.incidents.get(&name).filter(|old| old.uid() == incident.uid());
         if let Some(newer) = same.filter(|old| old.metadata.generation > incident.metadata.generation) {
@@ -32,6 +34,7 @@ impl Index {
 
     pub fn remove_incident(&mut self, name: &str) {
         self.incidents.remove(name);
+        self.unreadable_incidents.remove(name);
         self.update_ledger(name);
     }
 
@@ -70,5 +73,11 @@ impl Mirrored for NodeIncident {
 
     fn remove(name: &str, index: &mut Index, _: Mono) {
         index.remove_incident(name);
+    }
+
+    fn unreadable(object: InvalidObject, index: &mut Index, _: Mono) {
+        let name = object.metadata.name.unwrap_or_default();
+        index.remove_incident(&name);
+        index.unreadable_incidents.insert(name);
     }
 }

@@ -3,6 +3,7 @@
 
 mod devices;
 mod incidents;
+mod live;
 mod nodes;
 mod policies;
 mod watchdogs;
@@ -25,6 +26,7 @@ use kube::ResourceExt;
 use tokio::sync::{broadcast, watch};
 
 pub use self::devices::{Devices, target_status};
+pub use self::live::Live;
 pub use self::nodes::{NodeDetails, boot_id, lease_stamp};
 pub use self::policies::{PodFilter, PolicyEntry};
 pub use self::watchdogs::{arming_of, watchdog_of};
@@ -55,7 +57,11 @@ pub struct Index {
     pub incidents: BTreeMap<String, Arc<NodeIncident>>,
     pub watchdogs: BTreeMap<String, NodeWatchdog>,
     pub secrets: BTreeMap<String, Arc<Secret>>,
+    /// Rises whenever a Secret changes.
+    pub secrets_version: u64,
     pub mailboxes: BTreeMap<String, Mailbox>,
+    /// Incidents that this release cannot read, since a later one wrote them.
+    pub unreadable_incidents: BTreeSet<String>,
     kubelet_leases: BTreeMap<String, LeaseStamp>,
     /// The incidents whose ledger entry is their worker's to keep, as it runs ahead of the API.
     worked: BTreeSet<String>,
@@ -87,7 +93,9 @@ impl Index {
             incidents: BTreeMap::new(),
             watchdogs: BTreeMap::new(),
             secrets: BTreeMap::new(),
+            secrets_version: 0,
             mailboxes: BTreeMap::new(),
+            unreadable_incidents: BTreeSet::new(),
             kubelet_leases: BTreeMap::new(),
             worked: BTreeSet::new(),
             wards: BTreeMap::new(),
@@ -142,8 +150,7 @@ impl Index {
     /// Takes in a read of the leader's Lease, which also shows that the API server is there.
     pub fn saw_leader(&mut self, identity: Option<&str>, now: Mono) {
         if self.api_answered_at.replace(now).is_some_and(|last| now.since(last) >= API_SILENCE) {
-            self.listed.values_mut().for_each(|listed| *listed = false);
-            self.relist.send_replace(());
+            self.list_again(now);
         }
         self.update_hearing(now);
         let pod = identity.and_then(|identity| identity.split('_').next()).unwrap_or_default();
@@ -151,6 +158,13 @@ impl Index {
             self.leader = pod.to_owned();
             self.notify(Notice::Leader(pod.to_owned()));
         }
+    }
+
+    /// Starts every watch afresh. Until all have listed, the replica counts no silence and takes no step.
+    fn list_again(&mut self, now: Mono) {
+        self.listed.values_mut().for_each(|listed| *listed = false);
+        self.relist.send_replace(());
+        self.update_hearing(now);
     }
 
     /// Registers a watch. What it returns fires when the watch has to list again.
@@ -167,12 +181,11 @@ impl Index {
     fn update_hearing(&mut self, now: Mono) {
         let api_answers = self.api_answered_at.is_some_and(|at| now.since(at) < API_SILENCE);
         let all_listed = !self.listed.is_empty() && self.listed.values().all(|listed| *listed);
-        if (api_answers && all_listed) != self.cluster.is_hearing() {
-            self.cluster.set_hearing(api_answers && all_listed, now);
+        let hearing = api_answers && all_listed;
+        if hearing != self.cluster.is_hearing() {
             self.reassign();
-        } else if !self.cluster.is_hearing() {
-            self.cluster.set_hearing(false, now);
         }
+        self.cluster.set_hearing(hearing, now);
     }
 }
 
@@ -196,10 +209,14 @@ impl Mirrored for Secret {
         if self.name_any() == names::CA {
             index.reassign();
         }
-        index.secrets.insert(self.name_any(), Arc::new(self));
+        let secret = Arc::new(self);
+        if index.secrets.insert(secret.name_any(), secret.clone()).is_none_or(|old| old.data != secret.data) {
+            index.secrets_version += 1;
+        }
     }
 
     fn remove(name: &str, index: &mut Index, _: Mono) {
         index.secrets.remove(name);
+        index.secrets_version += 1;
     }
 }

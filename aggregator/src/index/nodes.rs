@@ -101,7 +101,7 @@ pub fn boot_id(node: &Node) -> BootId {
     info.map(|info| info.boot_id.as_str()).unwrap_or_default().into()
 }
 
-fn details_of(node: &Node) -> NodeDetails {
+pub(super) fn details_of(node: &Node) -> NodeDetails {
     let status = node.status.as_ref();
     let internal =
         status.iter().flat_map(|it| it.addresses.iter().flatten()).filter(|it| it.type_ == "InternalIP");
@@ -128,7 +128,7 @@ fn details_of(node: &Node) -> NodeDetails {
     }
 }
 
-fn facts_of(node: &Node, details: &NodeDetails) -> NodeFacts {
+pub(super) fn facts_of(node: &Node, details: &NodeDetails) -> NodeFacts {
     let ready = marks::condition(node, "Ready");
     let maintenance = [
         (node.annotations().contains_key(KURED), Maintenance::Kured),

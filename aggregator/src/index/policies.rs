@@ -12,6 +12,7 @@ use fencepost_proto::crd::{NodePolicy, NodePolicySpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
+use kube::core::error_boundary::InvalidObject;
 use kube::core::{Selector, SelectorExt};
 
 use super::{Index, pause_of};
@@ -20,14 +21,16 @@ use crate::watch::Mirrored;
 pub struct PolicyEntry {
     pub object: NodePolicy,
     pub policy: Arc<Policy>,
-    /// `None` if the selector cannot be read.
-    selector: Option<Selector>,
+    /// One that cannot be read selects every node, so that none falls to a policy that was meant to lose.
+    selector: Selector,
     pub pods: PodFilter,
     /// Why the policy only observes, with the defaults. The API server rejects such policies, unless its
     /// CRD is from another release.
     pub invalid: Option<String>,
     /// Its timing was raised to what the ConfigMap transport can carry.
     pub slowed: bool,
+    /// False for the stand-in of a policy that cannot be read, whose stored status is unknown too.
+    pub readable: bool,
 }
 
 /// Which pods are worth fencing for.
@@ -51,15 +54,16 @@ impl PolicyEntry {
         Self {
             object,
             policy: Arc::new(policy),
-            selector: selector.ok(),
+            selector: selector.unwrap_or_default(),
             pods,
             invalid,
             slowed: slowed.is_some(),
+            readable: true,
         }
     }
 
     pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
+        self.selector.matches(labels)
     }
 }
 
@@ -108,6 +112,16 @@ impl Mirrored for NodePolicy {
 
     fn remove(name: &str, index: &mut Index, now: Mono) {
         index.policies.remove(name);
+        index.govern_again(now);
+    }
+
+    /// It may be the one that keeps some nodes in Observe mode, so all of them are.
+    fn unreadable(InvalidObject { metadata, .. }: InvalidObject, index: &mut Index, now: Mono) {
+        let spec = NodePolicySpec { priority: i32::MAX, ..NodePolicySpec::default() };
+
+        let entry = PolicyEntry::new(Self { metadata, spec, status: None }, &index.defaults);
+
+        index.policies.insert(entry.object.name_any(), PolicyEntry { readable: false, ..entry });
         index.govern_again(now);
     }
 }
@@ -210,6 +224,15 @@ mod tests {
         let index = index_with(Transport::Grpc, &[("bad", "2020", spec)]);
         assert_eq!(index.policy_for(&BTreeMap::new()).mode, Mode::Observe);
         assert!(index.policies["bad"].invalid.as_ref().unwrap().starts_with("budget.cooldown must be"));
+    }
+
+    #[test]
+    fn a_policy_from_a_later_release_hands_no_node_to_an_enforcing_one() {
+        let mut index =
+            index_with(Transport::Grpc, &[("all", "2020", json!({"mode": "Enforce", "priority": 9}))]);
+        let metadata = kube::api::ObjectMeta { name: Some("later".into()), ..Default::default() };
+        NodePolicy::unreadable(InvalidObject { metadata, error: String::new() }, &mut index, Mono::default());
+        assert_eq!(index.policy_for(&BTreeMap::new()).mode, Mode::Observe);
     }
 
     #[test]

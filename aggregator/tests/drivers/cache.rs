@@ -7,10 +7,6 @@ use serde_json::json;
 
 use crate::support::{Device, PASSWORD, fault};
 
-fn machine(device: Device) -> String {
-    device.open().unwrap().machine().to_owned()
-}
-
 #[test]
 fn a_switch_is_kept_until_its_spec_target_or_secret_changes() {
     let (drivers, device) = (Drivers::default(), Device::redfish("https://bmc.test"));
@@ -35,23 +31,9 @@ fn retain_forgets_the_rest() {
 }
 
 #[test]
-fn spellings_of_one_machine_have_one_name() {
-    let name = "https://bmc.test/redfish/v1/Systems/1";
-    assert_eq!(machine(Device::redfish("idrac-redfish://BMC.test:443/redfish/v1/Systems/1/")), name);
-
-    let pdu = |parameters| machine(Device::agent("fence_apc", parameters).secret("password", PASSWORD));
-    let name = "fence_apc ip=pdu.test plug=n1";
-    assert_eq!(pdu(json!({"ip": "pdu.test", "plug": "n1"})), name);
-    assert_eq!(
-        pdu(json!({"ipaddr": "pdu.test", "port": "${nodeName}", "login": "a", "power-wait": "1"})),
-        name
-    );
-}
-
-#[test]
-fn an_address_in_a_secret_is_named_by_the_secret() {
+fn a_switch_shows_no_secret() {
     let device = Device::agent("fence_ipmilan", json!({"passwd": PASSWORD})).secret("ip", "bmc.test");
-    assert_eq!(format!("{:?}", device.open().unwrap()), r#"Switch("fence_ipmilan ip=<Secret bmc>")"#);
+    assert_eq!(format!("{:?}", device.open().unwrap()), r#"Switch("n1")"#);
 }
 
 #[test]

@@ -8,14 +8,14 @@ metadata:
 rules:
   # To contain, release and recover.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   # To learn which node an agent speaks for.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [fencepost.dev], resources: [nodepolicies, fencedevices], verbs: [get, list, watch]}
-  - {apiGroups: [fencepost.dev], resources: [nodepolicies/status, fencedevices/status], verbs: [update, patch]}
+  - {apiGroups: [fencepost.dev], resources: [nodepolicies/status, fencedevices/status], verbs: [update]}
   - apiGroups: [fencepost.dev]
     resources: [nodeincidents, nodewatchdogs]
     verbs: [get, list, watch, create, update, delete]
@@ -40,7 +40,7 @@ rules:
   # The devices' credentials, and its own CA.
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create]}
   # The CA's certificate, and the reports and assignments of the configmap transport.
-  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [fencepost-agent], verbs: [get]}
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
@@ -55,7 +55,7 @@ metadata:
   namespace: default
   labels: {{- include "fencepost.labels" "aggregator" | nindent 4 }}
 rules:
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
 {{ include "fencepost.roleBinding" (list "aggregator" "default") }}
 ---

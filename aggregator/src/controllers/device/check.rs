@@ -9,7 +9,7 @@ use fencepost_proto::crd::{FenceDevice, TargetStatus};
 
 use super::status::HOW_TO_CLEAR;
 use crate::drivers::Fault;
-use crate::index::{Index, target_status};
+use crate::index::Index;
 use crate::leader::Leading;
 
 #[derive(Clone, Debug)]
@@ -46,17 +46,19 @@ impl Finding {
     }
 }
 
-/// Takes what it needs from the index, and returns the check to run without it. `nodes` are all of the device's.
+/// Takes what it needs from the index, and returns the check to run without it.
 pub fn check(
     leading: &Leading,
     index: &Index,
     device: &FenceDevice,
     node: &NodeView,
-    nodes: &[String],
 ) -> impl Future<Output = Finding> + use<> {
     let target = index.target(device, &node.facts.name, &node.facts.uid);
-    let switch = match shares_machine(index, device, node, nodes) {
-        Some(fault) => Err(fault),
+    let switch = match index.rival(device, &node.facts.name) {
+        Some(rival) => Err(Fault {
+            reason: "SharedMachine",
+            message: format!("{rival} has the same instance ID, so it could be that node's machine"),
+        }),
         None => index.open(&leading.replica.drivers, device, &target),
     };
     let node_uuid = index.nodes.get(&node.facts.name).and_then(|details| details.system_uuid.clone());
@@ -98,28 +100,4 @@ async fn goes_on_running(leading: &Leading, uid: &NodeUid, boot: &BootId) -> boo
             .is_some_and(|it| it.report.boot == *boot && it.at > read_at + timing.lost_after());
         heard && node.judgement.verdict == Verdict::Healthy
     })
-}
-
-/// A kubelet picks its own labels and instance ID, so it could claim a machine that is another node's.
-/// The node that was pinned to it first keeps it.
-fn shares_machine(index: &Index, device: &FenceDevice, node: &NodeView, nodes: &[String]) -> Option<Fault> {
-    if target_status(device, &node.facts.uid).is_some_and(|target| target.trust != Trust::Unchecked) {
-        return None;
-    }
-    let values = device.spec.redfish.iter().map(|redfish| &redfish.address);
-    let values: Vec<_> =
-        values.chain(device.spec.agent.iter().flat_map(|agent| agent.parameters.values())).collect();
-    let uses = |placeholder| values.iter().any(|value| value.contains(placeholder));
-    if uses("${nodeName}") {
-        return None;
-    }
-    let instance = |node: &NodeView| index.target(device, &node.facts.name, &node.facts.uid).instance_id;
-    let mut others =
-        nodes.iter().filter(|name| **name != node.facts.name).filter_map(|name| index.node(name));
-    let other = others.find(|other| {
-        !uses("${instanceID}") || (instance(other).is_some() && instance(other) == instance(node))
-    })?;
-    let message =
-        format!("it would switch the same machine for {}; give each node its own", other.facts.name);
-    Some(Fault { reason: "SharedMachine", message })
 }

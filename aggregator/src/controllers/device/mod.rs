@@ -4,6 +4,7 @@ mod check;
 mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,9 +17,9 @@ use fencepost_proto::crd::{FenceDevice, FenceDeviceStatus, TargetStatus};
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 use tokio::task::JoinSet;
-use tracing::{debug, warn};
 
 use self::check::{Finding, check};
+use super::complain;
 use crate::api;
 use crate::events::Event;
 use crate::index::{Index, target_status};
@@ -38,160 +39,140 @@ struct Pair {
     node_uid: NodeUid,
 }
 
-impl Pair {
-    fn new(device: &FenceDevice, node: &str, node_uid: &NodeUid) -> Self {
-        let (device_uid, generation) = (device.uid(), device.metadata.generation);
-        Self {
-            device: device.name_any(),
-            device_uid,
-            generation,
-            node: node.to_owned(),
-            node_uid: node_uid.clone(),
-        }
-    }
-}
-
 #[derive(Default)]
 struct Schedule {
-    /// `None` while a check runs.
-    next_at: Option<Mono>,
+    running: bool,
+    next_at: Mono,
     failures: u32,
-    /// The versions of the Secrets that the last check used. New credentials are tried at once.
-    secrets: Vec<Option<String>>,
     /// What the last check found, until it is stored.
     finding: Option<Finding>,
 }
 
-/// Each device with the names of its nodes.
-type Coverage = Vec<(Arc<FenceDevice>, Vec<String>)>;
+impl Schedule {
+    fn finish(&mut self, finding: Finding, is_agent: bool) {
+        self.failures = if matches!(finding, Finding::Failed(_)) { self.failures + 1 } else { 0 };
+        let wait = match finding {
+            // A fence agent does not say when its login was rejected, so any failure may be one towards a lock-out.
+            Finding::Failed(_) if is_agent => {
+                backoff(self.failures, Duration::from_secs(15), 15 * CHECK_EVERY)
+            }
+            Finding::Failed(_) => backoff(self.failures, Duration::from_secs(2), CHECK_EVERY),
+            Finding::Inconclusive => Duration::from_secs(5),
+            Finding::Good { .. } | Finding::Wrong(_) => CHECK_EVERY,
+        };
+        (self.running, self.next_at, self.finding) = (false, clock::mono() + wait, Some(finding));
+    }
+}
 
 struct Checker {
     leading: Leading,
     schedules: BTreeMap<Pair, Schedule>,
-    checks: JoinSet<(Pair, Finding)>,
+    checks: JoinSet<(Pair, Finding, bool)>,
+    secrets_version: u64,
 }
 
 pub async fn run(leading: Leading) -> anyhow::Result<()> {
-    let mut checker = Checker { leading, schedules: BTreeMap::new(), checks: JoinSet::new() };
+    let replica = leading.replica.clone();
+    let mut checker =
+        Checker { leading, schedules: BTreeMap::new(), checks: JoinSet::new(), secrets_version: 0 };
     loop {
         checker.leading.pace(EVERY).await;
         while let Some(finished) = checker.checks.try_join_next() {
-            let (pair, finding) = finished?;
-            checker.take(&pair, finding);
+            let (pair, finding, is_agent) = finished?;
+            checker.schedules.get_mut(&pair).into_iter().for_each(|it| it.finish(finding.clone(), is_agent));
         }
-        for (device, status, pairs) in checker.plan() {
+        let statuses = {
+            let index = replica.index();
+            let troubled: BTreeSet<_> = index.open_incidents().map(|it| it.spec.node_name.as_str()).collect();
+            checker.follow(&index);
+            checker.start_due(&index, &troubled);
+            let status =
+                |device: &Arc<FenceDevice>| (device.clone(), checker.status(&index, device, &troubled));
+            index.devices.all.values().map(status).collect::<Vec<_>>()
+        };
+        for (device, status) in statuses {
             match store(&checker.leading, &device, status).await {
-                Ok(()) => pairs.iter().for_each(|pair| checker.forget_finding(pair)),
-                Err(error) if error.downcast_ref().is_some_and(api::Error::is_conflict) => debug!(%error),
-                Err(error) => warn!(device = device.name_any(), "cannot store a device's status: {error:#}"),
+                Ok(()) => {
+                    checker.schedules.range_mut(pairs_of(&device)).for_each(|(_, it)| it.finding = None)
+                }
+                Err(error) => {
+                    complain(&error, format_args!("the status of FenceDevice {}", device.name_any()))
+                }
             }
         }
     }
+}
+
+fn pair(device: &FenceDevice, node: &str, node_uid: NodeUid) -> Pair {
+    let (device_uid, generation) = (device.uid(), device.metadata.generation);
+    Pair { device: device.name_any(), device_uid, generation, node: node.to_owned(), node_uid }
+}
+
+/// Node names are ASCII.
+fn pairs_of(device: &FenceDevice) -> Range<Pair> {
+    pair(device, "", NodeUid::default())..pair(device, "\u{80}", NodeUid::default())
 }
 
 impl Checker {
-    fn take(&mut self, pair: &Pair, finding: Finding) {
-        let Some(schedule) = self.schedules.get_mut(pair) else { return };
-        schedule.failures = if matches!(finding, Finding::Failed(_)) { schedule.failures + 1 } else { 0 };
-        let is_agent = self
-            .leading
-            .replica
-            .index()
-            .devices
-            .all
-            .get(&pair.device)
-            .is_some_and(|it| it.spec.agent.is_some());
-        let wait = match finding {
-            // A fence agent does not say when its login was rejected, so any failure may be one towards a lock-out.
-            Finding::Failed(_) if is_agent => {
-                backoff(schedule.failures, Duration::from_secs(15), 15 * CHECK_EVERY)
-            }
-            Finding::Failed(_) => backoff(schedule.failures, Duration::from_secs(2), CHECK_EVERY),
-            Finding::Inconclusive => Duration::from_secs(5),
-            Finding::Good { .. } | Finding::Wrong(_) => CHECK_EVERY,
-        };
-        (schedule.next_at, schedule.finding) = (Some(clock::mono() + wait), Some(finding));
-    }
-
-    fn forget_finding(&mut self, pair: &Pair) {
-        if let Some(schedule) = self.schedules.get_mut(pair) {
-            schedule.finding = None;
-        }
-    }
-
-    /// Starts the checks that are due. Returns each device's status, with the pairs whose findings it holds.
-    fn plan(&mut self) -> Vec<(Arc<FenceDevice>, FenceDeviceStatus, Vec<Pair>)> {
-        let replica = self.leading.replica.clone();
-        let index = replica.index();
-        let troubled: BTreeSet<_> =
-            index.open_incidents().map(|incident| incident.spec.node_name.as_str()).collect();
-        let mut old_schedules = std::mem::take(&mut self.schedules);
-        let mut statuses = Vec::new();
-
-        for (device, nodes) in coverage(&index) {
-            let (mut targets, mut pairs) = (Vec::new(), Vec::new());
-            for node in nodes.iter().filter_map(|name| index.node(name)) {
-                let (name, uid) = (&node.facts.name, &node.facts.uid);
-                let pair = Pair::new(&device, name, uid);
-                let mut schedule = old_schedules
-                    .remove(&pair)
-                    .unwrap_or_else(|| Schedule { next_at: Some(Mono::default()), ..Schedule::default() });
-                let secrets = secret_versions(&index, &device);
-                let due =
-                    schedule.next_at.is_some_and(|at| at <= clock::mono() || schedule.secrets != secrets);
-                let quiet = node.judgement.verdict == Verdict::Healthy && !troubled.contains(name.as_str());
-                if due && quiet && schedule.finding.is_none() && self.checks.len() < CHECKS_AT_ONCE {
-                    (schedule.next_at, schedule.secrets) = (None, secrets);
-                    let (check, pair) = (check(&self.leading, &index, &device, node, &nodes), pair.clone());
-                    self.checks.spawn(async move { (pair, check.await) });
-                }
-                let mut target =
-                    target_status(&device, uid).cloned().unwrap_or_else(|| status::unchecked(name, uid));
-                if let Some(finding) = &schedule.finding {
-                    finding.apply_to(&mut target);
-                    pairs.push(pair.clone());
-                }
-                targets.push(target);
+    /// Keeps one schedule for each pair that exists now.
+    fn follow(&mut self, index: &Index) {
+        let mut gone = std::mem::take(&mut self.schedules);
+        for (name, node) in &index.nodes {
+            for pair in index.devices_of(name, node).map(|device| pair(device, name, node.uid.clone())) {
+                let schedule = gone.remove(&pair).unwrap_or_default();
                 self.schedules.insert(pair, schedule);
             }
-            // An incident whose Node was deleted still needs the pinned target, to switch the machine on again.
-            let stored = device.status.iter().flat_map(|status| &status.targets);
-            let gone = stored.filter(|it| {
-                troubled.contains(it.node.as_str()) && index.cluster.node(&it.node_uid).is_none()
-            });
-            targets.extend(gone.filter_map(|gone| target_status(&device, &gone.node_uid)).cloned());
-            let status = status::of(&device, targets);
-            statuses.push((device, status, pairs));
         }
-        if !old_schedules.is_empty() {
+        if !gone.is_empty() {
             let kept: BTreeSet<_> =
-                self.schedules.keys().map(|it| (it.device_uid.as_deref(), it.node.as_str())).collect();
-            replica.drivers.retain(|device, node| kept.contains(&(Some(device), node)));
+                self.schedules.keys().map(|it| (it.device_uid.as_deref(), &*it.node)).collect();
+            self.leading.replica.drivers.retain(|device, node| kept.contains(&(Some(device), node)));
         }
-        statuses
+        // New credentials are tried at once, whether they mend a device or break one.
+        if std::mem::replace(&mut self.secrets_version, index.secrets_version) != index.secrets_version {
+            self.schedules.values_mut().for_each(|schedule| schedule.next_at = Mono::default());
+        }
+    }
+
+    /// The longest overdue go first, so that none starves when there are too many to keep up with.
+    fn start_due(&mut self, index: &Index, troubled: &BTreeSet<&str>) {
+        let now = clock::mono();
+        let mut due: Vec<_> = (self.schedules.iter_mut())
+            .filter(|(_, it)| !it.running && it.finding.is_none() && it.next_at <= now)
+            .filter_map(|(pair, schedule)| Some((pair, schedule, index.cluster.node(&pair.node_uid)?)))
+            .filter(|(pair, _, node)| {
+                node.judgement.verdict == Verdict::Healthy && !troubled.contains(&*pair.node)
+            })
+            .collect();
+        due.sort_by_key(|(_, schedule, _)| schedule.next_at);
+        for (pair, schedule, node) in due.into_iter().take(CHECKS_AT_ONCE.saturating_sub(self.checks.len())) {
+            let Some(device) = index.devices.all.get(&pair.device) else { continue };
+            let (check, pair, is_agent) =
+                (check(&self.leading, index, device, node), pair.clone(), device.spec.agent.is_some());
+            schedule.running = true;
+            self.checks.spawn(async move { (pair, check.await, is_agent) });
+        }
+    }
+
+    fn status(&self, index: &Index, device: &FenceDevice, troubled: &BTreeSet<&str>) -> FenceDeviceStatus {
+        let present =
+            self.schedules.range(pairs_of(device)).map(|(Pair { node, node_uid, .. }, schedule)| {
+                let stored = target_status(device, node, node_uid).cloned();
+                let mut target = stored.unwrap_or_else(|| status::unchecked(node, node_uid));
+                schedule.finding.iter().for_each(|finding| finding.apply_to(&mut target));
+                target
+            });
+        // An incident whose Node was deleted still needs the pinned target, to switch the machine on again.
+        let needed =
+            |it: &TargetStatus| troubled.contains(&*it.node) && index.cluster.node(&it.node_uid).is_none();
+        status::of(device, present.chain(stored_targets(device).filter(needed)).collect())
     }
 }
 
-fn coverage(index: &Index) -> Coverage {
-    let mut nodes: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for (name, details) in &index.nodes {
-        for device in index.devices_of(name, details) {
-            nodes.entry(device.name_any()).or_default().push(name.clone());
-        }
-    }
-    index
-        .devices
-        .all
-        .iter()
-        .map(|(name, device)| (device.clone(), nodes.remove(name).unwrap_or_default()))
-        .collect()
-}
-
-fn secret_versions(index: &Index, device: &FenceDevice) -> Vec<Option<String>> {
-    let redfish =
-        device.spec.redfish.iter().flat_map(|it| [&it.credentials_secret].into_iter().chain(&it.ca_secret));
-    let names = redfish.chain(device.spec.agent.iter().flat_map(|agent| &agent.parameters_secret));
-    names.map(|name| index.secrets.get(name)?.resource_version()).collect()
+/// What is stored for the device's present spec.
+fn stored_targets(device: &FenceDevice) -> impl Iterator<Item = TargetStatus> {
+    let stored = device.status.iter().flat_map(|status| &status.targets);
+    stored.filter_map(|it| target_status(device, &it.node, &it.node_uid)).cloned()
 }
 
 /// Writes the status if it has changed, guarded by the version that it was made from.
@@ -206,7 +187,8 @@ async fn store(leading: &Leading, device: &FenceDevice, status: FenceDeviceStatu
     for target in
         stored.status.iter().flat_map(|status| &status.targets).filter(|target| status::is_faulty(target))
     {
-        if target_status(device, &target.node_uid).is_none_or(|old| old.reason != target.reason) {
+        if target_status(device, &target.node, &target.node_uid).is_none_or(|old| old.reason != target.reason)
+        {
             let note = format!("{}: {}", target.node, target.message);
             leading.replica.events.publish(Event::on(&stored, &target.reason, note).warning());
         }
@@ -227,12 +209,7 @@ pub async fn distrust(
     else {
         return Ok(());
     };
-    let stored = device.status.iter().flat_map(|status| &status.targets);
-    let mut targets: Vec<_> = stored
-        .filter(|it| it.node_uid != *uid)
-        .filter_map(|it| target_status(&device, &it.node_uid))
-        .cloned()
-        .collect();
+    let mut targets: Vec<_> = stored_targets(&device).filter(|it| it.node_uid != *uid).collect();
     targets.push(TargetStatus {
         trust: Trust::Wrong,
         instance_id: leading.replica.index().target(&device, node, uid).instance_id,

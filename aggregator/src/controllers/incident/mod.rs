@@ -100,7 +100,7 @@ fn unworked(index: &Index, worked: &BTreeMap<String, String>) -> Vec<Arc<NodeInc
         let name = names::next_incident(
             &node.facts.name,
             &node.facts.uid,
-            index.incidents.keys().map(String::as_str),
+            index.incidents.keys().chain(&index.unreadable_incidents).map(String::as_str),
         );
         let spec = NodeIncidentSpec {
             node_name: node.facts.name.clone(),

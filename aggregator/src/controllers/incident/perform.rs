@@ -1,11 +1,9 @@
 //! Carries out one stored action. Reads happen here, and changes in the writer.
 
-use std::sync::Arc;
-
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use fencepost_core::incident::{Action, Answer, Record, may_switch_off};
 use fencepost_core::watchdog::revoke::Inspection;
-use fencepost_proto::crd::{FenceDevice, NodeWatchdog};
+use fencepost_proto::crd::{NodeIncident, NodeWatchdog};
 use fencepost_proto::{clock, names};
 use futures::future::try_join_all;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -14,18 +12,18 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
 use crate::controllers::{arming, device};
-use crate::drivers::Switch;
-use crate::index::{arming_of, boot_id, lease_stamp};
+
+use crate::index::{Live, arming_of, boot_id, lease_stamp};
 use crate::leader::Leading;
-use crate::store::Stored;
+use crate::store::{self, Stored};
 use crate::watch::NODE_LEASES;
-use crate::writer::Writer;
+use crate::writer::{Wired, Writer};
 use crate::{api, marks, pods};
 
 pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answer> {
     let spec = &stored.incident().spec;
     let record = stored.incident().record().context("the API server did not store the incident's status")?;
-    let job = Job { leading, node: &spec.node_name, record };
+    let job = Job { leading, incident: stored.incident(), node: &spec.node_name, record };
     let writer = Writer { leading, name: job.node, uid: &record.node };
     let client = &leading.replica.client;
     let done = |()| Answer::Done;
@@ -44,10 +42,11 @@ pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answe
         }
         Action::CountLeftovers => Ok(Answer::Count(pods::count_leftovers(client, job.node).await?)),
         Action::ReadPower(devices) => {
-            let read = async |(device, switch): (Arc<FenceDevice>, Arc<Switch>)| {
+            let read = async |wired: anyhow::Result<Wired>| {
+                let (device, switch) = wired?;
                 switch.read().await.with_context(|| format!("FenceDevice {}", device.name_any()))
             };
-            try_join_all(job.switches(devices)?.into_iter().map(read)).await.map(Answer::Readings)
+            try_join_all(job.switches(devices).map(read)).await.map(Answer::Readings)
         }
         Action::Inspect => Ok(Answer::Inspection(Box::new(job.inspect().await?))),
 
@@ -55,18 +54,20 @@ pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answe
         Action::MarkPods => writer.mark_pods(writer.enforce()?).await.map(done),
         Action::PowerOff { devices, already_off } => {
             job.look_live().await?;
-            let allowed = || {
-                may_switch_off(&leading.replica.index().cluster, record, spec.fence_requested, clock::now())
-            };
+            let switches: Vec<_> = job.switches(devices).collect::<Result<_, _>>()?;
             writer
-                .power_off(writer.enforce()?, &job.switches(devices)?, *already_off, allowed)
+                .power_off(writer.enforce()?, &switches, *already_off, || job.may_switch_off())
                 .await
                 .map(done)
         }
-        Action::Terminate => writer.terminate(writer.enforce()?).await.map(Answer::Count),
+        Action::Terminate => {
+            job.look_live().await?;
+            writer.terminate(writer.enforce()?).await.map(Answer::Count)
+        }
         Action::Release(_) => {
             // The proof that counts is the one that came back from the API server.
             let proof = record.proof.as_ref().context("the incident stores no proof")?;
+            job.look_live().await?;
             writer.release(writer.enforce()?, proof).await.map(Answer::Count)
         }
         Action::Distrust { devices, why } => {
@@ -77,12 +78,7 @@ pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answe
             Ok(Answer::Done)
         }
 
-        Action::PowerOn(devices) => {
-            // A device that was deleted can no longer switch anything, and must not keep the incident open.
-            let mut devices = devices.clone();
-            devices.retain(|name| leading.replica.index().devices.all.contains_key(name));
-            writer.power_on(&job.switches(&devices)?).await.map(Answer::Count)
-        }
+        Action::PowerOn(devices) => writer.power_on(job.switches(devices).collect()).await.map(Answer::Count),
         Action::LiftOutOfService => writer.lift_out_of_service().await.map(done),
         Action::Uncontain => {
             let is_ready =
@@ -96,21 +92,40 @@ pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answe
 
 struct Job<'a> {
     leading: &'a Leading,
+    incident: &'a NodeIncident,
     node: &'a str,
     record: &'a Record,
 }
 
 impl Job<'_> {
-    fn switches(&self, devices: &[String]) -> anyhow::Result<Vec<(Arc<FenceDevice>, Arc<Switch>)>> {
+    fn switches(&self, devices: &[String]) -> std::vec::IntoIter<anyhow::Result<Wired>> {
         let replica = &self.leading.replica;
         let index = replica.index();
         let open = |name: &String| {
             let device = index.devices.all.get(name).context("it no longer exists")?;
-            let switch =
-                index.open(&replica.drivers, device, &index.target(device, self.node, &self.record.node))?;
-            anyhow::Ok((device.clone(), switch))
+            let target = index.target(device, self.node, &self.record.node);
+            anyhow::Ok((device.clone(), index.open(&replica.drivers, device, &target)?))
         };
-        devices.iter().map(|name| open(name).with_context(|| format!("FenceDevice {name}"))).collect()
+        let opened = devices.iter().map(|name| open(name).with_context(|| format!("FenceDevice {name}")));
+        opened.collect::<Vec<_>>().into_iter()
+    }
+
+    /// The incident has not been aborted, deleted or taken over since this action was stored.
+    fn stands(&self, latest: &NodeIncident) -> bool {
+        let orders = store::orders(latest);
+        let leader = latest.status.as_ref().map(|status| &status.leader);
+        latest.uid() == self.incident.uid()
+            && !orders.abort
+            && !orders.deleted
+            && leader == Some(&self.leading.name)
+    }
+
+    fn may_switch_off(&self) -> bool {
+        let index = self.leading.replica.index();
+        index.incidents.get(&self.incident.name_any()).is_some_and(|latest| {
+            self.stands(latest)
+                && may_switch_off(&index.cluster, self.record, latest.spec.fence_requested, clock::now())
+        })
     }
 
     async fn read_node(&self) -> Result<(Option<Node>, Option<Lease>), api::Error> {
@@ -119,15 +134,23 @@ impl Job<'_> {
         tokio::try_join!(api::call(nodes.get_opt(self.node)), api::call(leases.get_opt(self.node)))
     }
 
-    /// A watch cannot say how far behind it is, so a power-off rests on a live read.
+    /// Comes before each step that cannot be undone, since the watches may have missed an operator's word.
     async fn look_live(&self) -> anyhow::Result<()> {
-        let (node, lease) = self.read_node().await?;
-        let node = node.context("the Node is gone")?;
-        let same_boot =
-            node.uid().as_deref() == Some(self.record.node.as_str()) && boot_id(&node) == self.record.boot;
-        anyhow::ensure!(same_boot, "the node has rebooted");
+        let client = || self.leading.replica.client.clone();
+        let (incidents, policies, namespaces) = (Api::all(client()), Api::all(client()), Api::all(client()));
+        let (name, all) = (self.incident.name_any(), ListParams::default());
+        let ((node, lease), incident, policies, namespace) = tokio::try_join!(
+            self.read_node(),
+            api::call(incidents.get(&name)),
+            api::call(policies.list_metadata(&all)),
+            api::call(namespaces.get_metadata(names::NAMESPACE)),
+        )?;
+        let live = Live { node: node.context("the Node is gone")?, policies: policies.items, namespace };
+        let mut index = self.leading.replica.index();
+        ensure!(self.stands(&index.put_incident(incident)), "the incident was aborted or taken over");
+        ensure!(index.agrees_with(&live), "the node, its policy or a pause has just changed");
         if let Some(lease) = lease {
-            self.leading.replica.index().see_lease(self.node, lease_stamp(&lease), clock::mono());
+            index.see_lease(self.node, lease_stamp(&lease), clock::mono());
         }
         Ok(())
     }

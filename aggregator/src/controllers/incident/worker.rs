@@ -15,10 +15,11 @@ use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
 use super::perform::perform;
-use crate::api;
+use crate::controllers::complain;
 use crate::events::Event;
 use crate::index::Index;
 use crate::leader::Leading;
+use crate::replica::Replica;
 use crate::store::{self, Revision, Store};
 
 const WARNINGS: [&str; 7] = [
@@ -34,6 +35,7 @@ const WARNINGS: [&str; 7] = [
 /// Returns once the incident is closed or gone, or could not be opened; it then gets a new worker if it needs one.
 pub async fn run(leading: Leading, incident: Arc<NodeIncident>) {
     let (store, name) = (Store::new(&leading), incident.name_any());
+    let _reservation = Reservation { replica: leading.replica.clone(), name: name.clone() };
     let incident = match adopt(&leading, &store, incident).await {
         Ok(incident) => incident,
         Err(error) => {
@@ -59,6 +61,18 @@ pub async fn run(leading: Leading, incident: Arc<NodeIncident>) {
     .await;
 }
 
+/// Hands the incident's ledger entry back to the watch, wherever its worker is dropped.
+struct Reservation {
+    replica: Arc<Replica>,
+    name: String,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.replica.index().unreserve(&self.name);
+    }
+}
+
 /// Gives a record to an incident that has none: a new one, or one that `fencepost fence` made.
 async fn adopt(
     leading: &Leading,
@@ -75,9 +89,7 @@ async fn adopt(
         index.reserve(&name, LedgerEntry::of(&incident.spec.node_name, &record));
         record
     };
-    let stored = store.put(&incident, record).await;
-    leading.replica.index().unreserve(&name);
-    stored.inspect(|stored| announce(leading, stored, now.wall))
+    store.put(&incident, record).await.inspect(|stored| announce(leading, stored, now.wall))
 }
 
 fn first_record(index: &Index, incident: &NodeIncident, now: Now) -> Record {
@@ -140,11 +152,7 @@ impl Worker {
                 Ok(true) => failures = 0,
                 Err(error) => {
                     failures += 1;
-                    if error.downcast_ref().is_some_and(api::Error::is_conflict) {
-                        debug!(incident = self.name, "the incident has changed; reading it again");
-                    } else {
-                        warn!(incident = self.name, "cannot store the incident: {error:#}");
-                    }
+                    complain(&error, format_args!("NodeIncident {}", self.name));
                     tokio::time::sleep(backoff(failures, Duration::from_millis(10), Duration::from_secs(2)))
                         .await;
                     continue;
@@ -182,7 +190,12 @@ impl Worker {
     }
 
     async fn step(&mut self) -> anyhow::Result<()> {
-        let Some((step, mode, now)) = self.decide() else { return Ok(()) };
+        let decided = self.decide();
+        // A grant is always safe, and a node that has come back cannot wait for a write.
+        if !decided.as_ref().is_some_and(|(step, ..)| step.revoking) {
+            self.revoke(false);
+        }
+        let Some((step, mode, now)) = decided else { return Ok(()) };
         let revision = Revision { case: &step.case, blocked: step.blocked.as_ref(), mode };
         let (incident, actions) = self.store.commit(&self.incident, revision, step.actions).await?;
         if incident.resource_version() != self.incident.resource_version() {
@@ -244,6 +257,5 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.revoke(false);
-        self.leading.replica.index().unreserve(&self.name);
     }
 }

@@ -17,17 +17,12 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 const NOT_POWER: [&str; 9] =
     ["brocade", "cisco_mds", "compute", "evacuate", "ifmib", "mpath", "sanbox2", "sbd", "scsi"];
 
-/// An option with one of these in its name says how to reach a machine, not which.
-const TUNING_WORDS: [&str; 11] =
-    ["timeout", "wait", "sleep", "retr", "verbose", "quiet", "ssl", "lanplus", "cipher", "privlvl", "method"];
-
 #[derive(PartialEq, Eq)]
 pub struct Settings {
     pub(super) name: String,
     pub(super) timeout: Duration,
     /// Sorted by option.
     parameters: Vec<Parameter>,
-    secret_name: String,
 }
 
 impl Settings {
@@ -42,13 +37,12 @@ impl Settings {
             let fill = if is_address { Target::fill_address } else { Target::fill };
             parameters.push(Parameter::new(key, fill(target, &field, template)?, false)?);
         }
-        let mut secret_name = String::new();
+
         if let Some(name) = &spec.parameters_secret {
             let secret = secrets.open("agent.parametersSecret", name)?;
             for (key, value) in secret.values {
                 parameters.push(Parameter::new(&key, value, true)?);
             }
-            secret_name = secret.name;
         }
 
         parameters.sort_by(|a, b| a.option.cmp(&b.option));
@@ -58,21 +52,7 @@ impl Settings {
                 twice.option
             )));
         }
-        Ok(Self { name: spec.name.clone(), timeout, parameters, secret_name })
-    }
-
-    pub fn machine(&self) -> String {
-        let is_tuning =
-            |parameter: &Parameter| TUNING_WORDS.iter().any(|word| parameter.option.contains(word));
-        let mut machine = self.name.clone();
-        for parameter in self.parameters.iter().filter(|it| !it.is_credential() && !is_tuning(it)) {
-            let Parameter { option, value, from_secret, .. } = parameter;
-            machine += &match from_secret {
-                true => format!(" {option}=<Secret {}>", self.secret_name),
-                false => format!(" {option}={value}"),
-            };
-        }
-        machine
+        Ok(Self { name: spec.name.clone(), timeout, parameters })
     }
 
     pub fn bmc(&self) -> Option<Endpoint> {

@@ -49,10 +49,6 @@ impl Settings {
         Ok(Self { address, system, credentials: Credentials { username, password }, trust })
     }
 
-    pub fn machine(&self) -> String {
-        self.origin() + system_path(self.address.path()).unwrap_or_default()
-    }
-
     pub fn bmc(&self) -> Option<Endpoint> {
         Endpoint::parse(self.address.as_str())
     }
