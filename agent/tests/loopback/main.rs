@@ -1,10 +1,12 @@
-//! The agent's parts against real sockets on loopback. The ICMP tests need CAP_NET_RAW.
+//! The agent's parts against real sockets on loopback, and against the API server of a bare lab.
+//! The lab needs root, and the ICMP tests CAP_NET_RAW.
 
 #![allow(clippy::unwrap_used, reason = "tests and their helpers")]
 
-mod api;
+mod cluster;
 mod peers;
 mod probes;
+mod relay;
 mod standing;
 mod stopping;
 mod transports;

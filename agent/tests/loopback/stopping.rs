@@ -7,11 +7,12 @@ use fencepost_agent::probe::http::peer_client;
 use fencepost_agent::standing::Standing;
 use fencepost_agent::watchdog::{Device, Watchdog};
 use fencepost_agent::{Agent, wind_down};
+use fencepost_core::watchdog::ArmingPhase::Disarmed;
 use fencepost_proto::v1;
 use tempfile::NamedTempFile;
 
-use crate::api::{Api, POD, RECORD, record, terminating_pod};
-use crate::{identity, serving_agent, until};
+use crate::cluster::Tenant;
+use crate::{serving_agent, until};
 
 struct Node {
     agent: Arc<Agent>,
@@ -19,8 +20,8 @@ struct Node {
     device: NamedTempFile,
 }
 
-fn armed(terms: v1::Terms) -> v1::Arming {
-    let (node_uid, boot_id, pod_uid) = ("node".into(), "boot".into(), "pod".into());
+fn armed(tenant: &Tenant, terms: v1::Terms) -> v1::Arming {
+    let (node_uid, boot_id, pod_uid) = ("node".into(), "boot".into(), tenant.identity.pod.to_string());
     v1::Arming {
         node_uid,
         generation: 1,
@@ -35,18 +36,18 @@ fn armed(terms: v1::Terms) -> v1::Arming {
 const LONG_LEASE: v1::Terms = v1::Terms { lease_ms: 600_000, timeout_s: 3 };
 
 impl Node {
-    async fn start(api: &Api, witness_port: u16) -> Self {
-        let (agent, device) = (Agent::new(identity()), NamedTempFile::new().unwrap());
+    async fn start(tenant: &Tenant, witness_port: u16) -> Self {
+        let (agent, device) = (Agent::new(tenant.identity.clone()), NamedTempFile::new().unwrap());
         let driver = Device::new(device.path().into(), "/nowhere".into());
-        let watchdog = Watchdog::start(driver, identity(), agent.changes.clone()).unwrap();
-        watchdog.connect(peer_client().unwrap(), witness_port, api.reader()).await;
+        let watchdog = Watchdog::start(driver, tenant.identity.clone(), agent.changes.clone()).unwrap();
+        watchdog.connect(peer_client().unwrap(), witness_port, tenant.reader()).await;
         agent.attach(watchdog.clone());
         Self { agent, watchdog, device }
     }
 
-    async fn holding(api: &Api) -> Self {
-        let node = Self::start(api, 0).await;
-        node.assign(1, Some(armed(LONG_LEASE)));
+    async fn holding(tenant: &Tenant) -> Self {
+        let node = Self::start(tenant, 0).await;
+        node.assign(1, Some(armed(tenant, LONG_LEASE)));
         let grant = v1::Grant { asked_at_us: node.agent.report().uptime_us };
         node.agent.obey(v1::Directive { kind: Some(v1::directive::Kind::Grant(grant)) });
         node.is_petted().await;
@@ -74,69 +75,79 @@ impl Node {
 
 #[tokio::test]
 async fn a_withdrawn_generation_is_fed_until_the_api_agrees() {
-    let api = Api::start().await;
-    let node = Node::holding(&api).await;
-    let reads = api.reads(RECORD);
+    let tenant = Tenant::new().await;
+    let node = Node::holding(&tenant).await;
     node.assign(2, None);
-    until("the record is read again and again", async || api.reads(RECORD) > reads + 2).await;
-    node.is_petted().await;
+    for _ in 0..3 {
+        let replies = tenant.relay.replies();
+        until("the API is read again", async || tenant.relay.replies() > replies).await;
+        node.is_petted().await;
+    }
     assert!(node.agent.report().watchdog.unwrap().wants_lease);
 
-    api.set(RECORD, 200, record(1, "Disarmed"));
+    tenant.record(1, Disarmed).await;
     until("it is closed", async || node.is_closed()).await;
 }
 
+async fn closes_and_reports_no_shutdown_after(event: impl AsyncFnOnce(&Tenant)) {
+    let tenant = Tenant::new().await;
+    let node = Node::holding(&tenant).await;
+    event(&tenant).await;
+    assert_ne!(wind_down(&node.agent, Some(&node.watchdog), tenant.reader()).await, Standing::Stands);
+    assert!(node.is_closed() && !node.agent.report().shutting_down);
+}
+
 #[tokio::test]
-async fn an_upgrade_or_an_uninstall_closes_the_device_and_reports_no_shutdown() {
-    let upgrade: fn(&Api) = |api| api.set(POD, 200, terminating_pod());
-    let uninstall: fn(&Api) =
-        |api| [POD, RECORD].into_iter().for_each(|path| api.refuse(path, 403, "Forbidden"));
-    for event in [upgrade, uninstall] {
-        let api = Api::start().await;
-        let node = Node::holding(&api).await;
-        event(&api);
-        assert_ne!(wind_down(&node.agent, Some(&node.watchdog), api.reader()).await, Standing::Stands);
-        assert!(node.is_closed() && !node.agent.report().shutting_down);
-    }
+async fn an_upgrade_closes_the_device() {
+    closes_and_reports_no_shutdown_after(Tenant::terminate_pod).await;
+}
+
+#[tokio::test]
+async fn an_uninstall_closes_the_device() {
+    closes_and_reports_no_shutdown_after(Tenant::lose_rights).await;
 }
 
 #[tokio::test]
 async fn a_shutdown_is_reported_and_the_device_is_fed_until_the_leader_disarms_it() {
-    let api = Api::start().await;
-    let node = Node::holding(&api).await;
+    let tenant = Tenant::new().await;
+    let node = Node::holding(&tenant).await;
     let leader = async {
         until("the shutdown is reported", async || node.agent.report().shutting_down).await;
         node.is_petted().await;
-        api.set(RECORD, 200, record(1, "Disarmed"));
+        tenant.record(1, Disarmed).await;
     };
-    let (pod, ()) = tokio::join!(wind_down(&node.agent, Some(&node.watchdog), api.reader()), leader);
+    let (pod, ()) = tokio::join!(wind_down(&node.agent, Some(&node.watchdog), tenant.reader()), leader);
     assert!(pod == Standing::Stands && node.is_closed());
 }
 
 #[tokio::test]
 async fn a_restarted_agent_stops_the_timer_of_its_own_disarmed_record() {
-    let api = Api::start().await;
-    api.set(RECORD, 200, record(1, "Disarmed"));
-    let node = Node::start(&api, 0).await;
+    let tenant = Tenant::new().await;
+    tenant.record(1, Disarmed).await;
+    let node = Node::start(&tenant, 0).await;
     until("it is closed", async || node.is_closed()).await;
 }
 
 #[tokio::test]
 async fn a_generation_for_another_boot_or_pod_is_ignored() {
-    let node = Node::start(&Api::start().await, 0).await;
-    node.assign(1, Some(v1::Arming { boot_id: "other".into(), ..armed(LONG_LEASE) }));
+    let tenant = Tenant::new().await;
+    let node = Node::start(&tenant, 0).await;
+    node.assign(1, Some(v1::Arming { boot_id: "other".into(), ..armed(&tenant, LONG_LEASE) }));
     assert_eq!(node.agent.report().watchdog, Some(v1::Watchdog::default()));
-    node.assign(2, Some(v1::Arming { pod_uid: "other".into(), ..armed(LONG_LEASE) }));
+    node.assign(2, Some(v1::Arming { pod_uid: "other".into(), ..armed(&tenant, LONG_LEASE) }));
     assert_eq!(node.agent.report().watchdog, Some(v1::Watchdog::default()));
 }
 
 #[tokio::test]
 async fn a_witness_alone_keeps_the_device_fed() {
-    let (api, (witness, port)) = (Api::start().await, serving_agent());
+    let (tenant, (witness, port)) = (Tenant::new().await, serving_agent());
     witness.assign(&crate::peers::warding(1, None));
-    let node = Node::start(&api, port).await;
+    let node = Node::start(&tenant, port).await;
     let addresses = vec!["nonsense".into(), "::1".into(), "127.0.0.1".into()];
     let witnesses = vec![v1::Witness { uid: "witness".into(), addresses, key: crate::peers::KEY.into() }];
-    node.assign(1, Some(v1::Arming { witnesses, ..armed(v1::Terms { lease_ms: 2_000, timeout_s: 3 }) }));
+    node.assign(
+        1,
+        Some(v1::Arming { witnesses, ..armed(&tenant, v1::Terms { lease_ms: 2_000, timeout_s: 3 }) }),
+    );
     node.is_petted().await;
 }

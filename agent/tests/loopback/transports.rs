@@ -1,37 +1,39 @@
 //! Reports and Assignments, over both transports.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use fencepost_agent::Agent;
 use fencepost_agent::transport::{configmap, grpc};
-use fencepost_proto::names::AGGREGATOR;
+use fencepost_proto::names::{self, AGGREGATOR};
 use fencepost_proto::v1::intake_server::{Intake, IntakeServer};
 use fencepost_proto::v1::{Assignment, Directive, Report, Target, directive};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use prost::Message;
 use rcgen::{CertifiedKey, KeyPair, generate_simple_self_signed};
-use serde_json::{Value, from_value, json};
+use serde_json::json;
+use tempfile::NamedTempFile;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::api::Api;
+use crate::cluster::Tenant;
 use crate::probes::closed_port;
-use crate::{identity, until};
-
-const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
-const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
+use crate::until;
 
 /// Answers every report with the same Assignment, and ends each stream after `reports_per_stream`.
 #[derive(Clone)]
 struct Replica {
     address: SocketAddr,
     reports_per_stream: usize,
+    connections: Arc<AtomicUsize>,
     heard: Arc<Mutex<Vec<(String, Report)>>>,
 }
 
@@ -57,8 +59,10 @@ impl Intake for Replica {
 impl Replica {
     fn start(key: &CertifiedKey<KeyPair>, reports_per_stream: usize) -> Self {
         let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let replica =
-            Self { address: incoming.local_addr().unwrap(), reports_per_stream, heard: Arc::default() };
+        let (address, (connections, heard)) = (incoming.local_addr().unwrap(), Default::default());
+        let replica = Self { address, reports_per_stream, connections, heard };
+        let connections = replica.connections.clone();
+        let incoming = incoming.inspect(move |_| _ = connections.fetch_add(1, Ordering::Relaxed));
         let tls = ServerTlsConfig::new()
             .identity(Identity::from_pem(key.cert.pem(), key.signing_key.serialize_pem()));
         let server =
@@ -76,43 +80,52 @@ fn certificate() -> CertifiedKey<KeyPair> {
     generate_simple_self_signed([AGGREGATOR.to_owned()]).unwrap()
 }
 
-fn publish(api: &Api, key: &CertifiedKey<KeyPair>, replicas: &[SocketAddr]) {
-    api.set(&format!("{CONFIG_MAPS}/fencepost-ca"), 200, json!({"data": {"ca.crt": key.cert.pem()}}));
-    let slice = |at: &SocketAddr| {
-        json!({
-            "metadata": {"name": at}, "addressType": "IPv4", "ports": [{"name": "intake", "port": at.port()}],
+/// Lists the replicas, each in the place of the one that was listed at its position before.
+async fn publish(tenant: &Tenant, key: &CertifiedKey<KeyPair>, replicas: &[SocketAddr]) {
+    tenant.apply::<ConfigMap>(names::CA, json!({"data": {names::CA_CERT_KEY: key.cert.pem()}})).await;
+    for (position, at) in replicas.iter().enumerate() {
+        let slice = json!({
+            "metadata": {"labels": {"kubernetes.io/service-name": AGGREGATOR}},
+            // No other type may hold a loopback address.
+            "addressType": "FQDN",
+            "ports": [{"name": names::INTAKE_PORT_NAME, "port": at.port()}],
             "endpoints": [{"addresses": [at.ip()], "targetRef": {"uid": at}}],
-        })
-    };
-    api.set(SLICES, 200, list(replicas.iter().map(slice).collect()));
+        });
+        tenant.apply::<EndpointSlice>(&format!("replica-{position}"), slice).await;
+    }
 }
 
-fn list(items: Vec<Value>) -> Value {
-    json!({"metadata": {"resourceVersion": "1"}, "items": items})
+struct Streamer {
+    agent: Arc<Agent>,
+    token: NamedTempFile,
+    closing: CancellationToken,
+    run: JoinHandle<()>,
 }
 
-fn stream_to(api: &Api) -> (Arc<Agent>, CancellationToken, JoinHandle<()>) {
-    let (agent, closing) = (Agent::new(identity()), CancellationToken::new());
-    let run = tokio::spawn(grpc::run(agent.clone(), api.client(), api.token.path().into(), closing.clone()));
-    (agent, closing, run)
+impl Streamer {
+    fn start(tenant: &Tenant) -> Self {
+        let (agent, closing) = (Agent::new(tenant.identity.clone()), CancellationToken::new());
+        let token = NamedTempFile::new().unwrap();
+        let run =
+            tokio::spawn(grpc::run(agent.clone(), tenant.client(), token.path().into(), closing.clone()));
+        Self { agent, token, closing, run }
+    }
 }
 
 #[tokio::test]
 async fn every_live_replica_hears_reports_down_to_the_last() {
-    let (api, key, mute) = (Api::start().await, certificate(), closed_port().listen(1).unwrap());
+    let (tenant, key, mute) = (Tenant::new().await, certificate(), closed_port().listen(1).unwrap());
     let replicas = [(); 2].map(|()| Replica::start(&key, usize::MAX));
-    publish(&api, &key, &[mute.local_addr().unwrap(), replicas[0].address, replicas[1].address]);
-    let (agent, closing, run) = stream_to(&api);
+    publish(&tenant, &key, &[mute.local_addr().unwrap(), replicas[0].address, replicas[1].address]).await;
+    let streamer = Streamer::start(&tenant);
     for replica in &replicas {
-        until("the assignment is in force", async || {
-            replica.has_heard(|_, report| report.assignment_id == 7)
-        })
-        .await;
+        let is_assigned = async || replica.has_heard(|_, report| report.assignment_id == 7);
+        until("the assignment is in force", is_assigned).await;
     }
 
-    agent.announce_shutdown();
-    closing.cancel();
-    run.await.unwrap();
+    streamer.agent.announce_shutdown();
+    streamer.closing.cancel();
+    streamer.run.await.unwrap();
     for replica in &replicas {
         assert!(replica.has_heard(|_, report| report.shutting_down));
         assert!(replica.heard.lock().unwrap().is_sorted_by(|(_, a), (_, b)| a.sequence < b.sequence));
@@ -121,64 +134,62 @@ async fn every_live_replica_hears_reports_down_to_the_last() {
 
 #[tokio::test]
 async fn a_stream_is_opened_again_with_the_new_token_while_the_api_is_away() {
-    let (api, key) = (Api::start().await, certificate());
+    let (tenant, key) = (Tenant::new().await, certificate());
     let replica = Replica::start(&key, 2);
-    publish(&api, &key, &[replica.address]);
-    stream_to(&api);
+    publish(&tenant, &key, &[replica.address]).await;
+    let streamer = Streamer::start(&tenant);
     until("it is heard", async || replica.has_heard(|_, _| true)).await;
 
-    api.set(SLICES, 500, "away");
-    api.set(&format!("{CONFIG_MAPS}/fencepost-ca"), 500, "away");
-    let reads = api.reads(SLICES);
-    until("a list has failed", async || api.reads(SLICES) > reads).await;
-    std::fs::write(&api.token, "renewed\n").unwrap();
+    tenant.relay.shut();
+    until("it has tried the API in vain", async || tenant.relay.turned_away() > 1).await;
+    std::fs::write(&streamer.token, "renewed\n").unwrap();
     until("the new token is used", async || replica.has_heard(|bearer, _| bearer == "Bearer renewed")).await;
 }
 
 #[tokio::test]
 async fn an_untrusted_replica_hears_nothing_and_a_new_one_is_found_despite_a_dead_watch() {
-    let (api, [old, new]) = (Api::start().await, [(); 2].map(|()| certificate()));
+    let (tenant, [old, new]) = (Tenant::new().await, [(); 2].map(|()| certificate()));
     let [impostor, successor] = [(); 2].map(|()| Replica::start(&new, usize::MAX));
-    publish(&api, &old, &[impostor.address]);
-    stream_to(&api);
-    until("it doubts its list", async || api.reads(SLICES) > 1).await;
+    publish(&tenant, &old, &[impostor.address]).await;
+    let _streamer = Streamer::start(&tenant);
+    until("it has tried again", async || impostor.connections.load(Ordering::Relaxed) > 1).await;
     assert!(!impostor.has_heard(|_, _| true));
 
-    publish(&api, &new, &[successor.address]);
+    tenant.relay.silence_open_connections();
+    publish(&tenant, &new, &[successor.address]).await;
     until("the successor is found", async || successor.has_heard(|_, _| true)).await;
 }
 
 #[tokio::test]
 async fn config_maps_carry_the_same_messages_and_mpodrs_keys() {
-    let (api, agent, closing) = (Api::start().await, Agent::new(identity()), CancellationToken::new());
-    let report_map = format!("{CONFIG_MAPS}/report-n1");
-    let assign = |bytes| {
-        let map =
-            json!({"metadata": {"name": "assignment-n1"}, "binaryData": {"assignment": ByteString(bytes)}});
-        api.set(CONFIG_MAPS, 200, list(vec![map]));
+    let tenant = Tenant::new().await;
+    let (agent, closing) = (Agent::new(tenant.identity.clone()), CancellationToken::new());
+    let node = &tenant.identity.node_name;
+    let (assignment_map, report_map) = (format!("assignment-{node}"), format!("report-{node}"));
+    let assign = async |bytes| {
+        let map = json!({"binaryData": {"assignment": ByteString(bytes)}});
+        tenant.apply::<ConfigMap>(&assignment_map, map).await;
     };
-    let last_report = || {
-        let ByteString(bytes) = from_value(api.last_patch()?["binaryData"]["report"].take()).unwrap();
-        Some(Report::decode(bytes.as_slice()).unwrap())
-    };
-    assign(vec![0xff; 8]);
-    api.set(&report_map, 500, "away");
-    let run = tokio::spawn(configmap::run(agent.clone(), api.client(), "192.0.2.1".into(), closing.clone()));
-    until("it has listed", async || api.reads(CONFIG_MAPS) > 0).await;
+    let written = async || tenant.api::<ConfigMap>().get(&report_map).await.unwrap();
+    let text = async |key| written().await.data?.remove(key);
+    assign(vec![0xff; 8]).await;
+    tenant.apply::<ConfigMap>(&report_map, json!({})).await;
+    let run =
+        tokio::spawn(configmap::run(agent.clone(), tenant.client(), "192.0.2.1".into(), closing.clone()));
+    until("it reports", async || text("lastChecked").await.is_some()).await;
 
+    tenant.relay.silence_open_connections();
     let target =
         Target { uid: "uid".into(), name: "n2".into(), addresses: vec!["::1".into()], ..Target::default() };
-    assign(Assignment { id: 7, targets: vec![target], ..Assignment::default() }.encode_to_vec());
-    until("failing writes make it list again", async || agent.report().assignment_id == 7).await;
-    api.set(&report_map, 200, "{}");
-    let says_lost = |patch: Value| patch["data"]["unreachableNodesCSV"] == "n2";
-    until("the unprobed target is lost", async || api.last_patch().is_some_and(says_lost)).await;
+    assign(Assignment { id: 7, targets: vec![target], ..Assignment::default() }.encode_to_vec()).await;
+    let says_lost = async || text("unreachableNodesCSV").await.is_some_and(|lost| lost == "n2");
+    until("it has the assignment despite a dead watch, and the unprobed target is lost", says_lost).await;
 
     agent.announce_shutdown();
     closing.cancel();
     run.await.unwrap();
-    assert!(last_report().is_some_and(|report| report.shutting_down && report.assignment_id == 7));
-    let data = api.last_patch().unwrap()["data"].take();
-    assert_eq!(data["checkedByIP"], "192.0.2.1");
-    data["lastChecked"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    let report = Report::decode(written().await.binary_data.unwrap()["report"].0.as_slice()).unwrap();
+    assert!(report.shutting_down && report.assignment_id == 7);
+    assert_eq!(text("checkedByIP").await.unwrap(), "192.0.2.1");
+    text("lastChecked").await.unwrap().parse::<jiff::Timestamp>().unwrap();
 }
