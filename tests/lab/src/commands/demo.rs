@@ -3,21 +3,43 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use fencepost_lab::{Lab, Options, Power, Workload, Writer, eventually, resource, uptime};
+use clap::{Args, ValueEnum};
+use fencepost_lab::{Lab, Options, Power, Transport, Workload, Writer, eventually, resource, uptime};
 use jiff::Timestamp;
 use kube::api::ListParams;
 use serde::Deserialize;
 
-const POLICY: &str = "
-apiVersion: fencepost.dev/v1alpha1
-kind: NodePolicy
-metadata: {name: demo}
-spec: {mode: Enforce, profile: Fast, recovery: {healthyFor: 5s}}
-";
+#[derive(Args)]
+pub struct Demo {
+    #[arg(long, value_enum, default_value_t = Fault::PowerOff)]
+    fault: Fault,
+    #[arg(long, default_value = "Fast", value_parser = ["Fast", "Balanced", "Cautious"])]
+    profile: String,
+    #[arg(long, default_value = "Power", value_parser = ["Power", "Watchdog"])]
+    method: String,
+    /// How agents report
+    #[arg(long, value_enum, default_value_t)]
+    transport: Transport,
+    /// Strike the node that the leader runs on
+    #[arg(long)]
+    leader: bool,
+    /// Run optimised binaries
+    #[arg(long)]
+    release: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Fault {
+    /// The node loses power
+    PowerOff,
+    /// The node is cut off, and its pod goes on writing
+    Partition,
+}
 
 /// Agents learn of a new profile within one probe interval of the old one.
 const POLICY_SPREADS: Duration = Duration::from_secs(2);
-const DEADLINE: Duration = Duration::from_secs(120);
+/// Long enough for the slowest profile to arm a watchdog.
+const DEADLINE: Duration = Duration::from_secs(300);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -33,24 +55,46 @@ struct Entry {
     message: String,
 }
 
-pub async fn run() -> Result<()> {
-    let lab = Lab::start(Options::default()).await?;
-    lab.apply(POLICY).await?;
-    println!("A cluster of three nodes runs fencepost, with the policy {{mode: Enforce, profile: Fast}}.");
+pub async fn run(demo: Demo) -> Result<()> {
+    let Demo { fault, profile, method, transport, release, .. } = &demo;
+    let by_watchdog = method == "Watchdog";
+    ensure!(!by_watchdog || *transport == Transport::Grpc, "watchdogs need the grpc transport");
+    let lab = Lab::start(Options { transport: *transport, release: *release, ..Options::default() }).await?;
+    let spec = format!("mode: Enforce, profile: {profile}, fencing: {{methods: [{method}]}}");
+    let head = "apiVersion: fencepost.dev/v1alpha1\nkind: NodePolicy\nmetadata: {name: demo}";
+    lab.apply(&format!("{head}\nspec: {{{spec}, recovery: {{healthyFor: 5s}}}}")).await?;
+    println!("Three nodes run fencepost, with the policy {{{spec}}}.");
 
     let leader = lab.leader_node().await?;
-    let victim = lab.nodes().into_iter().rfind(|node| *node != leader).context("no node to spare")?;
+    let victim =
+        lab.nodes().into_iter().rfind(|node| (*node == leader) == demo.leader).context("no such node")?;
     let (writer, ()) = tokio::join!(
         lab.writer("writer", Workload::StatefulSet, &victim),
         tokio::time::sleep(POLICY_SPREADS)
     );
     let writer = writer?;
+    if by_watchdog {
+        wait_until_armed(&lab, &victim).await?;
+    }
     println!("A StatefulSet's pod on {victim} appends to a shared disk ten times a second.\n");
 
     let (fault_time, fault_uptime) = (Timestamp::now(), uptime());
-    lab.power_off(&victim).await?;
-    say(0.0, "Fault", &format!("{victim} loses power"));
-    narrate(&lab, &victim, fault_time).await?;
+    match fault {
+        Fault::PowerOff => lab.power_off(&victim).await?,
+        Fault::Partition => lab.partition(&[&victim]).await?,
+    }
+    let what = if *fault == Fault::PowerOff { "loses power" } else { "is cut off" };
+    say(0.0, "Fault", &format!("{victim} {what}"));
+    // What fencepost cannot mend, the operator does once the pod has moved.
+    let mend = async {
+        writer.moved_from(&victim, DEADLINE).await?;
+        match fault {
+            Fault::Partition => lab.heal().await,
+            Fault::PowerOff if by_watchdog => lab.power_on(&victim).await,
+            Fault::PowerOff => Ok(()),
+        }
+    };
+    tokio::try_join!(narrate(&lab, &victim, fault_time), mend)?;
 
     judge(&writer, &victim, fault_uptime)?;
     let power = lab.power(&victim).await?;
@@ -58,6 +102,17 @@ pub async fn run() -> Result<()> {
     lab.wait_until_healthy().await?;
     println!("{victim} is back, and every node is Healthy.");
     Ok(())
+}
+
+async fn wait_until_armed(lab: &Lab, node: &str) -> Result<()> {
+    eprintln!("lab: waiting for the watchdog to be armed; new witnesses grant nothing for a while");
+    let watchdogs = resource(lab.client(), "NodeWatchdog");
+    eventually(&format!("{node}'s watchdog to be armed"), DEADLINE, || async {
+        let phase = &watchdogs.get(node).await?.data["status"]["phase"];
+        ensure!(phase == "Armed", "it is {phase}");
+        Ok(())
+    })
+    .await
 }
 
 /// Prints the incident's timeline as it grows, until the incident is Closed.
@@ -105,5 +160,5 @@ fn judge(writer: &Writer, victim: &str, fault: Duration) -> Result<()> {
 }
 
 fn say(seconds: f64, step: &str, message: &str) {
-    println!("{seconds:>6.2} s  {step:<11} {message}");
+    println!("{seconds:>6.2} s  {step:<13} {message}");
 }

@@ -28,7 +28,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Cut the power under a StatefulSet, and narrate the recovery
-    Demo,
+    Demo(demo::Demo),
     /// Run every check that CI runs
     Test,
     /// Start a lab with fencepost installed, and leave it running
@@ -58,7 +58,7 @@ impl Cli {
             Command::Supervise { name } => supervisor::run(&name),
             Command::Boot { name, node, system_uuid } => node::boot(&name, node, &system_uuid),
 
-            Command::Demo => interruptible(demo::run()),
+            Command::Demo(options) => interruptible(demo::run(options)),
             Command::Test => interruptible(checks::run()),
             Command::Up(options) => interruptible(up(&self.lab, options)),
             Command::Down => interruptible(down(&self.lab)),
