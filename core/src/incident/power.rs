@@ -134,7 +134,9 @@ impl Plan<'_> {
 
     /// Records the power-off that is about to be sent.
     fn prepare_cut(&mut self, node: &NodeView, level: &[&Device], readings: &[Reading]) -> Stage {
-        self.list_the_silent(node, level, readings);
+        if !self.list_the_silent(node, level, readings) {
+            return Stage::Look;
+        }
         let (devices, already_off) = (self.memory.power.devices.clone(), all_off(readings));
         let new: Vec<_> =
             devices.iter().filter(|name| !self.record.switched_off.contains(name)).cloned().collect();

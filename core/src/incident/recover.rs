@@ -54,8 +54,7 @@ impl Plan<'_> {
             }
         } else if node.judgement.verdict.calls_for_fence() {
             self.end(Outcome::Relapsed, "the node came back and failed again, which is a new incident");
-        } else if (self.record.switched_off.is_empty()
-            || (self.power_on_failure().is_some() && !self.power_off_may_land()))
+        } else if self.is_done_with_power()
             && self.has_lasted(self.memory.healthy_since, node.policy.healthy_for)
         {
             let message =
@@ -86,6 +85,12 @@ impl Plan<'_> {
         );
         self.block(Blocked::new("PowerOffPending", message));
         false
+    }
+
+    /// A device that has died since its proof must not hold back a node that someone else switched on.
+    fn is_done_with_power(&self) -> bool {
+        self.record.switched_off.is_empty()
+            || (self.power_on_failure().is_some() && !self.power_off_may_land())
     }
 
     fn proved_by(&self, method: ProofMethod) -> bool {

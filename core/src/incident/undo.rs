@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::plan::Plan;
 use super::power::spoken;
-use super::{Action, Blocked, Outcome, Phase};
+use super::{Action, Outcome, Phase};
 use crate::proof::Proof;
 use crate::time::Spoken;
 
@@ -76,20 +76,13 @@ impl Plan<'_> {
         if failed_again || !self.power_off_may_land() {
             return self.switch_on(devices);
         }
-        match self.watch_power() {
-            Some(were_off)
-                if were_off == devices.len() || self.has_lasted(self.memory.on_since, MAY_LAND) =>
-            {
-                self.switched_on(&devices);
-            }
-            _ => {
-                let message = format!(
-                    "a power-off was sent and may still land; the power must stay on for {}",
-                    Spoken(MAY_LAND)
-                );
-                self.block(Blocked::new("PowerOffPending", message));
-            }
+        let Some(were_off) = self.watch_power() else { return };
+        if were_off == devices.len() || self.has_lasted(self.memory.on_since, MAY_LAND) {
+            return self.switched_on(&devices);
         }
+        let message =
+            format!("a power-off was sent and may still land; watching the power for {}", Spoken(MAY_LAND));
+        self.note_once("PowerOffPending", message);
     }
 
     pub(super) fn switch_on(&mut self, devices: Vec<String>) {

@@ -11,7 +11,13 @@ const MAX_SILENT_BEFORE: usize = 512;
 
 impl Plan<'_> {
     /// Before a power-off by a level with no UUID, records whose silence will not be its fault.
-    pub(super) fn list_the_silent(&mut self, node: &NodeView, level: &[&Device], readings: &[Reading]) {
+    /// False while the replica has not listened for long enough to know.
+    pub(super) fn list_the_silent(
+        &mut self,
+        node: &NodeView,
+        level: &[&Device],
+        readings: &[Reading],
+    ) -> bool {
         let reads_on = |device: &Device| {
             level
                 .iter()
@@ -22,11 +28,21 @@ impl Plan<'_> {
         let may_have_a_victim = self.facts.devices.iter().any(|device| {
             device.uuid.is_none() && self.record.switched_off.contains(&device.name) && !reads_on(device)
         });
-        if !may_have_a_victim && level.iter().any(|device| device.uuid.is_none()) {
-            let silent = self.others(node).filter(|other| other.signs.last().is_none() || other.is_quiet());
-            self.record.silent_before =
-                silent.map(|other| other.facts.name.clone()).take(MAX_SILENT_BEFORE).collect();
+        if may_have_a_victim || level.iter().all(|device| device.uuid.is_some()) {
+            return true;
         }
+        let unheard = |other: &&NodeView| {
+            other
+                .signs
+                .last()
+                .is_none_or(|last| self.now.mono.since(last) >= other.policy.timing.quiet_after())
+        };
+        if !self.others(node).filter(unheard).all(NodeView::is_quiet) {
+            return false;
+        }
+        let silent = self.others(node).filter(unheard).map(|other| other.facts.name.clone());
+        self.record.silent_before = silent.take(MAX_SILENT_BEFORE).collect();
+        true
     }
 
     /// `Ok(false)` while it is too early to say.
