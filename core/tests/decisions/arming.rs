@@ -140,3 +140,12 @@ fn the_record_of_a_node_that_is_silent_or_has_an_incident_changes_only_on_an_ord
         }
     }
 }
+
+#[test]
+fn nothing_is_offered_to_a_node_that_is_in_doubt() {
+    let mut world = World::of(5);
+    world.hide(0, [1, 2]);
+    world.run(secs(1));
+    world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
+    world.holds_for(secs(1), |world| !world.cluster.armings.contains_key(&uid(0)));
+}

@@ -198,13 +198,16 @@ fn one_control_plane_node_is_fenced_at_a_time_across_policies() {
 
 #[test]
 fn a_control_plane_node_that_still_answers_is_fenced_only_while_the_others_are_healthy() {
-    let mut world = with_control_plane();
-    world.machines[1].kubelet_runs = false;
-    world.kubernetes_loses(1);
-    world.freeze(0);
-    world.kubernetes_loses(0);
-    world.rests_blocked(0, "ControlPlane", secs(2));
-    assert!(world.says(0, "still answers, and n1 is not healthy"));
-    world.crash(0);
-    world.until(|world| world.is_released(0));
+    let ailments: [fn(&mut World); 2] = [|world| world.kubernetes_loses(1), |world| world.hide(1, 2..7)];
+    for ail in ailments {
+        let mut world = with_control_plane();
+        ail(&mut world);
+        world.run(secs(3));
+        world.freeze(0);
+        world.kubernetes_loses(0);
+        world.rests_blocked(0, "ControlPlane", secs(2));
+        assert!(world.says(0, "still answers, and n1 is not healthy"));
+        world.crash(0);
+        assert!(world.until(|world| world.is_released(0)) < secs(4));
+    }
 }

@@ -191,3 +191,14 @@ fn a_method_that_is_under_way_has_a_minute_before_the_node_is_assumed_off() {
     world.until(|world| world.is_in(0, Phase::Fencing));
     assert_eq!(world.until(|world| world.proof(0).is_some()), secs(60));
 }
+
+#[test]
+fn an_undo_does_not_overtake_the_change_that_it_undoes() {
+    let mut world = World::of(5);
+    world.slow = Some(("Contain", secs(3)));
+    world.hide(0, 1..5);
+    world.until(|world| world.count("Contain") == 1);
+    world.heal();
+    assert_eq!(world.closes(0), Outcome::CameBack);
+    world.holds_for(secs(3), |world| !world.machines[0].contained);
+}

@@ -73,7 +73,7 @@ fn a_node_that_is_being_deleted_is_neither_fenced_nor_counted() {
     let mut world = World::with(5, |world| world.machines[0].facts.deleting = true);
     world.crash(0);
     world.crash(1);
-    world.until(|world| world.is_released(1));
+    assert!(world.until(|world| world.is_released(1)) < secs(4));
     assert!(world.is_blocked(0, "Deleting") && !world.machines[0].contained);
 }
 
@@ -118,4 +118,15 @@ fn during_a_pause_no_power_off_is_repeated_but_one_that_lands_is_a_proof() {
     world.cluster.pause = Pause::Indefinite;
     world.until(|world| world.is_released(0));
     assert_eq!(world.count("PowerOff"), 1);
+}
+
+#[test]
+fn an_answer_that_came_during_a_pause_is_not_taken_for_news() {
+    let mut world = World::of(5);
+    world.crash(0);
+    world.until(|world| world.count("CountPods") == 1);
+    world.cluster.pause = Pause::Indefinite;
+    world.run(secs(1));
+    (world.machines[0].pods, world.cluster.pause) = (0, Pause::None);
+    world.rests_blocked(0, "NothingToMove", secs(1));
 }

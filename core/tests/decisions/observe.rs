@@ -64,6 +64,7 @@ fn a_change_to_observe_mode_at_any_moment_before_the_release_undoes_everything()
             branch.run(secs(1));
             let machine = &branch.machines[0];
             assert!(!machine.contained && !machine.is_off() && machine.pods == 1, "{}", branch.story());
+            assert!(branch.is_in(0, Phase::Detected));
             let started = world.started.len();
             world.until(|world| world.started.len() > started);
         }

@@ -96,7 +96,9 @@ fn a_confirmation_is_withdrawn_if_the_node_is_heard_before_the_release() {
         world.until(|world| world.is_in(0, Phase::Fenced));
         world.machines[0].agent.runs = agent_runs;
         world.heal();
-        assert_eq!((world.closes(0), world.proof(0)), (Outcome::CameBack, None));
+        world.until(|world| world.proof(0).is_none());
+        assert_eq!(world.incidents[0].orders.confirmed_boot, None);
+        assert_eq!(world.closes(0), Outcome::CameBack);
     }
 }
 

@@ -6,7 +6,8 @@ use fencepost_core::node::Readiness;
 use fencepost_core::policy::{AfterRelease, Method};
 use fencepost_core::verdict::Verdict;
 
-use crate::world::{Behaviour, World, ms, secs};
+use crate::power::sent_to;
+use crate::world::{Behaviour, Switch, World, ms, secs};
 
 fn released(set_up: impl FnOnce(&mut World)) -> World {
     let mut world = World::with(5, set_up);
@@ -102,4 +103,44 @@ fn a_node_that_fails_again_gets_a_new_incident() {
         world.until(|world| world.incidents.len() == 2);
         assert_eq!(world.incidents[0].record.outcome, Some(Outcome::Relapsed));
     }
+}
+
+#[test]
+fn a_power_off_that_may_land_needs_an_unbroken_time_of_both_health_and_power() {
+    let breaks: [fn(&mut World); 2] = [
+        |world| world.machines[0].facts.ready = Readiness::False,
+        |world| world.set_power(0, PowerState::Changing),
+    ];
+    for interrupt in breaks {
+        let mut world = sent_to(Behaviour::Stuck);
+        world.heal();
+        world.run(secs(3));
+        interrupt(&mut world);
+        world.tick();
+        world.machines[0].facts.ready = Readiness::True;
+        world.holds_for(secs(3), |world| world.has_open_incident(0));
+        assert_eq!(world.closes(0), Outcome::CameBack);
+    }
+}
+
+#[test]
+fn recovery_watches_a_power_off_that_was_overtaken_by_another_proof() {
+    let mut world = released(|world| {
+        world.rewire(0, [Switch::bmc("bmc", 0), Switch::outlet("pdu", 0, 2)]);
+        world.switch("bmc").behaviour = Behaviour::Stuck;
+    });
+    world.until(|world| world.machines[0].boots == 2);
+    assert!(world.is_blocked(0, "PowerOffPending"));
+    world.switch("bmc").behaviour = Behaviour::Dead;
+    world.holds_for(secs(8), |world| world.is_in(0, Phase::Recovering) && world.machines[0].contained);
+    world.switch("bmc").behaviour = Behaviour::Works;
+    assert_eq!(world.closes(0), Outcome::Recovered);
+}
+
+#[test]
+fn a_new_boot_that_fails_does_not_wait_for_the_old_boots_power_off() {
+    let mut world = sent_to(Behaviour::Stuck);
+    world.machines[0].facts.boot = "another".into();
+    assert!(world.until(|world| world.incidents.len() == 2) < secs(4));
+    assert_eq!(world.incidents[0].record.outcome, Some(Outcome::Rebooted));
 }

@@ -64,7 +64,7 @@ fn one_observer_that_reaches_a_node_keeps_it_from_being_down() {
     let mut world = observed();
     world.cut(0, [API, AGGREGATOR]);
     world.hide(0, 1..4);
-    world.holds_for(secs(5), |world| !world.verdict(0).calls_for_fence());
+    world.holds_for(secs(5), |world| !world.verdict(0).is_sick());
 }
 
 #[test]
@@ -136,7 +136,8 @@ fn a_node_that_answers_http_or_still_reports_is_not_hung() {
 fn a_stopped_agent_is_agent_down_after_down_after() {
     let mut world = World::of(5);
     world.machines[0].agent.runs = false;
-    assert!(turns(&mut world, Verdict::AgentDown) >= ms(2_400));
+    let late = turns(&mut world, Verdict::Suspect);
+    assert!(late + turns(&mut world, Verdict::AgentDown) >= ms(2_400));
     world.holds_for(secs(5), |world| world.incidents.is_empty());
 }
 
@@ -204,4 +205,13 @@ fn a_new_boot_id_starts_the_silence_again() {
     world.machines[0].facts.boot = "another".into();
     world.tick();
     assert_eq!(turns(&mut world, Verdict::Down), ms(2_500));
+}
+
+#[test]
+fn a_replica_that_has_just_started_calls_no_node_isolated() {
+    let mut world = observed();
+    world.hide(0, 1..5);
+    turns(&mut world, Verdict::Isolated);
+    world.restart_aggregator();
+    assert_eq!(turns(&mut world, Verdict::Isolated), ms(2_500));
 }

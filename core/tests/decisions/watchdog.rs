@@ -191,3 +191,14 @@ fn a_moment_of_doubt_is_no_failure_that_lets_the_node_be_assumed_off() {
     world.until(|world| world.proof(0).is_some());
     assert_eq!(world.proof(0), Some(ProofMethod::Watchdog));
 }
+
+#[test]
+fn a_look_that_began_before_the_promises_lapsed_does_not_count() {
+    let mut world = cut_off();
+    world.until(|world| world.count("Inspect") == 1);
+    world.slow = Some(("Inspect", secs(20)));
+    world.run(secs(1));
+    world.slow = None;
+    world.tamper = |found| found.pod_stands = false;
+    world.holds_for(secs(22), |world| world.proof(0).is_none() && world.count("Terminate") == 1);
+}

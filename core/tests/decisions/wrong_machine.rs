@@ -1,10 +1,12 @@
 //! Devices that switch another machine than their node's.
 
+use std::sync::Arc;
+
 use fencepost_core::device::{PowerState, Trust};
 use fencepost_core::incident::Outcome;
 use fencepost_core::policy::{AfterRelease, Method};
 
-use crate::world::{Behaviour, Switch, World, ms, secs};
+use crate::world::{AGGREGATOR, Behaviour, Switch, World, ms, secs};
 
 /// `n0`'s outlet feeds `n1`, which holds no pod.
 pub fn miswired() -> World {
@@ -62,6 +64,20 @@ fn a_node_that_was_silent_before_is_not_blamed_on_the_device() {
 }
 
 #[test]
+fn a_replica_that_has_only_just_started_finds_out_who_is_silent_before_it_cuts() {
+    let mut world = miswired();
+    world.partition(&[0]);
+    (1..5).for_each(|node| world.cut(node, [AGGREGATOR]));
+    world.restart_aggregator();
+    world.order(0, |orders| orders.fence = true);
+    world.run(ms(200));
+    world.heal();
+    world.partition(&[0]);
+    sees_the_mistake_and_undoes_it(&mut world);
+    assert_eq!(world.proof(0), None);
+}
+
+#[test]
 fn a_device_that_reads_off_under_a_node_that_still_answers_is_wrong() {
     let mut world = World::of(5);
     world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
@@ -105,4 +121,26 @@ fn the_next_level_is_tried_after_a_wrong_one() {
     world.until(|world| world.is_released(0));
     assert_eq!(world.record(0).proof.as_ref().unwrap().devices(), ["bmc"]);
     sees_the_mistake_and_undoes_it(&mut world);
+}
+
+#[test]
+fn the_proof_waits_for_a_victim_whose_own_policy_is_slower_to_call_it_silent() {
+    let mut world = miswired();
+    Arc::make_mut(&mut world.machines[1].policy).timing.probe_interval = ms(500);
+    world.partition(&[0]);
+    sees_the_mistake_and_undoes_it(&mut world);
+    assert_eq!(world.proof(0), None);
+}
+
+#[test]
+fn a_reading_that_grew_old_during_the_wait_for_the_others_is_no_proof() {
+    let mut world = World::of(5);
+    world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
+    world.crash(0);
+    world.until(|world| world.count("ReadPower") == 2);
+    world.slow = Some(("ReadPower", secs(20)));
+    world.cluster.set_hearing(false, world.now().mono);
+    world.run(secs(10));
+    world.cluster.set_hearing(true, world.now().mono);
+    world.holds_for(secs(5), |world| world.proof(0).is_none());
 }

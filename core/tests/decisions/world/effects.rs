@@ -4,6 +4,7 @@ use fencepost_core::device::{PowerState, Trust};
 use fencepost_core::incident::{Action, Answer, may_switch_off};
 use fencepost_core::policy::Mode;
 use fencepost_core::proof::{Proof, ProofMethod};
+use fencepost_core::time::Mono;
 use fencepost_core::watchdog::revoke::Inspection;
 
 use super::{World, uid};
@@ -12,6 +13,8 @@ use super::{World, uid};
 pub(super) struct Errand {
     incident: usize,
     action: Action,
+    due: Mono,
+    result: Option<Result<Answer, String>>,
     /// The case that started it is gone, so nobody hears the result.
     disowned: bool,
 }
@@ -32,8 +35,11 @@ impl World {
             assert!(recorded, "{action:?} was not stored first\n{}", self.story());
             assert_eq!(machine.policy.mode, Mode::Enforce, "{action:?}\n{}", self.story());
         }
-        self.started.push(format!("{action:?}"));
-        self.errands.push(Errand { incident: index, action, disowned: false });
+        let name = format!("{action:?}");
+        let due =
+            self.slow.filter(|(slow, _)| name.starts_with(slow)).map_or(self.mono, |(_, by)| self.mono + by);
+        self.started.push(name);
+        self.errands.push(Errand { incident: index, action, due, result: None, disowned: false });
     }
 
     /// A proof that fencepost made by itself must be true when it is stored.
@@ -52,18 +58,25 @@ impl World {
     }
 
     pub(super) fn finish_errands(&mut self) {
-        for Errand { incident, action, disowned } in std::mem::take(&mut self.errands) {
-            let result = match self.failing.iter().find(|name| format!("{action:?}").starts_with(**name)) {
-                Some(name) => Err(format!("{name} failed")),
-                None => self.perform(incident, &action),
-            };
-            if !disowned {
-                self.incidents[incident].case.finished(&action, result);
+        for mut errand in std::mem::take(&mut self.errands) {
+            let is_due = errand.due <= self.mono;
+            if errand.result.is_none()
+                && (is_due || matches!(errand.action, Action::Inspect | Action::ReadPower(_)))
+            {
+                errand.result = Some(self.perform(errand.incident, &errand.action));
+            }
+            match errand.result.take_if(|_| is_due) {
+                None => self.errands.push(errand),
+                Some(_) if errand.disowned => {}
+                Some(result) => self.incidents[errand.incident].case.finished(&errand.action, result),
             }
         }
     }
 
     fn perform(&mut self, index: usize, action: &Action) -> Result<Answer, String> {
+        if let Some(name) = self.failing.iter().find(|name| format!("{action:?}").starts_with(**name)) {
+            return Err(format!("{name} failed"));
+        }
         let (node, now) = (self.incidents[index].node, self.now());
         let machine = &mut self.machines[node];
         match action {

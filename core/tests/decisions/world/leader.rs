@@ -26,7 +26,7 @@ pub enum Store {
     /// Every write fails.
     Refuses,
     FailsOnce,
-    /// The write times out, and lands after all. The leader then resumes from what it reads.
+    /// The write times out, and lands after all. The leader then goes on from what it reads.
     LandsLate,
 }
 
@@ -57,6 +57,8 @@ impl World {
             self.open(node);
         }
         let incident = self.incidents.iter_mut().rfind(|it| it.node == node).expect("an open incident");
+        // The edit changes the version by which a write that is still on its way is guarded.
+        incident.landing = None;
         edit(&mut incident.orders);
         edit(&mut incident.case.orders);
     }
@@ -74,11 +76,12 @@ impl World {
             }
         }
         for index in 0..self.incidents.len() {
-            if let Some(landed) = self.incidents[index].landing.take() {
-                (self.incidents[index].record, self.incidents[index].orders) = landed;
-                self.resume(index);
+            let incident = &mut self.incidents[index];
+            if let Some(landed) = incident.landing.take() {
+                (incident.case.record, incident.case.orders) = landed.clone();
+                (incident.record, incident.orders) = landed;
             }
-            if self.incidents[index].record.is_open() || self.incidents[index].record.suppressing {
+            if incident.record.is_open() || incident.record.suppressing {
                 self.step(index);
             }
         }

@@ -56,6 +56,8 @@ pub struct World {
     pub store: Store,
     /// Actions whose names begin with one of these fail.
     pub failing: Vec<&'static str>,
+    /// Actions whose names begin so take this long. A read tells of its start, and a change lands at its end.
+    pub slow: Option<(&'static str, Duration)>,
     /// The digest of the agent's rights.
     pub rights: String,
     /// Changes what the live reads of a watchdog proof find.
@@ -87,6 +89,7 @@ impl World {
             incidents: Vec::new(),
             store: Store::Works,
             failing: Vec::new(),
+            slow: None,
             rights: "rights".to_owned(),
             tamper: |_| {},
             stalled: false,
