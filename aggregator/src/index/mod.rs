@@ -152,7 +152,6 @@ impl Index {
         if self.api_answered_at.replace(now).is_some_and(|last| now.since(last) >= API_SILENCE) {
             self.list_again(now);
         }
-        self.update_hearing(now);
         let pod = identity.and_then(|identity| identity.split('_').next()).unwrap_or_default();
         if self.leader != pod {
             self.leader = pod.to_owned();
@@ -175,9 +174,12 @@ impl Index {
 
     pub fn set_listed(&mut self, kind: &str, listed: bool, now: Mono) {
         self.listed.insert(kind.to_owned(), listed);
-        self.update_hearing(now);
+        if !listed {
+            self.update_hearing(now);
+        }
     }
 
+    /// Hearing ends at once, but begins only with a tick: until then, the nodes that were listed have no observers.
     fn update_hearing(&mut self, now: Mono) {
         let api_answers = self.api_answered_at.is_some_and(|at| now.since(at) < API_SILENCE);
         let all_listed = !self.listed.is_empty() && self.listed.values().all(|listed| *listed);

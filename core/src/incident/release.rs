@@ -29,8 +29,11 @@ impl Plan<'_> {
         if self.is_running(node) {
             return self.withdraw_proof("the node answers again");
         }
-        if proof.devices().iter().any(|name| self.is_wrong(name)) {
-            return self.withdraw_proof("one of its devices is marked wrong");
+        let trusted = |name: &String| {
+            self.facts.devices.iter().any(|it| it.name == *name && it.usable(self.orders.fence))
+        };
+        if !proof.devices().iter().all(trusted) {
+            return self.withdraw_proof("one of its devices was edited, deleted or marked wrong");
         }
         let release = Action::Release(proof.clone());
         if proof.method() == ProofMethod::Power && !self.still_off(&proof) {

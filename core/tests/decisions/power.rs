@@ -208,11 +208,13 @@ fn a_withdrawn_proof_takes_the_out_of_service_taint_with_it() {
 }
 
 #[test]
-fn a_proof_whose_device_turns_out_wrong_is_withdrawn() {
-    let mut world = fenced();
-    world.switch("bmc0").device.trust = Trust::Wrong;
-    world.failing.clear();
-    world.holds_for(secs(3), |world| world.proof(0).is_none() && !world.is_released(0));
+fn a_proof_whose_device_turns_out_wrong_or_is_edited_is_withdrawn() {
+    for trust in [Trust::Wrong, Trust::Unchecked] {
+        let mut world = fenced();
+        world.switch("bmc0").device.trust = trust;
+        world.failing.clear();
+        world.holds_for(secs(3), |world| world.proof(0).is_none() && !world.is_released(0));
+    }
 }
 
 #[test]
