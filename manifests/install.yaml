@@ -942,6 +942,7 @@ spec:
                 description: The boot that the incident is about.
                 type: string
               closedAt:
+                description: When everything was undone. The incident is kept for 30 days from here.
                 format: date-time
                 type: string
               conditions:
@@ -998,6 +999,7 @@ spec:
                   be marked not ready.
                 type: boolean
               controlPlane:
+                description: The node is a control-plane node, of which one is fenced at a time.
                 type: boolean
               evidence:
                 description: Who saw what, when the incident opened or its fence began.
@@ -1045,6 +1047,7 @@ spec:
                 description: The UID of a Node.
                 type: string
               openedAt:
+                description: When the incident opened. The maintenance grace runs from here.
                 format: date-time
                 type: string
               outOfService:
@@ -1062,6 +1065,7 @@ spec:
                 - Duplicate
                 type: string
               phase:
+                description: Detected, Fencing, Fenced (a proof is stored), Released, Recovering or Closed.
                 enum:
                 - Detected
                 - Fencing

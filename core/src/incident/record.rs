@@ -41,6 +41,7 @@ pub enum Outcome {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Record {
+    /// Detected, Fencing, Fenced (a proof is stored), Released, Recovering or Closed.
     pub phase: Phase,
     #[serde(rename = "nodeUID")]
     pub node: NodeUid,
@@ -50,8 +51,10 @@ pub struct Record {
     /// The NodePolicy whose budget the incident counts against.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy: Option<String>,
+    /// The node is a control-plane node, of which one is fenced at a time.
     #[serde(skip_serializing_if = "is_false")]
     pub control_plane: bool,
+    /// When the incident opened. The maintenance grace runs from here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub opened_at: Option<Timestamp>,
     /// The agent's last report said that the machine was shutting down.
@@ -80,6 +83,7 @@ pub struct Record {
     /// Why the incident is closed, or is being undone in order to close.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
+    /// When everything was undone. The incident is kept for 30 days from here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub closed_at: Option<Timestamp>,
     /// The incident was aborted, and no new one opens until the node has come back.

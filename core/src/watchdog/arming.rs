@@ -82,6 +82,9 @@ pub fn next(
         (_, WatchdogState::Closed(closed)) if *closed == arming.generation => {
             disarm("the agent closed the device")
         }
+        (ArmingPhase::Armed, WatchdogState::Holding(held)) if *held != arming.generation => {
+            disarm("the agent holds another generation")
+        }
         (ArmingPhase::Offered, WatchdogState::Holding(held)) if *held == arming.generation => {
             Some(arming.moved(ArmingPhase::Armed, ""))
         }

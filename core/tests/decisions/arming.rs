@@ -149,3 +149,12 @@ fn nothing_is_offered_to_a_node_that_is_in_doubt() {
     world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
     world.holds_for(secs(1), |world| !world.cluster.armings.contains_key(&uid(0)));
 }
+
+#[test]
+fn a_record_that_the_agent_does_not_hold_is_disarmed() {
+    let mut world = armed();
+    // As after a restore of etcd.
+    world.machines[0].agent.edit = |report| report.watchdog = WatchdogState::Holding(1);
+    world.until(|world| arming(world).phase != Armed);
+    assert!(arming(&world).phase == Disarmed && arming(&world).message.contains("another generation"));
+}
