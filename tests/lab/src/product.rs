@@ -112,7 +112,8 @@ impl Lab {
         .await
     }
 
-    pub(crate) async fn install(&self, with_devices: bool) -> Result<()> {
+    /// Installs fencepost, and waits as [`Lab::start`] does.
+    pub async fn install(&self, with_devices: bool) -> Result<()> {
         self.reapply(&[]).await?;
         let devices = resource(self.client(), "FenceDevice");
         eventually("FenceDevices to be served", READY_DEADLINE, || async {

@@ -1,4 +1,4 @@
-//! The bridge that joins the hosts. Its own addresses are the BMCs'.
+//! The bridge that joins the hosts. Its own addresses are the BMCs', and one for the supervisor.
 
 use std::fs;
 use std::time::Duration;
@@ -27,6 +27,8 @@ impl Switch {
             "link set lo up".to_owned(),
             // Left alone, a bridge takes the address of one of its ports, and ports come and go.
             "link add switch address 02:00:00:00:00:ff up type bridge mcast_snooping 0".to_owned(),
+            // The first address is the source of the way in to the API server, so it must not be a BMC's.
+            "address add 198.18.0.2/24 dev switch".to_owned(),
         ];
         script.extend(
             switch.nodes.iter().map(|node| format!("address add {}/24 dev switch", node.bmc_address())),
