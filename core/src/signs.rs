@@ -90,8 +90,8 @@ impl Signs {
         self.appeared_at
     }
 
-    pub fn lease_renewed_after(&self, moment: Mono) -> bool {
-        self.lease.as_ref().is_some_and(|lease| lease.renewed && lease.seen_at > moment)
+    pub fn lease_renewed_at(&self) -> Option<Mono> {
+        self.lease.as_ref().filter(|lease| lease.renewed).map(|lease| lease.seen_at)
     }
 
     /// Whether the kubelet has been heard since the node fell silent, lately enough that it may still run.

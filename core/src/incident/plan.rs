@@ -15,6 +15,8 @@ use crate::verdict::Verdict;
 pub(super) const LOOK_AGAIN: Duration = Duration::from_secs(2);
 /// How long a count, or a reading of Off, may be acted on.
 pub(super) const ANSWER_LASTS: Duration = Duration::from_secs(10);
+/// A rebooted kubelet renews its Lease a moment before its status tells the new boot ID.
+const STATUS_FOLLOWS: Duration = Duration::from_secs(3);
 
 /// What a leader knows of an incident beyond its record. A new leader starts all of these timers again.
 #[derive(Clone, Debug, Default)]
@@ -111,7 +113,9 @@ impl<'a> Plan<'a> {
     /// Peers reach the node again, and more than its kernel is running.
     pub fn is_back(&self, node: &NodeView) -> bool {
         match node.judgement.verdict {
-            Verdict::AgentDown => node.signs.lease_renewed_after(self.memory.last_sick_at),
+            Verdict::AgentDown => node.signs.lease_renewed_at().is_some_and(|renewed| {
+                renewed > self.memory.last_sick_at && self.has_lasted(Some(renewed), STATUS_FOLLOWS)
+            }),
             verdict => verdict == Verdict::Healthy,
         }
     }

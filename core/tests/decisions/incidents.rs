@@ -5,7 +5,7 @@ use fencepost_core::policy::Method;
 use fencepost_core::proof::ProofMethod;
 use fencepost_core::verdict::Verdict;
 
-use crate::world::{AGGREGATOR, Behaviour, World, ms, secs};
+use crate::world::{AGGREGATOR, Behaviour, World, ms, secs, uid};
 
 /// A node that is cut off, and whose BMC is dead.
 pub fn without_proof() -> World {
@@ -99,6 +99,21 @@ fn a_node_that_reboots_before_a_proof_keeps_its_pods() {
     world.heal();
     assert_eq!(world.closes(0), Outcome::Rebooted);
     assert_eq!(world.machines[0].pods, 1);
+}
+
+#[test]
+fn a_reboot_is_not_taken_for_a_return_when_the_lease_comes_before_the_new_boot_id() {
+    let mut world = without_proof();
+    (world.machines[0].agent.runs, world.machines[0].kubelet_runs) = (false, false);
+    world.reboot(0);
+    world.heal();
+    world.until(|world| {
+        world.cluster.node(&uid(0)).is_some_and(|it| it.judgement.verdict == Verdict::AgentDown)
+    });
+    world.cluster.see_lease(&uid(0), "of the new boot".into(), world.now().mono);
+    world.run(secs(1));
+    world.machines[0].kubelet_runs = true;
+    assert_eq!(world.closes(0), Outcome::Rebooted);
 }
 
 #[test]
