@@ -1,3 +1,20 @@
-//! End-to-end tests. Each starts a lab of its own.
+//! End-to-end tests. They run in labs, and judge by the shared disk and by what the machines went through.
 
+mod armed;
+mod asymmetry;
+mod budget;
+mod configmaps;
+mod devices;
+mod failover;
+mod false_alarms;
+mod leader;
+mod maintenance;
+mod methods;
+mod no_proof;
+mod observe;
+mod operator;
+mod reports;
+mod status;
+mod support;
 mod validation;
+mod watchdog;

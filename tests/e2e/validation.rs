@@ -14,10 +14,12 @@ use fencepost_proto::crd;
 use kube::api::{DynamicObject, ListParams, PostParams};
 use serde_json::{Value, json};
 
+use crate::support::SeatedLab;
+
 const DEADLINE: Duration = Duration::from_secs(60);
 
-async fn bare_lab() -> Result<Lab> {
-    Lab::start(Options { nodes: 1, bare: true, ..Options::default() }).await
+async fn bare_lab() -> Result<SeatedLab> {
+    SeatedLab::start(Options { nodes: 1, bare: true, ..Options::default() }).await
 }
 
 async fn install(lab: &Lab, values: &[&str]) -> Result<()> {
@@ -30,7 +32,7 @@ async fn install(lab: &Lab, values: &[&str]) -> Result<()> {
     Ok(())
 }
 
-async fn installed_lab() -> Result<Lab> {
+async fn installed_lab() -> Result<SeatedLab> {
     let lab = bare_lab().await?;
     install(&lab, &[]).await?;
     Ok(lab)

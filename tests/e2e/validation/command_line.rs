@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 
 use anyhow::{Result, ensure};
-use fencepost_lab::{Lab, cargo, eventually};
+use fencepost_lab::{cargo, eventually};
 use fencepost_proto::core::policy::Pause;
 use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::names;
@@ -16,9 +16,10 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{DEADLINE, bare_lab, install};
+use crate::support::SeatedLab;
 
 struct User {
-    lab: Lab,
+    lab: SeatedLab,
     program: PathBuf,
 }
 

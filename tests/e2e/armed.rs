@@ -1,0 +1,123 @@
+//! With every watchdog armed, everyday trouble and everyday work reboot nothing.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fencepost_lab::{NAMESPACE, consistently};
+use serde_json::json;
+
+use crate::support::Cluster::ThreeNodes;
+use crate::support::{Scene, scenario, until};
+
+/// On Fast, a node that gets no more leases has reset within L + 3W + 1 s.
+const TIME_TO_RESET: Duration = Duration::from_secs(15);
+
+async fn arm(lab: &Scene) -> Result<()> {
+    lab.enforce(json!({"fencing": {"methods": ["Power", "Watchdog"]}})).await?;
+    lab.armed(&lab.nodes()).await
+}
+
+async fn nothing_reboots(lab: &Scene, period: Duration) -> Result<()> {
+    consistently("no reboot", period, || lab.check_nobody_rebooted()).await
+}
+
+async fn disarmed(lab: &Scene, node: &str) -> Result<()> {
+    until(&format!("{node}'s watchdog to stop"), || async {
+        ensure!(!lab.watchdog(node).await?.running, "it is running");
+        Ok(())
+    })
+    .await
+}
+
+async fn rolled_out(lab: &Scene) -> Result<()> {
+    for workload in ["daemonset/fencepost-agent", "deployment/fencepost-aggregator"] {
+        lab.kubectl(&["rollout", "status", workload, "-n", NAMESPACE]).await?;
+    }
+    Ok(())
+}
+
+#[test]
+fn an_outage_of_the_control_plane_for_two_minutes_reboots_nothing() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let [node] = lab.victims().await?;
+        let (writer, ()) = tokio::try_join!(lab.writer_on(&node), arm(lab))?;
+        lab.stop_control_plane().await?;
+        nothing_reboots(lab, Duration::from_secs(120)).await?;
+
+        lab.start_control_plane().await?;
+        lab.wait_until_healthy().await?;
+        lab.armed(&lab.nodes()).await?;
+        lab.stays_untouched(&node, &writer).await?;
+        lab.check_no_incident().await?;
+        lab.check_nobody_rebooted().await
+    })
+}
+
+#[test]
+fn losing_every_aggregator_reboots_nothing() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        arm(lab).await?;
+        lab.kubectl(&["scale", "deployment/fencepost-aggregator", "--replicas=0", "-n", NAMESPACE]).await?;
+        until("the aggregators to be gone", || async {
+            ensure!(lab.pods("aggregator").await?.is_empty());
+            Ok(())
+        })
+        .await?;
+        nothing_reboots(lab, TIME_TO_RESET).await?;
+        // It was the witnesses that kept the nodes alive, not a disarm.
+        lab.armed(&lab.nodes()).await?;
+
+        lab.reapply(&[]).await?;
+        lab.wait_until_healthy().await?;
+        lab.check_no_incident().await?;
+        lab.check_nobody_rebooted().await
+    })
+}
+
+#[test]
+fn a_rolling_upgrade_reboots_nothing() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let [node] = lab.victims().await?;
+        let (writer, ()) = tokio::try_join!(lab.writer_on(&node), arm(lab))?;
+        let old_agent = lab.agent(&node).await?.metadata.uid;
+        lab.reapply(&["agent.podAnnotations.release=next", "aggregator.podAnnotations.release=next"]).await?;
+        rolled_out(lab).await?;
+        ensure!(lab.agent(&node).await?.metadata.uid != old_agent, "the upgrade replaced nothing");
+
+        lab.armed(&lab.nodes()).await?;
+        lab.check_no_incident().await?;
+        lab.check_not_released(&node, &writer).await?;
+        lab.check_nobody_rebooted().await
+    })
+}
+
+#[test]
+fn a_node_that_joins_and_leaves_reboots_nothing() -> Result<()> {
+    const NEWCOMER: &str = "n4";
+    scenario(ThreeNodes, async |lab| {
+        arm(lab).await?;
+        lab.power_on(NEWCOMER).await?;
+        let booted = lab.power(NEWCOMER).await?;
+        lab.armed(&[lab.nodes(), vec![NEWCOMER.to_owned()]].concat()).await?;
+
+        lab.kubectl(&["delete", "node", NEWCOMER]).await?;
+        disarmed(lab, NEWCOMER).await?;
+        ensure!(lab.power(NEWCOMER).await? == booted, "the node that left was reset");
+        lab.power_off(NEWCOMER).await?;
+        nothing_reboots(lab, TIME_TO_RESET).await?;
+        lab.armed(&lab.nodes()).await
+    })
+}
+
+#[test]
+fn a_plain_kubectl_delete_of_the_product_reboots_nothing() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        arm(lab).await?;
+        lab.kubectl_with_input(&["delete", "--ignore-not-found", "-f", "-"], &lab.render(&[]).await?).await?;
+        for node in lab.nodes() {
+            disarmed(lab, &node).await?;
+        }
+        lab.install(true).await?;
+        lab.check_nobody_rebooted().await
+    })
+}

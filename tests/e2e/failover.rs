@@ -1,0 +1,129 @@
+//! The main job: a dead node's pod runs elsewhere, and never twice.
+
+use anyhow::{Result, ensure};
+use fencepost_lab::BmcMode;
+use fencepost_lab::image::BUSYBOX;
+use fencepost_proto::core::proof::ProofMethod;
+use fencepost_proto::names::OUT_OF_SERVICE_TAINT;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+
+use crate::support::Cluster::ThreeNodes;
+use crate::support::{briefly, scenario, until};
+
+/// The profile as users get it.
+fn plain_fast() -> Value {
+    json!({"timing": null})
+}
+
+#[test]
+fn a_node_that_loses_power_hands_its_pod_over_and_comes_back() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let (node, writer) = lab.protected_writer(plain_fast()).await?;
+        // Its device is already off when fencepost looks, which must count as a proof.
+        lab.power_off(&node).await?;
+        lab.moved(&node, &writer).await?;
+        lab.recovered(&node, ProofMethod::Power).await?;
+        lab.check_only_rebooted(&[&node]).await
+    })
+}
+
+#[test]
+fn a_node_that_is_cut_off_stops_writing_before_its_pod_runs_elsewhere() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let (node, writer) = lab.protected_writer(plain_fast()).await?;
+        lab.partition(&[&node]).await?;
+        lab.moved(&node, &writer).await?;
+        let record = lab.recovered(&node, ProofMethod::Power).await?;
+
+        let evidence = record.evidence.unwrap_or_default();
+        let against = evidence.votes.iter().filter(|vote| vote.vote == "Unreachable");
+        ensure!(against.map(|vote| &vote.observer).eq(&lab.others(&node)), "{evidence:?}");
+        lab.check_only_rebooted(&[&node]).await
+    })
+}
+
+#[test]
+fn a_frozen_node_is_powered_off_once_it_is_hung() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let (node, writer) = lab.protected_writer(json!({})).await?;
+        lab.freeze(&node).await?;
+        // Its kernel answers, so for now it could be no more than an agent that has stopped.
+        lab.judged(&node, "AgentDown").await?;
+        lab.stays_untouched(&node, &writer).await?;
+
+        lab.moved(&node, &writer).await?;
+        let evidence = lab.recovered(&node, ProofMethod::Power).await?.evidence.unwrap_or_default();
+        ensure!(evidence.verdict.to_string() == "Hung", "{evidence:?}");
+        lab.check_only_rebooted(&[&node]).await
+    })
+}
+
+#[test]
+fn a_release_leaves_tolerant_pods_and_other_peoples_taints() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let (node, writer) = lab.protected_writer(json!({})).await?;
+        let pods = Api::<Pod>::namespaced(lab.client(), "default");
+        let tolerant = json!({
+            "metadata": {"name": "tolerant"},
+            "spec": {
+                "nodeName": node,
+                "tolerations": [{"key": OUT_OF_SERVICE_TAINT, "operator": "Exists"}],
+                "containers": [{"name": "idle", "image": BUSYBOX}],
+            },
+        });
+        let tolerant = pods.create(&Default::default(), &serde_json::from_value(tolerant)?).await?;
+        let taints = json!([{"key": "example.com/dedicated", "value": "db", "effect": "NoSchedule"}]);
+        lab.change_node(&node, json!({"spec": {"taints": taints}})).await?;
+
+        lab.power_off(&node).await?;
+        lab.moved(&node, &writer).await?;
+        lab.recovered(&node, ProofMethod::Power).await?;
+
+        let after = pods.get("tolerant").await?;
+        ensure!(after.uid() == tolerant.uid() && after.metadata.deletion_timestamp.is_none());
+        let left = json!(lab.node(&node).await?.spec.unwrap_or_default().taints);
+        ensure!(left == taints, "the taints are now {left}");
+        Ok(())
+    })
+}
+
+#[test]
+fn someone_elses_out_of_service_taint_outlasts_the_recovery() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let (node, _) = lab.protected_writer(json!({})).await?;
+        lab.unplug(&node).await?;
+        let taint = format!("{OUT_OF_SERVICE_TAINT}=by-hand:NoExecute");
+        lab.kubectl(&["taint", "node", &node, &taint]).await?;
+
+        lab.set_bmc(&node, BmcMode::Ok).await?;
+        until("the incident to close", || async {
+            let record = lab.record(&node).await?;
+            ensure!(!record.is_open() && record.proof.is_some(), "it is {}", record.phase);
+            Ok(())
+        })
+        .await?;
+        briefly("the taint to stay", || async {
+            ensure!(lab.has_taint(&node, OUT_OF_SERVICE_TAINT).await?, "it is gone");
+            Ok(())
+        })
+        .await?;
+        lab.kubectl(&["taint", "node", &node, &format!("{taint}-")]).await.map(drop)
+    })
+}
+
+#[test]
+fn a_node_with_no_address_stops_nothing() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        lab.apply(r#"{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "unborn"}}"#).await?;
+        let (node, writer) = lab.protected_writer(json!({})).await?;
+        lab.judged("unborn", "Unknown").await?;
+
+        lab.partition(&[&node]).await?;
+        lab.moved(&node, &writer).await?;
+        lab.recovered(&node, ProofMethod::Power).await?;
+        ensure!(lab.incident("unborn").await.is_err(), "the node with no address has an incident");
+        lab.kubectl(&["delete", "node", "unborn"]).await.map(drop)
+    })
+}

@@ -1,0 +1,115 @@
+//! What the scenarios share: a lab to run in, the steps that they take, and the facts that they judge by.
+
+mod devices;
+mod facts;
+mod incidents;
+mod pool;
+mod status;
+mod steps;
+mod turnover;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fencepost_lab::{Lab, Writer, consistently, eventually};
+use tonic::transport::Channel;
+
+pub use self::devices::device;
+use self::facts::Counters;
+pub use self::pool::{Cluster, SeatedLab};
+pub use self::status::channel_over;
+pub use self::steps::POLICY;
+
+/// No scenario asserts on speed. This only ends one that has failed.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+/// Once fencepost has shown its decision, a wrong step would follow at once, or at its next look in 2 s.
+const BRIEFLY: Duration = Duration::from_secs(3);
+
+/// A lab for the length of one scenario. It begins with every node Healthy, a Verified Redfish device for
+/// each, and no policy.
+pub struct Scene {
+    lab: Lab,
+    nodes: Vec<String>,
+    at_start: BTreeMap<String, Counters>,
+    writers: RefCell<Vec<Writer>>,
+    status: Cell<Option<Channel>>,
+    reusable: Cell<bool>,
+}
+
+/// Runs `story`. Whatever it checks itself, no writer may have run twice at once, and fencepost must leave
+/// nothing behind on a Node.
+pub fn scenario(cluster: Cluster, story: impl AsyncFnOnce(&Scene) -> Result<()>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let seated = SeatedLab::borrow(cluster).await?;
+        eprintln!("{}: logs in {}", thread::current().name().unwrap_or_default(), seated.logs().display());
+        // The lab's own client stopped with the runtime of the scenario that started it.
+        let scene =
+            Scene::set(Lab::attach(seated.name()).await?, cluster).await.context("setting the scene")?;
+
+        let told = story(&scene).await;
+        // Two copies at once is the worse failure, and often the cause of the other.
+        if let Err(error) = scene.check_single_writers().and(told) {
+            eprint!("{}", scene.timelines().await);
+            return Err(error);
+        }
+        if scene.reusable.get() {
+            scene.restore().await.context("restoring the lab")?;
+            seated.hand_on();
+        }
+        Ok(())
+    })
+}
+
+impl Scene {
+    async fn set(lab: Lab, cluster: Cluster) -> Result<Self> {
+        let count = if cluster == Cluster::FiveNodes { 5 } else { 3 };
+        let mut scene = Self {
+            lab,
+            nodes: (1..=count).map(|number| format!("n{number}")).collect(),
+            at_start: BTreeMap::new(),
+            writers: RefCell::default(),
+            status: Cell::default(),
+            reusable: Cell::new(cluster != Cluster::ConfigMaps),
+        };
+        scene.prepare().await?;
+        for node in scene.nodes() {
+            scene.at_start.insert(node.clone(), Counters::read(&scene, &node).await?);
+        }
+        Ok(scene)
+    }
+
+    pub fn nodes(&self) -> Vec<String> {
+        self.nodes.clone()
+    }
+
+    /// For a scenario that changes what cannot be put back: the lab ends with it.
+    pub fn use_up(&self) {
+        self.reusable.set(false);
+    }
+}
+
+impl Deref for Scene {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        &self.lab
+    }
+}
+
+pub async fn until<T, F>(what: &str, check: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    eventually(what, PATIENCE, check).await
+}
+
+pub async fn briefly<F>(what: &str, check: impl FnMut() -> F) -> Result<()>
+where
+    F: Future<Output = Result<()>>,
+{
+    consistently(what, BRIEFLY, check).await
+}

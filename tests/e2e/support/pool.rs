@@ -1,0 +1,74 @@
+//! A lab takes more work to start than a scenario takes to run, so each hands its lab on to the next.
+
+use std::ops::Deref;
+use std::sync::{Mutex, MutexGuard};
+
+use anyhow::Result;
+use fencepost_lab::{Lab, Options, Transport};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+/// What two cores can run without starving the probes. `.cargo/config.toml` asks for as many test threads.
+const AT_ONCE: usize = 4;
+
+static SEATS: Semaphore = Semaphore::const_new(AT_ONCE);
+/// Starting is a lab's heaviest work, so they take turns.
+static STARTING: Semaphore = Semaphore::const_new(2);
+/// These end with the process.
+static IDLE: Mutex<Vec<Lab>> = Mutex::new(Vec::new());
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cluster {
+    /// With the image that carries the fence agents. The machines n4 and n5 are off.
+    ThreeNodes,
+    /// The same lab, with those two joined.
+    FiveNodes,
+    /// Three nodes that report through ConfigMaps, in a lab that is not handed on.
+    ConfigMaps,
+}
+
+/// A lab that counts against the limit. It ends when it is dropped, so nobody inherits a failure's wreck.
+pub struct SeatedLab {
+    lab: Lab,
+    _seat: SemaphorePermit<'static>,
+}
+
+impl SeatedLab {
+    /// A new lab, for a test of its own kind.
+    pub async fn start(options: Options) -> Result<Self> {
+        Ok(Self { _seat: SEATS.acquire().await?, lab: start(options).await? })
+    }
+
+    pub(super) async fn borrow(cluster: Cluster) -> Result<Self> {
+        if cluster == Cluster::ConfigMaps {
+            return Self::start(Options { transport: Transport::ConfigMap, ..Options::default() }).await;
+        }
+        let _seat = SEATS.acquire().await?;
+        let handed_on = idle().pop();
+        let lab = match handed_on {
+            Some(lab) => lab,
+            None => start(Options { spare_nodes: 2, fence_agents: true, ..Options::default() }).await?,
+        };
+        Ok(Self { lab, _seat })
+    }
+
+    pub(super) fn hand_on(self) {
+        idle().push(self.lab);
+    }
+}
+
+impl Deref for SeatedLab {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        &self.lab
+    }
+}
+
+async fn start(options: Options) -> Result<Lab> {
+    let _turn = STARTING.acquire().await?;
+    Lab::start(options).await
+}
+
+fn idle() -> MutexGuard<'static, Vec<Lab>> {
+    IDLE.lock().expect("no holder panics")
+}
