@@ -132,7 +132,7 @@ impl Lab {
         }
         // kubectl may not find a kind in the first moments that it is served.
         let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
-        eventually("the devices to be accepted", Duration::from_secs(30), || self.apply(&list)).await?;
+        eventually("the devices to be accepted", READY_DEADLINE, || self.apply(&list)).await?;
 
         self.wait_until_healthy().await?;
         for node in &fenced_nodes {
