@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use fencepost_lab::PodSignal;
+use fencepost_proto::core::incident::Outcome;
 use fencepost_proto::core::proof::ProofMethod;
 use serde_json::{Value, json};
 
@@ -63,7 +64,7 @@ fn a_machine_that_shuts_down_cleanly_gets_its_grace() -> Result<()> {
         lab.stays_untouched(&node, &writer).await?;
 
         lab.power_on(&node).await?;
-        lab.closed_after_a_reboot(&node).await?;
+        lab.closed(&node, Outcome::Rebooted).await?;
         lab.writes_on(&node, &writer).await
     })
 }

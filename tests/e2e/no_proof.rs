@@ -66,7 +66,7 @@ fn a_node_that_reboots_by_itself_keeps_its_pod() -> Result<()> {
         lab.unplug(&node).await?;
 
         lab.power_on(&node).await?;
-        lab.closed_after_a_reboot(&node).await?;
+        lab.closed(&node, Outcome::Rebooted).await?;
         lab.set_bmc(&node, BmcMode::Ok).await?;
         lab.writes_on(&node, &writer).await?;
         lab.stays_untouched(&node, &writer).await

@@ -13,13 +13,18 @@ use fencepost_lab::{Lab, Options, eventually, resource};
 use fencepost_proto::crd;
 use kube::api::{DynamicObject, ListParams, PostParams};
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 use crate::support::SeatedLab;
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
+fn bare() -> Options {
+    Options { nodes: 1, bare: true, ..Options::default() }
+}
+
 async fn bare_lab() -> Result<SeatedLab> {
-    SeatedLab::start(Options { nodes: 1, bare: true, ..Options::default() }).await
+    SeatedLab::start(bare()).await
 }
 
 async fn install(lab: &Lab, values: &[&str]) -> Result<()> {
@@ -32,10 +37,14 @@ async fn install(lab: &Lab, values: &[&str]) -> Result<()> {
     Ok(())
 }
 
-async fn installed_lab() -> Result<SeatedLab> {
-    let lab = bare_lab().await?;
-    install(&lab, &[]).await?;
-    Ok(lab)
+/// One lab for all the tests that only store objects of their own.
+async fn installed_lab() -> Result<Lab> {
+    static SHARED: OnceCell<Lab> = OnceCell::const_new();
+    let shared = SHARED.get_or_try_init(async || {
+        let lab = Lab::start(bare()).await?;
+        install(&lab, &[]).await.map(|()| lab)
+    });
+    Lab::attach(shared.await?.name()).await
 }
 
 /// The object as it would be stored, or the message with which it is refused.

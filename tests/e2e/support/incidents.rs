@@ -61,23 +61,13 @@ impl Scene {
 
     /// Waits for the node's incident to close, which must leave the Node as it was.
     pub async fn closed(&self, node: &str, outcome: Outcome) -> Result<Record> {
-        self.closed_as_one_of(node, &[outcome]).await
-    }
-
-    /// A rebooted kubelet may renew its Lease before it tells its new boot ID, and then it only came back.
-    pub async fn closed_after_a_reboot(&self, node: &str) -> Result<Record> {
-        self.closed_as_one_of(node, &[Outcome::Rebooted, Outcome::CameBack]).await
-    }
-
-    async fn closed_as_one_of(&self, node: &str, outcomes: &[Outcome]) -> Result<Record> {
         let record = until(&format!("{node}'s incident to close"), || async {
             let record = self.record(node).await?;
             ensure!(!record.is_open(), "it is {}", record.phase);
             Ok(record)
         })
         .await?;
-        let outcome = record.outcome.context("it has no outcome")?;
-        ensure!(outcomes.contains(&outcome), "it closed as {outcome:?}, not as {outcomes:?}");
+        ensure!(record.outcome == Some(outcome), "it closed as {:?}, not as {outcome:?}", record.outcome);
         if outcome != Outcome::NodeGone {
             self.check_unmarked(node).await?;
         }

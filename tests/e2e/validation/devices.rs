@@ -104,6 +104,5 @@ fn bad() -> Vec<(Value, &'static str)> {
 
 #[tokio::test]
 async fn a_bad_device_is_refused_by_field() -> Result<()> {
-    let lab = installed_lab().await?;
-    check_table(&lab, "FenceDevice", &good(), &bad()).await
+    check_table(&installed_lab().await?, "FenceDevice", &good(), &bad()).await
 }
