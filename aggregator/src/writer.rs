@@ -28,6 +28,8 @@ use crate::{api, marks, pods};
 
 const CONFLICT_TRIES: usize = 5;
 const PODS_AT_ONCE: usize = 16;
+/// For the controller manager to see that the old pods are gone.
+const DELETIONS_SPREAD: Duration = Duration::from_millis(200);
 const POWER_ON_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The node's policy was in Enforce mode a moment ago.
@@ -103,13 +105,28 @@ impl Writer<'_> {
         .await
     }
 
-    pub async fn release(&self, _: Enforce, proof: &Proof) -> anyhow::Result<usize> {
+    /// The pods go before the out-of-service taint. That taint has Kubernetes evict the node's pods by name,
+    /// which would race with a StatefulSet and hit the replacement.
+    pub async fn release(&self, enforce: Enforce, proof: &Proof) -> anyhow::Result<usize> {
+        let deleted = self.taint_and_delete(&enforce, proof, marks::add_unreachable).await;
+        tokio::time::sleep(DELETIONS_SPREAD).await;
+        // Even if a pod could not be deleted: the others' volumes need the taint in order to detach.
+        self.taint_and_delete(&enforce, proof, marks::add_out_of_service).await?;
+        deleted
+    }
+
+    async fn taint_and_delete(
+        &self,
+        _: &Enforce,
+        proof: &Proof,
+        taint: fn(&Node) -> Option<Value>,
+    ) -> anyhow::Result<usize> {
         // Pods first, Node second: if the proof still covers the Node, none of these pods is of a later boot.
         let mut pods = pods::on(self.client(), self.name).await?;
         pods.retain(pods::is_released);
         let taint = |node: &Node| {
             ensure!(proof.covers(self.uid, &boot_id(node)), "the node has booted again since the proof");
-            Ok(marks::add_out_of_service(node))
+            Ok(taint(node))
         };
         self.patch_node(taint).await?.context("the Node is gone")?;
         self.each_pod(pods, |pod| self.delete(pod, 0)).await

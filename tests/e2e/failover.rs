@@ -1,11 +1,15 @@
 //! The main job: a dead node's pod runs elsewhere, and never twice.
 
-use anyhow::{Result, ensure};
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail, ensure};
 use fencepost_lab::BmcMode;
 use fencepost_lab::image::BUSYBOX;
 use fencepost_proto::core::proof::ProofMethod;
 use fencepost_proto::names::OUT_OF_SERVICE_TAINT;
+use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
@@ -86,6 +90,60 @@ fn a_release_leaves_tolerant_pods_and_other_peoples_taints() -> Result<()> {
         let left = json!(lab.node(&node).await?.spec.unwrap_or_default().taints);
         ensure!(left == taints, "the taints are now {left}");
         Ok(())
+    })
+}
+
+#[test]
+fn a_release_does_not_get_the_replacements_evicted() -> Result<()> {
+    // More than Kubernetes' eviction, which goes by name, gets through in one burst.
+    const REPLICAS: usize = 20;
+    scenario(ThreeNodes, async |lab| {
+        let (node, _) = lab.protected_writer(json!({})).await?;
+        let on_node = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
+        let set = json!({
+            "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "many"},
+            "spec": {
+                "replicas": REPLICAS, "podManagementPolicy": "Parallel", "selector": {"matchLabels": {"app": "many"}},
+                "template": {"metadata": {"labels": {"app": "many"}}, "spec": {
+                    "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
+                        {"weight": 100, "preference": {"matchExpressions": [on_node]}},
+                    ]}},
+                    "containers": [{"name": "idle", "image": BUSYBOX, "volumeMounts": [{"name": "v", "mountPath": "/v"}]}],
+                    // They need only be scheduled, and this keeps them from starting.
+                    "volumes": [{"name": "v", "configMap": {"name": "absent"}}],
+                }},
+            },
+        });
+        lab.apply(&set.to_string()).await?;
+        let (pods, many) =
+            (Api::<Pod>::namespaced(lab.client(), "default"), ListParams::default().labels("app=many"));
+        let place = |pod: &Pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
+        let before = until("the pods to be scheduled", || async {
+            let all = pods.list(&many).await?;
+            ensure!(all.iter().filter_map(place).count() == REPLICAS, "some are not");
+            Ok(all)
+        })
+        .await?;
+        let doomed: BTreeSet<_> =
+            before.iter().filter(|pod| place(pod) == Some(node.clone())).map(Pod::uid).collect();
+        ensure!(doomed.len() > REPLICAS / 2, "only {} pods are on {node}", doomed.len());
+
+        let (params, since) = (WatchParams::default().labels("app=many"), before.metadata.resource_version);
+        let mut changes = pods.watch(&params, &since.unwrap_or_default()).await?.boxed();
+        let wrong_deletion = async {
+            while let Some(change) = changes.try_next().await? {
+                if let WatchEvent::Modified(pod) | WatchEvent::Deleted(pod) = change {
+                    let hit = pod.metadata.deletion_timestamp.is_some() && !doomed.contains(&pod.uid());
+                    ensure!(!hit, "the replacement of {} was deleted", pod.name_any());
+                }
+            }
+            bail!("the watch ended")
+        };
+        lab.power_off(&node).await?;
+        tokio::select! {
+            recovered = lab.recovered(&node, ProofMethod::Power) => recovered.map(drop),
+            failure = wrong_deletion => failure,
+        }
     })
 }
 

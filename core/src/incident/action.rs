@@ -25,7 +25,7 @@ pub enum Action {
     },
     /// Delete the pods with a grace period, so that a rebooted kubelet does not start them.
     Terminate,
-    /// Add the out-of-service taint, then delete the pods by force.
+    /// Delete the pods by force, and add both taints.
     Release(Proof),
     /// Store that these devices switch another machine.
     Distrust {

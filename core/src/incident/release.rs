@@ -43,12 +43,13 @@ impl Plan<'_> {
             }
             return self.show_failure(&release);
         }
-        self.record.out_of_service = true;
+        // A confirmed node may never have been contained, and must not get the replacements.
+        (self.record.contained, self.record.out_of_service) = (true, true);
         if let Some(answer) = self.insist(&release) {
             self.record.phase = Phase::Released;
             self.note(
                 "Released",
-                format!("tainted the node out of service, and deleted {} of its pods", answer.count()),
+                format!("deleted {} of the node's pods, and tainted it out of service", answer.count()),
             );
         }
     }
