@@ -43,8 +43,9 @@ impl Device {
                 info.resize(INFO_SIZE, 0);
                 Ok(info)
             }
-            // Its opcode says that it takes no input, so FUSE passes none on: any option is WDIOS_DISABLECARD.
-            WDIOC_SETOPTIONS => self.change(Timer::stop).then(Vec::new).ok_or(Errno::EBUSY),
+            // Its opcode says that it takes no input, so FUSE does not tell "enable" from "disable". Neither
+            // changes the timer, which only a magic close stops, but `nowayout` is refused as the kernel would.
+            WDIOC_SETOPTIONS => self.change(|timer, _| timer.can_stop()).then(Vec::new).ok_or(Errno::EBUSY),
             WDIOC_KEEPALIVE => {
                 self.change(Timer::pet);
                 Ok(Vec::new())

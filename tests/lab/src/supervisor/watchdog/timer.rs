@@ -30,24 +30,19 @@ impl Timer {
         }
         self.opens += 1;
         self.holder = Some(Holder { handle: self.opens, said_magic: false });
-        self.deadline = self.deadline.or(Some(now + self.timeout()));
         self.pet(now);
         Some(self.opens)
     }
 
     pub fn pet(&mut self, now: Instant) {
         // A pet that comes too late does not call off the reset.
-        if self.holder.is_some() && self.deadline.is_some() && !self.is_due(now) {
+        if self.holder.is_some() && !self.is_due(now) {
             self.deadline = Some(now + self.timeout());
         }
     }
 
-    /// Returns whether it stopped. Only the next open starts it again.
-    pub fn stop(&mut self, now: Instant) -> bool {
-        if self.mode != WatchdogMode::Nowayout && !self.is_due(now) {
-            self.deadline = None;
-        }
-        self.deadline.is_none()
+    pub fn can_stop(&self) -> bool {
+        self.mode != WatchdogMode::Nowayout
     }
 
     pub fn write(&mut self, data: &[u8], now: Instant) {
@@ -71,10 +66,11 @@ impl Timer {
     pub fn close(&mut self, handle: u64, now: Instant) {
         // FUSE may report a close after the power cut that caused it.
         let Some(holder) = self.holder.as_ref().filter(|holder| holder.handle == handle) else { return };
-        if holder.said_magic {
-            self.stop(now);
+        if holder.said_magic && self.can_stop() && !self.is_due(now) {
+            self.deadline = None;
+        } else {
+            self.pet(now);
         }
-        self.pet(now);
         self.holder = None;
     }
 
@@ -147,17 +143,6 @@ mod tests {
             timer.write(b"V", at(1));
             timer.close(handle, at(1));
             assert_eq!(timer.fire(at(100)), fires);
-        }
-    }
-
-    #[test]
-    fn a_request_to_stop_outlasts_later_pets_unless_there_is_no_way_out() {
-        for (mode, stops) in [(WatchdogMode::Ok, true), (WatchdogMode::Nowayout, false)] {
-            let (mut timer, handle, at) = opened(mode);
-            assert_eq!(timer.stop(at(1)), stops);
-            timer.write(b".", at(1));
-            timer.close(handle, at(1));
-            assert_eq!(timer.fire(at(100)), !stops);
         }
     }
 
