@@ -256,6 +256,11 @@ spec:
                     type: object
                     x-kubernetes-map-type: atomic
                 type: object
+              kubevirt:
+                description: >-
+                  Fails the KubeVirt VMIs that are left with no pod, so that their VMs start
+                  again. On when present.
+                type: object
               maintenanceGrace:
                 description: "How long a node that is cordoned, rebooted by kured or shutting down may be away before it is fenced. Default: 30m."
                 maxLength: 32
@@ -329,6 +334,11 @@ spec:
                       rule: "!self.exists(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                 type: object
                 x-kubernetes-map-type: atomic
+              patroni:
+                description: >-
+                  Moves Patroni primaries off a node that is being retired or repaired. On when
+                  present.
+                type: object
               priority:
                 default: 0
                 description: "Of the policies that select a node, the highest priority governs it, and then the oldest. Default: 0."
@@ -344,6 +354,11 @@ spec:
                 - Balanced
                 - Cautious
                 type: string
+              readinessGate:
+                description: >-
+                  Lifts a new node's taint once its critical pods and CSI drivers are ready. On
+                  when present.
+                type: object
               recovery:
                 description: How a node returns to service.
                 properties:
@@ -1068,6 +1083,7 @@ spec:
                 description: Detected, Fencing, Fenced (a proof is stored), Released, Recovering or Closed.
                 enum:
                 - Detected
+                - Repairing
                 - Fencing
                 - Fenced
                 - Released

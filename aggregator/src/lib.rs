@@ -16,6 +16,7 @@ mod index;
 mod intake;
 mod leader;
 mod marks;
+mod medik8s;
 mod pods;
 mod replica;
 mod serve;

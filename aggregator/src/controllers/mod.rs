@@ -2,10 +2,14 @@
 
 mod arming;
 mod device;
+mod gate;
 mod incident;
 mod janitor;
+mod machine;
 mod mailbox;
+mod notes;
 mod policy;
+mod workloads;
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -30,6 +34,9 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
     controllers.spawn(arming::run(leading.clone()));
     controllers.spawn(policy::run(leading.clone()));
     controllers.spawn(janitor::run(leading.clone()));
+    controllers.spawn(gate::run(leading.clone()));
+    controllers.spawn(machine::run(leading.clone()));
+    controllers.spawn(workloads::run(leading.clone()));
     if leading.replica.config.transport == Transport::ConfigMap {
         controllers.spawn(mailbox::run(leading));
     }

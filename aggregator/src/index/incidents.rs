@@ -8,7 +8,7 @@ use fencepost_proto::crd::NodeIncident;
 use kube::ResourceExt;
 use kube::core::error_boundary::InvalidObject;
 
-use super::{Index, Notice};
+use super::{Edit, Index, Notice};
 use crate::watch::Mirrored;
 
 impl Index {
@@ -28,12 +28,15 @@ impl Index {
         self.update_ledger(&name);
         if changed {
             self.notify(Notice::Incident(incident.clone()));
+            self.edited(Edit::Node(incident.spec.node_name.clone()));
         }
         incident
     }
 
     pub fn remove_incident(&mut self, name: &str) {
-        self.incidents.remove(name);
+        if let Some(incident) = self.incidents.remove(name) {
+            self.edited(Edit::Node(incident.spec.node_name.clone()));
+        }
         self.unreadable_incidents.remove(name);
         self.update_ledger(name);
     }

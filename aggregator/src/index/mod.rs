@@ -5,6 +5,7 @@ mod devices;
 mod incidents;
 mod live;
 mod nodes;
+mod notes;
 mod policies;
 mod watchdogs;
 
@@ -27,7 +28,8 @@ use tokio::sync::{broadcast, watch};
 
 pub use self::devices::{Devices, target_status};
 pub use self::live::Live;
-pub use self::nodes::{NodeDetails, boot_id, lease_stamp};
+pub use self::nodes::{NodeCondition, NodeDetails, boot_id, lease_stamp};
+pub use self::notes::{Note, Notes};
 pub use self::policies::{PodFilter, PolicyEntry};
 pub use self::watchdogs::{arming_of, watchdog_of};
 use crate::intake::Dropped;
@@ -46,6 +48,15 @@ pub enum Notice {
     NodeRemoved(String),
     Incident(Arc<NodeIncident>),
     Leader(String),
+}
+
+/// A change that a controller may have to act on. One that lags behind these looks at every node again.
+#[derive(Clone, Debug)]
+pub enum Edit {
+    /// The Node of this name, or one of its incidents, has come, changed or gone.
+    Node(String),
+    /// A policy or a pause, which may concern any node.
+    Policies,
 }
 
 pub struct Index {
@@ -68,6 +79,7 @@ pub struct Index {
     /// For each witness, its holders.
     wards: BTreeMap<NodeUid, BTreeSet<NodeUid>>,
     pub defaults: Arc<Policy>,
+    pub notes: Notes,
 
     /// The leader's pod.
     pub leader: String,
@@ -81,6 +93,7 @@ pub struct Index {
     /// Fires when some agent's assignment may have changed.
     pub assignments: watch::Sender<()>,
     pub notices: broadcast::Sender<Notice>,
+    pub edits: broadcast::Sender<Edit>,
 }
 
 impl Index {
@@ -100,6 +113,7 @@ impl Index {
             worked: BTreeSet::new(),
             wards: BTreeMap::new(),
             defaults: Arc::new(Policy::defaults(transport)),
+            notes: Notes::default(),
             leader: String::new(),
             term: None,
             api_answered_at: None,
@@ -108,6 +122,7 @@ impl Index {
             relist: watch::Sender::new(()),
             assignments: watch::Sender::new(()),
             notices: broadcast::Sender::new(NOTICES),
+            edits: broadcast::Sender::new(NOTICES),
         }
     }
 
@@ -133,6 +148,10 @@ impl Index {
         let _ = self.notices.send(notice);
     }
 
+    fn edited(&self, edit: Edit) {
+        let _ = self.edits.send(edit);
+    }
+
     /// The term in force, if this replica leads.
     pub fn term(&self, now: Mono) -> Option<Term> {
         self.term.filter(|term| now < term.ends)
@@ -142,6 +161,7 @@ impl Index {
         let began = |term: Option<Term>| term.map(|term| term.began);
         if began(term) != began(self.term) {
             self.cluster.grantor = began(term).map(|began| Grantor::new(began, leader::random()));
+            self.notes = Notes::default();
             self.reassign();
         }
         self.term = term;
@@ -198,10 +218,12 @@ fn pause_of(object: &impl ResourceExt) -> Pause {
 impl Mirrored for Namespace {
     fn apply(self, index: &mut Index, _: Mono) {
         index.cluster.pause = pause_of(&self);
+        index.edited(Edit::Policies);
     }
 
     fn remove(_: &str, index: &mut Index, _: Mono) {
         index.cluster.pause = Pause::None;
+        index.edited(Edit::Policies);
     }
 }
 

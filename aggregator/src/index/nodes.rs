@@ -7,11 +7,12 @@ use fencepost_core::ids::{BootId, LeaseStamp, NodeUid};
 use fencepost_core::node::{Maintenance, NodeFacts, NodeView, Readiness};
 use fencepost_core::time::Mono;
 use fencepost_proto::names::MAX_ADDRESSES;
+use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::ResourceExt;
 
-use super::{Index, Notice, pause_of};
+use super::{Edit, Index, Notice, pause_of};
 use crate::watch::Mirrored;
 use crate::{drivers, marks};
 
@@ -20,18 +21,32 @@ const CONTROL_PLANE: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node
 const EXCLUDED: &str = "remediation.medik8s.io/exclude-from-remediation";
 const KURED: &str = "weave.works/kured-reboot-in-progress";
 const KUBELET_PORT: u16 = 10250;
+/// Heartbeats and names are short. Whatever else people keep in annotations is cut to this many bytes.
+const MAX_ANNOTATION: usize = 320;
 
 /// What the aggregator needs of a Node beyond `core`'s facts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeDetails {
     pub uid: NodeUid,
     pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub conditions: Vec<NodeCondition>,
     pub addresses: Vec<IpAddr>,
     pub kubelet_port: u16,
     pub instance_id: Option<String>,
     pub system_uuid: Option<String>,
     /// It carries a taint or a condition of fencepost's.
     pub marked: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeCondition {
+    pub type_: String,
+    pub status: String,
+    /// By the clock of whoever wrote it, which may be the node's.
+    pub since: Option<Timestamp>,
 }
 
 impl Index {
@@ -62,6 +77,10 @@ impl Mirrored for Node {
         if old != Some((probing(&details), policy.timing)) {
             index.reassign();
         }
+        let known = index.nodes.get(&name).zip(index.cluster.node(&uid).map(|old| &old.facts));
+        if known != Some((&details, &facts)) {
+            index.edited(Edit::Node(name.clone()));
+        }
         index.cluster.upsert(facts, policy, now);
         if index.nodes.insert(name.clone(), details).is_none() {
             index.notify(Notice::Node(uid.clone()));
@@ -77,7 +96,9 @@ impl Mirrored for Node {
         if let Some(grantor) = &mut index.cluster.grantor {
             grantor.forget(&details.uid);
         }
+        index.notes.forget(name);
         index.notify(Notice::NodeRemoved(name.to_owned()));
+        index.edited(Edit::Node(name.to_owned()));
     }
 }
 
@@ -113,6 +134,18 @@ pub(super) fn details_of(node: &Node) -> NodeDetails {
     NodeDetails {
         uid: node.uid().unwrap_or_default().into(),
         labels: node.labels().clone(),
+        annotations: (node.annotations().iter())
+            .map(|(key, value)| (key.clone(), value[..value.floor_char_boundary(MAX_ANNOTATION)].to_owned()))
+            .collect(),
+        taints: node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default(),
+        cordoned: node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),
+        conditions: (status.iter().flat_map(|it| it.conditions.iter().flatten()))
+            .map(|it| NodeCondition {
+                type_: it.type_.clone(),
+                status: it.status.clone(),
+                since: it.last_transition_time.as_ref().map(|time| time.0),
+            })
+            .collect(),
         addresses: internal
             .filter_map(|it| it.address.parse().ok())
             .filter(is_remote)
@@ -132,7 +165,7 @@ pub(super) fn facts_of(node: &Node, details: &NodeDetails) -> NodeFacts {
     let ready = marks::condition(node, "Ready");
     let maintenance = [
         (node.annotations().contains_key(KURED), Maintenance::Kured),
-        (node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)), Maintenance::Cordoned),
+        (details.cordoned, Maintenance::Cordoned),
         // What a kubelet says during its graceful node shutdown.
         (
             ready.is_some_and(|it| {

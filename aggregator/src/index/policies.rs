@@ -3,19 +3,18 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use fencepost_core::policy::{Budget, Limit, Policy};
 use fencepost_core::time::Mono;
 use fencepost_core::timing::{Overrides, Timing};
-use fencepost_proto::crd::{NodePolicy, NodePolicySpec};
+use fencepost_proto::crd::{NodePolicy, NodePolicySpec, read_duration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use kube::core::error_boundary::InvalidObject;
 use kube::core::{Selector, SelectorExt};
 
-use super::{Index, pause_of};
+use super::{Edit, Index, pause_of};
 use crate::watch::Mirrored;
 
 pub struct PolicyEntry {
@@ -85,6 +84,12 @@ impl Index {
             .unwrap_or_default()
     }
 
+    /// The spec behind a policy. `None` for the defaults, and for a policy that is not in force.
+    pub fn spec_of(&self, policy: &Policy) -> Option<&NodePolicySpec> {
+        let entry = self.policies.get(policy.name.as_ref()?)?;
+        entry.invalid.is_none().then_some(&entry.object.spec)
+    }
+
     fn govern_again(&mut self, now: Mono) {
         for details in self.nodes.values() {
             let policy = self.policy_for(&details.labels);
@@ -93,6 +98,7 @@ impl Index {
             }
         }
         self.reassign();
+        self.edited(Edit::Policies);
     }
 }
 
@@ -166,14 +172,6 @@ fn resolve(spec: &NodePolicySpec, defaults: &Policy) -> Result<(Policy, PodFilte
     Ok((policy, pods))
 }
 
-fn read_duration(field: &str, text: &Option<String>) -> Result<Option<Duration>, String> {
-    let read = |text: &String| match text.parse::<kube::core::Duration>() {
-        Ok(duration) if !duration.is_negative() && !text.is_empty() => Ok(duration.into()),
-        _ => Err(format!("{field} must be a duration such as 500ms, 90s or 1m30s")),
-    };
-    text.as_ref().map(read).transpose()
-}
-
 fn read_limit(field: &str, value: &Option<IntOrString>) -> Result<Option<Limit>, String> {
     let read = |value: &IntOrString| match value {
         IntOrString::Int(count) => count.to_string().parse(),
@@ -188,6 +186,8 @@ fn read_selector(field: &str, selector: &Option<LabelSelector>) -> Result<Select
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use fencepost_core::policy::Mode;
     use fencepost_core::timing::Transport;
     use serde_json::{Value, json};

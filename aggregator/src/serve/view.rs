@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use crate::config::Config;
-use crate::index::Index;
+use crate::index::{Index, Note};
 
 /// An enum's variant, which is spelled as in the resources.
 fn word(variant: impl Debug) -> String {
@@ -113,7 +113,18 @@ impl<'a> NodeViews<'a> {
             fenceable_by: methods.into_iter().map(word).collect(),
             watchdog,
             paused: cluster.paused(node, self.now.wall).unwrap_or_default(),
+            notes: self.index.notes.on(name).map(note).collect(),
         }
+    }
+}
+
+fn note(note: &Note) -> v1::Note {
+    v1::Note {
+        controller: note.controller.to_owned(),
+        subject: note.subject.clone(),
+        reason: note.reason.to_owned(),
+        message: note.message.clone(),
+        warning: note.warning,
     }
 }
 

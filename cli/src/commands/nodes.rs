@@ -81,7 +81,14 @@ fn detail(node: &Node) -> String {
         .votes
         .iter()
         .map(|vote| [&vote.observer, &vote.zone, &vote.vote, &vote.detail].map(String::clone));
-    text::paragraphs([summary, text::table(["OBSERVER", "ZONE", "VOTE", "DETAIL"], votes)])
+    let notes = node
+        .notes
+        .iter()
+        .map(|note| [&note.controller, &note.subject, &note.reason, &note.message].map(String::clone));
+    let notes =
+        (!node.notes.is_empty()).then(|| text::table(["CONTROLLER", "SUBJECT", "REASON", "MESSAGE"], notes));
+    let votes = text::table(["OBSERVER", "ZONE", "VOTE", "DETAIL"], votes);
+    text::paragraphs([summary, votes].into_iter().chain(notes))
 }
 
 fn heartbeat(node: &Node) -> String {

@@ -106,7 +106,7 @@ impl<'a> Plan<'a> {
             Phase::Fenced => self.release(node),
             Phase::Released => self.hold_off(node),
             Phase::Recovering => self.recover(node),
-            Phase::Detected | Phase::Fencing | Phase::Closed => {}
+            Phase::Detected | Phase::Repairing | Phase::Fencing | Phase::Closed => {}
         }
     }
 

@@ -14,6 +14,7 @@ use crate::verdict::Verdict;
 pub enum Phase {
     #[default]
     Detected,
+    Repairing,
     Fencing,
     Fenced,
     Released,
@@ -152,7 +153,7 @@ impl Record {
         self.contained || self.out_of_service || !self.switched_off.is_empty()
     }
 
-    pub(crate) fn note(&mut self, entry: Entry) {
+    pub fn note(&mut self, entry: Entry) {
         if self.timeline.len() >= MAX_TIMELINE {
             self.timeline.remove(MAX_TIMELINE / 2);
         }

@@ -5,6 +5,7 @@
 mod condition;
 mod definitions;
 mod device;
+mod duration;
 mod incident;
 mod policy;
 mod rules;
@@ -13,6 +14,7 @@ mod watchdog;
 pub use condition::*;
 pub use definitions::definitions;
 pub use device::*;
+pub use duration::*;
 pub use incident::*;
 pub use policy::*;
 pub use watchdog::*;

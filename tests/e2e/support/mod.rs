@@ -2,6 +2,7 @@
 
 mod devices;
 mod facts;
+mod fixtures;
 mod incidents;
 mod pool;
 mod status;
@@ -20,6 +21,7 @@ use tonic::transport::Channel;
 
 pub use self::devices::device;
 use self::facts::Counters;
+pub use self::fixtures::fixtures;
 pub use self::pool::{Cluster, SeatedLab};
 pub use self::status::channel_over;
 pub use self::steps::POLICY;

@@ -225,7 +225,14 @@ impl Worker {
         let (node_name, now) = (&self.incident.spec.node_name, clock::now());
         index.reserve(&self.name, LedgerEntry::of(node_name, &self.case.record));
         let devices = index.fence_devices(node_name);
-        let step = self.case.step(Facts { cluster: &index.cluster, devices: &devices }, now);
+        index.notes.mark_filed(node_name, &self.case.record.timeline);
+        let mut step = self.case.step(Facts { cluster: &index.cluster, devices: &devices }, now);
+        if self.case.record.is_open() {
+            let opened_at = self.case.record.opened_at;
+            for entry in index.notes.unfiled(node_name).filter(|entry| Some(entry.time) >= opened_at) {
+                step.case.record.note(entry.clone());
+            }
+        }
 
         let mut entry = LedgerEntry::of(node_name, &step.case.record);
         entry.fence_started_at = entry.fence_started_at.or(self.unsettled_start);

@@ -2,6 +2,8 @@
 
 mod checks;
 mod demo;
+mod fuzz;
+mod scenario;
 mod verbs;
 
 use std::fs::{self, Permissions};
@@ -41,6 +43,10 @@ enum Command {
         #[arg(long)]
         fence_agents: bool,
     },
+    /// List the fault scenarios, or run some
+    Scenario(scenario::Arguments),
+    /// Fuzz the parsers that read the network
+    Fuzz(fuzz::Arguments),
     #[command(flatten)]
     Verb(Verb),
     #[command(hide = true)]
@@ -60,6 +66,8 @@ impl Cli {
 
             Command::Demo(options) => interruptible(demo::run(options)),
             Command::Test => interruptible(checks::run()),
+            Command::Scenario(arguments) => interruptible(scenario::run(arguments)),
+            Command::Fuzz(arguments) => interruptible(fuzz::run(arguments)),
             Command::Up(options) => interruptible(up(&self.lab, options)),
             Command::Down => interruptible(down(&self.lab)),
             Command::Image { fence_agents } => interruptible(export_image(fence_agents)),

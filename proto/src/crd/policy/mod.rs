@@ -1,5 +1,8 @@
 //! NodePolicy. Durations and limits stay text here, so that one bad value cannot fail a whole list.
 
+mod gate;
+mod workloads;
+
 use fencepost_core::policy::{AfterRelease, Method, Mode};
 use fencepost_core::timing::Profile;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -8,6 +11,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::gate::*;
+pub use self::workloads::*;
 use super::Condition;
 use super::rules::{self, duration};
 
@@ -57,6 +62,15 @@ pub struct NodePolicySpec {
     /// How a node returns to service.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery: Option<RecoverySpec>,
+    /// Lifts a new node's taint once its critical pods and CSI drivers are ready. On when present.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub readiness_gate: Option<ReadinessGateSpec>,
+    /// Fails the KubeVirt VMIs that are left with no pod, so that their VMs start again. On when present.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubevirt: Option<KubeVirtSpec>,
+    /// Moves Patroni primaries off a node that is being retired or repaired. On when present.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patroni: Option<PatroniSpec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

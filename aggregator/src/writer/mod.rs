@@ -4,6 +4,10 @@
 //! - Every change takes an [`Enforce`], which exists only while the node's policy says so. Undoing takes none.
 //! - The out-of-service taint and forced deletion take a [`Proof`], which must cover the Node as read live.
 
+mod gate;
+mod repair;
+mod workloads;
+
 use std::sync::Arc;
 use std::time::Duration;
 

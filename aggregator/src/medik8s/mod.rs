@@ -1,0 +1,1 @@
+//! The medik8s contract for external remediation.

@@ -1,0 +1,1 @@
+//! The readiness gate's one write.

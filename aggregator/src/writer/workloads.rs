@@ -1,0 +1,1 @@
+//! The writes for KubeVirt and Patroni.

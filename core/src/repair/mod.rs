@@ -1,0 +1,1 @@
+//! Repair triggers and steps.

@@ -1,0 +1,1 @@
+//! Workloads that need more than a deleted pod.
