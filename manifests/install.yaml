@@ -1332,6 +1332,30 @@ rules:
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fencepost-ext-remediation
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+# Each remediator ships a ClusterRole with this label, for its own kinds.
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {rbac.ext-remediation/aggregate-to-ext-remediation: "true"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fencepost-node-leases
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+rules:
+  # A Role cannot stand in medik8s-leases, which may not exist yet. The policy below narrows these instead.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, create, update, delete]}
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [medik8s-leases], verbs: [create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: fencepost-agent
@@ -1350,6 +1374,28 @@ metadata:
     app.kubernetes.io/name: fencepost
     app.kubernetes.io/component: aggregator
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fencepost-aggregator}
+subjects:
+  - {kind: ServiceAccount, name: fencepost-aggregator, namespace: fencepost}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fencepost-ext-remediation
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fencepost-ext-remediation}
+subjects:
+  - {kind: ServiceAccount, name: fencepost-aggregator, namespace: fencepost}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fencepost-node-leases
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fencepost-node-leases}
 subjects:
   - {kind: ServiceAccount, name: fencepost-aggregator, namespace: fencepost}
 ---
@@ -1663,3 +1709,34 @@ spec:
       volumes:
         - name: tmp
           emptyDir: {sizeLimit: 64Mi}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: fencepost-node-leases
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [coordination.k8s.io], apiVersions: ["*"], resources: [leases], operations: [CREATE, UPDATE, DELETE]}
+  matchConditions:
+    - name: aggregator
+      expression: request.userInfo.username == 'system:serviceaccount:fencepost:fencepost-aggregator'
+  validations:
+    - expression: request.namespace in ['fencepost', 'medik8s-leases']
+      message: the aggregator writes Leases only in fencepost and medik8s-leases
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: fencepost-node-leases
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+spec:
+  policyName: fencepost-node-leases
+  validationActions: [Deny]

@@ -17,6 +17,7 @@ mod intake;
 mod leader;
 mod marks;
 mod medik8s;
+mod optional;
 mod pods;
 mod replica;
 mod serve;

@@ -27,8 +27,8 @@ use crate::replica::Replica;
 
 pub const NODE_LEASES: &str = "kube-node-lease";
 /// Each watch has a connection of its own, and one whose API server has died shows only by outlasting this.
-const WATCH_SECONDS: u32 = 20;
-const PAGE_DEADLINE: Duration = Duration::from_secs(60);
+pub const WATCH_SECONDS: u32 = 20;
+pub const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 
 /// A kind of object that the index mirrors.
 pub trait Mirrored: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static {

@@ -189,6 +189,10 @@ impl Index {
     /// Registers a watch. What it returns fires when the watch has to list again.
     pub fn expect_watch(&mut self, kind: &str) -> watch::Receiver<()> {
         self.listed.insert(kind.to_owned(), false);
+        self.relists()
+    }
+
+    pub fn relists(&self) -> watch::Receiver<()> {
         self.relist.subscribe()
     }
 

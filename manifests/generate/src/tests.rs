@@ -72,7 +72,11 @@ async fn the_agent_can_write_only_under_the_admission_policy() {
         let rules = roles.filter_map(|role| role["rules"].as_array()).flatten();
         let mut verbs = rules.flat_map(|rule| rule["verbs"].as_array().unwrap());
         assert_eq!(verbs.any(|verb| !["get", "list", "watch"].contains(&verb.as_str().unwrap())), can_write);
-        assert_eq!(chart.of_kind("ValidatingAdmissionPolicyBinding").len(), usize::from(can_write));
+        let bindings = chart.of_kind("ValidatingAdmissionPolicyBinding");
+        assert_eq!(
+            bindings.iter().any(|binding| binding["metadata"]["name"] == "fencepost-agent-reports"),
+            can_write
+        );
     }
 }
 

@@ -1,0 +1,61 @@
+//! Why a remediation cannot go on, in words for an Event or a status.
+
+use jiff::Timestamp;
+
+use crate::api;
+use crate::leader::Deposed;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the cluster has no kind {kind} in {api_version}; install the remediator and its CRDs")]
+    NoSuchKind { api_version: String, kind: String },
+    #[error("{template} does not exist")]
+    NoSuchTemplate { template: String },
+    #[error("{template} cannot be used: {problem}")]
+    BadTemplate { template: String, problem: &'static str },
+    #[error("the aggregator may not {action}; {remedy}")]
+    Forbidden { action: String, remedy: &'static str },
+    #[error("{object} exists already and is someone else's, so it is left alone")]
+    NotOurs { object: String },
+    /// Maintenance or another repair is under way.
+    #[error("{holder} holds the Lease {lease}")]
+    Held { lease: String, holder: String, until: Timestamp },
+    #[error("cannot {action}: {source}")]
+    Api { action: String, source: api::Error },
+    #[error(transparent)]
+    Deposed(#[from] Deposed),
+}
+
+impl Error {
+    /// For an Event or a condition.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::NoSuchKind { .. } => "RemediationKindNotFound",
+            Self::NoSuchTemplate { .. } => "RemediationTemplateNotFound",
+            Self::BadTemplate { .. } => "RemediationTemplateInvalid",
+            Self::Forbidden { .. } => "RemediationForbidden",
+            Self::NotOurs { .. } => "RemediationNotOwned",
+            Self::Held { .. } => "NodeLeaseHeld",
+            Self::Api { .. } | Self::Deposed(_) => "RemediationFailed",
+        }
+    }
+
+    /// Likely to pass by itself: a lost race, or an API server that is away. It says nothing of the template.
+    pub fn is_passing(&self) -> bool {
+        match self {
+            Self::Api { source: api::Error::Refused(status), .. } => matches!(status.code, 409 | 429 | 500..),
+            Self::Api { .. } | Self::Deposed(_) => true,
+            _ => false,
+        }
+    }
+
+    pub(super) fn from_api(source: api::Error, action: String, remedy: &'static str) -> Self {
+        match &source {
+            // Webhooks and quotas answer 403 too, and their own words say more.
+            api::Error::Refused(status) if status.code == 403 && status.message.contains(" cannot ") => {
+                Self::Forbidden { action, remedy }
+            }
+            _ => Self::Api { action, source },
+        }
+    }
+}

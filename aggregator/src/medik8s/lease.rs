@@ -1,0 +1,175 @@
+//! The Lease `node-<name>`, which says who is working on a node.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, OwnerReference};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use super::{Error, Owner};
+use crate::api;
+use crate::leader::Leading;
+
+const NAMESPACE: &str = "medik8s-leases";
+const DURATION_SECONDS: i32 = 600;
+/// Call [`take`] about this often to keep a Lease. Calling it more often writes no more.
+pub const RENEW_EVERY: Duration = Duration::from_secs(120);
+
+/// Takes or renews the node's Lease. [`Error::Held`] means wait.
+pub async fn take(leading: &Leading, owner: &Owner, node: &str) -> Result<(), Error> {
+    let (api, name, params) = (leases(leading), name(node), PostParams::default());
+    let stored = api::call(api.get_opt(&name)).await.map_err(failed("get", &name))?;
+    let mut lease = stored.clone().unwrap_or_default();
+    if !claim(lease.spec.get_or_insert_default(), &name, &owner.holder(), Timestamp::now())? {
+        return Ok(());
+    }
+    lease.metadata.name = Some(name.clone());
+    let uid = leading.replica.index().nodes.get(node).map(|details| details.uid.to_string());
+    lease.metadata.owner_references = uid.map(|uid| {
+        let (api_version, kind) = ("v1".into(), "Node".into());
+        vec![OwnerReference { api_version, kind, name: node.into(), uid, ..OwnerReference::default() }]
+    });
+
+    leading.check()?;
+    if stored.is_some() {
+        return api::call(api.replace(&name, &params, &lease))
+            .await
+            .map(drop)
+            .map_err(failed("update", &name));
+    }
+    let mut created = api::call(api.create(&params, &lease)).await;
+    if created.as_ref().is_err_and(api::Error::is_not_found) {
+        make_namespace(leading).await?;
+        leading.check()?;
+        created = api::call(api.create(&params, &lease)).await;
+    }
+    created.map(drop).map_err(failed("create", &name))
+}
+
+/// Deletes the node's Lease if it is the owner's.
+pub async fn give_back(leading: &Leading, owner: &Owner, node: &str) -> Result<(), Error> {
+    let (api, name) = (leases(leading), name(node));
+    let stored = api::call(api.get_opt(&name)).await.map_err(failed("get", &name))?;
+    let Some(lease) = stored.filter(|lease| is_held_by(lease, owner)) else { return Ok(()) };
+    let preconditions = Some(Preconditions { uid: lease.uid(), resource_version: lease.resource_version() });
+    leading.check()?;
+    match api::call(api.delete(&name, &DeleteParams { preconditions, ..DeleteParams::default() })).await {
+        Err(error) if !error.is_not_found() => Err(failed("delete", &name)(error)),
+        _ => Ok(()),
+    }
+}
+
+/// The nodes whose Leases name the owner.
+pub async fn held(leading: &Leading, owner: &Owner) -> Result<Vec<String>, Error> {
+    let listed =
+        api::call(leases(leading).list(&ListParams::default())).await.map_err(failed("list", "*"))?;
+    let ours = listed.iter().filter(|lease| is_held_by(lease, owner));
+    Ok(ours
+        .filter_map(|lease| Some(lease.metadata.name.as_ref()?.strip_prefix("node-")?.to_owned()))
+        .collect())
+}
+
+/// Makes the Lease the holder's, and says whether that needs a write. The contract has us compare another
+/// machine's clock with ours; no proof rests on it.
+fn claim(spec: &mut LeaseSpec, name: &str, holder: &str, now: Timestamp) -> Result<bool, Error> {
+    let until = spec.renew_time.as_ref().zip(spec.lease_duration_seconds).map(|(renewed, seconds)| {
+        renewed.0.checked_add(SignedDuration::from_secs(seconds.into())).unwrap_or(Timestamp::MAX)
+    });
+    match (spec.holder_identity.as_deref().filter(|other| !other.is_empty()), until) {
+        (Some(ours), until) if ours == holder => {
+            let left = until.map_or(0, |until| until.duration_since(now).as_secs());
+            if left > i64::from(DURATION_SECONDS / 2) {
+                return Ok(false);
+            }
+        }
+        (Some(other), Some(until)) if until >= now => {
+            return Err(Error::Held { lease: format!("{NAMESPACE}/{name}"), holder: other.into(), until });
+        }
+        _ => {
+            spec.holder_identity = Some(holder.into());
+            spec.acquire_time = Some(MicroTime(now));
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+        }
+    }
+    spec.renew_time = Some(MicroTime(now));
+    spec.lease_duration_seconds = Some(DURATION_SECONDS);
+    Ok(true)
+}
+
+/// Applied, not created, since RBAC can then limit the right to this one name.
+async fn make_namespace(leading: &Leading) -> Result<(), Error> {
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}});
+    let api = Api::<Namespace>::all(leading.replica.client.clone());
+    leading.check()?;
+    let applied =
+        api::call(api.patch(NAMESPACE, &PatchParams::apply("fencepost"), &Patch::Apply(namespace))).await;
+    let action = format!("create the namespace {NAMESPACE}");
+    applied.map(drop).map_err(|error| Error::from_api(error, action, "create it by hand"))
+}
+
+fn is_held_by(lease: &Lease, owner: &Owner) -> bool {
+    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref()) == Some(&owner.holder())
+}
+
+/// A node name too long for the prefix is cut, and told from its like by a hash.
+fn name(node: &str) -> String {
+    match node.get(..239).filter(|_| node.len() > 248) {
+        Some(start) => {
+            let hash = fencepost_proto::names::sha256_hex(node.as_bytes());
+            format!("node-{}-{}", start.trim_end_matches('.'), &hash[..8])
+        }
+        None => format!("node-{node}"),
+    }
+}
+
+fn leases(leading: &Leading) -> Api<Lease> {
+    Api::namespaced(leading.replica.client.clone(), NAMESPACE)
+}
+
+fn failed(verb: &str, name: &str) -> impl FnOnce(api::Error) -> Error + use<> {
+    let action = format!("{verb} the Lease {NAMESPACE}/{name}");
+    |error| Error::from_api(error, action, "the chart's ClusterRole fencepost-node-leases grants that")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_is_taken_only_if_free_or_expired_and_renewed_only_when_half_spent() {
+        let now = Timestamp::from_second(1_000_000).unwrap();
+        // Its holder, how long ago it was renewed, and whether we write it. None: we wait.
+        for (holder, age, writes) in [
+            (None, None, Some(true)),
+            (Some(""), Some(0), Some(true)),
+            (Some("them"), Some(600), None),
+            (Some("them"), Some(-30), None),
+            (Some("them"), Some(601), Some(true)),
+            (Some("them"), None, Some(true)),
+            (Some("us"), Some(299), Some(false)),
+            (Some("us"), Some(300), Some(true)),
+            (Some("us"), Some(9_000), Some(true)),
+        ] {
+            let mut spec = LeaseSpec {
+                holder_identity: holder.map(str::to_owned),
+                renew_time: age.map(|age| MicroTime(now - SignedDuration::from_secs(age))),
+                lease_duration_seconds: Some(600),
+                ..LeaseSpec::default()
+            };
+            assert_eq!(claim(&mut spec, "node-n1", "us", now).ok(), writes, "{holder:?} {age:?}");
+            assert_eq!(spec.holder_identity.as_deref() == Some("us"), writes.is_some());
+            assert_eq!(spec.renew_time == Some(MicroTime(now)), writes == Some(true));
+        }
+    }
+
+    #[test]
+    fn the_longest_node_names_give_valid_and_distinct_lease_names() {
+        let [a, b] = ["a", "b"].map(|end| name(&format!("{}{end}", "x".repeat(252))));
+        assert!(a != b && a.len() <= 253);
+        assert_eq!(name("n1"), "node-n1");
+    }
+}
