@@ -34,6 +34,8 @@ pub struct Census {
     pub sick: usize,
     /// The silent nodes that are not yet fenced.
     pub silent: usize,
+    /// The unhealthy nodes, and those on which a trigger holds but has yet to trip.
+    pub ailing: usize,
 }
 
 impl Census {
@@ -43,6 +45,7 @@ impl Census {
         let sick = node.judgement.verdict.is_sick() || incident.is_some();
         self.nodes += 1;
         self.unhealthy += usize::from(silent || sick);
+        self.ailing += usize::from(silent || sick || node.timers.is_ailing());
         self.sick += usize::from(sick);
         self.silent += usize::from(silent && !incident.is_some_and(|entry| entry.proved));
     }
@@ -86,6 +89,19 @@ impl Standing {
         }
     }
 
+    /// Nodes that fall ill together do not trip their triggers in the same instant.
+    pub fn check_ailing(&self, budget: &Budget) -> Result<(), Blocked> {
+        let allowed = budget.max_unhealthy.of(self.census.nodes);
+        if self.census.ailing <= allowed {
+            return Ok(());
+        }
+        let message = format!(
+            "more than {allowed} of the policy's nodes are unhealthy or about to be, so no repair step begins; \
+             bring some back, or raise budget.maxUnhealthy"
+        );
+        Err(Blocked::new("TooManyAiling", message))
+    }
+
     pub fn check_at_once(&self, node: &NodeView) -> Result<(), Blocked> {
         let allowed = node.policy.budget.max_at_once.of(self.census.nodes);
         if self.census.silent <= allowed || !node.is_ready() {
@@ -110,6 +126,8 @@ pub struct LedgerEntry {
     pub control_plane: bool,
     pub open: bool,
     pub proved: bool,
+    pub repairing: bool,
+    /// When its fence began, or a remediation that counts as one.
     pub fence_started_at: Option<Timestamp>,
 }
 
@@ -122,7 +140,8 @@ impl LedgerEntry {
             control_plane: record.control_plane,
             open: record.is_open(),
             proved: record.proof.is_some(),
-            fence_started_at: record.fence_started_at,
+            repairing: record.has_begun_repair(),
+            fence_started_at: record.spent_at(),
         }
     }
 }
@@ -169,7 +188,7 @@ impl Ledger {
         let in_hand = |entry: &&LedgerEntry| {
             entry.open
                 && entry.control_plane
-                && entry.fence_started_at.is_some()
+                && (entry.fence_started_at.is_some() || entry.repairing)
                 && entry.node != node.facts.uid
         };
         if let Some(other) = self.0.values().find(in_hand).filter(|_| !already_started) {

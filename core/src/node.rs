@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::ids::{BootId, NodeUid};
 use crate::policy::{Pause, Policy};
+use crate::repair::{Timers, Vitals};
 use crate::signs::Signs;
 use crate::verdict::Judgement;
 
@@ -24,6 +25,7 @@ pub struct NodeFacts {
     pub excluded: bool,
     pub maintenance: Option<Maintenance>,
     pub pause: Pause,
+    pub vitals: Vitals,
 }
 
 /// The status of the Node's Ready condition.
@@ -58,6 +60,7 @@ pub struct NodeView {
     pub policy: Arc<Policy>,
     pub signs: Signs,
     pub judgement: Judgement,
+    pub timers: Timers,
     pub observers: Vec<NodeUid>,
     /// Live nodes that stand in for dead observers while the node is in doubt.
     pub stand_ins: Vec<NodeUid>,

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::repair::Rules;
 use crate::timing::{Profile, Timing, Transport};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -42,6 +43,7 @@ pub struct Policy {
     pub budget: Budget,
     pub maintenance_grace: Duration,
     pub healthy_for: Duration,
+    pub repair: Rules,
     pub pause: Pause,
 }
 
@@ -56,6 +58,7 @@ impl Policy {
             budget: Budget::default(),
             maintenance_grace: Duration::from_secs(30 * 60),
             healthy_for: Duration::from_secs(30),
+            repair: Rules::default(),
             pause: Pause::None,
         }
     }

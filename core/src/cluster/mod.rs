@@ -2,6 +2,7 @@
 
 mod assign;
 mod tick;
+mod triggers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use crate::incident::Evidence;
 use crate::node::{NodeFacts, NodeView};
 use crate::observers::Ring;
 use crate::policy::{Pause, Policy};
+use crate::repair::Timers;
 use crate::report::Report;
 use crate::signs::{Signs, Stale};
 use crate::time::Mono;
@@ -97,11 +99,14 @@ impl Cluster {
     pub fn upsert(&mut self, facts: NodeFacts, policy: Arc<Policy>, now: Mono) {
         let Some(node) = self.nodes.get_mut(&facts.uid) else {
             self.ring_outdated = true;
+            let mut timers = Timers::default();
+            timers.see(&facts.vitals, &policy.repair);
             let view = NodeView {
                 facts,
                 policy,
                 signs: Signs::new(now),
                 judgement: Judgement::default(),
+                timers,
                 observers: Vec::new(),
                 stand_ins: Vec::new(),
                 targets: Default::default(),
@@ -113,7 +118,9 @@ impl Cluster {
         if node.facts.boot != facts.boot {
             node.signs.rebooted(&node.facts.boot, &facts.boot, now);
             node.judgement = Judgement::default();
+            node.timers.rebooted();
         }
+        node.timers.see(&facts.vitals, &policy.repair);
         (node.facts, node.policy) = (facts, policy);
     }
 

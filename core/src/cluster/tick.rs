@@ -27,6 +27,8 @@ impl Cluster {
         if self.was_paused(now) {
             self.hearing_since = self.hearing_since.map(|_| now);
         }
+        let heard_from = self.hearing_since.zip(self.last_tick).map_or(now, |(since, last)| since.max(last));
+        self.run_timers(now.since(heard_from));
         self.last_tick = Some(now);
 
         let reseated = self.reseat();

@@ -2,6 +2,7 @@
 
 use crate::device::Reading;
 use crate::proof::Proof;
+use crate::repair::{Reply, TemplateRef};
 use crate::watchdog::revoke::Inspection;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +14,19 @@ pub enum Action {
     ReadPower(Vec<String>),
     /// Make the live reads on which a watchdog proof rests.
     Inspect,
+    /// Read the incident's remediation object from this template. Answers `Remediation`.
+    ReadRemediation(TemplateRef),
+
+    /// Take or renew the node's medik8s Lease. Answers `Waiting` while it is someone else's.
+    HoldLease,
+    /// Cordon the node and mark the cordon as ours, unless it is cordoned already.
+    Cordon,
+    /// One round of evictions. Answers how many pods were left to evict, or `Waiting` if something holds them.
+    Evict,
+    /// Make the remediation object, unless the incident has made it already.
+    Remediate(TemplateRef),
+    /// Annotate the remediation object as timed out, unless it has succeeded or is gone.
+    GiveUp(TemplateRef),
 
     /// Add the NoSchedule taint and the condition, and mark the pods not ready.
     Contain,
@@ -37,6 +51,12 @@ pub enum Action {
     PowerOn(Vec<String>),
     LiftOutOfService,
     Uncontain,
+    /// Lift the cordon if it is ours.
+    Uncordon,
+    /// Delete the remediation object if it is the incident's. Answers 1 while it still exists, and then 0.
+    RemoveRemediation(TemplateRef),
+    /// Give up the medik8s Lease if it is ours.
+    DropLease,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +67,10 @@ pub enum Answer {
     /// One for each device, in order.
     Readings(Vec<Reading>),
     Inspection(Box<Inspection>),
+    /// Nothing failed, but someone else is in the way. A sentence for the operator.
+    Waiting(String),
+    /// `None` if the object is gone, or is being deleted.
+    Remediation(Option<Reply>),
 }
 
 impl Answer {
@@ -65,6 +89,19 @@ impl Action {
         let change = |action: &Self| {
             matches!(action, Self::Contain | Self::MarkPods | Self::Terminate | Self::Release(_))
         };
-        (power(self) && power(other)) || (undo(self) && change(other)) || (change(self) && undo(other))
+        (power(self) && power(other))
+            || (undo(self) && change(other))
+            || (change(self) && undo(other))
+            || self.undoes_repair(other)
+            || other.undoes_repair(self)
+    }
+
+    fn undoes_repair(&self, other: &Self) -> bool {
+        matches!(
+            (self, other),
+            (Self::Uncordon, Self::Cordon | Self::Evict)
+                | (Self::RemoveRemediation(_), Self::Remediate(_))
+                | (Self::DropLease, Self::HoldLease)
+        )
     }
 }

@@ -4,7 +4,7 @@ use super::plan::{Plan, UNDECIDED};
 use super::{Action, Blocked, Facts, Record};
 use crate::cluster::Cluster;
 use crate::device::usable_levels;
-use crate::node::{Maintenance, NodeView};
+use crate::node::NodeView;
 use crate::policy::{Method, Mode};
 use crate::time::{Now, Spoken};
 use crate::watchdog::ArmingPhase;
@@ -15,9 +15,9 @@ pub(super) type Clearance = Result<(), Option<Blocked>>;
 impl Plan<'_> {
     pub(super) fn may_contain(&mut self, node: &NodeView) -> Clearance {
         check_standing(self.facts.cluster, node, self.orders.fence, self.now)?;
-        let maintenance =
-            node.maintenance().or(self.record.shutting_down.then_some(Maintenance::ShuttingDown));
-        let Some(maintenance) = maintenance.filter(|_| !self.is_committed()) else { return Ok(()) };
+        let Some(maintenance) = self.maintenance(node).filter(|_| !self.is_committed()) else {
+            return Ok(());
+        };
 
         if self.count(Action::CountPods).ok_or(None)? == 0 {
             let message =
@@ -37,21 +37,36 @@ impl Plan<'_> {
     }
 
     pub(super) fn may_fence(&mut self, node: &NodeView) -> Clearance {
-        if !self.orders.fence && !node.judgement.verdict.calls_for_fence() {
+        if self.wants_fence(node) {
+            return Ok(self.check_limits(node, true)?);
+        }
+        if !node.judgement.verdict.calls_for_fence() {
             let message = "the node is Isolated: it is still heard, so it is contained but not fenced";
             return Err(Some(Blocked::new("Isolated", message)));
         }
+        self.check_remediator()?;
         if !self.is_committed() && self.count(Action::CountPods).ok_or(None)? == 0 {
             return Err(Some(Blocked::new("NothingToMove", "the node holds no pod worth fencing for")));
         }
-        let (cluster, started) = (self.facts.cluster, self.record.fence_started_at.is_some());
+        Ok(self.check_limits(node, true)?)
+    }
+
+    /// An operator or a Fence step asks for the fence, whatever the verdict.
+    pub(super) fn wants_fence(&self, node: &NodeView) -> bool {
+        self.orders.fence || self.record.is_at_fence_step(node)
+    }
+
+    /// An incident takes the control plane's one turn, and one fence of the rates, only once.
+    pub(super) fn check_limits(&self, node: &NodeView, takes_a_fence: bool) -> Result<(), Blocked> {
+        let (cluster, spent) = (self.facts.cluster, self.record.spent_at().is_some());
+        let started = spent || self.record.has_begun_repair();
         if node.facts.control_plane {
             let peer = |other: &&NodeView| {
                 other.facts.control_plane && !other.facts.deleting && other.facts.uid != node.facts.uid
             };
             cluster.ledger.check_control_plane(node, started, cluster.nodes().filter(peer))?;
         }
-        if !started {
+        if takes_a_fence && !spent {
             cluster.ledger.check_rates(node, self.now)?;
         }
         Ok(())
@@ -63,7 +78,12 @@ impl Plan<'_> {
     }
 }
 
-fn check_standing(cluster: &Cluster, node: &NodeView, requested: bool, now: Now) -> Result<(), Blocked> {
+pub(super) fn check_standing(
+    cluster: &Cluster,
+    node: &NodeView,
+    requested: bool,
+    now: Now,
+) -> Result<(), Blocked> {
     if let Some(pause) = cluster.paused(node, now.wall) {
         return Err(Blocked::new("Paused", format!("{pause}; `fencepost resume` ends that")));
     }
@@ -87,7 +107,9 @@ pub fn may_switch_off(cluster: &Cluster, record: &Record, requested: bool, now: 
     cluster.node(&record.node).is_some_and(|node| {
         node.facts.boot == record.boot
             && node.policy.mode == Mode::Enforce
-            && (requested || cluster.judge(node, now.mono).verdict.calls_for_fence())
+            && (requested
+                || record.is_at_fence_step(node)
+                || cluster.judge(node, now.mono).verdict.calls_for_fence())
             && check_standing(cluster, node, requested, now).is_ok()
     })
 }

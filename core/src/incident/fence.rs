@@ -34,8 +34,12 @@ impl Plan<'_> {
         if !enforcing {
             self.uncontain();
         }
+        if self.repair(node) {
+            return;
+        }
         let rebooted = node.facts.boot != self.record.boot;
-        if rebooted || (self.is_back(node) && !self.orders.fence && self.orders.confirmed_boot.is_none()) {
+        if rebooted || (self.is_back(node) && !self.wants_fence(node) && self.orders.confirmed_boot.is_none())
+        {
             return self.let_return(node, rebooted);
         }
         if !enforcing {
@@ -78,7 +82,7 @@ impl Plan<'_> {
 
     fn is_sick(&self, node: &NodeView) -> Clearance {
         let verdict = node.judgement.verdict;
-        if verdict.is_sick() || self.orders.fence {
+        if verdict.is_sick() || self.wants_fence(node) {
             return Ok(());
         }
         Err(Some(Blocked::new(
@@ -92,7 +96,7 @@ impl Plan<'_> {
         self.may_contain(node)?;
         self.contain(node);
         self.may_fence(node)?;
-        if self.record.phase == Phase::Detected {
+        if self.record.phase != Phase::Fencing {
             self.record.phase = Phase::Fencing;
             self.record.fence_started_at.get_or_insert(self.now.wall);
             self.record.policy = node.policy.name.clone();
@@ -100,6 +104,8 @@ impl Plan<'_> {
             self.record.evidence = Some(self.facts.cluster.explain(node, self.now.mono));
             let why = if self.orders.fence {
                 "an operator asked for it"
+            } else if self.record.is_at_fence_step(node) {
+                "the repair has come to its Fence step"
             } else {
                 "the node holds pods worth moving"
             };
@@ -207,7 +213,7 @@ impl Plan<'_> {
     }
 
     /// An attempt that was broken off begins again with a fresh look.
-    fn drop_attempts(&mut self) {
+    pub(super) fn drop_attempts(&mut self) {
         self.memory.methods_started.clear();
         (self.memory.power, self.memory.reset) = Default::default();
     }

@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! Detected ─► Fencing ─► Fenced ─► Released ─► Recovering ─► Closed
-//!    └───────────┴─► Closed, with everything undone
+//!    ├─► Repairing ─┤
+//!    └──────────────┴─► Closed, with everything undone
 //! ```
 //!
 //! [`Case::step`] looks at the facts and returns the next state and the actions to start. The caller stores
@@ -12,19 +13,24 @@
 mod action;
 mod clearance;
 mod fence;
+mod ladder;
 mod plan;
 mod power;
 mod record;
 mod recover;
 mod release;
+mod remediate;
+mod repair;
 mod reset;
 mod tasks;
 mod undo;
+mod unrepair;
 mod wrong_machine;
 
 pub use action::{Action, Answer};
 pub use clearance::{may_switch_off, ready_methods};
 pub use record::*;
+pub use repair::may_repair;
 
 use self::plan::{Memory, Plan};
 use crate::cluster::Cluster;
@@ -88,7 +94,7 @@ impl Record {
     pub fn open(cluster: &Cluster, node: &NodeView, now: Now) -> Self {
         let evidence = cluster.explain(node, now.mono);
         let message = format!("{} is {}: {}", node.facts.name, evidence.verdict, evidence.reason);
-        Self {
+        let mut record = Self {
             node: node.facts.uid.clone(),
             boot: node.facts.boot.clone(),
             policy: node.policy.name.clone(),
@@ -97,9 +103,12 @@ impl Record {
             shutting_down: node.signs.report().is_some_and(|report| report.shutting_down),
             kubelet_lease: node.signs.vouched_lease(&node.facts.boot).cloned(),
             evidence: Some(evidence),
-            timeline: vec![Entry { time: now.wall, step: "Detected".to_owned(), message }],
             ..Self::default()
-        }
+        };
+        let message =
+            record.take_causes(node).filter(|_| !node.judgement.verdict.is_sick()).unwrap_or(message);
+        record.note(Entry { time: now.wall, step: "Detected".to_owned(), message });
+        record
     }
 
     /// The record of an incident that someone opened for a node that does not exist, or beside another.

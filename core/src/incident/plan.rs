@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::ladder::Climb;
 use super::power::PowerAttempt;
 use super::reset::ResetAttempt;
 use super::tasks::Tasks;
@@ -29,6 +30,7 @@ pub(super) struct Memory {
     pub methods_started: Vec<(Method, Mono)>,
     pub power: PowerAttempt,
     pub reset: ResetAttempt,
+    pub climb: Climb,
     /// The marking of a wrong device, until it is stored.
     pub distrust: Option<Action>,
     /// When the proof's devices last read Off.
@@ -66,7 +68,7 @@ impl<'a> Plan<'a> {
         let node = self.facts.cluster.node(&self.record.node);
         if self.record.is_open() {
             self.advance(node);
-        } else if node.is_none_or(|node| self.is_back(node) || node.facts.boot != self.record.boot) {
+        } else if node.is_none_or(|node| self.has_outlived_abort(node)) {
             self.record.suppressing = false;
         }
         if !self.revoking {
@@ -81,6 +83,7 @@ impl<'a> Plan<'a> {
     fn advance(&mut self, node: Option<&'a NodeView>) {
         match node {
             _ if self.record.outcome.is_some() => {}
+            None if self.awaits_replacement() => {}
             None => self.let_go(),
             Some(_) if self.orders.abort => self.end(Outcome::Aborted, "an operator aborted the incident"),
             Some(_) if self.orders.deleted => self.end(Outcome::Aborted, "the incident was deleted"),
@@ -98,8 +101,9 @@ impl<'a> Plan<'a> {
             self.memory.last_sick_at = self.now.mono;
         }
         self.restore_wrong_machine();
+        self.tend_repair(node);
         // A step that reaches the next phase goes straight on with it, which saves a write.
-        if matches!(self.record.phase, Phase::Detected | Phase::Fencing) {
+        if matches!(self.record.phase, Phase::Detected | Phase::Repairing | Phase::Fencing) {
             self.before_proof(node);
         }
         match self.record.phase {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{BootId, LeaseStamp, NodeUid};
 use crate::proof::Proof;
+use crate::repair::Repair;
 use crate::verdict::Verdict;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -42,7 +43,7 @@ pub enum Outcome {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Record {
-    /// Detected, Fencing, Fenced (a proof is stored), Released, Recovering or Closed.
+    /// Detected, Repairing, Fencing, Fenced (a proof is stored), Released, Recovering or Closed.
     pub phase: Phase,
     #[serde(rename = "nodeUID")]
     pub node: NodeUid,
@@ -64,6 +65,12 @@ pub struct Record {
     /// The node may carry fencepost's NoSchedule taint and condition, and its pods may be marked not ready.
     #[serde(skip_serializing_if = "is_false")]
     pub contained: bool,
+    /// Present once one of the policy's triggers has tripped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
+    /// When the budget admitted a Template step, which counts as the incident's fence.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remediated_at: Option<Timestamp>,
     /// When the budget admitted the fence.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fence_started_at: Option<Timestamp>,
@@ -150,7 +157,15 @@ impl Record {
 
     /// Whether closing would have something to undo.
     pub fn has_changes(&self) -> bool {
-        self.contained || self.out_of_service || !self.switched_off.is_empty()
+        self.contained
+            || self.out_of_service
+            || !self.switched_off.is_empty()
+            || self.repair.as_ref().is_some_and(Repair::has_changes)
+    }
+
+    /// When the incident took its one fence from the budget's rates.
+    pub fn spent_at(&self) -> Option<Timestamp> {
+        self.remediated_at.into_iter().chain(self.fence_started_at).min()
     }
 
     pub fn note(&mut self, entry: Entry) {

@@ -41,11 +41,17 @@ impl Plan<'_> {
         } else {
             self.uncontain();
             self.restore_power();
+            self.undo_repair();
         }
         if !self.record.has_changes() {
             self.record.phase = Phase::Closed;
             self.record.closed_at = Some(self.now.wall);
             self.record.suppressing = self.orders.abort && self.record.outcome == Some(Outcome::Aborted);
+            if let Some(repair) = self.record.repair.as_mut().filter(|_| self.record.suppressing) {
+                let node = self.facts.cluster.node(&self.record.node);
+                repair.aborted_while_up =
+                    node.is_some_and(|node| node.judgement.verdict.is_up() && !node.is_quiet());
+            }
             self.record.silent_before.clear();
             self.note("Closed", "nothing is left to undo");
         }

@@ -7,7 +7,7 @@ use fencepost_core::proof::{Proof, ProofMethod};
 use fencepost_core::time::Mono;
 use fencepost_core::watchdog::revoke::Inspection;
 
-use super::{World, uid};
+use super::{World, repair, uid};
 
 #[derive(Clone)]
 pub(super) struct Errand {
@@ -29,7 +29,7 @@ impl World {
             }
             Action::Terminate => Some(record.fence_started_at.is_some()),
             Action::Release(proof) => Some(record.out_of_service && record.proof.as_ref() == Some(proof)),
-            _ => None,
+            _ => repair::is_recorded(&action, record),
         };
         if let Some(recorded) = recorded {
             assert!(recorded, "{action:?} was not stored first\n{}", self.story());
@@ -112,6 +112,7 @@ impl World {
             Action::Terminate => machine.terminating = true,
             Action::LiftOutOfService => machine.out_of_service = false,
             Action::Uncontain => machine.contained = false,
+            _ => return self.perform_repair(index, action),
         }
         Ok(Answer::Done)
     }

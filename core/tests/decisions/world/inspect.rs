@@ -96,6 +96,7 @@ impl World {
         let machine = &self.machines[node];
         let powered = self.switches.iter().filter(|it| it.node == node).all(|it| it.state == PowerState::On);
         assert!(powered && !machine.contained && !machine.out_of_service, "not undone\n{}", self.story());
+        assert!(machine.workshop.is_clear(), "{:?} is left\n{}", machine.workshop, self.story());
         self.record(node).outcome.expect("an outcome")
     }
 

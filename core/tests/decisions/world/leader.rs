@@ -67,7 +67,8 @@ impl World {
         self.cluster.tick(self.mono);
         for node in 0..self.machines.len() {
             let Some(view) = self.cluster.node(&self.machines[node].facts.uid) else { continue };
-            let (sick, open) = (view.judgement.verdict.is_sick(), self.has_open_incident(node));
+            let (sick, open) =
+                (view.judgement.verdict.is_sick() || view.timers.is_tripped(), self.has_open_incident(node));
             if let Some(next) = arming::next(&self.cluster, view, open, &self.rights, self.now()) {
                 self.cluster.armings.insert(uid(node), next);
             }

@@ -9,6 +9,7 @@ use fencepost_core::policy::Policy;
 use fencepost_core::time::Mono;
 
 use super::agent::Agent;
+use super::repair::Workshop;
 use super::{API, World, secs, uid};
 
 const LEASE_RENEWAL: Duration = secs(10);
@@ -41,6 +42,7 @@ pub struct Machine {
     pub attachments: usize,
     pub contained: bool,
     pub out_of_service: bool,
+    pub workshop: Workshop,
     pub(super) state: State,
     /// Its pods could write to their disks.
     pub(super) runs_pods: bool,
@@ -70,6 +72,7 @@ impl Machine {
             attachments: 0,
             contained: false,
             out_of_service: false,
+            workshop: Workshop::default(),
             state: State::Running,
             runs_pods: true,
             renewed_at: now,

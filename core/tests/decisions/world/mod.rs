@@ -9,7 +9,7 @@ mod faults;
 mod inspect;
 mod leader;
 mod machine;
-
+mod repair;
 mod switch;
 
 use std::collections::BTreeSet;
@@ -26,6 +26,7 @@ use jiff::Timestamp;
 
 pub use leader::{Incident, Store};
 pub use machine::Machine;
+pub use repair::Holder;
 pub use switch::{Behaviour, Switch};
 
 use self::effects::Errand;

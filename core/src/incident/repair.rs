@@ -1,0 +1,160 @@
+//! Repairing: where the triggers meet the verdict. The steps themselves are in `ladder`.
+
+use super::clearance::check_standing;
+use super::plan::{Plan, UNDECIDED};
+use super::{Blocked, Outcome, Phase, Record};
+use crate::cluster::Cluster;
+use crate::node::{Maintenance, NodeView};
+use crate::policy::Mode;
+use crate::repair::Repair;
+use crate::time::Now;
+
+/// The last look before an eviction or a remediation object leaves.
+pub fn may_repair(cluster: &Cluster, record: &Record, now: Now) -> bool {
+    cluster.node(&record.node).zip(record.repair.as_ref()).is_some_and(|(node, repair)| {
+        node.policy.mode == Mode::Enforce
+            && repair.is_needed(node)
+            && check_standing(cluster, node, false, now).is_ok()
+    })
+}
+
+impl Record {
+    /// Stores the triggers that have newly tripped, and returns them in words.
+    pub(super) fn take_causes(&mut self, node: &NodeView) -> Option<String> {
+        let mut news = Vec::new();
+        for (cause, words) in node.timers.causes() {
+            let repair = self.repair.get_or_insert_with(|| Repair::new(&node.policy.repair));
+            if !repair.causes.contains(&cause) && repair.follows(&node.policy.repair) {
+                repair.causes.retain(|old| old.trigger != cause.trigger);
+                repair.causes.push(cause);
+                news.push(words);
+            }
+        }
+        (!news.is_empty()).then(|| format!("{} needs repair: {}", node.facts.name, news.join("; ")))
+    }
+
+    /// A Fence step stands in for the verdict, and for nothing else.
+    pub(super) fn is_at_fence_step(&self, node: &NodeView) -> bool {
+        self.repair.as_ref().is_some_and(|repair| repair.calls_for_fence(node))
+    }
+
+    pub fn has_begun_repair(&self) -> bool {
+        self.repair.as_ref().is_some_and(|repair| repair.begun)
+    }
+}
+
+impl Plan<'_> {
+    /// For use once it is known that there is a repair.
+    pub(super) fn progress(&mut self) -> &mut Repair {
+        self.record.repair.get_or_insert_default()
+    }
+
+    /// Runs before the proof. False if the rest of the step belongs to the fence.
+    pub(super) fn repair(&mut self, node: &NodeView) -> bool {
+        if let Some(message) = self.record.take_causes(node) {
+            self.note("Unhealthy", message);
+        }
+        let Some(repair) = &self.record.repair else { return false };
+        if self.orders.fence || self.orders.confirmed_boot.is_some() || !self.record.switched_off.is_empty() {
+            return false;
+        }
+        if !repair.follows(&node.policy.repair) {
+            self.end(Outcome::Aborted, "the policy's triggers or steps have changed");
+            return true;
+        }
+        let (verdict, rebooted) = (node.judgement.verdict, node.facts.boot != self.record.boot);
+        if !repair.is_needed(node) {
+            let is_well = rebooted || self.is_back(node) || !(self.record.contained || verdict.is_sick());
+            if is_well {
+                self.end(Outcome::CameBack, "no trigger holds any more");
+            }
+            return is_well;
+        }
+        if rebooted {
+            // One fence of the budget covers one boot.
+            if self.record.fence_started_at.is_some() {
+                return false;
+            }
+            if !self.follow_reboot(node) {
+                return true;
+            }
+        }
+        if node.policy.mode == Mode::Observe {
+            if !verdict.calls_for_fence() {
+                self.observe_repair(node);
+            }
+            return !verdict.calls_for_fence();
+        }
+        self.climb(node);
+        if self.record.outcome.is_some() {
+            return true;
+        }
+        if verdict.is_sick() || self.record.is_at_fence_step(node) {
+            return false;
+        }
+        self.drop_attempts();
+        if self.is_back(node) {
+            self.uncontain();
+            self.record.phase =
+                if self.record.has_begun_repair() { Phase::Repairing } else { Phase::Detected };
+        }
+        true
+    }
+
+    /// Remediators reboot their nodes. If that ended the incident, the next would begin at the first step again.
+    fn follow_reboot(&mut self, node: &NodeView) -> bool {
+        // First, since only the new kubelet can say whether the pods are ready.
+        self.uncontain();
+        if self.record.contained {
+            return false;
+        }
+        self.record.boot = node.facts.boot.clone();
+        (self.record.kubelet_lease, self.record.shutting_down) = (None, false);
+        self.note("NewBoot", "the node has rebooted, and a trigger still holds");
+        true
+    }
+
+    fn observe_repair(&mut self, node: &NodeView) {
+        let Some(first) = node.policy.repair.steps.first() else { return };
+        let would = match self.may_begin(node, first) {
+            Err(None) => return,
+            Err(Some(blocked)) if blocked.reason == UNDECIDED => return self.block(blocked),
+            Err(Some(blocked)) => format!("do nothing either: {}", blocked.message),
+            Ok(()) => node.policy.repair.spoken_steps().join(", then "),
+        };
+        let message = format!("Observe mode changes nothing. In Enforce mode, fencepost would {would}");
+        self.block(Blocked::new("ObserveMode", message));
+    }
+
+    /// Someone else's maintenance. Drains and remediators cordon too, and remediators shut their nodes down.
+    pub(super) fn maintenance(&self, node: &NodeView) -> Option<Maintenance> {
+        let said_so = self.record.shutting_down || node.signs.report().is_some_and(|it| it.shutting_down);
+        let had_its_turn = self.record.repair.iter().flat_map(|it| &it.remediations).any(|it| it.given_up);
+        let signs = [node.facts.maintenance, said_so.then_some(Maintenance::ShuttingDown)];
+        signs.into_iter().flatten().find(|sign| match sign {
+            Maintenance::Cordoned => !self.record.has_begun_repair(),
+            Maintenance::ShuttingDown => !had_its_turn,
+            Maintenance::Kured => true,
+        })
+    }
+
+    /// The silence of a node whose remediator is at work is expected, until its step is over.
+    pub(super) fn check_remediator(&self) -> Result<(), Blocked> {
+        let awaited = self.record.repair.as_ref().and_then(|repair| repair.awaited(self.now));
+        let Some(remediation) = awaited.filter(|it| it.taken_up) else { return Ok(()) };
+        let message = format!(
+            "the remediator of {} may be rebooting the node, so it is fenced only once that step has failed or \
+             timed out; `fencepost fence` does not wait",
+            remediation.template
+        );
+        Err(Blocked::new("Remediating", message))
+    }
+
+    /// Whether what an abort was about is over, so that a new incident may open.
+    pub(super) fn has_outlived_abort(&self, node: &NodeView) -> bool {
+        let repair = self.record.repair.as_ref();
+        node.facts.boot != self.record.boot
+            || (self.is_back(node) && !repair.is_some_and(|repair| repair.is_needed(node)))
+            || (node.judgement.verdict.is_sick() && repair.is_some_and(|repair| repair.aborted_while_up))
+    }
+}

@@ -1,0 +1,95 @@
+//! Keeping up what a repair holds, and taking it back.
+
+use std::time::Duration;
+
+use super::ladder::Climb;
+use super::plan::{LOOK_AGAIN, Plan};
+use super::{Action, Answer, Blocked};
+use crate::node::NodeView;
+use crate::policy::Mode;
+use crate::repair::Remediation;
+
+/// How often an undo is tried where giving it up does less harm than an incident that never closes.
+const TRIES: u32 = 3;
+
+impl Plan<'_> {
+    /// Runs in every phase of an incident that has no outcome yet.
+    pub(super) fn tend_repair(&mut self, node: &NodeView) {
+        let fencing =
+            self.orders.fence || self.record.proof.is_some() || !self.record.switched_off.is_empty();
+        let Some(repair) = &mut self.record.repair else { return };
+        if node.policy.mode == Mode::Observe && (repair.begun || repair.has_changes()) {
+            repair.undoing = true;
+            repair.go_to(0);
+        }
+        if repair.undoing {
+            self.undo_repair();
+            let repair = self.progress();
+            if !repair.has_changes() {
+                (repair.undoing, repair.begun) = (false, false);
+                self.memory.climb = Climb::default();
+            }
+        } else if repair.begun {
+            repair.remediations.iter_mut().for_each(|it| it.given_up |= fencing);
+            self.renew_lease();
+            self.tell_remediators();
+        }
+    }
+
+    pub(super) fn undo_repair(&mut self) {
+        let Some(repair) = self.record.repair.clone() else { return };
+        for remediation in &repair.remediations {
+            if self.remove_remediation(remediation) {
+                self.progress().remediations.retain(|it| it != remediation);
+            }
+        }
+        if repair.cordoned && self.insist(&Action::Uncordon).is_some() {
+            self.progress().cordoned = false;
+            self.note("Uncordoned", "the node no longer has a cordon of fencepost's");
+        }
+        // The Lease goes last. One that cannot be dropped expires.
+        let repair = self.progress();
+        if repair.leased
+            && !repair.cordoned
+            && repair.remediations.is_empty()
+            && (self.insist(&Action::DropLease).is_some() || self.failures(&Action::DropLease) >= TRIES)
+        {
+            self.progress().leased = false;
+        }
+    }
+
+    /// The incident stays open, and the node counts as unhealthy, until the object is gone. True once it may close.
+    fn remove_remediation(&mut self, Remediation { template, made, .. }: &Remediation) -> bool {
+        // A node that has failed meanwhile needs its next incident now.
+        let node = self.facts.cluster.node(&self.record.node);
+        let cannot_wait =
+            self.orders.abort || self.orders.deleted || node.is_none_or(|it| it.judgement.verdict.is_sick());
+        let remove = Action::RemoveRemediation(template.clone());
+        let object = format!("the remediation object from {template}");
+        match self.ask(&remove, if cannot_wait { Duration::MAX } else { LOOK_AGAIN }) {
+            Some(Answer::Count(0)) if !made => {}
+            Some(Answer::Count(0)) => self.note("RemediationRemoved", format!("{object} is gone")),
+            Some(_) if cannot_wait => {
+                self.note(
+                    "RemediationRemoved",
+                    format!("deleted {object}; its remediator has yet to let it go"),
+                );
+            }
+            _ if self.failures(&remove) >= TRIES && (cannot_wait || !made) => {
+                let failure = self.memory.tasks.failure(&remove).map(|it| it.message.clone());
+                self.note(
+                    "RemediationLeft",
+                    format!("cannot make sure that {object} is gone: {}", failure.unwrap_or_default()),
+                );
+            }
+            Some(_) => {
+                let message =
+                    format!("{object} is deleted; waiting for its remediator to clean up and let it go");
+                self.block(Blocked::new("RemediationRemains", message));
+                return false;
+            }
+            None => return false,
+        }
+        true
+    }
+}

@@ -1,0 +1,196 @@
+//! How long each trigger has held on one node.
+//!
+//! Every replica counts by its own clock, and only while it can hear. No time that a node wrote is ever
+//! compared with another, so a wrong clock neither trips a trigger nor hides one.
+
+use std::time::Duration;
+
+use jiff::{Timestamp, TimestampRound, Unit};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, Rules, Vitals, is_time};
+use crate::time::{Now, Spoken};
+
+const SPELL: &str = "any unhealthy condition";
+
+#[derive(Clone, Debug, Default)]
+pub struct Timers(Vec<Timer>);
+
+#[derive(Clone, Debug)]
+struct Timer {
+    kind: Kind,
+    trigger: String,
+    stamp: String,
+    length: Duration,
+    ran: Duration,
+    /// For a heartbeat, the longest gap between two beats that was within its timeout.
+    usual_gap: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Condition,
+    /// Runs while any listed condition holds, and is as long as the longest that has. Flapping cannot reset it.
+    Spell,
+    Heartbeat,
+}
+
+/// A trigger that holds on a node, and has not yet held for long enough.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct StoredTimer {
+    pub node: String,
+    pub trigger: String,
+    /// By the aggregator's clock, as is `due`.
+    pub since: Timestamp,
+    pub due: Timestamp,
+    /// What the Node said. The timer is resumed only if it still says that.
+    pub stamp: String,
+}
+
+impl Timer {
+    fn has_run_out(&self) -> bool {
+        self.ran >= self.length
+    }
+
+    /// A heartbeat's timer always runs. It means something only once a beat is overdue.
+    fn is_worrying(&self) -> bool {
+        self.kind != Kind::Heartbeat
+            || self.has_run_out()
+            || self.ran > (self.length / 2).max(self.usual_gap + self.usual_gap / 4)
+    }
+}
+
+impl Timers {
+    pub(crate) fn see(&mut self, vitals: &Vitals, rules: &Rules) {
+        let old = std::mem::take(&mut self.0);
+        let carried = |kind, trigger: String, stamp: &str, length| {
+            let old = old.iter().find(|timer| timer.trigger == trigger);
+            let (ran, usual_gap) = old.map(|old| (old.ran, old.usual_gap)).unwrap_or_default();
+            (Timer { kind, trigger, stamp: stamp.to_owned(), length, ran, usual_gap }, old)
+        };
+        for rule in &rules.conditions {
+            if let Some(found) = vitals.conditions.get(&rule.type_).filter(|it| it.status == rule.status) {
+                self.0.push(carried(Kind::Condition, rule.trigger(), &found.stamp, rule.duration).0);
+            }
+        }
+        if let Some(longest) = self.0.iter().map(|timer| timer.length).max() {
+            let stamps: Vec<_> = self.0.iter().map(|it| format!("{} {}", it.trigger, it.stamp)).collect();
+            let (spell, old) = carried(Kind::Spell, SPELL.to_owned(), &stamps.join(", "), longest);
+            self.0.push(Timer { length: old.map_or(longest, |old| old.length.max(longest)), ..spell });
+        }
+        for rule in &rules.heartbeats {
+            let Some(value) = vitals.heartbeats.get(&rule.annotation).filter(|it| is_time(it)) else {
+                continue;
+            };
+            let (mut timer, old) = carried(Kind::Heartbeat, rule.annotation.clone(), value, rule.timeout);
+            if old.is_some_and(|old| old.stamp != *value) {
+                if !timer.has_run_out() {
+                    timer.usual_gap = timer.usual_gap.max(timer.ran);
+                }
+                timer.ran = Duration::ZERO;
+            }
+            self.0.push(timer);
+        }
+    }
+
+    pub(crate) fn advance(&mut self, by: Duration) {
+        self.0.iter_mut().for_each(|timer| timer.ran = timer.ran.saturating_add(by));
+    }
+
+    /// A node that was fenced gets each trigger's whole time again.
+    pub(crate) fn restart(&mut self) {
+        self.0.iter_mut().for_each(|timer| timer.ran = Duration::ZERO);
+    }
+
+    /// A reboot may have been the cure. Timers that still run go on, so that a loop of reboots hides nothing.
+    pub(crate) fn rebooted(&mut self) {
+        self.0.iter_mut().filter(|timer| timer.has_run_out()).for_each(|timer| timer.ran = Duration::ZERO);
+    }
+
+    /// Some trigger has held for long enough.
+    pub fn is_tripped(&self) -> bool {
+        self.0.iter().any(Timer::has_run_out)
+    }
+
+    /// Some trigger holds, if not yet for long enough.
+    pub fn is_ailing(&self) -> bool {
+        self.0.iter().any(Timer::is_worrying)
+    }
+
+    pub(super) fn has_bad_condition(&self) -> bool {
+        self.0.iter().any(|timer| timer.kind == Kind::Condition)
+    }
+
+    /// Whether the cause still holds, however long this replica has seen it do so.
+    pub(super) fn shows(&self, cause: &Cause) -> bool {
+        let same_beat = |timer: &Timer| cause.last_beat.as_ref().is_none_or(|beat| *beat == timer.stamp);
+        self.0.iter().any(|timer| timer.trigger == cause.trigger && same_beat(timer))
+    }
+
+    /// Each trigger that has tripped, and the same in words.
+    pub(crate) fn causes(&self) -> impl Iterator<Item = (Cause, String)> {
+        let spell = self.0.iter().find(|timer| timer.kind == Kind::Spell && timer.has_run_out());
+        self.0.iter().filter_map(move |timer| {
+            let (trigger, length) = (&timer.trigger, Spoken(timer.length));
+            let words = match (timer.kind, timer.has_run_out()) {
+                (Kind::Heartbeat, true) => format!("its heartbeat {trigger} has not changed for {length}"),
+                (Kind::Condition, true) => format!("{trigger} has held for {length}"),
+                (Kind::Condition, false) => {
+                    format!(
+                        "one unhealthy condition or another has held for {}, now {trigger}",
+                        Spoken(spell?.length)
+                    )
+                }
+                _ => return None,
+            };
+            let last_beat = (timer.kind == Kind::Heartbeat).then(|| timer.stamp.clone());
+            Some((Cause { trigger: trigger.clone(), last_beat }, words))
+        })
+    }
+
+    /// The timers that are worth storing. One that is stored already stays as it is, which saves a write.
+    pub(crate) fn to_store(&self, node: &str, stored: &[StoredTimer], now: Now) -> Vec<StoredTimer> {
+        let says_more = |spell: &Timer| {
+            !self
+                .0
+                .iter()
+                .any(|it| it.kind == Kind::Condition && (it.ran, it.length) == (spell.ran, spell.length))
+        };
+        let running = self.0.iter().filter(|timer| {
+            let runs = !timer.ran.is_zero() && !timer.has_run_out();
+            runs && timer.is_worrying() && (timer.kind != Kind::Spell || says_more(timer))
+        });
+        let next_second = TimestampRound::new().smallest(Unit::Second).mode(jiff::RoundMode::Ceil);
+        let store = |timer: &Timer| {
+            let since = match stored.iter().find(|it| it.node == node && it.is_of(timer)) {
+                Some(stored) => stored.since,
+                None => now.wall.checked_sub(timer.ran).ok()?.round(next_second).ok()?,
+            };
+            let (trigger, stamp) = (timer.trigger.clone(), timer.stamp.clone());
+            let due = since.checked_add(timer.length).ok()?;
+            Some(StoredTimer { node: node.to_owned(), trigger, since, due, stamp })
+        };
+        running.filter_map(store).collect()
+    }
+
+    /// Nobody may have been able to write meanwhile, so a tenth of the time is always left to be seen at first hand.
+    pub(crate) fn resume(&mut self, stored: &StoredTimer, now: Now) {
+        let Some(timer) = self.0.iter_mut().find(|timer| stored.is_of(timer)) else { return };
+        if timer.kind == Kind::Spell {
+            let length = stored.due.duration_since(stored.since).try_into().unwrap_or_default();
+            timer.length = timer.length.max(length);
+        }
+        timer.ran = timer.ran.max(now.age_of(stored.since).min(timer.length - timer.length / 10));
+        let ran = if timer.kind == Kind::Condition { timer.ran } else { Duration::ZERO };
+        if let Some(spell) = self.0.iter_mut().find(|timer| timer.kind == Kind::Spell) {
+            spell.ran = spell.ran.max(ran);
+        }
+    }
+}
+
+impl StoredTimer {
+    fn is_of(&self, timer: &Timer) -> bool {
+        self.trigger == timer.trigger && self.stamp == timer.stamp
+    }
+}
