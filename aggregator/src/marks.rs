@@ -1,7 +1,7 @@
 //! The taints and conditions that fencepost puts on Nodes and pods, as patches. Nothing here writes.
 
 use fencepost_proto::names::{
-    OUT_OF_SERVICE_OWNER, OUT_OF_SERVICE_TAINT, UNREACHABLE_CONDITION, UNREACHABLE_TAINT,
+    CORDON_OWNER, OUT_OF_SERVICE_OWNER, OUT_OF_SERVICE_TAINT, UNREACHABLE_CONDITION, UNREACHABLE_TAINT,
 };
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, NodeCondition, Pod, PodCondition, Taint};
@@ -26,6 +26,7 @@ pub fn condition<'a>(node: &'a Node, type_: &str) -> Option<&'a NodeCondition> {
 pub fn is_marked(node: &Node) -> bool {
     has_taint(node, UNREACHABLE_TAINT)
         || node.annotations().contains_key(OUT_OF_SERVICE_OWNER)
+        || node.annotations().contains_key(CORDON_OWNER)
         || condition(node, UNREACHABLE_CONDITION).is_some()
 }
 

@@ -34,6 +34,11 @@ fn is_finished(pod: &Pod) -> bool {
     matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
 }
 
+/// Whether the pod could be started elsewhere, and still has work to do.
+pub fn is_movable(pod: &Pod) -> bool {
+    !is_mirror(pod) && !is_daemon(pod) && !is_finished(pod)
+}
+
 /// Whether a release deletes the pod.
 pub fn is_released(pod: &Pod) -> bool {
     let tolerates = |toleration: &Toleration| {
@@ -54,9 +59,7 @@ pub async fn count_worth_moving(
     filter: &PodFilter,
 ) -> Result<usize, api::Error> {
     let mut pods = on(client, node).await?;
-    pods.retain(|pod| {
-        !is_mirror(pod) && !is_daemon(pod) && !is_finished(pod) && filter.pods.matches(pod.labels())
-    });
+    pods.retain(|pod| is_movable(pod) && filter.pods.matches(pod.labels()));
     if !pods.is_empty() && !filter.namespaces.selects_all() {
         let params = ListParams::default().labels_from(&filter.namespaces);
         let namespaces = api::call(Api::<Namespace>::all(client.clone()).list_metadata(&params)).await?;

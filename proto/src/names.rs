@@ -34,6 +34,8 @@ pub const UNREACHABLE_TAINT: &str = "fencepost.dev/unreachable";
 pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
 /// On a Node whose out-of-service taint is fencepost's own.
 pub const OUT_OF_SERVICE_OWNER: &str = "fencepost.dev/out-of-service";
+/// On a Node whose cordon is fencepost's own.
+pub const CORDON_OWNER: &str = "fencepost.dev/cordoned";
 pub const UNREACHABLE_CONDITION: &str = "PeerUnreachable";
 /// On a Node, a NodePolicy, or the product's Namespace, where it pauses everything.
 pub const PAUSED: &str = "fencepost.dev/paused";

@@ -64,11 +64,12 @@ async fn unmark(leading: &Leading, name: &str, uid: &NodeUid) -> anyhow::Result<
     let writer = Writer { leading, name, uid };
     writer.lift_out_of_service().await?;
     writer.uncontain(|_| false).await?;
+    writer.uncordon().await?;
     leading.replica.events.publish(Event::on_node(
         name,
         uid,
         "Uncontained",
-        "removed taints that no incident owns",
+        "removed taints or a cordon that no incident owns",
     ));
     Ok(())
 }
@@ -81,7 +82,7 @@ fn expired<'a>(incidents: impl Iterator<Item = &'a Arc<NodeIncident>>, now: Now)
     let needed = |incident: &NodeIncident| {
         incident
             .record()
-            .is_some_and(|it| it.suppressing || it.fence_started_at.is_some_and(|at| now.age_of(at) < DAY))
+            .is_some_and(|it| it.suppressing || it.spent_at().is_some_and(|at| now.age_of(at) < DAY))
     };
     (closed.into_iter().enumerate())
         .filter(|(rank, (age, incident))| (*rank >= KEEP_AT_MOST || *age >= KEEP_FOR) && !needed(incident))

@@ -9,6 +9,7 @@ mod machine;
 mod mailbox;
 mod notes;
 mod policy;
+mod repair;
 mod workloads;
 
 use std::fmt::Display;
@@ -27,6 +28,7 @@ use crate::leader::Leading;
 pub async fn run(leading: Leading) -> anyhow::Result<()> {
     leading.pace(Duration::ZERO).await;
     policy::restore_breakers(&leading);
+    repair::resume_timers(&leading);
 
     let mut controllers = JoinSet::new();
     controllers.spawn(incident::run(leading.clone()));
@@ -34,6 +36,7 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
     controllers.spawn(arming::run(leading.clone()));
     controllers.spawn(policy::run(leading.clone()));
     controllers.spawn(janitor::run(leading.clone()));
+    controllers.spawn(repair::run(leading.clone()));
     controllers.spawn(gate::run(leading.clone()));
     controllers.spawn(machine::run(leading.clone()));
     controllers.spawn(workloads::run(leading.clone()));

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fencepost_core::budget::BreakerState;
+use fencepost_proto::clock;
 use fencepost_proto::crd::{ACCEPTED, Finding, NodePolicy, NodePolicyStatus, OVERRIDDEN, set_condition};
 use jiff::Timestamp;
 use kube::api::PostParams;
@@ -107,5 +108,7 @@ fn status(index: &Index, entry: &PolicyEntry) -> NodePolicyStatus {
     let standing = index.cluster.standing(&entry.policy.name);
     let count = |count: usize| count.try_into().unwrap_or(u32::MAX);
     let (nodes, unhealthy) = (count(standing.census.nodes), count(standing.census.sick));
-    NodePolicyStatus { nodes, unhealthy, breaker: standing.breaker, conditions }
+    let stored = entry.object.status.as_ref().map_or(&[][..], |status| &status.timers);
+    let timers = index.cluster.timers_to_store(&entry.object.name_any(), stored, clock::now());
+    NodePolicyStatus { nodes, unhealthy, breaker: standing.breaker, timers, conditions }
 }

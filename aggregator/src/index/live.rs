@@ -21,7 +21,8 @@ impl Index {
         let details = details_of(&live.node);
         let same_node = self.node(&live.node.name_any()).is_some_and(|known| {
             // Readiness changes by itself, and only ever lets a fence start.
-            let facts = NodeFacts { ready: known.facts.ready, ..facts_of(&live.node, &details) };
+            let facts =
+                NodeFacts { ready: known.facts.ready, ..facts_of(&live.node, &details, &known.policy) };
             known.facts == facts && known.policy == self.policy_for(&details.labels)
         });
         let same_policy = |live: &PartialObjectMeta<NodePolicy>| {

@@ -7,6 +7,7 @@ mod live;
 mod nodes;
 mod notes;
 mod policies;
+mod repair;
 mod watchdogs;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -5,13 +5,15 @@ use std::net::IpAddr;
 
 use fencepost_core::ids::{BootId, LeaseStamp, NodeUid};
 use fencepost_core::node::{Maintenance, NodeFacts, NodeView, Readiness};
+use fencepost_core::policy::Policy;
 use fencepost_core::time::Mono;
-use fencepost_proto::names::MAX_ADDRESSES;
+use fencepost_proto::names::{CORDON_OWNER, MAX_ADDRESSES};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::ResourceExt;
 
+use super::repair::vitals_of;
 use super::{Edit, Index, Notice, pause_of};
 use crate::watch::Mirrored;
 use crate::{drivers, marks};
@@ -65,12 +67,12 @@ impl Index {
 impl Mirrored for Node {
     fn apply(self, index: &mut Index, now: Mono) {
         let details = details_of(&self);
-        let facts = facts_of(&self, &details);
+        let policy = index.policy_for(&details.labels);
+        let facts = facts_of(&self, &details, &policy);
         let (name, uid) = (facts.name.clone(), facts.uid.clone());
         if index.nodes.get(&name).is_some_and(|old| old.uid != uid) {
             Self::remove(&name, index, now);
         }
-        let policy = index.policy_for(&details.labels);
         let probing = |details: &NodeDetails| (details.addresses.clone(), details.kubelet_port);
         let old =
             index.nodes.get(&name).map(probing).zip(index.cluster.node(&uid).map(|old| old.policy.timing));
@@ -161,11 +163,11 @@ pub(super) fn details_of(node: &Node) -> NodeDetails {
     }
 }
 
-pub(super) fn facts_of(node: &Node, details: &NodeDetails) -> NodeFacts {
+pub(super) fn facts_of(node: &Node, details: &NodeDetails, policy: &Policy) -> NodeFacts {
     let ready = marks::condition(node, "Ready");
     let maintenance = [
         (node.annotations().contains_key(KURED), Maintenance::Kured),
-        (details.cordoned, Maintenance::Cordoned),
+        (details.cordoned && !node.annotations().contains_key(CORDON_OWNER), Maintenance::Cordoned),
         // What a kubelet says during its graceful node shutdown.
         (
             ready.is_some_and(|it| {
@@ -190,6 +192,7 @@ pub(super) fn facts_of(node: &Node, details: &NodeDetails) -> NodeFacts {
         excluded: details.labels.get(EXCLUDED).is_some_and(|value| value == "true"),
         maintenance: maintenance.into_iter().find_map(|(holds, maintenance)| holds.then_some(maintenance)),
         pause: pause_of(node),
+        vitals: vitals_of(details, &policy.repair),
     }
 }
 

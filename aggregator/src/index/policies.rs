@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use fencepost_core::node::NodeFacts;
 use fencepost_core::policy::{Budget, Limit, Policy};
 use fencepost_core::time::Mono;
 use fencepost_core::timing::{Overrides, Timing};
@@ -14,6 +15,7 @@ use kube::ResourceExt;
 use kube::core::error_boundary::InvalidObject;
 use kube::core::{Selector, SelectorExt};
 
+use super::repair::{read_rules, vitals_of};
 use super::{Edit, Index, pause_of};
 use crate::watch::Mirrored;
 
@@ -94,7 +96,8 @@ impl Index {
         for details in self.nodes.values() {
             let policy = self.policy_for(&details.labels);
             if let Some(node) = self.cluster.node(&details.uid) {
-                self.cluster.upsert(node.facts.clone(), policy, now);
+                let facts = NodeFacts { vitals: vitals_of(details, &policy.repair), ..node.facts.clone() };
+                self.cluster.upsert(facts, policy, now);
             }
         }
         self.reassign();
@@ -163,6 +166,7 @@ fn resolve(spec: &NodePolicySpec, defaults: &Policy) -> Result<(Policy, PodFilte
             .unwrap_or(defaults.maintenance_grace),
         healthy_for: read_duration("recovery.healthyFor", &recovery.healthy_for)?
             .unwrap_or(defaults.healthy_for),
+        repair: read_rules(spec)?,
         ..defaults.clone()
     };
     let pods = PodFilter {

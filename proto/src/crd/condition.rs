@@ -12,6 +12,8 @@ pub const VERIFIED: &str = "Verified";
 pub const ACCEPTED: &str = "Accepted";
 /// On a NodePolicy: another policy governs some of the nodes that it selects.
 pub const OVERRIDDEN: &str = "Overridden";
+/// On a NodePolicy with Template steps: their kinds are served, and the templates can be read.
+pub const TEMPLATES_USABLE: &str = "TemplatesUsable";
 
 /// What a condition is to say.
 pub struct Finding<'a> {

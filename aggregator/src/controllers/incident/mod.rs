@@ -95,7 +95,7 @@ fn unworked(index: &Index, worked: &BTreeMap<String, String>) -> Vec<Arc<NodeInc
         busy.insert(&incident.spec.node_name);
         incidents.extend((!worked.contains_key(name)).then(|| incident.clone()));
     }
-    let sick = |node: &&NodeView| node.judgement.verdict.is_sick() && !node.facts.deleting;
+    let sick = |node: &&NodeView| index.cluster.needs_incident(node);
     for node in index.cluster.nodes().filter(sick).filter(|node| !busy.contains(node.facts.name.as_str())) {
         let name = names::next_incident(
             &node.facts.name,

@@ -1,5 +1,7 @@
 //! Carries out one stored action. Reads happen here, and changes in the writer.
 
+mod repair;
+
 use anyhow::{Context, ensure};
 use fencepost_core::incident::{Action, Answer, Record, may_switch_off};
 use fencepost_core::watchdog::revoke::Inspection;
@@ -49,6 +51,16 @@ pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answe
             try_join_all(job.switches(devices).map(read)).await.map(Answer::Readings)
         }
         Action::Inspect => Ok(Answer::Inspection(Box::new(job.inspect().await?))),
+
+        Action::HoldLease => job.hold_lease(&writer).await,
+        Action::DropLease => job.drop_lease().await.map(done),
+        Action::Cordon => writer.cordon(writer.enforce()?).await.map(done),
+        Action::Uncordon => writer.uncordon().await.map(done),
+        Action::Evict => job.evict(&writer).await,
+        Action::Remediate(template) => job.remediate(&writer, template).await.map(done),
+        Action::ReadRemediation(template) => job.read_remediation(template).await,
+        Action::GiveUp(template) => job.give_up(template).await.map(done),
+        Action::RemoveRemediation(template) => job.remove_remediation(template).await,
 
         Action::Contain => writer.contain(writer.enforce()?).await.map(done),
         Action::MarkPods => writer.mark_pods(writer.enforce()?).await.map(done),

@@ -22,8 +22,11 @@ use crate::leader::Leading;
 use crate::replica::Replica;
 use crate::store::{self, Revision, Store};
 
-const WARNINGS: [&str; 7] = [
+const WARNINGS: &[&str] = &[
     "Detected",
+    "Unhealthy",
+    "StepFailed",
+    "RemediationLeft",
     "Blocked",
     "Fencing",
     "WrongMachine",
@@ -54,7 +57,7 @@ pub async fn run(leading: Leading, incident: Arc<NodeIncident>) {
         incident,
         case,
         actions: JoinSet::new(),
-        unsettled_start: None,
+        unsettled: None,
         revoking: false,
     }
     .run()
@@ -131,8 +134,8 @@ struct Worker {
     incident: Arc<NodeIncident>,
     case: Case,
     actions: JoinSet<(Action, Result<Answer, String>)>,
-    /// A fence whose write has not been seen to succeed. It may land yet, so it counts until a later one has.
-    unsettled_start: Option<Timestamp>,
+    /// A fence or a repair whose write has not been seen to succeed. It may land yet, so it counts until a later one has.
+    unsettled: Option<LedgerEntry>,
     revoking: bool,
 }
 
@@ -199,7 +202,7 @@ impl Worker {
         let revision = Revision { case: &step.case, blocked: step.blocked.as_ref(), mode };
         let (incident, actions) = self.store.commit(&self.incident, revision, step.actions).await?;
         if incident.resource_version() != self.incident.resource_version() {
-            self.unsettled_start = None;
+            self.unsettled = None;
             announce(&self.leading, &incident, now.wall);
         }
         (self.incident, self.case) = (incident, step.case);
@@ -235,8 +238,11 @@ impl Worker {
         }
 
         let mut entry = LedgerEntry::of(node_name, &step.case.record);
-        entry.fence_started_at = entry.fence_started_at.or(self.unsettled_start);
-        self.unsettled_start = entry.fence_started_at;
+        if let Some(unsettled) = &self.unsettled {
+            entry.fence_started_at = entry.fence_started_at.or(unsettled.fence_started_at);
+            entry.repairing |= unsettled.repairing;
+        }
+        self.unsettled = Some(entry.clone());
         index.reserve(&self.name, entry);
 
         let node = index.cluster.node(&self.case.record.node).filter(|_| self.case.record.is_open());

@@ -1,6 +1,7 @@
 //! NodePolicy. Durations and limits stay text here, so that one bad value cannot fail a whole list.
 
 mod gate;
+mod repair;
 mod workloads;
 
 use fencepost_core::policy::{AfterRelease, Method, Mode};
@@ -12,6 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::gate::*;
+pub use self::repair::*;
 pub use self::workloads::*;
 use super::Condition;
 use super::rules::{self, duration};
@@ -62,6 +64,18 @@ pub struct NodePolicySpec {
     /// How a node returns to service.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery: Option<RecoverySpec>,
+    /// A node on which one of these holds for long enough is repaired by the `remediation` steps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), transform = rules::repair::conditions)]
+    pub unhealthy_conditions: Option<Vec<UnhealthyCondition>>,
+    /// A node on which one of these stands still for long enough is repaired by the `remediation` steps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 16), transform = rules::repair::heartbeats)]
+    pub heartbeats: Option<Vec<HeartbeatSpec>>,
+    /// The steps of a repair, in order. Each begins when the one before has failed or timed out. Default: Fence alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 8), transform = rules::repair::steps)]
+    pub remediation: Option<Vec<RemediationStep>>,
     /// Lifts a new node's taint once its critical pods and CSI drivers are ready. On when present.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub readiness_gate: Option<ReadinessGateSpec>,
@@ -164,6 +178,10 @@ pub struct NodePolicyStatus {
     pub unhealthy: u32,
     /// Nothing new is contained or fenced unless the breaker is Closed.
     pub breaker: fencepost_core::budget::BreakerState,
+    /// The repair triggers that hold on a node and have yet to trip.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub timers: Vec<fencepost_core::repair::StoredTimer>,
     /// Accepted: the policy is in force. Overridden: another policy governs some of the nodes that it selects.
+    /// TemplatesUsable: the templates of its `remediation` steps can be used.
     pub conditions: Vec<Condition>,
 }

@@ -3,6 +3,7 @@
 
 pub mod device;
 pub mod policy;
+pub mod repair;
 pub mod selector;
 pub mod watchdog;
 

@@ -4,9 +4,10 @@ use schemars::{Schema, SchemaGenerator, json_schema};
 
 use super::{no_entry, rule, text};
 
-const KEY: &str = "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
+pub(super) const KEY: &str =
+    "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 const VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
-const LONGEST_KEY: u32 = 253 + 1 + 63;
+pub(super) const LONGEST_KEY: u32 = 253 + 1 + 63;
 
 pub fn schema(_: &mut SchemaGenerator) -> Schema {
     let value = json_schema!({"type": "string", "maxLength": 63, "pattern": VALUE});

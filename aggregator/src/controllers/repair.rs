@@ -1,0 +1,161 @@
+//! What repairs need outside any incident: bad input shows on a quiet day, and a lifted cordon is no longer ours.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use fencepost_core::ids::NodeUid;
+use fencepost_core::repair::{Remedy, TemplateRef};
+use fencepost_core::time::Mono;
+use fencepost_proto::clock;
+use fencepost_proto::crd::{Finding, NodePolicy, TEMPLATES_USABLE, set_condition, true_condition};
+use fencepost_proto::names::CORDON_OWNER;
+use jiff::Timestamp;
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
+
+use super::complain;
+use crate::api;
+use crate::index::{Index, Note, PolicyEntry};
+use crate::leader::Leading;
+use crate::medik8s::{self, Owner, Remediator, Template};
+use crate::writer::Writer;
+
+const CONTROLLER: &str = "repair";
+const EVERY: Duration = Duration::from_secs(1);
+const CHECK_USABLE_AGAIN: Duration = Duration::from_secs(60);
+const CHECK_UNUSABLE_AGAIN: Duration = Duration::from_secs(3);
+
+pub async fn run(leading: Leading) -> anyhow::Result<()> {
+    tokio::join!(tend_nodes(&leading), tend_policies(&leading));
+    Ok(())
+}
+
+/// A replica that has only just started knows of running timers only what its predecessor stored.
+pub fn resume_timers(leading: &Leading) {
+    let index = &mut *leading.replica.index();
+    for status in index.policies.values().filter_map(|entry| entry.object.status.as_ref()) {
+        index.cluster.resume_timers(&status.timers, clock::now());
+    }
+}
+
+async fn tend_nodes(leading: &Leading) {
+    let mut shown = BTreeSet::new();
+    loop {
+        leading.pace(EVERY).await;
+        let (unreadable, lifted) = {
+            let index = leading.replica.index();
+            (unreadable_heartbeats(&index), lifted_cordons(&index))
+        };
+        for (node, _) in shown.difference(&unreadable) {
+            leading.withdraw_notes(node, CONTROLLER);
+        }
+        for (node, annotation) in &unreadable {
+            let message = format!("the annotation {annotation} is not an RFC 3339 time, so it trips nothing");
+            let (subject, reason) = (annotation.clone(), "HeartbeatUnreadable");
+            leading.note(node, Note { controller: CONTROLLER, subject, reason, message, warning: true });
+        }
+        shown = unreadable;
+        for (name, uid) in &lifted {
+            if let Err(error) = (Writer { leading, name, uid }).disown_lifted_cordon().await {
+                complain(&error, format_args!("Node {name}"));
+            }
+        }
+    }
+}
+
+fn unreadable_heartbeats(index: &Index) -> BTreeSet<(String, String)> {
+    let each = index.cluster.nodes().flat_map(|node| {
+        node.policy.repair.unreadable(&node.facts.vitals).map(|key| (node.facts.name.clone(), key.to_owned()))
+    });
+    each.collect()
+}
+
+fn lifted_cordons(index: &Index) -> Vec<(String, NodeUid)> {
+    let lifted =
+        index.nodes.iter().filter(|(_, node)| !node.cordoned && node.annotations.contains_key(CORDON_OWNER));
+    lifted.map(|(name, node)| (name.clone(), node.uid.clone())).collect()
+}
+
+async fn tend_policies(leading: &Leading) {
+    // By the policy's UID and generation.
+    let mut checked_at = BTreeMap::<_, Mono>::new();
+    let version = |policy: &NodePolicy| (policy.uid(), policy.metadata.generation);
+    loop {
+        leading.pace(EVERY).await;
+        let policies: Vec<_> = leading.replica.index().policies.values().filter_map(to_check).collect();
+        checked_at.retain(|checked, _| policies.iter().any(|(policy, _)| version(policy) == *checked));
+        for (policy, templates) in policies {
+            let usable =
+                policy.status.iter().any(|it| true_condition(&it.conditions, TEMPLATES_USABLE).is_some());
+            let rest = if usable { CHECK_USABLE_AGAIN } else { CHECK_UNUSABLE_AGAIN };
+            if checked_at.get(&version(&policy)).is_some_and(|at| clock::mono().since(*at) < rest) {
+                continue;
+            }
+            match report_on_templates(leading, &policy, &templates).await {
+                Ok(()) => drop(checked_at.insert(version(&policy), clock::mono())),
+                Err(error) => {
+                    complain(&error, format_args!("the status of NodePolicy {}", policy.name_any()))
+                }
+            }
+        }
+    }
+}
+
+/// The policy with its templates, if it has any or its status still speaks of some.
+fn to_check(entry: &PolicyEntry) -> Option<(NodePolicy, Vec<Template>)> {
+    let templates = entry.policy.repair.steps.iter().filter_map(|step| match &step.remedy {
+        Remedy::Template(template) => Some(template.into()),
+        Remedy::Drain | Remedy::Fence => None,
+    });
+    let templates: Vec<_> = templates.collect();
+    let reported = entry.object.status.as_ref()?.conditions.iter().any(|it| it.type_ == TEMPLATES_USABLE);
+    (reported || !templates.is_empty()).then(|| (entry.object.clone(), templates))
+}
+
+async fn report_on_templates(
+    leading: &Leading,
+    policy: &NodePolicy,
+    templates: &[Template],
+) -> anyhow::Result<()> {
+    let problem = match check_templates(leading, policy, templates).await {
+        Err(error) if error.is_passing() => return Err(error.into()),
+        checked => checked.err(),
+    };
+    let mut changed = policy.clone();
+    let conditions = &mut changed.status.get_or_insert_default().conditions;
+    let finding = Finding {
+        type_: TEMPLATES_USABLE,
+        holds: problem.is_none(),
+        reason: problem.as_ref().map_or(TEMPLATES_USABLE, medik8s::Error::reason),
+        message: &problem.as_ref().map(ToString::to_string).unwrap_or_default(),
+        generation: policy.metadata.generation,
+    };
+    set_condition(conditions, finding, Timestamp::now());
+    conditions.retain(|condition| condition.type_ != TEMPLATES_USABLE || !templates.is_empty());
+    if changed.status != policy.status {
+        let api = Api::<NodePolicy>::all(leading.replica.client.clone());
+        leading.check()?;
+        api::call(api.replace_status(&policy.name_any(), &PostParams::default(), &changed)).await?;
+    }
+    Ok(())
+}
+
+async fn check_templates(
+    leading: &Leading,
+    policy: &NodePolicy,
+    templates: &[Template],
+) -> Result<(), medik8s::Error> {
+    for template in templates {
+        let remediator = Remediator::discover(leading, template).await?;
+        remediator.check_template(&Owner::of(policy)).await?;
+        remediator.list().await?;
+    }
+    Ok(())
+}
+
+impl From<&TemplateRef> for Template {
+    fn from(template: &TemplateRef) -> Self {
+        let TemplateRef { api_version, kind, namespace, name } = template.clone();
+        Self { api_version, kind, namespace, name }
+    }
+}
