@@ -12,6 +12,7 @@ mod orders;
 mod power;
 mod properties;
 mod recovery;
+mod repair;
 mod reports;
 mod revocation;
 mod takeover;

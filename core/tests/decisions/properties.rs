@@ -16,7 +16,7 @@ const REACHED: Vote = Vote::Reached { http_silent_for: Duration::ZERO };
 const UNREACHABLE: Vote = Vote::Unreachable { silent_for: Duration::MAX };
 const ABSTAIN: Vote = Vote::Abstain(Abstention::Stale);
 
-fn seeded(cases: u32) -> ProptestConfig {
+pub fn seeded(cases: u32) -> ProptestConfig {
     let cases = std::env::var("PROPTEST_CASES").ok().and_then(|it| it.parse().ok()).unwrap_or(cases);
     ProptestConfig {
         cases,
@@ -40,7 +40,7 @@ fn naive_quorum(ballots: &[Ballot<'_>], nodes: usize) -> bool {
 }
 
 #[derive(Clone, Debug)]
-enum Event {
+pub enum Event {
     Partition(usize),
     Hide(usize),
     Mute(usize),
@@ -57,7 +57,7 @@ enum Event {
     Restart,
 }
 
-fn event() -> impl Strategy<Value = Event> {
+pub fn event() -> impl Strategy<Value = Event> {
     let node = || 0..2_usize;
     let behaviours = vec![Behaviour::Works, Behaviour::Dead, Behaviour::Stuck, Behaviour::Slow(secs(2))];
     prop_oneof![
@@ -78,7 +78,7 @@ fn event() -> impl Strategy<Value = Event> {
     ]
 }
 
-fn happen(world: &mut World, event: Event) {
+pub fn happen(world: &mut World, event: Event) {
     match event {
         Event::Partition(node) => world.partition(&[node]),
         Event::Hide(node) => world.hide(node, 0..5),
@@ -100,7 +100,7 @@ fn happen(world: &mut World, event: Event) {
 }
 
 /// What an operator does when the trouble is over.
-fn repair(world: &mut World) {
+pub fn repair(world: &mut World) {
     world.heal();
     world.cluster.pause = Pause::None;
     for node in 0..2 {

@@ -1,0 +1,146 @@
+//! Climbing the ladder.
+
+use fencepost_core::incident::{Outcome, Phase, may_repair, may_switch_off};
+use fencepost_core::policy::Method;
+use fencepost_core::proof::ProofMethod;
+
+use super::*;
+use crate::world::Behaviour;
+
+#[test]
+fn a_node_climbs_drain_template_and_fence_in_one_incident() {
+    let mut world = at("Draining");
+    assert_about(world.reach(0, "Remediating"), STEP);
+    assert!(world.is_in(0, Phase::Repairing) && world.machines[0].workshop.our_cordon);
+    assert_eq!((world.machines[0].pods, world.machines[0].contained), (0, false));
+
+    assert_about(world.reach(0, "Fencing"), STEP);
+    assert!(world.object(0, "reboot").timed_out && world.count("PowerOff") == 0);
+    world.until(|world| world.is_released(0));
+    assert_eq!(world.closes(0), Outcome::Recovered);
+    assert_eq!((world.incidents.len(), world.proof(0)), (1, Some(ProofMethod::Power)));
+}
+
+#[test]
+fn a_new_leader_at_every_step_neither_repeats_nor_skips_one() {
+    let story = |restarts| {
+        let mut world = at("Detected");
+        let mut seen = 0;
+        while !world.steps(0).contains(&"Released") {
+            if std::mem::replace(&mut seen, world.steps(0).len()) != seen && restarts {
+                world.restart_aggregator();
+            }
+            world.until(|world| world.steps(0).len() > seen);
+        }
+        assert_eq!(world.closes(0), Outcome::Recovered);
+        let ladder = ["Draining", "Remediating", "FenceStep", "StepFailed", "Released"];
+        world.steps(0).into_iter().filter(|step| ladder.contains(step)).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(story(false), "Draining StepFailed Remediating StepFailed FenceStep Released");
+    assert_eq!(story(true), story(false));
+}
+
+#[test]
+fn a_steps_timeout_survives_a_new_leader() {
+    let mut world = at("Draining");
+    world.run(secs(5));
+    world.restart_aggregator();
+    assert_about(world.reach(0, "Remediating"), STEP - secs(5));
+}
+
+#[test]
+fn a_disruption_budget_holds_a_drain_until_its_timeout() {
+    let mut world = ill(&ladder());
+    world.machines[0].workshop.protected_pods = 1;
+    world.rests_blocked(0, "DrainHeld", secs(5));
+    world.reach(0, "Remediating");
+    assert_eq!(world.machines[0].pods, 1);
+}
+
+#[test]
+fn a_step_that_cannot_be_taken_says_why_and_gives_way_at_its_timeout() {
+    for (action, step) in [("Cordon", "Draining"), ("Evict", "Draining"), ("Remediate", "Remediating")] {
+        let mut world = ill(&ladder());
+        world.failing.push(action);
+        world.reach(0, step);
+        world.until(|world| world.says(0, &format!("{action} failed")));
+        world.until(|world| world.is_released(0));
+        assert_eq!(world.closes(0), Outcome::Recovered);
+    }
+}
+
+#[test]
+fn a_ladder_without_a_fence_ends_without_one() {
+    let mut world = ill(&[drain()]);
+    world.rests_blocked(0, "RepairExhausted", secs(20));
+    assert!(world.machines[0].workshop.our_cordon && world.count("PowerOff") == 0);
+    world.cure(0);
+    assert_eq!(world.closes(0), Outcome::CameBack);
+}
+
+#[test]
+fn a_node_that_dies_during_a_repair_is_fenced_without_delay() {
+    for step in ["Drained", "RemediationMade"] {
+        let mut world = at(step);
+        (world.machines[0].pods, world.machines[0].workshop.protected_pods) = (1, 1);
+        world.crash(0);
+        assert!(world.until(|world| world.is_released(0)) < secs(4), "{step}");
+        assert_eq!((world.closes(0), world.incidents.len()), (Outcome::Recovered, 1));
+    }
+}
+
+#[test]
+fn a_remediator_at_work_may_reboot_its_node_and_the_ladder_goes_on_after_it() {
+    let mut world = at("RemediationMade");
+    world.object(0, "reboot").reply.processing = true;
+    (world.machines[0].pods, world.machines[0].boot_takes) = (1, secs(4));
+    world.run(secs(2));
+    world.reboot(0);
+    world.until(|world| world.is_blocked(0, "Remediating"));
+    world.reach(0, "NewBoot");
+    assert_eq!(world.count("PowerOff"), 0);
+    world.until(|world| world.is_released(0));
+    assert_eq!((world.incidents.len(), world.count("Cordon")), (1, 1));
+}
+
+#[test]
+fn a_fence_step_releases_nothing_without_a_proof() {
+    let mut world = ill(&[fence()]);
+    world.switch("bmc0").behaviour = Behaviour::Stuck;
+    world.set_policy(|policy| policy.methods = vec![Method::Power, Method::UnsafeAssumeOff]);
+    world.until(|world| world.is_blocked(0, "NoProof"));
+    world.holds_for(secs(70), |world| world.proof(0).is_none() && world.machines[0].pods == 1);
+}
+
+#[test]
+fn a_fence_step_can_go_by_the_watchdog() {
+    let mut world = ill(&ladder());
+    world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
+    world.machines[0].boot_takes = secs(30);
+    world.until(|world| world.is_released(0));
+    assert_eq!(world.proof(0), Some(ProofMethod::Watchdog));
+}
+
+#[test]
+fn the_last_look_calls_off_what_a_node_that_has_just_recovered_no_longer_needs() {
+    let mut world = at("Draining");
+    let looks = |world: &World| {
+        let (cluster, record, now) = (&world.cluster, world.record(0), world.now());
+        (may_repair(cluster, record, now), may_switch_off(cluster, record, false, now))
+    };
+    assert_eq!(looks(&world), (true, false));
+    world.reach(0, "Fencing");
+    assert_eq!(looks(&world), (true, true));
+    world.cure(0);
+    world.stalled = true;
+    world.tick();
+    assert_eq!(looks(&world), (false, false));
+}
+
+#[test]
+fn a_node_that_is_still_ill_after_its_fence_gets_the_triggers_whole_time_again() {
+    let mut world = ill(&[fence()]);
+    world.until(|world| world.is_released(0));
+    assert_eq!(world.closes(0), Outcome::Recovered);
+    assert_about(world.until(|world| world.incidents.len() == 2), TRIPS);
+}
