@@ -5,6 +5,7 @@ mod command_line;
 mod devices;
 mod policies;
 mod records;
+mod repair;
 
 use std::time::Duration;
 

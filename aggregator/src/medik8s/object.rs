@@ -95,7 +95,12 @@ impl Remediation {
 
     /// The remediator's `Succeeded` condition. None while it is absent or Unknown.
     pub fn succeeded(&self) -> Option<bool> {
-        match self.condition()?["status"].as_str()? {
+        self.holds("Succeeded")
+    }
+
+    /// The same for any of its conditions.
+    pub fn holds(&self, type_: &str) -> Option<bool> {
+        match self.condition(type_)?["status"].as_str()? {
             "True" => Some(true),
             "False" => Some(false),
             _ => None,
@@ -104,7 +109,7 @@ impl Remediation {
 
     /// The remediator's own words on that condition.
     pub fn message(&self) -> Option<&str> {
-        let condition = self.condition()?;
+        let condition = self.condition("Succeeded")?;
         ["message", "reason"]
             .into_iter()
             .find_map(|key| condition[key].as_str().filter(|text| !text.is_empty()))
@@ -119,9 +124,9 @@ impl Remediation {
         }
     }
 
-    fn condition(&self) -> Option<&Value> {
+    fn condition(&self, type_: &str) -> Option<&Value> {
         let conditions = self.object.data["status"]["conditions"].as_array()?;
-        conditions.iter().find(|condition| condition["type"] == "Succeeded")
+        conditions.iter().find(|condition| condition["type"] == type_)
     }
 
     fn annotation(&self, key: &str) -> Option<&str> {

@@ -227,6 +227,40 @@ spec:
                     type: object
                     x-kubernetes-map-type: atomic
                 type: object
+              heartbeats:
+                description: >-
+                  A node on which one of these stands still for long enough is repaired by the
+                  `remediation` steps.
+                items:
+                  description: A Node annotation to which something on the node keeps writing the time.
+                  properties:
+                    annotation:
+                      description: >-
+                        The annotation's key. Its value must be an RFC 3339 time. A node without it is
+                        not watched.
+                      maxLength: 317
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an annotation key
+                        rule: >-
+                          self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                    timeout:
+                      description: "How long the value may stay the same. Default: 5m."
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration from 1s to 720h, spelled like 500ms, 90s or 1m30s
+                        rule: >-
+                          self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                          duration(self) >= duration('1s') && duration(self) <= duration('720h')
+                  required:
+                  - annotation
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-validations:
+                - message: must not repeat an annotation
+                  rule: self.all(a, self.exists_one(b, a.annotation == b.annotation))
               kubevirt:
                 description: >-
                   Fails the KubeVirt VMIs that are left with no pod, so that their VMs start
@@ -343,6 +377,86 @@ spec:
                         self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
                         duration(self) >= duration('0s') && duration(self) <= duration('24h')
                 type: object
+              remediation:
+                description: "The steps of a repair, in order. Each begins when the one before has failed or timed out. Default: Fence alone."
+                items:
+                  description: One step of a repair.
+                  properties:
+                    action:
+                      description: >-
+                        Drain cordons the node and evicts its pods. Template hands it to a medik8s
+                        remediator. Fence fences it by the policy's methods.
+                      enum:
+                      - Drain
+                      - Template
+                      - Fence
+                      type: string
+                    template:
+                      description: "For the action Template: the template from which to make the remediation object."
+                      properties:
+                        apiVersion:
+                          description: The template's group and version.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a group and a version, such as example.com/v1
+                            rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[a-z0-9]+$')
+                        kind:
+                          description: The template's kind, which ends in Template.
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a kind that ends in Template
+                            rule: self.matches(r'^[A-Za-z][-A-Za-z0-9]*Template$')
+                        name:
+                          description: The template's name.
+                          maxLength: 253
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a valid name
+                            rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        namespace:
+                          description: The template's namespace, unless its kind is cluster-scoped.
+                          maxLength: 253
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a valid name
+                            rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                      required:
+                      - apiVersion
+                      - kind
+                      - name
+                      type: object
+                    timeout:
+                      description: "How long the node has to recover before the next step begins. Default: 10m, and no limit for the last step."
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration from 1s to 720h, spelled like 500ms, 90s or 1m30s
+                        rule: >-
+                          self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                          duration(self) >= duration('1s') && duration(self) <= duration('720h')
+                  required:
+                  - action
+                  type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .template
+                    message: a Template step needs one, and no other takes one
+                    rule: (self.action == 'Template') == has(self.template)
+                  - fieldPath: .timeout
+                    message: "a Fence step has none: it tries until it has a proof"
+                    rule: self.action != 'Fence' || !has(self.timeout)
+                maxItems: 8
+                type: array
+                x-kubernetes-validations:
+                - message: must have at least one step
+                  rule: size(self) > 0
+                - message: Fence must come last
+                  rule: "!self.exists(a, a.action == 'Fence') || (self.exists_one(a, a.action == 'Fence') && self[size(self) - 1].action == 'Fence')"
+                - message: must not repeat a template
+                  rule: >-
+                    self.all(a, !has(a.template) || self.exists_one(b, has(b.template) &&
+                    a.template == b.template))
               timing:
                 description: Overrides the profile's figures.
                 properties:
@@ -385,6 +499,48 @@ spec:
                     - message: must be a whole number of seconds
                       rule: "!self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') || timestamp(0) + duration(self) == timestamp(duration(self).getSeconds())"
                 type: object
+              unhealthyConditions:
+                description: >-
+                  A node on which one of these holds for long enough is repaired by the
+                  `remediation` steps.
+                items:
+                  description: A Node condition that calls for repair once it has held for long enough.
+                  properties:
+                    duration:
+                      description: "How long the condition must have this status. Default: 5m."
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration from 0s to 720h, spelled like 500ms, 90s or 1m30s
+                        rule: >-
+                          self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                          duration(self) >= duration('0s') && duration(self) <= duration('720h')
+                    status:
+                      description: "\"True\", \"False\" or \"Unknown\"."
+                      maxLength: 16
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be "True", "False" or "Unknown"
+                        rule: self.matches(r'^(True|False|Unknown)$')
+                    type:
+                      description: Any condition of a Node, such as Ready or one of node-problem-detector's.
+                      maxLength: 317
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be the type of a Node condition
+                        rule: >-
+                          self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                      - message: must not be fencepost's own condition
+                        rule: self != 'PeerUnreachable'
+                  required:
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-validations:
+                - message: must not repeat a type with the same status
+                  rule: self.all(a, self.exists_one(b, a.type == b.type && a.status == b.status))
             type: object
             x-kubernetes-validations:
             - fieldPath: .timing.downAfter
@@ -404,7 +560,7 @@ spec:
                 - CoolingDown
                 type: string
               conditions:
-                description: "Accepted: the policy is in force. Overridden: another policy governs some of the nodes that it selects."
+                description: "Accepted: the policy is in force. Overridden: another policy governs some of the nodes that it selects. TemplatesUsable: the templates of its `remediation` steps can be used."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -457,6 +613,33 @@ spec:
                 maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
+              timers:
+                description: The repair triggers that hold on a node and have yet to trip.
+                items:
+                  description: A trigger that holds on a node, and has not yet held for long enough.
+                  properties:
+                    due:
+                      format: date-time
+                      type: string
+                    node:
+                      type: string
+                    since:
+                      description: By the aggregator's clock, as is `due`.
+                      format: date-time
+                      type: string
+                    stamp:
+                      description: What the Node said. The timer is resumed only if it still says that.
+                      type: string
+                    trigger:
+                      type: string
+                  required:
+                  - due
+                  - node
+                  - since
+                  - stamp
+                  - trigger
+                  type: object
+                type: array
               unhealthy:
                 description: >-
                   How many of them count against `maxUnhealthy`, apart from those that have only
@@ -1051,7 +1234,9 @@ spec:
                 - Duplicate
                 type: string
               phase:
-                description: Detected, Fencing, Fenced (a proof is stored), Released, Recovering or Closed.
+                description: >-
+                  Detected, Repairing, Fencing, Fenced (a proof is stored), Released, Recovering
+                  or Closed.
                 enum:
                 - Detected
                 - Repairing
@@ -1093,6 +1278,94 @@ spec:
                 - method
                 - nodeUID
                 - time
+                type: object
+              remediatedAt:
+                description: When the budget admitted a Template step, which counts as the incident's fence.
+                format: date-time
+                type: string
+              repair:
+                description: Present once one of the policy's triggers has tripped.
+                properties:
+                  abortedWhileUp:
+                    description: >-
+                      The node was up when the incident was aborted, so the abort does not cover its
+                      going down.
+                    type: boolean
+                  begun:
+                    description: The budget has admitted the first step.
+                    type: boolean
+                  causes:
+                    description: The triggers that have tripped.
+                    items:
+                      properties:
+                        lastBeat:
+                          description: The value at which the heartbeat stood still.
+                          type: string
+                        trigger:
+                          description: A condition with its status, or a heartbeat's annotation.
+                          type: string
+                      type: object
+                    type: array
+                  cordoned:
+                    description: The node may carry fencepost's cordon.
+                    type: boolean
+                  leased:
+                    description: The incident may hold the node's medik8s Lease.
+                    type: boolean
+                  remediations:
+                    description: The remediation objects that may exist.
+                    items:
+                      properties:
+                        givenUp:
+                          description: It has failed or timed out, or a fence has taken over.
+                          type: boolean
+                        made:
+                          description: The object is known to have been made.
+                          type: boolean
+                        takenUp:
+                          description: Its remediator has said that it is at work.
+                          type: boolean
+                        template:
+                          description: A medik8s remediation template.
+                          properties:
+                            apiVersion:
+                              type: string
+                            kind:
+                              type: string
+                            name:
+                              type: string
+                            namespace:
+                              type: string
+                          type: object
+                      type: object
+                    type: array
+                  step:
+                    description: The place in `steps`, from 0, of the step that is under way or comes next.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  stepEndsAt:
+                    description: When that step times out.
+                    format: date-time
+                    type: string
+                  stepStartedAt:
+                    description: When that step began.
+                    format: date-time
+                    type: string
+                  steps:
+                    description: The policy's steps. If they change, the repair is undone.
+                    items:
+                      type: string
+                    type: array
+                  triggers:
+                    description: The policy's triggers. If they change, the repair is undone.
+                    items:
+                      type: string
+                    type: array
+                  undoing:
+                    description: The policy was switched to Observe mode, and the steps are being undone.
+                    type: boolean
                 type: object
               shuttingDown:
                 description: The agent's last report said that the machine was shutting down.

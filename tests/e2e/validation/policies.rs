@@ -6,7 +6,7 @@ use fencepost_proto::crd::NodePolicy;
 use kube::Api;
 use serde_json::{Value, json};
 
-use super::{check_table, installed_lab, try_spec};
+use super::{check_table, installed_lab, repair, try_spec};
 
 fn selecting(key: &str, operator: &str, values: &[&str]) -> Value {
     json!({"nodeSelector": {"matchExpressions": [{"key": key, "operator": operator, "values": values}]}})
@@ -90,6 +90,7 @@ fn bad() -> Vec<(Value, &'static str)> {
 async fn a_bad_policy_is_refused_by_field_and_an_empty_one_gets_the_defaults() -> Result<()> {
     let lab = installed_lab().await?;
     check_table(&lab, "NodePolicy", &good(), &bad()).await?;
+    check_table(&lab, "NodePolicy", &repair::good(), &repair::bad()).await?;
 
     lab.apply("{apiVersion: fencepost.dev/v1alpha1, kind: NodePolicy, metadata: {name: empty}}").await?;
     let stored = Api::<NodePolicy>::all(lab.client()).get("empty").await?;
