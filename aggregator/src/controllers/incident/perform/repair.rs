@@ -44,7 +44,8 @@ impl Job<'_> {
             return Ok(left);
         }
         self.check_still_wanted().await?;
-        if !self.leading.replica.index().nodes.get(self.node).is_some_and(|node| node.cordoned) {
+        // Live, since the watch may not have told of our own cordon yet.
+        if self.read_node().await?.0.and_then(|node| node.spec?.unschedulable) != Some(true) {
             return Ok(Answer::Waiting(
                 "the cordon was lifted by hand, so nothing more is evicted".to_owned(),
             ));
