@@ -4,6 +4,7 @@ mod devices;
 mod facts;
 mod fixtures;
 mod incidents;
+mod notes;
 mod pool;
 mod status;
 mod steps;
