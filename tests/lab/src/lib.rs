@@ -21,6 +21,7 @@ pub mod cargo;
 mod cluster;
 mod faults;
 pub mod image;
+mod journal;
 mod lab;
 mod launch;
 mod namespace;
@@ -37,6 +38,7 @@ mod wait;
 mod writer;
 
 pub use cluster::resource;
+pub use journal::{Entry, Happening};
 pub use lab::Lab;
 pub use options::{Options, Transport};
 pub use product::NAMESPACE;

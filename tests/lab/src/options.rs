@@ -5,7 +5,7 @@ use clap::{Args, ValueEnum};
 
 use crate::topology::MAX_NODES;
 
-#[derive(Args, Clone, Debug)]
+#[derive(Args, Clone, Debug, PartialEq)]
 pub struct Options {
     /// How many nodes to boot
     #[arg(long, default_value_t = Self::default().nodes)]
@@ -57,7 +57,7 @@ impl Default for Options {
 }
 
 impl Options {
-    pub(crate) fn validate(&self) -> Result<()> {
+    pub fn validate(&self) -> Result<()> {
         ensure!(
             self.nodes >= 1 && self.nodes.saturating_add(self.spare_nodes) <= MAX_NODES,
             "a lab has from 1 to {MAX_NODES} nodes, spares included"

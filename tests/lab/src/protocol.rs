@@ -43,6 +43,7 @@ pub enum Request {
     Started,
     /// Outlive the process that started the lab.
     Detach,
+    Journal,
     Power(Node),
     SetPower(Node, bool),
     SetFrozen(Node, bool),

@@ -8,7 +8,7 @@ use clap::{Args, Subcommand, ValueEnum, value_parser};
 use fencepost_lab::{BmcMode, Lab, Loss, Protocol, WatchdogMode};
 use tokio::process::Command;
 
-#[derive(Subcommand)]
+#[derive(Clone, Debug, PartialEq, Subcommand)]
 pub enum Verb {
     /// Run kubectl against the lab
     #[command(disable_help_flag = true)]
@@ -64,20 +64,20 @@ pub enum Verb {
     Watchdog { node: String, mode: Option<WatchdogMode> },
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Debug, PartialEq)]
 pub struct Arguments {
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-    arguments: Vec<OsString>,
+    pub arguments: Vec<OsString>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Debug, PartialEq)]
 pub struct Target {
     /// A node or `control-plane`
     host: String,
     service: Option<Service>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Service {
     Kubelet,
 }
@@ -130,7 +130,7 @@ impl Arguments {
 
 impl Target {
     /// The node whose kubelet is meant, or `None` for the control plane.
-    fn kubelet(&self) -> Result<Option<&str>> {
+    pub fn kubelet(&self) -> Result<Option<&str>> {
         match (self.host == "control-plane", self.service) {
             (true, None) => Ok(None),
             (false, Some(Service::Kubelet)) => Ok(Some(&self.host)),

@@ -18,6 +18,7 @@ use super::machine::Machine;
 use super::pki::Authority;
 use super::{ipmi, redfish};
 use crate::image::oci::sha256;
+use crate::journal::{self, Happening};
 use crate::protocol::{self, BmcMode, Ipmi};
 
 pub const USERNAME: &str = "admin";
@@ -89,6 +90,9 @@ impl Bmc {
         self.resets.fetch_add(1, Ordering::Relaxed);
         for on in steps {
             self.machine.log(if *on { "its BMC is told: on" } else { "its BMC is told: off" });
+            if !on {
+                journal::record(Happening::ToldOff(self.machine.node));
+            }
             if self.mode() != BmcMode::Stuck {
                 self.machine.set_power(*on).await?;
             }

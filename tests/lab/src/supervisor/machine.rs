@@ -15,6 +15,7 @@ use tokio::sync::{Mutex, watch};
 use super::switch::Switch;
 use super::watchdog::Watchdog;
 use super::{processes, random_uuid};
+use crate::journal::{self, Happening};
 use crate::namespace::{self, Network};
 use crate::node::{START_KUBELET, STOP_KUBELET};
 use crate::paths::LabDir;
@@ -74,6 +75,7 @@ impl Machine {
         let boot = self.powered(&mut boot)?;
         boot.frozen = frozen;
         self.log(if frozen { "frozen" } else { "thawed" });
+        journal::record(if frozen { Happening::Frozen(self.node) } else { Happening::Thawed(self.node) });
         if frozen { processes::stop_all(boot.pid) } else { processes::continue_all(boot.pid) }
     }
 
@@ -122,11 +124,13 @@ impl Machine {
         *boot = Some(Boot { init, pid, orders, network, frozen: false });
         self.power.send_modify(|power| *power = Power { on: true, boots: power.boots + 1 });
         self.log("on");
+        journal::record(Happening::On(self.node));
         Ok(())
     }
 
     async fn power_off(&self, boot: &mut Option<Boot>) -> Result<()> {
         let Some(Boot { init, .. }) = boot else { return Ok(()) };
+        journal::record(Happening::Off(self.node));
         // The cable goes first: a machine that loses power sends no FIN or RST.
         self.switch.unplug(Host::Node(self.node)).await?;
         // The kernel lets `init` be reaped only after every other process of its namespace.
@@ -145,6 +149,7 @@ impl Machine {
             // A power cut may have come first, and cleared it.
             if self.watchdog.fire() {
                 self.log("reset by its watchdog");
+                journal::record(Happening::WatchdogReset(self.node));
                 let reset = async {
                     self.power_off(&mut boot).await?;
                     self.power_on(&mut boot).await

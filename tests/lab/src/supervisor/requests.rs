@@ -10,6 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
 use super::{DETACHED, Supervisor, processes};
+use crate::journal::{self, Happening};
 use crate::protocol::{BmcMode, Reply, Request};
 use crate::topology::Host;
 
@@ -33,15 +34,23 @@ impl Supervisor {
         match request {
             Request::Started => {}
             Request::Detach => DETACHED.store(true, Ordering::SeqCst),
+            Request::Journal => return reply(journal::entries()),
             Request::Power(node) => return reply(self.machine(node)?.power()),
             Request::SetPower(node, on) => self.machine(node)?.set_power(on).await?,
             Request::SetFrozen(node, frozen) => self.machine(node)?.set_frozen(frozen).await?,
             Request::SetKubelet(node, running) => self.machine(node)?.set_kubelet(running).await?,
-            Request::SetControlPlane(true) => self.control_plane.start().await?,
-            Request::SetControlPlane(false) => self.control_plane.stop().await?,
+            Request::SetControlPlane(true) => {
+                self.control_plane.start().await?;
+                journal::record(Happening::ControlPlaneStarted);
+            }
+            Request::SetControlPlane(false) => {
+                journal::record(Happening::ControlPlaneStopped);
+                self.control_plane.stop().await?;
+            }
             Request::Partition(island) => {
                 ensure!(!island.is_empty(), "a partition needs at least one node");
                 island.iter().try_for_each(|node| self.machine(*node).map(drop))?;
+                journal::record(Happening::Partition(island.clone()));
                 self.switch.change(|faults| faults.partition(island)).await?;
             }
             Request::Drop { from, to, loss } => {
@@ -52,9 +61,13 @@ impl Supervisor {
                         self.machine(node)?;
                     }
                 }
+                journal::record(Happening::Drop { from, to, loss });
                 self.switch.change(|faults| faults.lose(from, to, loss)).await?;
             }
-            Request::Heal => self.switch.change(|faults| faults.heal()).await?,
+            Request::Heal => {
+                self.switch.change(|faults| faults.heal()).await?;
+                journal::record(Happening::Healed);
+            }
             Request::Bmc(node) => return reply(self.bmc(node)?.describe()),
             Request::SetBmc(node, mode) => {
                 let bmc = self.bmc(node)?;

@@ -2,8 +2,8 @@
 
 mod history;
 
-use std::fs;
-use std::io::ErrorKind;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Seek, SeekFrom};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -64,6 +64,17 @@ impl Writer {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(History::default()),
             text => text?.parse(),
         }
+    }
+
+    /// The latest run, cut to its last few writes. It stays cheap however long the history grows.
+    pub fn latest(&self) -> Result<Run> {
+        const TAIL_BYTES: u64 = 1024;
+        let mut file = File::open(&self.file)?;
+        let start = file.metadata()?.len().saturating_sub(TAIL_BYTES);
+        file.seek(SeekFrom::Start(start))?;
+        let tail = io::read_to_string(file)?;
+        let whole_lines = if start == 0 { &tail } else { tail.split_once('\n').unwrap_or_default().1 };
+        whole_lines.parse::<History>()?.runs.pop().context("the disk has no write")
     }
 
     /// Waits for a write from another node, later than the first from `node`, and returns its run.

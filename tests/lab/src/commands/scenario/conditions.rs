@@ -1,0 +1,247 @@
+//! What `expect` waits for, and `hold` insists on.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Subcommand;
+use fencepost_lab::{Happening, Node, Power, resource, uptime};
+use k8s_openapi::api::core::v1::{Node as NodeObject, Pod};
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+use serde_json::Value;
+
+use super::stage::Stage;
+
+const VERDICTS: [&str; 7] = ["Healthy", "Suspect", "Unknown", "AgentDown", "Isolated", "Hung", "Down"];
+const PHASES: [&str; 7] = ["Detected", "Repairing", "Fencing", "Fenced", "Released", "Recovering", "Closed"];
+const PROOFS: [&str; 4] = ["Power", "Watchdog", "UnsafeAssumeOff", "Manual"];
+const CONTAINED: &str = "fencepost.dev/unreachable";
+const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+/// A writer writes ten times a second when it gets the processor.
+const FRESH_WRITE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, Subcommand)]
+#[command(disable_help_subcommand = true)]
+pub enum Condition {
+    /// Its latest write is fresh, and from this node if one is given.
+    Writing {
+        writer: String,
+        node: Option<Node>,
+    },
+    /// It is writing, from another node than the one it began on.
+    Moved {
+        writer: String,
+    },
+    /// Its first pod is not being deleted, and no other has written.
+    Unreleased {
+        writer: String,
+    },
+    Power {
+        node: Node,
+        #[arg(value_parser = ["on", "off"])]
+        state: String,
+        boots: u32,
+    },
+    /// Never off, reset or told to go off. With no node, all of them.
+    Untouched {
+        nodes: Vec<Node>,
+    },
+    /// With no node, all of them.
+    Armed {
+        nodes: Vec<Node>,
+    },
+    Contained {
+        node: Node,
+    },
+    /// It has no taint of fencepost's. With no node, all of them.
+    Unmarked {
+        nodes: Vec<Node>,
+    },
+    Verdict {
+        node: Node,
+        #[arg(value_parser = VERDICTS)]
+        verdict: String,
+    },
+    Phase {
+        node: Node,
+        #[arg(value_parser = PHASES)]
+        phase: String,
+    },
+    Blocked {
+        node: Node,
+        reason: String,
+    },
+    Proof {
+        node: Node,
+        #[arg(value_parser = PROOFS)]
+        method: String,
+    },
+    Outcome {
+        node: Node,
+        outcome: String,
+    },
+    NoIncident,
+    /// Every node is Healthy and unmarked, every incident is closed, and every writer is writing.
+    Settled,
+}
+
+impl Condition {
+    pub fn writer(&self) -> Option<&str> {
+        match self {
+            Self::Writing { writer, .. } | Self::Moved { writer } | Self::Unreleased { writer } => {
+                Some(writer)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn nodes(&self) -> Vec<Node> {
+        match self {
+            Self::Writing { node, .. } => node.iter().copied().collect(),
+            Self::Untouched { nodes } | Self::Armed { nodes } | Self::Unmarked { nodes } => nodes.clone(),
+            Self::Power { node, .. }
+            | Self::Contained { node }
+            | Self::Verdict { node, .. }
+            | Self::Phase { node, .. }
+            | Self::Blocked { node, .. }
+            | Self::Proof { node, .. }
+            | Self::Outcome { node, .. } => vec![*node],
+            Self::Moved { .. } | Self::Unreleased { .. } | Self::NoIncident | Self::Settled => Vec::new(),
+        }
+    }
+}
+
+impl Stage {
+    pub async fn check(&self, condition: &Condition) -> Result<()> {
+        let lab = &self.lab;
+        match condition {
+            Condition::Writing { writer, node } => {
+                let writing_on = self.writing_on(writer)?;
+                ensure!(node.is_none_or(|node| node == writing_on), "it writes on {writing_on}");
+            }
+            Condition::Moved { writer } => {
+                let home = self.writers[writer].0;
+                ensure!(self.writing_on(writer)? != home, "it still writes on {home}");
+            }
+            Condition::Unreleased { writer } => self.check_unreleased(writer).await?,
+            Condition::Power { node, state, boots } => {
+                let power = lab.power(&node.to_string()).await?;
+                ensure!(power == Power { on: state == "on", boots: *boots }, "it is {power}");
+            }
+            Condition::Untouched { nodes } => {
+                let nodes = self.these_or_all(nodes)?;
+                for entry in lab.journal().await? {
+                    if let Happening::Off(node) | Happening::ToldOff(node) = entry.what {
+                        ensure!(
+                            !nodes.contains(&node),
+                            "{node} went off, or its BMC was told to cut the power"
+                        );
+                    }
+                }
+            }
+            Condition::Armed { nodes } => {
+                for node in self.these_or_all(nodes)?.iter().map(Node::to_string) {
+                    let status = &resource(lab.client(), "NodeWatchdog").get(&node).await?.data["status"];
+                    ensure!(status["phase"] == "Armed", "{node}: {status}");
+                    ensure!(lab.watchdog(&node).await?.running, "{node}'s watchdog is not running");
+                }
+            }
+            Condition::Contained { node } => {
+                ensure!(self.taints(*node).await?.iter().any(|key| key == CONTAINED), "it has no taint");
+            }
+            Condition::Unmarked { nodes } => self.check_unmarked(nodes).await?,
+            Condition::Verdict { node, verdict } => self.check_verdicts(&[*node], verdict).await?,
+            Condition::Phase { node, phase } => self.check_incident(*node, "/phase", phase).await?,
+            Condition::Proof { node, method } => self.check_incident(*node, "/proof/method", method).await?,
+            Condition::Outcome { node, outcome } => self.check_incident(*node, "/outcome", outcome).await?,
+            Condition::Blocked { node, reason } => {
+                let status = self.latest_incident(*node).await?;
+                let mut conditions = status["conditions"].as_array().into_iter().flatten();
+                let blocked = conditions.find(|it| it["type"] == "Blocked" && it["status"] == "True");
+                let blocked =
+                    blocked.with_context(|| format!("it is {} and not blocked", status["phase"]))?;
+                ensure!(blocked["reason"] == *reason, "it is {}: {}", blocked["reason"], blocked["message"]);
+            }
+            Condition::NoIncident => {
+                let names: Vec<_> = self.incidents().await?.iter().map(ResourceExt::name_any).collect();
+                ensure!(names.is_empty(), "there are incidents: {}", names.join(", "));
+            }
+            Condition::Settled => self.check_settled().await?,
+        }
+        Ok(())
+    }
+
+    pub async fn check_verdicts(&self, nodes: &[Node], wanted: &str) -> Result<()> {
+        let seen: Vec<Value> = serde_json::from_str(&self.lab.fencepost(&["nodes", "-o", "json"]).await?)?;
+        for node in self.these_or_all(nodes)?.iter().map(Node::to_string) {
+            let entry = seen.iter().find(|entry| entry["name"] == node);
+            let verdict = &entry.with_context(|| format!("{node} has no verdict"))?["verdict"];
+            ensure!(verdict == wanted, "{node} is {verdict}");
+        }
+        Ok(())
+    }
+
+    async fn check_settled(&self) -> Result<()> {
+        for incident in self.incidents().await? {
+            let phase = &incident.data["status"]["phase"];
+            ensure!(phase == "Closed", "the incident {} is {phase}", incident.name_any());
+        }
+        self.check_unmarked(&[]).await?;
+        for writer in self.writers.keys() {
+            self.writing_on(writer)?;
+        }
+        self.check_verdicts(&[], "Healthy").await
+    }
+
+    async fn check_unreleased(&self, writer: &str) -> Result<()> {
+        let runs = self.writers[writer].1.history()?.runs;
+        ensure!(runs.len() == 1, "a second copy has written");
+        let pods = Api::<Pod>::namespaced(self.lab.client(), "default").list(&ListParams::default()).await?;
+        let first = pods.iter().find(|pod| pod.uid().as_ref() == Some(&runs[0].pod_uid));
+        ensure!(first.is_some_and(|pod| pod.metadata.deletion_timestamp.is_none()), "its pod was deleted");
+        Ok(())
+    }
+
+    async fn check_unmarked(&self, nodes: &[Node]) -> Result<()> {
+        for node in self.these_or_all(nodes)? {
+            for key in self.taints(node).await? {
+                ensure!(key != CONTAINED && key != OUT_OF_SERVICE, "{node} has the taint {key}");
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_incident(&self, node: Node, field: &str, wanted: &str) -> Result<()> {
+        let status = self.latest_incident(node).await?;
+        let found = status.pointer(field).with_context(|| format!("it is {}, with none", status["phase"]))?;
+        ensure!(found == wanted, "it is {found}");
+        Ok(())
+    }
+
+    /// Its status.
+    async fn latest_incident(&self, node: Node) -> Result<Value> {
+        let mut own = self.incidents().await?;
+        own.retain(|incident| incident.data["spec"]["nodeName"] == node.to_string());
+        Ok(own.pop().with_context(|| format!("{node} has no incident"))?.data["status"].take())
+    }
+
+    async fn taints(&self, node: Node) -> Result<Vec<String>> {
+        let node = Api::<NodeObject>::all(self.lab.client()).get(&node.to_string()).await?;
+        Ok(node.spec.and_then(|spec| spec.taints).into_iter().flatten().map(|taint| taint.key).collect())
+    }
+
+    fn writing_on(&self, writer: &str) -> Result<Node> {
+        let run = self.writers[writer].1.latest()?;
+        let age = uptime().saturating_sub(run.last);
+        ensure!(age < FRESH_WRITE, "{writer} last wrote {age:.0?} ago, on {}", run.node);
+        run.node.parse()
+    }
+
+    pub fn these_or_all(&self, nodes: &[Node]) -> Result<Vec<Node>> {
+        if nodes.is_empty() {
+            self.lab.nodes().iter().map(|node| node.parse()).collect()
+        } else {
+            Ok(nodes.into())
+        }
+    }
+}

@@ -1,0 +1,119 @@
+use fencepost_lab::Happening::*;
+use fencepost_lab::{Host, Loss};
+
+use super::*;
+
+const OUT: Option<&str> = Some("the node was out");
+const NO_LEASE: Option<&str> = Some("it had lost the leader and its witnesses");
+const WRONG: Option<&str> = None;
+
+fn n(number: u8) -> Node {
+    format!("n{number}").parse().unwrap()
+}
+
+fn lose(from: Option<u8>, to: Option<u8>, loss: Loss) -> Happening {
+    let host = |number| Host::Node(n(number));
+    Drop { from: from.map(host), to: to.map(host), loss }
+}
+
+/// Five nodes that booted long ago, and then `story`, timed in seconds.
+fn journal(story: &[(u64, Happening)]) -> Vec<Entry> {
+    let boots = (1..=5).map(|number| Entry { at: Duration::ZERO, what: On(n(number)) });
+    let story =
+        story.iter().map(|(at, what)| Entry { at: Duration::from_secs(1000 + at), what: what.clone() });
+    boots.chain(story).collect()
+}
+
+/// Why the story's one stop was justified, under Balanced.
+fn reason(story: &[(u64, Happening)]) -> Option<&'static str> {
+    let mut judge = Judge::default();
+    judge.review(&journal(story)).ok()?;
+    judge.tally.keys().next().map(|(_, reason)| *reason)
+}
+
+#[test]
+fn stopping_a_node_that_nothing_happened_to_is_wrong() {
+    for stop in [ToldOff(n(1)), WatchdogReset(n(1))] {
+        assert_eq!(reason(&[(10, stop.clone())]), WRONG);
+        assert_eq!(reason(&[(0, Partition(vec![n(2)])), (30, stop)]), WRONG);
+    }
+}
+
+#[test]
+fn a_power_off_needs_a_node_that_was_out_for_long_enough() {
+    let faults = [Off(n(1)), Frozen(n(1)), Partition(vec![n(1), n(2)]), lose(None, Some(1), Loss::ALL)];
+    for fault in faults {
+        assert_eq!(reason(&[(0, fault.clone()), (8, ToldOff(n(1)))]), OUT, "{fault:?}");
+        assert_eq!(reason(&[(0, fault.clone()), (7, ToldOff(n(1)))]), WRONG, "{fault:?}");
+    }
+}
+
+#[test]
+fn short_outages_do_not_add_up_unless_they_touch() {
+    let cut = || Partition(vec![n(1)]);
+    assert_eq!(reason(&[(0, cut()), (5, Healed), (6, cut()), (11, ToldOff(n(1)))]), WRONG);
+    assert_eq!(reason(&[(0, cut()), (4, Off(n(1))), (5, Healed), (11, ToldOff(n(1)))]), OUT);
+}
+
+#[test]
+fn a_fault_that_is_long_over_justifies_nothing() {
+    let after = |at, stop| reason(&[(0, Partition(vec![n(1)])), (20, Healed), (at, stop)]);
+    assert_eq!(after(34, ToldOff(n(1))), OUT);
+    assert_eq!(after(36, ToldOff(n(1))), WRONG);
+    assert_eq!(after(50, WatchdogReset(n(1))), OUT);
+    assert_eq!(after(52, WatchdogReset(n(1))), WRONG);
+}
+
+#[test]
+fn a_node_that_can_still_be_reached_is_not_out() {
+    let faults = [
+        lose(Some(2), Some(1), Loss::ALL),
+        lose(None, Some(1), Loss::ICMP),
+        lose(Some(1), None, Loss { percent: 50, only: None }),
+        Drop { from: Some(Host::Node(n(1))), to: Some(Host::ControlPlane), loss: Loss::ALL },
+        ControlPlaneStopped,
+    ];
+    for fault in faults {
+        for stop in [ToldOff(n(1)), WatchdogReset(n(1))] {
+            assert_eq!(reason(&[(0, fault.clone()), (60, stop)]), WRONG, "{fault:?}");
+        }
+    }
+}
+
+#[test]
+fn an_outage_of_the_whole_network_excuses_a_reset_but_no_power_off() {
+    let during_outage = |stop| reason(&[(0, lose(None, None, Loss::ALL)), (20, stop)]);
+    assert_eq!(during_outage(WatchdogReset(n(1))), NO_LEASE);
+    assert_eq!(during_outage(ToldOff(n(1))), WRONG);
+}
+
+#[test]
+fn a_reset_without_a_leader_is_excused_only_while_most_witnesses_cannot_grant() {
+    let after_reboots = |peers: &[u8], outage| {
+        let mut story: Vec<_> =
+            peers.iter().flat_map(|peer| [(0, Off(n(*peer))), (0, On(n(*peer)))]).collect();
+        story.extend([(outage, ControlPlaneStopped), (outage + 20, WatchdogReset(n(1)))]);
+        reason(&story)
+    };
+    assert_eq!(after_reboots(&[2, 3, 4], 30), NO_LEASE);
+    assert_eq!(after_reboots(&[2, 3], 30), WRONG);
+    assert_eq!(after_reboots(&[2, 3, 4], 90), WRONG);
+}
+
+#[test]
+fn a_frozen_node_cannot_pet_its_watchdog() {
+    assert_eq!(reason(&[(0, Frozen(n(1))), (4, WatchdogReset(n(1)))]), Some("the node was frozen"));
+    assert_eq!(reason(&[(0, Frozen(n(1))), (1, Thawed(n(1))), (4, WatchdogReset(n(1)))]), WRONG);
+}
+
+#[test]
+fn an_allowed_fence_is_counted_once_and_excuses_no_other_node() {
+    let mut judge = Judge { allowed: vec![n(1)], ..Judge::default() };
+    let journal = journal(&[(0, ToldOff(n(1))), (1, ToldOff(n(2)))]);
+    for _ in 0..2 {
+        judge.review(&journal[..6]).unwrap();
+    }
+    assert_eq!(judge.tally.values().sum::<usize>(), 1);
+    let error = judge.review(&journal).unwrap_err().to_string();
+    assert!(error.starts_with("wrong fence: no fault justifies the power-off of n2."), "{error}");
+}

@@ -1,0 +1,201 @@
+//! Playing a scenario in a lab of its own, and judging it after every step.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use fencepost_lab::{Lab, NAMESPACE, Node, PodSignal, Workload, Writer, consistently, eventually, resource};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::{DynamicObject, ListParams};
+use tokio::time::{sleep, timeout};
+
+use super::conditions::Condition;
+use super::file::Scenario;
+use super::judge::Judge;
+use super::policy::{self, Policy};
+use super::step::Step;
+use crate::commands::verbs::{Arguments, Verb};
+
+/// No scenario asserts on speed. This only ends one that has failed.
+const PATIENCE: Duration = Duration::from_secs(300);
+/// Looking takes processor time from the cluster.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(750);
+
+#[derive(Clone, Copy)]
+pub struct Soak {
+    pub length: Duration,
+    pub seed: u64,
+}
+
+pub struct Stage {
+    pub lab: Lab,
+    /// Each with the node that it began on.
+    pub writers: BTreeMap<String, (Node, Writer)>,
+    pub judge: Judge,
+    /// The UID of the pod that `freeze-leader` stopped.
+    frozen_leader: Option<String>,
+}
+
+pub fn say(progress: impl std::fmt::Display) {
+    eprintln!("{} {progress}", Timestamp::now().strftime("%T"));
+}
+
+impl Stage {
+    pub async fn play(scenario: &Scenario, soak: Soak) -> Result<()> {
+        say(format_args!("{}: {}", scenario.name, scenario.summary));
+        let lab = Lab::start(scenario.options.clone()).await?;
+        let mut stage = Self { lab, writers: BTreeMap::new(), judge: Judge::default(), frozen_leader: None };
+        for line in &scenario.lines {
+            say(line);
+            let taken = match &line.step {
+                Step::RandomFaults => stage.random_faults(soak).await,
+                Step::Saturate => stage.saturate(soak.length).await,
+                step => stage.take(step).await,
+            };
+            // A broken promise is the worse failure, and often the cause of the other.
+            if let Err(error) = stage.review().await.and(taken) {
+                stage.print_timelines().await;
+                say(format_args!("the logs are in {}", stage.lab.logs().display()));
+                return Err(error.context(format!("line {}, `{line}`", line.number)));
+            }
+        }
+        Ok(())
+    }
+
+    /// No double writer, and no wrong fence.
+    pub async fn review(&mut self) -> Result<()> {
+        for (name, (_, writer)) in &self.writers {
+            writer.history()?.check_no_overlap().with_context(|| format!("double writer: {name}"))?;
+        }
+        self.judge.review(&self.lab.journal().await?)
+    }
+
+    pub async fn take(&mut self, step: &Step) -> Result<()> {
+        let lab = &self.lab;
+        match step {
+            // These are `play`'s.
+            Step::Up(_) | Step::RandomFaults | Step::Saturate => {}
+            Step::Policy(policy) => self.set_policy(policy).await?,
+            Step::Aggregators { leader, standby } => self.move_aggregators(*leader, *standby).await?,
+            Step::Writer { name, node, deployment } => {
+                let workload = if *deployment { Workload::Deployment } else { Workload::StatefulSet };
+                let writer = lab.writer(name, workload, &node.to_string()).await?;
+                self.writers.insert(name.clone(), (*node, writer));
+            }
+            // From the command line these two replace the process.
+            Step::Verb(Verb::Kubectl(words)) => eprint!("{}", lab.kubectl(&as_text(words)).await?),
+            Step::Verb(Verb::Fencepost(words)) => eprint!("{}", lab.fencepost(&as_text(words)).await?),
+            Step::Verb(verb) => verb.clone().run(lab).await?,
+            Step::KillAgent { node } => {
+                let agent = lab.pods("agent").await?.into_iter().find(|pod| runs_on(pod, *node));
+                let agent = agent.with_context(|| format!("{node} has no agent"))?;
+                lab.signal_pod(NAMESPACE, &agent.name_any(), PodSignal::Kill).await?;
+            }
+            Step::KillLeader => {
+                let leader = lab.leader().await?.name_any();
+                lab.signal_pod(NAMESPACE, &leader, PodSignal::Kill).await?;
+                // A new pod starts at once, where the kubelet would restart this one ever more slowly.
+                lab.kubectl(&["delete", "pod", &leader, "-n", NAMESPACE, "--wait=false"]).await?;
+            }
+            Step::FreezeLeader => {
+                ensure!(self.frozen_leader.is_none(), "a leader is already frozen");
+                let uid = lab.leader().await?.uid().unwrap_or_default();
+                lab.signal_pod_by_uid(&uid, PodSignal::Stop).await?;
+                self.frozen_leader = Some(uid);
+            }
+            Step::ThawLeader => {
+                let uid = self.frozen_leader.take().context("no leader is frozen")?;
+                lab.signal_pod_by_uid(&uid, PodSignal::Continue).await?;
+            }
+            Step::AllowFence { node } => self.judge.allowed.push(*node),
+            Step::Wait { duration } => sleep(*duration).await,
+            Step::Expect { condition } => self.expect(condition).await?,
+            Step::Hold { duration, condition } => {
+                consistently("it to hold", *duration, || async {
+                    self.check(condition).await?;
+                    sleep(BETWEEN_LOOKS).await;
+                    Ok(())
+                })
+                .await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn expect(&self, condition: &Condition) -> Result<()> {
+        eventually("it", PATIENCE, || async {
+            let outcome = self.check(condition).await;
+            if outcome.is_err() {
+                sleep(BETWEEN_LOOKS).await;
+            }
+            outcome
+        })
+        .await
+    }
+
+    async fn set_policy(&mut self, policy: &Policy) -> Result<()> {
+        self.lab.apply(&policy.manifest().to_string()).await?;
+        self.judge.profile = policy.profile;
+        let policies = resource(self.lab.client(), "NodePolicy");
+        eventually("the policy to govern the nodes", PATIENCE, || async {
+            let status = &policies.get(policy::NAME).await?.data["status"];
+            ensure!(status["nodes"].as_u64().is_some_and(|nodes| nodes > 0), "its status is {status}");
+            Ok(())
+        })
+        .await
+    }
+
+    /// By cordons, so that the chart's own placement holds when a replica is replaced later.
+    async fn move_aggregators(&self, leader: Node, standby: Node) -> Result<()> {
+        let lab = &self.lab;
+        let homes = [leader.to_string(), standby.to_string()];
+        let elsewhere = format!("--selector=kubernetes.io/hostname notin ({})", homes.join(","));
+        let delete = async |pod: String| lab.kubectl(&["delete", "pod", &pod, "-n", NAMESPACE]).await;
+        lab.kubectl(&["cordon", &elsewhere]).await?;
+        for pod in lab.pods("aggregator").await? {
+            if !runs_on(&pod, leader) && !runs_on(&pod, standby) {
+                delete(pod.name_any()).await?;
+            }
+        }
+        lab.wait_until_healthy().await?;
+        eventually(&format!("the leader to run on {leader}"), PATIENCE, || async {
+            if lab.leader_node().await? != homes[0] {
+                delete(lab.leader().await?.name_any()).await?;
+                lab.wait_until_healthy().await?;
+            }
+            ensure!(lab.leader_node().await? == homes[0], "it runs elsewhere");
+            Ok(())
+        })
+        .await?;
+        lab.kubectl(&["uncordon", &elsewhere]).await.map(drop)
+    }
+
+    /// Oldest first.
+    pub async fn incidents(&self) -> Result<Vec<DynamicObject>> {
+        let mut all = resource(self.lab.client(), "NodeIncident").list(&ListParams::default()).await?.items;
+        all.sort_by_key(|it| (it.creation_timestamp(), it.data["status"]["phase"] != "Closed"));
+        Ok(all)
+    }
+
+    async fn print_timelines(&self) {
+        const MOST: usize = 8;
+        let Ok(Ok(incidents)) = timeout(Duration::from_secs(10), self.incidents()).await else { return };
+        for incident in &incidents[incidents.len().saturating_sub(MOST)..] {
+            for entry in incident.data["status"]["timeline"].as_array().into_iter().flatten() {
+                let [time, step, message] =
+                    ["time", "step", "message"].map(|key| entry[key].as_str().unwrap_or("?"));
+                eprintln!("  {time} {} {step}: {message}", incident.name_any());
+            }
+        }
+    }
+}
+
+fn runs_on(pod: &Pod, node: Node) -> bool {
+    pod.spec.as_ref().is_some_and(|spec| spec.node_name == Some(node.to_string()))
+}
+
+fn as_text(words: &Arguments) -> Vec<&str> {
+    words.arguments.iter().filter_map(|word| word.to_str()).collect()
+}

@@ -1,0 +1,97 @@
+//! The faults in force at one instant, replayed from the lab's journal.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use fencepost_lab::{Entry, Happening, Host, Node, Protocol};
+
+/// Lighter loss, or the loss of ICMP or IPv4 alone, leaves a link working.
+const CUTTING_LOSS_PERCENT: u8 = 90;
+
+#[derive(Default)]
+pub struct World {
+    /// Every machine that has ever been on, and when it last booted if that was not its first time.
+    rebooted: BTreeMap<Node, Option<Duration>>,
+    off: BTreeSet<Node>,
+    frozen: BTreeSet<Node>,
+    islands: Vec<Vec<Node>>,
+    drops: Vec<(Option<Host>, Option<Host>)>,
+    control_plane_stopped: bool,
+}
+
+impl World {
+    pub fn apply(&mut self, entry: &Entry) {
+        match &entry.what {
+            Happening::On(node) => {
+                self.rebooted.insert(*node, self.off.remove(node).then_some(entry.at));
+            }
+            Happening::Off(node) => {
+                self.off.insert(*node);
+                self.frozen.remove(node);
+            }
+            Happening::Frozen(node) => _ = self.frozen.insert(*node),
+            Happening::Thawed(node) => _ = self.frozen.remove(node),
+            Happening::Partition(island) => self.islands.push(island.clone()),
+            Happening::Drop { from, to, loss } => {
+                if loss.percent >= CUTTING_LOSS_PERCENT && matches!(loss.only, None | Some(Protocol::Tcp)) {
+                    self.drops.push((*from, *to));
+                }
+            }
+            Happening::Healed => (self.islands, self.drops) = Default::default(),
+            Happening::ControlPlaneStopped => self.control_plane_stopped = true,
+            Happening::ControlPlaneStarted => self.control_plane_stopped = false,
+            Happening::ToldOff(_) | Happening::WatchdogReset(_) => {}
+        }
+    }
+
+    pub fn is_frozen(&self, node: Node) -> bool {
+        self.frozen.contains(&node)
+    }
+
+    /// Off, frozen, or cut off from the control plane and from every node that is not.
+    pub fn is_out(&self, node: Node) -> bool {
+        let is_inside = |node: Node| self.linked(node, Host::ControlPlane);
+        let inside: Vec<_> = self.peers(node).filter(|peer| is_inside(*peer)).collect();
+        let is_cut_off = !is_inside(node)
+            && !inside.is_empty()
+            && !inside.iter().any(|peer| self.linked(node, Host::Node(*peer)));
+        self.off.contains(&node) || self.is_frozen(node) || is_cut_off
+    }
+
+    /// The lab does not know where the leader runs, so this is any fault that could keep it from `node`.
+    pub fn may_lack_leader(&self, node: Node) -> bool {
+        let is_lost = |peer| {
+            self.is_out(peer)
+                || !self.linked(peer, Host::ControlPlane)
+                || !self.linked(node, Host::Node(peer))
+        };
+        self.control_plane_stopped || self.peers(node).any(is_lost)
+    }
+
+    /// More than half of its peers are stopped, parted from it, or have rebooted after `recently`.
+    pub fn lacks_witnesses(&self, node: Node, recently: Duration) -> bool {
+        let cannot_grant = |peer: &Node| {
+            self.off.contains(peer)
+                || self.is_frozen(*peer)
+                || !self.linked(node, Host::Node(*peer))
+                || self.rebooted[peer].is_some_and(|at| at > recently)
+        };
+        2 * self.peers(node).filter(cannot_grant).count() > self.peers(node).count()
+    }
+
+    fn peers(&self, node: Node) -> impl Iterator<Item = Node> {
+        self.rebooted.keys().copied().filter(move |peer| *peer != node)
+    }
+
+    /// Packets pass both ways.
+    fn linked(&self, node: Node, other: Host) -> bool {
+        let parts = |island: &Vec<Node>| {
+            island.contains(&node) != matches!(other, Host::Node(other) if island.contains(&other))
+        };
+        let loses = |a: Host, b: Host| {
+            self.drops.iter().any(|(from, to)| from.is_none_or(|it| it == a) && to.is_none_or(|it| it == b))
+        };
+        let node = Host::Node(node);
+        !self.islands.iter().any(parts) && !loses(node, other) && !loses(other, node)
+    }
+}
