@@ -57,6 +57,12 @@ impl Round {
             round.faults.push(name);
         }
         round.steps.sort_by_key(|(at, _)| *at);
+        // It ends every fault of the network, so an earlier one would cut the others short.
+        let mut heals = round.steps.iter().filter(|(_, step)| step == "heal").count();
+        round.steps.retain(|(_, step)| {
+            heals -= usize::from(step == "heal");
+            step != "heal" || heals == 0
+        });
         round
     }
 }
@@ -167,6 +173,9 @@ mod tests {
             let round = draw(seed);
             assert_eq!(round.steps, draw(seed).steps);
             let steps: String = round.steps.iter().map(|(_, step)| format!("{step}\n")).collect();
+            let last_of = |word| steps.rfind(word);
+            assert!(steps.matches("heal").count() <= 1, "{steps}");
+            assert!(last_of("partition").max(last_of("drop")) <= last_of("heal"), "{steps}");
             Scenario::parse("round", &format!("up\n{steps}")).unwrap();
             drawn.extend(round.faults);
         }
