@@ -1,5 +1,6 @@
 //! What was done to the lab's machines and network, and when, as its supervisor saw it.
 
+use std::fmt;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -38,6 +39,31 @@ pub enum Happening {
     Healed,
     ControlPlaneStopped,
     ControlPlaneStarted,
+}
+
+impl fmt::Display for Happening {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let end = |host: &Option<Host>| host.map_or("all".to_owned(), |host| host.to_string());
+        match self {
+            Self::On(node) => write!(f, "{node} came on"),
+            Self::Off(node) => write!(f, "{node} went off"),
+            Self::Frozen(node) => write!(f, "{node} froze"),
+            Self::Thawed(node) => write!(f, "{node} thawed"),
+            Self::ToldOff(node) => write!(f, "{node}'s BMC was told to cut the power"),
+            Self::WatchdogReset(node) => write!(f, "{node}'s watchdog fired"),
+            Self::Partition(island) => {
+                island.iter().try_for_each(|node| write!(f, "{node} "))?;
+                f.write_str("became an island")
+            }
+            Self::Drop { from, to, loss } => {
+                let only = loss.only.map(|protocol| format!(" of {protocol:?}")).unwrap_or_default();
+                write!(f, "{} to {} began to lose {}%{only}", end(from), end(to), loss.percent)
+            }
+            Self::Healed => f.write_str("the network healed"),
+            Self::ControlPlaneStopped => f.write_str("the control plane stopped"),
+            Self::ControlPlaneStarted => f.write_str("the control plane started"),
+        }
+    }
 }
 
 /// A supervisor process has one lab.

@@ -132,10 +132,7 @@ impl Stage {
                 let nodes = self.these_or_all(nodes)?;
                 for entry in lab.journal().await? {
                     if let Happening::Off(node) | Happening::ToldOff(node) = entry.what {
-                        ensure!(
-                            !nodes.contains(&node),
-                            "{node} went off, or its BMC was told to cut the power"
-                        );
+                        ensure!(!nodes.contains(&node), "{}", entry.what);
                     }
                 }
             }

@@ -122,7 +122,7 @@ impl Past<'_> {
 
     fn lately(&self) -> String {
         let told =
-            |entry: &Entry| format!("{:.1?} earlier {:?}", self.now.saturating_sub(entry.at), entry.what);
+            |entry: &Entry| format!("{:.1?} earlier {}", self.now.saturating_sub(entry.at), entry.what);
         self.journal.iter().rev().take(10).map(told).collect::<Vec<_>>().join("; ")
     }
 }

@@ -116,4 +116,5 @@ fn an_allowed_fence_is_counted_once_and_excuses_no_other_node() {
     assert_eq!(judge.tally.values().sum::<usize>(), 1);
     let error = judge.review(&journal).unwrap_err().to_string();
     assert!(error.starts_with("wrong fence: no fault justifies the power-off of n2."), "{error}");
+    assert!(error.contains("1.0s earlier n1's BMC was told to cut the power"), "{error}");
 }
