@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use crate::aging::{Age, Aging};
 use crate::time::Mono;
 
 /// How long a Lease must stand still before another replica takes it.
@@ -10,6 +11,8 @@ pub const LEASE_DURATION: Duration = Duration::from_secs(5);
 pub const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// How long a leader acts after it sent the last renewal that succeeded. The rest of the Lease covers drift.
 const ACT_FOR: Duration = Duration::from_secs(4);
+/// A missing Lease has no version to show that it came and went, so reads this far apart prove nothing.
+const BLIND_AFTER: Duration = Duration::from_secs(2);
 
 /// The Lease as it was read. One that does not exist has no version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -31,12 +34,21 @@ pub struct Election {
     seen: Option<(LeaseView, Mono)>,
     term: Option<Term>,
     renewed_at: Option<Mono>,
+    absence: Option<Absence>,
+}
+
+/// An unbroken run of reads that found no Lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Absence {
+    /// The second of them. The first may have been served long before its answer was taken in.
+    since: Option<Mono>,
+    last_read: Mono,
 }
 
 impl Election {
     /// `me` must differ between any two runs of a replica.
     pub fn new(me: String) -> Self {
-        Self { me, seen: None, term: None, renewed_at: None }
+        Self { me, seen: None, term: None, renewed_at: None, absence: None }
     }
 
     pub fn term(&self, now: Mono) -> Option<Term> {
@@ -51,6 +63,7 @@ impl Election {
         };
         self.seen = Some((lease.clone(), since));
         let stood_still = now.since(since) >= LEASE_DURATION;
+        let absence = self.absence.take().filter(|absence| now.since(absence.last_read) < BLIND_AFTER);
         match (&lease.version, &lease.holder) {
             (Some(_), Some(holder)) if *holder == self.me => {
                 self.renewed_at.is_none_or(|at| now.since(at) >= RENEW_EVERY)
@@ -62,7 +75,11 @@ impl Election {
             // A leader empties the holder only after it has stopped acting.
             (Some(_), None) => true,
             // Someone may have deleted the Lease under a leader that still acts.
-            (None, _) => stood_still || self.term(now).is_some(),
+            (None, _) => {
+                let since = absence.map(|absence| absence.since.unwrap_or(now));
+                self.absence = Some(Absence { since, last_read: now });
+                since.is_some_and(|since| now.since(since) >= LEASE_DURATION) || self.term(now).is_some()
+            }
         }
     }
 
@@ -71,6 +88,22 @@ impl Election {
         let began = self.term(now).map_or(now, |term| term.began);
         self.term = Some(Term { began, ends: sent + ACT_FOR });
         self.renewed_at = Some(sent);
+    }
+}
+
+impl Age for Election {
+    fn age(&mut self, aging: &Aging) {
+        let Self { me: _, seen, term, renewed_at, absence } = self;
+        seen.iter_mut().for_each(|(_, since)| aging.event(since, LEASE_DURATION));
+        if let Some(Absence { since, last_read }) = absence {
+            since.iter_mut().for_each(|since| aging.event(since, LEASE_DURATION));
+            aging.event(last_read, BLIND_AFTER);
+        }
+        if let Some(Term { began, ends }) = term {
+            *began = Mono::default();
+            aging.deadline(ends);
+        }
+        *renewed_at = None;
     }
 }
 
@@ -90,6 +123,15 @@ mod tests {
         let mut leader = Election::new("a".into());
         leader.claimed(at(0), at(0));
         leader
+    }
+
+    /// When a replica that finds no Lease four times a second, from `first` on, decides to create it.
+    fn creates_at(replica: &mut Election, first: u64) -> u64 {
+        (first..)
+            .step_by(250)
+            .take(99)
+            .find(|ms| replica.should_claim(&LeaseView::default(), at(*ms)))
+            .unwrap()
     }
 
     #[test]
@@ -137,6 +179,13 @@ mod tests {
         assert!(follower.should_claim(&LeaseView { version: Some("1".into()), holder: None }, at(0)));
         assert!(!follower.should_claim(&LeaseView::default(), at(100)));
         assert!(leader_since_zero().should_claim(&LeaseView::default(), at(100)));
-        assert!(follower.should_claim(&LeaseView::default(), at(5_100)));
+        assert_eq!(creates_at(&mut follower, 350), 5_350);
+    }
+
+    #[test]
+    fn a_lease_may_have_come_and_gone_between_two_reads_that_missed_it() {
+        let mut follower = Election::new("b".into());
+        assert!([0, 250, 500].iter().all(|ms| !follower.should_claim(&LeaseView::default(), at(*ms))));
+        assert_eq!(creates_at(&mut follower, 60_000), 65_250);
     }
 }

@@ -4,6 +4,7 @@
 //! Reports and Nodes go into a [`cluster::Cluster`], which turns [`vote`]s into [`verdict`]s and keeps the
 //! [`budget`]. An [`incident::Case`] reads the cluster and says what to store and do next for one sick node.
 
+pub mod aging;
 pub mod budget;
 pub mod cluster;
 pub mod device;

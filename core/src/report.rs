@@ -42,7 +42,7 @@ impl Sighting {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum WatchdogState {
     /// No device is configured.
     #[default]
@@ -58,7 +58,7 @@ pub enum WatchdogState {
 }
 
 /// A witness's word that it grants the holder nothing for a while.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Promise {
     /// The leader's name for the revocation that this answers.
     pub revocation: u64,

@@ -8,9 +8,10 @@ use super::{Action, Answer};
 use crate::node::NodeView;
 use crate::proof::ProofMethod;
 use crate::time::{Mono, Spoken};
+use crate::watchdog::Generation;
 use crate::watchdog::arming::Arming;
+use crate::watchdog::confirm::{Confirmation, Stage};
 use crate::watchdog::revoke::Countdown;
-use crate::watchdog::{ArmingPhase, Generation};
 
 /// Witnesses answer within a round trip. After this long, missing promises are a problem.
 const PROMISES_OVERDUE: Duration = Duration::from_secs(2);
@@ -20,18 +21,8 @@ pub(super) struct ResetAttempt {
     generation: Option<Generation>,
     /// Since when too few promises have been in force.
     short_since: Option<Mono>,
-    stage: Stage,
-    /// A read that began before this moment does not count, and none is started before it.
-    not_before: Mono,
+    confirmation: Confirmation,
     problem: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Stage {
-    #[default]
-    FirstLook,
-    Terminate,
-    SecondLook,
 }
 
 impl ResetAttempt {
@@ -44,7 +35,7 @@ impl Plan<'_> {
     pub(super) fn by_watchdog(&mut self, node: &NodeView) -> Attempt {
         let (cluster, now) = (self.facts.cluster, self.now.mono);
         let arming = match cluster.armings.get(&self.record.node) {
-            Some(arming) if arming.phase == ArmingPhase::Armed && arming.boot == self.record.boot => arming,
+            Some(arming) if arming.is_armed_for(&self.record.boot) => arming,
             Some(arming) if !arming.message.is_empty() => {
                 return Attempt::Failed(format!("not armed: {}", arming.message));
             }
@@ -66,10 +57,7 @@ impl Plan<'_> {
 
         let Some(grantor) = &cluster.grantor else { return Attempt::Pending };
         let countdown = grantor.countdown(&self.record.node, arming, now);
-        if !matches!(countdown, Countdown::ResetBy(reset) if reset <= now) {
-            // Whatever was read before the reset says nothing about the time since.
-            (self.memory.reset.stage, self.memory.reset.not_before) = (Stage::FirstLook, now);
-        }
+        let is_reset = self.memory.reset.confirmation.follow(countdown, now);
         let is_short = matches!(countdown, Countdown::Promises { .. });
         self.memory.reset.short_since = is_short.then(|| self.memory.reset.short_since.unwrap_or(now));
         let overdue = self.has_lasted(self.memory.reset.short_since, PROMISES_OVERDUE);
@@ -77,13 +65,11 @@ impl Plan<'_> {
             Countdown::Promises { have, need } if overdue => Attempt::Failed(format!(
                 "only {have} of the {need} witnesses needed have promised not to grant"
             )),
-            Countdown::ResetBy(reset) if reset <= now => {
-                self.confirm_reset(node, arming).unwrap_or_else(|problem| {
-                    let attempt = &mut self.memory.reset;
-                    (attempt.stage, attempt.not_before) = (Stage::FirstLook, now + LOOK_AGAIN);
-                    Attempt::Failed(attempt.problem.insert(problem).clone())
-                })
-            }
+            _ if is_reset => self.confirm_reset(node, arming).unwrap_or_else(|problem| {
+                let attempt = &mut self.memory.reset;
+                attempt.confirmation.start_over(now + LOOK_AGAIN);
+                Attempt::Failed(attempt.problem.insert(problem).clone())
+            }),
             _ => self.memory.reset.standing(),
         }
     }
@@ -95,11 +81,10 @@ impl Plan<'_> {
         let unknown = "no leader heard the agent beside the kubelet's last Lease renewal, so a reboot cannot be ruled out";
         let kubelet_lease = self.record.kubelet_lease.clone().ok_or(unknown)?;
         let now = self.now.mono;
-        while now >= self.memory.reset.not_before {
-            let stage = self.memory.reset.stage;
+        while let Some(stage) = self.memory.reset.confirmation.due(now) {
             let action = if stage == Stage::Terminate { Action::Terminate } else { Action::Inspect };
             let Some(finished) = self.memory.tasks.poll(&action, now) else { break };
-            if finished.started < self.memory.reset.not_before {
+            if !self.memory.reset.confirmation.counts(finished.started) {
                 continue;
             }
             match finished.result? {
@@ -109,22 +94,18 @@ impl Plan<'_> {
                 _ if stage == Stage::Terminate => {}
                 _ => return Err("the API could not be read".to_owned()),
             }
-            self.memory.reset.not_before = now;
-            self.memory.reset.stage = match stage {
-                Stage::FirstLook => {
-                    self.note_once(
-                        "Terminating",
-                        "the watchdog has fired; terminating the pods, so that a reboot does not start them",
-                    );
-                    Stage::Terminate
-                }
-                Stage::Terminate => Stage::SecondLook,
-                Stage::SecondLook => {
+            match self.memory.reset.confirmation.pass(now) {
+                Stage::FirstLook | Stage::SecondLook => {}
+                Stage::Terminate => self.note_once(
+                    "Terminating",
+                    "the watchdog has fired; terminating the pods, so that a reboot does not start them",
+                ),
+                Stage::Proved => {
                     let message =
                         "the watchdog has reset the node, and nothing shows that it disarmed or came back";
                     return Ok(self.prove(ProofMethod::Watchdog, Vec::new(), message));
                 }
-            };
+            }
         }
         Ok(self.memory.reset.standing())
     }

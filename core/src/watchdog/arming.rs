@@ -26,6 +26,11 @@ pub struct Arming {
 }
 
 impl Arming {
+    /// Whether a proof about `boot` can rest on this record.
+    pub fn is_armed_for(&self, boot: &BootId) -> bool {
+        self.phase == ArmingPhase::Armed && self.boot == *boot
+    }
+
     fn moved(&self, phase: ArmingPhase, message: impl Into<String>) -> Self {
         Self { phase, message: message.into(), ..self.clone() }
     }

@@ -12,6 +12,7 @@ pub use lease::Grantor;
 use lease::Lease;
 
 use super::{Generation, Terms};
+use crate::aging::{Age, Aging};
 use crate::ids::NodeUid;
 use crate::report::WatchdogState;
 use crate::time::{Mono, backoff};
@@ -50,8 +51,10 @@ pub enum Action {
 pub struct Holder {
     /// What the latest Assignment holds.
     assigned: Option<Arming>,
-    /// What the first one held: a process that crashed may have held it, and left the timer running.
+    /// What stood when this process began: one that crashed may have held it, and left the timer running.
     inherited: Option<Option<Generation>>,
+    /// Whether the API tells what stood. Otherwise the first Assignment does.
+    reads_record: bool,
     /// The generation for which leases are asked. It outlasts `assigned` until the device is closed.
     tenure: Option<(Arming, Lease)>,
     /// A generation that is to be closed.
@@ -85,9 +88,26 @@ enum Device {
 
 impl Holder {
     pub fn assign(&mut self, arming: Option<Arming>, now: Mono) {
-        self.inherited.get_or_insert(arming.as_ref().map(|arming| arming.generation));
+        if !self.reads_record {
+            self.inherited.get_or_insert(arming.as_ref().map(|arming| arming.generation));
+        }
         self.assigned = arming;
         self.follow_assignment(now);
+    }
+
+    /// Takes up no Assignment until [`Self::found_on_record`] agrees with it. Call it before the first: that
+    /// may be older than what an earlier process held, and the timer must not stop or run on its terms.
+    pub fn await_record(&mut self) {
+        self.reads_record = true;
+    }
+
+    /// The generation that a live read by this process found Offered or Armed for this boot and this pod.
+    /// While there is one and it has not been taken up, the driver reads again.
+    pub fn found_on_record(&mut self, standing: Option<Generation>, now: Mono) {
+        if self.tenure.is_none() {
+            self.inherited = Some(standing);
+            self.follow_assignment(now);
+        }
     }
 
     /// Takes an authenticated grant of the request that was made at `asked_at`.
@@ -129,7 +149,7 @@ impl Holder {
         }
         let check = rested(backoff(self.refusals, CHECK_EVERY, LONGEST_REST)).then_some(Action::Check);
         let Some((arming, lease)) = &self.tenure else { return check };
-        let leased = !lease.left(now).is_zero();
+        let leased = self.is_leased(now);
         let fit = self.problem.is_none();
         // With less in hand, one lost round of grants could reset a node that was never armed.
         let witnessed = lease.left_from_witnesses(now) > arming.terms.lease / 2;
@@ -142,6 +162,10 @@ impl Holder {
             Device::Closed if fit => Some(Action::Check),
             _ => check,
         }
+    }
+
+    fn is_leased(&self, now: Mono) -> bool {
+        self.tenure.as_ref().is_some_and(|(_, lease)| !lease.left(now).is_zero())
     }
 
     /// Takes the outcome of the action that `begin` gave.
@@ -160,6 +184,8 @@ impl Holder {
                 self.problem = None;
             }
             Action::Rehearse if done => self.device = Device::Rehearsed,
+            // Until then the driver's own timeout held, so this pet may have come far later than T allows for.
+            Action::SetTimeout(_) if done && !self.is_leased(now) => self.device = Device::Opened,
             Action::SetTimeout(_) => {
                 (self.device, self.refusals) = (Device::Running, if done { 0 } else { refusals });
                 // The leader arms only what was reported as held. Anything else waits for the API.
@@ -191,17 +217,23 @@ impl Holder {
                 self.device = Device::Opened;
             }
         } else if !self.is_engaged() && self.device != Device::Unstoppable {
-            let unused = self.assigned.as_ref().filter(|arming| self.closed < Some(arming.generation));
+            let unused = self.assigned.as_ref().filter(|arming| self.may_take_up(arming.generation));
             self.tenure = unused.map(|arming| (arming.clone(), Lease::new(arming, now)));
             self.device = Device::Closed;
         }
+    }
+
+    fn may_take_up(&self, generation: Generation) -> bool {
+        let agrees = |stood: Option<Generation>| stood == Some(generation) || stood <= self.closed;
+        self.closed < Some(generation) && (!self.reads_record || self.inherited.is_some_and(agrees))
     }
 
     /// A later generation is Armed, so this process has resumed on an Assignment that was out of date.
     /// The timer must take on the later terms without stopping.
     fn overtaken_by(&self) -> Option<&Arming> {
         let held = self.generation().filter(|_| self.doing.is_none() && self.released.is_none())?;
-        self.assigned.as_ref().filter(|assigned| assigned.armed && assigned.generation > held)
+        let assigned = self.assigned.as_ref().filter(|_| !self.reads_record);
+        assigned.filter(|assigned| assigned.armed && assigned.generation > held)
     }
 
     fn may_have_been_held(&self) -> bool {
@@ -246,6 +278,13 @@ impl Holder {
             (.., Some(generation)) => WatchdogState::Closed(generation),
             _ => WatchdogState::Idle,
         }
+    }
+}
+
+impl Age for Holder {
+    fn age(&mut self, aging: &Aging) {
+        (self.last_action, self.refusals) = (None, 0);
+        self.tenure.iter_mut().for_each(|(_, lease)| lease.age(aging));
     }
 }
 

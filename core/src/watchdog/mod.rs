@@ -2,6 +2,7 @@
 //! its *witnesses* grant. Once both have stopped granting for long enough, the node has been reset.
 
 pub mod arming;
+pub mod confirm;
 pub mod holder;
 pub mod revoke;
 pub mod witness;
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 /// Names one arming of one node. It only ever rises.
 pub type Generation = u64;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum ArmingPhase {
     Offered,
     Armed,
@@ -32,9 +33,10 @@ pub struct Terms {
 
 impl Terms {
     /// T: from the last grant until the node is surely reset. One W is for a pet that is late, one for the
-    /// pet of an unclean close, and one for the watchdog to fire. The second covers clock drift.
+    /// pet of an unclean close, and one for the watchdog to fire. The rest covers clocks that run 1% apart.
     pub fn reset_within(self) -> Duration {
-        self.lease.saturating_add(self.timeout.saturating_mul(3)).saturating_add(Duration::from_secs(1))
+        let on_the_node = self.lease.saturating_add(self.timeout.saturating_mul(3));
+        on_the_node.saturating_add((on_the_node / 100).max(Duration::from_secs(1)))
     }
 
     /// R: how long a witness keeps a promise, and how long a new one grants nothing.
@@ -56,6 +58,15 @@ pub fn promises_needed(witnesses: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_wait_covers_a_hundredth_of_drift_however_long_the_lease() {
+        let wait = |(lease, timeout)| {
+            let terms = Terms { lease: Duration::from_secs(lease), timeout: Duration::from_secs(timeout) };
+            terms.reset_within().as_secs_f64()
+        };
+        assert_eq!([(5, 3), (15, 5), (70, 10), (3_570, 10)].map(wait), [15.0, 31.0, 101.0, 3_636.0]);
+    }
 
     #[test]
     fn enough_promises_leave_too_few_to_grant() {

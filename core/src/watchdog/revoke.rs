@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::arming::Arming;
 use super::{ArmingPhase, Generation, promises_needed};
+use crate::aging::{Age, Aging};
 use crate::ids::{BootId, LeaseStamp, NodeUid};
 use crate::report::Promise;
 use crate::time::Mono;
@@ -86,7 +87,7 @@ impl Grantor {
         self.revocations.get(holder).map(|revocation| revocation.id)
     }
 
-    pub(crate) fn take_promises(&mut self, witness: &NodeUid, promises: &[Promise], now: Mono) {
+    pub fn take_promises(&mut self, witness: &NodeUid, promises: &[Promise], now: Mono) {
         for promise in promises {
             let asked = self.revocations.values_mut().find(|revocation| revocation.id == promise.revocation);
             if let Some(revocation) = asked.filter(|revocation| revocation.witnesses.contains(witness)) {
@@ -112,6 +113,18 @@ impl Grantor {
 
     fn in_force(&self, holder: &NodeUid, generation: Generation, now: Mono) -> Option<&Revocation> {
         self.revocations.get(holder).filter(|it| it.generation == generation && now < it.in_force_until)
+    }
+}
+
+impl Age for Grantor {
+    fn age(&mut self, aging: &Aging) {
+        let Self { elected_at, granted_at, revocations, next_id: _ } = self;
+        let age_grant = |at| aging.event(at, aging.terms.reset_within());
+        granted_at.values_mut().chain([elected_at]).for_each(age_grant);
+        for revocation in revocations.values_mut() {
+            aging.deadline(&mut revocation.in_force_until);
+            revocation.last_grants.values_mut().for_each(age_grant);
+        }
     }
 }
 

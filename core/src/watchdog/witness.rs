@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Generation, Terms};
+use crate::aging::{Age, Aging};
 use crate::ids::NodeUid;
 use crate::report::{MAX_TARGETS, Promise};
 use crate::time::Mono;
@@ -118,6 +119,19 @@ impl Witness {
             self.unknown.last_grant = self.unknown.last_grant.max(history.last_grant);
             self.unknown.silent_until = self.unknown.silent_until.max(history.silent_until);
             self.histories.remove(&holder.clone());
+        }
+    }
+}
+
+impl Age for Witness {
+    fn age(&mut self, aging: &Aging) {
+        aging.event(&mut self.started, aging.terms.promise_lasts());
+        for history in self.histories.values_mut().chain([&mut self.unknown]) {
+            let History { last_grant, last_request, promise, silent_until } = history;
+            aging.event(last_grant, aging.terms.reset_within());
+            *last_request = None;
+            promise.iter_mut().for_each(|(_, until)| aging.deadline(until));
+            aging.deadline(silent_until);
         }
     }
 }

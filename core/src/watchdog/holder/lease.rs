@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Arming;
+use crate::aging::{Age, Aging};
 use crate::ids::NodeUid;
 use crate::time::Mono;
 use crate::watchdog::grants_needed;
@@ -52,5 +53,13 @@ impl Lease {
         let enough_last_until =
             |end: &&Mono| ends().filter(|other| other >= end).count() >= grants_needed(self.witnesses.len());
         ends().filter(enough_last_until).max().map_or(Duration::ZERO, |end| end.since(now))
+    }
+}
+
+impl Age for Lease {
+    fn age(&mut self, aging: &Aging) {
+        let Self { length, first_asked, leader, witnesses } = self;
+        aging.event(first_asked, *length);
+        witnesses.values_mut().chain([leader]).for_each(|end| aging.deadline(end));
     }
 }

@@ -32,6 +32,19 @@ impl Node {
         node
     }
 
+    /// A new process that has been told `first`, and has not read the API yet.
+    fn restarted_with(first: Option<Arming>) -> Self {
+        let mut node = Self { holder: Holder::default(), ..Self::started_with(None) };
+        node.holder.await_record();
+        assert_eq!(node.assign(first).run(), [Check]);
+        node
+    }
+
+    fn finds(&mut self, standing: Option<Generation>) -> &mut Self {
+        self.holder.found_on_record(standing, self.now);
+        self
+    }
+
     fn offered() -> Self {
         let mut node = Self::started_with(None);
         node.assign(arming(1, false));
@@ -185,6 +198,47 @@ fn after_a_crash_a_later_armed_generation_takes_the_timer_over() {
     assert_eq!(node.assign(arming(2, true)).wait(500).run(), [], "the old lease is void");
     assert_eq!(node.release(1).grant(&["leader"]).run(), [SET]);
     assert_eq!(node.assign(arming(1, true)).holder.state(), Holding(2));
+}
+
+#[test]
+fn after_a_crash_only_the_generation_on_record_is_taken_up() {
+    for outdated in [arming(1, true), arming(1, false), arming(3, true)] {
+        let mut node = Node::restarted_with(outdated.clone());
+        assert_eq!(node.holder.generation(), None);
+        assert_eq!(node.finds(Some(2)).holder.generation(), None);
+        assert_eq!(node.assign(arming(2, true)).grant(&["leader"]).run(), [Open, SET]);
+        assert_eq!(node.assign(outdated).holder.state(), Holding(2));
+    }
+}
+
+#[test]
+fn after_a_crash_an_outdated_offer_does_not_stop_the_timer_for_a_rehearsal() {
+    let mut node = Node::restarted_with(None);
+    node.finds(Some(1)).assign(arming(1, false));
+    assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, SET]);
+}
+
+#[test]
+fn offers_are_taken_up_once_nothing_stands_on_record() {
+    let mut node = Node::restarted_with(arming(2, false));
+    assert_eq!(node.finds(None).grant(&["a", "b"]).run(), [Check, Open, Rehearse, Open, SET]);
+
+    let mut node = Node::restarted_with(arming(1, true));
+    node.finds(Some(1)).assign(arming(2, false));
+    assert_eq!(node.release(1).run(), [Close, Check]);
+    assert_eq!(node.holder.generation(), Some(2));
+}
+
+#[test]
+fn a_timeout_that_was_set_after_the_lease_ran_out_is_not_reported_as_held() {
+    let mut node = Node::offered();
+    node.grant(&["a", "b"]);
+    assert_eq!([(); 4].map(|()| node.step()), [Check, Open, Rehearse, Open].map(Some));
+    assert_eq!(node.holder.begin(node.now), Some(SET));
+    let now = node.wait(50_000).now;
+    node.holder.finish(Ok(()), now);
+    assert_eq!(node.holder.state(), Idle);
+    assert_eq!((node.grant(&["leader"]).run(), node.holder.state()), (vec![SET], Holding(1)));
 }
 
 #[test]
