@@ -1,0 +1,88 @@
+//! The API server: one NodeWatchdog, and what else the agent and the proof read.
+
+use fencepost_core::watchdog::arming::Arming;
+use fencepost_core::watchdog::revoke::Inspection;
+use fencepost_core::watchdog::{ArmingPhase, Generation, holder};
+
+use crate::bounds::Bounds;
+
+pub const NODE: &str = "node";
+pub const BOOT: &str = "boot";
+pub const POD: &str = "pod";
+pub const RIGHTS: &str = "rights";
+/// The last renewal of the kubelet's Lease in the armed boot.
+pub const RENEWAL: &str = "renewal";
+
+/// A NodeWatchdog. It never returns to an earlier value, so the value serves as its resourceVersion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Record {
+    pub generation: Generation,
+    pub phase: ArmingPhase,
+    pub design: usize,
+}
+
+impl Record {
+    pub fn stands(&self) -> bool {
+        self.phase != ArmingPhase::Disarmed
+    }
+
+    pub fn for_leader(self, bounds: &Bounds) -> Arming {
+        Arming {
+            generation: self.generation,
+            phase: self.phase,
+            boot: BOOT.into(),
+            pod: POD.into(),
+            terms: bounds.terms_of(self.design),
+            witnesses: bounds.witnesses_of(self.design).collect(),
+            rights: RIGHTS.into(),
+            message: String::new(),
+        }
+    }
+
+    pub fn for_holder(self, bounds: &Bounds) -> holder::Arming {
+        holder::Arming {
+            generation: self.generation,
+            armed: self.phase == ArmingPhase::Armed,
+            terms: bounds.terms_of(self.design),
+            witnesses: bounds.witnesses_of(self.design).collect(),
+        }
+    }
+}
+
+/// What a rebooted kubelet writes before it starts a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Comeback {
+    Lease,
+    Status,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Api {
+    pub record: Option<Record>,
+    /// It also stands for lost rights, which the agent and the proof treat alike.
+    pub agent_terminating: bool,
+    pub comeback: Option<Comeback>,
+}
+
+impl Api {
+    /// The agent's `Reader::is_over`.
+    pub fn ends(&self, generation: Generation) -> bool {
+        self.agent_terminating
+            || self.record.is_none_or(|record| match record.phase {
+                ArmingPhase::Disarmed => true,
+                ArmingPhase::Armed => false,
+                ArmingPhase::Offered => record.generation != generation,
+            })
+    }
+
+    pub fn inspect(&self, bounds: &Bounds) -> Inspection {
+        let unless = |written, before| if self.comeback == Some(written) { "later" } else { before };
+        Inspection {
+            arming: self.record.map(|record| record.for_leader(bounds)),
+            node: Some((NODE.into(), unless(Comeback::Status, BOOT).into())),
+            kubelet_lease: Some(unless(Comeback::Lease, RENEWAL).into()),
+            pod_stands: !self.agent_terminating,
+            rights: RIGHTS.into(),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Asks the real `arming::next` what the record should become.
+
+use std::sync::Arc;
+
+use fencepost_core::cluster::Cluster;
+use fencepost_core::node::NodeFacts;
+use fencepost_core::policy::{Method, Mode, Pause, Policy};
+use fencepost_core::report::{Report, WatchdogState};
+use fencepost_core::time::Now;
+use fencepost_core::timing::Transport;
+use fencepost_core::verdict::Verdict;
+use fencepost_core::watchdog::{Generation, arming};
+use jiff::Timestamp;
+
+use crate::api::{BOOT, NODE, POD, RIGHTS, Record};
+use crate::bounds::{Bounds, NOW};
+use crate::shared::once;
+
+/// All that the leader knows. It takes the node for Healthy and its last report for fresh, which allows most.
+#[derive(Hash)]
+pub struct Question {
+    pub stored: Option<Record>,
+    pub heard: WatchdogState,
+    pub design: usize,
+    pub paused: bool,
+    /// What the wall clock would seed a generation with.
+    pub seed: Generation,
+}
+
+impl Question {
+    pub fn answer(self, bounds: &Bounds) -> Option<Record> {
+        once((self, bounds), |(question, bounds)| question.ask(bounds))
+    }
+
+    fn ask(&self, bounds: &Bounds) -> Option<Record> {
+        let cluster = self.cluster(bounds);
+        let mut node = cluster.node(&NODE.into())?.clone();
+        node.observers = bounds.witnesses_of(self.design).collect();
+        node.judgement.verdict = Verdict::Healthy;
+        let now = Now { mono: NOW, wall: Timestamp::from_millisecond(self.seed.try_into().ok()?).ok()? };
+        let next = arming::next(&cluster, &node, false, RIGHTS, now)?;
+        let design = (0..bounds.designs.len()).find(|&design| {
+            bounds.terms_of(design) == next.terms && bounds.witnesses_of(design).eq(next.witnesses.clone())
+        });
+        let design = design.expect("a record has the terms and the witnesses of one design");
+        Some(Record { generation: next.generation, phase: next.phase, design })
+    }
+
+    fn cluster(&self, bounds: &Bounds) -> Cluster {
+        let mut policy = Policy::defaults(Transport::Grpc);
+        (policy.mode, policy.methods) = (Mode::Enforce, vec![Method::Watchdog]);
+        policy.timing.watchdog = bounds.terms_of(self.design);
+
+        let (mut cluster, policy) = (Cluster::default(), Arc::new(policy));
+        for uid in bounds.witnesses_of(self.design).chain([NODE.into()]) {
+            let facts = NodeFacts { uid, boot: BOOT.into(), has_address: true, ..NodeFacts::default() };
+            cluster.upsert(facts, policy.clone(), NOW);
+        }
+        cluster.tick(NOW);
+        let watchdog = self.heard.clone();
+        let report = Report { boot: BOOT.into(), pod: POD.into(), watchdog, ..Report::default() };
+        cluster.hear(&NODE.into(), report, NOW).expect("a first report is fresh");
+        cluster.armings.extend(self.stored.map(|record| (NODE.into(), record.for_leader(bounds))));
+        cluster.pause = if self.paused { Pause::Indefinite } else { Pause::None };
+        cluster
+    }
+}

@@ -1,0 +1,110 @@
+//! One term of a leader: the real `Grantor` and `Confirmation`, driven as an incident's worker drives them.
+
+use std::time::Duration;
+
+use fencepost_core::aging::{Age, Aging};
+use fencepost_core::watchdog::arming::Arming;
+use fencepost_core::watchdog::confirm::{Confirmation, Stage};
+use fencepost_core::watchdog::revoke::Grantor;
+
+use crate::api::{Api, BOOT, NODE, RENEWAL, Record};
+use crate::bounds::{Bounds, NOW};
+use crate::shared::Shared;
+use crate::world::World;
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Office {
+    pub grantor: Grantor,
+    confirmation: Confirmation,
+    pub call: Option<Call>,
+}
+
+/// A call to the API whose answer has not been taken in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Call {
+    /// It is served at once. No difference ever goes away again, so the earliest read finds the fewest.
+    Look(Api),
+    /// It takes effect only when it is answered, which gives a rebooted kubelet the most time.
+    Terminate,
+}
+
+impl Age for Office {
+    fn age(&mut self, aging: &Aging) {
+        self.grantor.age(aging);
+        if self.call.is_none() {
+            self.confirmation.age(aging);
+        }
+    }
+}
+
+impl Office {
+    pub fn relent(&mut self) {
+        (self.confirmation, self.call) = Default::default();
+        self.grantor.relent(&NODE.into());
+    }
+
+    /// Takes in the countdown, and the answer to the call if it has come. Says what is to be done next.
+    fn confirm(&mut self, arming: &Arming, answered: bool, bounds: &Bounds) -> Option<Stage> {
+        // Only the order matters here: a call began at `NOW`, and each step since has come later.
+        let now = if self.call.is_some() { NOW + Duration::from_nanos(1) } else { NOW };
+        let is_reset = self.confirmation.follow(self.grantor.countdown(&NODE.into(), arming, NOW), now);
+        let answer = self.call.take_if(|_| answered);
+        let stage = self.confirmation.due(now).filter(|_| is_reset)?;
+        let differs = |api: Api| api.inspect(bounds).difference(&NODE.into(), arming, &RENEWAL.into());
+        match answer.filter(|_| self.confirmation.counts(NOW)) {
+            Some(Call::Look(api)) if stage != Stage::Terminate && differs(api).is_some() => {
+                self.confirmation.start_over(now);
+                None
+            }
+            Some(call) if (call == Call::Terminate) == (stage == Stage::Terminate) => {
+                Some(self.confirmation.pass(now))
+            }
+            _ => Some(stage),
+        }
+    }
+}
+
+impl World {
+    pub fn take_office(&mut self, replica: usize) {
+        // In place of a random number: no two revocations get the same name.
+        let grantor = Grantor::new(NOW, self.revocations);
+        let office = Office { grantor, confirmation: Confirmation::default(), call: None };
+        self.replicas[replica].office = Some(Shared::new(office));
+    }
+
+    pub fn leaders(&self) -> impl Iterator<Item = (usize, &Office)> {
+        self.replicas
+            .iter()
+            .enumerate()
+            .filter_map(|(index, replica)| Some((index, replica.office.as_deref()?)))
+    }
+
+    pub fn view_of(&self, replica: usize) -> Option<Record> {
+        self.unseen.get(self.replicas[replica].lag.wrapping_sub(1)).copied().unwrap_or(self.api.record)
+    }
+
+    /// One step of the Watchdog method. The verdict is left out: a leader may fence any node at any time.
+    pub fn fence(&mut self, replica: usize, answered: bool, bounds: &Bounds) -> Option<()> {
+        let input = (self.view_of(replica), self.api, answered, bounds);
+        let office = self.replicas[replica].office.as_mut()?;
+        self.pods_terminating |= answered && office.call == Some(Call::Terminate);
+        let (proved, asked) =
+            office.edit(bounds.still(), input, |office, (record, api, answered, bounds)| {
+                let arming = record.map(|record| record.for_leader(bounds));
+                let Some(arming) = arming.filter(|arming| arming.is_armed_for(&BOOT.into())) else {
+                    office.relent();
+                    return (false, false);
+                };
+                let next = office.confirm(&arming, answered, bounds);
+                if let Some(stage) = next.filter(|stage| *stage != Stage::Proved && office.call.is_none()) {
+                    office.confirmation.age(&bounds.still());
+                    office.call =
+                        Some(if stage == Stage::Terminate { Call::Terminate } else { Call::Look(api) });
+                }
+                (next == Some(Stage::Proved), office.grantor.revoke(&NODE.into(), &arming, NOW))
+            });
+        self.proved |= proved;
+        self.revocations += u64::from(asked);
+        (self.revocations <= bounds.revocations).then_some(())
+    }
+}
