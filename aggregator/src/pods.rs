@@ -18,8 +18,12 @@ use crate::marks::OUT_OF_SERVICE_VALUE;
 pub async fn on(client: &Client, node: &str) -> Result<Vec<Pod>, api::Error> {
     let params = ListParams::default().fields(&format!("spec.nodeName={node}"));
     let mut pods = api::call(Api::<Pod>::all(client.clone()).list(&params)).await?.items;
-    pods.sort_by_key(|pod| Reverse(pod.spec.as_ref().and_then(|spec| spec.priority).unwrap_or_default()));
+    sort_by_priority(&mut pods);
     Ok(pods)
+}
+
+pub fn sort_by_priority(pods: &mut [Pod]) {
+    pods.sort_by_key(|pod| Reverse(pod.spec.as_ref().and_then(|spec| spec.priority).unwrap_or_default()));
 }
 
 fn is_mirror(pod: &Pod) -> bool {

@@ -1,15 +1,29 @@
 //! Names and addresses get reused. A machine's identity is its Node's UID and its boot ID.
 
 use std::fmt;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+// Every report and every tick copies identifiers, so their text is shared.
+fn write<S: Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(text)
+}
+
+fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<str>, D::Error> {
+    String::deserialize(deserializer).map(Arc::from)
+}
 
 macro_rules! identifier {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-        pub struct $name(String);
+        pub struct $name(
+            #[serde(serialize_with = "write", deserialize_with = "read")]
+            #[schemars(with = "String")]
+            Arc<str>,
+        );
 
         impl $name {
             pub fn as_str(&self) -> &str {
@@ -19,7 +33,7 @@ macro_rules! identifier {
 
         impl<T: Into<String>> From<T> for $name {
             fn from(text: T) -> Self {
-                Self(text.into())
+                Self(text.into().into())
             }
         }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{BootId, NodeUid};
+use crate::ids::{BootId, LeaseStamp, NodeUid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum ProofMethod {
@@ -27,6 +27,9 @@ pub struct Proof {
     /// The FenceDevices that read Off.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     devices: Vec<String>,
+    /// The kubelet's Lease while the machine was known to be off. Any other may come from a later boot.
+    #[serde(default, rename = "kubeletLease", skip_serializing_if = "Option::is_none")]
+    kubelet_lease: Option<LeaseStamp>,
 }
 
 impl Proof {
@@ -37,7 +40,12 @@ impl Proof {
         time: Timestamp,
         devices: Vec<String>,
     ) -> Self {
-        Self { method, node, boot, time, devices }
+        Self { method, node, boot, time, devices, kubelet_lease: None }
+    }
+
+    /// The machine is known to have been off since the kubelet's Lease came to read this.
+    pub(crate) fn beside(self, kubelet_lease: Option<&LeaseStamp>) -> Self {
+        Self { kubelet_lease: kubelet_lease.cloned(), ..self }
     }
 
     pub fn method(&self) -> ProofMethod {
@@ -55,5 +63,13 @@ impl Proof {
     /// Whether the proof is about this boot of this node. It says nothing about any other.
     pub fn covers(&self, node: &NodeUid, boot: &BootId) -> bool {
         self.node == *node && self.boot == *boot
+    }
+
+    /// Whether someone may have switched the machine on since. A kubelet renews its Lease before it starts a
+    /// pod, but may tell its boot ID only later. A watchdog's proof comes after the pods' termination, so a
+    /// later boot starts none of them.
+    pub fn is_outlived_by(&self, kubelet_lease: Option<&LeaseStamp>) -> bool {
+        matches!(self.method, ProofMethod::Power | ProofMethod::Manual)
+            && kubelet_lease.is_some_and(|stamp| Some(stamp) != self.kubelet_lease.as_ref())
     }
 }

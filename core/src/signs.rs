@@ -90,6 +90,10 @@ impl Signs {
         self.appeared_at
     }
 
+    pub fn lease(&self) -> Option<&LeaseStamp> {
+        self.lease.as_ref().map(|lease| &lease.stamp)
+    }
+
     pub fn lease_renewed_at(&self) -> Option<Mono> {
         self.lease.as_ref().filter(|lease| lease.renewed).map(|lease| lease.seen_at)
     }

@@ -148,7 +148,22 @@ async fn check_templates(
     for template in templates {
         let remediator = Remediator::discover(leading, template).await?;
         remediator.check_template(&Owner::of(policy)).await?;
-        remediator.list().await?;
+        remove_strays(leading, &remediator).await?;
+    }
+    Ok(())
+}
+
+/// A request that timed out may make its object after the incident has closed.
+async fn remove_strays(leading: &Leading, remediator: &Remediator) -> Result<(), medik8s::Error> {
+    for remediation in remediator.list().await? {
+        let owner = {
+            let index = leading.replica.index();
+            let closed = index.incidents.values().filter(|incident| !incident.is_open());
+            closed.map(|incident| Owner::of(&**incident)).find(|owner| remediation.is_made_for(owner))
+        };
+        if let Some(owner) = owner {
+            remediator.delete(&owner, &remediation).await?;
+        }
     }
     Ok(())
 }

@@ -2,9 +2,10 @@
 //!
 //! - Every write asks [`Leading`] just before it leaves.
 //! - Every change takes an [`Enforce`], which exists only while the node's policy says so. Undoing takes none.
-//! - The out-of-service taint and forced deletion take a [`Proof`], which must cover the Node as read live.
+//! - The out-of-service taint and forced deletion take a proof, which must cover the Node as read live: [`release`].
 
 mod gate;
+mod release;
 mod repair;
 mod workloads;
 
@@ -15,7 +16,6 @@ use anyhow::{Context, bail, ensure};
 use fencepost_core::device::PowerState;
 use fencepost_core::ids::NodeUid;
 use fencepost_core::policy::Mode;
-use fencepost_core::proof::Proof;
 use fencepost_proto::clock;
 use fencepost_proto::crd::FenceDevice;
 use futures::StreamExt;
@@ -26,14 +26,11 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 
 use crate::drivers::{Switch, metal3};
-use crate::index::boot_id;
 use crate::leader::Leading;
 use crate::{api, marks, pods};
 
 const CONFLICT_TRIES: usize = 5;
 const PODS_AT_ONCE: usize = 16;
-/// For the controller manager to see that the old pods are gone.
-const DELETIONS_SPREAD: Duration = Duration::from_millis(200);
 const POWER_ON_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The node's policy was in Enforce mode a moment ago.
@@ -92,48 +89,6 @@ impl Writer<'_> {
             result.with_context(|| format!("FenceDevice {}", device.name_any()))?;
         }
         Ok(())
-    }
-
-    /// An ordinary deletion, which leaves each pod in place until its kubelet or a release removes it.
-    pub async fn terminate(&self, _: Enforce) -> anyhow::Result<usize> {
-        let mut pods = pods::on(self.client(), self.name).await?;
-        pods.retain(|pod| pods::is_released(pod) && !pods::is_daemon(pod));
-        // A grace period of zero would be a forced deletion.
-        let grace = |pod: &Pod| {
-            pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds).unwrap_or(30).max(1)
-        };
-        self.each_pod(pods, |pod| {
-            let seconds = grace(&pod).try_into().unwrap_or(u32::MAX);
-            self.delete(pod, seconds)
-        })
-        .await
-    }
-
-    /// The pods go before the out-of-service taint. That taint has Kubernetes evict the node's pods by name,
-    /// which would race with a StatefulSet and hit the replacement.
-    pub async fn release(&self, enforce: Enforce, proof: &Proof) -> anyhow::Result<usize> {
-        let deleted = self.taint_and_delete(&enforce, proof, marks::add_unreachable).await;
-        tokio::time::sleep(DELETIONS_SPREAD).await;
-        // Even if a pod could not be deleted: the others' volumes need the taint in order to detach.
-        self.taint_and_delete(&enforce, proof, marks::add_out_of_service).await?;
-        deleted
-    }
-
-    async fn taint_and_delete(
-        &self,
-        _: &Enforce,
-        proof: &Proof,
-        taint: fn(&Node) -> Option<Value>,
-    ) -> anyhow::Result<usize> {
-        // Pods first, Node second: if the proof still covers the Node, none of these pods is of a later boot.
-        let mut pods = pods::on(self.client(), self.name).await?;
-        pods.retain(pods::is_released);
-        let taint = |node: &Node| {
-            ensure!(proof.covers(self.uid, &boot_id(node)), "the node has booted again since the proof");
-            Ok(taint(node))
-        };
-        self.patch_node(taint).await?.context("the Node is gone")?;
-        self.each_pod(pods, |pod| self.delete(pod, 0)).await
     }
 
     /// Returns how many devices were not On. A later level may feed an earlier one's BMC, so it goes first,
@@ -242,10 +197,19 @@ impl Writer<'_> {
         Api::namespaced(self.client().clone(), &pod.namespace().unwrap_or_default())
     }
 
-    /// Starts in order, and goes on past a pod that fails. Returns how many there were, or the first failure.
+    /// Returns how many there were, or the first failure.
     async fn each_pod<F>(&self, pods: Vec<Pod>, write: impl Fn(Pod) -> F) -> anyhow::Result<usize>
     where
         F: Future<Output = anyhow::Result<()>>,
+    {
+        let count = pods.len();
+        self.try_each_pod(pods, write).await.into_iter().collect::<anyhow::Result<()>>().map(|()| count)
+    }
+
+    /// Starts in order, and goes on past a pod that fails. The results come in any order.
+    async fn try_each_pod<T, F>(&self, pods: Vec<Pod>, write: impl Fn(Pod) -> F) -> Vec<anyhow::Result<T>>
+    where
+        F: Future<Output = anyhow::Result<T>>,
     {
         let mut writes = Vec::new();
         for pod in pods {
@@ -253,8 +217,6 @@ impl Writer<'_> {
             let written = write(pod);
             writes.push(async move { written.await.context(name) });
         }
-        let results: Vec<_> = futures::stream::iter(writes).buffer_unordered(PODS_AT_ONCE).collect().await;
-        let count = results.len();
-        results.into_iter().collect::<anyhow::Result<()>>().map(|()| count)
+        futures::stream::iter(writes).buffer_unordered(PODS_AT_ONCE).collect().await
     }
 }

@@ -4,7 +4,7 @@ mod assign;
 mod tick;
 mod triggers;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -35,6 +35,8 @@ pub struct Cluster {
     hearing_since: Option<Mono>,
     last_tick: Option<Mono>,
     standings: BTreeMap<Option<String>, Standing>,
+    /// The nodes whose incidents the standings count.
+    counted: BTreeSet<NodeUid>,
     pub ledger: Ledger,
     pub armings: BTreeMap<NodeUid, Arming>,
     /// Present while this replica leads.
@@ -59,6 +61,14 @@ impl Cluster {
 
     pub fn standing(&self, policy: &Option<String>) -> Standing {
         self.standings.get(policy).copied().unwrap_or_default()
+    }
+
+    /// Whether every node with an open incident counted as unhealthy at the last tick.
+    pub fn has_counted_all(&self) -> bool {
+        let is_counted = |uid| {
+            self.counted.contains(uid) || self.node(uid).is_some_and(|node| node.judgement.verdict.is_sick())
+        };
+        self.ledger.open().into_keys().all(is_counted)
     }
 
     pub fn is_hearing(&self) -> bool {

@@ -66,6 +66,7 @@ impl Cluster {
                 counts.entry(&node.policy.name).or_insert((Census::default(), &node.policy.budget));
             census.count(node, open.get(&node.facts.uid).copied());
         }
+        self.counted = open.into_keys().cloned().collect();
         self.standings.retain(|policy, _| counts.contains_key(policy));
 
         let mut changes = Vec::new();

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Cluster;
+use crate::incident::Record;
 use crate::node::NodeView;
 use crate::repair::StoredTimer;
 use crate::time::Now;
@@ -16,6 +17,12 @@ impl Cluster {
         self.is_hearing()
             && !node.facts.deleting
             && (node.judgement.verdict.is_sick() || node.timers.is_tripped())
+    }
+
+    /// While this replica could not hear, the node may not have been able to write that it has recovered.
+    pub(crate) fn has_let_speak(&self, node: &NodeView, record: &Record, now: Now) -> bool {
+        let time = node.timers.time_to_speak(record.repair.as_ref().map_or(&[], |repair| &repair.causes));
+        self.hearing_since.is_some_and(|since| now.mono.since(since) >= time)
     }
 
     pub(super) fn run_timers(&mut self, heard_for: Duration) {

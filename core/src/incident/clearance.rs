@@ -15,6 +15,7 @@ pub(super) type Clearance = Result<(), Option<Blocked>>;
 impl Plan<'_> {
     pub(super) fn may_contain(&mut self, node: &NodeView) -> Clearance {
         check_standing(self.facts.cluster, node, self.orders.fence, self.now)?;
+        self.await_count()?;
         let Some(maintenance) = self.maintenance(node).filter(|_| !self.is_committed()) else {
             return Ok(());
         };
@@ -38,6 +39,9 @@ impl Plan<'_> {
 
     pub(super) fn may_fence(&mut self, node: &NodeView) -> Clearance {
         if self.wants_fence(node) {
+            if !self.orders.fence && !node.judgement.verdict.calls_for_fence() {
+                self.let_speak(node)?;
+            }
             return Ok(self.check_limits(node, true)?);
         }
         if !node.judgement.verdict.calls_for_fence() {
@@ -70,6 +74,12 @@ impl Plan<'_> {
             cluster.ledger.check_rates(node, self.now)?;
         }
         Ok(())
+    }
+
+    /// Incidents that open between two ticks must not all pass a breaker that has counted none of them.
+    fn await_count(&self) -> Clearance {
+        let admitted = self.record.fence_started_at.is_some() || self.record.has_begun_repair();
+        if admitted || self.facts.cluster.has_counted_all() { Ok(()) } else { Err(None) }
     }
 
     /// Someone asked for the fence, or it has begun: whether it is worthwhile is no longer the question.
@@ -108,7 +118,7 @@ pub fn may_switch_off(cluster: &Cluster, record: &Record, requested: bool, now: 
         node.facts.boot == record.boot
             && node.policy.mode == Mode::Enforce
             && (requested
-                || record.is_at_fence_step(node)
+                || (record.is_at_fence_step(node) && cluster.has_let_speak(node, record, now))
                 || cluster.judge(node, now.mono).verdict.calls_for_fence())
             && check_standing(cluster, node, requested, now).is_ok()
     })

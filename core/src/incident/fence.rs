@@ -205,7 +205,8 @@ impl Plan<'_> {
 
     pub(super) fn prove(&mut self, method: ProofMethod, devices: Vec<String>, message: &str) -> Attempt {
         let (node, boot) = (self.record.node.clone(), self.record.boot.clone());
-        self.record.proof = Some(Proof::new(method, node, boot, self.now.wall, devices));
+        let lease = self.facts.cluster.node(&node).and_then(|node| node.signs.lease());
+        self.record.proof = Some(Proof::new(method, node, boot, self.now.wall, devices).beside(lease));
         self.record.phase = Phase::Fenced;
         self.drop_attempts();
         self.note("Fenced", message);

@@ -74,6 +74,7 @@ impl Plan<'_> {
                 "the node is in another unhealthy condition, which has not yet held for long enough";
             return Err(Some(Blocked::new(UNDECIDED, message)));
         }
+        self.let_speak(node)?;
         self.may_contain(node)?;
         self.facts.cluster.standing(&node.policy.name).check_ailing(&node.policy.budget)?;
         Ok(self.check_limits(node, step.remedy != Remedy::Drain)?)
@@ -134,6 +135,7 @@ impl Plan<'_> {
     /// What a step that has begun needs for each further change.
     pub(super) fn may_go_on(&mut self, node: &NodeView) -> Clearance {
         check_standing(self.facts.cluster, node, false, self.now)?;
+        self.let_speak(node)?;
         self.check_lease()
     }
 

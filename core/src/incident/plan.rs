@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::ladder::Climb;
-use super::power::PowerAttempt;
+use super::power::{OffReading, PowerAttempt};
 use super::reset::ResetAttempt;
 use super::tasks::Tasks;
 use super::{Action, Answer, Blocked, Case, Entry, Facts, Orders, Outcome, Phase, Record, Step};
@@ -33,8 +33,8 @@ pub(super) struct Memory {
     pub climb: Climb,
     /// The marking of a wrong device, until it is stored.
     pub distrust: Option<Action>,
-    /// When the proof's devices last read Off.
-    pub off_read_at: Option<Mono>,
+    /// The last time that the proof's devices read Off.
+    pub off_reading: Option<OffReading>,
     /// While a power-off's fate is unknown: since when its devices have read On, and when they last did.
     pub on_since: Option<Mono>,
     pub on_read_at: Option<Mono>,
@@ -157,9 +157,14 @@ impl<'a> Plan<'a> {
 
     /// Keeps trying the action, and gives its answer in the one step that follows its success.
     pub fn insist(&mut self, action: &Action) -> Option<Answer> {
+        self.insist_timed(action).map(|(_, answer)| answer)
+    }
+
+    /// Also says when the action began.
+    pub fn insist_timed(&mut self, action: &Action) -> Option<(Mono, Answer)> {
         let answer = self.memory.tasks.insist(action, self.now.mono);
         self.show_failure(action);
-        answer.map(|(_, answer)| answer)
+        answer
     }
 
     /// One failure is most often a conflict, and not worth an operator's attention.

@@ -29,6 +29,12 @@ pub(super) struct PowerAttempt {
     problem: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(super) struct OffReading {
+    pub asked_at: Mono,
+    pub answered_at: Mono,
+}
+
 #[derive(Clone, Debug, Default)]
 enum Stage {
     #[default]
@@ -82,7 +88,7 @@ impl Plan<'_> {
                 }
             }
             Stage::Off { since } => match self.is_right_machine(node, level, since) {
-                Ok(true) if self.read_off_lately() => {
+                Ok(true) if self.read_off_lately(node) => {
                     let message = format!("{} read back Off", spoken(&devices));
                     return self.prove(ProofMethod::Power, devices, &message);
                 }
@@ -114,7 +120,10 @@ impl Plan<'_> {
             }
         }
         let off = all_off(&readings);
-        self.memory.off_read_at = off.then_some(now);
+        self.memory.off_reading = off.then_some(OffReading { asked_at: read.started, answered_at: now });
+        // Off is no longer sure to be the work of the last request: that one, or an earlier one, may land yet.
+        self.record.stray_power_off |= matches!(self.memory.power.stage, Stage::Look)
+            && devices.iter().any(|name| self.record.switched_off.contains(name));
         self.memory.power.next_read = now + READ_EVERY;
         self.memory.power.stage = match self.memory.power.stage {
             Stage::Look if may_cut => self.prepare_cut(node, level, &readings),
@@ -149,8 +158,11 @@ impl Plan<'_> {
         Stage::Cut { already_off }
     }
 
-    pub(super) fn read_off_lately(&self) -> bool {
-        self.memory.off_read_at.is_some_and(|at| self.now.mono.since(at) < ANSWER_LASTS)
+    /// A reading is void once it is old, or once a kubelet has been heard since it was asked for.
+    pub(super) fn read_off_lately(&self, node: &NodeView) -> bool {
+        self.memory.off_reading.is_some_and(|OffReading { asked_at, answered_at }| {
+            self.now.mono.since(answered_at) < ANSWER_LASTS && node.signs.lease_renewed_at() <= Some(asked_at)
+        })
     }
 
     fn distrust(&mut self, why: String) {

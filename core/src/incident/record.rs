@@ -77,6 +77,9 @@ pub struct Record {
     /// The FenceDevices that may hold the node off, in the order in which they were used.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub switched_off: Vec<String>,
+    /// A power-off was repeated or lost sight of, so one may land even after the devices have read Off.
+    #[serde(skip_serializing_if = "is_false")]
+    pub stray_power_off: bool,
     /// The other nodes that were silent before the last power-off. Any further one points to a wrong device.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub silent_before: Vec<String>,
@@ -88,6 +91,9 @@ pub struct Record {
     /// The node may carry fencepost's out-of-service taint.
     #[serde(skip_serializing_if = "is_false")]
     pub out_of_service: bool,
+    /// The machine is left off for someone else to switch on, even if its Node is deleted.
+    #[serde(skip_serializing_if = "is_false")]
+    pub stays_off: bool,
     /// Why the incident is closed, or is being undone in order to close.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,

@@ -17,7 +17,8 @@ impl Plan<'_> {
     pub(super) fn hold_off(&mut self, node: &NodeView) {
         let stays_off =
             node.policy.after_release == AfterRelease::StayOff || self.proved_by(ProofMethod::Manual);
-        if stays_off && !self.has_returned(node) {
+        self.record.stays_off = stays_off && !self.has_returned(node);
+        if self.record.stays_off {
             let blocked = self.same_boot_answers(node).unwrap_or_else(|| {
                 Blocked::new(
                     "StaysOff",

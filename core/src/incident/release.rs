@@ -1,7 +1,7 @@
 //! Fenced: free the workloads, as long as the proof still holds.
 
 use super::plan::Plan;
-use super::power::{all_off, spoken};
+use super::power::{OffReading, all_off, spoken};
 use super::{Action, Answer, Phase};
 use crate::node::NodeView;
 use crate::policy::Mode;
@@ -35,14 +35,18 @@ impl Plan<'_> {
         if !proof.devices().iter().all(trusted) {
             return self.withdraw_proof("one of its devices was edited, deleted or marked wrong");
         }
-        let release = Action::Release(proof.clone());
-        if proof.method() == ProofMethod::Power && !self.still_off(&proof) {
+        if proof.method() == ProofMethod::Manual && proof.is_outlived_by(node.signs.lease()) {
+            return self.withdraw_proof("the kubelet has renewed its Lease since the confirmation");
+        }
+        if proof.method() == ProofMethod::Power && !self.still_off(node, &proof) {
             // A device that can no longer be read must not stand in the way of an operator's word.
             if self.orders.confirmed_boot.is_some() && self.record.proof.is_some() {
                 self.withdraw_proof("an operator's confirmation takes its place");
             }
-            return self.show_failure(&release);
+            return self.show_failure(&Action::Release(proof));
         }
+        let proof = self.record.proof.insert(proof.beside(node.signs.lease()));
+        let release = Action::Release(proof.clone());
         // A confirmed node may never have been contained, and must not get the replacements.
         (self.record.contained, self.record.out_of_service) = (true, true);
         if let Some(answer) = self.insist(&release) {
@@ -54,28 +58,29 @@ impl Plan<'_> {
         }
     }
 
-    fn still_off(&mut self, proof: &Proof) -> bool {
-        if self.read_off_lately() {
+    fn still_off(&mut self, node: &NodeView, proof: &Proof) -> bool {
+        if self.read_off_lately(node) {
             return true;
         }
-        let Some(Answer::Readings(readings)) = self.insist(&Action::ReadPower(proof.devices().to_vec()))
-        else {
-            return false;
-        };
+        let read = Action::ReadPower(proof.devices().to_vec());
+        let Some((asked_at, Answer::Readings(readings))) = self.insist_timed(&read) else { return false };
         let off = readings.len() == proof.devices().len() && all_off(&readings);
-        self.memory.off_read_at = off.then_some(self.now.mono);
+        self.memory.off_reading = off.then_some(OffReading { asked_at, answered_at: self.now.mono });
         if !off {
             self.withdraw_proof(&format!("{} no longer reads Off", spoken(proof.devices())));
         }
-        off
+        self.read_off_lately(node)
     }
 
     fn withdraw_proof(&mut self, why: &str) {
         if self.record.proof.take().is_some_and(|proof| proof.method() == ProofMethod::Manual) {
             self.orders.confirmed_boot = None;
         }
-        self.record.phase =
-            if self.record.fence_started_at.is_some() { Phase::Fencing } else { Phase::Detected };
+        self.record.phase = match self.record.fence_started_at {
+            Some(_) => Phase::Fencing,
+            None if self.record.has_begun_repair() => Phase::Repairing,
+            None => Phase::Detected,
+        };
         self.note("ProofWithdrawn", why);
     }
 }

@@ -14,6 +14,7 @@ pub fn may_repair(cluster: &Cluster, record: &Record, now: Now) -> bool {
     cluster.node(&record.node).zip(record.repair.as_ref()).is_some_and(|(node, repair)| {
         node.policy.mode == Mode::Enforce
             && repair.is_needed(node)
+            && cluster.has_let_speak(node, record, now)
             && check_standing(cluster, node, false, now).is_ok()
     })
 }
@@ -95,10 +96,23 @@ impl Plan<'_> {
         self.drop_attempts();
         if self.is_back(node) {
             self.uncontain();
+            if self.record.phase == Phase::Fencing {
+                self.note("FenceDropped", "the node is up, and no step calls for a fence at present");
+            }
             self.record.phase =
                 if self.record.has_begun_repair() { Phase::Repairing } else { Phase::Detected };
         }
         true
+    }
+
+    pub(super) fn let_speak(&self, node: &NodeView) -> Result<(), Blocked> {
+        let message =
+            "the aggregator has only just begun to hear, so the node gets time to say that it has recovered";
+        self.facts
+            .cluster
+            .has_let_speak(node, &self.record, self.now)
+            .then_some(())
+            .ok_or_else(|| Blocked::new(UNDECIDED, message))
     }
 
     /// Remediators reboot their nodes. If that ended the incident, the next would begin at the first step again.

@@ -22,8 +22,7 @@ impl Plan<'_> {
 
     /// The Node is gone, and its policy with it. Someone may be working on a machine that was said to stay off.
     pub(super) fn let_go(&mut self) {
-        let waiting = self.record.timeline.last().is_some_and(|entry| entry.step == "Blocked");
-        if waiting && self.record.phase == Phase::Released {
+        if self.record.stays_off {
             self.record.switched_off.clear();
             return self.end(Outcome::NodeGone, "the Node was deleted; its machine stays off");
         }
@@ -102,10 +101,10 @@ impl Plan<'_> {
         self.note("PoweredOn", format!("{} reads On", spoken(devices)));
     }
 
-    /// Whether a device was sent a power-off, and has not been proved Off since.
+    /// Whether a device was sent a power-off that is not known to have landed.
     pub(super) fn power_off_may_land(&self) -> bool {
         let proved = self.record.proof.as_ref().map_or(&[][..], Proof::devices);
-        !self.record.switched_off.iter().all(|name| proved.contains(name))
+        self.record.switched_off.iter().any(|name| self.record.stray_power_off || !proved.contains(name))
     }
 
     /// Switches the power on again from time to time. Right after that, says how many devices were not On.
@@ -120,6 +119,9 @@ impl Plan<'_> {
         let were_off = self.insist(&action)?.count();
         self.memory.on_since = self.memory.on_since.filter(|_| were_off == 0).or(Some(self.now.mono));
         self.memory.on_read_at = Some(self.now.mono);
+        if were_off > 0 && self.record.outcome.is_none() {
+            self.note("PoweredOn", format!("{} reads On", spoken(&self.record.switched_off)));
+        }
         Some(were_off)
     }
 

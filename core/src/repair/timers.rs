@@ -13,6 +13,8 @@ use super::{Cause, Rules, Vitals, is_time};
 use crate::time::{Now, Spoken};
 
 const SPELL: &str = "any unhealthy condition";
+/// Three times as long as a kubelet or node-problem-detector takes to try a write again.
+const CONDITION_REPOSTED: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default)]
 pub struct Timers(Vec<Timer>);
@@ -116,6 +118,18 @@ impl Timers {
     /// Some trigger holds, if not yet for long enough.
     pub fn is_ailing(&self) -> bool {
         self.0.iter().any(Timer::is_worrying)
+    }
+
+    /// How long the node needs in order to say that it is well, once the API takes writes again.
+    pub(crate) fn time_to_speak(&self, causes: &[Cause]) -> Duration {
+        let time = |timer: &Timer| match timer.kind {
+            Kind::Heartbeat => timer.length / 2,
+            Kind::Condition | Kind::Spell => (timer.length / 2).min(CONDITION_REPOSTED),
+        };
+        let counts = |timer: &&Timer| {
+            timer.kind != Kind::Heartbeat || causes.iter().any(|it| it.trigger == timer.trigger)
+        };
+        self.0.iter().filter(counts).map(time).max().unwrap_or_default()
     }
 
     pub(super) fn has_bad_condition(&self) -> bool {

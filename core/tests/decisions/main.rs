@@ -11,6 +11,7 @@ mod observe;
 mod orders;
 mod power;
 mod properties;
+mod races;
 mod recovery;
 mod repair;
 mod reports;

@@ -30,7 +30,8 @@ pub fn fenced() -> World {
 fn an_accepted_request_is_no_proof() {
     for behaviour in [Behaviour::Stuck, Behaviour::Dithers] {
         let mut world = sent_to(behaviour);
-        world.rests_blocked(0, "NoProof", secs(30));
+        world.until(|world| world.record(0).stray_power_off);
+        world.rests_blocked(0, "NoProof", secs(20));
         assert!(world.says(0, "does not read Off") && world.proof(0).is_none());
         assert_eq!(world.switch("bmc0").cuts, 3);
     }

@@ -1260,6 +1260,11 @@ spec:
                     items:
                       type: string
                     type: array
+                  kubeletLease:
+                    description: >-
+                      The kubelet's Lease while the machine was known to be off. Any other may come
+                      from a later boot.
+                    type: string
                   method:
                     enum:
                     - Power
@@ -1377,6 +1382,16 @@ spec:
                 items:
                   type: string
                 type: array
+              staysOff:
+                description: >-
+                  The machine is left off for someone else to switch on, even if its Node is
+                  deleted.
+                type: boolean
+              strayPowerOff:
+                description: >-
+                  A power-off was repeated or lost sight of, so one may land even after the
+                  devices have read Off.
+                type: boolean
               suppressing:
                 description: The incident was aborted, and no new one opens until the node has come back.
                 type: boolean

@@ -43,9 +43,27 @@ fn a_new_leader_at_every_step_neither_repeats_nor_skips_one() {
 #[test]
 fn a_steps_timeout_survives_a_new_leader() {
     let mut world = at("Draining");
-    world.run(secs(5));
+    world.run(secs(2));
     world.restart_aggregator();
-    assert_about(world.reach(0, "Remediating"), STEP - secs(5));
+    assert_about(world.reach(0, "Remediating"), STEP - secs(2));
+}
+
+#[test]
+fn a_node_that_recovered_during_an_api_outage_gets_time_to_say_so() {
+    for step in ["Draining", "RemediationMade", "FenceStep"] {
+        let mut world = ill(&ladder());
+        world.failing.push("ReadPower");
+        world.reach(0, step);
+        world.cluster.set_hearing(false, world.now().mono);
+        world.skip(secs(100));
+        world.cluster.set_hearing(true, world.now().mono);
+        world.failing.clear();
+        let remediations = world.count("Remediate(");
+        world.run(TRIPS / 3);
+        world.cure(0);
+        assert_eq!(world.closes(0), Outcome::CameBack, "{step}");
+        assert_eq!((world.count("Remediate("), world.count("PowerOff")), (remediations, 0), "{step}");
+    }
 }
 
 #[test]

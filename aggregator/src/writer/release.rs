@@ -1,0 +1,84 @@
+//! Freeing a fenced node's pods.
+//!
+//! Someone may switch the machine on at any moment, and a request may land long after it was sent. So a pod is
+//! deleted by force only after it was terminating while the proof still held: no later boot starts such a pod.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use fencepost_core::proof::Proof;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::Api;
+use serde_json::Value;
+
+use super::{Enforce, Writer};
+use crate::index::{boot_id, lease_stamp};
+use crate::watch::NODE_LEASES;
+use crate::{api, marks, pods};
+
+/// For the controller manager to see that the old pods are gone.
+const DELETIONS_SPREAD: Duration = Duration::from_millis(200);
+
+type Taint = fn(&Node) -> Option<Value>;
+
+impl Writer<'_> {
+    /// An ordinary deletion, which leaves each pod in place until its kubelet or a release removes it.
+    pub async fn terminate(&self, _: Enforce) -> anyhow::Result<usize> {
+        let mut pods = self.released_pods().await?;
+        pods.retain(|pod| !pods::is_daemon(pod));
+        self.each_pod(pods, |pod| self.terminate_pod(pod)).await
+    }
+
+    /// The pods go before the out-of-service taint. That taint has Kubernetes evict the node's pods by name,
+    /// which would race with a StatefulSet and hit the replacement.
+    pub async fn release(&self, enforce: Enforce, proof: &Proof) -> anyhow::Result<usize> {
+        let deleted = self.taint_and_delete(&enforce, proof, marks::add_unreachable).await;
+        tokio::time::sleep(DELETIONS_SPREAD).await;
+        // Even if a pod could not be deleted: the others' volumes need the taint in order to detach.
+        self.taint_and_delete(&enforce, proof, marks::add_out_of_service).await?;
+        deleted
+    }
+
+    async fn taint_and_delete(&self, _: &Enforce, proof: &Proof, taint: Taint) -> anyhow::Result<usize> {
+        // Pods first, Node second: if the proof still covers the Node, none of these pods is of a later boot.
+        let pods = self.released_pods().await?;
+        self.taint_proved_boot(proof, marks::add_unreachable).await?;
+        let terminate = async |pod: Pod| self.terminate_pod(pod.clone()).await.map(|()| pod);
+        let (mut terminating, mut failure) = (Vec::new(), Ok(()));
+        for result in self.try_each_pod(pods, terminate).await {
+            failure = failure.and(result.map(|pod| terminating.push(pod)));
+        }
+        pods::sort_by_priority(&mut terminating);
+
+        let leases = Api::<Lease>::namespaced(self.client().clone(), NODE_LEASES);
+        let lease = api::call(leases.get_opt(self.name)).await?.as_ref().map(lease_stamp);
+        ensure!(!proof.is_outlived_by(lease.as_ref()), "the kubelet has renewed its Lease since the proof");
+        self.taint_proved_boot(proof, taint).await?;
+        let deleted = self.each_pod(terminating, |pod| self.delete(pod, 0)).await;
+        failure.and(deleted)
+    }
+
+    async fn released_pods(&self) -> anyhow::Result<Vec<Pod>> {
+        let mut pods = pods::on(self.client(), self.name).await?;
+        pods.retain(pods::is_released);
+        Ok(pods)
+    }
+
+    async fn taint_proved_boot(&self, proof: &Proof, taint: Taint) -> anyhow::Result<()> {
+        let taint = |node: &Node| {
+            ensure!(proof.covers(self.uid, &boot_id(node)), "the node has booted again since the proof");
+            Ok(taint(node))
+        };
+        self.patch_node(taint).await?.map(drop).context("the Node is gone")
+    }
+
+    async fn terminate_pod(&self, pod: Pod) -> anyhow::Result<()> {
+        if pod.metadata.deletion_timestamp.is_some() {
+            return Ok(());
+        }
+        // A grace period of zero would be a forced deletion.
+        let grace = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds).unwrap_or(30);
+        self.delete(pod, grace.max(1).try_into().unwrap_or(u32::MAX)).await
+    }
+}

@@ -1,0 +1,93 @@
+//! What happens between a look and the act that it allowed. The simulator found each of these.
+
+use fencepost_core::device::PowerState;
+use fencepost_core::ids::LeaseStamp;
+use fencepost_core::incident::{Outcome, Phase};
+use fencepost_core::policy::{AfterRelease, Limit};
+
+use crate::incidents::without_proof;
+use crate::power::sent_to;
+use crate::world::{Behaviour, World, secs, uid};
+
+fn hear_a_kubelet(world: &mut World) -> LeaseStamp {
+    let (stamp, now) = (LeaseStamp::from("of a later boot"), world.now().mono);
+    world.cluster.see_lease(&uid(0), stamp.clone(), now);
+    stamp
+}
+
+fn proved_but_not_released(mut world: World) -> World {
+    world.failing.push("Release");
+    world.until(|world| world.count("Release") > 0);
+    world
+}
+
+#[test]
+fn a_renewed_lease_voids_a_reading_of_off_however_fresh() {
+    let mut world = proved_but_not_released(sent_to(Behaviour::Works));
+    world.machines[0].boot_takes = secs(60);
+    world.set_power(0, PowerState::On);
+    world.tick();
+    let stamp = hear_a_kubelet(&mut world);
+    assert!(world.record(0).proof.as_ref().is_some_and(|proof| proof.is_outlived_by(Some(&stamp))));
+    let releases = world.count("Release");
+    world.until(|world| world.steps(0).contains(&"ProofWithdrawn"));
+    assert_eq!(world.count("Release"), releases);
+}
+
+#[test]
+fn a_renewal_that_was_only_late_costs_one_more_reading() {
+    let mut world = proved_but_not_released(sent_to(Behaviour::Works));
+    world.tick();
+    let (stamp, readings) = (hear_a_kubelet(&mut world), world.count("ReadPower"));
+    world.failing.clear();
+    world.until(|world| world.is_released(0));
+    assert_eq!(world.count("ReadPower"), readings + 1);
+    assert!(world.record(0).proof.as_ref().is_some_and(|proof| !proof.is_outlived_by(Some(&stamp))));
+}
+
+#[test]
+fn a_renewed_lease_voids_a_confirmation() {
+    let mut world = without_proof();
+    world.confirm(0);
+    let mut world = proved_but_not_released(world);
+    world.tick();
+    hear_a_kubelet(&mut world);
+    world.failing.clear();
+    world.holds_for(secs(5), |world| !world.is_released(0));
+    assert!(world.proof(0).is_none() && world.incidents[0].orders.confirmed_boot.is_none());
+}
+
+#[test]
+fn a_deposed_leaders_power_off_that_lands_during_the_recovery_is_undone() {
+    let mut world = sent_to(Behaviour::Stuck);
+    world.switch("bmc0").behaviour = Behaviour::Works;
+    world.change_leader();
+    world.until(|world| world.is_in(0, Phase::Recovering) && !world.machines[0].is_off());
+    world.heal();
+    world.run(secs(1));
+    world.set_power(0, PowerState::Off);
+    assert_eq!(world.closes(0), Outcome::Recovered);
+}
+
+#[test]
+fn fences_that_are_requested_in_the_same_instant_all_count_against_max_unhealthy() {
+    let mut world =
+        World::with(5, |world| world.set_policy(|it| it.budget.max_unhealthy = Limit::Percent(20)));
+    world.order(0, |orders| orders.fence = true);
+    world.order(1, |orders| orders.fence = true);
+    world.rests_blocked(1, "BreakerOpen", secs(1));
+    assert!(world.is_in(1, Phase::Detected) && !world.machines[1].contained, "{}", world.story());
+}
+
+#[test]
+fn a_machine_that_stays_off_does_so_whatever_was_noted_last() {
+    let mut world = World::with(5, |world| world.set_policy(|it| it.after_release = AfterRelease::StayOff));
+    world.crash(0);
+    world.rests_blocked(0, "StaysOff", secs(1));
+    let record = &mut world.incidents[0].record;
+    record.note(record.timeline[0].clone());
+    world.change_leader();
+    world.machines[0].registered = false;
+    world.until(|world| world.is_in(0, Phase::Closed));
+    assert!(world.machines[0].is_off());
+}
