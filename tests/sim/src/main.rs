@@ -1,0 +1,108 @@
+//! The simulator: fencepost's real `core` among simulated machines, in virtual time.
+//!
+//! A seed picks a cluster ([`setup`]) and its faults ([`weather`], [`operator`]). [`agent`] and [`replica`] drive
+//! `core` as the two programs do, and [`promises`] judges them by what is true in the [`cluster`].
+
+mod agent;
+mod batch;
+mod branches;
+mod clock;
+mod cluster;
+mod operator;
+mod promises;
+mod replica;
+mod run;
+mod runtime;
+mod setup;
+mod weather;
+mod world;
+
+use std::num::NonZero;
+use std::process::ExitCode;
+use std::thread;
+
+use clap::Parser;
+use clap::builder::RangedU64ValueParser;
+
+use crate::batch::{Batch, Tally};
+use crate::run::Run;
+
+/// What CI runs. A smaller batch cannot be expected to reach every rare branch.
+const FULL_BATCH: u64 = 2_500;
+/// Seeds that once broke a promise. Each line begins with one.
+const KEPT_SEEDS: &str = include_str!("../seeds.txt");
+
+/// Runs fencepost's decisions through random faults in virtual time, and exits 1 on a broken promise
+#[derive(Parser)]
+#[command(bin_name = "cargo lab sim")]
+struct Arguments {
+    /// How many seeds to run [default: the batch that CI runs]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=100_000_000))]
+    seeds: Option<u64>,
+    /// The first seed. Without --seeds, replays it alone and prints its whole timeline
+    #[arg(long, value_name = "S")]
+    seed: Option<u64>,
+    /// The size of every cluster [default: from 2 to 200, by the seed]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(2..=200))]
+    nodes: Option<usize>,
+    /// [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZero<usize>>,
+    /// Go on after a broken promise, and list every seed that breaks one
+    #[arg(long)]
+    keep_going: bool,
+}
+
+fn main() -> ExitCode {
+    let Arguments { seeds, seed, nodes, threads, keep_going } = Arguments::parse();
+    if let (Some(seed), None) = (seed, seeds) {
+        let run = Run::of(seed, nodes);
+        print!("{}", run.story(true));
+        return ExitCode::from(u8::from(run.broken.is_some()));
+    }
+    let kept = KEPT_SEEDS
+        .lines()
+        .filter_map(|line| line.split(' ').next()?.parse().ok())
+        .filter(|_| seeds.is_none());
+    let count = seeds.unwrap_or(FULL_BATCH);
+    let seeds = kept.chain((0..count).map(|offset| seed.unwrap_or(1).wrapping_add(offset))).collect();
+    let threads = threads.or(thread::available_parallelism().ok()).map_or(1, NonZero::get);
+    let tally = Batch { seeds, nodes, threads, keep_going }.run();
+    let passed =
+        report_failures(&tally, nodes) && report_branches(&tally, count >= FULL_BATCH && nodes.is_none());
+    println!(
+        "{} seeds, {:.0} simulated hours, {} broken promises, at {:.0} times real time on each core",
+        tally.runs,
+        tally.simulated as f64 / 3.6e6,
+        tally.failures.len(),
+        tally.simulated as f64 / 1e3 / tally.took.as_secs_f64()
+    );
+    ExitCode::from(u8::from(!passed))
+}
+
+fn report_failures(tally: &Tally, nodes: Option<usize>) -> bool {
+    let Some((first, others)) = tally.failures.split_first() else { return true };
+    let nodes = nodes.map(|nodes| format!(" --nodes {nodes}")).unwrap_or_default();
+    println!("{}replay it with: cargo lab sim --seed {}{nodes}\n", first.story(false), first.seed);
+    for (seed, broken) in others.iter().filter_map(|run| Some((run.seed, run.broken.as_ref()?))) {
+        println!("seed {seed}: {broken}");
+    }
+    false
+}
+
+fn report_branches(tally: &Tally, required: bool) -> bool {
+    let branches = tally.branches.rarest_first();
+    println!("{:>8}  RARE BRANCH", "SEEDS");
+    branches.iter().rev().for_each(|(words, runs)| println!("{runs:>8}  {words}"));
+    let missed = branches.iter().filter(|(_, runs)| *runs == 0).count();
+    match missed {
+        0 => {}
+        _ if required => {
+            println!("{missed} rare branches were never reached, so nothing is shown about them")
+        }
+        _ => println!(
+            "{missed} rare branches were not reached; only a batch of {FULL_BATCH} of mixed sizes must"
+        ),
+    }
+    missed == 0 || !required
+}

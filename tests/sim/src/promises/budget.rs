@@ -1,0 +1,57 @@
+//! Bounded damage, counted from what is stored.
+
+use fencepost_core::incident::Record;
+
+use super::Promise;
+use crate::world::{Host, World};
+
+pub fn is_in_hand(record: &Record) -> bool {
+    record.is_open() && (record.fence_started_at.is_some() || record.has_begun_repair())
+}
+
+impl World {
+    pub fn check_single_leader(&mut self, slot: usize) {
+        let leads = |other: usize| {
+            self.is_alive(self.replicas[other].pid) && self.replicas[other].term(self.now).is_some()
+        };
+        if (0..self.replicas.len()).any(|other| other != slot && leads(other)) {
+            self.breach(Promise::Budget, None, "two replicas lead at once, and each may spend the budget");
+        }
+    }
+
+    /// A fence or a repair has begun. A run is shorter than an hour, so every stored one counts.
+    pub(super) fn check_budget(&mut self, host: Host) {
+        let (budget, key) = (self.policy_of(host).budget, self.setup.policy_of(host));
+        let nodes = (0..self.machines.len()).filter(|other| self.setup.policy_of(*other) == key).count();
+        let fences = |counts: &dyn Fn(Host, &Record) -> bool| {
+            let stored =
+                self.api.incidents.rows.values().filter_map(|it| Some((it.host, it.record.as_ref()?)));
+            stored.filter(|(host, record)| counts(*host, record)).count()
+        };
+        let in_policy = |other| self.setup.policy_of(other) == key;
+        let is_open = |other, record: &Record| {
+            is_in_hand(record) && self.api.nodes.get(&other).is_some_and(|node| node.facts.uid == record.node)
+        };
+        let limits = [
+            (
+                "fencesPerHour",
+                fences(&|other, it| in_policy(other) && it.spent_at().is_some()),
+                budget.fences_per_hour as usize,
+            ),
+            (
+                "fencesPerNodePerDay",
+                fences(&|other, it| other == host && it.spent_at().is_some()),
+                budget.fences_per_node_per_day as usize,
+            ),
+            (
+                "maxUnhealthy",
+                fences(&|other, it| in_policy(other) && is_open(other, it)),
+                budget.max_unhealthy.of(nodes),
+            ),
+            ("one control-plane node", fences(&|_, record| is_in_hand(record) && record.control_plane), 1),
+        ];
+        if let Some((limit, count, _)) = limits.into_iter().find(|(_, count, most)| count > most) {
+            self.breach(Promise::Budget, host, format!("is number {count}, past the limit {limit}"));
+        }
+    }
+}

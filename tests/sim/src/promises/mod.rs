@@ -1,0 +1,98 @@
+//! The six promises, judged by what is true rather than by what any replica believes.
+
+mod budget;
+mod changes;
+mod evidence;
+mod proof;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use fencepost_core::ids::NodeUid;
+use fencepost_core::policy::Policy;
+use fencepost_core::proof::Proof;
+
+use crate::runtime::{MINUTE, Millis, SECOND};
+use crate::world::{Host, World, name};
+
+/// The longest that a request is on its way, and the longest pause between a check and its request.
+pub const LATEST_LANDING: Millis = 20 * SECOND;
+/// How long a watch may hide an edit, with the time that a call may take.
+const EDIT_SEEN_WITHIN: Millis = MINUTE;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Promise {
+    Proof = 1,
+    Evidence,
+    Budget,
+    Observe,
+    Undo,
+    Explained,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Broken {
+    pub promise: Promise,
+    pub host: Option<Host>,
+    pub how: String,
+}
+
+impl fmt::Display for Broken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let promise = match self.promise {
+            Promise::Proof => "no release without proof",
+            Promise::Evidence => "no fence without evidence",
+            Promise::Budget => "bounded damage",
+            Promise::Observe => "Observe means observe",
+            Promise::Undo => "every change has an owner and an undo",
+            Promise::Explained => "every decision can be explained",
+        };
+        let who = self.host.map(|host| name(host) + " ").unwrap_or_default();
+        write!(f, "promise {} ({promise}) is broken: {who}{}", self.promise as u8, self.how)
+    }
+}
+
+#[derive(Default)]
+pub struct Truth {
+    pub hosts: BTreeMap<NodeUid, Host>,
+    pub nodes: Vec<NodeTruth>,
+    /// For each pod there ever was.
+    pub workloads: BTreeMap<u64, usize>,
+    /// The pods that were deleted in the ordinary way under a working kubelet. A Deployment does not wait for those.
+    pub winding_down: BTreeSet<u64>,
+    /// For each policy in Observe mode, since when.
+    pub observing: BTreeMap<usize, Millis>,
+}
+
+#[derive(Clone, Default)]
+pub struct NodeTruth {
+    pub lease_renewed_at: Millis,
+    pub beat_at: Millis,
+    /// When its Node last showed a bad condition or an overdue heartbeat.
+    unwell_at: Option<Millis>,
+    /// For each observer, its last probe that was not answered at once.
+    missed_by: Vec<(Host, Millis)>,
+    proofs: Vec<Proof>,
+    /// An incident has told the operator that the machine is theirs to switch on.
+    pub left_off: bool,
+}
+
+impl Truth {
+    pub fn missed(&mut self, observer: Host, target: Host, now: Millis) {
+        let missed_by = &mut self.nodes[target].missed_by;
+        match missed_by.iter_mut().find(|(by, _)| *by == observer) {
+            Some((_, at)) => *at = now,
+            None => missed_by.push((observer, now)),
+        }
+    }
+}
+
+impl World {
+    pub fn breach(&mut self, promise: Promise, host: impl Into<Option<Host>>, how: impl Into<String>) {
+        self.broken.get_or_insert(Broken { promise, host: host.into(), how: how.into() });
+    }
+
+    pub fn policy_of(&self, host: Host) -> &Policy {
+        &self.api.policies.rows[&self.setup.policy_of(host)].policy
+    }
+}

@@ -1,0 +1,97 @@
+//! Everything that is true in one run.
+
+use std::fmt::{self, Display};
+
+use fastrand::Rng;
+
+use crate::cluster::api::Api;
+use crate::cluster::machine::Machine;
+use crate::cluster::network::Network;
+use crate::promises::{Broken, Truth};
+use crate::replica::Replica;
+use crate::runtime::{Millis, Pid, Runtime, Task};
+use crate::setup::Setup;
+use crate::weather::Fault;
+
+/// A machine, and the Node of its name. The one past the last is the control plane.
+pub type Host = usize;
+
+pub struct World {
+    pub now: Millis,
+    pub rng: Rng,
+    pub runtime: Runtime,
+    pub setup: Setup,
+    pub machines: Vec<Machine>,
+    pub network: Network,
+    pub api: Api,
+    pub replicas: Vec<Replica>,
+    pub truth: Truth,
+    pub timeline: Vec<Line>,
+    pub broken: Option<Broken>,
+    /// What [`World::tell_once`] has told.
+    pub told: Vec<&'static str>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Line {
+    pub at: Millis,
+    pub about: Option<Host>,
+    pub text: String,
+}
+
+impl Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let about = self.about.map(name).unwrap_or_default();
+        write!(f, "{:>4}.{:03}  {about:<4} {}", self.at / 1_000, self.at % 1_000, self.text)
+    }
+}
+
+pub fn name(host: Host) -> String {
+    format!("n{}", host + 1)
+}
+
+impl World {
+    pub fn control_plane(&self) -> Host {
+        self.machines.len()
+    }
+
+    pub fn any_machine(&mut self) -> Host {
+        self.rng.usize(..self.machines.len())
+    }
+
+    pub fn chance(&mut self, percent: u8) -> bool {
+        self.rng.u8(..100) < percent
+    }
+
+    pub fn tell(&mut self, about: impl Into<Option<Host>>, text: impl Into<String>) {
+        self.timeline.push(Line { at: self.now, about: about.into(), text: text.into() });
+    }
+
+    /// For what happens too often to list.
+    pub fn tell_once(&mut self, about: Host, text: &'static str) {
+        if !self.told.contains(&text) {
+            self.told.push(text);
+            self.tell(about, text);
+        }
+    }
+
+    pub fn pause(&mut self, pid: Pid, length: Millis) {
+        self.runtime.pause(pid, self.now + length);
+    }
+}
+
+impl Task {
+    /// Marks the worst instant for a pause of the process `whole`: between a check and the act that it allowed.
+    pub async fn preempt(&self, whole: Pid, per_mille: u16, what: &str) {
+        {
+            let mut world = self.world();
+            if !world.is_likely(Fault::PauseAtTheWorstInstant) || world.rng.u16(..1_000) >= per_mille {
+                return;
+            }
+            let length = world.rng.u64(100..=crate::promises::LATEST_LANDING);
+            world.pause(whole, length);
+            world.tell(None, format!("paused for {length}ms between a check and {what}"));
+        }
+        self.sleep(0).await;
+    }
+}
