@@ -27,7 +27,7 @@ mod launch;
 mod namespace;
 pub mod node;
 mod options;
-mod paths;
+pub mod paths;
 mod process;
 mod product;
 mod protocol;

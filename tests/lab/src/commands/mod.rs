@@ -3,6 +3,7 @@
 mod checks;
 mod demo;
 mod fuzz;
+mod proofs;
 mod scenario;
 mod verbs;
 
@@ -43,6 +44,12 @@ enum Command {
         #[arg(long)]
         fence_agents: bool,
     },
+    /// Run fencepost's decisions through random faults in virtual time
+    Sim(proofs::Words),
+    /// Check the watchdog protocol and leader changes exhaustively
+    Model(proofs::Words),
+    /// Break one rule at a time, and see that the simulator or the model check notices
+    Breakages(proofs::Breakages),
     /// List the fault scenarios, or run some
     Scenario(scenario::Arguments),
     /// Fuzz the parsers that read the network
@@ -66,6 +73,9 @@ impl Cli {
 
             Command::Demo(options) => interruptible(demo::run(options)),
             Command::Test => interruptible(checks::run()),
+            Command::Sim(words) => proofs::become_checker("sim", words),
+            Command::Model(words) => proofs::become_checker("model", words),
+            Command::Breakages(which) => interruptible(proofs::try_breakages(which)),
             Command::Scenario(arguments) => interruptible(scenario::run(arguments)),
             Command::Fuzz(arguments) => interruptible(fuzz::run(arguments)),
             Command::Up(options) => interruptible(up(&self.lab, options)),
