@@ -106,6 +106,24 @@ fn any_change_is_a_disarm_and_a_new_generation() {
 }
 
 #[test]
+fn an_offer_stands_while_the_agent_still_tells_of_the_generation_that_it_closed() {
+    let mut world = World::of(5);
+    world.machines[0].agent.edit = |report| report.watchdog = WatchdogState::Closed(1);
+    world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
+    world.run(ms(300));
+    world.holds_for(secs(1), |world| arming(world).phase == Offered);
+}
+
+#[test]
+fn a_node_with_no_address_has_no_witnesses_and_its_record_says_that_it_cannot_be_armed() {
+    let world = World::with(5, |world| {
+        world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
+        world.machines[0].facts.has_address = false;
+    });
+    assert!(arming(&world).phase == Disarmed && arming(&world).witnesses.is_empty());
+}
+
+#[test]
 fn nothing_is_offered_while_the_agent_holds_the_old_generation() {
     let mut world = armed();
     world.machines[0].agent.edit = |report| report.watchdog = WatchdogState::Holding(1);

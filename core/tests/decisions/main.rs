@@ -3,8 +3,13 @@
 
 mod world;
 
+mod answers;
 mod arming;
 mod budget;
+mod changes;
+mod explanations;
+mod figures;
+mod hearing;
 mod incidents;
 mod maintenance;
 mod observe;
@@ -12,6 +17,7 @@ mod orders;
 mod power;
 mod properties;
 mod races;
+mod records;
 mod recovery;
 mod repair;
 mod reports;

@@ -109,6 +109,13 @@ fn promises_are_asked_for_again_before_they_run_out() {
 }
 
 #[test]
+fn the_witnesses_of_a_node_that_is_gone_are_no_longer_asked_to_promise() {
+    let mut it = Revoking::by_leader_of(secs(100));
+    it.grantor().forget(&uid(0));
+    assert_eq!(it.grantor().revocation_id(&uid(0)), None);
+}
+
+#[test]
 fn promises_about_one_generation_say_nothing_of_the_next() {
     let mut it = Revoking::by_leader_of(secs(100)).promised();
     it.arming.generation += 1;

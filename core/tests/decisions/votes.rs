@@ -86,6 +86,16 @@ fn an_observer_that_has_only_just_begun_to_probe_abstains() {
 }
 
 #[test]
+fn an_observer_votes_once_it_has_probed_for_two_intervals() {
+    let mut world = World::of(5);
+    world.machines[1].agent.edit =
+        |report| report.sightings.iter_mut().for_each(|it| it.watched_for = ms(400));
+    world.crash(0);
+    world.run(secs(1));
+    assert_eq!(world.vote(1, 0), Vote::Unreachable { silent_for: ms(400) });
+}
+
+#[test]
 fn an_observer_that_was_cut_off_abstains_until_it_has_probed_again() {
     let mut world = World::of(5);
     world.partition(&[1, 2]);

@@ -1,4 +1,7 @@
+mod timing;
+
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::Action::{Check, Close, Open, Pet, Rehearse, SetTimeout};
 use super::*;
@@ -320,6 +323,8 @@ fn event() -> impl Strategy<Value = Event> {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
     #[test]
     fn no_pet_without_a_lease_and_no_close_of_a_held_generation_without_leave(
         events in prop::collection::vec(event(), 0..300),

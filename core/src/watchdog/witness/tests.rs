@@ -1,4 +1,5 @@
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -93,6 +94,15 @@ fn what_is_forgotten_for_lack_of_room_is_still_honoured() {
     assert_eq!((promises.len(), &promises[0]), (MAX_TARGETS, &promise(9, 3)));
 }
 
+#[test]
+fn memory_stays_bounded_when_many_wards_are_replaced_at_once() {
+    let mut witness = witness_of_a();
+    for round in 0..10 {
+        witness.assign((0..MAX_TARGETS).map(|other| ward(&format!("{round}-{other}"), 1, None)), at(round));
+    }
+    assert_eq!(witness.histories.len(), MAX_HISTORIES);
+}
+
 #[derive(Clone, Debug)]
 enum Event {
     Assign(Option<(Generation, Option<u64>)>),
@@ -110,6 +120,8 @@ fn events() -> impl Strategy<Value = Vec<(u64, Event)>> {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
     #[test]
     fn promises_are_true_and_kept_across_assignments_and_restarts(events in events()) {
         let (mut witness, mut now) = (Witness::new(at(0)), 0);

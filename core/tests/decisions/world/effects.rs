@@ -63,7 +63,8 @@ impl World {
             if errand.result.is_none()
                 && (is_due || matches!(errand.action, Action::Inspect | Action::ReadPower(_)))
             {
-                errand.result = Some(self.perform(errand.incident, &errand.action));
+                let result = errand.result.insert(self.perform(errand.incident, &errand.action));
+                result.iter_mut().for_each(self.garble);
             }
             match errand.result.take_if(|_| is_due) {
                 None => self.errands.push(errand),

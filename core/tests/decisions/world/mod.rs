@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use fencepost_core::cluster::{Cluster, TICK};
 use fencepost_core::ids::NodeUid;
+use fencepost_core::incident::Answer;
 use fencepost_core::policy::{Method, Mode, Policy};
 use fencepost_core::time::{Mono, Now};
 use fencepost_core::timing::{Profile, Timing, Transport};
@@ -63,6 +64,8 @@ pub struct World {
     pub rights: String,
     /// Changes what the live reads of a watchdog proof find.
     pub tamper: fn(&mut Inspection),
+    /// Changes each answer on its way back to the incident.
+    pub garble: fn(&mut Answer),
     /// The aggregator neither ticks nor steps.
     pub stalled: bool,
     /// Every action that was started.
@@ -93,6 +96,7 @@ impl World {
             slow: None,
             rights: "rights".to_owned(),
             tamper: |_| {},
+            garble: |_| {},
             stalled: false,
             started: Vec::new(),
             writes: 0,

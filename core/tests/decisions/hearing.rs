@@ -1,0 +1,64 @@
+//! What a replica keeps of what it has heard, and what it makes of a node's last words.
+
+use fencepost_core::budget::{BreakerState, Standing};
+use fencepost_core::node::Maintenance;
+use fencepost_core::timing::{Profile, Timing, Transport};
+use fencepost_core::verdict::Verdict;
+
+use crate::world::{World, ms, secs, uid};
+
+fn standing(world: &World) -> Standing {
+    world.cluster.standing(&world.view(0).policy.name)
+}
+
+#[test]
+fn a_silent_node_is_unhealthy_before_it_is_sick() {
+    let mut world = World::of(5);
+    let counts = |world: &World| (standing(world).census.unhealthy, standing(world).census.sick);
+    world.crash(0);
+    world.until(|world| counts(world) == (1, 0));
+    world.until(|world| world.verdict(0) == Verdict::Down);
+    assert_eq!(counts(&world), (1, 1));
+}
+
+#[test]
+fn only_a_follower_that_loses_its_watches_forgets_an_open_breaker() {
+    let breaker_after = |leads: bool, hears: bool| {
+        let mut world = World::of(5);
+        world.cluster.grantor.take_if(|_| !leads);
+        world.cluster.trip("all".to_owned());
+        world.cluster.set_hearing(hears, world.now().mono);
+        assert_eq!(world.cluster.is_hearing(), hears);
+        standing(&world).breaker
+    };
+    assert_eq!(breaker_after(false, false), BreakerState::Closed);
+    assert_eq!([breaker_after(false, true), breaker_after(true, false)], [BreakerState::Open; 2]);
+}
+
+#[test]
+fn a_shutdown_that_the_old_boot_announced_gives_the_new_one_no_grace() {
+    let mut world = World::of(5);
+    world.machines[0].agent.edit = |report| report.shutting_down = true;
+    world.until(|world| world.view(0).maintenance() == Some(Maintenance::ShuttingDown));
+    world.machines[0].agent.runs = false;
+    world.reboot(0);
+    world.until(|world| world.machines[0].boots == 2);
+    assert_eq!(world.view(0).maintenance(), None);
+}
+
+/// Over ConfigMaps, that last report is still fresh when the observers have lost the node for `downAfter`.
+#[test]
+fn a_node_that_reports_within_two_probes_of_being_last_reached_and_then_dies_is_never_isolated() {
+    for last_words_after in [secs(1), secs(2)] {
+        let mut world = World::with(5, |world| {
+            world.set_policy(|policy| policy.timing = Timing::of(Profile::Balanced, Transport::ConfigMap));
+        });
+        world.until(|world| world.view(0).signs.heard_within(ms(1), world.now().mono));
+        world.run(last_words_after);
+        let report = world.next_report(0);
+        world.cluster.hear(&uid(0), report, world.now().mono).unwrap();
+        world.crash(0);
+        world.until(|world| world.verdict(0).is_sick());
+        assert_eq!(world.verdict(0), Verdict::Down);
+    }
+}
