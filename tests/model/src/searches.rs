@@ -42,7 +42,7 @@ pub fn quick() -> Vec<Bounds> {
 }
 
 pub fn deep() -> Vec<Bounds> {
-    let late_everything = [Arming, OperatorPause, RecordDeletion, Late(Record), Late(Assignments)];
+    let disarming = [Arming, OperatorPause, PodDeletion, RecordDeletion, Late(Record), Late(Assignments)];
     vec![
         search("two-leaders", &[Election, Late(Assignments)], &[ProofBySuccessor]).with_two_replicas(),
         election("lease-deletion", &[LeaseDeletion, Late(Traffic::Election)], &[LateClaim]),
@@ -51,7 +51,7 @@ pub fn deep() -> Vec<Bounds> {
             .with(&SHORTER_TIMEOUT)
             .unarmed(),
         search("rearm", &[Arming, Edit, AgentCrash], &[ProofAfterRearming]).with(&OTHER_WITNESSES),
-        search("disarm", &late_everything, &[Proof, LookFindsDisarm]),
+        search("disarm", &disarming, &[Proof, LookFindsDisarm]),
         search("three-witnesses", &[AgentCrash], &[Proof, CloseCall]).witnessed_by(3),
         Bounds { fast_replicas: 0..0, ..search("slow-leader", &[WitnessRestart], &[Proof]).witnessed_by(2) },
     ]

@@ -56,7 +56,8 @@ fn sentence(event: Event, world: &World, bounds: &Bounds) -> String {
     match event {
         Event::Tick => "time passes".into(),
         Event::Send(errand, fate) => errand_of(errand, world) + &aside(fate),
-        Event::Arrive(place, fate) => format!("at last: {:?}{}", world.late[place], aside(fate)),
+        Event::Arrive(_, Fate::Lost(_)) => "the late message is lost".into(),
+        Event::Arrive(_, fate) => format!("the late message arrives{}", aside(fate)),
         Event::Work { succeeds: true } => format!("the agent does {}", due()),
         Event::Work { succeeds: false } => format!("the device refuses {}", due()),
         Event::PauseAgent => format!("the agent is paused just before {}", due()),
