@@ -36,7 +36,7 @@ pub enum Standing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnRecord {
     Nothing,
-    Stands,
+    Stands(Generation),
     Over(Generation),
     Unknown,
 }
@@ -95,7 +95,7 @@ impl Reader {
         if record.phase() == ArmingPhase::Disarmed || self.pod().await == Standing::Over {
             OnRecord::Over(record.spec.generation)
         } else {
-            OnRecord::Stands
+            OnRecord::Stands(record.spec.generation)
         }
     }
 

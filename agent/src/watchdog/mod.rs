@@ -13,7 +13,7 @@ use std::{io, thread};
 
 pub use device::Device;
 use fencepost_core::report::WatchdogState;
-use fencepost_core::time::Mono;
+use fencepost_core::time::{Mono, backoff};
 use fencepost_core::watchdog::Generation;
 use fencepost_core::watchdog::holder::{Arming, Grantor, Holder};
 use fencepost_proto::clock::mono;
@@ -27,8 +27,9 @@ use crate::{Changes, Identity, lock};
 
 /// How long the first report waits for the look at what an earlier process left behind.
 const FIRST_READ_WAIT: Duration = Duration::from_secs(1);
-/// After so many tries, a timer that was left running has long since fired.
-const LEFTOVER_TRIES: usize = 120;
+/// After so many tries, a timer that was left running has long since fired, and the reads slow down.
+const QUICK_TRIES: u32 = 60;
+const SLOWEST_READS: Duration = Duration::from_secs(5);
 
 pub struct Watchdog {
     identity: Identity,
@@ -53,6 +54,7 @@ impl Watchdog {
 
     /// Starts asking the witnesses, on `port`, and the API server.
     pub async fn connect(self: &Arc<Self>, peers: reqwest::Client, port: u16, mut reader: Reader) {
+        self.update(|holder, _| holder.await_record());
         tokio::spawn(leases::keep_asking(self.clone(), peers, port));
         tokio::spawn(self.clone().narrate());
         tokio::spawn(self.clone().close_when_over(reader.clone()));
@@ -61,8 +63,8 @@ impl Watchdog {
         if !first.is_ok_and(|flow| flow.is_break()) {
             let watchdog = self.clone();
             tokio::spawn(async move {
-                for _ in 0..LEFTOVER_TRIES {
-                    sleep(READ_EVERY).await;
+                for tries in 0..u32::MAX {
+                    sleep(backoff(tries / QUICK_TRIES, READ_EVERY, SLOWEST_READS)).await;
                     if watchdog.look_for_a_leftover(&mut reader).await.is_break() {
                         return;
                     }
@@ -179,14 +181,26 @@ impl Watchdog {
         }
     }
 
-    /// No Assignment names a Disarmed generation, so only the API can tell that a crash left its timer running.
+    /// An Assignment may be outdated, so only the API can tell which generation a crash left running.
     async fn look_for_a_leftover(&self, reader: &mut Reader) -> ControlFlow<()> {
-        match reader.on_record().await {
-            OnRecord::Over(generation) => self.release(generation),
-            // It may yet be disarmed before an Assignment names it.
-            OnRecord::Stands if self.generation().is_none() => return ControlFlow::Continue(()),
+        let standing = match reader.on_record().await {
             OnRecord::Unknown => return ControlFlow::Continue(()),
-            OnRecord::Stands | OnRecord::Nothing => {}
+            OnRecord::Stands(generation) => Some(generation),
+            OnRecord::Over(generation) => {
+                self.release(generation);
+                None
+            }
+            OnRecord::Nothing => None,
+        };
+        let held = self.update(|holder, now| {
+            holder.found_on_record(standing, now);
+            holder.generation()
+        });
+        match held {
+            Some(_) => self.changes.announce(),
+            // It may yet be disarmed or replaced before an Assignment names it.
+            None if standing.is_some() => return ControlFlow::Continue(()),
+            None => {}
         }
         ControlFlow::Break(())
     }

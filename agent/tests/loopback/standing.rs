@@ -12,7 +12,7 @@ use crate::until;
 async fn a_generation_is_over_once_its_record_is_disarmed_replaced_or_gone() {
     let tenant = Tenant::new().await;
     let mut reader = tenant.reader();
-    assert_eq!((reader.is_over(1).await, reader.on_record().await), (false, OnRecord::Stands));
+    assert_eq!((reader.is_over(1).await, reader.on_record().await), (false, OnRecord::Stands(1)));
     tenant.record(1, Disarmed).await;
     assert_eq!((reader.is_over(1).await, reader.on_record().await), (true, OnRecord::Over(1)));
     tenant.record(2, Offered).await;

@@ -7,7 +7,7 @@ use fencepost_agent::probe::http::peer_client;
 use fencepost_agent::standing::Standing;
 use fencepost_agent::watchdog::{Device, Watchdog};
 use fencepost_agent::{Agent, wind_down};
-use fencepost_core::watchdog::ArmingPhase::Disarmed;
+use fencepost_core::watchdog::ArmingPhase::{Armed, Disarmed};
 use fencepost_proto::v1;
 use tempfile::NamedTempFile;
 
@@ -48,6 +48,7 @@ impl Node {
     async fn holding(tenant: &Tenant) -> Self {
         let node = Self::start(tenant, 0).await;
         node.assign(1, Some(armed(tenant, LONG_LEASE)));
+        until("it has read its record", async || node.watchdog.report().wants_lease).await;
         let grant = v1::Grant { asked_at_us: node.agent.report().uptime_us };
         node.agent.obey(v1::Directive { kind: Some(v1::directive::Kind::Grant(grant)) });
         node.is_petted().await;
@@ -126,6 +127,17 @@ async fn a_restarted_agent_stops_the_timer_of_its_own_disarmed_record() {
     tenant.record(1, Disarmed).await;
     let node = Node::start(&tenant, 0).await;
     until("it is closed", async || node.is_closed()).await;
+}
+
+#[tokio::test]
+async fn a_restarted_agent_takes_up_only_the_generation_on_record() {
+    let tenant = Tenant::new().await;
+    tenant.record(2, Armed).await;
+    let node = Node::start(&tenant, 0).await;
+    node.assign(1, Some(armed(&tenant, LONG_LEASE)));
+    assert!(!node.watchdog.report().wants_lease);
+    node.assign(2, Some(v1::Arming { generation: 2, ..armed(&tenant, LONG_LEASE) }));
+    until("it takes that one up", async || node.watchdog.report().wants_lease).await;
 }
 
 #[tokio::test]
