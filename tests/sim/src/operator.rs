@@ -27,6 +27,7 @@ impl World {
         match deed {
             Deed::ReplaceNode => self.replace_node(host),
             Deed::EditPolicy => self.edit_policy(host),
+            Deed::EditRights => self.api.rights += 1,
             Deed::Upgrade => self.upgrade(length),
             Deed::Pause => {
                 let now = Clock::new(&mut self.rng, self.now, 0).now(self.now);

@@ -42,6 +42,7 @@ pub enum Fault {
 pub enum Deed {
     ReplaceNode,
     EditPolicy,
+    EditRights,
     Upgrade,
     Pause,
     Maintain,
@@ -52,7 +53,7 @@ pub enum Deed {
     PressPowerButton,
 }
 
-const FAULTS: [(u32, Fault); 33] = [
+const FAULTS: [(u32, Fault); 34] = [
     (8, Fault::PowerLoss),
     (3, Fault::KernelPanic),
     (3, Fault::Reboot),
@@ -78,7 +79,8 @@ const FAULTS: [(u32, Fault); 33] = [
     (4, Fault::DeviceTrouble),
     (2, Fault::Operator(Deed::ReplaceNode)),
     (3, Fault::Operator(Deed::EditPolicy)),
-    (1, Fault::Operator(Deed::Upgrade)),
+    (2, Fault::Operator(Deed::EditRights)),
+    (2, Fault::Operator(Deed::Upgrade)),
     (1, Fault::Operator(Deed::Pause)),
     (2, Fault::Operator(Deed::Maintain)),
     (1, Fault::Operator(Deed::TakeLease)),

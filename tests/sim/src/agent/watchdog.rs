@@ -18,6 +18,7 @@ const READ_DEADLINE: Millis = 2 * SECOND;
 
 impl World {
     pub(super) fn start_watchdog(&mut self, host: Host, agent: Pid) {
+        self.agent(host).0.holder.await_record();
         self.spawn(agent, |task| feed(task, host));
         self.spawn(agent, |task| ask_for_leases(task, host));
         self.spawn(agent, |task| close_when_over(task, host));
@@ -157,14 +158,16 @@ async fn close_when_over(task: Task, host: Host) {
 }
 
 async fn look_for_a_leftover(task: Task, host: Host) {
-    for _ in 0..120 {
-        if let Some(standing) = Standing::read(&task, host).await {
+    loop {
+        if let Some(read) = Standing::read(&task, host).await {
             let mut world = task.world();
-            let Some(record) = standing.own_record(&mut world, host) else { return };
-            if record.arming.phase == ArmingPhase::Disarmed || standing.pod_is_over(&mut world, host) {
-                return world.agent(host).0.holder.release(record.arming.generation);
-            }
-            if world.agent(host).0.holder.generation().is_some() {
+            let pod_is_over = read.pod_is_over(&mut world, host);
+            let own = read.own_record(&mut world, host).map(|record| &record.arming);
+            let standing = own.filter(|arming| arming.phase != ArmingPhase::Disarmed && !pod_is_over);
+            let (agent, now) = world.agent(host);
+            own.filter(|_| standing.is_none()).inspect(|over| agent.holder.release(over.generation));
+            agent.holder.found_on_record(standing.map(|arming| arming.generation), now);
+            if standing.is_none() || agent.holder.generation().is_some() {
                 return;
             }
         }
