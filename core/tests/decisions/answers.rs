@@ -5,7 +5,7 @@ use fencepost_core::incident::{Answer, Outcome};
 use fencepost_core::policy::{Method, Pause};
 
 use crate::power::sent_to;
-use crate::world::{Behaviour, Store, Switch, World, ms, secs};
+use crate::world::{Behaviour, Switch, World, ms, secs};
 
 /// `n0` hangs on an outlet, which cannot name its machine.
 fn on_an_outlet() -> World {
@@ -21,19 +21,6 @@ fn slow_containment_is_started_once_and_delays_neither_fence_nor_release() {
     world.crash(0);
     assert!(world.until(|world| world.is_released(0)) < secs(4));
     assert_eq!(world.count("Contain"), 1);
-}
-
-#[test]
-fn a_reading_of_off_that_could_not_be_stored_for_a_while_is_no_proof() {
-    let mut world = sent_to(Behaviour::Works);
-    world.store = Store::Refuses;
-    world.run(secs(1));
-    assert_eq!(world.count("ReadPower"), 2);
-    world.switch("bmc0").behaviour = Behaviour::Stuck;
-    world.set_power(0, PowerState::On);
-    world.run(ms(2_000));
-    world.store = Store::Works;
-    world.holds_for(secs(3), |world| world.proof(0).is_none());
 }
 
 #[test]

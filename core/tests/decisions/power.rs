@@ -185,6 +185,8 @@ fn a_new_leader_releases_nothing_until_it_has_read_the_proof_again() {
 fn a_reading_that_waited_for_a_failing_store_is_made_again() {
     let mut world = sent_to(Behaviour::Works);
     world.store = Store::Refuses;
+    // No step falls on the very instant at which the reading runs out.
+    world.skip(ms(50));
     world.run(secs(1));
     world.switch("bmc0").behaviour = Behaviour::Stuck;
     world.set_power(0, PowerState::On);
