@@ -54,8 +54,9 @@ fn a_node_climbs_drain_template_and_fence_though_a_leader_dies_at_each() -> Resu
         shop.check_not_released(&node, &guarded).await?;
 
         tokio::try_join!(shop.kill_leader(), shop.set_bmc(&node, BmcMode::Ok))?;
-        shop.moved(&node, &guarded).await?;
+        shop.on_timeline(&node, &["Released"]).await?;
         shop.cure(&node).await?;
+        shop.moved(&node, &guarded).await?;
         shop.recovered(&node, ProofMethod::Power).await?;
         shop.check_cleared(&node).await?;
         ensure!(shop.incidents().await?.len() == 1, "a leader opened a second incident");

@@ -64,7 +64,7 @@ enum Change {
 
 fn changes(index: &Index, rights: &str) -> Vec<Change> {
     let now = clock::now();
-    let troubled: BTreeSet<_> = index.open_incidents().map(|incident| &incident.spec.node_name).collect();
+    let troubled: BTreeSet<_> = index.troubled_nodes().collect();
     let is_current = |stored: &NodeWatchdog| {
         index.node(&stored.name_any()).is_some_and(|it| it.facts.uid == stored.spec.node_uid)
     };

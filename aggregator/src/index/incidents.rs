@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fencepost_core::budget::LedgerEntry;
+use fencepost_core::incident::Record;
 use fencepost_core::time::Mono;
 use fencepost_proto::crd::NodeIncident;
 use kube::ResourceExt;
@@ -43,6 +44,12 @@ impl Index {
 
     pub fn open_incidents(&self) -> impl Iterator<Item = &Arc<NodeIncident>> {
         self.incidents.values().filter(|incident| incident.is_open())
+    }
+
+    /// The nodes whose watchdogs and devices stay as they are, since a fence may rest on them.
+    pub fn troubled_nodes(&self) -> impl Iterator<Item = &String> {
+        let troubled = self.open_incidents().filter(|it| !it.record().is_some_and(Record::is_only_repairing));
+        troubled.map(|incident| &incident.spec.node_name)
     }
 
     /// Counts what a worker is about to store, so that no other worker spends the same budget meanwhile.

@@ -9,6 +9,9 @@ use crate::node::NodeView;
 use crate::repair::{LEASE_LASTS, Remediation, Remedy, RepairStep, TemplateRef};
 use crate::time::Mono;
 
+/// How often an action is tried where going on without it does less harm than an incident that stands still.
+const TRIES: u32 = 3;
+
 /// What a leader knows of a repair beyond its record.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Climb {
@@ -128,7 +131,8 @@ impl Plan<'_> {
             Some(Answer::Count(0)) => self.note_once("Drained", "no pod is left to evict"),
             _ => {}
         }
-        let tried = round.is_some() || self.failures(&Action::Cordon) + self.failures(&Action::Evict) > 0;
+        let tried =
+            round.is_some() || self.keeps_failing(&Action::Cordon) || self.keeps_failing(&Action::Evict);
         self.timed_out().filter(|_| tried)
     }
 
@@ -181,7 +185,8 @@ impl Plan<'_> {
         }
     }
 
-    pub(super) fn failures(&self, action: &Action) -> u32 {
-        self.memory.tasks.failure(action).map_or(0, |failure| failure.count)
+    /// One failure is most often a conflict, and no reason to give up.
+    pub(super) fn keeps_failing(&self, action: &Action) -> bool {
+        self.memory.tasks.failure(action).is_some_and(|failure| failure.count >= TRIES)
     }
 }

@@ -55,7 +55,7 @@ pub(super) struct Plan<'a> {
     pub facts: Facts<'a>,
     pub now: Now,
     pub revoking: bool,
-    blocked: Option<Blocked>,
+    pub blocked: Option<Blocked>,
 }
 
 impl<'a> Plan<'a> {

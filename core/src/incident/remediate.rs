@@ -20,7 +20,7 @@ impl Plan<'_> {
                 self.note("RemediationMade", format!("made the remediation object from {template}"));
                 return None;
             }
-            return self.timed_out().filter(|_| cleared && self.failures(&make) > 0);
+            return self.timed_out().filter(|_| cleared && self.keeps_failing(&make));
         }
         let read = Action::ReadRemediation(template.clone());
         let reply = match self.ask(&read, LOOK_AGAIN) {
@@ -29,7 +29,7 @@ impl Plan<'_> {
                 self.end(Outcome::Aborted, &format!("the remediation object from {template} was deleted"));
                 return None;
             }
-            None if self.failures(&read) > 0 => Reply::default(),
+            None if self.keeps_failing(&read) => Reply::default(),
             None => return None,
         };
         self.remediation(template)?.taken_up |= reply.processing || reply.succeeded == Some(true);
@@ -57,7 +57,7 @@ impl Plan<'_> {
 
     /// A remediator is told to stop before the next step begins, unless it cannot be.
     pub(super) fn check_told(&self) -> Clearance {
-        let tried = |template| self.failures(&Action::GiveUp(template)) > 1;
+        let tried = |template| self.keeps_failing(&Action::GiveUp(template));
         if self.untold().into_iter().all(tried) { Ok(()) } else { Err(None) }
     }
 
@@ -79,7 +79,7 @@ impl Plan<'_> {
                 true
             }
             Some(_) => false,
-            None => self.failures(&read) == 0,
+            None => !self.keeps_failing(&read),
         }
     }
 }

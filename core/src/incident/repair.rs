@@ -39,6 +39,11 @@ impl Record {
         self.repair.as_ref().is_some_and(|repair| repair.calls_for_fence(node))
     }
 
+    /// No fence is in sight. That can last for days, so the node's watchdog and devices are tended as usual.
+    pub fn is_only_repairing(&self) -> bool {
+        self.repair.is_some() && !self.contained && matches!(self.phase, Phase::Detected | Phase::Repairing)
+    }
+
     pub fn has_begun_repair(&self) -> bool {
         self.repair.as_ref().is_some_and(|repair| repair.begun)
     }
@@ -89,6 +94,10 @@ impl Plan<'_> {
         self.climb(node);
         if self.record.outcome.is_some() {
             return true;
+        }
+        if self.record.phase == Phase::Fencing && verdict.calls_for_fence() {
+            // What holds up the fence of a dead node matters more than what holds up its repair.
+            self.blocked = None;
         }
         if verdict.is_sick() || self.record.is_at_fence_step(node) {
             return false;

@@ -9,9 +9,6 @@ use crate::node::NodeView;
 use crate::policy::Mode;
 use crate::repair::Remediation;
 
-/// How often an undo is tried where giving it up does less harm than an incident that never closes.
-const TRIES: u32 = 3;
-
 impl Plan<'_> {
     /// Runs in every phase of an incident that has no outcome yet.
     pub(super) fn tend_repair(&mut self, node: &NodeView) {
@@ -52,7 +49,7 @@ impl Plan<'_> {
         if repair.leased
             && !repair.cordoned
             && repair.remediations.is_empty()
-            && (self.insist(&Action::DropLease).is_some() || self.failures(&Action::DropLease) >= TRIES)
+            && (self.insist(&Action::DropLease).is_some() || self.keeps_failing(&Action::DropLease))
         {
             self.progress().leased = false;
         }
@@ -75,7 +72,7 @@ impl Plan<'_> {
                     format!("deleted {object}; its remediator has yet to let it go"),
                 );
             }
-            _ if self.failures(&remove) >= TRIES && (cannot_wait || !made) => {
+            _ if self.keeps_failing(&remove) && (cannot_wait || !made) => {
                 let failure = self.memory.tasks.failure(&remove).map(|it| it.message.clone());
                 self.note(
                     "RemediationLeft",

@@ -83,7 +83,7 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
         }
         let statuses = {
             let index = replica.index();
-            let troubled: BTreeSet<_> = index.open_incidents().map(|it| it.spec.node_name.as_str()).collect();
+            let troubled: BTreeSet<_> = index.troubled_nodes().map(String::as_str).collect();
             checker.follow(&index);
             checker.start_due(&index, &troubled);
             let status =

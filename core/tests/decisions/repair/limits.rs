@@ -36,7 +36,7 @@ fn a_template_spends_a_fence_and_a_drain_does_not() {
     world.sicken(1);
     world.reach(1, "Drained");
     world.rests_blocked(1, "FencesPerHour", secs(20));
-    assert!(!world.has_object(1, "reboot"));
+    assert_eq!(world.count("Remediate"), 1);
 }
 
 #[test]

@@ -108,6 +108,30 @@ fn a_node_that_dies_during_a_repair_is_fenced_without_delay() {
 }
 
 #[test]
+fn a_dead_node_that_cannot_be_fenced_says_so_and_still_gets_its_remediator() {
+    let mut world = ill(&[drain(), template("reboot")]);
+    world.machines[0].workshop.protected_pods = 1;
+    world.switch("bmc0").behaviour = Behaviour::Dead;
+    world.until(|world| world.is_blocked(0, "DrainHeld"));
+    world.crash(0);
+    assert!(world.until(|world| world.is_blocked(0, "NoProof")) < secs(4));
+    world.until(|world| world.has_object(0, "reboot"));
+}
+
+#[test]
+fn one_failure_after_its_timeout_does_not_cost_a_step_its_turn() {
+    let mut world = ill(&ladder());
+    world.slow = Some(("Evict", STEP));
+    world.failing.push("Evict");
+    world.until(|world| world.count("Evict") == 1);
+    world.slow = None;
+    world.run(STEP);
+    world.failing.clear();
+    world.reach(0, "Remediating");
+    assert_eq!(world.machines[0].pods, 0);
+}
+
+#[test]
 fn a_remediator_at_work_may_reboot_its_node_and_the_ladder_goes_on_after_it() {
     let mut world = at("RemediationMade");
     world.object(0, "reboot").reply.processing = true;
@@ -131,9 +155,13 @@ fn a_fence_step_releases_nothing_without_a_proof() {
 }
 
 #[test]
-fn a_fence_step_can_go_by_the_watchdog() {
+fn a_fence_step_can_go_by_a_watchdog_that_was_armed_during_the_repair() {
     let mut world = ill(&ladder());
     world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
+    // The arming of the first boot would prove nothing.
+    world.reach(0, "RemediationMade");
+    world.reboot(0);
+    world.reach(0, "NewBoot");
     world.machines[0].boot_takes = secs(30);
     world.until(|world| world.is_released(0));
     assert_eq!(world.proof(0), Some(ProofMethod::Watchdog));

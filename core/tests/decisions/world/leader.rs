@@ -69,7 +69,8 @@ impl World {
             let Some(view) = self.cluster.node(&self.machines[node].facts.uid) else { continue };
             let (sick, open) =
                 (view.judgement.verdict.is_sick() || view.timers.is_tripped(), self.has_open_incident(node));
-            if let Some(next) = arming::next(&self.cluster, view, open, &self.rights, self.now()) {
+            let troubled = open && !self.record(node).is_only_repairing();
+            if let Some(next) = arming::next(&self.cluster, view, troubled, &self.rights, self.now()) {
                 self.cluster.armings.insert(uid(node), next);
             }
             if sick && !open && !self.incidents.iter().any(|it| it.node == node && it.record.suppressing) {
