@@ -1,6 +1,5 @@
 //! The agent's port: `/healthz` for peers and the kubelet, and leases for wards. It needs nobody else.
 
-use std::collections::VecDeque;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
@@ -11,6 +10,7 @@ use axum::body::{Body, to_bytes};
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
+use fencepost_core::crowd::Crowd;
 use fencepost_proto::peer::{LEASE_PATH, MAX_BODY_BYTES};
 use fencepost_proto::v1::LeaseRequest;
 use hyper::server::conn::http1;
@@ -53,21 +53,18 @@ pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT).max_buf_size(MAX_HEAD_BYTES);
 
-    let mut connections = VecDeque::<AbortOnDropHandle<_>>::new();
+    let mut connections = Crowd::<AbortOnDropHandle<_>>::of_at_most(MAX_CONNECTIONS);
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => {
+            Ok((stream, from)) => {
                 connections.retain(|connection| !connection.is_finished());
-                // Turning the newcomer away would let idle connections make this node look dead.
-                if connections.len() >= MAX_CONNECTIONS {
-                    connections.pop_front();
-                }
                 let connection = http.serve_connection(TokioIo::new(stream), service.clone());
-                connections.push_back(AbortOnDropHandle::new(tokio::spawn(connection)));
+                // Turning the newcomer away would let idle connections make this node look dead.
+                connections.join(from.ip(), AbortOnDropHandle::new(tokio::spawn(connection)));
             }
             Err(error) => {
                 warn!(%error, "cannot accept a peer's connection");
-                connections.pop_front();
+                connections.displace();
                 sleep(Duration::from_millis(100)).await;
             }
         }

@@ -55,7 +55,7 @@ pub struct Candidate {
 
 impl Candidate {
     pub fn new(replica: Arc<Replica>) -> Self {
-        let identity = format!("{}_{:08x}", replica.config.pod_name, random() as u32);
+        let identity = format!("{}_{:08x}", replica.config.pod_name, fastrand::u32(..));
         let api = Api::namespaced(replica.client.clone(), names::NAMESPACE);
         let election = Election::new(identity.clone());
         Self { replica, api, identity, election, controllers: JoinSet::new(), began: None, terms: 0 }
@@ -146,10 +146,4 @@ impl Candidate {
 
 fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
-}
-
-/// For names that must not repeat. Not for keys.
-pub fn random() -> u64 {
-    use std::hash::{BuildHasher, RandomState};
-    RandomState::new().hash_one(())
 }

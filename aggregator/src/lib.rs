@@ -35,6 +35,7 @@ use tokio::task::JoinSet;
 use tracing::info;
 
 pub use crate::config::Config;
+pub use crate::intake::Agent;
 use crate::leader::Candidate;
 use crate::replica::Replica;
 

@@ -7,6 +7,7 @@
 pub mod aging;
 pub mod budget;
 pub mod cluster;
+pub mod crowd;
 pub mod device;
 pub mod election;
 pub mod gate;

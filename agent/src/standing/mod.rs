@@ -1,6 +1,6 @@
 //! Asking the API server whether the agent's pod and its watchdog's generation still stand.
 
-mod answer;
+pub mod answer;
 
 use std::path::PathBuf;
 use std::time::Duration;

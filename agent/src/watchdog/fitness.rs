@@ -89,6 +89,9 @@ fn is_on(value: Option<String>) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::proptest;
+    use proptest::test_runner::{Config, RngSeed};
+
     use super::*;
 
     fn check(device: &str, files: &[(&str, &str)]) -> Result<(), String> {
@@ -138,5 +141,16 @@ mod tests {
         assert!(logged(line(0) + &line(1)).unwrap_err().contains("soft_noboot"));
         assert!(logged("6,9,9,-;later news\n".into()).unwrap_err().contains("soft_noboot"));
         assert_eq!(logged(line(1) + &line(0)), Ok(()));
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn a_logged_parameter_is_read_whatever_surrounds_it(before in r"[^=]{0,9}", value in "[01YN]", after in r"[ )]\PC{0,9}") {
+            let mut inspector = Inspector::new("/nowhere".into());
+            inspector.softdog_logged = Some(format!("{before}soft_noboot={value}{after}"));
+            assert_eq!(inspector.softdog_parameter("soft_noboot"), Some(value));
+        }
     }
 }

@@ -5,7 +5,7 @@ use fencepost_agent::probe::http::peer_client;
 use fencepost_proto::peer::{Key, LEASE_PATH};
 use fencepost_proto::v1;
 use prost::Message;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::{serving_agent, until};
@@ -71,4 +71,17 @@ async fn idle_connections_make_way_for_a_probe() {
     assert_eq!(health.unwrap().status(), 200);
     assert_eq!(idle[0].read(&mut [0]).await.unwrap(), 0);
     assert!(idle[1].try_read(&mut [0]).is_err(), "only the oldest is closed");
+}
+
+#[tokio::test]
+async fn a_flood_from_one_address_closes_no_connection_of_another() {
+    let (_, port) = serving_agent();
+    let mut observer = TcpStream::connect(("::1", port)).await.unwrap();
+    let mut flood = vec![];
+    for _ in 0..MAX_CONNECTIONS {
+        flood.push(TcpStream::connect(("127.0.0.1", port)).await.unwrap());
+    }
+    assert_eq!(flood[0].read(&mut [0]).await.unwrap(), 0);
+    observer.write_all(b"GET /healthz HTTP/1.1\r\n\r\n").await.unwrap();
+    assert_eq!(observer.read_u8().await.unwrap(), b'H');
 }

@@ -3,13 +3,20 @@
 
 use std::sync::Arc;
 
+use axum::Router;
+use axum::body::Bytes;
+use axum::routing::post;
 use fencepost_agent::probe::http::peer_client;
 use fencepost_agent::standing::Standing;
 use fencepost_agent::watchdog::{Device, Watchdog};
 use fencepost_agent::{Agent, wind_down};
 use fencepost_core::watchdog::ArmingPhase::{Armed, Disarmed};
+use fencepost_proto::peer::{Key, LEASE_PATH};
 use fencepost_proto::v1;
+use prost::Message;
 use tempfile::NamedTempFile;
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::cluster::Tenant;
 use crate::{serving_agent, until};
@@ -161,5 +168,41 @@ async fn a_witness_alone_keeps_the_device_fed() {
         1,
         Some(v1::Arming { witnesses, ..armed(&tenant, v1::Terms { lease_ms: 2_000, timeout_s: 3 }) }),
     );
+    node.is_petted().await;
+}
+
+#[tokio::test]
+async fn a_replayed_grant_feeds_nothing() {
+    const REPLAYS: usize = 5;
+    let (tenant, key) = (Tenant::new().await, Key::new(&crate::peers::KEY).unwrap());
+    let (asked, mut requests) = mpsc::unbounded_channel();
+    let relay = async move |body: Bytes| {
+        let (answer, grant) = oneshot::channel::<v1::LeaseGrant>();
+        let _ = asked.send((v1::LeaseRequest::decode(body).unwrap(), answer));
+        grant.await.unwrap_or_default().encode_to_vec()
+    };
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let node = Node::start(&tenant, listener.local_addr().unwrap().port()).await;
+    tokio::spawn(axum::serve(listener, Router::new().route(LEASE_PATH, post(relay))).into_future());
+    let witness = v1::Witness {
+        uid: "witness".into(),
+        addresses: vec!["127.0.0.1".into()],
+        key: crate::peers::KEY.into(),
+    };
+    let terms = v1::Terms { lease_ms: 2_000, timeout_s: 3 };
+    node.assign(1, Some(v1::Arming { witnesses: vec![witness], ..armed(&tenant, terms) }));
+
+    // The true grant of the first request is held back, and answers each of the next.
+    let recorded = key.grant(&requests.recv().await.unwrap().0);
+    for _ in 0..REPLAYS {
+        let _ = requests.recv().await.unwrap().1.send(recorded.clone());
+    }
+    assert_eq!(node.written(), b"");
+
+    tokio::spawn(async move {
+        while let Some((request, answer)) = requests.recv().await {
+            let _ = answer.send(key.grant(&request));
+        }
+    });
     node.is_petted().await;
 }

@@ -161,6 +161,22 @@ async fn an_untrusted_replica_hears_nothing_and_a_new_one_is_found_despite_a_dea
 }
 
 #[tokio::test]
+async fn a_rejected_certificate_raises_a_doubt_of_its_own() {
+    let replica = Replica::start(&certificate(), usize::MAX);
+    let link = grpc::Link {
+        agent: Agent::new(crate::identity()),
+        ca: tokio::sync::watch::channel(Some(certificate().cert.pem())).1,
+        token_file: "/nowhere".into(),
+        doubt: Default::default(),
+        distrust: Default::default(),
+        closing: CancellationToken::new(),
+    };
+    let mut distrust = link.distrust.listen();
+    tokio::spawn(link.run(vec![replica.address]));
+    tokio::time::timeout(crate::PATIENCE, distrust.next()).await.unwrap();
+}
+
+#[tokio::test]
 async fn config_maps_carry_the_same_messages_and_mpodrs_keys() {
     let tenant = Tenant::new().await;
     let (agent, closing) = (Agent::new(tenant.identity.clone()), CancellationToken::new());

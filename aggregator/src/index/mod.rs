@@ -35,7 +35,6 @@ pub use self::policies::{PodFilter, PolicyEntry};
 pub use self::watchdogs::{arming_of, watchdog_of};
 use crate::intake::Dropped;
 use crate::intake::configmap::Mailbox;
-use crate::leader;
 use crate::watch::Mirrored;
 
 /// A watch cannot tell that its connection has died. The reads of the leader's Lease can, after this long.
@@ -161,7 +160,7 @@ impl Index {
     pub fn set_term(&mut self, term: Option<Term>) {
         let began = |term: Option<Term>| term.map(|term| term.began);
         if began(term) != began(self.term) {
-            self.cluster.grantor = began(term).map(|began| Grantor::new(began, leader::random()));
+            self.cluster.grantor = began(term).map(|began| Grantor::new(began, fastrand::u64(..)));
             self.notes = Notes::default();
             self.reassign();
         }

@@ -14,6 +14,13 @@ use crate::index::Index;
 
 const MAX_TOKEN_BYTES: usize = 8 * 1024;
 
+pub(super) fn bearer(metadata: &MetadataMap) -> Result<&str, Status> {
+    let token = metadata.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    let token = token.filter(|token| (1..=MAX_TOKEN_BYTES).contains(&token.len()));
+    token.ok_or_else(|| Status::unauthenticated("send the projected token as a bearer token"))
+}
+
+/// A caller whose token is that of the agent on `node`.
 #[derive(Clone, Debug)]
 pub struct Agent {
     pub node: String,
@@ -23,13 +30,7 @@ pub struct Agent {
 
 impl Agent {
     /// UNAVAILABLE means that the token could not be checked. Any other error means that it is not an agent's.
-    pub async fn authenticate(client: &Client, metadata: &MetadataMap) -> Result<Self, Status> {
-        let token =
-            metadata.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        let token = token.filter(|token| (1..=MAX_TOKEN_BYTES).contains(&token.len()));
-        let token =
-            token.ok_or_else(|| Status::unauthenticated("send the projected token as a bearer token"))?;
-
+    pub(super) async fn authenticate(client: &Client, token: &str) -> Result<Self, Status> {
         let review = json!({"spec": {"token": token, "audiences": [names::TOKEN_AUDIENCE]}});
         let review: TokenReview =
             serde_json::from_value(review).map_err(|_| Status::internal("cannot build a review"))?;
@@ -39,7 +40,7 @@ impl Agent {
         Self::from_review(reviewed.status.unwrap_or_default())
     }
 
-    fn from_review(review: TokenReviewStatus) -> Result<Self, Status> {
+    pub fn from_review(review: TokenReviewStatus) -> Result<Self, Status> {
         let for_us = review.audiences.iter().flatten().any(|audience| audience == names::TOKEN_AUDIENCE);
         if review.authenticated != Some(true) || !for_us {
             return Err(Status::unauthenticated(format!(
@@ -65,7 +66,7 @@ impl Agent {
     }
 
     /// The Node that this report may count for.
-    pub fn speaks_for(&self, index: &Index, report: &v1::Report) -> Result<NodeUid, Status> {
+    pub(super) fn speaks_for(&self, index: &Index, report: &v1::Report) -> Result<NodeUid, Status> {
         let node = index
             .node(&self.node)
             .ok_or_else(|| Status::unavailable("this replica does not know the node"))?;
@@ -77,5 +78,23 @@ impl Agent {
             return Err(Status::permission_denied("the token is for an earlier Node of this name"));
         }
         Ok(node.facts.uid.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_that_is_missing_or_too_long_is_refused_without_a_review() {
+        let length = |header: String| {
+            let mut metadata = MetadataMap::new();
+            metadata.insert("authorization", header.parse().unwrap());
+            bearer(&metadata).ok().map(str::len)
+        };
+        let of = |bytes| length(format!("Bearer {}", "x".repeat(bytes)));
+        assert_eq!([0, 1, 8192, 8193].map(of), [None, Some(1), Some(8192), None]);
+        assert_eq!(length("Basic x".into()), None);
+        assert!(bearer(&MetadataMap::new()).is_err());
     }
 }

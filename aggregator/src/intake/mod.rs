@@ -2,7 +2,10 @@
 
 mod auth;
 pub mod configmap;
+mod door;
 pub mod grpc;
+mod seats;
+mod session;
 
 use std::fmt::Display;
 
@@ -13,6 +16,7 @@ use fencepost_proto::convert::BadReport;
 use fencepost_proto::v1;
 use tracing::{debug, warn};
 
+pub use self::auth::Agent;
 use crate::index::Index;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -13,7 +13,7 @@ use crate::replica::Replica;
 pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     let listener = super::listen(replica.config.health_port).await?;
     let routes = Router::new().route("/healthz", get(alive)).route("/readyz", get(ready)).with_state(replica);
-    Ok(axum::serve(listener, routes).await?)
+    match super::bounded::serve(listener, routes).await {}
 }
 
 /// Alive means judging. It does not depend on the API server, whose outage a restart would not mend.

@@ -1,5 +1,6 @@
 //! What the aggregator serves besides the intake.
 
+mod bounded;
 pub mod health;
 pub mod status;
 mod view;

@@ -9,20 +9,22 @@ use fencepost_proto::v1::status_server::{self, StatusServer};
 use fencepost_proto::{clock, v1};
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
+use tokio::net::TcpListener;
 use tokio_stream::wrappers::BroadcastStream;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
+use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
+use super::bounded;
 use super::view::{self, NodeViews};
 use crate::index::Notice;
 use crate::replica::Replica;
 
+const MAX_REQUEST_BYTES: usize = 4 * 1024;
+
 pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     let port = replica.config.status_port;
-    let incoming = TcpIncoming::bind((Ipv4Addr::LOCALHOST, port).into());
-    let incoming =
-        incoming.with_context(|| format!("cannot listen on port {port}"))?.with_nodelay(Some(true));
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
+    let listener = listener.with_context(|| format!("cannot listen on port {port}"))?;
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<StatusServer<Service>>().await;
     let reflection = || {
@@ -30,13 +32,12 @@ pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
             .register_encoded_file_descriptor_set(v1::STATUS_DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let server = Server::builder()
-        .max_concurrent_streams(Some(16))
-        .add_service(health)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
-        .add_service(StatusServer::new(Service(replica)));
-    Ok(server.serve_with_incoming(incoming).await?)
+    let routes =
+        Routes::new(StatusServer::new(Service(replica)).max_decoding_message_size(MAX_REQUEST_BYTES))
+            .add_service(health.max_decoding_message_size(MAX_REQUEST_BYTES))
+            .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_REQUEST_BYTES))
+            .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_REQUEST_BYTES));
+    match bounded::serve(listener, routes.prepare().into_axum_router()).await {}
 }
 
 struct Service(Arc<Replica>);

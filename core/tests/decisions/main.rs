@@ -17,6 +17,7 @@ mod orders;
 mod power;
 mod properties;
 mod races;
+mod reconnection;
 mod records;
 mod recovery;
 mod repair;

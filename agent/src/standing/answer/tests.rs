@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use proptest::proptest;
+use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::*;
@@ -83,5 +85,17 @@ fn only_an_unbroken_run_of_rejections_confirms() {
 
         subject.forget_rejections();
         assert!(!read(&mut subject, &forbidden, &ready(), &token, READ_EVERY * 4));
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_tokens_expiry_is_read_exactly_or_not_at_all(seconds: i64, shift in 0..64, cut in 0..40_usize) {
+        let (seconds, whole) = (seconds >> shift, token(seconds >> shift));
+        assert_eq!(expiry(&whole), Timestamp::from_second(seconds).ok());
+        let start = whole.get(..cut).unwrap_or_default();
+        assert!(expiry(start).is_none_or(|at| at.as_second() == seconds));
     }
 }

@@ -38,6 +38,8 @@ pub struct Link {
     pub token_file: PathBuf,
     /// Raised while connections fail.
     pub doubt: Doubt,
+    /// Raised when a replica's certificate is rejected. A dead replica's doubts must not put off the search for a new CA.
+    pub distrust: Doubt,
     pub closing: CancellationToken,
 }
 
@@ -54,6 +56,9 @@ impl Link {
             failures.add(&error);
             if failures.count() > 1 {
                 self.doubt.raise();
+            }
+            if is_untrusted(&error) {
+                self.distrust.raise();
             }
             addresses.rotate_left(1);
             let most = Duration::from_secs(if is_rejection(&error) { 5 } else { 1 });
@@ -128,4 +133,9 @@ impl Link {
 fn is_rejection(error: &anyhow::Error) -> bool {
     let code = error.downcast_ref().map(Status::code);
     matches!(code, Some(Code::Unauthenticated | Code::PermissionDenied | Code::InvalidArgument))
+}
+
+fn is_untrusted(error: &anyhow::Error) -> bool {
+    let mut wrapped = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>()?.get_ref());
+    wrapped.any(|cause| matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))))
 }

@@ -26,9 +26,16 @@ use super::retry::{Doubts, Failures, call_api};
 use crate::Agent;
 
 pub async fn run(agent: Arc<Agent>, client: Client, token_file: PathBuf, closing: CancellationToken) {
-    let doubt = Doubt::default();
+    let (doubt, distrust) = (Doubt::default(), Doubt::default());
     let (found_ca, ca) = watch::channel(None);
-    let link = Link { agent, ca, token_file, doubt: doubt.clone(), closing: closing.clone() };
+    let link = Link {
+        agent,
+        ca,
+        token_file,
+        doubt: doubt.clone(),
+        distrust: distrust.clone(),
+        closing: closing.clone(),
+    };
     let endpoints = Follower {
         api: Api::default_namespaced(client.clone()),
         selection: ListParams::default().labels(&format!("kubernetes.io/service-name={}", names::AGGREGATOR)),
@@ -51,14 +58,19 @@ pub async fn run(agent: Arc<Agent>, client: Client, token_file: PathBuf, closing
     });
     tokio::select! {
         never = keep_links => match never {},
-        never = keep_ca(Api::default_namespaced(client), found_ca, doubt.listen()) => match never {},
+        never = keep_ca(Api::default_namespaced(client), found_ca, doubt.listen(), distrust.listen()) => match never {},
         () = closing.cancelled() => {}
     }
     join_all(links.into_values()).await;
 }
 
 /// Reads the CA's certificate, and again when connections fail. The old one stays while the API is away.
-async fn keep_ca(api: Api<ConfigMap>, ca: watch::Sender<Option<String>>, mut doubts: Doubts) -> Infallible {
+async fn keep_ca(
+    api: Api<ConfigMap>,
+    ca: watch::Sender<Option<String>>,
+    mut doubts: Doubts,
+    mut distrust: Doubts,
+) -> Infallible {
     let mut failures = Failures::of(format!("read the ConfigMap {}", names::CA));
     loop {
         let read = call_api(api.get(names::CA)).await.and_then(|map| {
@@ -68,7 +80,10 @@ async fn keep_ca(api: Api<ConfigMap>, ca: watch::Sender<Option<String>>, mut dou
             Ok(pem) => {
                 failures.clear();
                 ca.send_replace(Some(pem));
-                doubts.next().await;
+                tokio::select! {
+                    () = doubts.next() => {}
+                    () = distrust.next() => {}
+                }
             }
             Err(error) => {
                 failures.add(&error);

@@ -1,0 +1,66 @@
+//! The intake's port, which any pod can reach. A connection carries one call, and is a *stranger*, with little
+//! time and memory, until that call has proved a node.
+
+mod lobby;
+mod visit;
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use fencepost_proto::v1::intake_server::Intake;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tokio_rustls::TlsAcceptor;
+use tracing::{debug, warn};
+
+use self::lobby::{Lobby, MAX_STRANGERS};
+pub use self::visit::{Call, Visit};
+
+/// Every stream and stranger, a BMC for each node, and room to spare. Container runtimes may give 1,024.
+const OPEN_FILES: u64 = 65_536;
+
+/// Serves each connection with a service of its own. Until there is a certificate, it closes them.
+pub async fn serve<S: Intake>(
+    listener: TcpListener,
+    acceptor: watch::Receiver<Option<TlsAcceptor>>,
+    service: impl Fn(Visit) -> S,
+) -> Infallible {
+    make_room(&listener);
+    let lobby = Lobby::new();
+    loop {
+        let (socket, from) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                warn!(%error, "cannot accept a connection");
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        let Some(acceptor) = acceptor.borrow().clone() else { continue };
+        let Some(place) = lobby.enter(from.ip()) else {
+            debug!(%from, "an address has too many connections that have proved no node");
+            continue;
+        };
+        let visit = Visit::default();
+        tokio::spawn(visit::attend(socket, acceptor, service(visit.clone()), visit, place));
+    }
+}
+
+fn make_room(listener: &TcpListener) {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = OPEN_FILES.min(maximum.unwrap_or(u64::MAX));
+    if current.is_some_and(|current| current < wanted)
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum })
+    {
+        warn!(%error, "cannot raise the limit on open files, of which each agent takes one");
+    }
+    // With the usual 128, most of a reconnecting cluster would wait a second to send its SYN again.
+    if let Err(error) = rustix::net::listen(listener, MAX_STRANGERS as i32) {
+        warn!(%error, "cannot lengthen the queue of connections");
+    }
+}
+
+#[cfg(test)]
+mod tests;

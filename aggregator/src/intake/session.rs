@@ -1,0 +1,140 @@
+//! One agent's stream, once it has proved its node: reports come in, and the leader's word goes back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fencepost_core::ids::NodeUid;
+use fencepost_core::time::Mono;
+use fencepost_proto::v1::directive::Kind;
+use fencepost_proto::{clock, v1};
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+use tonic::{Code, Status, Streaming};
+use tracing::debug;
+
+use super::Dropped;
+use super::auth::Agent;
+use super::door::Call;
+use super::seats::Seat;
+use crate::assign::assignment;
+use crate::replica::Replica;
+
+/// Reports of one stream are read at least this far apart. An agent that floods only fills its own window.
+const REPORT_GAP: Duration = Duration::from_millis(10);
+/// A stream lasts for between one and two of these; then its token is checked again.
+const STREAM_AGE: Duration = Duration::from_secs(30 * 60);
+const RESEND_AFTER: Duration = Duration::from_secs(1);
+
+pub type Directives = mpsc::Receiver<Result<v1::Directive, Status>>;
+
+pub struct Session {
+    replica: Arc<Replica>,
+    agent: Agent,
+    directives: mpsc::Sender<Result<v1::Directive, Status>>,
+    _call: Call,
+    /// Set by the first good report. Nothing is sent before it.
+    node: Option<NodeUid>,
+    /// The last assignment sent in this term, and when.
+    sent: Option<(u64, Mono)>,
+}
+
+impl Session {
+    pub fn new(replica: Arc<Replica>, agent: Agent, call: Call) -> (Self, Directives) {
+        let (directives, outbound) = mpsc::channel(8);
+        (Self { replica, agent, directives, _call: call, node: None, sent: None }, outbound)
+    }
+
+    pub async fn run(mut self, mut reports: Streaming<v1::Report>, mut seat: Seat) {
+        let mut changes = self.replica.index().assignments.subscribe();
+        let mut expiry = std::pin::pin!(sleep(STREAM_AGE.mul_f64(1.0 + fastrand::f64())));
+        let refusal = loop {
+            tokio::select! {
+                () = seat.taken() => break Status::aborted("a newer stream of this node takes this one's place"),
+                () = &mut expiry => {
+                    // While the API is away, no new stream could be authenticated.
+                    if self.replica.index().cluster.is_hearing() {
+                        return;
+                    }
+                    expiry.set(sleep(STREAM_AGE));
+                }
+                Ok(()) = changes.changed() => self.assign(false),
+                message = reports.message() => match message {
+                    Ok(Some(report)) => match self.take(report) {
+                        Ok(()) => sleep(REPORT_GAP).await,
+                        Err(refusal) => break refusal,
+                    },
+                    Ok(None) => return,
+                    Err(status) => break self.undecodable(status),
+                },
+            }
+        };
+        debug!(node = self.agent.node, reason = refusal.message(), "ending a stream");
+        let _ = self.directives.try_send(Err(refusal));
+    }
+
+    fn take(&mut self, report: v1::Report) -> Result<(), Status> {
+        let (asked_at_us, assignment_id) = (report.uptime_us, report.assignment_id);
+        let wants_lease = report.watchdog.as_ref().is_some_and(|watchdog| watchdog.wants_lease);
+        let mut index = self.replica.index();
+        let now = clock::mono();
+        let node = self.agent.speaks_for(&index, &report).inspect_err(|refusal| {
+            if refusal.code() == Code::PermissionDenied {
+                index.drop_report(&self.agent.node, Dropped::Forged, refusal.message());
+            }
+        })?;
+        match index.take_report(&self.agent.node, &node, report, now) {
+            Ok(()) | Err(Dropped::Stale) => {}
+            Err(Dropped::Forged) => {
+                return Err(Status::permission_denied("an agent speaks for its own node only"));
+            }
+            Err(Dropped::Malformed | Dropped::Oversized) => return Ok(()),
+        }
+        let leading = index.term(now).is_some();
+        if wants_lease
+            && leading
+            && index.cluster.grantor.as_mut().is_some_and(|grantor| grantor.grant(&node, now))
+        {
+            self.send(Kind::Grant(v1::Grant { asked_at_us }));
+        }
+        drop(index);
+
+        self.node = Some(node);
+        // Another leader's assignment may have overtaken ours.
+        if leading && self.sent.is_none_or(|(id, at)| id != assignment_id && now.since(at) >= RESEND_AFTER) {
+            self.assign(true);
+        }
+        Ok(())
+    }
+
+    fn assign(&mut self, even_if_sent: bool) {
+        let index = self.replica.index();
+        let now = clock::mono();
+        // A leader that has not listed everything would take targets and wards away.
+        let node = self.node.as_ref().and_then(|uid| index.cluster.node(uid));
+        let Some(node) = node.filter(|_| index.term(now).is_some() && index.cluster.is_hearing()) else {
+            self.sent = None;
+            return;
+        };
+        let assignment = assignment(&index, node);
+        if even_if_sent || self.sent.is_none_or(|(id, _)| id != assignment.id) {
+            self.sent = Some((assignment.id, now));
+            self.send(Kind::Assignment(assignment));
+        }
+    }
+
+    /// What does not fit is dropped: the agent asks for a lease again, and its reports show a missed assignment.
+    fn send(&self, kind: Kind) {
+        let _ = self.directives.try_send(Ok(v1::Directive { kind: Some(kind) }));
+    }
+
+    fn undecodable(&self, status: Status) -> Status {
+        let cause = match status.code() {
+            Code::OutOfRange => Dropped::Oversized,
+            // A broken connection has a source. A message that cannot be decoded has none.
+            Code::Internal if std::error::Error::source(&status).is_none() => Dropped::Malformed,
+            _ => return status,
+        };
+        self.replica.index().drop_report(&self.agent.node, cause, status.message());
+        Status::invalid_argument(status.message())
+    }
+}
