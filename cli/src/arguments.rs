@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use fencepost_proto::crd::parse_duration;
+
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// The name of a Kubernetes object. It becomes part of a URL, so nothing else may pass.
@@ -13,15 +15,16 @@ pub fn name(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative());
-    parsed
-        .map(Duration::from)
+    parse_duration(text)
         .filter(|duration| !duration.is_zero() && *duration <= LONGEST)
         .ok_or("a duration is spelled like 90s, 30m or 1h30m, and is more than zero and at most a year")
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::proptest;
+    use proptest::test_runner::{Config, RngSeed};
+
     use super::*;
 
     #[test]
@@ -37,6 +40,22 @@ mod tests {
         assert_eq!(duration("1h30m"), Ok(Duration::from_secs(5400)));
         for bad in ["", "0", "0s", "-5m", "5", "2d", "soon", "9999999999999999999999h", "9000h"] {
             assert!(duration(bad).is_err(), "{bad}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn a_name_that_passes_is_one_segment_of_a_path(text in r"[a-z0-9.-]{0,3}\PC?[a-z.]{0,2}") {
+            let Ok(name) = name(&text) else { return Ok(()) };
+            assert!(name.is_ascii() && !name.starts_with(['.', '-']) && !name.contains(['/', '\\', '?', '#', '%', ' ']));
+        }
+
+        #[test]
+        fn a_duration_passes_up_to_a_year(hours in 0..20_000_u64, minutes in 1..60_u64) {
+            let meant = Some(Duration::from_secs(3600 * hours + 60 * minutes)).filter(|_| hours < 366 * 24);
+            assert_eq!(duration(&format!("{hours}h{minutes}m")).ok(), meant);
         }
     }
 }

@@ -84,4 +84,17 @@ mod tests {
     fn an_empty_address_is_no_endpoint() {
         assert!(Endpoint::parse("").is_none());
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::drivers::seeded())]
+
+        #[test]
+        fn an_address_means_the_same_when_spelled_out(
+            address in r"((ipmi|https?|redfish\+http)://)?([a-cA-C.]{1,4}|\[?fd00::1\]?|\PC{0,3})(:[0-9]{0,6})?(/[a/]{0,3})?",
+        ) {
+            let Some(parsed) = Endpoint::parse(&address).filter(|it| !it.host.is_empty()) else { return Ok(()) };
+            let again = Endpoint::parse(&format!("redfish://{}:{}", parsed.host, parsed.port)).unwrap();
+            assert!(parsed.is_same_machine(&again) && again.is_same_machine(&parsed), "{parsed:?} {again:?}");
+        }
+    }
 }

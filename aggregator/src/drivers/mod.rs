@@ -17,9 +17,11 @@ use fencepost_core::device::Reading;
 use fencepost_proto::crd::{FenceDevice, FenceDeviceSpec};
 use k8s_openapi::api::core::v1::Secret;
 
+pub use self::agent::output as agent_output;
 use self::agent::{Agent, Runner};
 use self::endpoint::Endpoint;
 pub use self::fault::Fault;
+pub use self::redfish::schema as redfish_schema;
 use self::redfish::{Logins, Redfish};
 use self::secrets::Secrets;
 pub use self::target::{Target, instance_id};
@@ -161,6 +163,12 @@ impl fmt::Debug for Switch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Switch").field(&self.target.node_name).finish()
     }
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases: 512, rng_seed, failure_persistence: None, ..Default::default() }
 }
 
 /// What the drivers lock are caches, which a panic elsewhere leaves usable.

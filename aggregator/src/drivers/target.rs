@@ -122,4 +122,24 @@ mod tests {
         assert!(fill("https://${instanceID}.bmc.example.com").is_ok());
         assert!(fill("https://chassis/redfish/v1/Systems/${instanceID}").is_ok());
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::drivers::seeded())]
+
+        #[test]
+        fn no_value_takes_a_request_to_another_domain_port_or_path(value in r"[a-z1]{1,3}[-_./:@?#%\\,é ]{0,2}[a-z.]{0,3}") {
+            let template = "https://${instanceID}.bmc.example.com/Systems/${instanceID}";
+            let Ok(filled) = target(&value).fill_address("f", template) else { return Ok(()) };
+            let Ok(url) = reqwest::Url::parse(&filled) else { return Ok(()) };
+            assert_eq!(url.authority(), format!("{value}.bmc.example.com"));
+            assert_eq!(url.path(), format!("/Systems/{value}"));
+        }
+
+        #[test]
+        fn a_template_is_filled_whole_or_not_at_all(template in r"(\$|\{|\}|\$\{|nodeName\}|\$\{nodeName\}|é){0,6}") {
+            let replaced = template.replace("${nodeName}", "n1");
+            let whole = Some(replaced).filter(|replaced| !replaced.contains("${"));
+            assert_eq!(target("i-1").fill("f", &template).ok(), whole);
+        }
+    }
 }

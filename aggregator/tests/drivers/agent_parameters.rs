@@ -101,5 +101,7 @@ fn a_bad_timeout_is_refused() {
         let device = Device::agent("fence_say", json!({})).timeout(timeout);
         assert!(fault(device.open(), "BadParameter").contains("agent.timeout"));
     }
-    Device::agent("fence_say", json!({})).timeout("1m30s").open().unwrap();
+    for timeout in ["1m30s", "30s1m", ".5m", "1m 30s", "PT90S"] {
+        Device::agent("fence_say", json!({})).timeout(timeout).open().unwrap();
+    }
 }

@@ -99,3 +99,27 @@ pub fn option(key: &str) -> String {
     let key = key.to_ascii_lowercase().replace('-', "_");
     ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, option)| (*option).to_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #![proptest_config(crate::drivers::seeded())]
+
+        #[test]
+        fn an_agent_reads_back_one_parameter_with_the_very_value(
+            key in r"password|ip|(?i:action)|[a-z]{1,2}[-_=\n ]?[a-z]?",
+            value in "[a-z=#\"' \u{a0}é]{0,3}[\n\r\u{1c}\u{85}\u{2028}a-z]?[a\" ]?",
+        ) {
+            let Ok(parameter) = Parameter::new(&key, value.clone(), false) else { return Ok(()) };
+            let line = parameter.line();
+            // Python ends a line at each of these.
+            assert_eq!(line.matches(['\n', '\r', '\u{1c}', '\u{85}', '\u{2028}']).count(), 1, "{line:?}");
+            let (name, text) = line.trim().split_once('=').unwrap();
+            let unquoted = text.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(text);
+            assert_eq!((name, unquoted), (key.as_str(), value.as_str()));
+            assert!(!name.eq_ignore_ascii_case("action"));
+        }
+    }
+}

@@ -62,7 +62,7 @@ impl Http {
 
     /// Resolves a link that the BMC gave.
     pub fn link(&self, link: &str) -> Result<Url, Fault> {
-        self.on_this_bmc(&self.address, link)
+        schema::on_same_bmc(&self.address, link)
     }
 
     pub async fn get<T: DeserializeOwned>(&self, url: Url) -> Result<T, Fault> {
@@ -70,8 +70,7 @@ impl Http {
         let answer = self.request(Method::GET, url, None, &|| true).await?;
         let (reason, fix) = match answer.status {
             StatusCode::OK => {
-                // The parser's own message would quote the body.
-                return serde_json::from_slice(&answer.body).map_err(|_| {
+                return schema::read(&answer.body).ok_or_else(|| {
                     let message =
                         format!("{path} is not the Redfish resource expected; check redfish.address");
                     Fault::new("BadAnswer", message)
@@ -109,7 +108,7 @@ impl Http {
             let response = request.send().await.map_err(|error| self.transport_fault(&error))?;
             self.note_login(response.status())?;
             match redirection(&method, &response) {
-                Some(location) => url = self.on_this_bmc(&url, location)?,
+                Some(location) => url = schema::on_same_bmc(&url, location)?,
                 None => return self.answer(response).await,
             }
         }
@@ -140,19 +139,6 @@ impl Http {
         let explanation = if status.is_success() { None } else { schema::error_message(&body) };
         let explanation = redact(&explanation.unwrap_or_default(), [self.credentials.password.as_str()]);
         Ok(Answer { status, complaint: format!("{status} {explanation}"), body })
-    }
-
-    /// Every request carries the password, and every answer may become a proof.
-    fn on_this_bmc(&self, base: &Url, link: &str) -> Result<Url, Fault> {
-        let url = base.join(link).map_err(|_| Fault::new("BadAnswer", "the BMC gave a malformed link"))?;
-        if url.origin() != self.address.origin() || !url.username().is_empty() || url.password().is_some() {
-            let message = format!(
-                "the BMC points to {}, which is not followed; if that is the same BMC, make it redfish.address",
-                url.origin().ascii_serialization()
-            );
-            return Err(Fault::new("ForeignLink", message));
-        }
-        Ok(url)
     }
 
     fn transport_fault(&self, error: &reqwest::Error) -> Fault {

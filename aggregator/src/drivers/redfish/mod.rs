@@ -2,7 +2,7 @@
 
 mod http;
 mod login;
-mod schema;
+pub mod schema;
 mod settings;
 mod tls;
 

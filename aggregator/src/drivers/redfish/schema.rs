@@ -1,7 +1,9 @@
 //! The few parts of Redfish's resources that the driver reads. Firmware may omit or null almost any.
 
 use fencepost_core::device::PowerState;
+use reqwest::Url;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::drivers::{Fault, Power};
@@ -105,6 +107,26 @@ impl ActionInfo {
         let reset_type = self.parameters.into_iter().find(|parameter| parameter.name == "ResetType");
         reset_type.and_then(|parameter| parameter.allowable_values).unwrap_or_default()
     }
+}
+
+/// There is no error to show, since the parser's would quote the body.
+pub fn read<T: DeserializeOwned>(body: &[u8]) -> Option<T> {
+    // serde would also take an array for the fields in their order.
+    body.trim_ascii_start().starts_with(b"{").then(|| serde_json::from_slice(body).ok())?
+}
+
+/// Resolves a link that the BMC at `base` gave. Every request carries the password, and every answer may become a proof.
+pub fn on_same_bmc(base: &Url, link: &str) -> Result<Url, Fault> {
+    let url = base.join(link).map_err(|_| Fault::new("BadAnswer", "the BMC gave a malformed link"))?;
+    // Not by origins: a `blob:` URL has that of the URL inside it.
+    if (url.scheme(), url.authority()) != (base.scheme(), base.authority()) {
+        let message = format!(
+            "the BMC points to {}, which is not followed; if that is the same BMC, make it redfish.address",
+            url.origin().ascii_serialization()
+        );
+        return Err(Fault::new("ForeignLink", message));
+    }
+    Ok(url)
 }
 
 /// The most specific message in an error's body.

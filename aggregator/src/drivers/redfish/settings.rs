@@ -122,4 +122,22 @@ mod tests {
             assert!(!fault.message.contains("hunter2"), "{fault}");
         }
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::drivers::seeded())]
+
+        #[test]
+        fn an_address_gives_a_plain_url_or_a_fault_that_hides_the_password(
+            address in r"(https?|redfish(\+https?)?|ftp)://[/\\\t]?((a:)?hunter2@)?(bmc|\[::1\]|\PC{0,2})(:[0-9]{0,5})?[/?#a]{0,3}",
+        ) {
+            match parse_address(&address) {
+                Ok(url) => {
+                    assert!(matches!(url.scheme(), "http" | "https") && !url.authority().contains('@'), "{url}");
+                    assert!(url.query().or(url.fragment()).is_none(), "{url}");
+                    assert_eq!(parse_address(url.as_str()).unwrap(), url);
+                }
+                Err(fault) => assert!(!fault.message.contains("hunter2"), "{fault}"),
+            }
+        }
+    }
 }
