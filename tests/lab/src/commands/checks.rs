@@ -17,11 +17,22 @@ pub async fn run() -> Result<()> {
     tools::sushy_emulator().await?;
     tools::ipmi_sim().await?;
     tools::fence_agents().await?;
+    dependencies().await?;
     for check in CHECKS {
         eprintln!("lab: cargo {check}");
         let status = cargo::command().args(check.split(' ')).kill_on_drop(true).status().await?;
         ensure!(status.success(), "`cargo {check}` failed");
     }
     eprintln!("lab: every check passed");
+    Ok(())
+}
+
+/// Licences, bans and sources, as `deny.toml` has them. Advisories would need the network, and change by the day.
+async fn dependencies() -> Result<()> {
+    eprintln!("lab: cargo deny check");
+    let mut deny = tokio::process::Command::new(tools::cargo_deny().await?);
+    deny.current_dir(env!("CARGO_MANIFEST_DIR")).args(["--manifest-path=../../Cargo.toml", "--locked"]);
+    let status = deny.args(["check", "licenses", "bans", "sources"]).kill_on_drop(true).status().await?;
+    ensure!(status.success(), "`cargo deny check` failed");
     Ok(())
 }

@@ -38,12 +38,28 @@ pub async fn set_up() -> Result<()> {
 
 /// The folder that holds `kubectl`, `helm`, `etcd` and Kubernetes' servers.
 pub async fn kubernetes() -> Result<PathBuf> {
-    let environment = provide(KUBERNETES, async |folder| {
+    conda(KUBERNETES, &KUBERNETES_PACKAGES).await
+}
+
+/// The program `cargo-deny`.
+pub async fn cargo_deny() -> Result<PathBuf> {
+    Ok(conda("cargo-deny-0.19", &["cargo-deny=0.19"]).await?.join("cargo-deny"))
+}
+
+/// LLVM's libFuzzer, as a static library.
+pub async fn libfuzzer() -> Result<PathBuf> {
+    let root = provide("libfuzzer-19", async |folder| debian::unpack(&["libfuzzer-19-dev"], folder).await);
+    Ok(root.await?.join("usr/lib/llvm-19/lib/libFuzzer.a"))
+}
+
+/// The `bin` folder of an environment with these packages of conda-forge.
+async fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let environment = provide(name, async |folder| {
         if let Err(error) = Command::new("micromamba").arg("--version").output().await
             && error.kind() == ErrorKind::NotFound
         {
             bail!(
-                "the lab gets Kubernetes from conda-forge with micromamba, which is not on the PATH. It is \
+                "the lab gets {name} from conda-forge with micromamba, which is not on the PATH. It is \
                  one static binary: take it from the releases of mamba-org/micromamba-releases on GitHub, \
                  put it in /usr/local/bin, and run this again"
             );
@@ -52,7 +68,7 @@ pub async fn kubernetes() -> Result<PathBuf> {
         fs::remove_dir(folder)?;
         let mut create = Command::new("micromamba");
         create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]).arg(folder);
-        create.args(KUBERNETES_PACKAGES).run(INSTALL_DEADLINE).await.map(drop)
+        create.args(packages).run(INSTALL_DEADLINE).await.map(drop)
     });
     Ok(environment.await?.join("bin"))
 }
@@ -119,7 +135,7 @@ pub(crate) fn search_path() -> Result<OsString> {
     Ok(env::join_paths(own.into_iter().chain(["/usr/sbin", "/usr/bin", "/sbin", "/bin"].map(PathBuf::from)))?)
 }
 
-pub(crate) fn write_script(path: &Path, body: &str) -> Result<()> {
+pub fn write_script(path: &Path, body: &str) -> Result<()> {
     fs::write(path, format!("#!/bin/sh\n{body}\n"))?;
     Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
 }
