@@ -61,6 +61,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_address_has_its_share_and_no_more() {
+        let (lobby, address) = (Lobby::new(), Ipv4Addr::LOCALHOST.into());
+        let mut places: Vec<_> = (0..100).filter_map(|_| lobby.enter(address)).collect();
+        assert_eq!(places.len(), 64);
+        places.pop();
+        assert!(lobby.enter(address).is_some());
+    }
+
+    #[test]
     fn a_flood_from_a_whole_subnet_displaces_none_of_five_thousand_agents() {
         let lobby = Lobby::new();
         let enter = |host: u32| lobby.enter(Ipv4Addr::from(host).into());

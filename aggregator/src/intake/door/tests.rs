@@ -153,7 +153,7 @@ async fn a_stranger_may_send_little() {
         let _ = stream.write_all(&[PREFACE, &filler, PING].concat()).await;
         let _ = stream.flush().await;
         let _ = ends(stream.read_to_end(&mut answer)).await;
-        answer.ends_with(b"any-one?")
+        answer.windows(8).any(|bytes| bytes == b"any-one?")
     };
     let answers = tokio::join!(answers_after(MAX_STRANGER_BYTES / 2), answers_after(MAX_STRANGER_BYTES * 32));
     assert_eq!(answers, (true, false));
