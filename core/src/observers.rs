@@ -4,6 +4,8 @@
 //! that follow it, taking the zones in turn. So no node has more targets than the window is long, and a node
 //! that comes or goes disturbs only the windows that hold it.
 
+use std::collections::BTreeMap;
+
 use crate::ids::NodeUid;
 
 pub const MAX_OBSERVERS: usize = 8;
@@ -18,13 +20,17 @@ pub struct Ring {
 struct Seat {
     hash: u64,
     uid: NodeUid,
-    zone: String,
+    /// The same number for all the seats of a zone.
+    zone: usize,
 }
 
 impl Ring {
     pub fn new<'a>(nodes: impl IntoIterator<Item = (&'a NodeUid, &'a str)>) -> Self {
-        let seat =
-            |(uid, zone): (&NodeUid, &str)| Seat { hash: hash(uid), uid: uid.clone(), zone: zone.to_owned() };
+        let mut zones = BTreeMap::new();
+        let seat = |(uid, zone): (&'a NodeUid, &'a str)| {
+            let unused = zones.len();
+            Seat { hash: hash(uid), uid: uid.clone(), zone: *zones.entry(zone).or_insert(unused) }
+        };
         let mut seats: Vec<_> = nodes.into_iter().map(seat).collect();
         seats.sort();
         Self { seats }
@@ -40,13 +46,19 @@ impl Ring {
         let Ok(place) = self.seats.binary_search_by(|seat| (seat.hash, &seat.uid).cmp(&key)) else {
             return Vec::new();
         };
-        let window: Vec<_> =
-            self.seats[place + 1..].iter().chain(&self.seats[..place]).take(WINDOW).collect();
-        let turn =
-            |index: usize| window[..index].iter().filter(|seat| seat.zone == window[index].zone).count();
-        let mut order: Vec<_> = (0..window.len()).map(|index| (turn(index), index)).collect();
-        order.sort_unstable();
-        order.into_iter().map(|(_, index)| &window[index].uid).collect()
+        // A seat's turn is the number of seats of its zone that come before it in the window.
+        let mut taken: Vec<(usize, usize)> = Vec::new();
+        let mut order = Vec::with_capacity(WINDOW);
+        for seat in self.seats[place + 1..].iter().chain(&self.seats[..place]).take(WINDOW) {
+            let zone = taken.iter().position(|(zone, _)| *zone == seat.zone).unwrap_or_else(|| {
+                taken.push((seat.zone, 0));
+                taken.len() - 1
+            });
+            order.push((taken[zone].1, &seat.uid));
+            taken[zone].1 += 1;
+        }
+        order.sort_by_key(|(turn, _)| *turn);
+        order.into_iter().map(|(_, uid)| uid).collect()
     }
 }
 
@@ -60,7 +72,7 @@ fn hash(uid: &NodeUid) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::{BTreeMap, BTreeSet};
+    use std::collections::BTreeSet;
 
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
@@ -83,6 +95,21 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn candidates_are_the_following_window_with_the_zones_taken_in_turn(nodes in nodes()) {
+            let ring = Ring::new(nodes.iter().map(|(uid, zone)| (uid, zone.as_str())));
+            let mut seats: Vec<_> = nodes.keys().collect();
+            seats.sort_by_key(|uid| hash(uid));
+            for _ in 0..seats.len() {
+                let window = &seats[1..seats.len().min(WINDOW + 1)];
+                let turn = |place: usize| window[..place].iter().filter(|uid| nodes[**uid] == nodes[window[place]]).count();
+                let mut places: Vec<_> = (0..window.len()).collect();
+                places.sort_by_cached_key(|place| (turn(*place), *place));
+                prop_assert_eq!(ring.candidates(seats[0]), places.iter().map(|place| window[*place]).collect::<Vec<_>>());
+                seats.rotate_left(1);
+            }
+        }
 
         #[test]
         fn each_node_has_k_other_observers_and_a_bounded_load(nodes in nodes()) {

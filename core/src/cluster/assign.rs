@@ -1,5 +1,7 @@
 //! Keeping each node's observers and targets up to date.
 
+use std::collections::{BTreeSet, HashMap};
+
 use super::Cluster;
 use crate::ids::NodeUid;
 use crate::node::NodeView;
@@ -17,7 +19,9 @@ impl Cluster {
         for node in self.nodes.values_mut() {
             let candidates = self.ring.candidates(&node.facts.uid);
             let (observers, spare) = candidates.split_at(candidates.len().min(MAX_OBSERVERS));
-            node.observers = observers.iter().copied().cloned().collect();
+            if !node.observers.iter().eq(observers.iter().copied()) {
+                node.observers = observers.iter().copied().cloned().collect();
+            }
             node.stand_ins.retain(|uid| spare.contains(&uid));
         }
         self.invert();
@@ -63,17 +67,64 @@ impl Cluster {
         (stand_ins != node.stand_ins).then_some(stand_ins)
     }
 
+    /// While nodes join, this runs on every tick. So it copies only the targets that have changed.
     fn invert(&mut self) {
-        let mut pairs = Vec::new();
-        for node in self.nodes.values_mut() {
-            node.targets.clear();
-            pairs.extend(
-                node.observers.iter().chain(&node.stand_ins).map(|uid| (uid.clone(), node.facts.uid.clone())),
-            );
+        // Each list comes out in the order of the UIDs, which is also that of a node's targets.
+        let mut wanted: HashMap<&NodeUid, Vec<&NodeUid>> = HashMap::with_capacity(self.nodes.len());
+        for (target, node) in &self.nodes {
+            for observer in node.observers.iter().chain(&node.stand_ins) {
+                wanted.entry(observer).or_default().push(target);
+            }
         }
-        for (observer, target) in pairs {
-            if let Some(observer) = self.nodes.get_mut(&observer) {
-                observer.targets.insert(target);
+        let changed = |(uid, node): (&NodeUid, &NodeView)| {
+            let targets = wanted.get(uid).into_iter().flatten().copied();
+            (!node.targets.iter().eq(targets.clone())).then(|| targets.cloned().collect::<BTreeSet<_>>())
+        };
+        let changes: Vec<_> = self.nodes.iter().map(changed).collect();
+        for (node, targets) in self.nodes.values_mut().zip(changes) {
+            if let Some(targets) = targets {
+                node.targets = targets;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::node::NodeFacts;
+    use crate::policy::Policy;
+    use crate::timing::Transport;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn targets_stay_the_inverse_of_observers_as_nodes_come_change_and_go(
+            edits in prop::collection::vec((0..40_u8, prop::option::weighted(0.8, ("[ab]", prop::bool::weighted(0.9)))), 60),
+        ) {
+            let (mut cluster, policy) = (Cluster::default(), Arc::new(Policy::defaults(Transport::Grpc)));
+            for (number, edit) in edits {
+                let uid = NodeUid::from(number.to_string());
+                match edit {
+                    Some((zone, has_address)) => {
+                        let facts = NodeFacts { uid, zone, has_address, ..NodeFacts::default() };
+                        cluster.upsert(facts, policy.clone(), Mono::default());
+                    }
+                    None => cluster.remove(&uid),
+                }
+                cluster.reseat();
+                for node in cluster.nodes() {
+                    let candidates = cluster.ring.candidates(&node.facts.uid);
+                    prop_assert!(node.observers.iter().eq(candidates.into_iter().take(MAX_OBSERVERS)));
+                    let observed = cluster.nodes().filter(|other| other.observers.contains(&node.facts.uid));
+                    prop_assert!(node.targets.iter().eq(observed.map(|other| &other.facts.uid)));
+                }
             }
         }
     }
