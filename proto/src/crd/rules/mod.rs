@@ -2,6 +2,7 @@
 //! one field says only what the value must be.
 
 pub mod device;
+pub mod gate;
 pub mod policy;
 pub mod repair;
 pub mod selector;
