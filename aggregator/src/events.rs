@@ -1,5 +1,7 @@
 //! Kubernetes Events. They go through a bounded queue, so that they never hold up a step.
 
+mod backlog;
+
 use std::sync::Arc;
 
 use fencepost_core::ids::NodeUid;
@@ -12,6 +14,7 @@ use kube::{Api, Resource};
 use tokio::sync::mpsc;
 use tracing::warn;
 
+use self::backlog::Backlog;
 use crate::api;
 use crate::replica::Replica;
 
@@ -58,17 +61,33 @@ impl Event {
     }
 }
 
-pub struct Events(mpsc::Sender<Event>);
+pub struct Events {
+    queue: mpsc::Sender<Event>,
+    backlog: Backlog,
+}
 
 pub fn queue() -> (Events, mpsc::Receiver<Event>) {
     let (sender, receiver) = mpsc::channel(QUEUE);
-    (Events(sender), receiver)
+    (Events { queue: sender, backlog: Backlog::default() }, receiver)
 }
 
 impl Events {
     pub fn publish(&self, event: Event) {
-        if let Err(full) = self.0.try_send(event) {
+        if let Err(full) = self.queue.try_send(event) {
             warn!(reason = full.into_inner().reason, "too many Events are waiting; dropping one");
+        }
+    }
+
+    /// Sent when no other Event waits, unless a later one with the same key has replaced it by then.
+    pub fn publish_at_leisure(&self, key: String, event: Event) {
+        self.backlog.put(key, event);
+    }
+
+    async fn next(&self, queue: &mut mpsc::Receiver<Event>) -> Option<Event> {
+        tokio::select! {
+            biased;
+            event = queue.recv() => event,
+            event = self.backlog.next() => Some(event),
         }
     }
 }
@@ -77,7 +96,9 @@ pub async fn send(replica: Arc<Replica>, mut queue: mpsc::Receiver<Event>) -> an
     // Where Kubernetes keeps the Events of cluster-scoped objects.
     let api: Api<events::Event> = Api::namespaced(replica.client.clone(), "default");
     let clipped = |text: &str, most| text[..text.floor_char_boundary(most)].to_owned();
-    while let Some(Event { regarding, related, warning, reason, note }) = queue.recv().await {
+    while let Some(Event { regarding, related, warning, reason, note }) =
+        replica.events.next(&mut queue).await
+    {
         let event = events::Event {
             metadata: ObjectMeta { generate_name: Some("fencepost-".into()), ..ObjectMeta::default() },
             event_time: Some(MicroTime(Timestamp::now())),

@@ -60,9 +60,12 @@ aggregator:
     limits: {memory: 1Gi}
   nodeSelector:
     kubernetes.io/os: linux
-  # Never tolerate fencepost's own taints: a replica must leave a node that is fenced.
+  # Never tolerate the taints of fencing: a replica must leave a node that is fenced.
   tolerations:
     - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+    # The readiness gates. If every node had one, nothing could start that lifts them.
+    - {key: fencepost.dev/not-ready, operator: Exists}
+    - {key: node.gardener.cloud/critical-components-not-ready, operator: Exists}
   # Node and pod affinity. The chart adds the anti-affinity that keeps the replicas apart.
   affinity: {}
   podAnnotations: {}

@@ -1,0 +1,119 @@
+//! Lifting a gate. Nothing puts the taint back, and a watch cannot say how far behind it is, so everything that
+//! the decision rests on is read again, live.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use fencepost_core::gate::{self, Gate};
+use fencepost_core::ids::NodeUid;
+use fencepost_core::time::Mono;
+use fencepost_proto::crd::NodePolicy;
+use fencepost_proto::{clock, names};
+use futures::TryFutureExt;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
+use k8s_openapi::api::storage::v1::CSINode;
+use kube::api::ListParams;
+use kube::core::PartialObjectMeta;
+use kube::{Api, ResourceExt};
+use tokio::sync::Mutex;
+
+use super::Subject;
+use super::facts::{self, Source, api_for};
+use crate::api;
+use crate::index::Live;
+use crate::leader::Leading;
+use crate::writer::Writer;
+
+/// For how long one read of what nodes have in common serves those that were already waiting.
+const SHARED_FOR: Duration = Duration::from_millis(500);
+
+pub struct Lifter {
+    leading: Leading,
+    gate: Gate,
+    last_read: Mutex<Option<Arc<Common>>>,
+}
+
+/// What is the same for every node.
+struct Common {
+    asked_at: Mono,
+    answered_at: Mono,
+    daemon_sets: Vec<gate::DaemonSet>,
+    policies: Vec<PartialObjectMeta<NodePolicy>>,
+    namespace: PartialObjectMeta<Namespace>,
+}
+
+impl Lifter {
+    pub fn new(leading: Leading, gate: Gate) -> Self {
+        Self { leading, gate, last_read: Mutex::default() }
+    }
+
+    /// False if the API does not bear out what the watches said at `seemed_ready_at`.
+    pub async fn lift(&self, name: &str, uid: &NodeUid, seemed_ready_at: Mono) -> anyhow::Result<bool> {
+        let (common, (pods, drivers)) = tokio::try_join!(self.common(seemed_ready_at), self.read_own(name))?;
+        let may_open = |node: &Node| {
+            let taints = node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default();
+            let pods: Vec<_> = pods.iter().collect();
+            let findings = self.gate.check(
+                &facts::node(name, node.labels(), taints),
+                &common.daemon_sets,
+                &pods,
+                &drivers,
+            );
+            let (policies, namespace) = (common.policies.clone(), common.namespace.clone());
+            let live = Live { node: node.clone(), policies, namespace };
+            let index = self.leading.replica.index();
+            index.agrees_with(&live)
+                && Subject::find(&index, name)
+                    .is_some_and(|it| it.gate == self.gate && it.hold(&findings).is_none())
+        };
+        let writer = Writer { leading: &self.leading, name, uid };
+        let Ok(enforce) = writer.enforce() else { return Ok(false) };
+        writer.lift_gate(enforce, &self.gate, may_open).await
+    }
+
+    /// The node's critical pods, and its CSI drivers if they need any.
+    async fn read_own(&self, node: &str) -> anyhow::Result<(Vec<gate::Pod>, Vec<String>)> {
+        let client = &self.leading.replica.client;
+        let here = self.critical().fields(&format!("spec.nodeName={node}"));
+        let listed =
+            api::call(api_for::<Pod>(client, &self.gate).list(&here)).await.context("cannot list Pods")?;
+        let pods: Vec<_> = listed.iter().filter_map(|pod| pod.fact(&self.gate)).collect();
+        if !pods.iter().any(gate::Pod::needs_drivers) {
+            return Ok((pods, Vec::new()));
+        }
+        let csi_node = api::call(Api::<CSINode>::all(client.clone()).get_opt(node)).await;
+        let drivers = csi_node.context("cannot read the CSINode")?.and_then(|it| it.fact(&self.gate));
+        Ok((pods, drivers.unwrap_or_default()))
+    }
+
+    /// A read that was sent no earlier than `since`.
+    async fn common(&self, since: Mono) -> anyhow::Result<Arc<Common>> {
+        let mut last_read = self.last_read.lock().await;
+        let asked_at = clock::mono();
+        let serves =
+            |read: &Arc<Common>| read.asked_at >= since && asked_at.since(read.answered_at) < SHARED_FOR;
+        if let Some(read) = last_read.clone().filter(serves) {
+            return Ok(read);
+        }
+        let client = &self.leading.replica.client;
+        let (daemon_sets, policies, namespaces) =
+            (api_for::<DaemonSet>(client, &self.gate), Api::all(client.clone()), Api::all(client.clone()));
+        let (critical, all) = (self.critical(), ListParams::default());
+        let failed = |what: &'static str| move |error: api::Error| anyhow::Error::from(error).context(what);
+        let (daemon_sets, policies, namespace) = tokio::try_join!(
+            api::call(daemon_sets.list(&critical)).map_err(failed("cannot list DaemonSets")),
+            api::call(policies.list_metadata(&all)).map_err(failed("cannot list NodePolicies")),
+            api::call(namespaces.get_metadata(names::NAMESPACE)).map_err(failed("cannot read the Namespace")),
+        )?;
+        let daemon_sets = daemon_sets.iter().filter_map(|it| it.fact(&self.gate)).collect();
+        let read =
+            Common { asked_at, answered_at: clock::mono(), daemon_sets, policies: policies.items, namespace };
+        Ok(last_read.insert(Arc::new(read)).clone())
+    }
+
+    fn critical(&self) -> ListParams {
+        ListParams::default().labels(&self.gate.label_selector())
+    }
+}

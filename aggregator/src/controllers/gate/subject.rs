@@ -1,0 +1,89 @@
+//! One gated node: what the index knows of it, and what the gate has to say about it.
+
+use fencepost_core::gate::{self, Findings, Gate, Remark};
+use fencepost_core::ids::NodeUid;
+use fencepost_core::policy::Mode;
+use jiff::Timestamp;
+use tracing::info;
+
+use super::facts;
+use crate::events::Event;
+use crate::index::{Index, Note};
+use crate::leader::Leading;
+
+pub const CONTROLLER: &str = "gate";
+/// Of the DaemonSets that a gate shuts out. A node has room for only so many notes.
+const MAX_SHUT_OUT: usize = 16;
+
+#[derive(Clone)]
+pub struct Subject {
+    pub uid: NodeUid,
+    pub node: gate::Node,
+    pub gate: Gate,
+    mode: Mode,
+    pub pause: Option<String>,
+}
+
+impl Subject {
+    /// `None` unless the node's policy has a gate, and the node has its taint.
+    pub fn find(index: &Index, name: &str) -> Option<Self> {
+        let details = index.nodes.get(name).filter(|details| !details.taints.is_empty())?;
+        let view = index.cluster.node(&details.uid)?;
+        let gate = index.spec_of(&view.policy)?.readiness_gate.as_ref()?.gate().ok()?;
+        let node = facts::node(name, &details.labels, &details.taints);
+        let pause = index.cluster.paused(view, Timestamp::now());
+        gate.is_on(&node).then(|| Self {
+            uid: details.uid.clone(),
+            node,
+            gate,
+            mode: view.policy.mode,
+            pause,
+        })
+    }
+
+    pub fn hold(&self, findings: &Findings) -> Option<Remark> {
+        findings.hold(self.mode, self.pause.as_deref())
+    }
+
+    /// A warning for each DaemonSet that the gate shuts out, and one for whatever keeps the taint on.
+    pub fn warn(&self, leading: &Leading, findings: &Findings, hold: Option<Remark>) {
+        let shut_out = findings.shut_out.iter().take(MAX_SHUT_OUT);
+        let remarks = shut_out.map(|name| (name.clone(), self.gate.shuts_out(name)));
+        let notes: Vec<_> = (remarks.chain(hold.map(|hold| (String::new(), hold))))
+            .map(|(subject, Remark { reason, message })| Note {
+                controller: CONTROLLER,
+                subject,
+                reason,
+                message,
+                warning: true,
+            })
+            .collect();
+
+        let (name, mut index) = (&self.node.name, leading.replica.index());
+        if !index.nodes.contains_key(name) {
+            return;
+        }
+        let news: Vec<_> =
+            notes.iter().filter(|note| !index.notes.on(name).any(|old| old == *note)).cloned().collect();
+        index.notes.withdraw(name, CONTROLLER);
+        for note in notes {
+            index.notes.put(name, note);
+        }
+        drop(index);
+        for Note { subject, reason, message, .. } in news {
+            self.publish(leading, &subject, Remark { reason, message }, true);
+        }
+    }
+
+    pub fn announce_lift(&self, leading: &Leading) {
+        self.publish(leading, "", self.gate.lifted(), false);
+    }
+
+    /// Nodes come by the thousand, so these Events keep out of the queue that incidents use.
+    fn publish(&self, leading: &Leading, about: &str, Remark { reason, message }: Remark, warning: bool) {
+        let node = &self.node.name;
+        info!(node, reason, detail = message, "readiness gate");
+        let event = Event::on_node(node, &self.uid, reason, message).warning_if(warning);
+        leading.replica.events.publish_at_leisure(format!("{CONTROLLER} {node} {about}"), event);
+    }
+}
