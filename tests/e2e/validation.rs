@@ -3,6 +3,7 @@
 mod admission;
 mod command_line;
 mod devices;
+mod gates;
 mod policies;
 mod records;
 mod repair;

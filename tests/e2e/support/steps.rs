@@ -160,7 +160,7 @@ fn runs_on(pod: &Pod, node: &str) -> bool {
     pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) == Some(node)
 }
 
-fn merge(base: &mut Value, changes: Value) {
+pub fn merge(base: &mut Value, changes: Value) {
     match changes {
         Value::Object(fields) => fields.into_iter().for_each(|(key, value)| merge(&mut base[key], value)),
         value => *base = value,
