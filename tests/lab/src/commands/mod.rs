@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output, and everything else to standard error.
 
+mod bench;
 mod checks;
 mod demo;
 mod fuzz;
@@ -50,6 +51,8 @@ enum Command {
     Model(proofs::Words),
     /// Break one rule at a time, and see that the simulator or the model check notices
     Breakages(proofs::Breakages),
+    /// Measure something, in a lab of its own
+    Bench(bench::Arguments),
     /// List the fault scenarios, or run some
     Scenario(scenario::Arguments),
     /// Fuzz the parsers that read the network
@@ -76,6 +79,7 @@ impl Cli {
             Command::Sim(words) => proofs::become_checker("sim", words),
             Command::Model(words) => proofs::become_checker("model", words),
             Command::Breakages(which) => interruptible(proofs::try_breakages(which)),
+            Command::Bench(arguments) => interruptible(bench::run(arguments)),
             Command::Scenario(arguments) => interruptible(scenario::run(arguments)),
             Command::Fuzz(arguments) => interruptible(fuzz::run(arguments)),
             Command::Up(options) => interruptible(up(&self.lab, options)),
