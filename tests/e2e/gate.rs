@@ -57,8 +57,8 @@ fn a_new_node_takes_no_ordinary_pod_until_its_critical_components_are_ready() ->
         gate.says("n4", UNREADY, "pods that are not Ready: kube-system/storage-").await?;
         std::fs::write(gate.disk().join("gate-go"), "")?;
         gate.says("n4", NO_DRIVER, "CSI drivers that are not registered: disk.example.com").await?;
-        let explained = gate.fencepost(&["explain", "n4"]).await?;
-        ensure!(explained.contains("disk.example.com"), "{explained}");
+        let shown = gate.fencepost(&["nodes", "n4"]).await?;
+        ensure!(shown.contains("disk.example.com"), "{shown}");
 
         gate.wait_for_node("n4").await?;
         let started = gate.disk().join("gate-started");

@@ -363,6 +363,55 @@ spec:
                 description: >-
                   Lifts a new node's taint once its critical pods and CSI drivers are ready. On
                   when present.
+                properties:
+                  csiAnnotationPrefix:
+                    description: "A critical pod's annotations that begin like this each name a CSI driver that must be registered. Default: fencepost.dev/wait-for-csi-node-, or node.gardener.cloud/wait-for-csi-node-."
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the beginning of an annotation's key
+                      rule: >-
+                        self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/|([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9][-A-Za-z0-9_.]{0,62})$')
+                  label:
+                    description: "The label of critical pods and DaemonSets: KEY=VALUE, or a key whose value must be true. Default: fencepost.dev/critical, or node.gardener.cloud/critical-component."
+                    maxLength: 381
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a label's key, or KEY=VALUE
+                      rule: >-
+                        self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?(=([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)?$')
+                  namespaces:
+                    description: "The namespaces in which the label counts, or * for all. Default: all, or kube-system for Gardener."
+                    items:
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be the name of a namespace, or *
+                        rule: self.matches(r'^([*]|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$')
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-validations:
+                    - message: must name at least one namespace, or *
+                      rule: size(self) > 0
+                  preset:
+                    description: "Whose names the other fields default to. Default: Fencepost."
+                    enum:
+                    - Fencepost
+                    - Gardener
+                    type: string
+                  taintKey:
+                    description: "The taint that new nodes register with. fencepost removes it, and never adds it. Default: fencepost.dev/not-ready, or node.gardener.cloud/critical-components-not-ready."
+                    maxLength: 317
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a taint's key, with no value or effect
+                      rule: >-
+                        self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                    - message: "must not be a taint of Kubernetes or of fencing: none under fencepost.dev/, node.kubernetes.io/, node-role.kubernetes.io/, node.cloudprovider.kubernetes.io/, except fencepost.dev/not-ready"
+                      rule: >-
+                        self == 'fencepost.dev/not-ready' || (!self.startsWith('fencepost.dev/') &&
+                        !self.startsWith('node.kubernetes.io/') &&
+                        !self.startsWith('node-role.kubernetes.io/') && !self.startsWith('node.cloudprovider.kubernetes.io/'))
                 type: object
               recovery:
                 description: How a node returns to service.
