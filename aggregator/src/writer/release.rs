@@ -19,6 +19,8 @@ use crate::{api, marks, pods};
 
 /// For the controller manager to see that the old pods are gone.
 const DELETIONS_SPREAD: Duration = Duration::from_millis(200);
+/// A pod whose deletion hangs, perhaps on a webhook that ran on this node, is left to the second round.
+const FIRST_PATIENCE: Duration = Duration::from_secs(1);
 
 type Taint = fn(&Node) -> Option<Value>;
 
@@ -33,28 +35,36 @@ impl Writer<'_> {
     /// The pods go before the out-of-service taint. That taint has Kubernetes evict the node's pods by name,
     /// which would race with a StatefulSet and hit the replacement.
     pub async fn release(&self, enforce: Enforce, proof: &Proof) -> anyhow::Result<usize> {
-        let deleted = self.taint_and_delete(&enforce, proof, marks::add_unreachable).await;
+        let deleted = self.taint_and_delete(&enforce, proof, marks::add_unreachable, FIRST_PATIENCE).await;
         tokio::time::sleep(DELETIONS_SPREAD).await;
         // Even if a pod could not be deleted: the others' volumes need the taint in order to detach.
-        self.taint_and_delete(&enforce, proof, marks::add_out_of_service).await?;
+        self.taint_and_delete(&enforce, proof, marks::add_out_of_service, Duration::MAX).await?;
         deleted
     }
 
-    async fn taint_and_delete(&self, _: &Enforce, proof: &Proof, taint: Taint) -> anyhow::Result<usize> {
+    async fn taint_and_delete(
+        &self,
+        _: &Enforce,
+        proof: &Proof,
+        taint: Taint,
+        patience: Duration,
+    ) -> anyhow::Result<usize> {
         // Pods first, Node second: if the proof still covers the Node, none of these pods is of a later boot.
         let pods = self.released_pods().await?;
-        self.taint_proved_boot(proof, marks::add_unreachable).await?;
-        let terminate = async |pod: Pod| self.terminate_pod(pod.clone()).await.map(|()| pod);
+        if !pods.is_empty() {
+            self.taint_if_still_off(proof, marks::add_unreachable).await?;
+        }
+        let terminate = async |pod: Pod| {
+            let terminated = tokio::time::timeout(patience, self.terminate_pod(pod.clone())).await;
+            terminated.context("its deletion is slow")?.map(|()| pod)
+        };
         let (mut terminating, mut failure) = (Vec::new(), Ok(()));
         for result in self.try_each_pod(pods, terminate).await {
             failure = failure.and(result.map(|pod| terminating.push(pod)));
         }
         pods::sort_by_priority(&mut terminating);
 
-        let leases = Api::<Lease>::namespaced(self.client().clone(), NODE_LEASES);
-        let lease = api::call(leases.get_opt(self.name)).await?.as_ref().map(lease_stamp);
-        ensure!(!proof.is_outlived_by(lease.as_ref()), "the kubelet has renewed its Lease since the proof");
-        self.taint_proved_boot(proof, taint).await?;
+        self.taint_if_still_off(proof, taint).await?;
         let deleted = self.each_pod(terminating, |pod| self.delete(pod, 0)).await;
         failure.and(deleted)
     }
@@ -65,7 +75,10 @@ impl Writer<'_> {
         Ok(pods)
     }
 
-    async fn taint_proved_boot(&self, proof: &Proof, taint: Taint) -> anyhow::Result<()> {
+    async fn taint_if_still_off(&self, proof: &Proof, taint: Taint) -> anyhow::Result<()> {
+        let leases = Api::<Lease>::namespaced(self.client().clone(), NODE_LEASES);
+        let lease = api::call(leases.get_opt(self.name)).await?.as_ref().map(lease_stamp);
+        ensure!(!proof.is_outlived_by(lease.as_ref()), "the kubelet has renewed its Lease since the proof");
         let taint = |node: &Node| {
             ensure!(proof.covers(self.uid, &boot_id(node)), "the node has booted again since the proof");
             Ok(taint(node))

@@ -182,7 +182,8 @@ impl Plan<'_> {
         let quiet_after = node.policy.timing.quiet_after();
         let confirmed_at = *self.memory.confirmed_at.get_or_insert(self.now.mono);
         let after = confirmed_at + quiet_after;
-        let heard = node.signs.heartbeat().is_some_and(|heartbeat| heartbeat.at > after);
+        let heard = node.signs.heartbeat().is_some_and(|heartbeat| heartbeat.at > after)
+            || node.signs.lease_renewed_at() > Some(after);
         let heard_since = heard || (self.is_back(node) && self.now.mono > after);
         let refusal = if *boot != self.record.boot {
             Some("it names another boot than the incident's")
@@ -196,7 +197,9 @@ impl Plan<'_> {
             return false;
         }
         let paused = self.facts.cluster.paused(node, self.now.wall).is_some();
-        let quiet = !self.is_running(node) && self.has_lasted(Some(node.signs.appeared_at()), quiet_after);
+        let quiet = !self.is_running(node)
+            && !node.signs.kubelet_may_run(&node.policy.timing, self.now.mono)
+            && self.has_lasted(Some(node.signs.appeared_at()), quiet_after);
         if quiet && !paused {
             self.prove(ProofMethod::Manual, Vec::new(), "an operator confirmed that the node is off");
         }

@@ -161,7 +161,7 @@ impl Plan<'_> {
     /// A reading is void once it is old, or once a kubelet has been heard since it was asked for.
     pub(super) fn read_off_lately(&self, node: &NodeView) -> bool {
         self.memory.off_reading.is_some_and(|OffReading { asked_at, answered_at }| {
-            self.now.mono.since(answered_at) < ANSWER_LASTS && node.signs.lease_renewed_at() <= Some(asked_at)
+            self.now.mono.since(answered_at) < ANSWER_LASTS && node.signs.lease_seen_at() <= Some(asked_at)
         })
     }
 

@@ -33,12 +33,17 @@ impl Plan<'_> {
     }
 
     pub(super) fn recover(&mut self, node: &NodeView) {
-        if self.power_off_may_land() {
-            self.keep_on(node);
-        } else if !self.record.switched_off.is_empty() {
+        let pending = self.power_off_may_land() && !self.has_stayed_on(node);
+        if !pending && !self.record.switched_off.is_empty() {
             self.switch_on(self.record.switched_off.clone());
         }
+        self.await_return(node);
+        if pending {
+            self.block(power_off_pending(node));
+        }
+    }
 
+    fn await_return(&mut self, node: &NodeView) {
         if self.record.out_of_service && !self.has_returned(node) {
             if let Some(blocked) = self.same_boot_answers(node) {
                 return self.block(blocked);
@@ -72,6 +77,14 @@ impl Plan<'_> {
     /// While a power-off's fate is unknown: switches the node on again if it lands. True once the node has
     /// been Healthy and On for long enough to believe that it never will.
     pub(super) fn keep_on(&mut self, node: &NodeView) -> bool {
+        let settled = self.has_stayed_on(node);
+        if !settled {
+            self.block(power_off_pending(node));
+        }
+        settled
+    }
+
+    fn has_stayed_on(&mut self, node: &NodeView) -> bool {
         let healthy_for = node.policy.healthy_for;
         if self.watch_power().is_some()
             && self.has_lasted(self.memory.on_since, healthy_for)
@@ -80,18 +93,13 @@ impl Plan<'_> {
             self.record.switched_off.clear();
             return true;
         }
-        let message = format!(
-            "a power-off was sent and may still land; the node must be Healthy and On for {}",
-            Spoken(healthy_for)
-        );
-        self.block(Blocked::new("PowerOffPending", message));
         false
     }
 
     /// A device that has died since its proof must not hold back a node that someone else switched on.
     fn is_done_with_power(&self) -> bool {
         self.record.switched_off.is_empty()
-            || (self.power_on_failure().is_some() && !self.power_off_may_land())
+            || (self.power_on_failure().is_some() && !self.has_unproved_power_off())
     }
 
     fn proved_by(&self, method: ProofMethod) -> bool {
@@ -115,4 +123,11 @@ impl Plan<'_> {
             self.block(Blocked::new("RecoveryOverdue", what));
         }
     }
+}
+
+fn power_off_pending(node: &NodeView) -> Blocked {
+    let healthy_for = Spoken(node.policy.healthy_for);
+    let message =
+        format!("a power-off was sent and may still land; the node must be Healthy and On for {healthy_for}");
+    Blocked::new("PowerOffPending", message)
 }

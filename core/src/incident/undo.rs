@@ -103,8 +103,12 @@ impl Plan<'_> {
 
     /// Whether a device was sent a power-off that is not known to have landed.
     pub(super) fn power_off_may_land(&self) -> bool {
+        self.has_unproved_power_off() || (self.record.stray_power_off && !self.record.switched_off.is_empty())
+    }
+
+    pub(super) fn has_unproved_power_off(&self) -> bool {
         let proved = self.record.proof.as_ref().map_or(&[][..], Proof::devices);
-        self.record.switched_off.iter().any(|name| self.record.stray_power_off || !proved.contains(name))
+        self.record.switched_off.iter().any(|name| !proved.contains(name))
     }
 
     /// Switches the power on again from time to time. Right after that, says how many devices were not On.
@@ -119,8 +123,11 @@ impl Plan<'_> {
         let were_off = self.insist(&action)?.count();
         self.memory.on_since = self.memory.on_since.filter(|_| were_off == 0).or(Some(self.now.mono));
         self.memory.on_read_at = Some(self.now.mono);
-        if were_off > 0 && self.record.outcome.is_none() {
-            self.note("PoweredOn", format!("{} reads On", spoken(&self.record.switched_off)));
+        let reads_on = format!("{} reads On", spoken(&self.record.switched_off));
+        match self.record.outcome {
+            None if were_off > 0 => self.note("PoweredOn", reads_on),
+            None if self.record.proof.is_some() => self.note_once("PoweredOn", reads_on),
+            _ => {}
         }
         Some(were_off)
     }

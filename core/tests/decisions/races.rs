@@ -1,4 +1,4 @@
-//! What happens between a look and the act that it allowed. The simulator found each of these.
+//! What happens between a look and the act that it allowed.
 
 use fencepost_core::device::PowerState;
 use fencepost_core::ids::LeaseStamp;
@@ -90,4 +90,28 @@ fn a_machine_that_stays_off_does_so_whatever_was_noted_last() {
     world.machines[0].registered = false;
     world.until(|world| world.is_in(0, Phase::Closed));
     assert!(world.machines[0].is_off());
+}
+
+#[test]
+fn a_confirmation_is_refused_while_the_kubelet_renews_its_lease() {
+    let mut world = without_proof();
+    hear_a_kubelet(&mut world);
+    world.confirm(0);
+    world.holds_for(secs(10), |world| world.proof(0).is_none());
+    let now = world.now().mono;
+    world.cluster.see_lease(&uid(0), "ten seconds later".into(), now);
+    world.until(|world| world.steps(0).contains(&"ConfirmationRefused"));
+    assert!(!world.steps(0).contains(&"Fenced"));
+}
+
+#[test]
+fn a_device_that_dies_after_a_repeated_power_off_holds_back_no_recovery() {
+    let mut world = sent_to(Behaviour::Stuck);
+    world.switch("bmc0").behaviour = Behaviour::Works;
+    world.change_leader();
+    world.until(|world| world.is_released(0));
+    world.switch("bmc0").behaviour = Behaviour::Dead;
+    world.heal();
+    world.set_power(0, PowerState::On);
+    assert_eq!(world.closes(0), Outcome::Recovered);
 }

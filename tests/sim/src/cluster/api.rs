@@ -197,6 +197,11 @@ impl Api {
         self.next_uid
     }
 
+    pub fn is_troubled(&self, host: Host) -> bool {
+        self.open_incident(host)
+            .is_some_and(|(_, it)| !it.record.as_ref().is_some_and(Record::is_only_repairing))
+    }
+
     pub fn open_incident(&self, host: Host) -> Option<(&String, &Row<Incident>)> {
         self.incidents.rows.iter().find(|(_, incident)| incident.host == host && incident.is_open())
     }

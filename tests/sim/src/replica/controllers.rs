@@ -90,13 +90,7 @@ async fn arm(leading: Leading) {
                 let stored = api.watchdogs.get(&host);
                 let is_orphan = stored.is_some_and(|it| node.is_none_or(|node| node.facts.uid != it.node));
                 let next = node.filter(|_| !is_orphan).and_then(|node| {
-                    let arming = arming::next(
-                        &replica.cluster,
-                        node,
-                        api.open_incident(host).is_some(),
-                        &rights,
-                        now,
-                    )?;
+                    let arming = arming::next(&replica.cluster, node, api.is_troubled(host), &rights, now)?;
                     Some(Watchdog { node: node.facts.uid.clone(), arming })
                 });
                 if next.is_none() && !is_orphan {
@@ -138,7 +132,7 @@ async fn check_devices(leading: Leading, host: Host) {
             let api = &replica.mirror.api;
             let node = api.nodes.get(&host).and_then(|node| replica.cluster.node(&node.facts.uid));
             let healthy = node.filter(|node| node.judgement.verdict == Verdict::Healthy);
-            let Some(node) = healthy.filter(|_| api.open_incident(host).is_none()) else { continue };
+            let Some(node) = healthy.filter(|_| !api.is_troubled(host)) else { continue };
             let devices = replica.devices(host).unwrap_or(&unchecked).to_vec();
             (replica.host, node.facts.uid.clone(), api.devices.get(&host).map(|it| it.version), devices)
         };

@@ -279,17 +279,11 @@ impl Job<'_> {
 
     async fn taint_and_delete(&self, proof: &Proof, taint: fn(&mut Node)) -> Outcome<usize> {
         let (host, pods) = (self.incident.host, self.writer.pods().await?);
-        let covered = |node: &Node| {
-            ensure(proof.covers(&node.facts.uid, &node.facts.boot), "the node has booted again")
-        };
-        self.writer.patch_node(|node| node.contained = true, covered).await?.ok_or("the Node is gone")?;
-        let terminating = self.terminate(&pods).await;
-        let lease = self.leading.read(move |world| world.api.kubelet_leases.get(&host).cloned()).await?;
-        if proof.is_outlived_by(lease.as_deref()) {
-            self.leading.world().tell(host, "a release finds that the kubelet has renewed its Lease");
-            return Err("the kubelet has renewed its Lease since the proof".to_owned());
+        if !pods.is_empty() {
+            self.taint_if_still_off(proof, |node| node.contained = true).await?;
         }
-        self.writer.patch_node(taint, covered).await?.ok_or("the Node is gone")?;
+        let terminating = self.terminate(&pods).await;
+        self.taint_if_still_off(proof, taint).await?;
         for &uid in &terminating {
             let delete = move |world: &mut World| {
                 world.check_forced_deletion(host, uid);
@@ -298,6 +292,19 @@ impl Job<'_> {
             self.leading.write(delete).await?;
         }
         ensure(terminating == pods, "a pod could not be terminated").map(|()| pods.len())
+    }
+
+    async fn taint_if_still_off(&self, proof: &Proof, taint: fn(&mut Node)) -> Outcome<()> {
+        let host = self.incident.host;
+        let lease = self.leading.read(move |world| world.api.kubelet_leases.get(&host).cloned()).await?;
+        if proof.is_outlived_by(lease.as_deref()) {
+            self.leading.world().tell(host, "a release finds that the kubelet has renewed its Lease");
+            return Err("the kubelet has renewed its Lease since the proof".to_owned());
+        }
+        let covered = |node: &Node| {
+            ensure(proof.covers(&node.facts.uid, &node.facts.boot), "the node has booted again")
+        };
+        ensure(self.writer.patch_node(taint, covered).await?.is_some(), "the Node is gone")
     }
 
     async fn distrust(&self, devices: &[String]) -> Outcome<()> {
