@@ -3,13 +3,11 @@
 use anyhow::{Result, ensure};
 use fencepost_lab::{cargo, tools};
 
+use super::proofs::CHECKERS;
+
 /// The quick ones come first.
-const CHECKS: [&str; 4] = [
-    "fmt --all --check",
-    "clippy --workspace --all-targets -- -D warnings",
-    "check --workspace",
-    "test --workspace",
-];
+const LINTS: [&str; 3] =
+    ["fmt --all --check", "clippy --workspace --all-targets -- -D warnings", "check --workspace"];
 
 pub async fn run() -> Result<()> {
     // Installed up front, so that no test spends its deadline on a download.
@@ -18,12 +16,32 @@ pub async fn run() -> Result<()> {
     tools::ipmi_sim().await?;
     tools::fence_agents().await?;
     dependencies().await?;
-    for check in CHECKS {
-        eprintln!("lab: cargo {check}");
-        let status = cargo::command().args(check.split(' ')).kill_on_drop(true).status().await?;
-        ensure!(status.success(), "`cargo {check}` failed");
+    for lint in LINTS {
+        run_cargo(lint).await?;
     }
+    checkers().await?;
+    run_cargo("test --workspace").await?;
     eprintln!("lab: every check passed");
+    Ok(())
+}
+
+async fn run_cargo(words: &str) -> Result<()> {
+    eprintln!("lab: cargo {words}");
+    let status = cargo::command().args(words.split(' ')).kill_on_drop(true).status().await?;
+    ensure!(status.success(), "`cargo {words}` failed");
+    Ok(())
+}
+
+/// The simulator's and the model check's default runs. Built together, they share their dependencies.
+async fn checkers() -> Result<()> {
+    let packages = CHECKERS.map(|checker| format!("--package fencepost-{checker}"));
+    run_cargo(&format!("build --profile checked {}", packages.join(" "))).await?;
+    for checker in CHECKERS {
+        eprintln!("lab: {checker}");
+        let program = cargo::target_folder().await?.join("checked").join(checker);
+        let status = tokio::process::Command::new(program).kill_on_drop(true).status().await?;
+        ensure!(status.success(), "`cargo lab {checker}` failed");
+    }
     Ok(())
 }
 

@@ -32,7 +32,7 @@ pub struct Breakages {
 }
 
 /// Optimised, and built apart from the rest of the workspace, which it does not need.
-pub fn cargo(verb: &str, checker: &str) -> Command {
+fn cargo(verb: &str, checker: &str) -> Command {
     let mut cargo = cargo::command();
     cargo.args([verb, "--quiet", "--profile", "checked", "--package", &format!("fencepost-{checker}")]);
     cargo
