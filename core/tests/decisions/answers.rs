@@ -118,3 +118,11 @@ fn a_power_off_that_lands_on_the_next_boot_is_undone_by_the_incident_that_sent_i
     assert!(world.has_open_incident(0));
     assert_eq!((world.closes(0), world.machines[0].pods), (Outcome::Rebooted, 1));
 }
+
+#[test]
+fn in_a_drill_the_nodes_own_silence_is_not_blamed_on_its_outlet() {
+    let mut world = on_an_outlet();
+    world.order(0, |orders| orders.fence = true);
+    assert_eq!(world.closes(0), Outcome::Recovered);
+    assert_eq!(world.switch("pdu").device.trust, Trust::Verified);
+}
