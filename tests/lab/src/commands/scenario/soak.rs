@@ -12,6 +12,8 @@ use super::conditions::Condition;
 use super::file::Line;
 use super::stage::{Soak, Stage, say};
 
+const START_CONTROL_PLANE: &str = "start control-plane";
+
 /// Each is a weight, a name, the steps that begin it and those that end it. `X` and `Y` stand for nodes.
 const FAULTS: [(usize, &str, &[&str], &[&str]); 15] = [
     (4, "power loss", &["power-off X"], &["power-on X"]),
@@ -26,13 +28,13 @@ const FAULTS: [(usize, &str, &[&str], &[&str]); 15] = [
     (1, "packet loss", &["drop X all --percent 20"], &["heal"]),
     (2, "hang", &["freeze X"], &["thaw X"]),
     (1, "kubelet outage", &["stop X kubelet"], &["start X kubelet"]),
-    (1, "control-plane outage", &["stop control-plane"], &["start control-plane"]),
+    (1, "control-plane outage", &["stop control-plane"], &[START_CONTROL_PLANE]),
     (2, "leader crash", &["kill-leader"], &[]),
     (2, "leader pause", &["freeze-leader"], &["thaw-leader"]),
 ];
 
 /// In seconds: too short to act on, about as long as Balanced takes to decide, and long enough for any proof.
-const LENGTHS: [(u64, u64); 4] = [(1, 6), (8, 20), (20, 40), (40, 60)];
+const LENGTHS: [(u64, u64); 4] = [(1, 6), (8, 20), (20, 40), (50, 80)];
 
 struct Round {
     faults: Vec<&'static str>,
@@ -121,8 +123,12 @@ impl Stage {
             let line = Line::parse(0, text)?.context("a fault has an empty step")?;
             sleep_until(started + Duration::from_secs(*at)).await;
             say(format_args!("  {line}"));
-            if let Err(error) = self.take(&line.step).await {
-                say(format_args!("    not taken: {error:#}"));
+            // On a starved host the API server can miss its deadline, and nothing else would start it.
+            let attempts = if text == START_CONTROL_PLANE { 5 } else { 1 };
+            for _ in 0..attempts {
+                let Err(error) = self.take(&line.step).await else { break };
+                let error = format!("{error:#}");
+                say(format_args!("    not taken: {}", error.lines().next().unwrap_or_default()));
                 skipped += 1;
             }
         }
