@@ -294,6 +294,16 @@ spec:
                 description: >-
                   Fails the KubeVirt VMIs that are left with no pod, so that their VMs start
                   again. On when present.
+                properties:
+                  heartbeatTimeout:
+                    description: "How old virt-handler's heartbeat may be. It beats every 60 to 132 seconds. Default: 5m."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1s to 24h, spelled like 500ms, 90s or 1m30s
+                      rule: >-
+                        self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                        duration(self) >= duration('1s') && duration(self) <= duration('24h')
                 type: object
               maintenanceGrace:
                 description: "How long a node that is cordoned, rebooted by kured or shutting down may be away before it is fenced. Default: 30m."
@@ -372,6 +382,113 @@ spec:
                 description: >-
                   Moves Patroni primaries off a node that is being retired or repaired. On when
                   present.
+                properties:
+                  credentialsSecret:
+                    description: >-
+                      A Secret in fencepost's namespace, with the REST API's username and password.
+                      It needs namespaces.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the name of a Secret
+                      rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                  namespaces:
+                    description: "Where to look for those pods. Credentials go to no other namespace. Default: look in all, and send credentials to none."
+                    items:
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be the name of a namespace
+                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-validations:
+                    - message: must name at least one namespace
+                      rule: size(self) > 0
+                  podSelector:
+                    description: "The pods that run Patroni, replicas included. Default: Zalando's and plain Patroni's."
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          properties:
+                            key:
+                              description: The key of a label.
+                              maxLength: 317
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a label key
+                                rule: >-
+                                  self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                            operator:
+                              description: How the label relates to `values`.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: At least one for In and NotIn, and none for Exists and DoesNotExist.
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                type: string
+                              maxItems: 5000
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .values
+                            message: In and NotIn need values, and Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                        description: Labels that must all be present, with these values.
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-validations:
+                        - message: an entry is not a label key
+                          messageExpression: "'\"%s\" is not a label key'.format([self.filter(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))[0]])"
+                          rule: "!self.exists(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  port:
+                    description: "The port of Patroni's REST API. Default: 8008."
+                    format: int64
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
+                  readinessLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: "A cordoned node keeps its primaries while it has all of these labels, and nodes that have them are preferred as new homes. Default: none, so any cordon moves them."
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: an entry is not a label key
+                      messageExpression: "'\"%s\" is not a label key'.format([self.filter(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))[0]])"
+                      rule: "!self.exists(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
+                  timeout:
+                    description: "How long to keep trying to move a primary. Default: 20m."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1s to 24h, spelled like 500ms, 90s or 1m30s
+                      rule: >-
+                        self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
+                        duration(self) >= duration('1s') && duration(self) <= duration('24h')
                 type: object
               priority:
                 default: 0
@@ -1717,6 +1834,19 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fencepost-workloads
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+rules:
+  # Unused until a policy has `kubevirt`. Patroni needs no further right.
+  - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [list, watch, patch]}
+  # To tell whether a node is going to get a virt-handler.
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: fencepost-agent
@@ -1779,6 +1909,17 @@ metadata:
     app.kubernetes.io/name: fencepost
     app.kubernetes.io/component: aggregator
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fencepost-drain}
+subjects:
+  - {kind: ServiceAccount, name: fencepost-aggregator, namespace: fencepost}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fencepost-workloads
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fencepost-workloads}
 subjects:
   - {kind: ServiceAccount, name: fencepost-aggregator, namespace: fencepost}
 ---

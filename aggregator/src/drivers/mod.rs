@@ -3,7 +3,9 @@
 mod agent;
 mod endpoint;
 mod fault;
+mod http;
 pub mod metal3;
+pub(crate) mod patroni;
 mod redfish;
 mod secrets;
 mod target;

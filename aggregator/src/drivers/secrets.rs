@@ -26,7 +26,14 @@ impl<'a> Secrets<'a> {
     /// The Secret named by `template`, which is the value of `field`.
     pub fn open(&self, field: &str, template: &str) -> Result<Opened, Fault> {
         let name = self.target.fill(field, template)?;
-        let secret = (self.find)(&name).ok_or_else(|| {
+        let secret = (self.find)(&name);
+        Opened::read(field, name, secret.as_deref())
+    }
+}
+
+impl Opened {
+    pub fn read(field: &str, name: String, secret: Option<&Secret>) -> Result<Self, Fault> {
+        let secret = secret.ok_or_else(|| {
             let message = format!("{field}: there is no Secret {name}; create it in fencepost's namespace");
             Fault::new("SecretMissing", message)
         })?;
@@ -39,11 +46,9 @@ impl<'a> Secrets<'a> {
             let text = text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text);
             values.insert(key.clone(), text.to_owned());
         }
-        Ok(Opened { name, values })
+        Ok(Self { name, values })
     }
-}
 
-impl Opened {
     pub fn get(&self, key: &str) -> Result<&str, Fault> {
         self.values.get(key).map(String::as_str).ok_or_else(|| {
             Fault::new("SecretInvalid", format!("Secret {} has no key {key}; add it", self.name))

@@ -47,6 +47,12 @@ impl Notes {
         }
     }
 
+    pub fn retract(&mut self, node: &str, controller: &str, subject: &str) {
+        if let Some(notes) = self.shown.get_mut(node) {
+            notes.retain(|note| note.controller != controller || note.subject != subject);
+        }
+    }
+
     pub fn forget(&mut self, node: &str) {
         self.shown.remove(node);
         self.unfiled.remove(node);

@@ -146,6 +146,8 @@ fn resolve(spec: &NodePolicySpec, defaults: &Policy) -> Result<(Policy, PodFilte
         watchdog_lease: read_duration("timing.watchdogLease", &timing.watchdog_lease)?,
         watchdog_timeout: read_duration("timing.watchdogTimeout", &timing.watchdog_timeout)?,
     };
+    spec.kubevirt.as_ref().map(|it| it.heartbeat_timeout()).transpose()?;
+    spec.patroni.as_ref().map(|it| it.settings()).transpose()?;
     let limits = defaults.budget;
     let policy = Policy {
         mode: spec.mode,

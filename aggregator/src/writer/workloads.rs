@@ -1,1 +1,94 @@
-//! The writes for KubeVirt and Patroni.
+//! Changes to VMs and databases.
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use fencepost_core::workloads::Stance;
+use fencepost_core::workloads::kubevirt::{
+    FAILED, HEARTBEAT, MARKED_AT, Marking, NODE_UNRESPONSIVE, SCHEDULABLE,
+};
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+
+use super::{Enforce, Writer};
+use crate::api;
+use crate::drivers::patroni::{Login, Patroni, Unswitched};
+use crate::leader::{Deposed, Leading};
+
+/// VMIs are failed one at a time, so a webhook that hangs on one must not have long.
+const VMI_DEADLINE: Duration = Duration::from_secs(3);
+
+impl Enforce {
+    /// A workload's controller also obeys pauses, and may act for a Node that is gone.
+    pub fn by_stance(stance: Stance) -> anyhow::Result<Self> {
+        ensure!(stance == Stance::Acting, "{}", stance.restraint().unwrap_or_default());
+        Ok(Self(()))
+    }
+}
+
+impl Writer<'_> {
+    /// `is_stale` judges the Node as read live. Returns whether the label was turned off.
+    pub async fn mark_unschedulable(
+        &self,
+        _: Enforce,
+        is_stale: impl Fn(&Node) -> bool,
+    ) -> anyhow::Result<bool> {
+        let mark = |node: &Node| {
+            let due = Marking::due(node.labels(), node.annotations(), is_stale(node)) == Some(Marking::Mark);
+            Ok(due.then(|| relabel(node, Some("false"), node.annotations().get(HEARTBEAT))))
+        };
+        Ok(self.patch_node(mark).await?.is_some_and(|node| node.annotations().contains_key(MARKED_AT)))
+    }
+
+    pub async fn unmark_unschedulable(&self) -> anyhow::Result<()> {
+        let unmark = |node: &Node| {
+            let marking = Marking::due(node.labels(), node.annotations(), false);
+            Ok(marking.map(|marking| relabel(node, (marking == Marking::Undo).then_some("true"), None)))
+        };
+        self.patch_node(unmark).await.map(drop)
+    }
+}
+
+fn relabel(node: &Node, label: Option<&str>, marked_at: Option<&String>) -> Value {
+    let mut metadata =
+        json!({"resourceVersion": node.resource_version(), "annotations": {MARKED_AT: marked_at}});
+    if let Some(label) = label {
+        metadata["labels"] = json!({SCHEDULABLE: label});
+    }
+    json!({"metadata": metadata})
+}
+
+impl Leading {
+    /// Fails this very version of the VMI. False if the API server said yes and a webhook undid it.
+    pub async fn fail_vmi(
+        &self,
+        _: Enforce,
+        kind: &ApiResource,
+        vmi: &impl ResourceExt,
+    ) -> anyhow::Result<bool> {
+        let (client, namespace) = (self.replica.client.clone(), vmi.namespace().unwrap_or_default());
+        let vmis = Api::<DynamicObject>::namespaced_with(client, &namespace, kind);
+        let patch = Patch::Merge(json!({
+            "metadata": {"uid": vmi.uid(), "resourceVersion": vmi.resource_version()},
+            "status": {"phase": FAILED, "reason": NODE_UNRESPONSIVE},
+        }));
+        self.check()?;
+        let stored =
+            api::call_within(VMI_DEADLINE, vmis.patch(&vmi.name_any(), &PatchParams::default(), &patch))
+                .await?;
+        Ok(stored.data["status"]["phase"] == FAILED)
+    }
+
+    pub async fn switch_over(
+        &self,
+        _: Enforce,
+        patroni: &Patroni,
+        [leader, candidate]: [&str; 2],
+        login: Option<&Login>,
+    ) -> Result<Result<(), Unswitched>, Deposed> {
+        self.check()?;
+        Ok(patroni.switch_over(leader, candidate, login).await)
+    }
+}

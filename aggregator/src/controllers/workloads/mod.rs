@@ -1,12 +1,57 @@
 //! Workloads that need more than a deleted pod.
+//!
+//! A kind of workload is a folder with a [`Workload`], named in [`run`]. It says what a node needs, and tends
+//! the node for as long as that stays the same. Following the index, one task for each node, and notes are shared.
 
+mod charge;
+mod kubevirt;
+mod patroni;
+mod pods;
+mod roster;
+mod survey;
+
+use std::sync::Arc;
+
+use fencepost_proto::crd::NodePolicySpec;
+use k8s_openapi::api::core::v1::Pod;
+
+use self::charge::Charge;
+use self::survey::Survey;
 use crate::leader::Leading;
 
-pub async fn run(_: Leading) -> anyhow::Result<()> {
-    std::future::pending().await
+trait Workload: Default + Send + Sync + 'static {
+    /// As in the status service.
+    const NAME: &str;
+    type Need: Clone + PartialEq + Send;
+
+    fn is_named_by(policy: &NodePolicySpec) -> bool;
+
+    /// Asked under the index's lock: after each edit, and every second while any policy names the workload.
+    /// The Node may be gone.
+    fn need(&self, survey: &Survey<'_>, node: &str) -> Option<Self::Need>;
+
+    /// Dropped wherever it stands when the need changes.
+    fn tend(&self, charge: &Arc<Charge>, need: Self::Need) -> impl Future<Output = ()> + Send;
+
+    /// Runs only while some policy names the workload.
+    fn watch(&self, _: &Leading) -> impl Future<Output = ()> + Send {
+        std::future::pending()
+    }
+
+    /// The nodes that its own objects name, whose Nodes may be gone.
+    fn nodes(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
-/// Succeeds once nothing on the node has to move before a drain. An error says what the drain waits for.
-pub async fn make_way(_: &Leading, _node: &str) -> anyhow::Result<()> {
-    Ok(())
+pub async fn run(leading: Leading) -> anyhow::Result<()> {
+    tokio::select! {
+        stopped = roster::run::<kubevirt::KubeVirt>(&leading) => stopped,
+        stopped = roster::run::<patroni::Primaries>(&leading) => stopped,
+    }
+}
+
+/// Takes out of the pods that a drain would evict those that must wait, and says what for.
+pub async fn make_way(leading: &Leading, node: &str, pods: &mut Vec<Pod>) -> Option<String> {
+    patroni::hold_back(leading, node, pods).await
 }

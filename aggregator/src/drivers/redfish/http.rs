@@ -1,12 +1,10 @@
 //! Requests to one BMC: bounded in time and size, and never sent anywhere else.
 
-use std::error::Error;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use std::{io, iter};
 
 use reqwest::header::{ACCEPT, LOCATION};
-use reqwest::{Client, Method, Response, StatusCode, Url, redirect, retry};
+use reqwest::{Client, Method, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -14,15 +12,12 @@ use super::login::{Login, Logins};
 use super::settings::{Credentials, Settings};
 use super::{schema, tls};
 use crate::drivers::fault::redact;
-use crate::drivers::{Allowed, Fault, lock};
+use crate::drivers::{Allowed, Fault, http, lock};
 
 pub const NOT_FOUND: &str = "NotFound";
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
-const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 /// Long enough to span a fence. BMCs have few connections to give, and forget idle ones without a word.
 const KEEP_IDLE: Duration = Duration::from_secs(15);
-const LARGEST_BODY: usize = 1 << 20;
 const MOST_REDIRECTS: usize = 3;
 
 pub struct Http {
@@ -41,18 +36,11 @@ pub struct Answer {
 
 impl Http {
     pub fn new(settings: &Settings, logins: &Logins) -> Result<Self, Fault> {
-        let client = Client::builder()
-            .tls_backend_preconfigured(settings.trust.client_config()?)
-            .no_proxy()
-            .redirect(redirect::Policy::none())
-            .retry(retry::never())
-            .connect_timeout(CONNECT_DEADLINE)
-            .timeout(REQUEST_DEADLINE)
+        let client = http::client(settings.trust.client_config()?)
             .pool_idle_timeout(KEEP_IDLE)
             .pool_max_idle_per_host(1)
             // Some firmware matches header names by case.
             .http1_title_case_headers()
-            .user_agent(concat!("fencepost/", env!("CARGO_PKG_VERSION")))
             .build()
             .map_err(|error| Fault::new("Internal", format!("cannot make an HTTP client: {error}")))?;
         let credentials = settings.credentials.clone();
@@ -128,13 +116,9 @@ impl Http {
     }
 
     async fn answer(&self, mut response: Response) -> Result<Answer, Fault> {
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.transport_fault(&error))? {
-            body.extend_from_slice(&chunk);
-            if body.len() > LARGEST_BODY {
-                return Err(Fault::new("BadAnswer", "the answer is over 1 MiB; check redfish.address"));
-            }
-        }
+        let body = http::body(&mut response).await.map_err(|error| self.transport_fault(&error))?;
+        let body =
+            body.ok_or_else(|| Fault::new("BadAnswer", "the answer is over 1 MiB; check redfish.address"))?;
         let status = response.status();
         let explanation = if status.is_success() { None } else { schema::error_message(&body) };
         let explanation = redact(&explanation.unwrap_or_default(), [self.credentials.password.as_str()]);
@@ -143,13 +127,10 @@ impl Http {
 
     fn transport_fault(&self, error: &reqwest::Error) -> Fault {
         let bmc = self.address.origin().ascii_serialization();
-        if let Some(error) = causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
+        if let Some(error) = http::causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
             return tls::fault(&bmc, error);
         }
-        let cause = match causes(error).last() {
-            Some(cause) if !error.is_timeout() => cause.to_string(),
-            _ => "timed out".to_owned(),
-        };
+        let cause = http::root_cause(error);
         let fix = "check the address, and that the BMC has power and a route from the aggregator";
         Fault::new("Unreachable", format!("no answer from {bmc} ({cause}); {fix}"))
     }
@@ -163,12 +144,4 @@ fn redirection<'a>(method: &Method, response: &'a Response) -> Option<&'a str> {
         _ => return None,
     }
     response.headers().get(LOCATION)?.to_str().ok()
-}
-
-/// `io::Error::source` skips the error that it wraps, which is where rustls' are.
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
-        Some(error) => error.get_ref().map(|inner| inner as &(dyn Error + 'static)),
-        None => error.source(),
-    })
 }

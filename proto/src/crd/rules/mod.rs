@@ -7,6 +7,7 @@ pub mod policy;
 pub mod repair;
 pub mod selector;
 pub mod watchdog;
+pub mod workloads;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::ValidationRule;
 use schemars::Schema;

@@ -9,16 +9,19 @@ pub(super) const KEY: &str =
 const VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
 pub(super) const LONGEST_KEY: u32 = 253 + 1 + 63;
 
-pub fn schema(_: &mut SchemaGenerator) -> Schema {
-    let value = json_schema!({"type": "string", "maxLength": 63, "pattern": VALUE});
+fn value() -> Schema {
+    json_schema!({"type": "string", "maxLength": 63, "pattern": VALUE})
+}
 
-    let mut labels = json_schema!({
-        "description": "Labels that must all be present, with these values.",
-        "type": "object",
-        "maxProperties": 64,
-        "additionalProperties": value,
-    });
+pub fn labels(_: &mut SchemaGenerator) -> Schema {
+    let mut labels = json_schema!({"type": "object", "maxProperties": 64, "additionalProperties": value()});
     no_entry(&format!("!key.matches('{KEY}')"), "is not a label key").add_to(&mut labels);
+    labels
+}
+
+pub fn schema(generator: &mut SchemaGenerator) -> Schema {
+    let mut labels = labels(generator);
+    labels.insert("description".into(), "Labels that must all be present, with these values.".into());
 
     let mut key = json_schema!({"description": "The key of a label.", "type": "string"});
     text(KEY, LONGEST_KEY, "must be a label key")(&mut key);
@@ -37,7 +40,7 @@ pub fn schema(_: &mut SchemaGenerator) -> Schema {
                 "description": "At least one for In and NotIn, and none for Exists and DoesNotExist.",
                 "type": "array",
                 "maxItems": 5000,
-                "items": value,
+                "items": value(),
             },
         },
     });

@@ -33,13 +33,12 @@ impl Job<'_> {
     }
 
     pub(super) async fn evict(&self, writer: &Writer<'_>) -> anyhow::Result<Answer> {
-        if let Err(reason) = workloads::make_way(self.leading, self.node).await {
-            return Ok(Answer::Waiting(format!("{reason:#}")));
-        }
         let mut pods = pods::on(&self.leading.replica.client, self.node).await?;
         pods.retain(|pod| self.is_drained(pod));
         let left = Answer::Count(pods.len());
         pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
+        let left =
+            workloads::make_way(self.leading, self.node, &mut pods).await.map_or(left, Answer::Waiting);
         if pods.is_empty() {
             return Ok(left);
         }

@@ -1,0 +1,78 @@
+//! A node in a workload's care, and what has been said about it.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::ensure;
+
+use super::{Survey, Workload};
+use crate::index::Note;
+use crate::leader::Leading;
+
+/// Messages quote other people's programs, and go into an incident's timeline.
+const LONGEST_MESSAGE: usize = 800;
+
+pub struct Charge {
+    pub leading: Leading,
+    pub node: String,
+    controller: &'static str,
+    /// By subject. The index keeps only a few notes, and none for a Node that is gone, so it cannot tell what
+    /// is news. `None` once closed.
+    said: Mutex<Option<BTreeMap<String, Note>>>,
+}
+
+impl Charge {
+    pub fn new(leading: &Leading, controller: &'static str, node: &str) -> Self {
+        Self {
+            leading: leading.clone(),
+            node: node.to_owned(),
+            controller,
+            said: Mutex::new(Some(BTreeMap::new())),
+        }
+    }
+
+    /// The last look before a write, since a task is dropped only a moment after its need has changed.
+    pub fn check_need<W: Workload>(&self, workload: &W, need: &W::Need) -> anyhow::Result<()> {
+        let index = self.leading.replica.index();
+        ensure!(index.cluster.is_hearing(), "the aggregator's view of the cluster is not up to date");
+        let same = workload.need(&Survey::of(&index), &self.node).as_ref() == Some(need);
+        ensure!(same, "the node or its policy has just changed");
+        Ok(())
+    }
+
+    pub fn say(&self, subject: &str, reason: &'static str, message: String) {
+        self.note(subject, reason, message, false);
+    }
+
+    pub fn warn(&self, subject: &str, reason: &'static str, message: String) {
+        self.note(subject, reason, message, true);
+    }
+
+    /// Takes the notes that no longer hold out of the status service.
+    pub fn retract(&self, outdated: impl Fn(&Note) -> bool) {
+        let mut said = self.said();
+        for (subject, _) in said.iter_mut().flat_map(|said| said.extract_if(.., |_, note| outdated(note))) {
+            self.leading.replica.index().notes.retract(&self.node, self.controller, &subject);
+        }
+    }
+
+    pub(super) fn close(&self) {
+        self.said().take();
+        self.leading.withdraw_notes(&self.node, self.controller);
+    }
+
+    fn note(&self, subject: &str, reason: &'static str, mut message: String, warning: bool) {
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        let note =
+            Note { controller: self.controller, subject: subject.to_owned(), reason, message, warning };
+        if let Some(said) = self.said().as_mut()
+            && said.insert(subject.to_owned(), note.clone()).as_ref() != Some(&note)
+        {
+            self.leading.note(&self.node, note);
+        }
+    }
+
+    fn said(&self) -> MutexGuard<'_, Option<BTreeMap<String, Note>>> {
+        self.said.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,131 @@
+//! KubeVirt: closes a node whose virt-handler is silent, and fails the VMIs that have no pod left.
+
+mod label;
+mod objects;
+mod sweep;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fencepost_core::ids::NodeUid;
+use fencepost_core::policy::Pause;
+use fencepost_core::workloads::Stance;
+use fencepost_core::workloads::kubevirt::{Cause, Heartbeat, Marking};
+use fencepost_proto::crd::NodePolicySpec;
+use kube::runtime::watcher::Config;
+use kube::{Api, ResourceExt};
+use tokio::sync::{Semaphore, watch};
+
+use self::objects::{NODE_LABEL, VMI, Vmi};
+use super::{Charge, Survey, Workload};
+use crate::leader::Leading;
+use crate::optional::{Optional, Unavailable};
+
+/// When virt-handler breaks, it may do so on every node together.
+const SWEEPS_AT_ONCE: usize = 4;
+const REINDEX_AFTER: Duration = Duration::from_millis(250);
+
+pub struct KubeVirt {
+    /// The UIDs of each node's active VMIs. It only says when to look: each decision reads live.
+    active: watch::Sender<BTreeMap<String, BTreeSet<String>>>,
+    /// The UIDs of the VMIs whose patch a webhook has undone. They are not patched again.
+    reverted: watch::Sender<BTreeSet<String>>,
+    sweeps: Semaphore,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Need {
+    /// `None` for a Node that is gone.
+    node: Option<NodeUid>,
+    stance: Stance,
+    /// `None` if the node's policy has no `kubevirt`, and there is only a mark to undo.
+    timeout: Option<Duration>,
+    heartbeat: Heartbeat,
+    cause: Option<Cause>,
+    unmark: bool,
+}
+
+impl Default for KubeVirt {
+    fn default() -> Self {
+        Self {
+            active: Default::default(),
+            reverted: Default::default(),
+            sweeps: Semaphore::new(SWEEPS_AT_ONCE),
+        }
+    }
+}
+
+impl Workload for KubeVirt {
+    const NAME: &str = "kubevirt";
+    type Need = Need;
+
+    fn is_named_by(policy: &NodePolicySpec) -> bool {
+        policy.kubevirt.is_some()
+    }
+
+    fn need(&self, survey: &Survey<'_>, name: &str) -> Option<Need> {
+        let Some(node) = survey.index.nodes.get(name) else { return self.need_without_node(survey, name) };
+        let governed = survey.policy(name);
+        let stance = governed.map_or(Stance::Observing, |(_, stance)| stance);
+        let timeout = governed.and_then(|(spec, _)| spec.kubevirt.as_ref()?.heartbeat_timeout().ok());
+        let heartbeat =
+            timeout.map_or(Heartbeat::Fresh, |it| Heartbeat::read(&node.annotations, it, survey.now));
+        let cause = timeout.and_then(|_| Cause::of(heartbeat, survey.incident(name)));
+
+        // A pause stops new steps, and undoes none.
+        let unresponsive = heartbeat == Heartbeat::Stale && stance != Stance::Observing;
+        let marking = Marking::due(&node.labels, &node.annotations, unresponsive);
+        let unmark = matches!(marking, Some(Marking::Undo | Marking::Disown));
+        (cause.is_some() || unmark || heartbeat == Heartbeat::Unreadable).then(|| Need {
+            node: Some(node.uid.clone()),
+            stance,
+            timeout,
+            heartbeat,
+            cause,
+            unmark,
+        })
+    }
+
+    async fn tend(&self, charge: &Arc<Charge>, need: Need) {
+        tokio::join!(self.keep_label(charge, &need), self.keep_sweeping(charge, &need));
+    }
+
+    async fn watch(&self, leading: &Leading) {
+        let api = Api::<Vmi>::all_with(leading.replica.client.clone(), &VMI);
+        let mut vmis = Optional::watch(&leading.replica, api, Config::default().labels(NODE_LABEL));
+        loop {
+            vmis.changed().await;
+            let mut active = BTreeMap::<_, BTreeSet<_>>::new();
+            match &*vmis.read() {
+                Ok(vmis) => {
+                    for vmi in vmis.values().filter(|vmi| objects::instance(vmi).is_active()) {
+                        let node = vmi.labels().get(NODE_LABEL).filter(|node| !node.is_empty());
+                        node.into_iter()
+                            .for_each(|node| active.entry(node.clone()).or_default().extend(vmi.uid()));
+                    }
+                }
+                Err(Unavailable::Absent) => {}
+                Err(_) => continue,
+            }
+            self.reverted.send_modify(|uids| uids.retain(|uid| active.values().any(|it| it.contains(uid))));
+            self.active.send_replace(active);
+            tokio::time::sleep(REINDEX_AFTER).await;
+        }
+    }
+
+    fn nodes(&self) -> Vec<String> {
+        self.active.borrow().keys().cloned().collect()
+    }
+}
+
+impl KubeVirt {
+    /// No policy selects a Node that is gone, so any with `kubevirt` will do.
+    fn need_without_node(&self, survey: &Survey<'_>, name: &str) -> Option<Need> {
+        let stances = (survey.policies().filter(|(_, spec)| Self::is_named_by(spec)))
+            .map(|(policy, _)| Stance::of(&survey.index.cluster, policy, Pause::None, survey.now.wall));
+        let stance = stances.max().filter(|_| self.active.borrow().contains_key(name))?;
+        let cause = Some(Cause::NodeDeleted);
+        Some(Need { node: None, stance, timeout: None, heartbeat: Heartbeat::Fresh, cause, unmark: false })
+    }
+}

@@ -1,0 +1,136 @@
+//! Patroni: moves the primaries off a node that is being retired or repaired.
+
+mod member;
+mod mover;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fencepost_core::ids::NodeUid;
+use fencepost_core::policy::Mode;
+use fencepost_core::workloads::Stance;
+use fencepost_core::workloads::patroni::Host;
+use fencepost_proto::crd::{NodePolicySpec, PatroniSettings};
+use futures::future::{AbortHandle, abortable, join_all};
+use futures::stream::{FuturesUnordered, StreamExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use tokio::sync::Mutex;
+use tokio::time::sleep;
+
+use self::member::Member;
+use self::mover::{MOVED, Mover};
+use super::{Charge, Survey, Workload};
+use crate::leader::Leading;
+use crate::pods;
+
+/// Pods are not watched, and few come to a node that is being retired.
+const LIST_AGAIN: Duration = Duration::from_secs(10);
+const AFTER_ERROR: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Primaries;
+
+/// It leaves out why the node is retiring, so that a cordon that follows a taint does not start things afresh.
+#[derive(Clone, PartialEq)]
+pub struct Need {
+    node: NodeUid,
+    stance: Stance,
+    settings: PatroniSettings,
+}
+
+impl Workload for Primaries {
+    const NAME: &str = "patroni";
+    type Need = Need;
+
+    fn is_named_by(policy: &NodePolicySpec) -> bool {
+        policy.patroni.is_some()
+    }
+
+    fn need(&self, survey: &Survey<'_>, node: &str) -> Option<Need> {
+        let (settings, stance) = settings(survey, node)?;
+        host(survey, node)?.departure(&settings.readiness_labels)?;
+        Some(Need { node: survey.index.nodes.get(node)?.uid.clone(), stance, settings })
+    }
+
+    /// Each pod has a mover of its own, so that one Patroni's trouble holds up no other.
+    async fn tend(&self, charge: &Arc<Charge>, need: Need) {
+        let turn = Mutex::new(());
+        let mut movers = FuturesUnordered::new();
+        let mut known = BTreeMap::<Member, AbortHandle>::new();
+        let mut pause = Duration::ZERO;
+        loop {
+            let list = async {
+                sleep(pause).await;
+                pods::on(&charge.leading.replica.client, &charge.node).await
+            };
+            let run_movers = async {
+                while movers.next().await.is_some() {}
+                std::future::pending().await
+            };
+            let listed = tokio::select! {
+                listed = list => listed,
+                never = run_movers => never,
+            };
+            let members: Vec<_> = match listed {
+                Ok(pods) => pods.iter().filter_map(|pod| Member::of(pod, &need.settings)).collect(),
+                Err(error) => {
+                    charge.warn("", "PodsUnreadable", format!("cannot look for Patroni's pods: {error}"));
+                    pause = AFTER_ERROR;
+                    continue;
+                }
+            };
+            known.extract_if(.., |member, _| !members.contains(member)).for_each(|(_, mover)| mover.abort());
+            charge.retract(|note| {
+                note.reason != MOVED && !members.iter().any(|it| it.to_string() == note.subject)
+            });
+            for member in members {
+                known.entry(member).or_insert_with_key(|member| {
+                    let (mover, handle) = abortable(Mover::new(charge, &need, member.clone()).run(&turn));
+                    movers.push(mover);
+                    handle
+                });
+            }
+            pause = LIST_AGAIN;
+        }
+    }
+}
+
+/// Keeps each of Patroni's pods from a drain until another member is known to lead. The movers see to that.
+pub async fn hold_back(leading: &Leading, node: &str, pods: &mut Vec<Pod>) -> Option<String> {
+    let (settings, _) = settings(&Survey::of(&leading.replica.index()), node)?;
+    let members: Vec<_> = pods.iter().filter_map(|pod| Member::of(pod, &settings)).collect();
+    let topologies = join_all(members.iter().map(|it| it.topology(&leading.replica.client, &settings))).await;
+    let mut held = Vec::new();
+    for (member, topology) in members.iter().zip(topologies) {
+        if !topology.is_ok_and(|topology| topology.led_by_another(&member.name).is_some()) {
+            pods.retain(|pod| pod.uid().as_ref() != Some(&member.uid));
+            held.push(member.to_string());
+        }
+    }
+    let first = held.first()?;
+    let more = if held.len() > 1 { format!(", as are {} more", held.len() - 1) } else { String::new() };
+    Some(format!("the pod {first} is kept until another member is known to lead its Patroni cluster{more}"))
+}
+
+fn settings(survey: &Survey<'_>, node: &str) -> Option<(PatroniSettings, Stance)> {
+    let (spec, stance) = survey.policy(node)?;
+    Some((spec.patroni.as_ref()?.settings().ok()?, stance))
+}
+
+fn host<'a>(survey: &Survey<'a>, name: &str) -> Option<Host<'a>> {
+    let (details, node) = (survey.index.nodes.get(name)?, survey.index.node(name)?);
+    let incident = survey.incident(name);
+    Some(Host {
+        labels: &details.labels,
+        taints: details.taints.iter().map(|taint| taint.key.as_str()).collect(),
+        cordoned: details.cordoned,
+        deleting: node.facts.deleting,
+        ready: node.is_ready(),
+        verdict: node.judgement.verdict,
+        incident: incident.map(|record| record.phase),
+        repair_observed: node.policy.mode == Mode::Observe
+            && incident.is_some_and(|record| record.repair.is_some()),
+    })
+}

@@ -1,0 +1,51 @@
+//! HTTP to other people's servers: bounded in time and size, and sent only where it is addressed.
+
+use std::error::Error;
+use std::time::Duration;
+use std::{io, iter};
+
+use reqwest::{Client, ClientBuilder, Response, redirect, retry};
+use rustls::ClientConfig;
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
+const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+const LARGEST_BODY: usize = 1 << 20;
+
+pub fn client(tls: ClientConfig) -> ClientBuilder {
+    Client::builder()
+        .tls_backend_preconfigured(tls)
+        .no_proxy()
+        .redirect(redirect::Policy::none())
+        .retry(retry::never())
+        .connect_timeout(CONNECT_DEADLINE)
+        .timeout(REQUEST_DEADLINE)
+        .user_agent(concat!("fencepost/", env!("CARGO_PKG_VERSION")))
+}
+
+/// `None` if it is over 1 MiB.
+pub async fn body(response: &mut Response) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+        if body.len() > LARGEST_BODY {
+            return Ok(None);
+        }
+    }
+    Ok(Some(body))
+}
+
+/// What went wrong, in a few words.
+pub fn root_cause(error: &reqwest::Error) -> String {
+    match causes(error).last() {
+        Some(cause) if !error.is_timeout() => cause.to_string(),
+        _ => "timed out".to_owned(),
+    }
+}
+
+/// `io::Error::source` skips the error that it wraps, which is where rustls' are.
+pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
+        Some(error) => error.get_ref().map(|inner| inner as &(dyn Error + 'static)),
+        None => error.source(),
+    })
+}

@@ -1,0 +1,17 @@
+//! The rules of a NodePolicy's `patroni`.
+
+use schemars::{Schema, json_schema};
+
+use super::{rule, text};
+
+pub fn namespaces(schema: &mut Schema) {
+    let mut item = json_schema!({"type": "string"});
+    text("^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", 63, "must be the name of a namespace")(&mut item);
+    schema.insert("items".into(), item.into());
+    schema.insert("maxItems".into(), 256.into());
+    rule("size(self) > 0", "must name at least one namespace").add_to(schema);
+}
+
+pub fn secret_name(schema: &mut Schema) {
+    text("^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", 253, "must be the name of a Secret")(schema);
+}
