@@ -127,7 +127,7 @@ impl Lab {
         Ok(nsenter)
     }
 
-    async fn network(&self, host: &str) -> Result<PathBuf> {
+    pub(crate) async fn network(&self, host: &str) -> Result<PathBuf> {
         let host = (host != "bmc").then(|| host.parse()).transpose()?;
         let descriptor: RawFd = self.call(Request::Network(host)).await?;
         Ok(format!("/proc/{}/fd/{descriptor}", launch::supervisor_pid(&self.dir)?.as_raw_nonzero()).into())

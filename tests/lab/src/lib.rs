@@ -35,6 +35,7 @@ pub mod supervisor;
 pub mod tools;
 mod topology;
 mod wait;
+pub mod workloads;
 mod writer;
 
 pub use cluster::resource;

@@ -113,6 +113,25 @@ pub async fn fence_agents() -> Result<PathBuf> {
     Ok(root.await?.join("usr/sbin"))
 }
 
+/// A virtual environment with Patroni, which also holds PostgreSQL's files under `postgresql`.
+pub async fn patroni() -> Result<PathBuf> {
+    // What PostgreSQL loads, but for LLVM: it is large, and only compiles queries.
+    const LIBRARIES: [&str; 6] = ["libpq5", "libicu72", "libxml2", "libreadline8", "libsystemd0", "tzdata"];
+    debian::install(&[&LIBRARIES[..], &["python3-venv"]].concat()).await?;
+    provide("patroni-4.1", async |folder| {
+        Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(folder).run(INSTALL_DEADLINE).await?;
+        let mut pip = Command::new(folder.join("bin/pip"));
+        // Patroni makes a call that urllib3 has said its next major release will refuse.
+        pip.args(["install", "--quiet", "patroni[kubernetes,psycopg2-binary]==4.1.*", "urllib3<3"]);
+        // Unpacked, not installed: the package would start a server on the host.
+        let root = folder.join("postgresql");
+        let postgresql = debian::unpack(&["postgresql-15", "postgresql-client-15"], &root);
+        tokio::try_join!(pip.run(INSTALL_DEADLINE), postgresql)?;
+        Ok(fs::write(folder.join("passwd"), "postgres:x:999:999::/tmp:/bin/sh\n")?)
+    })
+    .await
+}
+
 pub(crate) fn require_root() -> Result<()> {
     ensure!(
         rustix::process::geteuid().is_root(),

@@ -1,6 +1,7 @@
 //! `cargo lab bench`. Each benchmark is a module that returns a list of rows.
 
 mod gate;
+mod workloads;
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -25,11 +26,14 @@ pub struct Arguments {
 enum Benchmark {
     /// How soon readiness gates open, and whether a crowd of them delays a fence
     Gate(gate::Arguments),
+    /// How soon a released node's VMI is failed, and how long a moving primary stalls its writes
+    Workloads(workloads::Arguments),
 }
 
 pub async fn run(Arguments { json, release, benchmark }: Arguments) -> Result<()> {
     match benchmark {
         Benchmark::Gate(arguments) => print(&gate::run(arguments, release).await?, json),
+        Benchmark::Workloads(arguments) => print(&workloads::run(arguments, release).await?, json),
     }
 }
 
