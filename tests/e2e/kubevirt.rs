@@ -1,1 +1,229 @@
-//! kubevirt
+//! KubeVirt's VMIs, with real pods as their launchers. Nothing of KubeVirt itself runs.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fencepost_lab::workloads::{SCHEMALESS_VMI_CRD, Vms, Webhook};
+use fencepost_lab::{BmcMode, PodSignal};
+use fencepost_proto::core::proof::ProofMethod;
+use fencepost_proto::core::workloads::kubevirt::{HEARTBEAT, MARKED_AT, SCHEDULABLE};
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::DeleteParams;
+use serde_json::{Value, json};
+
+use crate::support::{Cluster, Scene, briefly, fixtures, scenario, until};
+
+const FAILED: &str = "Failed NodeUnresponsive";
+/// As the first process of its pod, it ignores SIGTERM.
+const RUNS: &str = "sleep inf";
+
+/// No virt-handler pod of it runs anywhere, and none is going to.
+const HANDLERS: &str = "
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: virt-handler, namespace: default, labels: {kubevirt.io: virt-handler}}
+spec:
+  selector: {matchLabels: {kubevirt.io: virt-handler}}
+  template:
+    metadata: {labels: {kubevirt.io: virt-handler}}
+    spec: {nodeSelector: {nowhere: x}, containers: [{name: handler, image: 'lab.test/busybox:1'}]}
+";
+
+#[test]
+fn a_silent_or_deleted_node_loses_only_the_vmis_that_have_no_live_pod() -> Result<()> {
+    scenario(Cluster::ThreeNodes, async |scene| {
+        scene.enforce(json!({"mode": "Observe", "timing": {"downAfter": "1m"}, "kubevirt": {}})).await?;
+        for (node, beat) in [("n1", ago(600)), ("n2", ago(0)), ("n3", "yesterday".to_owned())] {
+            heartbeat(scene, node, Some(&beat)).await?;
+        }
+        scene.noted("n1", "WouldMarkUnschedulable", &["Observe"]).await?;
+        scene.noted("n3", "HeartbeatUnreadable", &[HEARTBEAT]).await?;
+
+        // The CRD comes after the policy.
+        let (vms, webhook) = install(scene).await?;
+        let doomed_node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "doomed"}});
+        scene.apply(&format!("{HANDLERS}---\n{doomed_node}")).await?;
+        let stranded = [
+            ("finished", "n1", "Running"),
+            ("podless", "n1", "Running"),
+            ("podless-scheduled", "n1", "Scheduled"),
+            ("of-a-node-long-gone", "gone", "Running"),
+        ];
+        let kept = [
+            ("denied", "n1", "Running"),
+            ("live", "n1", "Running"),
+            ("live-scheduled", "n1", "Scheduled"),
+            ("migrating", "n1", "Running"),
+            ("pending", "n1", "Pending"),
+            ("terminating", "n1", "Running"),
+            ("on-a-fresh-node", "n2", "Running"),
+            ("on-an-unreadable-node", "n3", "Running"),
+            ("on-a-doomed-node", "doomed", "Running"),
+        ];
+        try_join_all(stranded.iter().chain(&kept).map(|(name, node, phase)| vms.create(name, node, phase)))
+            .await?;
+        tokio::try_join!(
+            vms.launch("finished", "n1", "exit 1", "Failed"),
+            vms.launch("live", "n1", RUNS, "Running"),
+            vms.launch("live-scheduled", "n1", RUNS, "Running"),
+            vms.launch("migrating", "n2", RUNS, "Running"),
+            vms.launch("terminating", "n1", RUNS, "Running"),
+        )?;
+        vms.pods.delete("terminating-n1", &DeleteParams::default()).await?;
+        let would = ": default/denied, default/finished, default/podless, default/podless-scheduled";
+        scene.noted("n1", "WouldFailVMIs", &[would]).await?;
+        scene
+            .noted("n1", "VMIsLeftAlone", &["default/live,", "live-scheduled", "migrating", "terminating"])
+            .await?;
+        scene.announced("gone", "WouldFailVMIs").await?;
+        check_unchanged(&vms, &stranded).await?;
+        ensure!(schedulable(scene, "n1").await? == "true", "Observe mode changed the label");
+
+        scene.change_policy(json!({"mode": "Enforce"})).await?;
+        try_join_all(stranded.iter().map(|(name, ..)| fails(&vms, name))).await?;
+        scene.noted("n1", "VMINotFailed", &["default/denied", "not this one"]).await?;
+        scene.noted("n1", "NodeUnresponsive", &["no heartbeat for 5m"]).await?;
+        scene.noted("n1", "NodeUnresponsive", &["no virt-handler"]).await?;
+        scene.announced("n1", "NodeUnresponsive").await?;
+        briefly("the other VMIs to be left alone", || check_unchanged(&vms, &kept)).await?;
+        for (node, label) in [("n1", "false"), ("n2", "true"), ("n3", "true")] {
+            ensure!(schedulable(scene, node).await? == label, "{node}'s label is not {label}");
+        }
+        ensure!(scene.announced("n1", "VMINotFailed").await?.len() == 1, "the denial was announced again");
+        ensure!(webhook.patches("podless") == 1, "a VMI was patched again");
+        scene.check_no_incident().await?;
+
+        // A VMI comes, one moves in, a pod ends and a Node goes.
+        vms.create("late", "n1", "Running").await?;
+        scene
+            .kubectl(&[
+                "label",
+                "--overwrite",
+                "virtualmachineinstance/on-a-fresh-node",
+                "kubevirt.io/nodeName=n1",
+            ])
+            .await?;
+        scene.signal(&vms.pods.get("terminating-n1").await?, PodSignal::Kill).await?;
+        scene.kubectl(&["delete", "node", "doomed"]).await?;
+        try_join_all(
+            ["late", "on-a-fresh-node", "terminating", "on-a-doomed-node"].map(|name| fails(&vms, name)),
+        )
+        .await?;
+
+        // The CRD leaves before the policy, and then the policy takes its mark along.
+        uninstall(scene).await?;
+        until("the notes on VMIs to go", || async {
+            let notes = scene.seen("n1").await?.notes;
+            ensure!(notes.iter().all(|it| it.subject.is_empty() || it.reason == "VMIsFailed"), "{notes:?}");
+            Ok(())
+        })
+        .await?;
+        scene.change_policy(json!({"kubevirt": null})).await?;
+        until("the mark to be undone", || async {
+            ensure!(!scene.node("n1").await?.annotations().contains_key(MARKED_AT), "it is still there");
+            ensure!(scene.seen("n1").await?.notes.is_empty(), "notes are left");
+            Ok(())
+        })
+        .await?;
+        ensure!(schedulable(scene, "n1").await? == "true", "the label was not put back");
+        scene.kubectl(&["delete", "daemonset", "virt-handler"]).await?;
+        try_join_all(["n1", "n2", "n3"].map(|node| heartbeat(scene, node, None))).await.map(drop)
+    })
+}
+
+#[test]
+fn a_release_fails_the_vmis_and_a_reverted_patch_is_not_repeated() -> Result<()> {
+    scenario(Cluster::ThreeNodes, async |scene| {
+        let [node] = scene.victims().await?;
+        let (other, (vms, webhook)) = (&scene.others(&node)[0], install(scene).await?);
+        let all =
+            ["plain", "reverted", "reverted-too", "migrating"].map(|name| (name, node.as_str(), "Running"));
+        for (name, node, phase) in all {
+            vms.create(name, node, phase).await?;
+        }
+        tokio::try_join!(
+            try_join_all(all.map(|(name, node, phase)| vms.launch(name, node, RUNS, phase))),
+            vms.launch("migrating", other, RUNS, "Running"),
+            scene.enforce(json!({"kubevirt": {}, "fencing": {"afterRelease": "StayOff"}})),
+        )?;
+        heartbeat(scene, &node, Some(&ago(0))).await?;
+
+        scene.strand(&node).await?;
+        check_unchanged(&vms, &all).await?;
+        scene.set_bmc(&node, BmcMode::Ok).await?;
+        fails(&vms, "plain").await?;
+        scene.on_timeline(&node, &["VMIsFailed", "VMIPatchReverted", "VMIsLeftAlone"]).await?;
+        // The VMI that is left alone has the controller look again and again.
+        briefly("no more patches", || async {
+            ensure!(
+                [webhook.patches("reverted"), webhook.patches("reverted-too")] == [1, 1],
+                "there were more"
+            );
+            check_unchanged(&vms, &all[1..]).await
+        })
+        .await?;
+        let said = scene.announced(&node, "VMIPatchReverted").await?;
+        ensure!(said.len() == 1 && said[0].contains("default/reverted, default/reverted-too"), "{said:?}");
+        // This is all that KubeVirt needs in order to fail the VMI itself.
+        ensure!(
+            vms.pods.get_opt(&format!("reverted-{node}")).await?.is_none(),
+            "its launcher is still there"
+        );
+        ensure!(schedulable(scene, &node).await? == "true", "a release turned the label off");
+
+        scene.power_on(&node).await?;
+        tokio::try_join!(scene.recovered(&node, ProofMethod::Power), uninstall(scene))?;
+        heartbeat(scene, &node, None).await
+    })
+}
+
+async fn install(scene: &Scene) -> Result<(Vms, Webhook)> {
+    let upstream = fixtures(&["crds/kubevirt-virtualmachineinstance.yaml"]);
+    if upstream.is_none() {
+        writeln!(io::stderr(), "*** It runs against a CRD with no schema instead, which is not KubeVirt's")?;
+    }
+    let vms = scene.vms(upstream.as_deref().unwrap_or(SCHEMALESS_VMI_CRD)).await?;
+    let webhook = Webhook::start(scene, &vms).await?;
+    Ok((vms, webhook))
+}
+
+async fn uninstall(scene: &Scene) -> Result<()> {
+    let webhook = format!("mutatingwebhookconfiguration/{}", Webhook::NAME);
+    scene.kubectl(&["delete", &webhook, "crd/virtualmachineinstances.kubevirt.io"]).await.map(drop)
+}
+
+fn ago(seconds: u64) -> String {
+    format!("{:.0}", Timestamp::now() - Duration::from_secs(seconds))
+}
+
+/// As virt-handler writes it. `None` removes every trace.
+async fn heartbeat(scene: &Scene, node: &str, beat: Option<&str>) -> Result<()> {
+    let label = Value::from(beat.map(|_| "true"));
+    scene
+        .change_node(
+            node,
+            json!({"metadata": {"labels": {SCHEDULABLE: label}, "annotations": {HEARTBEAT: beat}}}),
+        )
+        .await
+}
+
+async fn schedulable(scene: &Scene, node: &str) -> Result<String> {
+    Ok(scene.node(node).await?.labels().get(SCHEDULABLE).cloned().unwrap_or_default())
+}
+
+async fn fails(vms: &Vms, name: &str) -> Result<()> {
+    until(&format!("the VMI {name} to fail"), || check_state(vms, name, FAILED)).await
+}
+
+async fn check_unchanged(vms: &Vms, vmis: &[(&str, &str, &str)]) -> Result<()> {
+    try_join_all(vmis.iter().map(|(name, _, phase)| check_state(vms, name, phase))).await.map(drop)
+}
+
+async fn check_state(vms: &Vms, name: &str, expected: &str) -> Result<()> {
+    let state = vms.state(name).await?;
+    ensure!(state == expected, "the VMI {name} is {state}");
+    Ok(())
+}

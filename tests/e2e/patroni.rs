@@ -1,1 +1,208 @@
-//! patroni
+//! Real Patroni and PostgreSQL.
+
+use anyhow::{Result, ensure};
+use fencepost_lab::workloads::{API_LOGIN, Database, Layout};
+use fencepost_lab::{NAMESPACE, PodSignal, image};
+use fencepost_proto::core::incident::Outcome;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use crate::support::{Cluster, Scene, briefly, scenario, until};
+
+#[test]
+fn a_primary_leaves_a_cordoned_node_and_a_drained_one_with_every_row() -> Result<()> {
+    scenario(Cluster::ThreeNodes, async |scene| {
+        let [drained] = scene.victims().await?;
+        let others = scene.others(&drained);
+        let cordoned = others[0].as_str();
+        let mut layout = Layout::new("shop", "db", &[cordoned, &drained, &others[1]]);
+        layout.members[2].1 = json!({"nofailover": true});
+        let (db, ()) = tokio::try_join!(scene.database(layout), policy(scene, "Observe", json!({})))?;
+        let client = db.inserter().await?;
+
+        db.sql("db-b-0", "select pg_wal_replay_pause()").await?;
+        db.sql("db-a-0", "create table filler as select generate_series(1, 30000)").await?;
+        cordon(scene, cordoned, true).await?;
+        let objections = ["cluster shop/db", "db-b-0 lags", "db-c-0 is tagged nofailover"];
+        scene.noted(cordoned, "SwitchoverBlocked", &objections).await?;
+        db.sql("db-b-0", "select pg_wal_replay_resume()").await?;
+        scene
+            .noted(cordoned, "WouldSwitchOver", &["is cordoned", "from db-a-0 to db-b-0", "Observe"])
+            .await?;
+
+        // The words in brackets are Patroni's own: no credentials go to a namespace that is not named.
+        scene.change_policy(json!({"mode": "Enforce", "patroni": {"credentialsSecret": "patroni"}})).await?;
+        scene.noted(cordoned, "SwitchoverFailed", &["patroni.namespaces", "no auth header received"]).await?;
+        scene
+            .change_policy(json!({"patroni": {"namespaces": ["shop"], "credentialsSecret": "wrong"}}))
+            .await?;
+        scene.noted(cordoned, "SwitchoverFailed", &["shop/db", "rejected the credentials"]).await?;
+        check_leader(&db, "db-a-0").await?;
+        scene.change_policy(json!({"patroni": {"credentialsSecret": "patroni"}})).await?;
+        scene.noted(cordoned, "PrimaryMoved", &["db-b-0 now leads"]).await?;
+        check_leader(&db, "db-b-0").await?;
+        client.check_nothing_lost().await?;
+        cordon(scene, cordoned, false).await?;
+        db.settled().await?;
+
+        // While the cluster is paused, the drain takes every pod but its primary.
+        db.request("PATCH /config", &json!({"pause": true})).await?;
+        let (primary, _) = (db.pods.get("db-b-0").await?.uid(), scene.writer_on(&drained).await?);
+        let condition = json!({"type": "ExampleBroken", "status": "True", "duration": "1s"});
+        let steps = json!([{"action": "Drain", "timeout": "10m"}]);
+        scene.change_policy(json!({"unhealthyConditions": [condition], "remediation": steps})).await?;
+        set_condition(scene, &drained, json!({"type": "ExampleBroken", "status": "True"})).await?;
+        scene.noted(&drained, "SwitchoverBlocked", &["shop/db", "paused"]).await?;
+        let on_node = format!("--field-selector=spec.nodeName={drained}");
+        until("the writer to be evicted", || async {
+            ensure!(
+                scene.kubectl(&["get", "pods", "--output=name", &on_node]).await?.is_empty(),
+                "it is there"
+            );
+            Ok(())
+        })
+        .await?;
+        let pod = db.pods.get("db-b-0").await?;
+        ensure!(pod.uid() == primary && pod.metadata.deletion_timestamp.is_none(), "the primary was evicted");
+
+        db.request("PATCH /config", &json!({"pause": null})).await?;
+        scene.on_timeline(&drained, &["SwitchoverBlocked", "SwitchingOver", "PrimaryMoved"]).await?;
+        until("the old primary to be evicted", || async {
+            ensure!(db.pods.get_opt("db-b-0").await?.is_none_or(|pod| pod.uid() != primary), "it is there");
+            Ok(())
+        })
+        .await?;
+        check_leader(&db, "db-a-0").await?;
+        client.check_nothing_lost().await?;
+
+        clear_up(scene, "shop").await?;
+        set_condition(scene, &drained, json!({"type": "ExampleBroken", "$patch": "delete"})).await?;
+        scene.closed(&drained, Outcome::CameBack).await.map(drop)
+    })
+}
+
+#[test]
+fn a_new_leader_moves_the_primaries_that_can_move_and_names_the_rest() -> Result<()> {
+    scenario(Cluster::ThreeNodes, async |scene| {
+        let mut sync = Layout::new("bank", "sync", &["n1", "n2", "n3"]);
+        sync.settings = json!({"synchronous_mode": true});
+        sync.members[1].1 = json!({"nosync": true, "failover_priority": 9});
+        let solo_and_standby = async {
+            let solo =
+                scene.database(Layout { zalando: true, ..Layout::new("bank", "solo", &["n1"]) }).await?;
+            let settings =
+                json!({"standby_cluster": {"host": solo.address("solo-a-0").await?, "port": 5432}});
+            let standby = Layout { zalando: true, settings, ..Layout::new("bank", "standby", &["n1", "n2"]) };
+            let answers = [
+                ("hangs", "cat >/dev/null"),
+                (
+                    "garbles",
+                    r"read -r _; printf 'HTTP/1.0 200 OK\r\nContent-Length: 6\r\n\r\n<html>'; cat >/dev/null",
+                ),
+                ("floods", r"read -r _; printf 'HTTP/1.0 200 OK\r\n\r\n'; yes"),
+            ];
+            let impostors = json!({"apiVersion": "v1", "kind": "List", "items": answers.map(impostor)});
+            scene.apply(&impostors.to_string()).await?;
+            anyhow::Ok((solo, scene.database(standby).await?))
+        };
+        let patroni = json!({"namespaces": ["bank"], "credentialsSecret": "patroni"});
+        let (sync, (solo, standby), ()) =
+            tokio::try_join!(scene.database(sync), solo_and_standby, policy(scene, "Enforce", patroni))?;
+        let (client, started) = (sync.inserter().await?, solo.sql("solo-a-0", STARTED).await?);
+
+        let leader = scene.leader().await?;
+        scene.signal(&leader, PodSignal::Kill).await?;
+        let taint = json!({"key": "karpenter.sh/disrupted", "effect": "NoSchedule"});
+        scene.change_node("n1", json!({"spec": {"taints": [taint]}})).await?;
+        scene.kubectl(&["delete", "pod", "--namespace", NAMESPACE, &leader.name_any(), "--force"]).await?;
+        scene.succeeded(&leader).await?;
+
+        leads(&sync, "sync-c-0").await?;
+        leads(&standby, "standby-b-0").await?;
+        client.check_nothing_lost().await?;
+        standby.settled().await?;
+        ensure!(
+            standby.sql("standby-b-0", "select pg_is_in_recovery()").await? == "t",
+            "a standby was promoted"
+        );
+        scene.noted("n1", "SwitchoverBlocked", &["bank/solo", "no other member"]).await?;
+        for (pod, trouble) in [("hangs", "timed out"), ("garbles", "not Patroni's"), ("floods", "over 1 MiB")]
+        {
+            scene.noted("n1", "SwitchoverFailed", &[&format!("bank/{pod}"), trouble]).await?;
+        }
+        scene.change_policy(json!({"patroni": {"timeout": "1s"}})).await?;
+        scene.noted("n1", "SwitchoverTimedOut", &["bank/solo", "after 1s", "no other member"]).await?;
+        ensure!(solo.sql("solo-a-0", STARTED).await? == started, "the cluster of one was restarted");
+
+        // Another operator asks at the same moment. Either may be refused, and the cluster switches once.
+        scene.change_node("n1", json!({"spec": {"taints": null}})).await?;
+        scene.change_policy(json!({"patroni": {"timeout": null}})).await?;
+        sync.settled().await?;
+        let theirs = json!({"leader": "sync-c-0", "candidate": "sync-a-0"});
+        tokio::join!(cordon(scene, "n3", true), sync.request("POST /switchover", &theirs)).0?;
+        leads(&sync, "sync-a-0").await?;
+        briefly("it to stay so", || check_leader(&sync, "sync-a-0")).await?;
+        let members = sync.settled().await?;
+        ensure!(members[0]["timeline"] == 3, "it has not switched exactly twice: {members:?}");
+        client.check_nothing_lost().await?;
+        clear_up(scene, "bank").await
+    })
+}
+
+const STARTED: &str = "select pg_postmaster_start_time()";
+
+/// Databases starve the probes, and no node is meant to be fenced.
+async fn policy(scene: &Scene, mode: &str, patroni: Value) -> Result<()> {
+    let [username, password] = API_LOGIN;
+    let secrets = [("patroni", password), ("wrong", "not the password")].map(|(name, password)| {
+        let metadata = json!({"name": name, "namespace": NAMESPACE});
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"username": username, "password": password}})
+    });
+    scene.apply(&json!({"apiVersion": "v1", "kind": "List", "items": secrets}).to_string()).await?;
+    scene
+        .enforce(
+            json!({"mode": mode, "timing": {"probeInterval": "1s", "downAfter": "1m"}, "patroni": patroni}),
+        )
+        .await
+}
+
+/// A pod with Patroni's label, whose every answer is the output of a script.
+fn impostor((name, script): (&str, &str)) -> Value {
+    let command = ["nc", "-ll", "-p", "8008", "-e", "sh", "-c", script];
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": "bank", "labels": {"application": "patroni"}},
+        "spec": {
+            "nodeName": "n1",
+            "serviceAccountName": "solo",
+            "containers": [{"name": "api", "image": image::BUSYBOX, "command": command}],
+        },
+    })
+}
+
+async fn cordon(scene: &Scene, node: &str, cordoned: bool) -> Result<()> {
+    scene.change_node(node, json!({"spec": {"unschedulable": cordoned}})).await
+}
+
+async fn set_condition(scene: &Scene, node: &str, condition: Value) -> Result<()> {
+    let patch = json!({"status": {"conditions": [condition]}}).to_string();
+    scene.kubectl(&["patch", "node", node, "--subresource=status", "--patch", &patch]).await.map(drop)
+}
+
+async fn leads(database: &Database, member: &str) -> Result<()> {
+    until(&format!("{member} to lead"), || check_leader(database, member)).await
+}
+
+async fn check_leader(database: &Database, expected: &str) -> Result<()> {
+    let leader = database.leader().await?;
+    ensure!(leader == expected, "{leader} leads, not {expected}");
+    Ok(())
+}
+
+/// The namespace goes in its own time, once it is empty.
+async fn clear_up(scene: &Scene, namespace: &str) -> Result<()> {
+    scene.kubectl(&["delete", "--namespace", namespace, "statefulsets,pods", "--all", "--force"]).await?;
+    scene.kubectl(&["delete", "--namespace", NAMESPACE, "secrets", "patroni", "wrong"]).await?;
+    scene.kubectl(&["delete", "namespace", namespace, "--wait=false"]).await.map(drop)
+}

@@ -12,6 +12,10 @@ impl Scene {
     pub async fn noted(&self, node: &str, reason: &str, words: &[&str]) -> Result<String> {
         until(&format!("a note {reason} on {node} that says {words:?}"), || async {
             let notes = self.seen(node).await?.notes;
+            if notes.is_empty() {
+                // Only the leader has any, and the connection may be to one that has been deposed.
+                self.status.take();
+            }
             let found = notes
                 .iter()
                 .find(|it| it.reason == reason && words.iter().all(|word| it.message.contains(word)));

@@ -162,7 +162,10 @@ fn runs_on(pod: &Pod, node: &str) -> bool {
 
 pub fn merge(base: &mut Value, changes: Value) {
     match changes {
-        Value::Object(fields) => fields.into_iter().for_each(|(key, value)| merge(&mut base[key], value)),
+        // Where there is nothing to merge into, even an empty object counts: it turns a controller on.
+        Value::Object(fields) if base.is_object() => {
+            fields.into_iter().for_each(|(key, value)| merge(&mut base[key], value));
+        }
         value => *base = value,
     }
 }

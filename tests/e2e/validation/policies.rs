@@ -38,6 +38,8 @@ fn good() -> Vec<Value> {
         json!({"nodeSelector": {"matchLabels": {"node-role.kubernetes.io/control-plane": ""}}}),
         selecting("topology.kubernetes.io/zone", "NotIn", &["a", "b"]),
         selecting("pool", "Exists", &[]),
+        json!({"kubevirt": {"heartbeatTimeout": "5m"}, "patroni": {"credentialsSecret": "patroni", "port": 8009}}),
+        json!({"patroni": {"readinessLabels": {"a": "b"}, "timeout": "20m", "podSelector": {}, "namespaces": ["db"]}}),
     ]
 }
 
@@ -70,6 +72,13 @@ fn bad() -> Vec<(Value, &'static str)> {
         (json!({"budget": {"maxAtOnce": "lots"}}), "spec.budget.maxAtOnce"),
         (json!({"maintenanceGrace": "1d"}), "spec.maintenanceGrace"),
         (json!({"recovery": {"healthyFor": "30"}}), "spec.recovery.healthyFor"),
+        (json!({"kubevirt": {"heartbeatTimeout": "0s"}}), "spec.kubevirt.heartbeatTimeout"),
+        (json!({"patroni": {"timeout": "soon"}}), "spec.patroni.timeout"),
+        (json!({"patroni": {"port": 65536}}), "spec.patroni.port"),
+        (json!({"patroni": {"namespaces": []}}), "spec.patroni.namespaces"),
+        (json!({"patroni": {"namespaces": ["*"]}}), "spec.patroni.namespaces[0]"),
+        (json!({"patroni": {"credentialsSecret": "db/patroni"}}), "spec.patroni.credentialsSecret"),
+        (json!({"patroni": {"readinessLabels": {"a b": "c"}}}), "spec.patroni.readinessLabels"),
         (selecting("pool", "Equals", &["a"]), "matchExpressions[0].operator"),
         (selecting("pool", "In", &[]), "matchExpressions[0].values"),
         (selecting("pool", "Exists", &["a"]), "matchExpressions[0].values"),
