@@ -1,7 +1,7 @@
 //! The command line.
 
-use clap::Parser;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Parser, ValueEnum};
 use fencepost_core::timing::Transport;
 use fencepost_proto::names;
 
@@ -21,9 +21,21 @@ pub struct Config {
     /// The status service, on loopback only.
     #[arg(long, default_value_t = names::STATUS_PORT)]
     pub status_port: u16,
-    /// /healthz and /readyz.
+    /// /healthz, /readyz and /metrics.
     #[arg(long, default_value_t = names::HEALTH_PORT)]
     pub health_port: u16,
+    /// Whether to serve OpenShift's MachineHealthChecks.
+    #[arg(long, value_enum, default_value_t)]
+    pub machine_health_checks: Serving,
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+#[value(rename_all = "verbatim")]
+pub enum Serving {
+    #[default]
+    Off,
+    Observe,
+    Enforce,
 }
 
 fn transport() -> impl TypedValueParser<Value = Transport> {

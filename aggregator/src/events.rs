@@ -93,8 +93,6 @@ impl Events {
 }
 
 pub async fn send(replica: Arc<Replica>, mut queue: mpsc::Receiver<Event>) -> anyhow::Result<()> {
-    // Where Kubernetes keeps the Events of cluster-scoped objects.
-    let api: Api<events::Event> = Api::namespaced(replica.client.clone(), "default");
     let clipped = |text: &str, most| text[..text.floor_char_boundary(most)].to_owned();
     while let Some(Event { regarding, related, warning, reason, note }) =
         replica.events.next(&mut queue).await
@@ -112,6 +110,9 @@ pub async fn send(replica: Arc<Replica>, mut queue: mpsc::Receiver<Event>) -> an
             reporting_instance: Some(clipped(&replica.config.pod_name, MAX_INSTANCE)),
             ..Default::default()
         };
+        // Kubernetes keeps the Events of cluster-scoped objects in `default`.
+        let namespace = event.regarding.as_ref().and_then(|object| object.namespace.as_deref());
+        let api = Api::<events::Event>::namespaced(replica.client.clone(), namespace.unwrap_or("default"));
         if let Err(error) = api::call(api.create(&PostParams::default(), &event)).await {
             warn!(%error, reason = event.reason, "cannot publish an Event");
         }

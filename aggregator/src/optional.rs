@@ -37,11 +37,12 @@ pub enum Unavailable {
     Unknown,
 }
 
-/// A mirror of one kind, kept until this is dropped. `K` should hold only the fields that are used. Wrap it in
+/// A mirror of one kind, kept until its last clone is dropped. `K` should hold only the fields that are used. Wrap it in
 /// a `DeserializeGuard`, so that one bad object does not hide the rest.
+#[derive(Clone)]
 pub struct Optional<K> {
     seen: watch::Receiver<Result<Objects<K>, Unavailable>>,
-    _task: JoinSet<()>,
+    _task: Arc<JoinSet<()>>,
 }
 
 impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Optional<K> {
@@ -49,7 +50,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Opt
         let (mirror, seen) = watch::channel(Err(Unavailable::Unknown));
         let mut task = JoinSet::new();
         task.spawn(keep(api, config.timeout(WATCH_SECONDS), replica.index().relists(), mirror));
-        Self { seen, _task: task }
+        Self { seen, _task: Arc::new(task) }
     }
 
     /// Never hold this across an await: the watch waits for it.

@@ -14,12 +14,14 @@ use crate::config::Config;
 use crate::drivers::Drivers;
 use crate::events::{self, Event, Events};
 use crate::index::Index;
+use crate::serve::metrics::Metrics;
 
 pub struct Replica {
     pub config: Config,
     pub client: Client,
     pub drivers: Drivers,
     pub events: Events,
+    pub metrics: Metrics,
     /// Fires after each judgement of the cluster.
     pub ticks: watch::Sender<()>,
     index: Mutex<Index>,
@@ -35,6 +37,7 @@ impl Replica {
                 client,
                 drivers: Drivers::default(),
                 events,
+                metrics: Metrics::default(),
                 ticks: watch::Sender::new(()),
                 index,
             },

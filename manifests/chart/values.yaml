@@ -6,6 +6,9 @@ watchdog:
   # policy lists the method Watchdog. The configmap transport ignores it.
   device: ""
 
+# Serve OpenShift's MachineHealthChecks: "Off", Observe or Enforce. No other controller may serve them in Enforce.
+machineHealthChecks: "Off"
+
 namespace:
   # The namespace is always `fencepost`. Turn this off if something else creates it, and label it
   # pod-security.kubernetes.io/enforce=privileged.
@@ -24,7 +27,7 @@ logLevel: info
 ports:
   # On each node's own addresses, for its peers.
   agent: 9741
-  # On the aggregator's pods: for agents, for the fencepost command (loopback only), and for the kubelet.
+  # On the aggregator's pods: for agents, for the fencepost command (loopback only), and for the kubelet and Prometheus.
   intake: 9742
   status: 9743
   health: 9744

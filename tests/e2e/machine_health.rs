@@ -1,1 +1,87 @@
-//! machine_health
+//! MachineHealthChecks, on upstream's CRDs and samples. The test plays the remediator's part.
+
+mod bad_input;
+mod life;
+mod objects;
+mod tables;
+
+use anyhow::{Result, ensure};
+use fencepost_lab::NAMESPACE;
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+use kube::api::ListParams;
+
+use self::objects::Shop;
+use crate::support::{Cluster, Scene, fixtures, scenario, until};
+
+struct Upstream {
+    check_crd: String,
+    machine_crd: String,
+    remediator_crds: String,
+    template: String,
+    checks: String,
+}
+
+impl Upstream {
+    fn read() -> Option<Self> {
+        Some(Self {
+            check_crd: fixtures(&["crds/openshift-machinehealthcheck.yaml"])?,
+            machine_crd: fixtures(&["crds/openshift-machine.yaml"])?,
+            remediator_crds: fixtures(&[
+                "crds/medik8s-selfnoderemediation.yaml",
+                "crds/medik8s-selfnoderemediationtemplate.yaml",
+            ])?,
+            template: fixtures(&["samples/snr-template.yaml"])?,
+            checks: fixtures(&[
+                "samples/openshift-mhc-infra.yaml",
+                "samples/openshift-mhc-termination.yaml",
+            ])?,
+        })
+    }
+}
+
+/// One story, since each change of the chart's value rolls the aggregator.
+#[test]
+fn openshifts_checks_are_served_from_the_arrival_of_their_crds_to_their_removal() -> Result<()> {
+    let Some(upstream) = Upstream::read() else { return Ok(()) };
+    scenario(Cluster::ThreeNodes, async |lab| {
+        let shop = Shop(lab);
+        bad_input::each_missing_piece_is_named_until_it_arrives(&shop, &upstream).await?;
+        tables::upstreams_cases_get_upstreams_answers(&shop).await?;
+        tables::openshifts_samples_work_unchanged(&shop, &upstream).await?;
+        life::a_remediation_holds_the_lease_until_its_object_is_gone(&shop).await?;
+        life::control_plane_machines_take_turns_across_checks(&shop).await?;
+        life::a_check_and_an_incident_keep_off_each_others_node(&shop).await?;
+        life::observe_withdraws_our_objects_and_writes_nothing_else(&shop).await?;
+
+        let crds =
+            [upstream.check_crd.as_str(), &upstream.machine_crd, &upstream.remediator_crds].join("\n---\n");
+        lab.kubectl_with_input(&["delete", "--filename=-"], &crds).await?;
+        until("the checks' metrics to go with their CRD", || async {
+            let metrics = shop.metrics().await?;
+            ensure!(!metrics.contains("namespace="), "{metrics}");
+            Ok(())
+        })
+        .await?;
+        clear_up(lab).await
+    })
+}
+
+async fn rolled_out(lab: &Scene) -> Result<()> {
+    lab.kubectl(&["rollout", "status", "deployment/fencepost-aggregator", "-n", NAMESPACE]).await?;
+    until("the old replicas to be gone", || async {
+        ensure!(lab.pods("aggregator").await?.len() == 2, "one is left");
+        lab.leader().await
+    })
+    .await
+    .map(drop)
+}
+
+async fn clear_up(lab: &Scene) -> Result<()> {
+    lab.reapply(&[]).await?;
+    let made_up = ListParams::default().labels(objects::MADE_UP);
+    Api::<Node>::all(lab.client()).delete_collection(&Default::default(), &made_up).await?;
+    bad_input::remove_remediators_rights(lab).await?;
+    lab.kubectl(&["delete", "clusterrole,clusterrolebinding", "fencepost-machine-health-checks"]).await?;
+    rolled_out(lab).await
+}

@@ -29,6 +29,7 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
     leading.pace(Duration::ZERO).await;
     policy::restore_breakers(&leading);
     repair::resume_timers(&leading);
+    machine::restore_loans(&leading).await;
 
     let mut controllers = JoinSet::new();
     controllers.spawn(incident::run(leading.clone()));

@@ -29,7 +29,7 @@ use tokio::sync::{broadcast, watch};
 
 pub use self::devices::{Devices, target_status};
 pub use self::live::Live;
-pub use self::nodes::{NodeCondition, NodeDetails, boot_id, lease_stamp};
+pub use self::nodes::{NodeCondition, NodeDetails, boot_id, details_of, lease_stamp};
 pub use self::notes::{Note, Notes};
 pub use self::policies::{PodFilter, PolicyEntry};
 pub use self::watchdogs::{arming_of, watchdog_of};

@@ -124,7 +124,7 @@ pub fn boot_id(node: &Node) -> BootId {
     info.map(|info| info.boot_id.as_str()).unwrap_or_default().into()
 }
 
-pub(super) fn details_of(node: &Node) -> NodeDetails {
+pub fn details_of(node: &Node) -> NodeDetails {
     let status = node.status.as_ref();
     let internal =
         status.iter().flat_map(|it| it.addresses.iter().flatten()).filter(|it| it.type_ == "InternalIP");

@@ -16,6 +16,8 @@ use crate::leader::Leading;
 
 const NAMESPACE: &str = "medik8s-leases";
 const DURATION_SECONDS: i32 = 600;
+/// The least that is left of a Lease after [`take`].
+pub const LASTS: SignedDuration = SignedDuration::from_secs(DURATION_SECONDS as i64 / 2);
 /// Call [`take`] about this often to keep a Lease. Calling it more often writes no more.
 pub const RENEW_EVERY: Duration = Duration::from_secs(120);
 
@@ -63,26 +65,35 @@ pub async fn give_back(leading: &Leading, owner: &Owner, node: &str) -> Result<(
     }
 }
 
-/// The nodes whose Leases name the owner.
-pub async fn held(leading: &Leading, owner: &Owner) -> Result<Vec<String>, Error> {
+pub struct Holding {
+    pub node: String,
+    pub holder: String,
+    pub until: Timestamp,
+}
+
+/// Every Lease that has a holder, expired or not.
+pub async fn list(leading: &Leading) -> Result<Vec<Holding>, Error> {
     let listed =
         api::call(leases(leading).list(&ListParams::default())).await.map_err(failed("list", "*"))?;
-    let ours = listed.iter().filter(|lease| is_held_by(lease, owner));
-    Ok(ours
-        .filter_map(|lease| Some(lease.metadata.name.as_ref()?.strip_prefix("node-")?.to_owned()))
-        .collect())
+    let holding = |lease: Lease| {
+        let (node, spec) = (lease.metadata.name?.strip_prefix("node-")?.to_owned(), lease.spec?);
+        Some(Holding { node, until: end(&spec).unwrap_or_default(), holder: spec.holder_identity? })
+    };
+    Ok(listed.into_iter().filter_map(holding).collect())
+}
+
+fn end(spec: &LeaseSpec) -> Option<Timestamp> {
+    let length = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
+    Some(spec.renew_time.as_ref()?.0.checked_add(length).unwrap_or(Timestamp::MAX))
 }
 
 /// Makes the Lease the holder's, and says whether that needs a write. The contract has us compare another
 /// machine's clock with ours; no proof rests on it.
 fn claim(spec: &mut LeaseSpec, name: &str, holder: &str, now: Timestamp) -> Result<bool, Error> {
-    let until = spec.renew_time.as_ref().zip(spec.lease_duration_seconds).map(|(renewed, seconds)| {
-        renewed.0.checked_add(SignedDuration::from_secs(seconds.into())).unwrap_or(Timestamp::MAX)
-    });
-    match (spec.holder_identity.as_deref().filter(|other| !other.is_empty()), until) {
+    match (spec.holder_identity.as_deref().filter(|other| !other.is_empty()), end(spec)) {
         (Some(ours), until) if ours == holder => {
             let left = until.map_or(0, |until| until.duration_since(now).as_secs());
-            if left > i64::from(DURATION_SECONDS / 2) {
+            if left > LASTS.as_secs() {
                 return Ok(false);
             }
         }

@@ -107,14 +107,6 @@ impl Remediation {
         }
     }
 
-    /// The remediator's own words on that condition.
-    pub fn message(&self) -> Option<&str> {
-        let condition = self.condition("Succeeded")?;
-        ["message", "reason"]
-            .into_iter()
-            .find_map(|key| condition[key].as_str().filter(|text| !text.is_empty()))
-    }
-
     /// Whether it stands for this subject and template, whoever made it.
     pub(super) fn is_for(&self, subject: &Subject, template: &Template) -> bool {
         match (subject, self.annotation(TEMPLATE_NAME)) {

@@ -1,4 +1,4 @@
-//! The kubelet's probes.
+//! The kubelet's probes, and the port that they share with the metrics.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,11 @@ use crate::replica::Replica;
 
 pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     let listener = super::listen(replica.config.health_port).await?;
-    let routes = Router::new().route("/healthz", get(alive)).route("/readyz", get(ready)).with_state(replica);
+    let routes = Router::new()
+        .route("/healthz", get(alive))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(super::metrics::scrape))
+        .with_state(replica);
     match super::bounded::serve(listener, routes).await {}
 }
 

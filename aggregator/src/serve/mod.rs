@@ -2,6 +2,7 @@
 
 mod bounded;
 pub mod health;
+pub mod metrics;
 pub mod status;
 mod view;
 

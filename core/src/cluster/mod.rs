@@ -14,6 +14,7 @@ pub use tick::{Change, TICK};
 use crate::budget::{BreakerState, Ledger, Standing};
 use crate::ids::{LeaseStamp, NodeUid};
 use crate::incident::Evidence;
+use crate::machine::Loans;
 use crate::node::{NodeFacts, NodeView};
 use crate::observers::Ring;
 use crate::policy::{Pause, Policy};
@@ -38,6 +39,7 @@ pub struct Cluster {
     /// The nodes whose incidents the standings count.
     counted: BTreeSet<NodeUid>,
     pub ledger: Ledger,
+    pub loans: Loans,
     pub armings: BTreeMap<NodeUid, Arming>,
     /// Present while this replica leads.
     pub grantor: Option<Grantor>,

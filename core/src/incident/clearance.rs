@@ -49,6 +49,7 @@ impl Plan<'_> {
             return Err(Some(Blocked::new("Isolated", message)));
         }
         self.check_remediator()?;
+        self.facts.cluster.loans.check(&node.facts.name, self.now.wall)?;
         if !self.is_committed() && self.count(Action::CountPods).ok_or(None)? == 0 {
             return Err(Some(Blocked::new("NothingToMove", "the node holds no pod worth fencing for")));
         }

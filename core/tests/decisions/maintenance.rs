@@ -39,6 +39,26 @@ fn a_node_under_maintenance_gets_its_grace_first() {
 }
 
 #[test]
+fn a_node_with_a_checks_remediator_is_fenced_only_once_the_lease_ends_or_on_request() {
+    let ways: [fn(&mut World, &str); 3] = [
+        |world, node| world.cluster.loans.end(node, "check"),
+        |world, _| world.run(secs(20)),
+        |world, _| world.order(0, |orders| orders.fence = true),
+    ];
+    for way in ways {
+        let mut world = World::of(5);
+        let (node, until) = (world.view(0).facts.name.clone(), world.now().wall + secs(30));
+        world.cluster.loans.lend(&node, "check", until);
+        world.cluster.loans.end(&node, "another check");
+        world.crash(0);
+        world.until(|world| world.is_blocked(0, "LeaseHeld"));
+        world.holds_for(secs(10), |world| world.record(0).fence_started_at.is_none());
+        way(&mut world, &node);
+        assert!(world.until(|world| world.is_released(0)) < secs(3));
+    }
+}
+
+#[test]
 fn a_cordon_does_not_stop_a_fence_that_has_begun() {
     let mut world = without_proof();
     world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);

@@ -57,6 +57,9 @@ spec:
             - --intake-port={{ .Values.ports.intake }}
             - --status-port={{ .Values.ports.status }}
             - --health-port={{ .Values.ports.health }}
+            {{- if has .Values.machineHealthChecks (list "Observe" "Enforce") }}
+            - --machine-health-checks={{ .Values.machineHealthChecks }}
+            {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}

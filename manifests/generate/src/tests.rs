@@ -89,11 +89,25 @@ async fn the_aggregator_alone_can_take_another_tag() {
 }
 
 #[tokio::test]
+async fn machine_health_checks_get_their_flag_and_rights_only_when_they_are_on() {
+    // `false` is what Helm makes of a bare Off in a values file.
+    for (value, rules) in [("Off", 0), ("false", 0), ("null", 0), ("Observe", 2), ("Enforce", 3)] {
+        let chart = Rendered::with(&[&format!("machineHealthChecks={value}")]).await;
+        let flagged = chart.container("Deployment")["args"].to_string().contains("--machine-health-checks");
+        let roles = chart.of_kind("ClusterRole");
+        let role = roles.iter().find(|role| role["metadata"]["name"] == "fencepost-machine-health-checks");
+        let granted = role.map_or(0, |role| role["rules"].as_array().unwrap().len());
+        assert_eq!((flagged, granted), (rules > 0, rules), "{value}");
+    }
+}
+
+#[tokio::test]
 async fn a_bad_value_is_refused_by_name() {
     for (value, name) in [
         ("transport=udp", "transport"),
         ("watchdog.device=watchdog", "device"),
         ("watchdog.devise=/dev/watchdog", "devise"),
+        ("machineHealthChecks=true", "machineHealthChecks"),
         ("ports.agent=70000", "agent"),
         ("aggregator.affinity.podAntiAffinity.x=y", "podAntiAffinity"),
     ] {

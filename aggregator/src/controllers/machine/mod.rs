@@ -1,7 +1,88 @@
-//! MachineHealthChecks.
+//! Serves OpenShift's MachineHealthChecks. Each has a worker, so that a slow remediator holds up no other check.
+//!
+//! ```text
+//! openshift, spec ─► look ─► core's plan ─► status, work, leases, voice
+//! ```
 
+mod leases;
+mod look;
+mod openshift;
+mod spec;
+mod status;
+mod turns;
+mod voice;
+mod work;
+mod worker;
+
+use std::sync::Arc;
+
+use fencepost_core::policy::Mode;
+use fencepost_proto::names;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::Api;
+use kube::api::ObjectMeta;
+use kube::runtime::watcher::Config;
+use tokio::task::JoinSet;
+
+pub use self::leases::restore_loans;
+use self::openshift::{Machine, MachineHealthCheck};
+use self::turns::Turns;
+use self::worker::Worker;
+use crate::config::Serving;
+use crate::events::Event;
 use crate::leader::Leading;
+use crate::optional::{Optional, Unavailable};
 
-pub async fn run(_: Leading) -> anyhow::Result<()> {
-    std::future::pending().await
+/// A check's namespace and name.
+type Key = (String, String);
+
+#[derive(Clone)]
+struct Context {
+    leading: Leading,
+    mode: Mode,
+    checks: Optional<MachineHealthCheck>,
+    machines: Optional<Machine>,
+    turns: Arc<Turns>,
+}
+
+pub async fn run(leading: Leading) -> anyhow::Result<()> {
+    let replica = leading.replica.clone();
+    let mode = match replica.config.machine_health_checks {
+        Serving::Off => return std::future::pending().await,
+        Serving::Observe => Mode::Observe,
+        Serving::Enforce => Mode::Enforce,
+    };
+    let checks = Optional::watch(&replica, Api::all(replica.client.clone()), Config::default());
+    let machines = Optional::watch(&replica, Api::all(replica.client.clone()), Config::default());
+    let mut context = Context { leading, mode, checks, machines, turns: Arc::default() };
+
+    let (mut workers, mut refusal) = (JoinSet::new(), None);
+    loop {
+        let seen = context.checks.read().clone();
+        match seen {
+            Ok(mut checks) => {
+                refusal = None;
+                // All join before any starts, or the first could take a turn that another already has.
+                checks.retain(|key, check| !check.is_leaving() && context.turns.join(key));
+                for (key, check) in checks {
+                    workers.spawn(Worker::new(context.clone(), key, check).run());
+                }
+            }
+            Err(Unavailable::Forbidden(why)) if refusal.as_ref() != Some(&why) => {
+                replica.events.publish(forbidden(refusal.insert(why)));
+            }
+            Err(_) => {}
+        }
+        tokio::select! {
+            () = context.checks.changed() => {}
+            Some(ended) = workers.join_next() => context.turns.leave(&ended?),
+        }
+    }
+}
+
+/// With no check to hang it on, it goes on the product's Namespace.
+fn forbidden(why: &str) -> Event {
+    let metadata = ObjectMeta { name: Some(names::NAMESPACE.into()), ..ObjectMeta::default() };
+    let note = format!("no MachineHealthCheck is served: {why}");
+    Event::on(&Namespace { metadata, ..Namespace::default() }, "MachineHealthChecksForbidden", note).warning()
 }

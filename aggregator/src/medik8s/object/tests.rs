@@ -100,5 +100,4 @@ fn only_a_true_or_false_succeeded_condition_is_an_answer() {
         made.object.data["status"] = json!({"conditions": conditions});
         assert_eq!(made.succeeded(), expected, "{conditions}");
     }
-    assert_eq!(made.message(), Some("NoBMC"));
 }

@@ -1,0 +1,84 @@
+//! One check's medik8s Leases. They keep other repairs off its nodes, and their copies in the index keep fences off.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use fencepost_core::machine::Loans;
+use jiff::Timestamp;
+use tokio::time::{Instant, timeout};
+use tracing::warn;
+
+use crate::config::Serving;
+use crate::leader::Leading;
+use crate::medik8s::{Error, Owner, lease};
+
+/// A new leader's fences wait no longer than this to learn of the checks' Leases.
+const RESTORE_DEADLINE: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Leases {
+    /// By node, when each is to be renewed.
+    held: BTreeMap<String, Instant>,
+    listed: bool,
+}
+
+impl Leases {
+    /// An attempt to remediate may have taken this node's.
+    pub fn tried(&mut self, node: &str) {
+        self.held.insert(node.to_owned(), Instant::now());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    /// Holds the Leases of these nodes, and of no other.
+    pub async fn keep(&mut self, leading: &Leading, owner: &Owner, needed: &BTreeSet<String>) -> Vec<Error> {
+        let (holder, now, mut errors) = (owner.holder(), Instant::now(), Vec::new());
+        if !self.listed {
+            match lease::list(leading).await {
+                Ok(all) => {
+                    self.held
+                        .extend(all.into_iter().filter(|it| it.holder == holder).map(|it| (it.node, now)));
+                    self.listed = true;
+                }
+                Err(error) => errors.push(error),
+            }
+        }
+        for node in self.held.keys().chain(needed).cloned().collect::<BTreeSet<_>>() {
+            let kept = if !needed.contains(&node) {
+                leading.replica.index().cluster.loans.end(&node, &holder);
+                lease::give_back(leading, owner, &node).await.map(|()| self.held.remove(&node))
+            } else if self.held.get(&node).is_none_or(|due| *due <= now) {
+                lend(leading, owner, &node);
+                self.tried(&node);
+                lease::take(leading, owner, &node)
+                    .await
+                    .map(|()| self.held.insert(node, now + lease::RENEW_EVERY))
+            } else {
+                continue;
+            };
+            errors.extend(kept.err());
+        }
+        errors
+    }
+}
+
+/// Keeps fences off the node until [`Leases::keep`] finds it not needed.
+pub fn lend(leading: &Leading, owner: &Owner, node: &str) {
+    leading.replica.index().cluster.loans.lend(node, &owner.holder(), Timestamp::now() + lease::LASTS);
+}
+
+/// Reads what the last leader's checks held, before any incident takes a step.
+pub async fn restore_loans(leading: &Leading) {
+    let mut loans = Loans::default();
+    if !matches!(leading.replica.config.machine_health_checks, Serving::Off) {
+        match timeout(RESTORE_DEADLINE, lease::list(leading)).await {
+            Ok(Ok(all)) => (all.iter().filter(|it| it.holder.starts_with("fencepost/MachineHealthCheck/")))
+                .for_each(|it| loans.lend(&it.node, &it.holder, it.until)),
+            Ok(Err(error)) => warn!(%error, "fences go on without knowing the checks' Leases"),
+            Err(_) => warn!("the checks' Leases were not listed in time; fences go on without knowing them"),
+        }
+    }
+    leading.replica.index().cluster.loans = loans;
+}

@@ -1,0 +1,113 @@
+//! OpenShift's two kinds, cut down to what is used. Their fields are read later, so that a bad value spoils one
+//! check and not the watch.
+
+use std::borrow::Cow;
+
+use k8s_openapi::NamespaceResourceScope;
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::medik8s::Template;
+
+const PAUSED: &str = "cluster.x-k8s.io/paused";
+const ROLE: &str = "machine.openshift.io/cluster-api-machine-role";
+const METAL3_REMEDIATION: &str = "host.metal3.io/external-remediation";
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct MachineHealthCheck {
+    pub metadata: ObjectMeta,
+    pub spec: Value,
+    pub status: Value,
+}
+
+impl MachineHealthCheck {
+    /// Whatever the annotation's value.
+    pub fn is_paused(&self) -> bool {
+        self.annotations().contains_key(PAUSED)
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn template(&self) -> Option<Template> {
+        let reference = self.spec.get("remediationTemplate").filter(|reference| !reference.is_null())?;
+        let text = |field: &str| reference[field].as_str().unwrap_or_default().to_owned();
+        let namespace = Some(text("namespace")).filter(|it| !it.is_empty()).or_else(|| self.namespace());
+        Some(Template { api_version: text("apiVersion"), kind: text("kind"), namespace, name: text("name") })
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Machine {
+    pub metadata: ObjectMeta,
+    pub status: MachineStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineStatus {
+    pub phase: Value,
+    pub last_updated: Value,
+    node_ref: NodeRef,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeRef {
+    name: Value,
+}
+
+impl Machine {
+    pub fn node(&self) -> Option<&str> {
+        self.status.node_ref.name.as_str().filter(|name| !name.is_empty())
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        self.labels().get(ROLE).is_some_and(|role| role == "master")
+    }
+
+    pub fn is_with_metal3(&self) -> bool {
+        self.annotations().contains_key(METAL3_REMEDIATION)
+    }
+}
+
+macro_rules! resource {
+    ($kind:ident, $plural:literal) => {
+        impl Resource for $kind {
+            type DynamicType = ();
+            type Scope = NamespaceResourceScope;
+
+            fn kind((): &()) -> Cow<'_, str> {
+                stringify!($kind).into()
+            }
+
+            fn group((): &()) -> Cow<'_, str> {
+                "machine.openshift.io".into()
+            }
+
+            fn version((): &()) -> Cow<'_, str> {
+                "v1beta1".into()
+            }
+
+            fn plural((): &()) -> Cow<'_, str> {
+                $plural.into()
+            }
+
+            fn meta(&self) -> &ObjectMeta {
+                &self.metadata
+            }
+
+            fn meta_mut(&mut self) -> &mut ObjectMeta {
+                &mut self.metadata
+            }
+        }
+    };
+}
+
+resource!(MachineHealthCheck, "machinehealthchecks");
+resource!(Machine, "machines");

@@ -1,0 +1,43 @@
+//! A check's Events.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use fencepost_core::machine::Notice;
+use kube::ResourceExt;
+use tokio::time::Instant;
+use tracing::info;
+
+use super::openshift::MachineHealthCheck;
+use crate::events::Event;
+use crate::replica::Replica;
+
+/// Kubernetes keeps an Event for an hour.
+const REPEAT_AFTER: Duration = Duration::from_secs(30 * 60);
+/// The rest wait for the next pass, so that a thousand sick Machines do not crowd out the Events of a fence.
+const MOST_AT_ONCE: usize = 16;
+
+#[derive(Default)]
+pub struct Voice {
+    said: BTreeMap<Notice, Instant>,
+}
+
+impl Voice {
+    /// Takes all that holds now, and tells what is news.
+    pub fn report(&mut self, replica: &Replica, check: &MachineHealthCheck, notices: &[Notice]) {
+        let holding: BTreeSet<_> = notices.iter().collect();
+        self.said.retain(|notice, at| holding.contains(notice) && at.elapsed() < REPEAT_AFTER);
+        let news: Vec<_> =
+            notices.iter().filter(|it| !self.said.contains_key(it)).take(MOST_AT_ONCE).collect();
+        for notice in news {
+            if self.said.insert(notice.clone(), Instant::now()).is_none() {
+                announce(replica, check, notice);
+            }
+        }
+    }
+}
+
+pub fn announce(replica: &Replica, check: &MachineHealthCheck, Notice { reason, message, warning }: &Notice) {
+    info!(namespace = check.namespace(), check = check.name_any(), reason, detail = message, "note");
+    replica.events.publish(Event::on(check, reason, message).warning_if(*warning));
+}

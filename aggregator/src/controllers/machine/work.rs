@@ -1,0 +1,111 @@
+//! One check's remediation objects.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fencepost_core::machine::{Object, Remedy};
+use fencepost_core::policy::Mode;
+
+use crate::leader::Leading;
+use crate::medik8s::{Error, Owner, Remediation, Remediator, Template};
+
+pub struct Work {
+    leading: Leading,
+    mode: Mode,
+    pub owner: Owner,
+    /// What `objects` are made from. It outlasts a change to the check until ours are gone.
+    template: Option<Template>,
+    /// As last listed, whoever made them. `None` until they have been.
+    objects: Option<BTreeMap<String, Remediation>>,
+}
+
+pub struct Survey {
+    pub remedy: Remedy,
+    /// `None` if the objects could not be listed.
+    pub remediator: Option<Remediator>,
+    pub error: Option<Error>,
+}
+
+impl Work {
+    pub fn new(leading: Leading, mode: Mode, owner: Owner) -> Self {
+        Self { leading, mode, owner, template: None, objects: None }
+    }
+
+    /// Lists the objects, and reads the template that the check now names.
+    pub async fn survey(&mut self, named: Option<Template>) -> Survey {
+        let moved = named.as_ref().map(home) != self.template.as_ref().map(home);
+        let replaced = moved && self.ours().next().is_some();
+        if !replaced {
+            self.objects.take_if(|_| moved);
+            self.template = named;
+        }
+        let Some(template) = &self.template else {
+            self.objects = Some(BTreeMap::new());
+            return Survey { remedy: Remedy::Unset, remediator: None, error: None };
+        };
+        let listed = async {
+            let remediator = Remediator::discover(&self.leading, template).await?;
+            Ok::<_, Error>((remediator.list().await?, remediator))
+        };
+        match listed.await {
+            Ok((objects, remediator)) => {
+                self.objects = Some(objects.into_iter().map(|it| (it.name().to_owned(), it)).collect());
+                let error = if replaced { None } else { remediator.check_template(&self.owner).await.err() };
+                let usable = if error.is_none() { Remedy::Ready } else { Remedy::Unusable };
+                Survey {
+                    remedy: if replaced { Remedy::Replaced } else { usable },
+                    remediator: Some(remediator),
+                    error,
+                }
+            }
+            Err(error) => {
+                // What we knew of stays known, unless it went with its CRD or can no longer be withdrawn.
+                let is_final = replaced || self.objects.is_none();
+                if matches!(error, Error::NoSuchKind { .. }) || (is_final && !error.is_passing()) {
+                    self.objects = Some(BTreeMap::new());
+                }
+                Survey { remedy: Remedy::Unusable, remediator: None, error: Some(error) }
+            }
+        }
+    }
+
+    /// `None` while nothing is known of them.
+    pub fn objects(&self) -> Option<BTreeMap<String, Object>> {
+        let describe = |it: &Remediation| Object { ours: self.is_ours(it), leaving: it.is_leaving() };
+        Some(self.objects.as_ref()?.iter().map(|(name, it)| (name.clone(), describe(it))).collect())
+    }
+
+    pub fn object(&self, machine: &str) -> Option<&Remediation> {
+        self.objects.as_ref()?.get(machine)
+    }
+
+    pub fn add(&mut self, made: Remediation) {
+        self.objects.get_or_insert_default().insert(made.name().to_owned(), made);
+    }
+
+    /// The nodes that have an object of ours, given each Machine's. `None` while nothing is known.
+    pub fn nodes_in_hand(&self, nodes: &BTreeMap<&str, &str>) -> Option<BTreeSet<String>> {
+        let node_of = |it: &Remediation| nodes.get(it.name()).copied().or(it.node()).map(str::to_owned);
+        self.objects.is_some().then(|| self.ours().filter_map(node_of).collect())
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.ours().next().is_none()
+    }
+
+    fn ours(&self) -> impl Iterator<Item = &Remediation> {
+        self.objects.iter().flat_map(BTreeMap::values).filter(|object| self.is_ours(object))
+    }
+
+    /// In Observe mode medik8s may still be serving the check, and what it made stays its own.
+    fn is_ours(&self, object: &Remediation) -> bool {
+        match self.mode {
+            Mode::Enforce => object.is_owned_by(&self.owner),
+            Mode::Observe => object.is_made_for(&self.owner),
+        }
+    }
+}
+
+/// Where a template's objects are found.
+fn home(template: &Template) -> (Option<&str>, &str, Option<&str>) {
+    (template.api_version.split('/').next(), &template.kind, template.namespace.as_deref())
+}

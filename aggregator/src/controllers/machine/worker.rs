@@ -1,0 +1,134 @@
+//! One check: when to look at it, and what each look shows.
+
+mod pass;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fencepost_core::machine::{Health, Judged, Notice, Spells};
+use fencepost_core::time::backoff;
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until};
+
+use super::leases::Leases;
+use super::openshift::MachineHealthCheck;
+use super::spec::Spec;
+use super::voice::Voice;
+use super::work::Work;
+use super::{Context, Key, look};
+use crate::medik8s::Owner;
+use crate::optional::Unavailable;
+use crate::serve::metrics::CheckSeries;
+
+/// Between looks, so that a burst of changes costs one.
+const SETTLE: Duration = Duration::from_millis(250);
+/// Templates, remediation objects and Leases are not watched. They are read this often: while there is something
+/// to wait for, and otherwise.
+const BUSY: Duration = Duration::from_secs(4);
+const QUIET: Duration = Duration::from_secs(30);
+
+pub struct Worker {
+    context: Context,
+    key: Key,
+    /// As last seen. It outlasts the check, until what was made for it is gone.
+    check: Arc<MachineHealthCheck>,
+    spells: Spells,
+    work: Work,
+    leases: Leases,
+    voice: Voice,
+    series: CheckSeries,
+}
+
+/// What the watches show. The API is asked only when this changes, or a pass is due.
+#[derive(PartialEq)]
+struct Look {
+    check: Arc<MachineHealthCheck>,
+    /// `None` once the check is deleted. An error if its Machines cannot be judged.
+    spec: Option<Result<Spec, Notice>>,
+    judged: Vec<Judged>,
+}
+
+impl Worker {
+    pub fn new(context: Context, key: Key, check: Arc<MachineHealthCheck>) -> Self {
+        let work = Work::new(context.leading.clone(), context.mode, Owner::of(&*check));
+        let series = context.leading.replica.metrics.checks.series(&key.0, &key.1);
+        let (spells, leases, voice) = Default::default();
+        Self { context, key, check, spells, work, leases, voice, series }
+    }
+
+    pub async fn run(mut self) -> Key {
+        let (mut last, mut next_pass, mut repeats) = (None, Instant::now(), 0_u32);
+        loop {
+            self.context.leading.pace(SETTLE).await;
+            let mut edits = self.context.leading.replica.index().edits.subscribe();
+            let mut wake = Instant::now() + BUSY;
+            if let Some(look) = self.look() {
+                let changed = last.as_ref() != Some(&look);
+                if changed || next_pass <= Instant::now() {
+                    let is_busy = self.pass(&look).await;
+                    if look.spec.is_none() && self.is_done() {
+                        return self.key;
+                    }
+                    repeats = if changed { 0 } else { repeats.saturating_add(1) };
+                    next_pass = Instant::now() + if is_busy { backoff(repeats, SETTLE, BUSY) } else { QUIET };
+                }
+                wake = next_pass.min(Instant::now() + look.until_next_timeout());
+                last = Some(look);
+            }
+            tokio::select! {
+                () = self.context.checks.changed() => {}
+                () = self.context.machines.changed() => {}
+                _ = edits.recv() => {}
+                () = sleep_until(wake) => {}
+            }
+        }
+    }
+
+    /// It has no object and no Lease left.
+    fn is_done(&self) -> bool {
+        self.work.is_done() && self.leases.is_empty()
+    }
+
+    /// `None` while the watches say nothing.
+    fn look(&mut self) -> Option<Look> {
+        let found = match &*self.context.checks.read() {
+            Ok(checks) => checks.get(&self.key).filter(|check| !check.is_leaving()).cloned(),
+            Err(Unavailable::Absent) => None,
+            Err(Unavailable::Unknown | Unavailable::Forbidden(_)) => return None,
+        };
+        let Some(check) = found else {
+            return Some(Look { check: self.check.clone(), spec: None, judged: Vec::new() });
+        };
+        if check.metadata.uid != self.check.metadata.uid {
+            (self.work.owner, self.voice) = (Owner::of(&*check), Voice::default());
+        }
+        self.check = check.clone();
+
+        let (spec, targets) = match (Spec::read(&check.spec), &*self.context.machines.read()) {
+            (Err(problem), _) => (Err(Notice::warning("InvalidSpec", problem)), Vec::new()),
+            (_, Err(Unavailable::Unknown)) => return None,
+            (_, Err(why)) => {
+                let message = format!("machines.machine.openshift.io cannot be read: {why}");
+                (Err(Notice::warning("MachinesUnavailable", message)), Vec::new())
+            }
+            (Ok(spec), Ok(machines)) => {
+                let index = self.context.leading.replica.index();
+                let targets = look::targets(&index, (&check, &spec), machines.values());
+                (Ok(spec), targets)
+            }
+        };
+        let judged = spec.as_ref().map(|spec| self.spells.judge(&spec.criteria, targets, Timestamp::now()));
+        Some(Look { check, judged: judged.unwrap_or_default(), spec: Some(spec) })
+    }
+}
+
+impl Look {
+    fn until_next_timeout(&self) -> Duration {
+        let timeouts = self.judged.iter().filter_map(|judged| match judged.health {
+            Health::Ailing { due, .. } => due,
+            _ => None,
+        });
+        let left = timeouts.min().map(|due| Timestamp::now().duration_until(due));
+        left.map_or(QUIET, |left| left.try_into().unwrap_or_default()).min(QUIET)
+    }
+}

@@ -1,0 +1,168 @@
+//! One pass over a check: survey, plan, write.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fencepost_core::machine::{Notice, Object, Plan, Remedy, Removal, Situation, Target};
+use fencepost_core::policy::Mode;
+use futures::{StreamExt, stream};
+
+use super::super::spec::Spec;
+use super::super::voice::announce;
+use super::super::work::Survey;
+use super::super::{leases, look, status};
+use super::{Look, Worker};
+use crate::medik8s::{Error, Owner, Remediation, Remediator, Subject, lease};
+
+const MACHINES_AT_ONCE: usize = 8;
+
+impl Worker {
+    /// True while there is something to wait for.
+    pub(super) async fn pass(&mut self, look: &Look) -> bool {
+        let (check, leading) = (&*look.check, self.context.leading.clone());
+        let Survey { remedy, remediator, error } =
+            self.work.survey(look.spec.as_ref().and_then(|_| check.template())).await;
+        let objects = self.work.objects();
+        let unknown = BTreeMap::new();
+        let plan = self.plan(look, remedy, objects.as_ref().unwrap_or(&unknown), objects.is_some());
+
+        let template = error.as_ref().map(|error| Notice::warning(error.reason(), error.to_string()));
+        let mut notices = Vec::new();
+        if let Some(spec) = look.spec.as_ref().filter(|_| !check.is_paused()) {
+            notices.extend(spec.as_ref().err().into_iter().chain(&template).cloned());
+            let tally = spec.as_ref().err().map(Err).or(plan.tally.map(Ok));
+            if let Some(tally) = tally.filter(|_| self.context.mode == Mode::Enforce)
+                && let Err(error) = status::store(&leading, check, tally, template.as_ref()).await
+            {
+                notices.push(Notice::warning("StatusNotWritten", error.to_string()));
+            }
+            notices.extend(plan.notices.iter().cloned());
+        }
+        if let Some(tally) = plan.tally {
+            self.series.set(tally.expected, tally.short_circuit().is_some());
+        }
+
+        if let Some(remediator) = &remediator {
+            notices.extend(self.remove_all(look, remediator, &plan.remove).await);
+            if let Some(Ok(spec)) = &look.spec {
+                notices.extend(self.make_all(look, spec, remediator, &plan.make).await);
+            }
+        }
+        let nodes =
+            look.judged.iter().filter_map(|it| Some((it.target.machine.as_str(), it.target.node.name()?)));
+        if let Some(needed) = self.work.nodes_in_hand(&nodes.collect()) {
+            let errors = self.leases.keep(&leading, &self.work.owner, &needed).await;
+            notices.extend(errors.iter().map(|error| Notice::warning(error.reason(), error.to_string())));
+        }
+        self.voice.report(&leading.replica, check, &notices);
+
+        let all_healthy = plan.tally.is_none_or(|tally| tally.healthy == tally.expected);
+        let is_troubled = notices.iter().any(|notice| notice.reason != "NoRemediationTemplate");
+        !all_healthy || is_troubled || !self.is_done()
+    }
+
+    fn plan<'a>(
+        &self,
+        look: &'a Look,
+        remedy: Remedy,
+        objects: &'a BTreeMap<String, Object>,
+        are_known: bool,
+    ) -> Plan<'a> {
+        let (paused, max_unhealthy) = match &look.spec {
+            Some(Ok(spec)) => (look.check.is_paused(), spec.max_unhealthy),
+            // With its Machines unknown, a check neither begins a remediation nor ends one.
+            Some(Err(_)) => (true, Default::default()),
+            None => (false, Default::default()),
+        };
+        self.context.turns.take(&self.key, |control_plane, own| {
+            let (mode, judged) = (self.context.mode, &look.judged[..]);
+            let plan =
+                Situation { mode, paused, max_unhealthy, remedy, judged, objects, control_plane }.plan();
+            if are_known || !judged.iter().any(|judged| judged.target.control_plane) {
+                let lasting =
+                    own.take().into_iter().flatten().filter(|machine| objects.contains_key(machine));
+                *own = Some(lasting.chain(plan.control_plane.iter().cloned()).collect::<BTreeSet<_>>());
+            }
+            plan
+        })
+    }
+
+    async fn remove_all(&self, look: &Look, remediator: &Remediator, all: &[(&str, Removal)]) -> Vec<Notice> {
+        let mut failures = Vec::new();
+        for (machine, removal) in all {
+            let Some(object) = self.work.object(machine) else { continue };
+            if let Err(error) = remediator.delete(&self.work.owner, object).await {
+                failures.push(Notice::warning(error.reason(), error.to_string()));
+                continue;
+            }
+            let why = match removal {
+                Removal::Healthy => "its Machine is healthy again",
+                Removal::NoTarget => "the check no longer covers its Machine",
+                Removal::Observing => "machineHealthChecks is now Observe",
+                Removal::Replaced => "the check's remediationTemplate has changed",
+            };
+            if *removal == Removal::Healthy {
+                self.series.count_success();
+            }
+            let notice = Notice::normal("RemediationRemoved", format!("deleted {object}: {why}"));
+            announce(&self.context.leading.replica, &look.check, &notice);
+        }
+        failures
+    }
+
+    async fn make_all(
+        &mut self,
+        look: &Look,
+        spec: &Spec,
+        remediator: &Remediator,
+        all: &[(&Target, &str)],
+    ) -> Vec<Notice> {
+        let tries: Vec<_> = all.iter().map(|(target, _)| self.make(look, spec, remediator, target)).collect();
+        let outcomes: Vec<_> = stream::iter(tries).buffered(MACHINES_AT_ONCE).collect().await;
+        let mut failures = Vec::new();
+        for ((target, cause), outcome) in all.iter().zip(outcomes) {
+            let machine = &target.machine;
+            target.node.name().into_iter().for_each(|node| self.leases.tried(node));
+            match outcome {
+                Ok(None) => {}
+                Ok(Some(made)) => {
+                    let message = format!("created {made}: Machine {machine} {cause}");
+                    announce(
+                        &self.context.leading.replica,
+                        &look.check,
+                        &Notice::normal("RemediationCreated", message),
+                    );
+                    self.work.add(made);
+                }
+                Err(error) => {
+                    let message = format!("Machine {machine} {cause}, but is not remediated: {error}");
+                    failures.push(Notice::warning(error.reason(), message));
+                }
+            }
+        }
+        failures
+    }
+
+    /// `None` if the plan is out of date.
+    async fn make(
+        &self,
+        look: &Look,
+        spec: &Spec,
+        remediator: &Remediator,
+        target: &Target,
+    ) -> Result<Option<Remediation>, Error> {
+        let (leading, owner) = (&self.context.leading, &self.work.owner);
+        let node = target.node.name();
+        // Before the last look for an incident, so that of two that begin together one sees the other.
+        node.into_iter().for_each(|node| leases::lend(leading, owner, node));
+        let confirmed = look::confirm(&leading.replica, (&look.check, spec), target).await;
+        let action = || "read the check, the Machine and its Node".to_owned();
+        let Some(machine) = confirmed.map_err(|source| Error::Api { action: action(), source })? else {
+            return Ok(None);
+        };
+        if let Some(node) = node {
+            lease::take(leading, owner, node).await?;
+        }
+        let subject = Subject::Machine { machine: Owner::of(&*machine), node: node.map(str::to_owned) };
+        remediator.make(owner, &subject).await.map(|(made, _)| Some(made))
+    }
+}

@@ -1,0 +1,124 @@
+//! The health of each Machine.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Condition, Criteria, Node, Target};
+use crate::ids::NodeUid;
+use crate::time::Spoken;
+
+/// After this long without a look, a node may have been well in between.
+const LONGEST_GAP: Duration = Duration::from_secs(60);
+
+/// Each cause is a phrase that follows the Machine's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    Healthy,
+    /// Not healthy, and not to be remediated before `due`, if ever.
+    Ailing {
+        cause: String,
+        due: Option<Timestamp>,
+    },
+    Unhealthy {
+        cause: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Judged {
+    pub target: Target,
+    pub health: Health,
+}
+
+/// For one check, since when each condition has been in one listed status or another. A Node tells only of its
+/// last transition, so without these a node that flaps between False and Unknown would never time out.
+#[derive(Debug, Default)]
+pub struct Spells {
+    running: BTreeMap<(NodeUid, String), Spell>,
+    looked_at: Option<Timestamp>,
+}
+
+#[derive(Debug)]
+struct Spell {
+    began: Timestamp,
+    /// The condition as it last read, and since when it has.
+    condition: Condition,
+    since: Timestamp,
+}
+
+impl Spells {
+    pub fn judge(&mut self, criteria: &Criteria, targets: Vec<Target>, now: Timestamp) -> Vec<Judged> {
+        let mut earlier = std::mem::take(&mut self.running);
+        if self.looked_at.replace(now).is_some_and(|last| after(last, LONGEST_GAP) < now) {
+            earlier.clear();
+        }
+        let judge = |target: Target| {
+            let health = match &target.node {
+                _ if target.failed => Health::Unhealthy { cause: "is in phase Failed".into() },
+                Node::NotYet => without_node(criteria.node_startup_timeout, target.last_updated, now),
+                Node::Gone(name) => Health::Unhealthy { cause: format!("has lost its node {name}") },
+                Node::Present { name, uid, conditions } => {
+                    let timers = conditions.iter().filter_map(|condition| {
+                        let key = (uid.clone(), condition.type_.clone());
+                        let spell = Spell::go_on(earlier.get(&key), condition, now);
+                        let due = spell.due(criteria)?;
+                        self.running.insert(key, spell);
+                        Some((due, condition))
+                    });
+                    timers.min_by_key(|(due, _)| *due).map_or(Health::Healthy, |(due, condition)| {
+                        let cause =
+                            format!("has {}={} on its node {name}", condition.type_, condition.status);
+                        timed(cause, due, now)
+                    })
+                }
+            };
+            Judged { target, health }
+        };
+        targets.into_iter().map(judge).collect()
+    }
+}
+
+impl Spell {
+    fn go_on(earlier: Option<&Self>, condition: &Condition, now: Timestamp) -> Self {
+        // A transition with no time, or with one in the future, counts from when it was seen.
+        let since = condition.since.map_or(now, |since| since.min(now));
+        let (began, since) = match earlier {
+            Some(earlier) if earlier.condition == *condition => (earlier.began, earlier.since),
+            Some(earlier) if earlier.condition.status != condition.status => {
+                (earlier.began.min(since), since)
+            }
+            // Between two readings of one status lies another, which may have been a good one.
+            _ => (since, since),
+        };
+        Self { began, condition: condition.clone(), since }
+    }
+
+    /// `None` if the status is not listed. A spell of mixed statuses gets the longest of their timeouts.
+    fn due(&self, criteria: &Criteria) -> Option<Timestamp> {
+        let rules = || criteria.conditions.iter().filter(|rule| rule.type_ == self.condition.type_);
+        let own =
+            rules().filter(|rule| rule.status == self.condition.status).map(|rule| rule.timeout).min()?;
+        let longest = rules().map(|rule| rule.timeout).max()?;
+        Some(after(self.since, own).min(after(self.began, longest)))
+    }
+}
+
+fn without_node(timeout: Duration, last_updated: Option<Timestamp>, now: Timestamp) -> Health {
+    match last_updated.filter(|_| !timeout.is_zero()) {
+        Some(updated) => {
+            let cause = format!("has no node (nodeStartupTimeout is {})", Spoken(timeout));
+            timed(cause, after(updated, timeout), now)
+        }
+        None => Health::Ailing { cause: "has no node yet".into(), due: None },
+    }
+}
+
+fn timed(cause: String, due: Timestamp, now: Timestamp) -> Health {
+    if due <= now { Health::Unhealthy { cause } } else { Health::Ailing { cause, due: Some(due) } }
+}
+
+fn after(time: Timestamp, wait: Duration) -> Timestamp {
+    time.checked_add(wait).unwrap_or(Timestamp::MAX)
+}

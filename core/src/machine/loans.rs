@@ -1,0 +1,32 @@
+//! The nodes that checks have handed to remediators, which fences keep off.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use crate::incident::Blocked;
+
+/// By node and holder, when each check's medik8s Lease ends. The leader keeps it.
+#[derive(Clone, Debug, Default)]
+pub struct Loans(BTreeMap<(String, String), Timestamp>);
+
+impl Loans {
+    pub fn lend(&mut self, node: &str, holder: &str, until: Timestamp) {
+        self.0.insert((node.to_owned(), holder.to_owned()), until);
+    }
+
+    pub fn end(&mut self, node: &str, holder: &str) {
+        self.0.remove(&(node.to_owned(), holder.to_owned()));
+    }
+
+    /// A remediator that reboots a node makes it look dead, and would power it on under a fence.
+    pub(crate) fn check(&self, node: &str, now: Timestamp) -> Result<(), Blocked> {
+        let loan = self.0.iter().find(|((lent, _), until)| lent == node && now < **until);
+        let Some(((_, holder), _)) = loan else { return Ok(()) };
+        let message = format!(
+            "{holder} holds the node's Lease, and its remediator may be rebooting the node; \
+             `fencepost fence {node}` does not wait"
+        );
+        Err(Blocked::new("LeaseHeld", message))
+    }
+}

@@ -1,0 +1,91 @@
+//! The aggregator starts on a cluster that has nothing, and is given one piece at a time.
+
+use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::api::rbac::v1::ClusterRole;
+use kube::Api;
+use kube::api::ListParams;
+use serde_json::json;
+
+use super::objects::{MACHINE_API, REMEDIATOR, REMEDIATOR_GROUP, Shop};
+use super::{Upstream, rolled_out};
+use crate::support::{Scene, until};
+
+const AGGREGATED: &str = "rbac.ext-remediation/aggregate-to-ext-remediation";
+
+pub async fn remove_remediators_rights(lab: &Scene) -> Result<()> {
+    let labelled = ListParams::default().labels(AGGREGATED);
+    Api::<ClusterRole>::all(lab.client()).delete_collection(&Default::default(), &labelled).await?;
+    Ok(())
+}
+
+pub async fn each_missing_piece_is_named_until_it_arrives(
+    shop: &Shop<'_>,
+    upstream: &Upstream,
+) -> Result<()> {
+    let lab = shop.0;
+    // An earlier scenario may have installed a remediator.
+    lab.kubectl_with_input(&["delete", "--ignore-not-found", "--filename=-"], &upstream.remediator_crds)
+        .await?;
+    remove_remediators_rights(lab).await?;
+
+    let chart = lab.render(&["machineHealthChecks=Enforce"]).await?;
+    let (rights, rest): (Vec<_>, Vec<_>) =
+        chart.split("---\n").partition(|it| it.contains("machine-rbac.yaml"));
+    let namespaces = [MACHINE_API, REMEDIATOR]
+        .map(|name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
+    lab.apply(&format!("{}\n---\n{}\n---\n{}", rest.join("---\n"), namespaces[0], namespaces[1])).await?;
+    rolled_out(lab).await?;
+    let (events, refusals) = (
+        Api::<Event>::namespaced(lab.client(), "default"),
+        ListParams::default().fields("reason=MachineHealthChecksForbidden"),
+    );
+    until("an Event on the missing right", || async {
+        let messages: Vec<_> =
+            events.list(&refusals).await?.into_iter().filter_map(|it| it.message).collect();
+        ensure!(
+            messages.iter().any(|it| it.contains("cannot list resource \"machinehealthchecks\"")),
+            "{messages:?}"
+        );
+        Ok(())
+    })
+    .await?;
+
+    lab.apply(&format!("{}\n---\n{}", rights.join("---\n"), upstream.check_crd)).await?;
+    shop.check("first", json!({}), json!({})).await?;
+    shop.check("bad-selector", json!({}), json!({"selector": {"matchLabels": {"bad selector": "''"}}}))
+        .await?;
+    shop.check("bad-limit", json!({}), json!({"maxUnhealthy": "99999999999999999999"})).await?;
+    shop.says("first", "MachinesUnavailable", "its CRD is not installed").await?;
+    shop.says("first", "RemediationKindNotFound", "no kind SelfNodeRemediationTemplate").await?;
+    shop.shows("first", "-/- +0 MachinesUnavailable RemediationKindNotFound").await?;
+
+    lab.apply(&format!("{}\n---\n{}", upstream.machine_crd, upstream.remediator_crds)).await?;
+    shop.machine("first", "first", json!({"phase": "Failed"})).await?;
+    shop.shows("first", "0/1 +0 RemediationForbidden").await?;
+    shop.says("first", "RemediationForbidden", "aggregate-to-ext-remediation=true").await?;
+
+    let role = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRole",
+        "metadata": {"name": "remediator", "labels": {AGGREGATED: "true"}},
+        "rules": [
+            {"apiGroups": [REMEDIATOR_GROUP], "resources": ["selfnoderemediationtemplates"], "verbs": ["get"]},
+            {"apiGroups": [REMEDIATOR_GROUP], "resources": ["selfnoderemediations"], "verbs": ["list", "create", "delete"]},
+        ],
+    });
+    lab.apply(&role.to_string()).await?;
+    shop.shows("first", "0/1 +0 RemediationTemplateNotFound").await?;
+
+    until("the template to be accepted", || lab.apply(&upstream.template)).await?;
+    shop.remediated("first").await?;
+    shop.shows("first", "0/1 +0").await?;
+    for (check, words) in
+        [("bad-selector", "selector: \"bad selector\""), ("bad-limit", "maxUnhealthy must be")]
+    {
+        shop.says(check, "InvalidSpec", words).await?;
+        let status = shop.status(check).await?;
+        ensure!(status.starts_with("-/- +0 InvalidSpec"), "{check} shows {status}");
+    }
+    Ok(())
+}

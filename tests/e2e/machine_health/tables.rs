@@ -1,0 +1,139 @@
+//! The cases of upstream's reconcile tables, and OpenShift's own checks.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+
+use super::Upstream;
+use super::objects::{REMEDIATOR_GROUP, Shop, ago, change, create, on_node};
+use crate::support::{briefly, until};
+
+const LONG: i64 = 7_200;
+
+/// A check, a Machine and a Node, all of one name.
+#[derive(Default)]
+struct Case {
+    name: &'static str,
+    check: Value,
+    spec: Value,
+    machine: Option<Value>,
+    /// The status of its Sick condition, and that status's age.
+    node: Option<(&'static str, i64)>,
+    status: &'static str,
+    event: Option<&'static str>,
+}
+
+fn cases() -> Vec<Case> {
+    let well = |name, status| Case {
+        name,
+        status,
+        machine: Some(on_node(name)),
+        node: Some(("False", LONG)),
+        ..Case::default()
+    };
+    let sick = |name, status, event| Case { node: Some(("True", LONG)), event, ..well(name, status) };
+    let nodeless =
+        |name, machine, event| Case { machine: Some(machine), node: None, event, ..well(name, "0/1 +0") };
+    let (made, detected) = (Some("RemediationCreated"), Some("DetectedUnhealthy"));
+    let negative = || json!({"maxUnhealthy": -1});
+    vec![
+        well("healthy", "1/1 +1"),
+        well("with-metal3", "0/1 +0"),
+        sick("unhealthy", "0/1 +0", made),
+        sick("deleting", "0/1 +0", None),
+        sick("theirs", "0/1 +0", Some("RemediationNotOwned")),
+        Case { node: Some(("True", 0)), ..sick("recent", "0/1 +0", detected) },
+        Case {
+            check: json!({"annotations": {"cluster.x-k8s.io/paused": "test"}}),
+            ..sick("paused", "-/- +-", None)
+        },
+        Case { machine: None, ..sick("no-machine", "0/0 +0", None) },
+        Case { spec: negative(), ..well("negative-healthy", "1/1 +0") },
+        Case {
+            spec: negative(),
+            ..sick("negative", "0/1 +0 TooManyUnhealthy", Some("RemediationRestricted"))
+        },
+        nodeless("node-gone", on_node("node-gone"), made),
+        nodeless("no-status", json!({}), detected),
+        nodeless("starting", json!({"lastUpdated": ago(0)}), detected),
+        nodeless("never-started", json!({"lastUpdated": ago(601)}), made),
+        Case {
+            spec: json!({"nodeStartupTimeout": "0"}),
+            ..nodeless("no-timeout", json!({"lastUpdated": ago(601)}), detected)
+        },
+    ]
+}
+
+pub async fn upstreams_cases_get_upstreams_answers(shop: &Shop<'_>) -> Result<()> {
+    let cases = cases();
+    try_join_all(cases.iter().map(async |Case { name, node, machine, .. }| {
+        if let Some((status, age)) = node {
+            shop.node(name, ("Sick", status, *age)).await?;
+        }
+        match machine {
+            Some(status) => shop.machine(name, name, status.clone()).await,
+            None => Ok(()),
+        }
+    }))
+    .await?;
+    let machines = shop.machines();
+    change(&machines, "with-metal3", json!({"annotations": {"host.metal3.io/external-remediation": ""}}))
+        .await?;
+    change(&machines, "deleting", json!({"finalizers": ["example.com/hold"]})).await?;
+    machines.delete("deleting", &Default::default()).await?;
+    let version = format!("{REMEDIATOR_GROUP}/v1alpha1");
+    create(&shop.remediations(), &version, "SelfNodeRemediation", json!({"name": "theirs"}), json!({}))
+        .await?;
+    try_join_all(cases.iter().map(|case| shop.check(case.name, case.check.clone(), case.spec.clone())))
+        .await?;
+
+    let check = async |case: &Case| {
+        let (status, events) = (shop.status(case.name).await?, shop.events(case.name).await?);
+        ensure!(status == case.status, "it shows {status}");
+        let reasons: BTreeSet<_> = events.iter().map(|(reason, _)| reason.as_str()).collect();
+        ensure!(reasons == case.event.into_iter().collect(), "its Events are {events:?}");
+        let remediated = shop.remediations().get_opt(case.name).await?.is_some();
+        let expected = matches!(case.event, Some("RemediationCreated" | "RemediationNotOwned"));
+        ensure!(remediated == expected, "it has a remediation object: {remediated}");
+        Ok(())
+    };
+    let all = || try_join_all(cases.iter().map(|case| async { check(case).await.context(case.name) }));
+    until("each case to get its answer", all).await?;
+    briefly("the answers to stand", || async { all().await.map(drop) }).await?;
+
+    // A timeout runs out with no change to any object, and a pause ends.
+    let soon = json!({"unhealthyConditions": [{"type": "Sick", "status": "True", "timeout": "1500ms"}]});
+    shop.checks().delete("recent", &Default::default()).await?;
+    shop.node("recent", ("Sick", "True", 0)).await?;
+    shop.check("recent", json!({}), soon).await?;
+    change(&shop.checks(), "paused", json!({"annotations": null})).await?;
+    shop.remediated("paused").await?;
+    shop.remediated("recent").await?;
+    change(&machines, "deleting", json!({"finalizers": null})).await
+}
+
+pub async fn openshifts_samples_work_unchanged(shop: &Shop<'_>, upstream: &Upstream) -> Result<()> {
+    let infra = json!({
+        "machine.openshift.io/cluster-api-machine-role": "infra",
+        "machine.openshift.io/cluster-api-machineset": "a",
+    });
+    let spot = json!({"machine.openshift.io/interruptible-instance": ""});
+    shop.node("not-ready", ("Ready", "False", 481)).await?;
+    shop.node("terminating", ("Terminating", "True", 0)).await?;
+    for (node, labels) in [("n1", &infra), ("not-ready", &infra), ("n2", &spot), ("terminating", &spot)] {
+        shop.machine(&format!("on-{node}"), "none", on_node(node)).await?;
+        change(&shop.machines(), &format!("on-{node}"), json!({"labels": labels})).await?;
+    }
+    shop.0.apply(&upstream.checks).await?;
+    for (check, cause) in [
+        ("srep-infra-healthcheck", "Ready=False on its node not-ready"),
+        ("machine-api-termination-handler", "Terminating=True on its node terminating"),
+    ] {
+        shop.shows(check, "1/2 +1").await?;
+        shop.says(check, "NoRemediationTemplate", "nothing is remediated").await?;
+        shop.says(check, "RemediationSkipped", cause).await?;
+    }
+    Ok(())
+}
