@@ -5,11 +5,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use fencepost_core::cluster::{Change, TICK};
 use fencepost_core::verdict::Verdict;
 use fencepost_proto::clock;
-use kube::Client;
+use fencepost_proto::names;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::ListParams;
+use kube::{Api, Client};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{MissedTickBehavior, interval};
 use tracing::info;
 
+use crate::api;
 use crate::config::Config;
 use crate::drivers::Drivers;
 use crate::events::{self, Event, Events};
@@ -28,6 +32,19 @@ pub struct Replica {
 }
 
 impl Replica {
+    /// Whether the watches have missed no pause or edit that concerns this Node, which was just read live.
+    pub async fn is_up_to_date(&self, node: Option<&Node>) -> Result<bool, api::Error> {
+        let (policies, namespaces) = (Api::all(self.client.clone()), Api::all(self.client.clone()));
+        let all = ListParams::default();
+        let (policies, namespace) = tokio::try_join!(
+            api::call(policies.list_metadata(&all)),
+            api::call(namespaces.get_metadata(names::NAMESPACE)),
+        )?;
+        let index = self.index();
+        Ok(node.is_none_or(|node| index.agrees_on_node(node))
+            && index.agrees_on_policies(&policies.items, &namespace))
+    }
+
     pub fn new(config: Config, client: Client) -> (Self, mpsc::Receiver<Event>) {
         let (events, queue) = events::queue();
         let index = Mutex::new(Index::new(config.transport));

@@ -18,13 +18,24 @@ pub struct Live {
 
 impl Index {
     pub fn agrees_with(&self, live: &Live) -> bool {
-        let details = details_of(&live.node);
-        let same_node = self.node(&live.node.name_any()).is_some_and(|known| {
+        self.agrees_on_node(&live.node) && self.agrees_on_policies(&live.policies, &live.namespace)
+    }
+
+    pub fn agrees_on_node(&self, live: &Node) -> bool {
+        let details = details_of(live);
+        self.node(&live.name_any()).is_some_and(|known| {
             // Readiness changes by itself, and only ever lets a fence start.
-            let facts =
-                NodeFacts { ready: known.facts.ready, ..facts_of(&live.node, &details, &known.policy) };
+            let facts = NodeFacts { ready: known.facts.ready, ..facts_of(live, &details, &known.policy) };
             known.facts == facts && known.policy == self.policy_for(&details.labels)
-        });
+        })
+    }
+
+    /// The Namespace holds the pause on everything.
+    pub fn agrees_on_policies(
+        &self,
+        policies: &[PartialObjectMeta<NodePolicy>],
+        namespace: &PartialObjectMeta<Namespace>,
+    ) -> bool {
         let same_policy = |live: &PartialObjectMeta<NodePolicy>| {
             self.policies.get(&live.name_any()).is_some_and(|known| {
                 let known = &known.object;
@@ -32,10 +43,9 @@ impl Index {
                     == (live.uid(), live.metadata.generation, pause_of(live))
             })
         };
-        same_node
-            && live.policies.len() == self.policies.len()
-            && live.policies.iter().all(same_policy)
-            && pause_of(&live.namespace) == self.cluster.pause
+        policies.len() == self.policies.len()
+            && policies.iter().all(same_policy)
+            && pause_of(namespace) == self.cluster.pause
     }
 }
 

@@ -7,12 +7,14 @@ use crate::policy::Mode;
 
 /// Taints that go by themselves as a node comes up. A DaemonSet that only these keep off is about to run here,
 /// at the very moment when every other pod could.
-const PASSING_TAINTS: [&str; 6] = [
+const PASSING_TAINTS: [&str; 8] = [
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",
     "node.kubernetes.io/network-unavailable",
     "node.kubernetes.io/out-of-service",
     "node.cloudprovider.kubernetes.io/uninitialized",
+    "karpenter.sh/unregistered",
+    "node.cilium.io/agent-not-ready",
     "fencepost.dev/unreachable",
 ];
 /// In one list of a message.

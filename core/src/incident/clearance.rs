@@ -70,6 +70,10 @@ impl Plan<'_> {
                 other.facts.control_plane && !other.facts.deleting && other.facts.uid != node.facts.uid
             };
             cluster.ledger.check_control_plane(node, started, cluster.nodes().filter(peer))?;
+            if !started {
+                let peers = cluster.nodes().filter(peer).map(|peer| peer.facts.name.as_str());
+                cluster.loans.check_control_plane(peers, self.now.wall)?;
+            }
         }
         if takes_a_fence && !spent {
             cluster.ledger.check_rates(node, self.now)?;

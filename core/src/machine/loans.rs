@@ -21,12 +21,31 @@ impl Loans {
 
     /// A remediator that reboots a node makes it look dead, and would power it on under a fence.
     pub(crate) fn check(&self, node: &str, now: Timestamp) -> Result<(), Blocked> {
-        let loan = self.0.iter().find(|((lent, _), until)| lent == node && now < **until);
-        let Some(((_, holder), _)) = loan else { return Ok(()) };
+        let Some(holder) = self.holder(node, now) else { return Ok(()) };
         let message = format!(
             "{holder} holds the node's Lease, and its remediator may be rebooting the node; \
              `fencepost fence {node}` does not wait"
         );
         Err(Blocked::new("LeaseHeld", message))
+    }
+
+    /// A check's remediation takes the control plane's one turn, as an incident's does.
+    pub(crate) fn check_control_plane<'a>(
+        &self,
+        mut peers: impl Iterator<Item = &'a str>,
+        now: Timestamp,
+    ) -> Result<(), Blocked> {
+        let Some((peer, holder)) = peers.find_map(|peer| Some((peer, self.holder(peer, now)?))) else {
+            return Ok(());
+        };
+        Err(Blocked::new(
+            "ControlPlane",
+            format!("one control-plane node at a time; {holder} is remediating {peer}"),
+        ))
+    }
+
+    fn holder(&self, node: &str, now: Timestamp) -> Option<&str> {
+        let loan = self.0.iter().find(|((lent, _), until)| lent == node && now < **until);
+        loan.map(|((_, holder), _)| holder.as_str())
     }
 }

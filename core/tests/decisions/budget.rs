@@ -211,3 +211,15 @@ fn a_control_plane_node_that_still_answers_is_fenced_only_while_the_others_are_h
         assert!(world.until(|world| world.is_released(0)) < secs(4));
     }
 }
+
+#[test]
+fn a_control_plane_node_waits_while_a_machine_health_check_remediates_another() {
+    let mut world =
+        World::with(5, |world| world.machines[..3].iter_mut().for_each(|it| it.facts.control_plane = true));
+    let until = world.now().wall + secs(600);
+    world.cluster.loans.lend("n1", "a check", until);
+    world.order(0, |orders| orders.fence = true);
+    world.rests_blocked(0, "ControlPlane", secs(5));
+    world.cluster.loans.end("n1", "a check");
+    world.until(|world| world.is_released(0));
+}

@@ -73,14 +73,18 @@ pub async fn confirm(
     let Some(machine) = api::call(machines.get_opt(&target.machine)).await?.map(Arc::new) else {
         return Ok(None);
     };
+    let mut live_node = None;
     if let Node::Gone(name) | Node::Present { name, .. } = &target.node {
         // A name that no Node can have must not get into a URL.
         let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
         let nodes = Api::<k8s::Node>::all(client());
-        let live = if is_name { api::call(nodes.get_opt(name)).await? } else { None };
-        if node(name, live.as_ref().map(details_of).as_ref(), &spec.criteria) != target.node {
+        live_node = if is_name { api::call(nodes.get_opt(name)).await? } else { None };
+        if node(name, live_node.as_ref().map(details_of).as_ref(), &spec.criteria) != target.node {
             return Ok(None);
         }
+    }
+    if !replica.is_up_to_date(live_node.as_ref()).await? {
+        return Ok(None);
     }
     let again = targets(&replica.index(), (check, spec), [&machine]);
     Ok((again.first() == Some(target)).then_some(machine))

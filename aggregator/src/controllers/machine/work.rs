@@ -88,6 +88,11 @@ impl Work {
         self.objects.is_some().then(|| self.ours().filter_map(node_of).collect())
     }
 
+    /// The nodes whose remediators have given their last word.
+    pub fn finished_nodes(&self) -> impl Iterator<Item = &str> {
+        self.ours().filter(|object| object.succeeded().is_some()).filter_map(Remediation::node)
+    }
+
     pub fn is_done(&self) -> bool {
         self.ours().next().is_none()
     }

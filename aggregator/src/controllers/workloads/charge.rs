@@ -4,13 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::ensure;
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
 
 use super::{Survey, Workload};
+use crate::api;
 use crate::index::Note;
 use crate::leader::Leading;
 
 /// Messages quote other people's programs, and go into an incident's timeline.
 const LONGEST_MESSAGE: usize = 800;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the node, its policy or a pause has just changed")]
+pub struct Outdated;
 
 pub struct Charge {
     pub leading: Leading,
@@ -36,8 +43,16 @@ impl Charge {
         let index = self.leading.replica.index();
         ensure!(index.cluster.is_hearing(), "the aggregator's view of the cluster is not up to date");
         let same = workload.need(&Survey::of(&index), &self.node).as_ref() == Some(need);
-        ensure!(same, "the node or its policy has just changed");
+        ensure!(same, Outdated);
         Ok(())
+    }
+
+    /// The same for a write that cannot be undone, since a watch may have missed an operator's word.
+    pub async fn check_need_live<W: Workload>(&self, workload: &W, need: &W::Need) -> anyhow::Result<()> {
+        let replica = &self.leading.replica;
+        let node = api::call(Api::<Node>::all(replica.client.clone()).get_opt(&self.node)).await?;
+        ensure!(replica.is_up_to_date(node.as_ref()).await?, Outdated);
+        self.check_need(workload, need)
     }
 
     pub fn say(&self, subject: &str, reason: &'static str, message: String) {

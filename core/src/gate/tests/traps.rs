@@ -19,7 +19,9 @@ fn a_daemon_set_that_cannot_tolerate_the_gate_is_named_and_not_waited_for() {
 #[test]
 fn a_daemon_set_that_is_kept_off_only_until_the_node_is_up_holds_the_gate() {
     let on = |taints: &[&str]| Case { node: node(taints), ..case(&[critical("logs")], &[]) };
-    for passing in [NOT_READY, "node.cloudprovider.kubernetes.io/uninitialized=true"] {
+    for passing in
+        [NOT_READY, "node.cloudprovider.kubernetes.io/uninitialized=true", "karpenter.sh/unregistered"]
+    {
         assert_eq!(
             on(&[GATE, passing]).message(),
             "DaemonSets that wait for the node to be up: kube-system/logs"

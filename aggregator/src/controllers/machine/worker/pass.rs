@@ -49,9 +49,14 @@ impl Worker {
         }
         let nodes =
             look.judged.iter().filter_map(|it| Some((it.target.machine.as_str(), it.target.node.name()?)));
-        if let Some(needed) = self.work.nodes_in_hand(&nodes.collect()) {
+        if let Some(mut needed) = self.work.nodes_in_hand(&nodes.collect()) {
+            needed.retain(|_| self.context.mode == Mode::Enforce);
             let errors = self.leases.keep(&leading, &self.work.owner, &needed).await;
             notices.extend(errors.iter().map(|error| Notice::warning(error.reason(), error.to_string())));
+        }
+        // An object may outlast its remediation, as under a pause. That must not keep fences off the node.
+        for node in self.work.finished_nodes() {
+            leading.replica.index().cluster.loans.end(node, &self.work.owner.holder());
         }
         self.voice.report(&leading.replica, check, &notices);
 

@@ -12,6 +12,7 @@ use tracing::info;
 
 use super::objects::{self, VMI, Vmi};
 use super::{Charge, KubeVirt, Need};
+use crate::controllers::workloads::charge::Outdated;
 use crate::controllers::workloads::pods::{full_name, in_namespace};
 use crate::writer::Enforce;
 use crate::{api, pods};
@@ -103,7 +104,7 @@ impl KubeVirt {
     }
 
     async fn fail(&self, charge: &Charge, need: &Need, vmi: &Vmi) -> anyhow::Result<bool> {
-        charge.check_need(self, need)?;
+        charge.check_need_live(self, need).await?;
         let took = charge.leading.fail_vmi(Enforce::by_stance(need.stance)?, &VMI, vmi).await?;
         info!(node = charge.node, vmi = full_name(vmi), reverted = !took, "patched a VMI to Failed");
         if !took {
@@ -134,7 +135,8 @@ async fn is_stranded(
 }
 
 fn is_overtaken(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(|error: &api::Error| error.is_conflict() || error.is_not_found())
+    error.is::<Outdated>()
+        || error.downcast_ref().is_some_and(|error: &api::Error| error.is_conflict() || error.is_not_found())
 }
 
 impl Sweep {

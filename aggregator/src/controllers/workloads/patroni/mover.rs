@@ -157,7 +157,7 @@ impl<'a> Mover<'a> {
         let login = (settings.credentials_secret.as_ref().filter(|_| is_named))
             .map(|name| Login::read(name, leading.replica.index().secrets.get(name).map(AsRef::as_ref)))
             .transpose()?;
-        self.charge.check_need(&Primaries, self.need)?;
+        self.charge.check_need_live(&Primaries, self.need).await?;
         let (enforce, patroni) = (Enforce::by_stance(self.need.stance)?, Patroni::at(self.member.address)?);
         if announce {
             let message = format!("{}; asking Patroni to {}", self.why(), self.plan(candidate));
