@@ -61,7 +61,7 @@ impl Batch {
             });
             tally.runs += 1;
             tally.simulated += run.length;
-            tally.branches.count(&run.timeline);
+            tally.branches.count(&run);
             if run.broken.is_some() {
                 failed.store(true, Ordering::Relaxed);
                 tally.failures.push(run);

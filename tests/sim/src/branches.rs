@@ -1,41 +1,53 @@
 //! The rare branches. A batch that never reaches one has shown nothing about it, and fails.
 
-use crate::world::Line;
+use crate::run::Run;
 
 /// Each is known by words that only it puts on the timeline.
 const BRANCHES: &str = include_str!("../branches.txt");
 
-pub struct Branches(Vec<(&'static str, u64)>);
+#[derive(Clone, Copy)]
+pub struct Branch {
+    pub words: &'static str,
+    pub runs: u64,
+    pub lowest_seed: Option<u64>,
+}
+
+impl Branch {
+    fn add(&mut self, runs: u64, seed: Option<u64>) {
+        self.runs += runs;
+        self.lowest_seed = self.lowest_seed.into_iter().chain(seed).min();
+    }
+}
+
+pub struct Branches(Vec<Branch>);
 
 impl Default for Branches {
     fn default() -> Self {
-        Self(
-            BRANCHES
-                .lines()
-                .filter(|line| !line.is_empty() && !line.starts_with('#'))
-                .map(|it| (it, 0))
-                .collect(),
-        )
+        let lines = BRANCHES.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+        Self(lines.map(|words| Branch { words, runs: 0, lowest_seed: None }).collect())
     }
 }
 
 impl Branches {
     /// Counts the run once for each branch that it reached.
-    pub fn count(&mut self, timeline: &[Line]) {
-        let mut texts: Vec<_> = timeline.iter().map(|line| line.text.as_str()).collect();
+    pub fn count(&mut self, run: &Run) {
+        let mut texts: Vec<_> = run.timeline.iter().map(|line| line.text.as_str()).collect();
         texts.sort_unstable();
         texts.dedup();
         let text = texts.join("\n");
-        self.0.iter_mut().for_each(|(words, runs)| *runs += u64::from(text.contains(*words)));
+        self.0
+            .iter_mut()
+            .filter(|branch| text.contains(branch.words))
+            .for_each(|it| it.add(1, Some(run.seed)));
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.0.iter_mut().zip(&other.0).for_each(|((_, runs), (_, more))| *runs += more);
+        self.0.iter_mut().zip(&other.0).for_each(|(branch, more)| branch.add(more.runs, more.lowest_seed));
     }
 
-    pub fn rarest_first(&self) -> Vec<(&'static str, u64)> {
+    pub fn rarest_last(&self) -> Vec<Branch> {
         let mut branches = self.0.clone();
-        branches.sort_by_key(|(_, runs)| *runs);
+        branches.sort_by_key(|branch| std::cmp::Reverse(branch.runs));
         branches
     }
 }

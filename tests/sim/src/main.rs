@@ -25,11 +25,12 @@ use clap::Parser;
 use clap::builder::RangedU64ValueParser;
 
 use crate::batch::{Batch, Tally};
+use crate::branches::Branch;
 use crate::run::Run;
 
 /// What CI runs. A smaller batch cannot be expected to reach every rare branch.
 const FULL_BATCH: u64 = 2_500;
-/// Seeds that once broke a promise. Each line begins with one.
+/// Seeds that find a fault again if its fix is taken out, or that reach the rarest branches. Each line begins with one.
 const KEPT_SEEDS: &str = include_str!("../seeds.txt");
 
 /// Runs fencepost's decisions through random faults in virtual time, and exits 1 on a broken promise
@@ -91,10 +92,12 @@ fn report_failures(tally: &Tally, nodes: Option<usize>) -> bool {
 }
 
 fn report_branches(tally: &Tally, required: bool) -> bool {
-    let branches = tally.branches.rarest_first();
-    println!("{:>8}  RARE BRANCH", "SEEDS");
-    branches.iter().rev().for_each(|(words, runs)| println!("{runs:>8}  {words}"));
-    let missed = branches.iter().filter(|(_, runs)| *runs == 0).count();
+    let branches = tally.branches.rarest_last();
+    println!("{:>8} {:>8}  RARE BRANCH", "SEEDS", "SUCH AS");
+    for Branch { words, runs, lowest_seed } in &branches {
+        println!("{runs:>8} {:>8}  {words}", lowest_seed.map(|seed| seed.to_string()).unwrap_or_default());
+    }
+    let missed = branches.iter().filter(|branch| branch.runs == 0).count();
     match missed {
         0 => {}
         _ if required => {
