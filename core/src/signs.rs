@@ -99,10 +99,10 @@ impl Signs {
         self.lease.as_ref().map(|lease| lease.seen_at)
     }
 
-    /// Whether the kubelet has renewed its Lease since the node fell silent, and its next renewal is not yet overdue.
+    /// Whether the kubelet may have been heard since the node fell silent, and its next renewal is not yet overdue.
     pub fn kubelet_may_run(&self, timing: &Timing, now: Mono) -> bool {
         self.lease_outlives_silence(timing, now)
-            && self.lease_renewed_at().is_some_and(|at| now.since(at) < LEASE_RENEWAL)
+            && self.lease_seen_at().is_some_and(|at| now.since(at) < LEASE_RENEWAL)
     }
 
     pub fn lease_renewed_at(&self) -> Option<Mono> {

@@ -187,6 +187,8 @@ impl Plan<'_> {
         let heard_since = heard || (self.is_back(node) && self.now.mono > after);
         let refusal = if *boot != self.record.boot {
             Some("it names another boot than the incident's")
+        } else if node.signs.report().is_some_and(|report| report.boot != *boot) {
+            Some("the node has booted since")
         } else {
             heard_since.then_some("the node is still running")
         };

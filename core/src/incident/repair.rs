@@ -108,8 +108,8 @@ impl Plan<'_> {
             if self.record.phase == Phase::Fencing {
                 self.note("FenceDropped", "the node is up, and no step calls for a fence at present");
             }
-            self.record.phase =
-                if self.record.has_begun_repair() { Phase::Repairing } else { Phase::Detected };
+            let under_way = self.record.has_begun_repair() && !self.progress().undoing;
+            self.record.phase = if under_way { Phase::Repairing } else { Phase::Detected };
         }
         true
     }

@@ -115,3 +115,11 @@ fn a_device_that_dies_after_a_repeated_power_off_holds_back_no_recovery() {
     world.set_power(0, PowerState::On);
     assert_eq!(world.closes(0), Outcome::Recovered);
 }
+
+#[test]
+fn a_leader_that_has_just_started_waits_for_one_renewal_before_it_believes_a_confirmation() {
+    let mut world = without_proof();
+    world.restart_aggregator();
+    world.confirm(0);
+    assert!((secs(11)..secs(13)).contains(&world.until(|world| world.proof(0).is_some())));
+}

@@ -21,8 +21,11 @@ impl World {
         let own = replica.heard[host].as_ref().filter(|heard| heard.heartbeat.report.boot == node.facts.boot);
         let has_lost_it = |(observer, missed_at): &&(Host, Millis)| {
             replica.heard[*observer].as_ref().is_some_and(|heard| {
+                // After an edit of the timing, an agent may still probe at its old pace.
+                let intervals = heard.heartbeat.assignment.targets.iter().map(|(_, interval)| 2 * interval);
+                let lost_after = intervals.fold(millis(timing.lost_after()), Millis::max);
                 self.now - heard.at <= millis(timing.stale_after()) + drift
-                    && heard.heartbeat.made_at <= missed_at + millis(timing.lost_after()) + drift
+                    && heard.heartbeat.made_at <= missed_at + lost_after + drift
             })
         };
         let needed = if replica.cluster.members() > 2 { 2 } else { 1 };
