@@ -15,6 +15,7 @@ pub async fn run() -> Result<()> {
     tools::sushy_emulator().await?;
     tools::ipmi_sim().await?;
     tools::fence_agents().await?;
+    tools::patroni().await?;
     dependencies().await?;
     for lint in LINTS {
         run_cargo(lint).await?;

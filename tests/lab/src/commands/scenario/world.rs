@@ -10,8 +10,10 @@ const CUTTING_LOSS_PERCENT: u8 = 90;
 
 #[derive(Default)]
 pub struct World {
-    /// Every machine that has ever been on, and when it last booted if that was not its first time.
+    /// Every machine that has ever been on, and when it could start its agent after its last reboot.
     rebooted: BTreeMap<Node, Option<Duration>>,
+    /// Those that have rebooted and not reached the API since. A kubelet starts no agent until it has.
+    waiting: BTreeSet<Node>,
     off: BTreeSet<Node>,
     frozen: BTreeSet<Node>,
     islands: Vec<Vec<Node>>,
@@ -23,7 +25,8 @@ impl World {
     pub fn apply(&mut self, entry: &Entry) {
         match &entry.what {
             Happening::On(node) => {
-                self.rebooted.insert(*node, self.off.remove(node).then_some(entry.at));
+                self.rebooted.entry(*node).or_default();
+                self.waiting.extend(self.off.take(node));
             }
             Happening::Off(node) => {
                 self.off.insert(*node);
@@ -41,6 +44,12 @@ impl World {
             Happening::ControlPlaneStopped => self.control_plane_stopped = true,
             Happening::ControlPlaneStarted => self.control_plane_stopped = false,
             Happening::ToldOff(_) | Happening::WatchdogReset(_) => {}
+        }
+        for node in self.waiting.clone() {
+            if !self.control_plane_stopped && self.linked(node, Host::ControlPlane) {
+                self.waiting.remove(&node);
+                self.rebooted.insert(node, Some(entry.at));
+            }
         }
     }
 
@@ -72,6 +81,7 @@ impl World {
     pub fn lacks_witnesses(&self, node: Node, recently: Duration) -> bool {
         let cannot_grant = |peer: &Node| {
             self.off.contains(peer)
+                || self.waiting.contains(peer)
                 || self.is_frozen(*peer)
                 || !self.linked(node, Host::Node(*peer))
                 || self.rebooted[peer].is_some_and(|at| at > recently)

@@ -101,6 +101,21 @@ fn a_reset_without_a_leader_is_excused_only_while_most_witnesses_cannot_grant() 
 }
 
 #[test]
+fn a_witness_that_rebooted_during_an_outage_starts_only_after_it() {
+    let next_outage_at = |outage| {
+        let mut story = vec![(0, ControlPlaneStopped)];
+        story.extend([2, 3, 4].into_iter().flat_map(|peer| [(0, Off(n(peer))), (0, On(n(peer)))]));
+        story.extend([
+            (100, ControlPlaneStarted),
+            (outage, ControlPlaneStopped),
+            (outage + 20, WatchdogReset(n(1))),
+        ]);
+        reason(&story)
+    };
+    assert_eq!((next_outage_at(150), next_outage_at(200)), (NO_LEASE, WRONG));
+}
+
+#[test]
 fn a_frozen_node_cannot_pet_its_watchdog() {
     assert_eq!(reason(&[(0, Frozen(n(1))), (4, WatchdogReset(n(1)))]), Some("the node was frozen"));
     assert_eq!(reason(&[(0, Frozen(n(1))), (1, Thawed(n(1))), (4, WatchdogReset(n(1)))]), WRONG);
