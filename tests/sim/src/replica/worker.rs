@@ -251,7 +251,10 @@ impl Worker<'_> {
             self.running += 1;
             let (name, incident, finished) =
                 (self.name.to_owned(), self.incident.clone(), self.finished.clone());
-            self.leading.world().check_recorded(&incident, &action);
+            // A deposed leader that wakes here gets no further than its next check.
+            if self.leading.check().is_ok() {
+                self.leading.world().check_recorded(&incident, &action);
+            }
             self.leading.spawn(self.leading.task.pid, async move |leading| {
                 let result = perform(&leading, &name, &incident, &action).await;
                 finished.borrow_mut().push((action, result));

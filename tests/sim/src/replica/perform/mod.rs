@@ -161,7 +161,9 @@ impl Job<'_> {
     fn enforce(&self, looked_live: bool) -> Outcome<()> {
         let mode = self.leading.replica().cluster.node(&self.record.node).map(|node| node.policy.mode);
         ensure(mode == Some(Mode::Enforce), "the node's policy is not in Enforce mode")?;
-        self.leading.world().check_enforcing(self.incident.host, self.began, looked_live);
+        if self.leading.check().is_ok() {
+            self.leading.world().check_enforcing(self.incident.host, self.began, looked_live);
+        }
         Ok(())
     }
 
