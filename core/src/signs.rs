@@ -11,6 +11,8 @@ use crate::timing::Timing;
 const LEASE_STILL: Duration = Duration::from_secs(40);
 /// A kubelet renews its Lease every ten seconds.
 const LEASE_RENEWAL: Duration = Duration::from_secs(12);
+/// No report is on its way for longer.
+const LONGEST_DELAY: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Debug)]
 pub struct Heartbeat {
@@ -137,7 +139,9 @@ impl Signs {
                 if now.since(last.at) < timing.down_after {
                     return Err(Stale);
                 }
-                (Duration::ZERO, now)
+                // It may also simply have been overtaken, and is then older than the last one is by now.
+                let older_by = last.report.uptime.checked_sub(report.uptime).filter(|by| *by < LONGEST_DELAY);
+                (older_by.map_or(Duration::ZERO, |by| last.age(now).saturating_add(by)), now)
             }
             Some(last) => {
                 // A tenth of the elapsed time is forgiven, so that a clock that drifts or stood still recovers.

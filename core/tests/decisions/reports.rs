@@ -24,6 +24,17 @@ fn a_repeated_or_overtaken_report_is_dropped() {
 }
 
 #[test]
+fn an_overtaken_report_casts_no_vote_however_long_the_agent_has_been_silent() {
+    let mut world = World::of(5);
+    let overtaken = world.next_report(0);
+    world.run(secs(1));
+    world.cut(0, [AGGREGATOR]);
+    world.run(secs(3));
+    assert_eq!(hear(&mut world, 0, overtaken), Err(Stale));
+    assert_eq!(world.vote(0, 1), Vote::Abstain(Abstention::Stale));
+}
+
+#[test]
 fn a_report_from_an_unknown_node_is_dropped() {
     assert_eq!(hear(&mut World::of(3), 7, Report::default()), Err(Stale));
 }
