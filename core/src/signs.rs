@@ -101,10 +101,9 @@ impl Signs {
         self.lease.as_ref().map(|lease| lease.seen_at)
     }
 
-    /// Whether the kubelet may have been heard since the node fell silent, and its next renewal is not yet overdue.
-    pub fn kubelet_may_run(&self, timing: &Timing, now: Mono) -> bool {
-        self.lease_outlives_silence(timing, now)
-            && self.lease_seen_at().is_some_and(|at| now.since(at) < LEASE_RENEWAL)
+    /// Whether the Lease has stood still for too short a time to show that the kubelet has stopped.
+    pub fn kubelet_may_run(&self, now: Mono) -> bool {
+        self.lease_seen_at().is_some_and(|at| now.since(at) < LEASE_RENEWAL)
     }
 
     pub fn lease_renewed_at(&self) -> Option<Mono> {

@@ -200,7 +200,7 @@ impl Plan<'_> {
         }
         let paused = self.facts.cluster.paused(node, self.now.wall).is_some();
         let quiet = !self.is_running(node)
-            && !node.signs.kubelet_may_run(&node.policy.timing, self.now.mono)
+            && !node.signs.kubelet_may_run(self.now.mono)
             && self.has_lasted(Some(node.signs.appeared_at()), quiet_after);
         if quiet && !paused {
             self.prove(ProofMethod::Manual, Vec::new(), "an operator confirmed that the node is off");
