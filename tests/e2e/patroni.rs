@@ -18,14 +18,14 @@ fn a_primary_leaves_a_cordoned_node_and_a_drained_one_with_every_row() -> Result
         let mut layout = Layout::new("shop", "db", &[cordoned, &drained, &others[1]]);
         layout.members[2].1 = json!({"nofailover": true});
         let (db, ()) = tokio::try_join!(scene.database(layout), policy(scene, "Observe", json!({})))?;
+        signal_replay(&db, "db-b-0", "STOP").await?;
         let client = db.inserter().await?;
 
-        db.sql("db-b-0", "select pg_wal_replay_pause()").await?;
         db.sql("db-a-0", "create table filler as select generate_series(1, 30000)").await?;
         cordon(scene, cordoned, true).await?;
         let objections = ["cluster shop/db", "db-b-0 lags", "db-c-0 is tagged nofailover"];
         scene.noted(cordoned, "SwitchoverBlocked", &objections).await?;
-        db.sql("db-b-0", "select pg_wal_replay_resume()").await?;
+        signal_replay(&db, "db-b-0", "CONT").await?;
         scene
             .noted(cordoned, "WouldSwitchOver", &["is cordoned", "from db-a-0 to db-b-0", "Observe"])
             .await?;
@@ -179,6 +179,13 @@ fn impostor((name, script): (&str, &str)) -> Value {
             "containers": [{"name": "api", "image": image::BUSYBOX, "command": command}],
         },
     })
+}
+
+/// Patroni undoes `pg_wal_replay_pause()` within a second, so a replica is made to lag by stopping the process.
+async fn signal_replay(database: &Database, replica: &str, signal: &str) -> Result<()> {
+    let pid = database.sql(replica, "select pid from pg_stat_activity where backend_type = 'startup'").await?;
+    let send = format!("copy (select where false) to program 'kill -{signal} {pid}'");
+    database.sql(replica, &send).await.map(drop)
 }
 
 async fn cordon(scene: &Scene, node: &str, cordoned: bool) -> Result<()> {
