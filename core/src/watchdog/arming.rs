@@ -71,7 +71,9 @@ pub fn next(
     let report = report.filter(|_| heard && !has_incident)?;
 
     let today = offer(node, report, stored, rights, now);
-    if let Some(why) = obstacle(cluster, node, report, rights) {
+    let too_early = in_force.is_none() && node.signs.vouched_lease(&report.boot).is_none();
+    let waits = || too_early.then(|| "waiting for the kubelet's Lease, which a proof needs".to_owned());
+    if let Some(why) = obstacle(cluster, node, report, rights).or_else(waits) {
         let noted = stored.unwrap_or(&today).moved(ArmingPhase::Disarmed, why);
         return (stored != Some(&noted)).then_some(noted);
     }
@@ -116,6 +118,7 @@ fn obstacle(cluster: &Cluster, node: &NodeView, report: &Report, rights: &str) -
         }
         WatchdogState::Absent => Some("the agent has no device; set the chart value watchdog.device".into()),
         WatchdogState::Unusable(why) => Some(why.clone()),
+        _ if !node.facts.has_address => Some("the node has no InternalIP, so it has no witnesses".into()),
         _ if cluster.members() < 3 || node.observers.len() < 2 => {
             Some("it needs at least three nodes".into())
         }

@@ -50,6 +50,19 @@ fn a_policy_without_the_method_makes_no_record() {
     assert!(World::of(5).cluster.armings.is_empty());
 }
 
+/// A kubelet that has just registered makes its Lease ten seconds later.
+#[test]
+fn nothing_is_offered_before_the_kubelet_has_a_lease() {
+    let mut world = World::with(5, |world| {
+        world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
+        world.has_leases = false;
+    });
+    world.holds_for(secs(3), |world| arming(world).message.contains("the kubelet's Lease"));
+    assert_eq!(arming(&world).phase, Disarmed);
+    world.has_leases = true;
+    world.until(|world| arming(world).phase == Armed);
+}
+
 #[test]
 fn an_offer_is_armed_only_once_the_agent_holds_that_generation() {
     let mut world = World::with(5, |world| {

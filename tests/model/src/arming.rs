@@ -60,6 +60,7 @@ impl Question {
         let watchdog = self.heard.clone();
         let report = Report { boot: BOOT.into(), pod: POD.into(), watchdog, ..Report::default() };
         cluster.hear(&NODE.into(), report, NOW).expect("a first report is fresh");
+        cluster.see_lease(&NODE.into(), "renewed".into(), NOW);
         cluster.armings.extend(self.stored.map(|record| (NODE.into(), record.for_leader(bounds))));
         cluster.pause = if self.paused { Pause::Indefinite } else { Pause::None };
         cluster

@@ -134,7 +134,7 @@ impl World {
             }
             let unrenewed = now.since(machine.renewed_at);
             let due = unrenewed >= LEASE_RENEWAL || machine.facts.boot != machine.boot();
-            if due && machine.is_running() && machine.kubelet_runs && reaches_api {
+            if due && self.has_leases && machine.is_running() && machine.kubelet_runs && reaches_api {
                 machine.report_to_api(now);
                 self.cluster.see_lease(&machine.facts.uid, machine.lease(), now);
             } else if unrenewed >= UNKNOWN_AFTER {
@@ -151,7 +151,9 @@ impl World {
                 self.cluster.remove(&facts.uid);
             } else if known.is_none_or(|node| node.facts != *facts || !Arc::ptr_eq(&node.policy, policy)) {
                 self.cluster.upsert(facts.clone(), policy.clone(), self.mono);
-                self.cluster.see_lease(&facts.uid, machine.lease(), self.mono);
+                if self.has_leases {
+                    self.cluster.see_lease(&facts.uid, machine.lease(), self.mono);
+                }
             }
         }
     }

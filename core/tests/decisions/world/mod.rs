@@ -68,6 +68,8 @@ pub struct World {
     pub garble: fn(&mut Answer),
     /// The aggregator neither ticks nor steps.
     pub stalled: bool,
+    /// Whether the kubelets have made their Leases.
+    pub has_leases: bool,
     /// Every action that was started.
     pub started: Vec<String>,
     /// How many times an incident's record, orders or Blocked condition were written.
@@ -98,6 +100,7 @@ impl World {
             tamper: |_| {},
             garble: |_| {},
             stalled: false,
+            has_leases: true,
             started: Vec::new(),
             writes: 0,
             cut: BTreeSet::new(),
