@@ -144,6 +144,19 @@ impl LedgerEntry {
             fence_started_at: record.spent_at(),
         }
     }
+
+    /// What counts while either entry may be the stored one: budget is spent when a write leaves, and given
+    /// back only when one has landed.
+    pub fn or(self, other: &Self) -> Self {
+        Self {
+            open: self.open || other.open,
+            control_plane: self.control_plane || other.control_plane,
+            proved: self.proved && other.proved,
+            repairing: self.repairing || other.repairing,
+            fence_started_at: self.fence_started_at.or(other.fence_started_at),
+            ..self
+        }
+    }
 }
 
 /// Every stored incident, by name.

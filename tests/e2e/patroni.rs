@@ -183,7 +183,8 @@ fn impostor((name, script): (&str, &str)) -> Value {
 
 /// Patroni undoes `pg_wal_replay_pause()` within a second, so a replica is made to lag by stopping the process.
 async fn signal_replay(database: &Database, replica: &str, signal: &str) -> Result<()> {
-    let pid = database.sql(replica, "select pid from pg_stat_activity where backend_type = 'startup'").await?;
+    let pid =
+        database.sql(replica, "select pid from pg_stat_activity where backend_type = 'startup'").await?;
     let send = format!("copy (select where false) to program 'kill -{signal} {pid}'");
     database.sql(replica, &send).await.map(drop)
 }

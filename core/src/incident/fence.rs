@@ -50,16 +50,19 @@ impl Plan<'_> {
         if self.take_confirmation(node) {
             return;
         }
-        match self.contain_and_admit(node) {
+        let admitted = self.contain_and_admit(node);
+        // A power-off that was sent may still land, and is a proof if it does, whatever the policy says by now.
+        let may_cut = admitted.is_ok() && node.policy.methods.contains(&Method::Power);
+        if !may_cut
+            && !self.record.switched_off.is_empty()
+            && matches!(self.by_power(node, false), Attempt::Proved)
+        {
+            return;
+        }
+        match admitted {
             Ok(()) => self.run_methods(node),
             Err(blocked) => {
                 self.memory.methods_started.clear();
-                // A power-off that was sent may still land, and is a proof if it does.
-                if !self.record.switched_off.is_empty()
-                    && matches!(self.by_power(node, false), Attempt::Proved)
-                {
-                    return;
-                }
                 blocked.into_iter().for_each(|blocked| self.block(blocked));
             }
         }

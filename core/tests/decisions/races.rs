@@ -3,11 +3,11 @@
 use fencepost_core::device::PowerState;
 use fencepost_core::ids::LeaseStamp;
 use fencepost_core::incident::{Outcome, Phase};
-use fencepost_core::policy::{AfterRelease, Limit};
+use fencepost_core::policy::{AfterRelease, Limit, Method};
 
 use crate::incidents::without_proof;
 use crate::power::sent_to;
-use crate::world::{Behaviour, World, secs, uid};
+use crate::world::{Behaviour, Store, World, secs, uid};
 
 fn hear_a_kubelet(world: &mut World) -> LeaseStamp {
     let (stamp, now) = (LeaseStamp::from("of a later boot"), world.now().mono);
@@ -122,4 +122,29 @@ fn a_leader_that_has_just_started_waits_for_one_renewal_before_it_believes_a_con
     world.restart_aggregator();
     world.confirm(0);
     assert!((secs(11)..secs(13)).contains(&world.until(|world| world.proof(0).is_some())));
+}
+
+#[test]
+fn a_power_off_is_followed_up_although_the_policy_has_dropped_the_method() {
+    let mut world = sent_to(Behaviour::Slow(secs(2)));
+    world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
+    world.until(|world| world.is_released(0));
+    world.heal();
+    assert_eq!(world.closes(0), Outcome::Recovered);
+}
+
+#[test]
+fn an_incident_counts_against_the_budget_until_its_closing_is_stored() {
+    let mut world = World::of(5);
+    world.machines[0].pods = 0;
+    world.partition(&[0]);
+    world.rests_blocked(0, "NothingToMove", secs(1));
+    world.heal();
+    world.until(|world| world.count("Uncontain") == 1);
+    world.store = Store::Refuses;
+    world.tick();
+    assert!(world.cluster.ledger.0.values().all(|entry| entry.open));
+    world.store = Store::Works;
+    world.closes(0);
+    assert!(world.cluster.ledger.0.values().all(|entry| !entry.open));
 }

@@ -134,7 +134,7 @@ struct Worker {
     incident: Arc<NodeIncident>,
     case: Case,
     actions: JoinSet<(Action, Result<Answer, String>)>,
-    /// A fence or a repair whose write has not been seen to succeed. It may land yet, so it counts until a later one has.
+    /// What is stored, with every write since that was not seen to succeed. Any of them may land until one has.
     unsettled: Option<LedgerEntry>,
     revoking: bool,
 }
@@ -184,6 +184,7 @@ impl Worker {
         if !Arc::ptr_eq(&latest, &self.incident)
             && latest.metadata.generation >= self.incident.metadata.generation
         {
+            self.unsettled.take_if(|_| latest.resource_version() != self.incident.resource_version());
             // A replace by hand may have left the status out.
             self.case.record = latest.record().unwrap_or(&self.case.record).clone();
             self.case.orders = store::orders(&latest);
@@ -226,7 +227,8 @@ impl Worker {
             return None;
         }
         let (node_name, now) = (&self.incident.spec.node_name, clock::now());
-        index.reserve(&self.name, LedgerEntry::of(node_name, &self.case.record));
+        let stored = LedgerEntry::of(node_name, &self.case.record);
+        index.reserve(&self.name, stored.clone());
         let devices = index.fence_devices(node_name);
         index.notes.mark_filed(node_name, &self.case.record.timeline);
         let mut step = self.case.step(Facts { cluster: &index.cluster, devices: &devices }, now);
@@ -237,11 +239,8 @@ impl Worker {
             }
         }
 
-        let mut entry = LedgerEntry::of(node_name, &step.case.record);
-        if let Some(unsettled) = &self.unsettled {
-            entry.fence_started_at = entry.fence_started_at.or(unsettled.fence_started_at);
-            entry.repairing |= unsettled.repairing;
-        }
+        let entry =
+            LedgerEntry::of(node_name, &step.case.record).or(self.unsettled.as_ref().unwrap_or(&stored));
         self.unsettled = Some(entry.clone());
         index.reserve(&self.name, entry);
 

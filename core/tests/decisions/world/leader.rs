@@ -115,9 +115,10 @@ impl World {
         let facts = Facts { cluster: &self.cluster, devices: &self.devices_of(node) };
         let step = self.incidents[index].case.step(facts, self.now());
         let (record, orders) = (&step.case.record, &step.case.orders);
-        enter(&mut self.cluster, index, node, record);
-
         let incident = &mut self.incidents[index];
+        let entry = entry(node, record).or(&entry(node, &incident.record));
+        self.cluster.ledger.0.insert(index.to_string(), entry);
+
         if (record, orders, &step.blocked) != (&incident.record, &incident.orders, &incident.blocked) {
             self.writes += 1;
             match self.store {
@@ -135,6 +136,7 @@ impl World {
                 (record.clone(), orders.clone(), step.blocked);
             new_proof.inspect(|proof| self.check_proof(node, proof));
         }
+        enter(&mut self.cluster, index, node, &step.case.record);
         self.incidents[index].case = step.case;
 
         if let Some(grantor) = &mut self.cluster.grantor {
@@ -150,5 +152,9 @@ impl World {
 }
 
 fn enter(cluster: &mut Cluster, index: usize, node: usize, record: &Record) {
-    cluster.ledger.0.insert(index.to_string(), LedgerEntry::of(&format!("n{node}"), record));
+    cluster.ledger.0.insert(index.to_string(), entry(node, record));
+}
+
+fn entry(node: usize, record: &Record) -> LedgerEntry {
+    LedgerEntry::of(&format!("n{node}"), record)
 }

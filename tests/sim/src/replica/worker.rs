@@ -222,7 +222,7 @@ impl Worker<'_> {
         if latest.version > self.incident.version {
             self.case.record = latest.record.as_ref().unwrap_or(&self.case.record).clone();
             self.case.orders = latest.orders.clone();
-            self.incident = latest;
+            (self.incident, self.unsettled) = (latest, None);
         }
         self.step().await.map(|()| true)
     }
@@ -272,15 +272,13 @@ impl Worker<'_> {
         }
         let unchecked = world.replicas[slot].devices(host).is_none().then(|| world.unchecked_devices(host));
         let (replica, node_name) = (&mut world.replicas[slot], name(host));
-        replica.reserve(self.name, LedgerEntry::of(&node_name, &self.case.record));
+        let stored = LedgerEntry::of(&node_name, &self.case.record);
+        replica.reserve(self.name, stored.clone());
         let devices = replica.devices(host).or(unchecked.as_deref()).unwrap_or_default();
         let step = self.case.step(Facts { cluster: &replica.cluster, devices }, now);
 
-        let mut entry = LedgerEntry::of(&node_name, &step.case.record);
-        if let Some(unsettled) = &self.unsettled {
-            entry.fence_started_at = entry.fence_started_at.or(unsettled.fence_started_at);
-            entry.repairing |= unsettled.repairing;
-        }
+        let entry =
+            LedgerEntry::of(&node_name, &step.case.record).or(self.unsettled.as_ref().unwrap_or(&stored));
         self.unsettled = Some(entry.clone());
         replica.reserve(self.name, entry);
 
