@@ -14,9 +14,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         protox::compile(["agent", "peer", "status"].map(|file| format!("fencepost/v1/{file}.proto")), ["."])?;
     // The generated client's `connect` constructor would clash with the method Intake.Connect.
     let mut builder = tonic_prost_build::configure().build_transport(false).btree_map(".");
-    for message in ["Overview", "Policy", "Node", "Note", "Vote", "Incident", "Step"] {
+    let examined = ["Examination", "Probe", "Overridden", "Device", "Obstacle", "Trigger"];
+    for message in ["Overview", "Policy", "Node", "Note", "Vote", "Incident", "Step"].iter().chain(&examined)
+    {
         let json = r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#;
         builder = builder.message_attribute(format!(".fencepost.v1.{message}"), json);
     }
+    let builder = builder.field_attribute(".fencepost.v1.Examination.node", "#[serde(skip)]");
     Ok(builder.compile_fds(all)?)
 }

@@ -123,6 +123,7 @@ impl Agent {
             watchdog: self.watchdog.get().map(|watchdog| watchdog.report()),
             promises: self.witness.promises().iter().map(Into::into).collect(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
+            silent_agents: self.sightings.silent_agents(now),
         }
     }
 }

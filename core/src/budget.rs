@@ -13,7 +13,7 @@ use crate::node::NodeView;
 use crate::policy::Budget;
 use crate::time::{Mono, Now, Spoken};
 
-const HOUR: Duration = Duration::from_secs(60 * 60);
+pub(crate) const HOUR: Duration = Duration::from_secs(60 * 60);
 /// The longest time for which an incident counts against a limit.
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 

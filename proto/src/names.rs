@@ -39,6 +39,8 @@ pub const CORDON_OWNER: &str = "fencepost.dev/cordoned";
 pub const UNREACHABLE_CONDITION: &str = "PeerUnreachable";
 /// On a Node, a NodePolicy, or the product's Namespace, where it pauses everything.
 pub const PAUSED: &str = "fencepost.dev/paused";
+/// A label on a NodeIncident that `fencepost drill` opened.
+pub const DRILL: &str = "fencepost.dev/drill";
 /// On a NodeIncident that has something to undo.
 pub const UNDO_FINALIZER: &str = "fencepost.dev/undo";
 

@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::http::Http;
+use self::http::{Http, Outcome};
 use self::icmp::Icmp;
 
 pub struct Prober {
@@ -76,7 +76,11 @@ impl Prober {
             }
         };
         let get = async |address: SocketAddr| {
-            if self.http.probe(address, deadline).await.reached() {
+            let outcome = self.http.probe(address, deadline).await;
+            if outcome == Outcome::Answered && address.port() == self.agent_port {
+                self.sightings.agent_answered(&target.uid, mono());
+            }
+            if outcome.reached() {
                 http_answered.store(true, Ordering::Relaxed);
                 self.sightings.reached(&target.uid, Probe::Http, mono());
             }

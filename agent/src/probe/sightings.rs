@@ -16,6 +16,8 @@ use crate::{Changes, address, lock};
 
 /// Guards against a busy loop. No policy can ask for less.
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
+/// After so many rounds with no answer, an agent's port is blocked or closed, and not merely slow.
+const SILENT_ROUNDS: u32 = 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
@@ -59,6 +61,8 @@ struct History {
     late_until: Mono,
     icmp: Option<Mono>,
     http: Option<Mono>,
+    /// The last answer from the agent itself, for which neither the kubelet nor a refusal stands in.
+    agent: Option<Mono>,
     /// Whether it was lost to every probe, and to HTTP, at the last review.
     lost: [bool; 2],
 }
@@ -66,7 +70,7 @@ struct History {
 impl History {
     fn new(target: Arc<Target>, now: Mono) -> Self {
         let (icmp, http, lost) = (None, None, [false; 2]);
-        Self { target, watched_since: now, last_round: now, late_until: now, icmp, http, lost }
+        Self { target, watched_since: now, last_round: now, late_until: now, icmp, http, agent: None, lost }
     }
 
     fn lost_after(&self) -> Duration {
@@ -163,6 +167,21 @@ impl Sightings {
 
     pub fn late(&self, now: Mono) -> bool {
         lock(&self.histories).values().any(|history| history.is_stalled(now) || now < history.late_until)
+    }
+
+    pub fn agent_answered(&self, uid: &NodeUid, now: Mono) {
+        if let Some(history) = lock(&self.histories).get_mut(uid) {
+            history.agent = Some(now);
+        }
+    }
+
+    /// The UIDs of the targets whose agents have long not answered.
+    pub fn silent_agents(&self, now: Mono) -> Vec<String> {
+        let is_silent = |history: &&History| {
+            let since = history.agent.unwrap_or_default().max(history.watched_since);
+            !history.is_stalled(now) && now.since(since) > history.target.interval * SILENT_ROUNDS
+        };
+        lock(&self.histories).values().filter(is_silent).map(|it| it.target.uid.to_string()).collect()
     }
 
     /// The names of the targets that no probe reaches.

@@ -1,6 +1,7 @@
 //! Everything that this replica knows, behind one lock. It is synchronous: watches and reports go in, and
 //! controllers and the status service read it.
 
+mod agents;
 mod devices;
 mod incidents;
 mod live;
@@ -27,6 +28,7 @@ use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::ResourceExt;
 use tokio::sync::{broadcast, watch};
 
+pub use self::agents::AgentDetails;
 pub use self::devices::{Devices, target_status};
 pub use self::live::Live;
 pub use self::nodes::{NodeCondition, NodeDetails, boot_id, details_of, lease_stamp};
@@ -63,6 +65,7 @@ pub struct Index {
     pub cluster: Cluster,
     /// Every map here is by object name.
     pub nodes: BTreeMap<String, NodeDetails>,
+    pub agents: BTreeMap<String, AgentDetails>,
     pub policies: BTreeMap<String, PolicyEntry>,
     pub devices: Devices,
     pub incidents: BTreeMap<String, Arc<NodeIncident>>,
@@ -101,6 +104,7 @@ impl Index {
         Self {
             cluster: Cluster::default(),
             nodes: BTreeMap::new(),
+            agents: BTreeMap::new(),
             policies: BTreeMap::new(),
             devices: Devices::default(),
             incidents: BTreeMap::new(),

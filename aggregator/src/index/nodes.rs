@@ -98,6 +98,7 @@ impl Mirrored for Node {
         if let Some(grantor) = &mut index.cluster.grantor {
             grantor.forget(&details.uid);
         }
+        index.agents.remove(name);
         index.notes.forget(name);
         index.notify(Notice::NodeRemoved(name.to_owned()));
         index.edited(Edit::Node(name.to_owned()));

@@ -63,6 +63,11 @@ impl PolicyEntry {
         }
     }
 
+    /// Why it is not in force.
+    pub fn problem(&self) -> Option<String> {
+        self.invalid.clone().or_else(|| (!self.readable).then(|| "this release cannot read it".to_owned()))
+    }
+
     pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
         self.selector.matches(labels)
     }

@@ -17,7 +17,7 @@ use fencepost_proto::v1;
 use tracing::{debug, warn};
 
 pub use self::auth::Agent;
-use crate::index::Index;
+use crate::index::{AgentDetails, Index};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dropped {
@@ -42,6 +42,9 @@ impl Index {
     ) -> Result<(), Dropped> {
         if report.node_name != from {
             return Err(self.drop_report(from, Dropped::Forged, "it names another node"));
+        }
+        if self.nodes.contains_key(from) {
+            self.agents.insert(from.to_owned(), AgentDetails::of(&report));
         }
         let report = Report::try_from(report).map_err(|bad| {
             let cause =

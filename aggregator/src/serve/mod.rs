@@ -1,6 +1,7 @@
 //! What the aggregator serves besides the intake.
 
 mod bounded;
+mod examine;
 pub mod health;
 pub mod metrics;
 pub mod status;

@@ -14,8 +14,8 @@ use tokio_stream::wrappers::BroadcastStream;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
-use super::bounded;
 use super::view::{self, NodeViews};
+use super::{bounded, examine};
 use crate::index::Notice;
 use crate::replica::Replica;
 
@@ -60,9 +60,19 @@ impl status_server::Status for Service {
         let nodes = match index.node(&name) {
             Some(node) => vec![views.of(node)],
             None if name.is_empty() => views.all().collect(),
-            None => return Err(Status::not_found(format!("there is no node {name:?}"))),
+            None => return Err(no_such_node(&name)),
         };
         Ok(Response::new(v1::NodeList { nodes }))
+    }
+
+    async fn examine_nodes(
+        &self,
+        request: Request<v1::ListNodesRequest>,
+    ) -> Result<Response<v1::ExaminationList>, Status> {
+        Ok(Response::new(match request.get_ref().name.as_str() {
+            "" => examine::all(&self.0).await,
+            name => examine::one(&self.0, name.to_owned()).await.ok_or_else(|| no_such_node(name))?,
+        }))
     }
 
     async fn list_incidents(
@@ -96,6 +106,10 @@ impl status_server::Status for Service {
         let kinds = stream::iter(present).map(Ok).chain(changes);
         Ok(Response::new(kinds.map(|kind| kind.map(|kind| v1::Change { kind: Some(kind) })).boxed()))
     }
+}
+
+fn no_such_node(name: &str) -> Status {
+    Status::not_found(format!("there is no node {name:?}"))
 }
 
 fn describe(replica: &Replica, notice: Notice) -> Option<Kind> {

@@ -18,11 +18,11 @@ use crate::config::Config;
 use crate::index::{Index, Note};
 
 /// An enum's variant, which is spelled as in the resources.
-fn word(variant: impl Debug) -> String {
+pub fn word(variant: impl Debug) -> String {
     format!("{variant:?}")
 }
 
-fn count(count: usize) -> u32 {
+pub fn count(count: usize) -> u32 {
     count.try_into().unwrap_or(u32::MAX)
 }
 
@@ -45,6 +45,9 @@ pub fn overview(config: &Config, index: &Index, now: Now) -> v1::Overview {
             max_unhealthy: count(policy.budget.max_unhealthy.of(standing.census.nodes)),
             breaker: word(standing.breaker),
             paused: paused(policy.pause, now),
+            problem: (policy.name.as_ref())
+                .and_then(|name| index.policies.get(name)?.problem())
+                .unwrap_or_default(),
         }
     };
     let named = index.policies.values().map(|entry| policy(&entry.policy));
@@ -144,6 +147,7 @@ pub fn incident(incident: &NodeIncident) -> v1::Incident {
         proof: record.proof.as_ref().map(|proof| word(proof.method())).unwrap_or_default(),
         outcome: record.outcome.map(word).unwrap_or_default(),
         blocked: incident.blocked().map(|condition| condition.message.clone()).unwrap_or_default(),
+        blocked_reason: incident.blocked().map(|condition| condition.reason.clone()).unwrap_or_default(),
         timeline: timeline
             .map(|it| v1::Step { time: time(it.time), step: it.step.clone(), message: it.message.clone() })
             .collect(),

@@ -14,6 +14,7 @@ mod action;
 mod clearance;
 mod fence;
 mod ladder;
+mod outlook;
 mod plan;
 mod power;
 mod record;
@@ -29,6 +30,7 @@ mod wrong_machine;
 
 pub use action::{Action, Answer};
 pub use clearance::{may_switch_off, ready_methods};
+pub use outlook::Outlook;
 pub use record::*;
 pub use repair::may_repair;
 

@@ -112,6 +112,14 @@ fn forbidden(cluster: &Cluster, node: &NodeView, wanted: bool, now: Now) -> Opti
 }
 
 fn obstacle(cluster: &Cluster, node: &NodeView, report: &Report, rights: &str) -> Option<String> {
+    let missing = || "the agent's ServiceAccount, roles or bindings are missing".to_owned();
+    unfit(cluster, node, report)
+        .or_else(|| rights.is_empty().then(missing))
+        .or_else(|| node.maintenance().map(|maintenance| format!("the node is {maintenance}")))
+}
+
+/// Why the node's watchdog could not be armed under any policy.
+pub fn unfit(cluster: &Cluster, node: &NodeView, report: &Report) -> Option<String> {
     match &report.watchdog {
         _ if node.policy.timing.transport == Transport::ConfigMap => {
             Some("it needs the grpc transport".into())
@@ -122,8 +130,7 @@ fn obstacle(cluster: &Cluster, node: &NodeView, report: &Report, rights: &str) -
         _ if cluster.members() < 3 || node.observers.len() < 2 => {
             Some("it needs at least three nodes".into())
         }
-        _ if rights.is_empty() => Some("the agent's ServiceAccount, roles or bindings are missing".into()),
-        _ => node.maintenance().map(|maintenance| format!("the node is {maintenance}")),
+        _ => None,
     }
 }
 

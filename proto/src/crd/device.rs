@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use fencepost_core::device::Trust;
 use fencepost_core::ids::NodeUid;
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -145,6 +146,12 @@ pub struct TargetStatus {
     /// The system UUID on which the device and the node agreed.
     #[serde(rename = "systemUUID", skip_serializing_if = "Option::is_none")]
     pub system_uuid: Option<String>,
+    /// With no system UUID: when the device first passed a check.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_verified_at: Option<Timestamp>,
+    /// With no system UUID: when a drill showed that the device switches this node's machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proved_at: Option<Timestamp>,
     /// What is wrong, in a word.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,

@@ -68,3 +68,17 @@ fn turning_lost_or_reached_is_announced_also_for_http_alone() {
     sightings.reached(&a, Probe::Icmp, at(4_000));
     assert!(announced());
 }
+
+#[test]
+fn an_agent_is_silent_after_ten_rounds_even_if_its_kubelet_answers() {
+    let (sightings, a) = watching_a();
+    let mut silent = Vec::new();
+    for now in (1..=12).map(|second| at(second * 1_000)) {
+        sightings.probing(&a, now);
+        sightings.reached(&a, Probe::Http, now);
+        silent.push(sightings.silent_agents(now).len());
+    }
+    assert_eq!(silent[9..], [0, 1, 1]);
+    sightings.agent_answered(&a, at(12_000));
+    assert!(sightings.silent_agents(at(12_000)).is_empty());
+}

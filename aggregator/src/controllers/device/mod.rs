@@ -1,6 +1,7 @@
 //! Checks each device while its nodes are healthy, so that a wrong one shows up on a quiet day.
 
 mod check;
+mod drills;
 mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,11 +15,13 @@ use fencepost_core::time::{Mono, backoff};
 use fencepost_core::verdict::Verdict;
 use fencepost_proto::clock;
 use fencepost_proto::crd::{FenceDevice, FenceDeviceStatus, TargetStatus};
+use jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 use tokio::task::JoinSet;
 
 use self::check::{Finding, check};
+use self::drills::Drills;
 use super::complain;
 use crate::api;
 use crate::events::Event;
@@ -86,8 +89,10 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
             let troubled: BTreeSet<_> = index.troubled_nodes().map(String::as_str).collect();
             checker.follow(&index);
             checker.start_due(&index, &troubled);
-            let status =
-                |device: &Arc<FenceDevice>| (device.clone(), checker.status(&index, device, &troubled));
+            let drills = Drills::among(index.incidents.values().filter_map(|incident| incident.record()));
+            let status = |device: &Arc<FenceDevice>| {
+                (device.clone(), checker.status(&index, device, &troubled, &drills))
+            };
             index.devices.all.values().map(status).collect::<Vec<_>>()
         };
         for (device, status) in statuses {
@@ -154,12 +159,20 @@ impl Checker {
         }
     }
 
-    fn status(&self, index: &Index, device: &FenceDevice, troubled: &BTreeSet<&str>) -> FenceDeviceStatus {
+    fn status(
+        &self,
+        index: &Index,
+        device: &FenceDevice,
+        troubled: &BTreeSet<&str>,
+        drills: &Drills<'_>,
+    ) -> FenceDeviceStatus {
+        let (name, now) = (device.name_any(), Timestamp::now());
         let present =
             self.schedules.range(pairs_of(device)).map(|(Pair { node, node_uid, .. }, schedule)| {
                 let stored = target_status(device, node, node_uid).cloned();
                 let mut target = stored.unwrap_or_else(|| status::unchecked(node, node_uid));
                 schedule.finding.iter().for_each(|finding| finding.apply_to(&mut target));
+                drills.apply_to(&name, &mut target, now);
                 target
             });
         // An incident whose Node was deleted still needs the pinned target, to switch the machine on again.
