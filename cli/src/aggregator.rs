@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use fencepost_proto::core::time::Spoken;
 use fencepost_proto::names;
 use fencepost_proto::v1::status_client::StatusClient;
@@ -11,15 +11,15 @@ use fencepost_proto::v1::{self, Change, Incident, Node, Overview};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use hyper_util::rt::TokioIo;
-use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use tokio::time::{sleep, timeout};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status, Streaming};
 
-use crate::cluster::{Cluster, no_such, root_cause};
+use crate::cluster::{Cluster, Forbidden, root_cause};
+use crate::examined::Examined;
+use crate::{progress, replicas, suggest};
 
 /// The leader knows most, but it may be on the very node that died. Each replica gets this long alone.
 const HEAD_START: Duration = Duration::from_millis(400);
@@ -39,9 +39,13 @@ pub struct Aggregator {
 
 impl Aggregator {
     pub async fn connect(cluster: &Cluster) -> Result<Self> {
-        let replicas = replicas(cluster).await?;
+        let connecting = async { Self::connect_among(cluster, &replicas::list(cluster).await?).await };
+        progress::during("Reaching the aggregator", connecting).await
+    }
+
+    pub async fn connect_among(cluster: &Cluster, pods: &[Pod]) -> Result<Self> {
         let mut attempts: FuturesUnordered<_> = (0..)
-            .zip(&replicas)
+            .zip(pods.iter().filter(|pod| replicas::is_running(pod)))
             .map(|(place, pod)| async move {
                 sleep(HEAD_START * place).await;
                 let attempt = timeout(CONNECT_DEADLINE, Self::connect_to(cluster, pod)).await;
@@ -54,15 +58,19 @@ impl Aggregator {
         while let Some((pod, attempt)) = attempts.next().await {
             match attempt {
                 Ok(aggregator) => return Ok(aggregator),
+                Err(error) if error.is::<Forbidden>() => return Err(error),
                 Err(error) => failures.push((pod, format!("{error:#}"))),
             }
         }
         // One replica's reason is a sentence, and the others' are nearly always the same.
         let (pod, why) = failures.first().context("no aggregator is running")?;
-        bail!("no aggregator answers ({} tried); {pod}: {why}", failures.len())
+        bail!(
+            "no aggregator answers ({} tried; {pod}: {why}); see `kubectl -n fencepost get pods -o wide`",
+            failures.len()
+        )
     }
 
-    async fn connect_to(cluster: &Cluster, pod: &Pod) -> Result<Self> {
+    pub async fn connect_to(cluster: &Cluster, pod: &Pod) -> Result<Self> {
         let port = status_port(pod).context("the pod has no status port")?;
         let pods = Api::<Pod>::namespaced(cluster.client(), names::NAMESPACE);
         let mut tunnel = cluster.call(pods.portforward(&pod.name_any(), &[port])).await?.take_stream(port);
@@ -85,13 +93,23 @@ impl Aggregator {
 
     /// Every node by name, or the one that is asked for.
     pub async fn nodes(&mut self, name: Option<&str>) -> Result<Vec<Node>> {
-        let request = v1::ListNodesRequest { name: name.unwrap_or_default().to_owned() };
-        let mut nodes = match (self.client.list_nodes(request).await, name) {
-            (Err(status), Some(name)) if status.code() == Code::NotFound => bail!(no_such("Node", name)),
-            (list, _) => self.answer(list)?.nodes,
-        };
+        let list = self.client.list_nodes(asking_for(name.unwrap_or_default())).await;
+        let mut nodes = self.answer_about(name.unwrap_or_default(), list).await?.nodes;
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(nodes)
+    }
+
+    pub async fn examine(&mut self, name: &str) -> Result<Examined> {
+        let list = self.client.examine_nodes(asking_for(name)).await;
+        let node = self.answer_about(name, list).await?.nodes.pop();
+        node.map(Examined::from).with_context(|| format!("the aggregator said nothing of {name}"))
+    }
+
+    /// Every node, and the name of every FenceDevice.
+    pub async fn examine_all(&mut self) -> Result<(Vec<Examined>, Vec<String>)> {
+        let list = self.client.examine_nodes(asking_for("")).await;
+        let list = self.answer(list)?;
+        Ok((list.nodes.into_iter().map(Examined::from).collect(), list.devices))
     }
 
     pub async fn incidents(&mut self, open_only: bool) -> Result<Vec<Incident>> {
@@ -104,61 +122,36 @@ impl Aggregator {
         self.answer(changes)
     }
 
-    fn answer<T>(&self, response: Result<Response<T>, Status>) -> Result<T> {
-        let failed = |status| anyhow!("the aggregator {} failed: {}", self.overview.replica, reason(&status));
-        response.map(Response::into_inner).map_err(failed)
+    async fn answer_about<T>(&mut self, node: &str, response: Result<Response<T>, Status>) -> Result<T> {
+        if response.as_ref().is_err_and(|status| status.code() == Code::NotFound) {
+            let all = self.client.list_nodes(asking_for("")).await.map(|list| list.into_inner().nodes);
+            let names: Vec<_> = all.into_iter().flatten().map(|node| node.name).collect();
+            bail!(suggest::no_such("Node", node, &names));
+        }
+        self.answer(response)
     }
+
+    fn answer<T>(&self, response: Result<Response<T>, Status>) -> Result<T> {
+        let Overview { replica, version, .. } = &self.overview;
+        response.map(Response::into_inner).map_err(|status| match status.code() {
+            Code::Unimplemented => {
+                anyhow!("the aggregator ({version}) is too old for this command; upgrade it")
+            }
+            _ => anyhow!("the aggregator {replica} failed: {}; try again", reason(&status)),
+        })
+    }
+}
+
+fn asking_for(name: &str) -> v1::ListNodesRequest {
+    v1::ListNodesRequest { name: name.to_owned() }
 }
 
 pub fn reason(status: &Status) -> String {
     std::error::Error::source(status).map_or_else(|| status.message().to_owned(), root_cause)
 }
 
-/// The running replicas, the leader first.
-async fn replicas(cluster: &Cluster) -> Result<Vec<Pod>> {
-    let pods = Api::<Pod>::namespaced(cluster.client(), names::NAMESPACE);
-    let leases = Api::<Lease>::namespaced(cluster.client(), names::NAMESPACE);
-    let selector = ListParams::default().labels(names::AGGREGATOR_PODS);
-    let (pods, lease) =
-        tokio::join!(cluster.call(pods.list(&selector)), cluster.call(leases.get(names::LEADER_LEASE)));
-    // Any replica will do for a caller who may not read the Lease.
-    let holder = lease.ok().and_then(|lease| lease.spec?.holder_identity).unwrap_or_default();
-
-    let running = in_order_of_preference(pods?.items, &holder);
-    ensure!(!running.is_empty(), "no aggregator is running: see `kubectl -n {} get pods`", names::NAMESPACE);
-    Ok(running)
-}
-
-fn in_order_of_preference(mut pods: Vec<Pod>, lease_holder: &str) -> Vec<Pod> {
-    let leader = lease_holder.split('_').next();
-    pods.retain(|pod| pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running"));
-    pods.sort_by_key(|pod| {
-        (pod.metadata.name.as_deref() != leader, pod.metadata.deletion_timestamp.is_some())
-    });
-    pods
-}
-
 fn status_port(pod: &Pod) -> Option<u16> {
     let mut ports =
         pod.spec.as_ref()?.containers.iter().flat_map(|container| container.ports.iter().flatten());
     ports.find(|port| port.name.as_deref() == Some(names::STATUS_PORT_NAME))?.container_port.try_into().ok()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn the_leader_is_tried_first_and_a_pod_that_is_leaving_last() {
-        let pods = json!([
-            {"metadata": {"name": "leaving", "deletionTimestamp": "2030-01-01T00:00:00Z"}, "status": {"phase": "Running"}},
-            {"metadata": {"name": "pending"}, "status": {"phase": "Pending"}},
-            {"metadata": {"name": "lead"}, "status": {"phase": "Running"}},
-            {"metadata": {"name": "leader"}, "status": {"phase": "Running"}},
-        ]);
-        let ordered = in_order_of_preference(serde_json::from_value(pods).unwrap(), "leader_1f2e");
-        assert_eq!(ordered.iter().map(Pod::name_any).collect::<Vec<_>>(), ["leader", "lead", "leaving"]);
-    }
 }

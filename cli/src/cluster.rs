@@ -1,21 +1,28 @@
 //! The Kubernetes API, with a deadline on every call and one sentence for every failure.
 
 use std::error::Error;
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use fencepost_proto::core::time::Spoken;
 use fencepost_proto::crd::NodeIncident;
 use k8s_openapi::api::core::v1::Node;
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config, Resource};
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{Api, Client, Config, Resource, ResourceExt};
 use tokio::time::timeout;
+
+use crate::{progress, suggest};
 
 /// Short, so that a cluster that is not there is reported at once.
 const FIRST_CALL: Duration = Duration::from_secs(4);
+/// For a call that only improves an error.
+const HINT_CALL: Duration = Duration::from_secs(2);
 const ANY_CALL: Duration = Duration::from_secs(20);
+const CHECK_TARGET: &str = "check KUBECONFIG, --kubeconfig and --context";
 
 #[derive(Args)]
 pub struct Target {
@@ -41,11 +48,16 @@ impl Target {
             self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
         config.or_else(|error| {
             let own = if is_named { None } else { Config::incluster().ok() };
-            own.ok_or_else(|| {
-                anyhow!("no cluster to talk to: {error}; check KUBECONFIG, --kubeconfig and --context")
-            })
+            own.ok_or_else(|| anyhow!("no cluster to talk to: {}; {CHECK_TARGET}", without_content(&error)))
         })
     }
+}
+
+/// The parser's own message quotes the file, which holds credentials.
+fn without_content(error: &KubeconfigError) -> String {
+    let KubeconfigError::Parse(error) = error else { return error.to_string() };
+    let line = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
+    format!("the kubeconfig is not valid YAML, or not a kubeconfig,{line}").trim_end_matches(',').to_owned()
 }
 
 pub struct Cluster {
@@ -59,15 +71,19 @@ impl Cluster {
         let mut config = target.config().await?;
         config.default_retry = false;
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let client =
-            Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
+        let client = Client::try_from(config)
+            .map_err(|error| anyhow!("cannot use the kubeconfig: {error}; {CHECK_TARGET}"))?;
         let cluster = Self { client, server };
 
         let group = NodeIncident::api_version(&());
-        match cluster.attempt_within(FIRST_CALL, cluster.client.list_api_group_resources(&group)).await? {
+        let discovery = cluster.attempt_within(FIRST_CALL, cluster.client.list_api_group_resources(&group));
+        match progress::during(&format!("Reaching {}", cluster.server), discovery).await? {
             Ok(_) => Ok(cluster),
             Err(error) if has_code(&error, 404) => {
-                bail!("fencepost is not installed in the cluster at {}", cluster.server)
+                bail!(
+                    "fencepost is not installed in the cluster at {}; install its chart, or see `fencepost manifests --help`",
+                    cluster.server
+                )
             }
             Err(error) => Err(cluster.explain(error)),
         }
@@ -78,7 +94,30 @@ impl Cluster {
     }
 
     pub async fn node(&self, name: &str) -> Result<Node> {
-        self.call(Api::<Node>::all(self.client()).get_opt(name)).await?.with_context(|| no_such("Node", name))
+        match self.call(Api::<Node>::all(self.client()).get_opt(name)).await? {
+            Some(node) => Ok(node),
+            None => Err(self.no_such_node(name).await),
+        }
+    }
+
+    /// Catches a typing error before any wait for an aggregator. A caller who may not read Nodes passes.
+    pub async fn check_spelling(&self, name: &str) -> Result<()> {
+        match timeout(HINT_CALL, Api::<Node>::all(self.client()).get_metadata_opt(name)).await {
+            Ok(Ok(None)) => Err(self.no_such_node(name).await),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn no_such_node(&self, name: &str) -> anyhow::Error {
+        self.no_such(&ApiResource::erase::<Node>(&()), name).await
+    }
+
+    /// Suggests the nearest name, if the caller may list them.
+    pub async fn no_such(&self, resource: &ApiResource, name: &str) -> anyhow::Error {
+        let api = Api::<DynamicObject>::all_with(self.client(), resource);
+        let list = timeout(HINT_CALL, api.list_metadata(&ListParams::default().match_any())).await;
+        let names: Vec<_> = list.into_iter().flatten().flatten().map(|object| object.name_any()).collect();
+        anyhow!(suggest::no_such(&resource.kind, name, &names))
     }
 
     pub async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
@@ -94,7 +133,13 @@ impl Cluster {
     }
 
     async fn attempt_within<T>(&self, deadline: Duration, request: impl Future<Output = T>) -> Result<T> {
-        let silent = || anyhow!("the cluster at {} did not answer within {}", self.server, Spoken(deadline));
+        let silent = || {
+            anyhow!(
+                "the cluster at {} did not answer within {}; check your network, and --context",
+                self.server,
+                Spoken(deadline)
+            )
+        };
         timeout(deadline, request).await.map_err(|_| silent())
     }
 
@@ -102,24 +147,34 @@ impl Cluster {
         let server = &self.server;
         match &error {
             kube::Error::Api(status) => match status.code {
-                401 => anyhow!("the cluster at {server} does not accept your credentials"),
-                403 => anyhow!("you lack the rights for this: {}", status.message),
+                401 => anyhow!(
+                    "the cluster at {server} does not accept your credentials; log in again, or check --context"
+                ),
+                403 => Forbidden(status.message.clone()).into(),
                 _ => anyhow!("the cluster at {server} answered: {}", status.message),
             },
             kube::Error::Service(_) | kube::Error::HyperError(_) => {
-                anyhow!("cannot reach the cluster at {server}: {}", root_cause(&error))
+                anyhow!("cannot reach the cluster at {server}: {}; {CHECK_TARGET}", root_cause(&error))
             }
             _ => anyhow!("a request to the cluster at {server} failed: {error}"),
         }
     }
 }
 
-pub fn has_code(error: &kube::Error, code: u16) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == code)
+/// The API server's own words, which name the verb and the resource.
+#[derive(Debug)]
+pub struct Forbidden(String);
+
+impl fmt::Display for Forbidden {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "you lack the rights for this: {}; ask for that right, or use another --context", self.0)
+    }
 }
 
-pub fn no_such(kind: &str, name: &str) -> String {
-    format!("the cluster has no {kind} named {name}")
+impl Error for Forbidden {}
+
+pub fn has_code(error: &kube::Error, code: u16) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == code)
 }
 
 /// The layers above it only name the libraries that the error passed through.

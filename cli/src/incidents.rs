@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use fencepost_proto::core::ids::NodeUid;
 use fencepost_proto::core::time::backoff;
-use fencepost_proto::crd::NodeIncident;
+use fencepost_proto::crd::{NodeIncident, NodeIncidentSpec};
+use fencepost_proto::names;
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
@@ -19,6 +21,8 @@ pub enum Request {
     Create(NodeIncident),
     /// Sets these fields of the spec, unless the incident has changed since it was read.
     Set(NodeIncident, Value),
+    /// It needs no change.
+    Leave(NodeIncident),
 }
 
 pub fn api(cluster: &Cluster) -> Api<NodeIncident> {
@@ -49,6 +53,18 @@ pub fn is_closing(incident: &NodeIncident) -> bool {
         || incident.record().is_some_and(|record| record.outcome.is_some())
 }
 
+/// The node's next incident, with a fence asked for.
+pub fn fence_request(node: &str, uid: &NodeUid, existing: &[NodeIncident]) -> NodeIncident {
+    let taken = existing.iter().filter_map(|incident| incident.metadata.name.as_deref());
+    let spec = NodeIncidentSpec {
+        node_name: node.to_owned(),
+        node_uid: Some(uid.clone()),
+        fence_requested: true,
+        ..NodeIncidentSpec::default()
+    };
+    NodeIncident::new(&names::next_incident(node, uid, taken), spec)
+}
+
 /// Reads, decides and writes, and starts again whenever someone else wrote in between.
 pub async fn submit(
     cluster: &Cluster,
@@ -58,6 +74,7 @@ pub async fn submit(
     let api = api(cluster);
     for attempt in 1..=ATTEMPTS {
         let written = match decide(&of_node(cluster, node).await?)? {
+            Request::Leave(incident) => return Ok(incident),
             Request::Create(incident) => {
                 cluster.attempt(api.create(&PostParams::default(), &incident)).await?
             }

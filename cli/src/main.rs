@@ -4,31 +4,39 @@
 mod aggregator;
 mod arguments;
 mod cluster;
+mod colour;
 mod commands;
+mod examined;
 mod follow;
 mod incidents;
 mod output;
+mod progress;
 mod prompt;
+mod replicas;
+mod suggest;
 mod text;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
 
 use crate::commands::Cli;
+use crate::follow::Unsettled;
 use crate::output::{ClosedPipe, note};
 
 /// What a shell reports for a program that SIGPIPE ended.
 const CLOSED_PIPE: u8 = 141;
+/// And for one that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
 
 fn main() -> ExitCode {
-    match run(Cli::parse()) {
+    match run(Cli::read()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<ClosedPipe>() => ExitCode::from(CLOSED_PIPE),
         Err(error) => {
             note(&format!("error: {error:#}"));
-            ExitCode::FAILURE
+            let interrupted = error.downcast_ref::<Unsettled>().is_some_and(|it| it.interrupted);
+            if interrupted { ExitCode::from(INTERRUPTED) } else { ExitCode::FAILURE }
         }
     }
 }

@@ -1,13 +1,14 @@
 //! Results go to standard output, and everything else to standard error.
 
 use std::fmt;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde::Serialize;
 
 use crate::text::printable;
+use crate::{colour, progress};
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 pub enum Format {
@@ -21,7 +22,7 @@ impl Format {
     /// Prints a command's one result.
     pub fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         print(&match self {
-            Self::Text => text(),
+            Self::Text => painted(&io::stdout(), text()),
             Self::Json => serde_json::to_string_pretty(value)?,
             Self::Yaml => serde_saphyr::to_string(value)?,
         })
@@ -30,7 +31,7 @@ impl Format {
     /// Prints one of a stream of results: a line of JSON, or a YAML document.
     pub fn print_item(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         print(&match self {
-            Self::Text => text(),
+            Self::Text => painted(&io::stdout(), text()),
             Self::Json => serde_json::to_string(value)?,
             Self::Yaml => format!("---\n{}", serde_saphyr::to_string(value)?),
         })
@@ -39,7 +40,7 @@ impl Format {
     /// Prints a line for people, out of the way of a program that reads the result.
     pub fn narrate(self, line: &str) -> Result<()> {
         if self == Self::Text {
-            return print(&printable(line));
+            return print(&painted(&io::stdout(), printable(line)));
         }
         note(line);
         Ok(())
@@ -58,12 +59,16 @@ impl fmt::Display for ClosedPipe {
 
 impl std::error::Error for ClosedPipe {}
 
+fn painted(stream: &impl IsTerminal, text: String) -> String {
+    if colour::suits(stream) { colour::paint(&text) } else { text }
+}
+
 fn print(text: &str) -> Result<()> {
     let text = text.trim_end_matches('\n');
     if text.is_empty() {
         return Ok(());
     }
-    match writeln!(io::stdout(), "{text}") {
+    match progress::aside(|| writeln!(io::stdout(), "{text}")) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
         written => written.context("cannot write to standard output"),
     }
@@ -71,5 +76,5 @@ fn print(text: &str) -> Result<()> {
 
 pub fn note(line: &str) {
     // With standard error gone, there is nowhere left to complain.
-    let _ = writeln!(io::stderr(), "{}", printable(line));
+    let _ = progress::aside(|| writeln!(io::stderr(), "{}", painted(&io::stderr(), printable(line))));
 }

@@ -23,7 +23,7 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
 }
 
 /// Labelled values, one to a line. One that is empty is left out.
-pub fn fields<const N: usize>(fields: [(&str, &str); N]) -> String {
+pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
     aligned(
         fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(label, value)| vec![label, value]),
     )
@@ -55,6 +55,48 @@ pub fn age(span: Duration) -> String {
         seconds @ 7_200..172_800 => format!("{}h", seconds / 3_600),
         seconds => format!("{}d", seconds / 86_400),
     }
+}
+
+/// A span that came over the wire, and may be senseless.
+pub fn seconds(seconds: f64) -> String {
+    Spoken(Duration::try_from_secs_f64(seconds).unwrap_or_default()).to_string()
+}
+
+/// Zero if the clocks disagree about the order.
+pub fn between(earlier: Timestamp, later: Timestamp) -> Duration {
+    later.duration_since(earlier).try_into().unwrap_or_default()
+}
+
+/// A time, and how far off it is.
+pub fn when(time: Timestamp, now: Timestamp) -> String {
+    if time > now {
+        format!("{time:.0} (in {})", age(between(now, time)))
+    } else {
+        format!("{time:.0} ({} ago)", age(between(time, now)))
+    }
+}
+
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The first few names, and how many more there are.
+pub fn some_of<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+    let mut names = names.into_iter().map(String::as_str);
+    let first = names.by_ref().take(5).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
+
+/// With a capital and a full stop. The product's name keeps its small letter.
+pub fn sentence(text: &str) -> String {
+    let mut sentence = format!("{}.", text.trim_end_matches('.'));
+    if let Some(first) = sentence.get_mut(..1).filter(|_| !text.starts_with("fencepost")) {
+        first.make_ascii_uppercase();
+    }
+    sentence
 }
 
 /// One line of a timeline.

@@ -9,11 +9,14 @@ use anyhow::Result;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-const EVERY_COMMAND: [&str; 9] = [
+const EVERY_COMMAND: &[&str] = &[
     "status",
     "nodes",
     "incidents",
     "watch",
+    "explain n1",
+    "doctor",
+    "drill n1",
     "fence n1",
     "confirm n1",
     "abort n1",
@@ -54,7 +57,7 @@ fn listener() -> Result<(TcpListener, u16)> {
 fn assert_one_sentence(output: &Output, words: &str) {
     let said = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.code(), Some(1), "{said}");
-    assert!(output.stdout.is_empty());
+    assert!(output.stdout.is_empty() && !said.contains('\x1b'), "{said}");
     assert!(said.lines().count() == 1 && said.contains(words), "{said}");
 }
 
@@ -69,8 +72,10 @@ fn every_command_says_that_the_kubeconfig_is_missing() -> Result<()> {
 #[test]
 fn a_kubeconfig_that_is_not_one_is_reported() -> Result<()> {
     let file = NamedTempFile::new()?;
-    std::fs::write(&file, "clusters: [\n\t{")?;
-    assert_one_sentence(&fencepost(&file, "status").output()?, "no cluster to talk to");
+    std::fs::write(&file, "users:\n- name: me\n  user: {token: hunter2}}\nclusters: []\n")?;
+    let output = fencepost(&file, "status").output()?;
+    assert_one_sentence(&output, "at line 3");
+    assert!(!String::from_utf8(output.stderr)?.contains("hunter2"));
     Ok(())
 }
 
@@ -93,7 +98,12 @@ fn the_flag_wins_over_the_variable_and_a_closed_port_is_named() -> Result<()> {
 #[test]
 fn a_server_that_never_answers_is_given_up_on() -> Result<()> {
     let (_listener, port) = listener()?;
-    assert_one_sentence(&fencepost(kubeconfig(port)?.path(), "status").output()?, "did not answer");
+    let file = kubeconfig(port)?;
+    let start =
+        |command: &&str| fencepost(&file, command).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    for waiting in EVERY_COMMAND.iter().map(start).collect::<io::Result<Vec<_>>>()? {
+        assert_one_sentence(&waiting.wait_with_output()?, "did not answer within 4s");
+    }
     Ok(())
 }
 
@@ -124,5 +134,26 @@ fn every_command_has_an_example() -> Result<()> {
 fn an_error_with_nowhere_to_go_is_not_a_panic() -> Result<()> {
     let (_, closed) = io::pipe()?;
     assert_eq!(fencepost("/no/such/kubeconfig", "status").stderr(closed).status()?.code(), Some(1));
+    Ok(())
+}
+
+#[test]
+fn completions_need_no_cluster() -> Result<()> {
+    for shell in ["bash", "zsh", "fish"] {
+        let output = fencepost("/no/such/kubeconfig", "completion").arg(shell).output()?;
+        assert!(
+            output.status.success() && String::from_utf8(output.stdout)?.contains("print-policy"),
+            "{shell}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn the_plugin_is_the_same_command_under_the_name_that_people_type() -> Result<()> {
+    let plugin = Path::new(env!("CARGO_BIN_EXE_fencepost")).with_file_name("kubectl-fencepost");
+    let output = Command::new(plugin).env_clear().arg("explain").output()?;
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8(output.stderr)?.contains("Usage: kubectl fencepost explain"));
     Ok(())
 }

@@ -4,8 +4,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use fencepost_proto::core::ids::NodeUid;
 use fencepost_proto::core::incident::Phase;
-use fencepost_proto::crd::{NodeIncident, NodeIncidentSpec};
-use fencepost_proto::names;
+use fencepost_proto::crd::NodeIncident;
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -63,14 +62,7 @@ async fn check_with_aggregator(cluster: &Cluster, name: &str) -> Result<Option<S
 
 fn request(node: &str, uid: &NodeUid, existing: &[NodeIncident]) -> Result<Request> {
     let Some(open) = incidents::open(existing.iter().filter(|incident| is_about(incident, uid))) else {
-        let taken = existing.iter().filter_map(|incident| incident.metadata.name.as_deref());
-        let spec = NodeIncidentSpec {
-            node_name: node.to_owned(),
-            node_uid: Some(uid.clone()),
-            fence_requested: true,
-            ..NodeIncidentSpec::default()
-        };
-        return Ok(Request::Create(NodeIncident::new(&names::next_incident(node, uid, taken), spec)));
+        return Ok(Request::Create(incidents::fence_request(node, uid, existing)));
     };
     let name = open.name_any();
     ensure!(!incidents::is_closing(open), "the incident {name} is closing; fence {node} once it has closed");
@@ -90,6 +82,7 @@ fn is_about(incident: &NodeIncident, uid: &NodeUid) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use fencepost_proto::names;
     use serde_json::Value;
 
     use super::*;

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use crate::aggregator::Aggregator;
 use crate::cluster::Cluster;
 use crate::output::{Format, note};
-use crate::{arguments, text};
+use crate::{arguments, incidents, text};
 
 #[derive(Args)]
 pub struct Incidents {
@@ -22,6 +22,11 @@ pub struct Incidents {
 
 impl Incidents {
     pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
+        if let Some(node) = &self.node
+            && incidents::of_node(cluster, node).await.is_ok_and(|stored| stored.is_empty())
+        {
+            cluster.check_spelling(node).await?;
+        }
         let mut aggregator = Aggregator::connect(cluster).await?;
         let mut incidents = aggregator.incidents(self.open).await?;
         if let Some(node) = &self.node {
@@ -43,10 +48,7 @@ impl Incidents {
 
 pub fn list(incidents: &[Incident], now: Timestamp) -> String {
     let row = |incident: &Incident| {
-        let age = incident
-            .opened_at
-            .parse()
-            .map(|opened| now.duration_since(opened).try_into().unwrap_or_default());
+        let age = incident.opened_at.parse().map(|opened| text::between(opened, now));
         [
             incident.name.clone(),
             incident.node.clone(),
@@ -65,7 +67,7 @@ pub fn list(incidents: &[Incident], now: Timestamp) -> String {
 
 fn detail(incident: &Incident) -> String {
     let summary = text::fields([
-        ("Incident", &incident.name),
+        ("Incident", incident.name.as_str()),
         ("Mode", &incident.mode),
         ("Verdict", &incident.verdict),
         ("Phase", &incident.phase),

@@ -1,7 +1,11 @@
 //! The command line.
 
 mod abort;
+mod completion;
 mod confirm;
+mod doctor;
+mod drill;
+mod explain;
 mod fence;
 mod incidents;
 mod nodes;
@@ -9,8 +13,10 @@ mod pause;
 mod status;
 mod watch;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::cluster::{Cluster, Target};
 use crate::output::Format;
@@ -22,8 +28,9 @@ use crate::output::Format;
     max_term_width = 110,
     after_help = "Examples:
   fencepost status               the cluster at a glance
-  fencepost nodes n2             who reaches n2, and who does not
-  fencepost incidents n2         what was done about it, and when
+  fencepost doctor               which nodes could not be fenced, and the fix
+  fencepost explain n2           what happened to n2, and what happens next
+  fencepost drill n2             a real, timed fence and recovery
   fencepost pause n2 --for 1h    keep fencepost away from it for an hour"
 )]
 pub struct Cli {
@@ -64,6 +71,39 @@ enum Command {
   fencepost watch -o json    one object to a line")]
     Watch,
 
+    /// Say what happened to a node, what happens next and when, or why nothing does
+    ///
+    /// Shows its verdict and votes, and its open or latest incident with the evidence and the timeline. If no
+    /// aggregator answers, or the Node is gone, it still shows the stored incidents.
+    #[command(after_help = "Examples:
+  fencepost explain n2
+  fencepost explain n2 --incident n2-5f0c1a7e-1
+  fencepost explain n2 -o json | jq -r '.next[]'")]
+    Explain(explain::Explain),
+
+    /// Check that every node could be fenced today, and give the fix for each finding
+    ///
+    /// Looks at the replicas, versions, agents, probes, devices, watchdogs, policies and the budget. Exits 1 if a
+    /// node could not be fenced. A node in Observe mode is judged as if it were in Enforce mode.
+    #[command(after_help = "Examples:
+  fencepost doctor
+  fencepost doctor n2
+  fencepost doctor -o json | jq -r '.unfenceable[]'")]
+    Doctor(doctor::Doctor),
+
+    /// Fence a healthy node for real, bring it back, and time each step
+    ///
+    /// It refuses, before it changes anything, if the budget or `doctor` would. The node must be in Enforce mode;
+    /// --print-policy gives a policy that enforces it alone. Ctrl-C calls off a drill that has no proof yet.
+    #[command(after_help = "Examples:
+  fencepost drill n2
+
+  # From Observe mode:
+  fencepost drill n2 --print-policy | kubectl apply -f -
+  fencepost drill n2
+  kubectl delete nodepolicy fencepost-drill")]
+    Drill(drill::Drill),
+
     /// Fence a node now, whatever its verdict, and release its pods
     ///
     /// The node's policy must be in Enforce mode. Its budget and any pause apply as they do to any other fence.
@@ -99,21 +139,41 @@ enum Command {
   fencepost resume n2
   fencepost resume --all")]
     Resume(pause::End),
+
+    /// Print a shell's completion script
+    #[command(after_help = "Examples:
+  fencepost completion bash > ~/.local/share/bash-completion/completions/fencepost
+  fencepost completion zsh > \"${fpath[1]}/_fencepost\"
+  fencepost completion fish > ~/.config/fish/completions/fencepost.fish")]
+    Completion(completion::Completion),
 }
 
 impl Cli {
+    /// Reads the command line, or exits. As a kubectl plugin, its usage is spelled as people type it.
+    pub fn read() -> Self {
+        let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
+        let name = if program.ends_with("kubectl-fencepost") { "kubectl fencepost" } else { "fencepost" };
+        Self::from_arg_matches(&Self::command().bin_name(name).get_matches())
+            .unwrap_or_else(|error| error.exit())
+    }
+
     pub async fn run(self) -> Result<()> {
-        let (cluster, format) = (&Cluster::connect(&self.target).await?, self.output);
+        // Only a command that awaits it looks for a cluster.
+        let (cluster, format) = (Cluster::connect(&self.target), self.output);
         match self.command {
-            Command::Status => status::run(cluster, format).await,
-            Command::Nodes(nodes) => nodes.run(cluster, format).await,
-            Command::Incidents(incidents) => incidents.run(cluster, format).await,
-            Command::Watch => watch::run(cluster, format).await,
-            Command::Fence(fence) => fence.run(cluster, format).await,
-            Command::Confirm(confirm) => confirm.run(cluster, format).await,
-            Command::Abort(abort) => abort.run(cluster, format).await,
-            Command::Pause(pause) => pause.run(cluster, format).await,
-            Command::Resume(resume) => resume.run(cluster, format).await,
+            Command::Status => status::run(&cluster.await?, format).await,
+            Command::Nodes(nodes) => nodes.run(&cluster.await?, format).await,
+            Command::Incidents(incidents) => incidents.run(&cluster.await?, format).await,
+            Command::Watch => watch::run(&cluster.await?, format).await,
+            Command::Explain(explain) => explain.run(&cluster.await?, format).await,
+            Command::Doctor(doctor) => doctor.run(&cluster.await?, format).await,
+            Command::Drill(drill) => drill.run(&cluster.await?, format).await,
+            Command::Fence(fence) => fence.run(&cluster.await?, format).await,
+            Command::Confirm(confirm) => confirm.run(&cluster.await?, format).await,
+            Command::Abort(abort) => abort.run(&cluster.await?, format).await,
+            Command::Pause(pause) => pause.run(&cluster.await?, format).await,
+            Command::Resume(resume) => resume.run(&cluster.await?, format).await,
+            Command::Completion(completion) => completion.run(format),
         }
     }
 }

@@ -20,6 +20,9 @@ pub struct Nodes {
 
 impl Nodes {
     pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
+        if let Some(node) = &self.node {
+            cluster.check_spelling(node).await?;
+        }
         let nodes = Aggregator::connect(cluster).await?.nodes(self.node.as_deref()).await?;
         format.print(&nodes, || match self.node {
             Some(_) => text::paragraphs(nodes.iter().map(detail)),
@@ -65,7 +68,7 @@ fn list(nodes: &[Node]) -> String {
 
 fn detail(node: &Node) -> String {
     let summary = text::fields([
-        ("Node", &node.name),
+        ("Node", node.name.as_str()),
         ("Zone", &node.zone),
         ("Verdict", &node.verdict),
         ("Reason", &node.reason),
@@ -77,6 +80,10 @@ fn detail(node: &Node) -> String {
         ("Paused", &node.paused),
         ("Incident", &node.incident),
     ]);
+    text::paragraphs([summary, votes_and_notes(node)])
+}
+
+pub fn votes_and_notes(node: &Node) -> String {
     let votes = node
         .votes
         .iter()
@@ -85,13 +92,13 @@ fn detail(node: &Node) -> String {
         .notes
         .iter()
         .map(|note| [&note.controller, &note.subject, &note.reason, &note.message].map(String::clone));
-    let notes =
-        (!node.notes.is_empty()).then(|| text::table(["CONTROLLER", "SUBJECT", "REASON", "MESSAGE"], notes));
-    let votes = text::table(["OBSERVER", "ZONE", "VOTE", "DETAIL"], votes);
-    text::paragraphs([summary, votes].into_iter().chain(notes))
+    text::paragraphs([
+        text::table(["OBSERVER", "ZONE", "VOTE", "DETAIL"], votes),
+        text::table(["CONTROLLER", "SUBJECT", "REASON", "MESSAGE"], notes),
+    ])
 }
 
-fn heartbeat(node: &Node) -> String {
+pub fn heartbeat(node: &Node) -> String {
     let age = node.heartbeat_age_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     age.map_or_else(|| "never".to_owned(), text::age)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 use fencepost_proto::core::policy::Pause;
 use fencepost_proto::crd::NodePolicy;
@@ -14,7 +14,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::arguments;
-use crate::cluster::{Cluster, has_code, no_such};
+use crate::cluster::{Cluster, has_code};
 use crate::output::{Format, note};
 
 #[derive(Args)]
@@ -77,7 +77,7 @@ impl Scope {
         let patch = Patch::Merge(json!({"metadata": {"annotations": {names::PAUSED: value}}}));
         match cluster.attempt(api.patch_metadata(name, &PatchParams::default(), &patch)).await? {
             Ok(_) => {}
-            Err(error) if has_code(&error, 404) => bail!(no_such(&resource.kind, name)),
+            Err(error) if has_code(&error, 404) => return Err(cluster.no_such(&resource, name).await),
             Err(error) => return Err(cluster.explain(error)),
         }
         let result = json!({"kind": resource.kind, "name": name, "paused": value});

@@ -22,7 +22,7 @@ fn render(overview: &Overview, open: &[Incident], now: Timestamp) -> String {
     let deaf = "this replica has lost its watches, and counts no silence until they are back";
     let verdicts = counts(overview.verdicts.iter().map(|(verdict, count)| (verdict, u64::from(*count))));
     let summary = text::fields([
-        ("Version", &overview.version),
+        ("Version", overview.version.as_str()),
         ("Transport", &overview.transport),
         ("Leader", leader),
         ("Answered by", if overview.replica == overview.leader { "" } else { &overview.replica }),

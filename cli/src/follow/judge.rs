@@ -1,120 +1,26 @@
-//! Following an incident until a request has had its effect, or plainly will not.
+//! How far a request has come, from its incident alone.
 
-use std::time::Duration;
-
-use anyhow::{Result, bail};
-use clap::Args;
-use fencepost_proto::core::incident::{Entry, Phase, Record};
-use fencepost_proto::core::time::Spoken;
+use fencepost_proto::core::incident::{Outcome, Phase, Record};
 use fencepost_proto::crd::NodeIncident;
 use kube::ResourceExt;
-use tokio::time::{Instant, sleep};
-
-use crate::cluster::{Cluster, has_code};
-use crate::output::Format;
-use crate::{arguments, incidents, text};
-
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// A request often lifts a block, and a failed method is retried, so a block must last before it is believed.
-const BLOCKED_FOR: Duration = Duration::from_secs(10);
-
-#[derive(Args)]
-pub struct Follow {
-    /// Return once the request is stored
-    #[arg(long)]
-    no_wait: bool,
-    /// How long to wait. The request stands afterwards
-    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = arguments::duration)]
-    timeout: Duration,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Asked {
     Fence,
     Confirm,
     Abort,
+    Drill,
 }
 
 #[derive(Debug, PartialEq)]
-enum Progress {
+pub enum Progress {
     Done(String),
     Failed(String),
     Blocked(String),
     Waiting(String),
 }
 
-impl Follow {
-    pub async fn run(
-        &self,
-        cluster: &Cluster,
-        format: Format,
-        mut incident: NodeIncident,
-        asked: Asked,
-    ) -> Result<()> {
-        let outcome = if self.no_wait {
-            Ok(format!("The request is stored in the incident {}.", incident.name_any()))
-        } else {
-            self.until_settled(cluster, format, &mut incident, asked).await
-        };
-        let summary = outcome.as_deref().map(text::printable).unwrap_or_default();
-        format.print(&incident, || summary)?;
-        outcome.map(drop)
-    }
-
-    async fn until_settled(
-        &self,
-        cluster: &Cluster,
-        format: Format,
-        incident: &mut NodeIncident,
-        asked: Asked,
-    ) -> Result<String> {
-        let (api, name) = (incidents::api(cluster), incident.name_any());
-        let stands = match asked {
-            Asked::Abort => "the request stands".to_owned(),
-            _ => format!("the request stands until `fencepost abort {}`", incident.spec.node_name),
-        };
-        let started = Instant::now();
-        let mut last_unblocked = started;
-        let mut shown: Vec<Entry> = Vec::new();
-        // The node that is being fenced may be the one whose API server this was.
-        let mut unreadable = None;
-        loop {
-            let timeline = incident.record().map(|record| record.timeline.clone()).unwrap_or_default();
-            for entry in timeline.iter().filter(|entry| !shown.contains(entry)) {
-                format.narrate(&text::event(entry.time, &entry.step, &entry.message))?;
-            }
-            shown = timeline;
-
-            let state = match (unreadable.take(), progress(incident, asked)) {
-                (None, Progress::Done(summary)) => return Ok(summary),
-                (None, Progress::Failed(why)) => bail!(why),
-                (None, Progress::Blocked(why)) if last_unblocked.elapsed() >= BLOCKED_FOR => {
-                    bail!("{why}; {stands}")
-                }
-                (None, Progress::Blocked(why)) => why,
-                (None, Progress::Waiting(state)) | (Some(state), _) => {
-                    last_unblocked = Instant::now();
-                    state
-                }
-            };
-            if started.elapsed() >= self.timeout {
-                bail!("after {}, {state}; {stands}", Spoken(self.timeout));
-            }
-
-            sleep(POLL_INTERVAL).await;
-            match cluster.attempt(api.get_opt(&name)).await {
-                Ok(Ok(Some(fresh))) if fresh.uid() == incident.uid() => *incident = fresh,
-                Ok(Ok(_)) if asked == Asked::Abort => return Ok(format!("The incident {name} is gone.")),
-                Ok(Ok(_)) => bail!("the incident {name} was deleted, and the request with it"),
-                Ok(Err(error)) if has_code(&error, 403) => bail!("{}; {stands}", cluster.explain(error)),
-                Ok(Err(error)) => unreadable = Some(cluster.explain(error).to_string()),
-                Err(silence) => unreadable = Some(silence.to_string()),
-            }
-        }
-    }
-}
-
-fn progress(incident: &NodeIncident, asked: Asked) -> Progress {
+pub fn progress(incident: &NodeIncident, asked: Asked) -> Progress {
     let (name, spec) = (incident.name_any(), &incident.spec);
     let node = &spec.node_name;
     let Some(record) = incident.record() else {
@@ -127,6 +33,16 @@ fn progress(incident: &NodeIncident, asked: Asked) -> Progress {
 
     match (asked, &record.proof) {
         (Asked::Abort, _) if !record.is_open() => Progress::Done(format!("The incident {name} is closed.")),
+        (Asked::Drill, _) if !record.is_open() => match why_drill_failed(record, is_released) {
+            Some(why) => Progress::Failed(format!("the drill failed: {why}")),
+            None => Progress::Done(String::new()),
+        },
+        // A server takes minutes to boot, and one that stays off waits for a person.
+        (Asked::Drill, Some(_)) => Progress::Waiting(match incident.blocked() {
+            Some(blocked) => blocked.message.clone(),
+            None if record.out_of_service => format!("{node} has not booted yet"),
+            None => format!("{node} is not back in service yet"),
+        }),
         (Asked::Fence | Asked::Confirm, Some(proof)) if is_released => Progress::Done(format!(
             "{node} is fenced (proof: {:?}), and its pods are released.",
             proof.method()
@@ -138,7 +54,7 @@ fn progress(incident: &NodeIncident, asked: Asked) -> Progress {
             let outcome = record.outcome.map(|outcome| format!(" as {outcome:?},")).unwrap_or_default();
             Progress::Failed(format!("the incident {name} closed{outcome} without a proof"))
         }
-        (Asked::Fence, None) if !spec.fence_requested => {
+        (Asked::Fence | Asked::Drill, None) if !spec.fence_requested => {
             Progress::Failed(format!("the request to fence {node} was dropped{}", refusal(record)))
         }
         (Asked::Confirm, None) if spec.confirmed_boot_id.is_none() => {
@@ -151,6 +67,23 @@ fn progress(incident: &NodeIncident, asked: Asked) -> Progress {
             )),
             None => Progress::Waiting(format!("the incident {name} is still {}", record.phase)),
         },
+    }
+}
+
+fn why_drill_failed(record: &Record, is_released: bool) -> Option<String> {
+    let took = |step: &str| record.timeline.iter().any(|entry| entry.step == step);
+    // A watchdog restarts its machine, which may be back before the wait for the proof is over.
+    let was_reset = took("Revoking") && !took("PowerOff");
+    match record.outcome {
+        _ if took("WrongMachine") => {
+            Some("a device switched off another machine, and is marked wrong".into())
+        }
+        Some(Outcome::Recovered) if is_released || was_reset => None,
+        Some(Outcome::Rebooted) if was_reset => None,
+        Some(Outcome::Recovered | Outcome::Rebooted) => {
+            Some("the node booted again before its pods were released, so it was not held off".into())
+        }
+        outcome => Some(format!("its incident closed as {:?}", outcome.unwrap_or(Outcome::Aborted))),
     }
 }
 
@@ -213,6 +146,25 @@ mod tests {
         );
         let dropped = "the request to fence n1 was dropped: said in RequestDropped";
         assert_eq!(of(Asked::Fence, json!({}), status("RequestDropped")), Progress::Failed(dropped.into()));
+    }
+
+    #[test]
+    fn a_drill_passes_only_if_the_node_was_stopped_and_came_back() {
+        let drill = |status| of(Asked::Drill, json!({"fenceRequested": true}), status);
+        assert!(matches!(drill(json!({"phase": "Released", "proof": proof()})), Progress::Waiting(_)));
+        for (outcome, steps, passes) in [
+            ("Recovered", &["PowerOff", "Released"][..], true),
+            ("Rebooted", &["Revoking"], true),
+            ("Rebooted", &["PowerOff", "Revoking"], false),
+            ("Recovered", &["PowerOff", "Fenced"], false),
+            ("Recovered", &["PowerOff", "WrongMachine", "Revoking", "Released"], false),
+            ("Relapsed", &["PowerOff", "Released"], false),
+            ("Aborted", &["Revoking"], false),
+        ] {
+            let timeline: Vec<_> = steps.iter().map(|step| entry(step)).collect();
+            let progress = drill(json!({"phase": "Closed", "outcome": outcome, "timeline": timeline}));
+            assert_eq!(matches!(progress, Progress::Done(_)), passes, "{outcome} {steps:?}");
+        }
     }
 
     #[test]

@@ -1,0 +1,122 @@
+//! The checks of what all nodes share: the replicas, the versions and the policies.
+
+use std::collections::BTreeSet;
+
+use super::Survey;
+use super::report::Check::{Devices, Policies, Replicas, Versions};
+use super::report::Finding;
+use super::report::Severity::{Note, Problem, Warning};
+
+const READ_LOGS: &str = "see why with `kubectl -n fencepost logs deploy/fencepost-aggregator`";
+
+pub fn check(survey: &Survey) -> Vec<Finding> {
+    [replicas(survey), spread(survey), versions(survey), policies(survey)].into_iter().flatten().collect()
+}
+
+fn replicas(survey: &Survey) -> Vec<Finding> {
+    let (overview, mut findings) = (&survey.overview, Vec::new());
+    if overview.leader.is_empty() {
+        findings.push(Finding::new(Problem, Replicas, "no aggregator leads", READ_LOGS));
+    }
+    if !overview.hearing {
+        findings.push(Finding::new(Problem, Replicas, "the aggregator has lost its watches", READ_LOGS));
+    }
+    let heard = |verdicts: &std::collections::BTreeMap<String, u32>| *verdicts.get("Healthy").unwrap_or(&0);
+    for replica in &survey.replicas {
+        match &replica.answer {
+            Err(why) => {
+                let fix =
+                    "see why with `kubectl -n fencepost describe pods`; each replica needs a node to itself";
+                findings.push(
+                    Finding::new(Warning, Replicas, "a replica does not answer", fix).seen(&replica.pod, why),
+                );
+            }
+            Ok(own) if 2 * heard(&own.verdicts) < heard(&overview.verdicts) => {
+                let summary = "a replica hears few agents, and could not take over";
+                let fix = "unless it has only just started, let every node reach its pod on ports.intake (TCP 9742)";
+                let seen = format!("{} nodes are Healthy to it", heard(&own.verdicts));
+                findings.push(Finding::new(Warning, Replicas, summary, fix).seen(&replica.pod, &seen));
+            }
+            Ok(_) => {}
+        }
+    }
+    findings
+}
+
+fn spread(survey: &Survey) -> Vec<Finding> {
+    let answering = survey.replicas.iter().filter(|replica| replica.answer.is_ok());
+    let hosts: BTreeSet<_> = answering.map(|replica| &replica.node).collect();
+    let nodes = || survey.nodes.iter().map(|it| &it.node);
+    let zones: BTreeSet<_> = nodes().map(|node| &node.zone).collect();
+    let used: BTreeSet<_> =
+        nodes().filter(|node| hosts.contains(&node.name)).map(|node| &node.zone).collect();
+
+    match (Vec::from_iter(hosts).as_slice(), Vec::from_iter(used).as_slice()) {
+        ([host], _) => {
+            let summary = "the node runs the only working aggregator, so nothing would be left to fence it";
+            let fix = "run two replicas (the chart value aggregator.replicas), on different nodes";
+            vec![Finding::new(Problem, Replicas, summary, fix).on(host)]
+        }
+        (_, [zone]) if zones.len() > 1 => {
+            let summary = format!("every replica is in the zone {zone:?}, and would be lost with it");
+            let fix = "delete one of the pods, and the scheduler will prefer another zone; check aggregator.nodeSelector";
+            vec![Finding::new(Warning, Replicas, &summary, fix)]
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn versions(survey: &Survey) -> Vec<Finding> {
+    let (version, mut findings) = (&survey.overview.version, Vec::new());
+    let skew = |what: &str, workload: &str| {
+        let summary = format!("{what} is not at the aggregator's version, {version}");
+        let fix = format!(
+            "let the upgrade finish: `kubectl -n fencepost rollout status {workload}`; check the image tags"
+        );
+        Finding::new(Warning, Versions, &summary, &fix)
+    };
+    for replica in &survey.replicas {
+        if let Some(own) = replica.answer.as_ref().ok().filter(|own| own.version != *version) {
+            findings.push(skew("a replica", "deploy/fencepost-aggregator").seen(&replica.pod, &own.version));
+        }
+    }
+    for it in survey.nodes.iter().filter(|it| it.facts.agent_heard && it.facts.agent_version != *version) {
+        findings.push(skew("the agent", "ds/fencepost-agent").at(&it.node.name, &it.facts.agent_version));
+    }
+    if version != env!("CARGO_PKG_VERSION") {
+        let summary =
+            format!("this command is version {}, and the aggregator {version}", env!("CARGO_PKG_VERSION"));
+        findings.push(Finding::new(
+            Note,
+            Versions,
+            &summary,
+            &format!("install the command of release {version}"),
+        ));
+    }
+    findings
+}
+
+fn policies(survey: &Survey) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for policy in &survey.overview.policies {
+        if !policy.problem.is_empty() {
+            let (summary, fix) = (
+                "a policy is not in force, so its nodes are only observed",
+                "correct it with `kubectl edit nodepolicy NAME`",
+            );
+            findings.push(Finding::new(Warning, Policies, summary, fix).seen(&policy.name, &policy.problem));
+        } else if policy.nodes == 0 {
+            let fix = "check its nodeSelector against `kubectl get nodes --show-labels`, and its priority";
+            let finding = Finding::new(Warning, Policies, "a policy governs no node", fix);
+            findings.push(finding.seen(&policy.name, &format!("in {} mode", policy.mode)));
+        }
+    }
+
+    let used: BTreeSet<_> = survey.nodes.iter().flat_map(|it| &it.facts.devices).map(|it| &it.name).collect();
+    for device in survey.devices.iter().filter(|device| !used.contains(device)) {
+        let fix = "check its nodeName or nodeSelector; `kubectl describe fencedevice NAME` says more";
+        findings
+            .push(Finding::new(Warning, Devices, "a FenceDevice serves no node", fix).seen(device, "unused"));
+    }
+    findings
+}

@@ -1,0 +1,130 @@
+//! `fencepost drill`
+
+mod policy;
+mod refusal;
+mod result;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use fencepost_proto::core::ids::NodeUid;
+use fencepost_proto::crd::NodeIncident;
+use fencepost_proto::names;
+use kube::ResourceExt;
+use serde_json::json;
+
+use self::result::Drilled;
+use super::doctor::Survey;
+use crate::cluster::Cluster;
+use crate::examined::Examined;
+use crate::follow::{Asked, Follower, Unsettled};
+use crate::incidents::{self, Request};
+use crate::output::{Format, note};
+use crate::{arguments, prompt, text};
+
+#[derive(Args)]
+pub struct Drill {
+    /// The node to stop
+    #[arg(value_parser = arguments::name)]
+    node: String,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    /// Change nothing: print a NodePolicy that puts only this node in Enforce mode
+    #[arg(long, conflicts_with = "yes")]
+    print_policy: bool,
+    /// How long to wait for the node to be back in service
+    #[arg(long, default_value = "20m", value_name = "DURATION", value_parser = arguments::duration)]
+    timeout: Duration,
+}
+
+impl Drill {
+    pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
+        let name = &self.node;
+        if self.print_policy {
+            return policy::print(cluster, format, name).await;
+        }
+        let mut node = refusal::check(&Survey::take(cluster, Some(name)).await?, name)?;
+        if !self.yes {
+            warning(&node).iter().for_each(|line| note(line));
+            prompt::ask(&format!("Drill {name}?")).await?;
+            // The answer may have taken minutes.
+            node = refusal::check(&Survey::take(cluster, Some(name)).await?, name)?;
+        }
+
+        let follower = Follower::new(cluster, format, Asked::Drill, self.timeout)?;
+        let uid = NodeUid::from(node.node.uid.as_str());
+        let mut incident = incidents::submit(cluster, name, |existing| request(name, &uid, existing)).await?;
+        if let Err(error) = follower.until_settled(&mut incident).await {
+            let error = Unsettled::followed_by(error, &call_off(cluster, &incident).await);
+            // The failure is what has to be told, even if standard output has gone.
+            let _ = format.print(&Drilled::of(&incident, &node, false), String::new);
+            return Err(error);
+        }
+        let drilled = Drilled::of(&incident, &node, true);
+        format.print(&drilled, || drilled.text())?;
+        if node.node.policy == policy::NAME {
+            note(&format!(
+                "{name} stays in Enforce mode until `kubectl delete nodepolicy {}`.",
+                policy::NAME
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn warning(it: &Examined) -> [String; 2] {
+    let (name, methods) = (&it.node.name, it.working_methods().join(" or "));
+    let back = if it.facts.after_release == "StayOff" {
+        "Its policy leaves it off: once you power it on,"
+    } else {
+        "When it has booted,"
+    };
+    [
+        format!(
+            "This is a real fence. {name} is stopped by {methods} with no shutdown, and its pods are deleted by force."
+        ),
+        format!("{back} it takes pods again after {}.", text::seconds(it.facts.healthy_for_seconds)),
+    ]
+}
+
+/// A drill never joins an incident: that one is about a real fault.
+fn request(node: &str, uid: &NodeUid, existing: &[NodeIncident]) -> Result<Request> {
+    ensure!(
+        incidents::open(existing).is_none(),
+        "{node} has an open incident; see `fencepost explain {node}`"
+    );
+    let mut incident = incidents::fence_request(node, uid, existing);
+    incident.labels_mut().insert(names::DRILL.to_owned(), "true".to_owned());
+    Ok(Request::Create(incident))
+}
+
+/// A request that was left standing could stop the node hours later, with nobody watching. Says what is left.
+async fn call_off(cluster: &Cluster, incident: &NodeIncident) -> String {
+    let node = &incident.spec.node_name;
+    let is_proved = |incident: &NodeIncident| incident.record().is_some_and(|record| record.proof.is_some());
+    let stored = incidents::submit(cluster, node, |existing| {
+        let own = existing.iter().find(|it| it.uid() == incident.uid());
+        Ok(match own {
+            Some(own) if own.is_open() && !is_proved(own) => {
+                Request::Set(own.clone(), json!({"fenceRequested": false}))
+            }
+            Some(own) => Request::Leave(own.clone()),
+            None => Request::Leave(NodeIncident { status: None, ..incident.clone() }),
+        })
+    });
+    let explain = format!("`fencepost explain {node}`");
+    match stored.await {
+        Err(why) => {
+            format!("the drill could not be called off ({why:#}), and stands until `fencepost abort {node}`")
+        }
+        Ok(stored) if !stored.is_open() => format!("{explain} tells the rest"),
+        Ok(stored) if is_proved(&stored) => {
+            format!("{node} is fenced, and its recovery goes on: follow it with {explain}")
+        }
+        Ok(_) => format!(
+            "the drill is called off, but if {node} has already stopped, it is fenced and recovered: see {explain}"
+        ),
+    }
+}

@@ -1,0 +1,92 @@
+//! `fencepost explain`
+
+mod next;
+mod render;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use fencepost_proto::crd::NodeIncident;
+use fencepost_proto::v1::Overview;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, ResourceExt};
+use serde::Serialize;
+
+use crate::aggregator::Aggregator;
+use crate::cluster::Cluster;
+use crate::examined::Examined;
+use crate::output::Format;
+use crate::{arguments, incidents, suggest};
+
+#[derive(Args)]
+pub struct Explain {
+    /// The node. It may have been deleted since its incident
+    #[arg(value_parser = arguments::name)]
+    node: String,
+    /// Show this incident in full [default: the open one, or else the latest]
+    #[arg(long, value_name = "NAME", value_parser = arguments::name)]
+    incident: Option<String>,
+}
+
+/// What can be known of the node at this moment.
+enum Present {
+    Live(Box<Examined>, Overview),
+    /// No aggregator told of it, and why.
+    Unanswered(String),
+    Gone,
+}
+
+#[derive(Serialize)]
+struct Explanation<'a> {
+    node: &'a str,
+    #[serde(flatten)]
+    live: Option<&'a Examined>,
+    /// Why there is no verdict.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unavailable: Option<&'a str>,
+    next: Vec<String>,
+    /// The open one first, and then the newest.
+    incidents: &'a [NodeIncident],
+}
+
+impl Explain {
+    pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
+        let (name, nodes) = (&self.node, Api::<Node>::all(cluster.client()));
+        let (node, mut stored) =
+            tokio::try_join!(cluster.call(nodes.get_metadata_opt(name)), incidents::of_node(cluster, name))?;
+        let present = match node {
+            Some(_) => ask(cluster, name).await.unwrap_or_else(|why| Present::Unanswered(format!("{why:#}"))),
+            None if stored.is_empty() => return Err(cluster.no_such_node(name).await),
+            None => Present::Gone,
+        };
+        stored.iter_mut().for_each(|incident| incident.metadata.managed_fields = None);
+        stored.sort_by_key(|incident| std::cmp::Reverse((incident.is_open(), render::opened_at(incident))));
+        let shown = match &self.incident {
+            Some(wanted) => Some(stored.iter().find(|it| it.name_any() == *wanted).with_context(|| {
+                let names: Vec<_> = stored.iter().map(NodeIncident::name_any).collect();
+                format!("for {name}, {}", suggest::no_such("NodeIncident", wanted, &names))
+            })?),
+            None => incidents::open(&stored).or(stored.first()),
+        };
+
+        let now = Timestamp::now();
+        let explanation = Explanation::new(name, &present, &stored, now);
+        format.print(&explanation, || render::text(&explanation, shown, now))
+    }
+}
+
+async fn ask(cluster: &Cluster, name: &str) -> Result<Present> {
+    let mut aggregator = Aggregator::connect(cluster).await?;
+    Ok(Present::Live(Box::new(aggregator.examine(name).await?), aggregator.overview))
+}
+
+impl<'a> Explanation<'a> {
+    fn new(node: &'a str, present: &'a Present, incidents: &'a [NodeIncident], now: Timestamp) -> Self {
+        let (live, unavailable) = match present {
+            Present::Live(examined, _) => (Some(&**examined), None),
+            Present::Unanswered(why) => (None, Some(why.as_str())),
+            Present::Gone => (None, Some("the Node has been deleted")),
+        };
+        Self { node, live, unavailable, next: next::of(present, incidents, now), incidents }
+    }
+}

@@ -1,0 +1,154 @@
+//! What happens next to a node and when, or why nothing does.
+
+use fencepost_proto::core::incident::{Phase, Record};
+use fencepost_proto::crd::NodeIncident;
+use fencepost_proto::v1::{Obstacle, Overview};
+use jiff::{SignedDuration, Timestamp};
+
+use super::Present;
+use crate::examined::Examined;
+use crate::incidents;
+use crate::text::{self, seconds, when};
+
+/// Sentences, the most pressing first.
+pub fn of(present: &Present, stored: &[NodeIncident], now: Timestamp) -> Vec<String> {
+    let open = incidents::open(stored);
+    let mut next = Vec::new();
+    match present {
+        Present::Live(live, overview) => {
+            next.extend(standstill(overview).map(str::to_owned));
+            match open {
+                Some(open) => next.push(in_incident(open, Some(live), now)),
+                None => next.extend(without_incident(live, stored, now)),
+            }
+        }
+        Present::Unanswered(_) => {
+            next.push("Nothing is detected, fenced or recovered unless an aggregator runs.".to_owned());
+            next.extend(open.map(|open| format!("As last stored: {}", in_incident(open, None, now))));
+        }
+        Present::Gone => {
+            next.push(open.map_or_else(|| "Nothing.".to_owned(), |open| in_incident(open, None, now)));
+        }
+    }
+    next
+}
+
+fn standstill(overview: &Overview) -> Option<&'static str> {
+    if overview.leader.is_empty() {
+        return Some("No aggregator leads, and no step is taken until one does.");
+    }
+    (!overview.hearing).then_some("The aggregator has lost its watches, and waits until they are back.")
+}
+
+fn in_incident(incident: &NodeIncident, live: Option<&Examined>, now: Timestamp) -> String {
+    let Some(record) = incident.record() else { return "The leader has yet to take up the incident.".into() };
+    let Some(blocked) = incident.blocked() else { return text::sentence(&in_phase(record, live, now)) };
+    let end = live.and_then(|live| match blocked.reason.as_str() {
+        "Maintenance" => {
+            let grace = SignedDuration::try_from_secs_f64(live.facts.maintenance_grace_seconds).ok()?;
+            record.opened_at?.checked_add(grace).ok()
+        }
+        reason => live.facts.obstacle.as_ref().filter(|it| it.reason == reason)?.ends_at.parse().ok(),
+    });
+    let end = end.map(|end| format!(" That ends at {}.", when(end, now))).unwrap_or_default();
+    text::sentence(&blocked.message) + &end
+}
+
+fn in_phase(record: &Record, live: Option<&Examined>, now: Timestamp) -> String {
+    let healthy_for = live.map_or("recovery.healthyFor".into(), |it| seconds(it.facts.healthy_for_seconds));
+    let by = live.map(|live| format!(" by {}", live.facts.methods.join(" or "))).unwrap_or_default();
+    match record.phase {
+        _ if record.outcome.is_some() => "fencepost undoes its changes, and then closes the incident".into(),
+        Phase::Detected | Phase::Closed => "the leader is deciding on the next step".into(),
+        Phase::Repairing => {
+            let repair = record.repair.clone().unwrap_or_default();
+            let step = repair.steps.get(repair.step as usize).map_or("last", String::as_str);
+            let end = repair.step_ends_at.map(|end| format!(", which times out at {}", when(end, now)));
+            format!("the repair is at its step {step}{}", end.unwrap_or_default())
+        }
+        Phase::Fencing => format!("its pods are released as soon as there is a proof{by}"),
+        Phase::Fenced => "there is a proof, and its pods are being released".into(),
+        Phase::Released | Phase::Recovering if record.out_of_service => format!(
+            "its pods are released. It takes new ones once it has booted and been Ready and Healthy for {healthy_for}"
+        ),
+        Phase::Released | Phase::Recovering => {
+            format!("it takes pods again once it has been Ready and Healthy for {healthy_for}")
+        }
+    }
+}
+
+fn without_incident(live: &Examined, stored: &[NodeIncident], now: Timestamp) -> Vec<String> {
+    let facts = &live.facts;
+    if stored.iter().filter_map(NodeIncident::record).any(|record| record.suppressing) {
+        return vec![
+            "Nothing: its incident was aborted, and no new one opens until it has come back.".into(),
+        ];
+    }
+    let if_it_died = format!(
+        "If it died now, it would be Down after {} of silence. {}",
+        seconds(facts.down_after_seconds),
+        once_down(live, now)
+    );
+    let mut next = match live.node.verdict.as_str() {
+        "Healthy" if live.node.votes.is_empty() => {
+            vec!["Nothing: it has no observer, so nobody could tell that it had died.".into()]
+        }
+        "Healthy" if facts.triggers.is_empty() => vec!["Nothing: it is Healthy.".into(), if_it_died],
+        "Healthy" => vec![if_it_died],
+        "AgentDown" => vec!["Nothing: its peers reach it, so only its agent is missing.".into(), if_it_died],
+        "Unknown" => vec!["Nothing: no quorum can vote on it. `fencepost doctor` says why.".into()],
+        "Suspect" => {
+            let left = facts.down_after_seconds - facts.silent_seconds;
+            let time = if left > 0.0 {
+                format!("If it stays silent for {} more", seconds(left))
+            } else {
+                "If its kubelet stays silent too".into()
+            };
+            vec![format!("{time}, and a quorum cannot reach it, it is Down. {}", once_down(live, now))]
+        }
+        "Isolated" => vec!["It gets an incident, but is not fenced while it is still heard.".into()],
+        _ => vec![once_down(live, now)],
+    };
+    let repairs = facts.triggers.iter().filter_map(|trigger| {
+        let (name, due) = (&trigger.name, when(trigger.due_at.parse().ok()?, now));
+        Some(format!("The trigger {name} holds. If it still does at {due}, an incident opens to repair it."))
+    });
+    next.splice(0..0, repairs);
+    next
+}
+
+/// The checks come in the order in which an incident makes them.
+fn once_down(live: &Examined, now: Timestamp) -> String {
+    let (facts, methods) = (&live.facts, live.working_methods());
+    let fence = match (facts.pods_worth_moving, &methods[..]) {
+        (Some(0), _) => "contain it and no more, as it holds no pod worth moving".to_owned(),
+        (_, []) => "contain it, but has no working method to fence it: see `fencepost doctor`".to_owned(),
+        (pods, _) => {
+            let pods = pods.map_or("its pods".into(), |count| text::count(count as usize, "pod"));
+            format!("contain it, fence it by {} and move {pods}", methods.join(" or "))
+        }
+    };
+    let would = match (&facts.obstacle, facts.maintenance.as_str()) {
+        (Some(obstacle), _) => format!("not fence it: {}", held_by(obstacle, now)),
+        (None, "") => fence,
+        (None, state) if facts.pods_worth_moving == Some(0) => {
+            format!("leave it alone, as it is {state} and holds no pod worth moving")
+        }
+        (None, state) => {
+            format!("wait {}, as it is {state}, and then {fence}", seconds(facts.maintenance_grace_seconds))
+        }
+    };
+    if live.is_observed() {
+        format!("Observe mode would only record that. In Enforce mode, fencepost would {would}.")
+    } else {
+        format!("fencepost would then {would}.")
+    }
+}
+
+fn held_by(obstacle: &Obstacle, now: Timestamp) -> String {
+    let end = obstacle.ends_at.parse().map(|end| format!("; there is room again at {}", when(end, now)));
+    obstacle.message.clone() + &end.unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,167 @@
+//! An explanation as text: the present, then one incident in full, then the others.
+
+use fencepost_proto::core::incident::{Evidence, Record};
+use fencepost_proto::crd::NodeIncident;
+use fencepost_proto::names;
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::Explanation;
+use crate::commands::nodes;
+use crate::examined::Examined;
+use crate::text::{self, when};
+
+const OTHERS_SHOWN: usize = 10;
+
+pub fn text(explanation: &Explanation<'_>, shown: Option<&NodeIncident>, now: Timestamp) -> String {
+    let present = match explanation.live {
+        Some(live) => present(live),
+        None => vec![
+            ("Node", explanation.node.to_owned()),
+            ("Verdict", "none, so this comes from stored incidents".to_owned()),
+            ("Reason", explanation.unavailable.unwrap_or_default().to_owned()),
+        ],
+    };
+    let next = explanation.next.iter().zip(["Next"].into_iter().chain(std::iter::repeat(" ")));
+    let fields = present.iter().map(|(label, value)| (*label, value.as_str()));
+    let summary = text::fields(fields.chain(next.map(|(sentence, label)| (label, sentence.as_str()))));
+
+    let others = explanation.incidents.iter().filter(|it| Some(&it.metadata) != shown.map(|it| &it.metadata));
+    text::paragraphs([
+        summary,
+        explanation.live.map(|live| nodes::votes_and_notes(&live.node)).unwrap_or_default(),
+        shown.map_or_else(|| "No incident is on record.".to_owned(), |shown| incident(shown, now)),
+        list(explanation.node, &others.collect::<Vec<_>>(), now),
+    ])
+}
+
+fn present(live: &Examined) -> Vec<(&'static str, String)> {
+    let (node, facts) = (&live.node, &live.facts);
+    let policy = if node.policy.is_empty() { "(defaults)" } else { &node.policy };
+    let maintenance = Some(&facts.maintenance).filter(|it| !it.is_empty()).map(|it| format!(", {it}"));
+    vec![
+        ("Node", node.name.clone()),
+        ("Zone", node.zone.clone()),
+        ("Verdict", node.verdict.clone()),
+        ("Reason", node.reason.clone()),
+        ("Heartbeat", nodes::heartbeat(node)),
+        ("Kubernetes", format!("Ready={}{}", facts.kubernetes_ready, maintenance.unwrap_or_default())),
+        ("Policy", format!("{policy}, in {} mode", node.mode)),
+        ("Watchdog", node.watchdog.clone()),
+        ("Paused", node.paused.clone()),
+    ]
+}
+
+pub fn opened_at(incident: &NodeIncident) -> Option<Timestamp> {
+    incident.record().and_then(|record| record.opened_at).or(incident.creation_timestamp().map(|time| time.0))
+}
+
+fn incident(incident: &NodeIncident, now: Timestamp) -> String {
+    let record = incident.record().cloned().unwrap_or_default();
+    let Evidence { verdict, reason, votes } = record.evidence.clone().unwrap_or_default();
+    let origin = match (incident.labels().contains_key(names::DRILL), incident.spec.fence_requested) {
+        (true, _) => ", a drill",
+        (false, true) => ", with a fence that an operator asked for",
+        (false, false) => "",
+    };
+    let summary = text::fields([
+        ("Incident", format!("{}{origin}", incident.name_any()).as_str()),
+        ("Opened", &opened_at(incident).map(|time| when(time, now)).unwrap_or_default()),
+        ("Mode", &format!("{:?}", incident.spec.mode)),
+        ("State", &state(&record)),
+        ("Proof", &proof(&record)),
+        ("Evidence", &record.evidence.as_ref().map(|_| format!("{verdict}: {reason}")).unwrap_or_default()),
+    ]);
+    let votes = votes.into_iter().map(|vote| [vote.observer, vote.zone, vote.vote, vote.detail]);
+    let steps: Vec<_> =
+        record.timeline.iter().map(|it| text::event(it.time, &it.step, &it.message)).collect();
+    text::paragraphs([
+        summary,
+        text::table(["OBSERVER", "ZONE", "VOTE THEN", "DETAIL"], votes),
+        steps.join("\n"),
+    ])
+}
+
+fn state(record: &Record) -> String {
+    match (record.outcome, record.opened_at.zip(record.closed_at)) {
+        (Some(outcome), Some((opened, closed))) => {
+            format!("Closed as {outcome:?} after {}", text::age(text::between(opened, closed)))
+        }
+        _ => record.phase.to_string(),
+    }
+}
+
+fn proof(record: &Record) -> String {
+    record.proof.as_ref().map(|proof| format!("{:?}", proof.method())).unwrap_or_default()
+}
+
+fn list(node: &str, others: &[&NodeIncident], now: Timestamp) -> String {
+    let Some(first) = others.first() else { return String::new() };
+    let row = |incident: &&NodeIncident| {
+        let record = incident.record().cloned().unwrap_or_default();
+        let verdict = record.evidence.as_ref().map(|evidence| evidence.verdict.to_string());
+        let opened = opened_at(incident).map(|time| when(time, now));
+        [
+            incident.name_any(),
+            opened.unwrap_or_default(),
+            verdict.unwrap_or_default(),
+            proof(&record),
+            state(&record),
+        ]
+    };
+    let header = ["OTHER INCIDENTS", "OPENED", "VERDICT", "PROOF", "STATE"];
+    let more = match others.len().saturating_sub(OTHERS_SHOWN) {
+        0 => String::new(),
+        more => format!("`fencepost incidents {node}` has {more} more. "),
+    };
+    let hint =
+        format!("{more}To see one in full: `fencepost explain {node} --incident {}`", first.name_any());
+    format!("{}\n{}", text::table(header, others.iter().take(OTHERS_SHOWN).map(row)), text::printable(&hint))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::commands::explain::Present;
+    use crate::incidents::tests::{incident, proof};
+
+    #[test]
+    fn last_weeks_incident_of_a_node_that_is_gone_is_told_from_its_record() {
+        let vote = json!({"observer": "n2", "vote": "Unreachable", "detail": "no answer\u{1b}[2J"});
+        let status = json!({
+            "phase": "Closed", "outcome": "NodeGone", "proof": proof(),
+            "openedAt": "2030-01-01T00:00:00Z", "closedAt": "2030-01-01T00:05:00Z",
+            "evidence": {"verdict": "Down", "reason": "silent for 10s", "votes": [vote]},
+            "timeline": [{"time": "2030-01-01T00:00:00Z", "step": "Detected", "message": "n1 is Down"}],
+        });
+        let stored = ["n1-2", "n1-1"].map(|name| incident(name, json!({"mode": "Enforce"}), status.clone()));
+        let now = "2030-01-08T00:00:00Z".parse().unwrap();
+        let expected = "\
+Node      n1
+Verdict   none, so this comes from stored incidents
+Reason    the Node has been deleted
+Next      Nothing.
+
+Incident   n1-2
+Opened     2030-01-01T00:00:00Z (7d ago)
+Mode       Enforce
+State      Closed as NodeGone after 5m
+Proof      Power
+Evidence   Down: silent for 10s
+
+OBSERVER   VOTE THEN     DETAIL
+n2         Unreachable   no answer[2J
+
+2030-01-01T00:00:00.000Z  Detected      n1 is Down
+
+OTHER INCIDENTS   OPENED                          VERDICT   PROOF   STATE
+n1-1              2030-01-01T00:00:00Z (7d ago)   Down      Power   Closed as NodeGone after 5m
+To see one in full: `fencepost explain n1 --incident n1-1`";
+        assert_eq!(
+            text(&Explanation::new("n1", &Present::Gone, &stored, now), stored.first(), now),
+            expected
+        );
+    }
+}
