@@ -1180,6 +1180,10 @@ spec:
                 description: What the checks found, for each node.
                 items:
                   properties:
+                    firstVerifiedAt:
+                      description: "With no system UUID: when the device first passed a check."
+                      format: date-time
+                      type: string
                     instanceID:
                       description: The value of `${instanceID}`, pinned by the first good check.
                       type: string
@@ -1191,6 +1195,10 @@ spec:
                       type: string
                     nodeUID:
                       description: The Node that was checked. A later one of the same name is checked afresh.
+                      type: string
+                    provedAt:
+                      description: "With no system UUID: when a drill showed that the device switches this node's machine."
+                      format: date-time
                       type: string
                     reason:
                       description: What is wrong, in a word.
