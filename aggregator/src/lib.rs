@@ -19,6 +19,7 @@ mod marks;
 mod medik8s;
 mod optional;
 mod pods;
+mod power;
 mod replica;
 mod serve;
 mod store;

@@ -73,11 +73,11 @@ impl Replica {
         loop {
             ticks.tick().await;
             self.tick();
-            self.ticks.send_replace(());
         }
     }
 
-    fn tick(&self) {
+    /// Judges every node, and wakes whoever waits for that.
+    pub fn tick(&self) {
         let mut index = self.index();
         let now = clock::mono();
         for change in index.tick(now) {
@@ -89,5 +89,7 @@ impl Replica {
                 self.events.publish(Event::on_node(&node.facts.name, &uid, "AgentDown", reason).warning());
             }
         }
+        drop(index);
+        self.ticks.send_replace(());
     }
 }

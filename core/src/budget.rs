@@ -40,8 +40,7 @@ pub struct Census {
 
 impl Census {
     pub(crate) fn count(&mut self, node: &NodeView, incident: Option<&LedgerEntry>) {
-        // Nodes that are cut off together do not turn Down in the same instant.
-        let silent = node.facts.has_address && node.judgement.silence >= node.policy.timing.down_after / 2;
+        let silent = node.is_silent();
         let sick = node.judgement.verdict.is_sick() || incident.is_some();
         self.nodes += 1;
         self.unhealthy += usize::from(silent || sick);

@@ -93,6 +93,12 @@ pub fn usable_levels(devices: &[Device], requested: bool) -> Vec<Vec<&Device>> {
     levels.filter(|level| level.iter().all(|device| device.usable(requested))).map(<[_]>::to_vec).collect()
 }
 
+/// The level that a fence would begin with, if each of its devices can say whose machine it reads.
+pub fn naming_level(devices: &[Device]) -> Option<Vec<Device>> {
+    let first = usable_levels(devices, false).into_iter().next()?;
+    first.into_iter().map(|device| device.uuid.is_some().then(|| device.clone())).collect()
+}
+
 /// Whether two system UUIDs name one machine; `None` unless both name any.
 pub fn same_machine(a: Option<&str>, b: Option<&str>) -> Option<bool> {
     let (a, b) = (parse_uuid(a?)?, parse_uuid(b?)?);

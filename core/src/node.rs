@@ -8,7 +8,7 @@ use crate::ids::{BootId, NodeUid};
 use crate::policy::{Pause, Policy};
 use crate::repair::{Timers, Vitals};
 use crate::signs::Signs;
-use crate::verdict::Judgement;
+use crate::verdict::{Judgement, Verdict};
 
 /// What the Node object says.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -75,7 +75,18 @@ impl NodeView {
 
     /// It has been silent for longer than the gaps between probes and reports can explain.
     pub fn is_quiet(&self) -> bool {
-        self.judgement.silence >= self.policy.timing.quiet_after()
+        self.judgement.silence >= self.policy.timing.quiet_after() || self.judgement.verdict == Verdict::Down
+    }
+
+    /// As the budget counts it. Nodes that are cut off together do not turn Down in the same instant.
+    pub fn is_silent(&self) -> bool {
+        let long_enough = self.judgement.silence >= self.policy.timing.down_after / 2;
+        self.facts.has_address && (long_enough || self.judgement.verdict == Verdict::Down)
+    }
+
+    /// It is Down only because its machine was found to be off.
+    pub fn is_down_early(&self) -> bool {
+        self.judgement.verdict == Verdict::Down && self.judgement.silence < self.policy.timing.down_after
     }
 
     pub fn maintenance(&self) -> Option<Maintenance> {

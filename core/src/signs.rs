@@ -51,6 +51,8 @@ pub struct Signs {
     reached_at: Option<Mono>,
     lease: Option<Lease>,
     vouched: Option<(BootId, LeaseStamp)>,
+    /// When its devices were last asked, and read Off.
+    off_at: Option<Mono>,
     /// When this replica first saw the node's present boot.
     appeared_at: Mono,
 }
@@ -63,6 +65,7 @@ impl Signs {
             reached_at: None,
             lease: None,
             vouched: None,
+            off_at: None,
             appeared_at: now,
         }
     }
@@ -86,6 +89,11 @@ impl Signs {
     /// The last heartbeat, or the last probe that reached the node.
     pub fn last(&self) -> Option<Mono> {
         self.heartbeat.as_ref().map(|heartbeat| heartbeat.at).max(self.reached_at)
+    }
+
+    /// When its machine was found to be off, unless there has been any sign of life since.
+    pub fn found_off_at(&self) -> Option<Mono> {
+        self.off_at.filter(|at| Some(*at) > self.last().max(self.lease_seen_at()) && *at > self.appeared_at)
     }
 
     pub fn appeared_at(&self) -> Mono {
@@ -159,6 +167,10 @@ impl Signs {
 
     pub(crate) fn reached(&mut self, at: Mono) {
         self.reached_at = self.reached_at.max(Some(at));
+    }
+
+    pub(crate) fn found_off(&mut self, at: Mono) {
+        self.off_at = self.off_at.max(Some(at));
     }
 
     pub(crate) fn see_lease(&mut self, stamp: LeaseStamp, timing: &Timing, now: Mono) {

@@ -109,6 +109,11 @@ impl Timing {
         lost_after(self.probe_interval)
     }
 
+    /// The shortest silence in which a heartbeat is surely missing.
+    pub fn two_reports(&self) -> Duration {
+        self.report_interval().saturating_mul(2)
+    }
+
     /// A silence that the gaps between probes and reports cannot explain.
     pub fn quiet_after(&self) -> Duration {
         self.report_interval() + self.lost_after()

@@ -56,7 +56,7 @@ fn reached(vote: Vote) -> bool {
     matches!(vote, Vote::Reached { .. })
 }
 
-fn unreachable(vote: Vote) -> bool {
+pub(crate) fn unreachable(vote: Vote) -> bool {
     matches!(vote, Vote::Unreachable { .. })
 }
 
@@ -87,7 +87,10 @@ pub fn judge(node: &NodeView, poll: &Poll<'_>, hearing_since: Mono, now: Mono) -
     let partly_reached = heartbeat_fresh && poll.count(reached) > 0;
     let still_heard = heartbeat_arrives || partly_reached || (lease_arrives && silence >= timing.down_after);
 
-    let verdict = if silence >= timing.down_after && poll.quorum(unreachable) && !lease_arrives {
+    let found_off = signs.found_off_at() >= Some(hearing_since) && silence >= timing.two_reports();
+
+    let verdict = if (silence >= timing.down_after || found_off) && poll.quorum(unreachable) && !lease_arrives
+    {
         Verdict::Down
     } else if no_heartbeat && poll.quorum(no_http) && node.facts.ready == Readiness::Unknown && !lease_arrives
     {
@@ -114,6 +117,9 @@ pub fn explain(node: &NodeView, poll: &Poll<'_>) -> Evidence {
     let lost = format!("{} of {live} live observers cannot reach it", poll.count(unreachable));
     let found = format!("{} of {live} live observers reach it", poll.count(reached));
     let reason = match verdict {
+        Verdict::Down if node.is_down_early() => {
+            format!("silent for {silence}, {lost}, and its power reads Off")
+        }
         Verdict::Down => format!("silent for {silence}, and {lost}"),
         Verdict::Hung => "its agent and its kubelet answer nobody, and Kubernetes has lost it too".to_owned(),
         Verdict::Isolated => format!("{lost}, but its heartbeat or its kubelet's Lease still arrives"),

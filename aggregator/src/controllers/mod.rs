@@ -5,6 +5,7 @@ mod device;
 mod gate;
 mod incident;
 mod janitor;
+mod lookout;
 mod machine;
 mod mailbox;
 mod notes;
@@ -33,6 +34,7 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
 
     let mut controllers = JoinSet::new();
     controllers.spawn(incident::run(leading.clone()));
+    controllers.spawn(lookout::run(leading.clone()));
     controllers.spawn(device::run(leading.clone()));
     controllers.spawn(arming::run(leading.clone()));
     controllers.spawn(policy::run(leading.clone()));

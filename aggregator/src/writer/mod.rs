@@ -9,7 +9,6 @@ mod release;
 mod repair;
 mod workloads;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -27,6 +26,7 @@ use serde_json::Value;
 
 use crate::drivers::{Switch, metal3};
 use crate::leader::Leading;
+use crate::power::Wired;
 use crate::{api, marks, pods};
 
 const CONFLICT_TRIES: usize = 5;
@@ -35,9 +35,6 @@ const POWER_ON_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The node's policy was in Enforce mode a moment ago.
 pub struct Enforce(());
-
-/// A device, and its switch for one node.
-pub type Wired = (Arc<FenceDevice>, Arc<Switch>);
 
 /// Writes to one Node, never to a later one of the same name.
 pub struct Writer<'a> {

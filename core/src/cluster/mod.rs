@@ -1,6 +1,7 @@
 //! One replica's picture of the cluster. Facts go in as they arrive, and [`Cluster::tick`] judges them.
 
 mod assign;
+mod lost;
 mod tick;
 mod triggers;
 

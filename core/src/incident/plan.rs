@@ -126,8 +126,8 @@ impl<'a> Plan<'a> {
 
     /// The node's agent or most of its observers contradict anyone who says that it is off.
     pub fn is_running(&self, node: &NodeView) -> bool {
-        node.signs.heard_within(node.policy.timing.quiet_after(), self.now.mono)
-            || (node.judgement.verdict.is_up() && !node.is_quiet())
+        let heard = node.signs.heard_within(node.policy.timing.quiet_after(), self.now.mono);
+        (heard && node.signs.found_off_at().is_none()) || (node.judgement.verdict.is_up() && !node.is_quiet())
     }
 
     pub fn has_lasted(&self, since: Option<Mono>, duration: Duration) -> bool {

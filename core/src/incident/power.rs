@@ -143,10 +143,12 @@ impl Plan<'_> {
 
     /// Records the power-off that is about to be sent.
     fn prepare_cut(&mut self, node: &NodeView, level: &[&Device], readings: &[Reading]) -> Stage {
-        if !self.list_the_silent(node, level, readings) {
+        let (devices, already_off) = (self.memory.power.devices.clone(), all_off(readings));
+        // It is Down early because it was off. If it is on again, it gets its whole time to boot.
+        let too_soon = node.is_down_early() && !already_off && !self.wants_fence(node);
+        if too_soon || !self.list_the_silent(node, level, readings) {
             return Stage::Look;
         }
-        let (devices, already_off) = (self.memory.power.devices.clone(), all_off(readings));
         let new: Vec<_> =
             devices.iter().filter(|name| !self.record.switched_off.contains(name)).cloned().collect();
         if !new.is_empty() {

@@ -9,6 +9,7 @@ mod budget;
 mod changes;
 mod explanations;
 mod figures;
+mod found_off;
 mod hearing;
 mod incidents;
 mod maintenance;

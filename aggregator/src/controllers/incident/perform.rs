@@ -17,9 +17,10 @@ use crate::controllers::{arming, device};
 
 use crate::index::{Live, arming_of, boot_id, lease_stamp};
 use crate::leader::Leading;
+use crate::power::Wired;
 use crate::store::{self, Stored};
 use crate::watch::NODE_LEASES;
-use crate::writer::{Wired, Writer};
+use crate::writer::Writer;
 use crate::{api, marks, pods};
 
 pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answer> {
@@ -44,11 +45,7 @@ pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answe
         }
         Action::CountLeftovers => Ok(Answer::Count(pods::count_leftovers(client, job.node).await?)),
         Action::ReadPower(devices) => {
-            let read = async |wired: anyhow::Result<Wired>| {
-                let (device, switch) = wired?;
-                switch.read().await.with_context(|| format!("FenceDevice {}", device.name_any()))
-            };
-            try_join_all(job.switches(devices).map(read)).await.map(Answer::Readings)
+            leading.replica.read_power(job.node, &record.node, devices).await.map(Answer::Readings)
         }
         Action::Inspect => Ok(Answer::Inspection(Box::new(job.inspect().await?))),
 
@@ -66,7 +63,7 @@ pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answe
         Action::MarkPods => writer.mark_pods(writer.enforce()?).await.map(done),
         Action::PowerOff { devices, already_off } => {
             job.look_live().await?;
-            let switches: Vec<_> = job.switches(devices).collect::<Result<_, _>>()?;
+            let switches: Vec<_> = job.switches(devices).into_iter().collect::<Result<_, _>>()?;
             writer
                 .power_off(writer.enforce()?, &switches, *already_off, || job.may_switch_off())
                 .await
@@ -90,7 +87,7 @@ pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answe
             Ok(Answer::Done)
         }
 
-        Action::PowerOn(devices) => writer.power_on(job.switches(devices).collect()).await.map(Answer::Count),
+        Action::PowerOn(devices) => writer.power_on(job.switches(devices)).await.map(Answer::Count),
         Action::LiftOutOfService => writer.lift_out_of_service().await.map(done),
         Action::Uncontain => {
             let is_ready =
@@ -110,16 +107,8 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn switches(&self, devices: &[String]) -> std::vec::IntoIter<anyhow::Result<Wired>> {
-        let replica = &self.leading.replica;
-        let index = replica.index();
-        let open = |name: &String| {
-            let device = index.devices.all.get(name).context("it no longer exists")?;
-            let target = index.target(device, self.node, &self.record.node);
-            anyhow::Ok((device.clone(), index.open(&replica.drivers, device, &target)?))
-        };
-        let opened = devices.iter().map(|name| open(name).with_context(|| format!("FenceDevice {name}")));
-        opened.collect::<Vec<_>>().into_iter()
+    fn switches(&self, devices: &[String]) -> Vec<anyhow::Result<Wired>> {
+        self.leading.replica.switches(self.node, &self.record.node, devices)
     }
 
     /// The incident has not been aborted, deleted or taken over since this action was stored.

@@ -2,6 +2,7 @@
 
 use fencepost_core::budget::LedgerEntry;
 use fencepost_core::cluster::Cluster;
+use fencepost_core::device::naming_level;
 use fencepost_core::incident::{Blocked, Case, Facts, Orders, Record};
 use fencepost_core::watchdog::arming;
 use fencepost_core::watchdog::revoke::Grantor;
@@ -64,6 +65,7 @@ impl World {
     }
 
     pub(super) fn lead(&mut self) {
+        self.look_out();
         self.cluster.tick(self.mono);
         for node in 0..self.machines.len() {
             let Some(view) = self.cluster.node(&self.machines[node].facts.uid) else { continue };
@@ -86,6 +88,15 @@ impl World {
             if incident.record.is_open() || incident.record.suppressing {
                 self.step(index);
             }
+        }
+    }
+
+    fn look_out(&mut self) {
+        let lost: Vec<_> = self.cluster.lost_nodes(self.mono).iter().map(|it| it.facts.uid.clone()).collect();
+        for node in (0..self.machines.len()).filter(|node| lost.contains(&uid(*node))) {
+            let level = naming_level(&self.devices_of(node)).unwrap_or_default();
+            let readings: Vec<_> = level.iter().flat_map(|device| self.switch(&device.name).read()).collect();
+            self.cluster.see_power(&uid(node), &level, &readings, self.mono);
         }
     }
 

@@ -72,10 +72,12 @@ impl World {
         match (had_power, machine.has_power()) {
             (true, false) => {
                 self.tell(host, "its power goes off");
+                self.truth.nodes[host].off_until = Millis::MAX;
                 self.halt(host, cause);
             }
             (false, true) => {
                 self.tell(host, "its power comes on");
+                self.truth.nodes[host].off_until = self.now;
                 self.start_booting(host);
             }
             _ => {}
@@ -105,7 +107,12 @@ impl World {
         }
     }
 
-    pub fn read_switch(&self, host: Host, switch: usize) -> Reading {
+    pub fn switches_named(&self, host: Host, names: &[String]) -> Vec<usize> {
+        let switches = &self.machines[host].switches;
+        names.iter().filter_map(|name| switches.iter().position(|switch| switch.name == *name)).collect()
+    }
+
+    fn read_switch(&self, host: Host, switch: usize) -> Reading {
         let state = |on| if on { PowerState::On } else { PowerState::Off };
         match self.machines[host].switches[switch].kind {
             Kind::Outlet { on } => Reading { state: state(on), uuid: None },
@@ -142,6 +149,10 @@ impl World {
 }
 
 impl Task {
+    pub async fn read_switch(&self, from: Host, host: Host, switch: usize) -> Result<Reading, String> {
+        self.ask_switch(from, (host, switch), move |world| world.read_switch(host, switch)).await
+    }
+
     /// The devices are on the control plane's side of any partition.
     pub async fn ask_switch<T: 'static>(
         &self,

@@ -12,12 +12,16 @@ use crate::world::{Host, World};
 
 impl World {
     /// Why this replica has no grounds to fence the node, going by what truly reached it.
-    pub fn objection(&self, slot: usize, host: Host) -> Option<&'static str> {
+    /// The fence of a machine that has had no power since it was last heard may begin early, but its power-off may not.
+    pub fn objection(&self, slot: usize, host: Host, to_power_off: bool) -> Option<&'static str> {
         let replica = &self.replicas[slot];
         let node = replica.cluster.node(&replica.mirror.api.nodes.get(&host)?.facts.uid)?;
         let timing = &node.policy.timing;
         let drift = millis(timing.down_after) / 100 + 5;
-        let is_recent = |at: Millis| self.now - at < millis(timing.down_after) - drift;
+        let is_recent = |at: Millis| {
+            let was_off = !to_power_off && self.truth.nodes[host].off_until >= at;
+            self.now - at < millis(timing.down_after) - drift && !was_off
+        };
         let own = replica.heard[host].as_ref().filter(|heard| heard.heartbeat.report.boot == node.facts.boot);
         let has_lost_it = |(observer, missed_at): &&(Host, Millis)| {
             replica.heard[*observer].as_ref().is_some_and(|heard| {
@@ -59,7 +63,7 @@ impl World {
         }
         if incident.record.as_ref().is_some_and(|record| self.is_at_fence_step(host, record)) {
             self.check_unwell(host, "was sent a power-off");
-        } else if let Some(objection) = self.objection(slot, host) {
+        } else if let Some(objection) = self.objection(slot, host, true) {
             self.breach(Promise::Evidence, host, format!("was sent a power-off although {objection}"));
         }
         if matches!(self.machines[host].switches[switch].kind, Kind::Bmc { of, .. } if of != host) {

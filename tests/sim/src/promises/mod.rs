@@ -68,6 +68,8 @@ pub struct Truth {
 pub struct NodeTruth {
     pub lease_renewed_at: Millis,
     pub beat_at: Millis,
+    /// The end of the last time that it had no power.
+    pub off_until: Millis,
     /// When its Node last showed a bad condition or an overdue heartbeat.
     unwell_at: Option<Millis>,
     /// For each observer, its last probe that was not answered at once.

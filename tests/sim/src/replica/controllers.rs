@@ -1,7 +1,11 @@
-//! What a leader runs beside the incidents: arming, device checks, the policies' status, and the janitor.
+//! What a leader runs beside the incidents: arming, the lookout, device checks, the policies' status, and the janitor.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use fencepost_core::budget::BreakerState;
-use fencepost_core::device::{Check, Device, Trust};
+use fencepost_core::device::{Check, Device, Trust, naming_level};
 use fencepost_core::time::Now;
 use fencepost_core::verdict::Verdict;
 use fencepost_core::watchdog::arming;
@@ -9,6 +13,7 @@ use fencepost_core::watchdog::arming;
 use super::leader::Leading;
 use super::perform::Writer;
 use super::{Replica, worker};
+use crate::clock::millis;
 use crate::cluster::api::{Devices, NodePolicy, Watchdog};
 use crate::cluster::power::system_uuid;
 use crate::runtime::{Millis, SECOND};
@@ -25,6 +30,7 @@ pub async fn run(leading: Leading) {
     leading.spawn(term, worker::open_and_resume);
     leading.spawn(term, store_policies);
     leading.spawn(term, sweep);
+    leading.spawn(term, look_out);
     if leading.world().setup.repairs {
         leading.spawn(term, remove_stray_remediations);
     }
@@ -122,6 +128,39 @@ fn store_arming(world: &mut World, host: Host, read: Option<u64>, next: Option<W
     }
 }
 
+/// Reads the power of the nodes that their peers have just lost, one look at a time for each.
+async fn look_out(leading: Leading) {
+    let looking_at = Rc::new(RefCell::new(BTreeSet::new()));
+    loop {
+        let nap = leading.world().setup.tick;
+        leading.pace(nap).await;
+        let (now, world) = (leading.now().mono, leading.world());
+        let replica = &world.replicas[leading.slot];
+        let lost = replica.cluster.lost_nodes(now).into_iter().filter_map(|node| {
+            let (uid, host) = (node.facts.uid.clone(), world.truth.hosts[&node.facts.uid]);
+            Some((host, uid, naming_level(replica.devices(host)?)?, millis(node.policy.timing.lost_after())))
+        });
+        let (lost, from): (Vec<_>, _) = (lost.collect(), replica.host);
+        drop(world);
+        for (host, uid, level, rest) in lost.into_iter().filter(|it| looking_at.borrow_mut().insert(it.0)) {
+            let looking_at = looking_at.clone();
+            leading.spawn(leading.task.pid, async move |leading| {
+                let (asked_at, mut readings) = (leading.now().mono, Vec::new());
+                let names: Vec<_> = level.iter().map(|device| device.name.clone()).collect();
+                let switches = leading.world().switches_named(host, &names);
+                for switch in switches {
+                    readings.extend(leading.task.read_switch(from, host, switch).await);
+                }
+                if leading.replica().cluster.see_power(&uid, &level, &readings, asked_at) {
+                    leading.world().tell(host, "is found to be off");
+                }
+                leading.task.sleep(rest).await;
+                looking_at.borrow_mut().remove(&host);
+            });
+        }
+    }
+}
+
 async fn check_devices(leading: Leading, host: Host) {
     let unchecked = leading.world().unchecked_devices(host);
     let mut nap = SECOND;
@@ -138,8 +177,7 @@ async fn check_devices(leading: Leading, host: Host) {
         };
         let before = devices.clone();
         for (switch, device) in devices.iter_mut().enumerate() {
-            let asked =
-                leading.task.ask_switch(from, (host, switch), move |world| world.read_switch(host, switch));
+            let asked = leading.task.read_switch(from, host, switch);
             match asked.await.map(|reading| Check::of(&reading, Some(&system_uuid(host)))) {
                 Ok(Check::Good { uuid }) => {
                     (device.trust, device.uuid) = (device.trust.passed(uuid.is_some()), uuid)

@@ -153,6 +153,7 @@ impl World {
     fn weigh_evidence(&mut self, slot: usize) {
         let sick = self.replicas[slot].cluster.nodes().filter(|node| node.judgement.verdict.is_sick());
         let hosts = sick.map(|node| self.truth.hosts[&node.facts.uid]);
-        self.replicas[slot].objections = hosts.map(|host| (host, self.objection(slot, host))).collect();
+        self.replicas[slot].objections =
+            hosts.map(|host| (host, self.objection(slot, host, false))).collect();
     }
 }

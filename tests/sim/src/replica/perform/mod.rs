@@ -198,14 +198,12 @@ impl Job<'_> {
     }
 
     fn switches(&self, devices: &[String]) -> Vec<usize> {
-        let world = self.leading.world();
-        let switches = &world.machines[self.incident.host].switches;
-        devices.iter().filter_map(|name| switches.iter().position(|switch| switch.name == *name)).collect()
+        self.leading.world().switches_named(self.incident.host, devices)
     }
 
     async fn read_power(&self, switch: usize) -> Outcome<Reading> {
         let (from, host) = (self.leading.replica().host, self.incident.host);
-        self.leading.task.ask_switch(from, (host, switch), move |world| world.read_switch(host, switch)).await
+        self.leading.task.read_switch(from, host, switch).await
     }
 
     async fn flip(&self, switch: usize, on: bool) -> Outcome<()> {

@@ -1,0 +1,56 @@
+//! A node that a quorum has lost, and whose device already reads Off, need not wait out `downAfter`.
+
+use super::Cluster;
+use crate::device::{Device, PowerState, Reading, same_machine};
+use crate::ids::NodeUid;
+use crate::node::NodeView;
+use crate::policy::Method;
+use crate::time::Mono;
+use crate::verdict::{Verdict, unreachable};
+
+/// More than this look like a switch, and their devices are left in peace.
+const MOST_AT_ONCE: usize = 4;
+
+impl Cluster {
+    /// The nodes whose power is worth reading now.
+    pub fn lost_nodes(&self, now: Mono) -> Vec<&NodeView> {
+        let is_lost = |node: &&NodeView| {
+            node.judgement.verdict == Verdict::Suspect
+                && node.judgement.silence >= node.policy.timing.two_reports()
+                && node.policy.methods.contains(&Method::Power)
+                && self.poll(node, now).quorum(unreachable)
+        };
+        let lost: Vec<_> = self.nodes().filter(is_lost).take(MOST_AT_ONCE + 1).collect();
+        if lost.len() > MOST_AT_ONCE {
+            return Vec::new();
+        }
+        lost.into_iter().filter(|node| self.knows_who_fell_with(node)).collect()
+    }
+
+    /// Nodes that fail together must reach the budget together. So each other node has been heard since this
+    /// one stopped, or counts as silent already.
+    fn knows_who_fell_with(&self, node: &NodeView) -> bool {
+        let stopped_by = node.signs.last().map(|last| last + node.policy.timing.report_interval());
+        self.nodes()
+            .filter(|other| other.facts.has_address && other.facts.uid != node.facts.uid)
+            .all(|other| other.is_silent() || stopped_by.is_some_and(|stop| other.signs.last() > Some(stop)))
+    }
+
+    /// Takes in the `readings` of a lost node's [`naming_level`](crate::device::naming_level), which were asked
+    /// for at `asked_at`. True if they show that its machine is off.
+    pub fn see_power(
+        &mut self,
+        uid: &NodeUid,
+        level: &[Device],
+        readings: &[Reading],
+        asked_at: Mono,
+    ) -> bool {
+        let is_off = |(device, reading): (&Device, &Reading)| {
+            reading.state == PowerState::Off
+                && same_machine(reading.uuid.as_deref(), device.uuid.as_deref()) == Some(true)
+        };
+        let off =
+            !level.is_empty() && level.len() == readings.len() && level.iter().zip(readings).all(is_off);
+        self.nodes.get_mut(uid).filter(|_| off).map(|node| node.signs.found_off(asked_at)).is_some()
+    }
+}
