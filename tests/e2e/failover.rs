@@ -24,8 +24,8 @@ fn plain_fast() -> Value {
 #[test]
 fn a_node_that_loses_power_hands_its_pod_over_and_comes_back() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
-        let (node, writer) = lab.protected_writer(plain_fast()).await?;
-        // Its device is already off when fencepost looks, which must count as a proof.
+        // Its device is already off when fencepost looks, which is a proof, and leaves nothing to wait for.
+        let (node, writer) = lab.protected_writer(json!({"timing": {"downAfter": "1h"}})).await?;
         lab.power_off(&node).await?;
         lab.moved(&node, &writer).await?;
         lab.recovered(&node, ProofMethod::Power).await?;
