@@ -10,6 +10,7 @@ pub mod cluster;
 pub mod crowd;
 pub mod device;
 pub mod election;
+pub mod fence_agent;
 pub mod gate;
 pub mod ids;
 pub mod incident;

@@ -7,6 +7,7 @@ mod definitions;
 mod device;
 mod duration;
 mod incident;
+pub mod patterns;
 mod policy;
 mod rules;
 mod watchdog;

@@ -2,20 +2,17 @@
 
 use std::time::Duration;
 
+use fencepost_core::fence_agent;
 use fencepost_proto::crd::{AgentSpec, parse_duration};
 use jiff::SignedDuration;
 
-use super::parameter::{self, Parameter};
+use super::parameter::Parameter;
 use crate::drivers::endpoint::{Endpoint, HTTPS_PORT, IPMI_PORT, system_path};
 use crate::drivers::secrets::Secrets;
 use crate::drivers::{Fault, Target};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(60 * 60);
-
-/// Their Off is a closed switch port, a revoked key or a posted message. The machine may be running.
-const NOT_POWER: [&str; 9] =
-    ["brocade", "cisco_mds", "compute", "evacuate", "ifmib", "mpath", "sanbox2", "sbd", "scsi"];
 
 #[derive(PartialEq, Eq)]
 pub struct Settings {
@@ -33,7 +30,7 @@ impl Settings {
         let mut parameters = Vec::new();
         for (key, template) in &spec.parameters {
             let field = format!("parameter {key:?}");
-            let is_address = parameter::option(key) == "ip" || template.contains("://");
+            let is_address = fence_agent::option(key) == "ip" || template.contains("://");
             let fill = if is_address { Target::fill_address } else { Target::fill };
             parameters.push(Parameter::new(key, fill(target, &field, template)?, false)?);
         }
@@ -89,7 +86,7 @@ fn check_name(name: &str) -> Result<(), Fault> {
     };
     match name.strip_prefix("fence_").filter(is_plain) {
         None => Err(Fault::bad_parameter(format!("agent.name must match fence_[a-z0-9_]+, but is {name:?}"))),
-        Some(kind) if NOT_POWER.contains(&kind) => Err(Fault::bad_parameter(format!(
+        Some(_) if !fence_agent::switches_power(name) => Err(Fault::bad_parameter(format!(
             "agent.name: {name} can say Off of a machine that still runs; use an agent that switches power"
         ))),
         Some(_) => Ok(()),

@@ -4,10 +4,9 @@ use schemars::Schema;
 use serde_json::json;
 
 use super::{no_entry, rule, text};
+use crate::crd::patterns::{AGENT, REDFISH_SCHEME};
 
 const PLACEHOLDER: &str = "[$][{](nodeName|instanceID)[}]";
-const SCHEME: &str =
-    "(https?|(redfish|redfish-virtualmedia|(idrac|ilo5)-(redfish|virtualmedia))([+]https?)?)";
 /// The driver refuses these too, and more, also in a Secret. Its refusal shows in the device's status.
 const CHANGES_THE_ACTION: &str = "key.lowerAscii() in ['action', 'option', 'operation', 'mode', 'help', 'version'] \
                                   || key.lowerAscii() == 'method' && !self[key].matches('^(?i)onoff$')";
@@ -56,7 +55,7 @@ pub fn address(schema: &mut Schema) {
     let message = "must be SCHEME://HOST[:PORT][/PATH], where SCHEME is https, http, or one of redfish, \
                    redfish-virtualmedia, idrac-redfish, idrac-virtualmedia, ilo5-redfish and ilo5-virtualmedia \
                    with an optional +http or +https; the only placeholders are ${nodeName} and ${instanceID}";
-    text(&format!("{credentials}|^{SCHEME}://{host}{port}{path}$"), 1024, message)(schema);
+    text(&format!("{credentials}|^{REDFISH_SCHEME}://{host}{port}{path}$"), 1024, message)(schema);
 }
 
 pub fn object_name(schema: &mut Schema) {
@@ -70,9 +69,7 @@ pub fn fingerprint(schema: &mut Schema) {
 }
 
 pub fn agent_name(schema: &mut Schema) {
-    text("^fence_[a-z0-9_]+$", 64, "must be the name of a fence agent, such as fence_ipmilan, with no path")(
-        schema,
-    );
+    text(AGENT, 64, "must be the name of a fence agent, such as fence_ipmilan, with no path")(schema);
 }
 
 /// An agent reads `key=value` lines, so a line break in either part would smuggle in another parameter.

@@ -14,10 +14,9 @@ use schemars::Schema;
 use schemars::transform::Transform;
 use serde_json::{Value, json};
 
-const VALIDATIONS: &str = "x-kubernetes-validations";
+use super::patterns::DURATION;
 
-/// Go's durations, without a sign.
-const DURATION: &str = "^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$";
+const VALIDATIONS: &str = "x-kubernetes-validations";
 
 /// A CEL rule. As a `transform`, it adds itself to a schema.
 pub struct Rule(ValidationRule);

@@ -2,14 +2,12 @@
 
 use schemars::Schema;
 
-use super::selector::{KEY, LONGEST_KEY};
 use super::{rule, text};
+use crate::crd::patterns::{LABEL_KEY, LONGEST_LABEL_KEY, NAME, TEMPLATE_KIND};
 use crate::names::UNREACHABLE_CONDITION;
 
-const NAME: &str = "[a-z0-9]([-a-z0-9.]*[a-z0-9])?";
-
 pub fn condition_type(schema: &mut Schema) {
-    text(KEY, LONGEST_KEY, "must be the type of a Node condition")(schema);
+    text(LABEL_KEY, LONGEST_LABEL_KEY, "must be the type of a Node condition")(schema);
     // It would keep itself true: a Fence step contains the node.
     rule(format!("self != '{UNREACHABLE_CONDITION}'"), "must not be fencepost's own condition")
         .add_to(schema);
@@ -25,7 +23,7 @@ pub fn conditions(schema: &mut Schema) {
 }
 
 pub fn annotation(schema: &mut Schema) {
-    text(KEY, LONGEST_KEY, "must be an annotation key")(schema);
+    text(LABEL_KEY, LONGEST_LABEL_KEY, "must be an annotation key")(schema);
 }
 
 pub fn heartbeats(schema: &mut Schema) {
@@ -70,7 +68,7 @@ pub fn api_version(schema: &mut Schema) {
 }
 
 pub fn template_kind(schema: &mut Schema) {
-    text("^[A-Za-z][-A-Za-z0-9]*Template$", 63, "must be a kind that ends in Template")(schema);
+    text(TEMPLATE_KIND, 63, "must be a kind that ends in Template")(schema);
 }
 
 pub fn object_name(schema: &mut Schema) {

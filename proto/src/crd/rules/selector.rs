@@ -3,19 +3,15 @@
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use super::{no_entry, rule, text};
-
-pub(super) const KEY: &str =
-    "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
-const VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
-pub(super) const LONGEST_KEY: u32 = 253 + 1 + 63;
+use crate::crd::patterns::{LABEL_KEY, LABEL_VALUE, LONGEST_LABEL_KEY};
 
 fn value() -> Schema {
-    json_schema!({"type": "string", "maxLength": 63, "pattern": VALUE})
+    json_schema!({"type": "string", "maxLength": 63, "pattern": LABEL_VALUE})
 }
 
 pub fn labels(_: &mut SchemaGenerator) -> Schema {
     let mut labels = json_schema!({"type": "object", "maxProperties": 64, "additionalProperties": value()});
-    no_entry(&format!("!key.matches('{KEY}')"), "is not a label key").add_to(&mut labels);
+    no_entry(&format!("!key.matches('{LABEL_KEY}')"), "is not a label key").add_to(&mut labels);
     labels
 }
 
@@ -24,7 +20,7 @@ pub fn schema(generator: &mut SchemaGenerator) -> Schema {
     labels.insert("description".into(), "Labels that must all be present, with these values.".into());
 
     let mut key = json_schema!({"description": "The key of a label.", "type": "string"});
-    text(KEY, LONGEST_KEY, "must be a label key")(&mut key);
+    text(LABEL_KEY, LONGEST_LABEL_KEY, "must be a label key")(&mut key);
 
     let mut expression = json_schema!({
         "type": "object",

@@ -1,0 +1,13 @@
+//! What the API server takes as a name, a label or an address, for programs that make resources.
+
+pub const NAME: &str = "[a-z0-9]([-a-z0-9.]*[a-z0-9])?";
+pub const LABEL_KEY: &str =
+    "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
+pub const LONGEST_LABEL_KEY: u32 = 253 + 1 + 63;
+pub const LABEL_VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+pub const TEMPLATE_KIND: &str = "^[A-Za-z][-A-Za-z0-9]*Template$";
+pub const AGENT: &str = "^fence_[a-z0-9_]+$";
+pub const REDFISH_SCHEME: &str =
+    "(https?|(redfish|redfish-virtualmedia|(idrac|ilo5)-(redfish|virtualmedia))([+]https?)?)";
+/// Go's durations, without a sign.
+pub const DURATION: &str = "^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$";
