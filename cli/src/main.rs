@@ -8,6 +8,7 @@ mod colour;
 mod commands;
 mod examined;
 mod follow;
+mod import;
 mod incidents;
 mod output;
 mod progress;

@@ -7,6 +7,7 @@ mod doctor;
 mod drill;
 mod explain;
 mod fence;
+mod import;
 mod incidents;
 mod nodes;
 mod pause;
@@ -140,6 +141,15 @@ enum Command {
   fencepost resume --all")]
     Resume(pause::End),
 
+    /// Print the policies and devices that match medik8s, MachineHealthCheck and Metal3 objects
+    ///
+    /// It needs no cluster and changes nothing. The policies are in Observe mode. Standard error names what was
+    /// not carried over, and the Secrets to create.
+    #[command(after_help = "Examples:
+  fencepost import checks.yaml templates.yaml > fencepost.yaml
+  kubectl get nodehealthchecks,fenceagentsremediationtemplates -A -o yaml | fencepost import")]
+    Import(import::Import),
+
     /// Print a shell's completion script
     #[command(after_help = "Examples:
   fencepost completion bash > ~/.local/share/bash-completion/completions/fencepost
@@ -173,6 +183,7 @@ impl Cli {
             Command::Abort(abort) => abort.run(&cluster.await?, format).await,
             Command::Pause(pause) => pause.run(&cluster.await?, format).await,
             Command::Resume(resume) => resume.run(&cluster.await?, format).await,
+            Command::Import(import) => import.run(format),
             Command::Completion(completion) => completion.run(format),
         }
     }

@@ -16,6 +16,7 @@ pub async fn run() -> Result<()> {
     tools::ipmi_sim().await?;
     tools::fence_agents().await?;
     tools::patroni().await?;
+    tools::jq().await?;
     dependencies().await?;
     for lint in LINTS {
         run_cargo(lint).await?;

@@ -46,6 +46,11 @@ pub async fn cargo_deny() -> Result<PathBuf> {
     Ok(conda("cargo-deny-0.19", &["cargo-deny=0.19"]).await?.join("cargo-deny"))
 }
 
+/// Puts `jq` on the PATH, for the commands that `fencepost import` prints.
+pub async fn jq() -> Result<()> {
+    debian::install(&["jq"]).await
+}
+
 /// LLVM's libFuzzer, as a static library.
 pub async fn libfuzzer() -> Result<PathBuf> {
     let root = provide("libfuzzer-19", async |folder| debian::unpack(&["libfuzzer-19-dev"], folder).await);

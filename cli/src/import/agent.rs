@@ -1,0 +1,144 @@
+//! A FenceAgentsRemediationTemplate becomes a FenceDevice for each node that it names, or one for all.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fencepost_proto::core::fence_agent;
+use fencepost_proto::crd::{AgentSpec, FenceDeviceSpec, patterns};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+
+use super::Conversion;
+use super::field::{NAME, Shape, regex};
+use super::object::Object;
+use super::parameters::Parameters;
+use super::secrets::Recipe;
+
+static AGENT: Shape = Shape::new("the name of a fence agent", 64, || regex(patterns::AGENT));
+
+const CARRIED: [&str; 6] =
+    ["agent", "sharedparameters", "nodeparameters", "sharedSecretName", "nodeSecretNames", "timeout"];
+const DEFAULT_TIMEOUT: &str = "60s";
+
+impl Conversion {
+    pub(super) fn add_agent_template(&mut self, template: &Object) -> Result<()> {
+        let spec = template.get("spec").get("template").get("spec");
+        let name = spec.get("agent").shaped(&AGENT)?;
+        if !fence_agent::switches_power(&name) {
+            self.report.note(
+                template,
+                format!("it is not carried over: {name} can say Off of a machine that still runs"),
+            );
+            return Ok(());
+        }
+        self.note_the_rest(template)?;
+        let timeout = match spec.get("timeout").given() {
+            Some(timeout) => {
+                self.report.bounded(template, timeout, Duration::from_secs(1)..=Duration::from_mins(10))?
+            }
+            None => DEFAULT_TIMEOUT.to_owned(),
+        };
+        let (parameters, shared_secret) =
+            (Parameters::read(template)?, spec.get("sharedSecretName").optional_name()?);
+        let mut node_secrets = BTreeMap::new();
+        for (node, secret) in spec.get("nodeSecretNames").entries()? {
+            ensure!(NAME.fits(node), "the keys of nodeSecretNames must be the names of nodes");
+            node_secrets.insert(node, secret.shaped(&NAME)?);
+        }
+
+        let mut nodes: BTreeSet<_> =
+            parameters.nodes().chain(node_secrets.keys().copied()).map(Some).collect();
+        if nodes.is_empty() {
+            ensure!(
+                parameters.fit_any_node(),
+                "it names no node, and no plain parameter holds {{{{.NodeName}}}}"
+            );
+            nodes.insert(None);
+        } else if parameters.fit_any_node() {
+            self.report.note(template, "only the nodes that it names get a FenceDevice");
+        }
+        // All or none, so nothing is added until each node's parameters have passed.
+        let sorted =
+            nodes.into_iter().map(|node| Ok((node, parameters.sorted(node, template, &mut self.report)?)));
+        for (node, sorted) in sorted.collect::<Result<Vec<_>>>()? {
+            if shared_secret.is_none() && sorted.secret.is_empty() {
+                let remark = "it names no shared Secret: if it relies on fence-agents-credentials-shared, set sharedSecretName";
+                self.report.note(template, remark);
+            }
+            if sorted.has_own_secret && node.is_none() {
+                self.report.note(template, "a Secret holds no placeholder: put ${nodeName} in parametersSecret, and make one for each node");
+            }
+            let recipe = Recipe {
+                namespace: template.namespace.clone(),
+                copies: shared_secret
+                    .iter()
+                    .chain(node.and_then(|node| node_secrets.get(node)))
+                    .cloned()
+                    .collect(),
+                only: &[],
+                written_in: (!sorted.secret.is_empty()).then(|| {
+                    match node.filter(|_| sorted.has_own_secret) {
+                        Some(node) => (node.to_owned(), format!("{template}, for {node}")),
+                        None => (template.name.clone(), template.to_string()),
+                    }
+                }),
+                files: sorted.secret,
+            };
+            let agent = AgentSpec {
+                name: name.clone(),
+                parameters: sorted.plain,
+                parameters_secret: (!recipe.is_empty()).then(|| self.secrets.name_for(recipe)),
+                timeout: Some(timeout.clone()),
+            };
+            let device = FenceDeviceSpec {
+                node_name: node.map(str::to_owned),
+                node_selector: node.is_none().then(|| self.selector_for(template)),
+                agent: Some(agent),
+                ..Default::default()
+            };
+            self.add_device(template, device);
+        }
+        Ok(())
+    }
+
+    /// The selectors of the checks that name the template, with the place of each among all their steps.
+    pub(super) fn users_of(
+        &self,
+        template: &Object,
+    ) -> impl Iterator<Item = (usize, &Option<LabelSelector>)> {
+        let label = template.to_string();
+        let all = self.named_templates.iter().enumerate();
+        all.filter(move |(_, (named, _))| *named == label).map(|(at, (_, selector))| (at, selector))
+    }
+
+    fn selector_for(&mut self, template: &Object) -> LabelSelector {
+        let selectors: Vec<_> = self.users_of(template).map(|(_, selector)| selector.clone()).collect();
+        match selectors.split_first() {
+            Some((Some(first), others)) if others.iter().all(|other| other.as_ref() == Some(first)) => {
+                first.clone()
+            }
+            _ => {
+                self.report
+                    .note(template, "its FenceDevice selects every node: narrow its nodeSelector if need be");
+                LabelSelector::default()
+            }
+        }
+    }
+
+    fn note_the_rest(&mut self, template: &Object) -> Result<()> {
+        let spec = template.get("spec").get("template").get("spec");
+        let replaced = [
+            (&["retrycount", "retryinterval"][..], "a fence tries until it has a proof"),
+            (&["remediationStrategy"], "a release both deletes the pods and sets the out-of-service taint"),
+        ];
+        let mut known = CARRIED.to_vec();
+        for (fields, why) in replaced {
+            known.extend(fields);
+            if fields.iter().any(|field| spec.get(field).given().is_some()) {
+                self.report.note(template, format!("there is no {}: {why}", fields.join(" or ")));
+            }
+        }
+        self.report.note_others(template, &template.get("spec"), &["template"])?;
+        self.report.note_others(template, &spec, &known)
+    }
+}

@@ -1,0 +1,173 @@
+//! A BareMetalHost becomes a FenceDevice.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use anyhow::{Result, ensure};
+use fencepost_proto::crd::{AgentSpec, FenceDeviceSpec, HostReference, RedfishSpec, patterns};
+use regex::Regex;
+
+use super::Conversion;
+use super::field::{Field, NAME, Shape, regex};
+use super::object::Object;
+use super::secrets::Recipe;
+
+/// As Metal3 reads an address: with no scheme, it is IPMI.
+static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
+    regex(concat!(
+        r"^((?<scheme>[A-Za-z][-+A-Za-z0-9]*)://)?(?<login>[^/?#]*@)?",
+        r"(?<host>[A-Za-z0-9][-A-Za-z0-9._]*|\[[0-9A-Fa-f:.]+\])(:(?<port>[0-9]{1,5}))?",
+        r"(?<path>/[-A-Za-z0-9._~:%+=,/]*)?(\?(?<query>[^@]*))?$",
+    ))
+});
+static REDFISH: Shape = Shape::new("Redfish", 64, || regex(&format!("^{}$", patterns::REDFISH_SCHEME)));
+
+const PRIVILEGES: [&str; 4] = ["callback", "user", "operator", "administrator"];
+
+/// Which node runs on which host.
+pub struct Nodes {
+    /// From the Nodes in the input, by their hosts' `NAMESPACE/NAME`.
+    by_host: BTreeMap<String, String>,
+    taken: BTreeSet<String>,
+}
+
+impl Nodes {
+    pub fn among<'a>(nodes: impl Iterator<Item = &'a Object>) -> Self {
+        let by_host = nodes.filter_map(|node| {
+            let id = node.get("spec").get("providerID").text().ok()?;
+            let path = id.strip_prefix("baremetalhost:///").or(id.strip_prefix("metal3://"))?;
+            Some((path.rsplit_once('/')?.0.to_owned(), node.name.clone()))
+        });
+        Self { by_host: by_host.collect(), taken: BTreeSet::new() }
+    }
+
+    fn stated(&self, host: &Object) -> Option<String> {
+        self.by_host.get(&format!("{}/{}", host.namespace.as_ref()?, host.name)).cloned()
+    }
+}
+
+impl Conversion {
+    pub(super) fn add_host(&mut self, host: &Object, nodes: &mut Nodes) -> Result<()> {
+        let (spec, bmc) = (host.get("spec"), host.get("spec").get("bmc"));
+        let mut pass_over = |why: &str| {
+            self.report.note(host, format!("it is not carried over: {why}"));
+            Ok(())
+        };
+        let text = bmc.get("address").text_or_empty()?;
+        if text.is_empty() {
+            return pass_over("it has no BMC address");
+        }
+        if spec.get("disablePowerOff").flag()? {
+            return pass_over("disablePowerOff forbids what a fence does");
+        }
+        let address = Address::read(&text, &bmc.get("address"))?;
+        let is_ipmi = matches!(address.scheme.as_str(), "ipmi" | "libvirt");
+        if !is_ipmi && !REDFISH.fits(&address.scheme) {
+            return pass_over(
+                "its BMC speaks neither Redfish nor IPMI; write a FenceDevice with a fence agent",
+            );
+        }
+        let (credentials, is_unverified) =
+            (bmc.get("credentialsName").shaped(&NAME)?, bmc.get("disableCertificateVerification").flag()?);
+        let node = self.node_of(host, nodes)?;
+
+        if address.has_login {
+            self.report.note(host, "the credentials in its address are left out");
+        }
+        let secret = self.secrets.name_for(Recipe {
+            namespace: host.namespace.clone(),
+            copies: vec![credentials],
+            only: &["username", "password"],
+            ..Default::default()
+        });
+        let reference =
+            host.namespace.clone().map(|namespace| HostReference { namespace, name: host.name.clone() });
+        let mut device =
+            FenceDeviceSpec { node_name: Some(node), bare_metal_host: reference, ..Default::default() };
+        if is_ipmi {
+            device.agent = Some(address.ipmi(secret));
+        } else {
+            let remark = match is_unverified {
+                true => "its certificate is not verified, as before: pin it with redfish.certSHA256",
+                false => {
+                    "unless a public CA signed its certificate, set redfish.caSecret or redfish.certSHA256"
+                }
+            };
+            self.report.note(host, remark);
+            device.redfish = Some(RedfishSpec {
+                address: address.url(),
+                credentials_secret: secret,
+                insecure_skip_verify: is_unverified.then_some(true),
+                ..Default::default()
+            });
+        }
+        self.add_device(host, device);
+        Ok(())
+    }
+
+    fn node_of(&mut self, host: &Object, nodes: &mut Nodes) -> Result<String> {
+        let node = nodes.stated(host).unwrap_or_else(|| {
+            let remark =
+                "nodeName is taken from the host's own name or hostname: check it, or import the Nodes too";
+            self.report.note(host, remark);
+            let inspected = host.get("status").get("hardware").get("hostname").shaped(&NAME).ok();
+            inspected.filter(|name| !name.starts_with("localhost")).unwrap_or_else(|| host.name.clone())
+        });
+        ensure!(
+            nodes.taken.insert(node.clone()),
+            "another host is taken for the node {node}; import the Nodes too"
+        );
+        Ok(node)
+    }
+}
+
+struct Address<'a> {
+    scheme: String,
+    has_login: bool,
+    host: &'a str,
+    port: Option<&'a str>,
+    path: &'a str,
+    query: &'a str,
+}
+
+impl<'a> Address<'a> {
+    fn read(text: &'a str, field: &Field<'_>) -> Result<Self> {
+        let parts = ADDRESS.captures(text).filter(|_| text.len() <= 1024);
+        let parts = parts.ok_or_else(|| field.must_be("SCHEME://HOST[:PORT][/PATH]"))?;
+        let part = |name| parts.name(name).map(|found| found.as_str());
+        Ok(Self {
+            // How a host boots makes no difference to its power.
+            scheme: part("scheme").unwrap_or("ipmi").to_ascii_lowercase().replace("-uefihttp", ""),
+            has_login: part("login").is_some(),
+            host: part("host").unwrap_or_default(),
+            port: part("port"),
+            path: part("path").unwrap_or_default(),
+            query: part("query").unwrap_or_default(),
+        })
+    }
+
+    fn url(&self) -> String {
+        let port = self.port.map(|port| format!(":{port}")).unwrap_or_default();
+        format!("{}://{}{port}{}", self.scheme, self.host, self.path)
+    }
+
+    fn ipmi(&self, secret: String) -> AgentSpec {
+        let asked = self.query.split('&').find_map(|pair| pair.strip_prefix("privilegelevel="));
+        let privilege =
+            PRIVILEGES.into_iter().find(|known| asked.is_some_and(|it| it.eq_ignore_ascii_case(known)));
+        let parameters = [
+            ("ip", Some(self.host.trim_matches(['[', ']']))),
+            ("ipport", self.port),
+            ("lanplus", Some("1")),
+            ("privlvl", privilege),
+        ];
+        let parameters =
+            parameters.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())));
+        AgentSpec {
+            name: "fence_ipmilan".to_owned(),
+            parameters: parameters.collect(),
+            parameters_secret: Some(secret),
+            timeout: None,
+        }
+    }
+}

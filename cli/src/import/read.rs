@@ -1,0 +1,130 @@
+//! From the bytes of a file to its documents.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, anyhow, ensure};
+use serde_json::Value;
+use serde_saphyr::granit_parser::{Event, Parser};
+use serde_saphyr::{DuplicateKeyPolicy, Error, NonFiniteFloatPolicy};
+
+use super::report::Report;
+
+pub struct Source {
+    pub name: String,
+    pub bytes: Vec<u8>,
+}
+
+impl Source {
+    pub(super) fn documents(&self, report: &mut Report) -> Result<Vec<Value>> {
+        // A byte-order mark overrides the encoding. A stray byte in a comment does no harm.
+        let (text, ..) = encoding_rs::UTF_8.decode(&self.bytes);
+        match yaml(&text) {
+            Ok(documents) => self.check_keys(&text, report).map(|()| documents),
+            // JSON values that follow each other, as jq prints them, are not YAML.
+            Err(error) => serde_json::Deserializer::from_str(&text)
+                .into_iter()
+                .collect::<Result<_, _>>()
+                .map_err(|_| self.not_yaml(&error)),
+        }
+    }
+
+    /// The parser's own message may quote the file.
+    fn not_yaml(&self, error: &Error) -> anyhow::Error {
+        let mut inner = error;
+        while let Error::AliasError { error, .. } = inner {
+            inner = error;
+        }
+        let cause = match inner {
+            Error::ExternalMessage { msg, .. } => msg.split(": `").next().unwrap_or_default(),
+            Error::UnknownAnchor { .. } => "a value that begins with * needs an anchor, or quotes",
+            Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => "it nests or expands too far",
+            _ => "this is no key or value; if the file is a template, render it first",
+        };
+        let line = error.location().map_or(1, |location| location.line());
+        anyhow!("{}, line {line}: not valid YAML ({cause})", self.name)
+    }
+
+    /// Finds what the parser takes in silence: a repeated key, and a document that is only text.
+    fn check_keys(&self, text: &str, report: &mut Report) -> Result<()> {
+        let mut open: Vec<Option<Mapping>> = Vec::new();
+        for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+            let place = || format!("{}, line {}", self.name, span.start.line());
+            let (scalar, opens) = match &event {
+                Event::Scalar(scalar, ..) => (Some(scalar.as_ref()), None),
+                Event::Alias(..) => (None, None),
+                Event::MappingStart(..) => (None, Some(Some(Mapping::default()))),
+                Event::SequenceStart(..) => (None, Some(None)),
+                Event::MappingEnd | Event::SequenceEnd => {
+                    open.pop();
+                    continue;
+                }
+                _ => continue,
+            };
+            let is_top = open.len() == 1;
+            match open.last_mut() {
+                None => ensure!(
+                    matches!(scalar, None | Some("" | "~" | "null")),
+                    "{}: this is plain text, not the YAML of a Kubernetes object",
+                    place()
+                ),
+                Some(Some(mapping)) => {
+                    if mapping.repeats(scalar) {
+                        // As `cat` leaves it. Only the last of the objects would be read.
+                        let is_new_object =
+                            is_top && mapping.is_repeated("kind") && mapping.is_repeated("metadata");
+                        ensure!(!is_new_object, "{}: two objects need a line `---` between them", place());
+                        report.note(place(), "a key is repeated, and its last value counts");
+                    }
+                }
+                Some(None) => {}
+            }
+            open.extend(opens);
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Mapping {
+    keys: HashMap<String, u32>,
+    awaits_value: bool,
+}
+
+impl Mapping {
+    /// Takes the next key or value.
+    fn repeats(&mut self, scalar: Option<&str>) -> bool {
+        self.awaits_value = !self.awaits_value;
+        let Some(key) = scalar.filter(|key| self.awaits_value && *key != "<<") else { return false };
+        *self.keys.entry(key.to_owned()).or_default() += 1;
+        self.is_repeated(key)
+    }
+
+    fn is_repeated(&self, key: &str) -> bool {
+        self.keys.get(key).is_some_and(|count| *count > 1)
+    }
+}
+
+fn yaml(text: &str) -> Result<Vec<Value>, Box<Error>> {
+    // The defaults are too small for a large cluster's hosts. Aliases keep a limit of their own.
+    let most = text.len().saturating_mul(4).max(2_000_000);
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_events: most,
+            max_nodes: most,
+            max_documents: most,
+            max_merge_keys: most,
+            max_total_scalar_bytes: most.max(64 << 20),
+            enforce_alias_anchor_ratio: false,
+        },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: text.len().max(100_000) },
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        emit_comments: false,
+        // `off` is an action, and `007` a plug.
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        underscored_numbers_as_strings: true,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        with_snippet: false,
+    };
+    Ok(serde_saphyr::from_multiple_with_options(text, options)?)
+}

@@ -1,0 +1,135 @@
+//! A check's templates become a policy's `remediation` steps and fencing methods.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fencepost_proto::core::policy::{AfterRelease, Method};
+use fencepost_proto::crd::{FencingSpec, RemediationAction, RemediationStep, TemplateSpec, patterns};
+
+use super::check::A_MONTH;
+use super::field::{Field, NAME, Shape, regex};
+use super::object::{Kind, Object};
+use super::parameters::Parameters;
+use super::report::Report;
+
+static API_VERSION: Shape =
+    Shape::new("a group and a version", 317, || regex(&format!("^{}/[a-z0-9]+$", patterns::NAME)));
+static TEMPLATE_KIND: Shape =
+    Shape::new("a kind that ends in Template", 63, || regex(patterns::TEMPLATE_KIND));
+
+/// It switches a BareMetalHost off and on.
+const METAL3_TEMPLATE: &str = "Metal3RemediationTemplate";
+
+pub struct Steps {
+    pub remediation: Vec<RemediationStep>,
+    pub fencing: Option<FencingSpec>,
+    /// The FenceAgentsRemediationTemplates among them that are in the input.
+    pub agent_templates: Vec<String>,
+}
+
+pub fn of(check: &Object, input: &[Object], report: &mut Report) -> Result<Steps> {
+    let named = named(check, report)?;
+    // Fence must come last, so it can stand only for the fencing templates at the end.
+    let kept = named.iter().rposition(|(template, _)| method(template).is_none()).map_or(0, |at| at + 1);
+    let (mut remediation, mut methods, mut agent_templates) = (Vec::new(), Vec::new(), Vec::new());
+    let mut after_release = None;
+    for (at, (template, timeout)) in named.iter().enumerate() {
+        let label = format!("{} {}", template.kind, template.name);
+        let mut say = |remark: &str| report.note(check, format!("{label} {remark}"));
+        match (method(template), at < kept) {
+            (None, _) => say("stays a Template step: keep it and its operator"),
+            (Some(_), true) => {
+                say("stays a Template step, since a Fence step must come last: keep it and its operator")
+            }
+            (Some(_), false) if timeout.is_some() => say("becomes the Fence step, which has no timeout"),
+            (Some(_), false) => {}
+        }
+        if at < kept {
+            let (template, timeout) = (Some(template.clone()), timeout.clone());
+            remediation.push(RemediationStep { action: RemediationAction::Template, template, timeout });
+        }
+        methods.extend(method(template).filter(|method| !methods.contains(method)));
+        match (Kind::named(&template.kind), find(template, input)) {
+            (Some(Kind::AgentTemplate), Some(given)) => {
+                let stays_off = Parameters::read(given).is_ok_and(|parameters| parameters.stay_off());
+                after_release = after_release.or(stays_off.then_some(AfterRelease::StayOff));
+                agent_templates.push(given.to_string());
+            }
+            (Some(Kind::AgentTemplate), None) => {
+                say("is not in the input, so its FenceDevices are missing: import it too")
+            }
+            (Some(Kind::SelfTemplate), given) => {
+                if given.is_none() {
+                    say("is not in the input, and nothing in it is needed");
+                }
+                say(
+                    "gives the method Watchdog: set the chart's watchdog.device once Self Node Remediation has let go of it",
+                );
+            }
+            _ => {}
+        }
+    }
+    if kept < named.len() || named.is_empty() {
+        remediation.push(RemediationStep { action: RemediationAction::Fence, template: None, timeout: None });
+    }
+    check.get("spec").get("escalatingRemediations").at_most(remediation.len(), 8)?;
+    if named.is_empty() {
+        report.note(check, "it names no template: the policy fences the node, and deletes no Machine");
+    }
+    let lacks_devices =
+        methods.is_empty() || named.iter().any(|(template, _)| template.kind == METAL3_TEMPLATE);
+    if lacks_devices && !input.iter().any(|it| it.kind == Kind::Host) {
+        report.note(check, "a dead node is fenced by the method Power, which needs a FenceDevice for it");
+    }
+    let fencing = (!methods.is_empty()).then(|| FencingSpec {
+        methods: Some(methods),
+        after_release,
+        ..Default::default()
+    });
+    Ok(Steps { remediation, fencing, agent_templates })
+}
+
+/// The templates in their order, each with its timeout.
+fn named(check: &Object, report: &mut Report) -> Result<Vec<(TemplateSpec, Option<String>)>> {
+    let (only, ladder) =
+        (check.get("spec").get("remediationTemplate"), check.get("spec").get("escalatingRemediations"));
+    let mut rungs = Vec::new();
+    for rung in ladder.items()? {
+        let timeout = report.bounded(check, &rung.get("timeout"), Duration::from_secs(1)..=A_MONTH)?;
+        let template = reference(check, &rung.get("remediationTemplate"))?;
+        ensure!(rungs.iter().all(|(_, known, _)| *known != template), "{rung} repeats a template");
+        rungs.push((rung.get("order").number()?, template, Some(timeout)));
+    }
+    if only.given().is_some() {
+        ensure!(rungs.is_empty(), "{only} and {ladder} exclude each other");
+        return Ok(vec![(reference(check, &only)?, None)]);
+    }
+    rungs.sort_by_key(|(order, ..)| *order);
+    Ok(rungs.into_iter().map(|(_, template, timeout)| (template, timeout)).collect())
+}
+
+fn reference(check: &Object, field: &Field<'_>) -> Result<TemplateSpec> {
+    Ok(TemplateSpec {
+        api_version: field.get("apiVersion").shaped(&API_VERSION)?,
+        kind: field.get("kind").shaped(&TEMPLATE_KIND)?,
+        namespace: field.get("namespace").optional_name()?.or_else(|| check.namespace.clone()),
+        name: field.get("name").shaped(&NAME)?,
+    })
+}
+
+/// The method that does the template's work.
+fn method(template: &TemplateSpec) -> Option<Method> {
+    match Kind::named(&template.kind) {
+        Some(Kind::AgentTemplate) => Some(Method::Power),
+        Some(Kind::SelfTemplate) => Some(Method::Watchdog),
+        _ => (template.kind == METAL3_TEMPLATE).then_some(Method::Power),
+    }
+}
+
+fn find<'a>(template: &TemplateSpec, input: &'a [Object]) -> Option<&'a Object> {
+    let candidates = input.iter().filter(|object| {
+        Some(object.kind) == Kind::named(&template.kind)
+            && object.answers_to(template.namespace.as_deref(), &template.name)
+    });
+    candidates.max_by_key(|object| object.namespace == template.namespace)
+}
