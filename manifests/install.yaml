@@ -913,7 +913,9 @@ spec:
                     additionalProperties:
                       maxLength: 4096
                       type: string
-                    description: What the agent reads on its standard input, apart from the action.
+                    description: >-
+                      What the agent reads on its standard input, apart from the action. A value has
+                      up to 4096 characters. Some parameters are refused only in the status.
                     maxProperties: 64
                     type: object
                     x-kubernetes-validations:

@@ -12,6 +12,7 @@ mod kubevirt;
 mod leader;
 mod machine_health;
 mod maintenance;
+mod manual;
 mod methods;
 mod no_proof;
 mod observe;

@@ -4,6 +4,8 @@ mod admission;
 mod command_line;
 mod devices;
 mod gates;
+mod import;
+mod manual;
 mod policies;
 mod records;
 mod repair;
@@ -87,4 +89,20 @@ fn refused_with<T>(verdict: Result<T, String>, words: &str) -> Result<()> {
     ensure!(message.contains(words), "the refusal lacks {words:?}: {message}");
     ensure!(!message.contains("evaluating rule"), "a rule crashed: {message}");
     Ok(())
+}
+
+/// The objects in a YAML or JSON text as they would be stored. A field that the API server does not know fails.
+async fn dry_run(lab: &Lab, text: &str) -> Result<Vec<Value>> {
+    let arguments = "apply --server-side --force-conflicts --dry-run=server --validate=strict -f - -o json";
+    let arguments: Vec<_> = arguments.split(' ').collect();
+    // kubectl learns of a new kind a little after it is served.
+    let printed = eventually("kubectl to know the kinds", DEADLINE, || async {
+        match lab.kubectl_with_input(&arguments, text).await {
+            Err(error) if error.to_string().contains("no matches for kind") => Err(error),
+            answer => Ok(answer),
+        }
+    })
+    .await??;
+    let stored: Value = serde_json::from_str(&printed)?;
+    Ok(stored["items"].as_array().cloned().unwrap_or_else(|| vec![stored]))
 }

@@ -1,5 +1,7 @@
-//! `cargo manifests` writes the chart's CRDs from the Rust types, and then `install.yaml` from the chart.
+//! `cargo manifests` writes the chart's CRDs from the Rust types, then `install.yaml` from the chart, and the
+//! manual's reference from both.
 
+mod reference;
 #[cfg(test)]
 mod tests;
 
@@ -11,10 +13,12 @@ use tokio::process::Command;
 
 const CRDS: &str = "chart/templates/crds.yaml";
 const INSTALL: &str = "install.yaml";
+const REFERENCE: &str = "../docs/reference.md";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     write(CRDS, &crds()?)?;
+    write(REFERENCE, &reference()?)?;
     write(INSTALL, &install().await?)
 }
 
@@ -36,6 +40,11 @@ fn crds() -> Result<String> {
         text += &serde_saphyr::to_string(&definition)?;
     }
     Ok(text)
+}
+
+fn reference() -> Result<String> {
+    let read = |file| anyhow::Ok(serde_saphyr::from_str(&fs::read_to_string(path(file))?)?);
+    Ok(reference::page(&read("chart/values.yaml")?, &read("chart/values.schema.json")?))
 }
 
 /// Helm puts the Namespace first, and everything before what depends on it.

@@ -21,7 +21,9 @@ impl Rendered {
 
 #[tokio::test]
 async fn the_generated_files_are_fresh() {
-    for (file, fresh) in [(CRDS, crds().unwrap()), (INSTALL, install().await.unwrap())] {
+    for (file, fresh) in
+        [(CRDS, crds().unwrap()), (INSTALL, install().await.unwrap()), (REFERENCE, reference().unwrap())]
+    {
         let stored = fs::read_to_string(path(file)).unwrap();
         assert!(stored == fresh, "manifests/{file} is stale: run `cargo manifests`");
     }

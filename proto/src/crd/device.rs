@@ -94,7 +94,8 @@ pub struct AgentSpec {
     /// The program, such as `fence_ipmilan`.
     #[schemars(transform = rules::device::agent_name)]
     pub name: String,
-    /// What the agent reads on its standard input, apart from the action.
+    /// What the agent reads on its standard input, apart from the action. A value has up to 4096 characters.
+    /// Some parameters are refused only in the status.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(transform = rules::device::parameters)]
     pub parameters: BTreeMap<String, String>,
