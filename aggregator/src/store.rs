@@ -110,6 +110,7 @@ impl Store {
         incident.metadata.finalizers = Some(finalizers).filter(|finalizers| !finalizers.is_empty());
         let status = incident.status.get_or_insert_default();
         (status.record, status.leader) = (record, self.leading.name.clone());
+        status.mark_milestones(Timestamp::now());
         incident
     }
 

@@ -3,8 +3,12 @@
 use std::time::Duration;
 
 use fencepost_core::budget::BreakerState;
+use fencepost_core::repair::Remedy;
 use fencepost_proto::clock;
-use fencepost_proto::crd::{ACCEPTED, Finding, NodePolicy, NodePolicyStatus, OVERRIDDEN, set_condition};
+use fencepost_proto::crd::{
+    ACCEPTED, Condition, Finding, NodePolicy, NodePolicyStatus, OVERRIDDEN, READY, TEMPLATES_USABLE,
+    set_condition,
+};
 use jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
@@ -75,9 +79,13 @@ async fn store(leading: &Leading, policy: &NodePolicy, status: NodePolicyStatus)
 fn status(index: &Index, entry: &PolicyEntry) -> NodePolicyStatus {
     let mut conditions =
         entry.object.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
+    let generation = entry.object.metadata.generation;
     let mut set = |type_, holds, reason, message: &str| {
-        let finding = Finding { type_, holds, reason, message, generation: entry.object.metadata.generation };
-        set_condition(&mut conditions, finding, Timestamp::now());
+        set_condition(
+            &mut conditions,
+            Finding { type_, holds, reason, message, generation },
+            Timestamp::now(),
+        );
     };
     match &entry.invalid {
         Some(problem) => set(ACCEPTED, false, "Invalid", &format!("{problem}; its nodes are only observed")),
@@ -105,10 +113,59 @@ fn status(index: &Index, entry: &PolicyEntry) -> NodePolicyStatus {
         set(OVERRIDDEN, true, OVERRIDDEN, &message);
     }
 
+    let has_templates =
+        entry.policy.repair.steps.iter().any(|step| matches!(step.remedy, Remedy::Template(_)));
+    set_ready(&mut conditions, has_templates, generation);
+
     let standing = index.cluster.standing(&entry.policy.name);
     let count = |count: usize| count.try_into().unwrap_or(u32::MAX);
     let (nodes, unhealthy) = (count(standing.census.nodes), count(standing.census.sick));
     let stored = entry.object.status.as_ref().map_or(&[][..], |status| &status.timers);
     let timers = index.cluster.timers_to_store(&entry.object.name_any(), stored, clock::now());
-    NodePolicyStatus { nodes, unhealthy, breaker: standing.breaker, timers, conditions }
+    let observed_generation = generation.unwrap_or_default();
+    NodePolicyStatus { observed_generation, nodes, unhealthy, breaker: standing.breaker, timers, conditions }
+}
+
+/// Ready is about the spec alone: an outage that opens the breaker must not also stop a GitOps pipeline.
+fn set_ready(conditions: &mut Vec<Condition>, has_templates: bool, generation: Option<i64>) {
+    let present = |type_: &str| {
+        conditions.iter().find(|it| it.type_ == type_ && it.observed_generation == generation).cloned()
+    };
+    let deciding = match present(ACCEPTED) {
+        Some(accepted) if accepted.status == "True" && has_templates => present(TEMPLATES_USABLE),
+        accepted => accepted,
+    };
+    let (holds, reason, message) = match &deciding {
+        Some(it) => (it.status == "True", it.reason.as_str(), it.message.as_str()),
+        None => (false, "NotChecked", "its templates have yet to be checked"),
+    };
+    set_condition(conditions, Finding { type_: READY, holds, reason, message, generation }, Timestamp::now());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_policy_is_ready_once_this_generation_is_accepted_and_its_templates_are_usable() {
+        let accepted = (ACCEPTED, true, ACCEPTED, 2);
+        let cases: [(&[_], _, _); 6] = [
+            (&[accepted], false, ("True", ACCEPTED)),
+            (&[(ACCEPTED, false, "Invalid", 2)], true, ("False", "Invalid")),
+            (&[accepted], true, ("False", "NotChecked")),
+            (&[accepted, (TEMPLATES_USABLE, true, TEMPLATES_USABLE, 1)], true, ("False", "NotChecked")),
+            (&[accepted, (TEMPLATES_USABLE, false, "NoTemplate", 2)], true, ("False", "NoTemplate")),
+            (&[accepted, (TEMPLATES_USABLE, true, TEMPLATES_USABLE, 2)], true, ("True", TEMPLATES_USABLE)),
+        ];
+        for (found, has_templates, expected) in cases {
+            let mut conditions = Vec::new();
+            for &(type_, holds, reason, generation) in found {
+                let finding = Finding { type_, holds, reason, message: "", generation: Some(generation) };
+                set_condition(&mut conditions, finding, Timestamp::now());
+            }
+            set_ready(&mut conditions, has_templates, Some(2));
+            let ready = conditions.pop().unwrap();
+            assert_eq!((ready.status.as_str(), ready.reason.as_str()), expected, "{found:?}");
+        }
+    }
 }

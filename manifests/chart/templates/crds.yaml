@@ -35,9 +35,24 @@ spec:
     - jsonPath: .status.breaker
       name: Breaker
       type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.fencing.methods
+      name: Methods
+      priority: 1
+      type: string
+    - jsonPath: .metadata.annotations.fencepost\.dev/paused
+      name: Paused
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].message
+      name: Message
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -716,6 +731,8 @@ spec:
               message: "must be at least 2s longer than downAfter (unless set: Fast 2.5s, Balanced 10s, Cautious 1m)"
               rule: "!(has(self.timing) && has(self.timing.watchdogLease) ? self.timing.watchdogLease : '').matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') || !(has(self.timing) && has(self.timing.downAfter) ? self.timing.downAfter : has(self.profile) && self.profile == 'Fast' ? '2.5s' : has(self.profile) && self.profile == 'Cautious' ? '1m' : '10s').matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') || [duration((has(self.timing) && has(self.timing.watchdogLease) ? self.timing.watchdogLease : ''))].all(a, [duration((has(self.timing) && has(self.timing.downAfter) ? self.timing.downAfter : has(self.profile) && self.profile == 'Fast' ? '2.5s' : has(self.profile) && self.profile == 'Cautious' ? '1m' : '10s'))].all(b, a >= b + duration('2s')))"
           status:
+            default:
+              observedGeneration: 0
             description: What the leader makes of the policy.
             properties:
               breaker:
@@ -726,7 +743,7 @@ spec:
                 - CoolingDown
                 type: string
               conditions:
-                description: "Accepted: the policy is in force. Overridden: another policy governs some of the nodes that it selects. TemplatesUsable: the templates of its `remediation` steps can be used."
+                description: "Accepted: the policy is in force. Overridden: another policy governs some of the nodes that it selects. TemplatesUsable: the templates of its `remediation` steps can be used. Ready: it is Accepted, and any templates are usable."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -778,6 +795,12 @@ spec:
                 format: int64
                 maximum: 4294967295.0
                 minimum: 0.0
+                type: integer
+              observedGeneration:
+                description: >-
+                  The generation that this status is about; 0 until the leader has seen the
+                  policy.
+                format: int64
                 type: integer
               timers:
                 description: The repair triggers that hold on a node and have yet to trip.
@@ -860,6 +883,10 @@ spec:
       type: string
     - jsonPath: .spec.agent.name
       name: Agent
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Verified')].message
+      name: Message
       priority: 1
       type: string
     name: v1alpha1
@@ -1093,10 +1120,12 @@ spec:
                 would share one switch
               rule: "!has(self.nodeSelector) || !has(self.agent) || has(self.agent.parameters) && self.agent.parameters.exists(key, self.agent.parameters[key].matches('[$][{](nodeName|instanceID)[}]')) || has(self.agent.parametersSecret) && self.agent.parametersSecret.matches('[$][{](nodeName|instanceID)[}]')"
           status:
+            default:
+              observedGeneration: 0
             description: What the checks found. A device is checked while its nodes are healthy.
             properties:
               conditions:
-                description: "Verified: the last check of each node was good."
+                description: "Verified: the last check of each node was good. Ready: the same, under the name that GitOps tools read."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1228,7 +1257,7 @@ spec:
     - jsonPath: .status.proof.method
       name: Proof
       type: string
-    - jsonPath: .status.conditions[?(@.status=='True')].reason
+    - jsonPath: .status.conditions[?(@.message!='')].reason
       name: Blocked
       type: string
     - jsonPath: .status.outcome
@@ -1237,6 +1266,18 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.evidence.verdict
+      name: Verdict
+      priority: 1
+      type: string
+    - jsonPath: .status.policy
+      name: Policy
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Blocked')].message
+      name: Message
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -1291,7 +1332,7 @@ spec:
                 format: date-time
                 type: string
               conditions:
-                description: "Blocked: why the incident cannot go on, and what would unblock it."
+                description: "Blocked: why the incident cannot go on, and what would unblock it. Released and Closed appear, as True, once the incident has come that far."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1638,6 +1679,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.leaseMilliseconds
+      name: Lease-ms
+      priority: 1
+      type: integer
+    - jsonPath: .spec.bootID
+      name: Boot
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:

@@ -6,6 +6,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 /// On a NodeIncident: it cannot go on.
 pub const BLOCKED: &str = "Blocked";
+/// On a NodeIncident, from when the node's pods have been released.
+pub const RELEASED: &str = "Released";
+/// On a NodeIncident, from when nothing is left to do or undo.
+pub const CLOSED: &str = "Closed";
+/// On a NodePolicy or a FenceDevice: it works as written. GitOps tools look for this name.
+pub const READY: &str = "Ready";
 /// On a FenceDevice: the last check of each of its nodes was good.
 pub const VERIFIED: &str = "Verified";
 /// On a NodePolicy: it is understood and in force.
@@ -16,6 +22,7 @@ pub const OVERRIDDEN: &str = "Overridden";
 pub const TEMPLATES_USABLE: &str = "TemplatesUsable";
 
 /// What a condition is to say.
+#[derive(Clone, Copy)]
 pub struct Finding<'a> {
     pub type_: &'a str,
     pub holds: bool,

@@ -24,7 +24,22 @@ pub fn definitions() -> [CustomResourceDefinition; 4] {
             Some(vec![ValidationRule::from(rules::watchdog::phase_goes_forward())]);
     }
 
-    [policy, FenceDevice::crd(), written_whole(NodeIncident::crd()), written_whole(watchdog)].map(tidied)
+    let [policy, device, incident, watchdog] =
+        [policy, FenceDevice::crd(), NodeIncident::crd(), watchdog].map(tidied);
+    [
+        unobserved_at_first(policy),
+        unobserved_at_first(device),
+        written_whole(incident),
+        written_whole(watchdog),
+    ]
+}
+
+/// Flux and Helm take an object with no status to be ready, and would not wait for the leader's first look.
+fn unobserved_at_first(mut definition: CustomResourceDefinition) -> CustomResourceDefinition {
+    for status in roots(&mut definition).filter_map(|root| property(root, "status")) {
+        status.default = Some(JSON(json!({"observedGeneration": 0})));
+    }
+    definition
 }
 
 /// Without the subresource, one guarded write stores the spec and the status together.
@@ -109,10 +124,10 @@ mod tests {
     }
 
     #[test]
-    fn no_status_has_a_default() {
+    fn no_field_of_a_status_has_a_default() {
         for mut definition in definitions() {
             let status = property(roots(&mut definition).next().unwrap(), "status").unwrap();
-            assert!(!json!(status).to_string().contains(r#""default":"#));
+            assert!(!json!(status.properties).to_string().contains(r#""default":"#));
         }
     }
 

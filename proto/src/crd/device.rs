@@ -33,7 +33,13 @@ use super::{Condition, rules};
     ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Address", type_ = "string", json_path = ".spec.redfish.address", priority = 1),
-    printcolumn(name = "Agent", type_ = "string", json_path = ".spec.agent.name", priority = 1)
+    printcolumn(name = "Agent", type_ = "string", json_path = ".spec.agent.name", priority = 1),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type=='Verified')].message",
+        priority = 1
+    )
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = rules::device::spec)]
@@ -127,7 +133,7 @@ pub struct FenceDeviceStatus {
     pub observed_generation: i64,
     /// What the checks found, for each node.
     pub targets: Vec<TargetStatus>,
-    /// Verified: the last check of each node was good.
+    /// Verified: the last check of each node was good. Ready: the same, under the name that GitOps tools read.
     pub conditions: Vec<Condition>,
 }
 

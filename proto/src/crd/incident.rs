@@ -4,11 +4,12 @@
 use fencepost_core::ids::{BootId, NodeUid};
 use fencepost_core::incident::Record;
 use fencepost_core::policy::Mode;
+use jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{BLOCKED, Condition, rules, true_condition};
+use super::{BLOCKED, CLOSED, Condition, Finding, RELEASED, rules, set_condition, true_condition};
 
 /// The node, and what people have asked for.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,13 +24,18 @@ use super::{BLOCKED, Condition, rules, true_condition};
     printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"),
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
     printcolumn(name = "Proof", type_ = "string", json_path = ".status.proof.method"),
-    printcolumn(
-        name = "Blocked",
-        type_ = "string",
-        json_path = ".status.conditions[?(@.status=='True')].reason"
-    ),
+    // A filter can test one field, and only a Blocked that is True has a message.
+    printcolumn(name = "Blocked", type_ = "string", json_path = ".status.conditions[?(@.message!='')].reason"),
     printcolumn(name = "Outcome", type_ = "string", json_path = ".status.outcome"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Verdict", type_ = "string", json_path = ".status.evidence.verdict", priority = 1),
+    printcolumn(name = "Policy", type_ = "string", json_path = ".status.policy", priority = 1),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type=='Blocked')].message",
+        priority = 1
+    )
 )]
 #[serde(rename_all = "camelCase")]
 pub struct NodeIncidentSpec {
@@ -62,9 +68,23 @@ pub struct NodeIncidentStatus {
     /// The leader that last took the incident over. Writing it voids any write of the one before that is still under way.
     #[serde(default)]
     pub leader: String,
-    /// Blocked: why the incident cannot go on, and what would unblock it.
+    /// Blocked: why the incident cannot go on, and what would unblock it. Released and Closed appear, as True,
+    /// once the incident has come that far.
     #[serde(default)]
     pub conditions: Vec<Condition>,
+}
+
+impl NodeIncidentStatus {
+    /// Adds the conditions that `kubectl wait` can rely on. A phase may be over before it is ever stored.
+    pub fn mark_milestones(&mut self, now: Timestamp) {
+        let released = self.record.timeline.iter().any(|entry| entry.step == RELEASED);
+        for (type_, holds) in [(RELEASED, released), (CLOSED, !self.record.is_open())] {
+            if holds {
+                let finding = Finding { type_, holds, reason: type_, message: "", generation: None };
+                set_condition(&mut self.conditions, finding, now);
+            }
+        }
+    }
 }
 
 impl NodeIncident {

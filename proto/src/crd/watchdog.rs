@@ -20,7 +20,9 @@ use super::rules;
     printcolumn(name = "Generation", type_ = "integer", json_path = ".spec.generation"),
     printcolumn(name = "Timeout", type_ = "integer", json_path = ".spec.timeoutSeconds"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.message"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Lease-ms", type_ = "integer", json_path = ".spec.leaseMilliseconds", priority = 1),
+    printcolumn(name = "Boot", type_ = "string", json_path = ".spec.bootID", priority = 1)
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = rules::watchdog::generations)]

@@ -2,7 +2,9 @@
 
 use fencepost_core::device::Trust;
 use fencepost_core::ids::NodeUid;
-use fencepost_proto::crd::{FenceDevice, FenceDeviceStatus, Finding, TargetStatus, VERIFIED, set_condition};
+use fencepost_proto::crd::{
+    FenceDevice, FenceDeviceStatus, Finding, READY, TargetStatus, VERIFIED, set_condition,
+};
 use jiff::Timestamp;
 
 pub const HOW_TO_CLEAR: &str = "correct the FenceDevice's spec, or create it again";
@@ -43,5 +45,6 @@ pub fn of(device: &FenceDevice, mut targets: Vec<TargetStatus>) -> FenceDeviceSt
     let finding =
         Finding { type_: VERIFIED, holds: reason == VERIFIED, reason, message: &message, generation };
     set_condition(&mut conditions, finding, Timestamp::now());
+    set_condition(&mut conditions, Finding { type_: READY, ..finding }, Timestamp::now());
     FenceDeviceStatus { observed_generation: generation.unwrap_or_default(), targets, conditions }
 }

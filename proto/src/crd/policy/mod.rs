@@ -31,7 +31,25 @@ use super::rules::{self, duration};
     printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.nodes"),
     printcolumn(name = "Unhealthy", type_ = "integer", json_path = ".status.unhealthy"),
     printcolumn(name = "Breaker", type_ = "string", json_path = ".status.breaker"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type=='Ready')].status"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Methods", type_ = "string", json_path = ".spec.fencing.methods", priority = 1),
+    printcolumn(
+        name = "Paused",
+        type_ = "string",
+        json_path = r".metadata.annotations.fencepost\.dev/paused",
+        priority = 1
+    ),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type=='Ready')].message",
+        priority = 1
+    )
 )]
 #[serde(rename_all = "camelCase", default)]
 #[schemars(transform = rules::policy::safe_timing)]
@@ -172,6 +190,8 @@ pub struct RecoverySpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodePolicyStatus {
+    /// The generation that this status is about; 0 until the leader has seen the policy.
+    pub observed_generation: i64,
     /// How many nodes the policy governs.
     pub nodes: u32,
     /// How many of them count against `maxUnhealthy`, apart from those that have only just fallen silent.
@@ -182,6 +202,7 @@ pub struct NodePolicyStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub timers: Vec<fencepost_core::repair::StoredTimer>,
     /// Accepted: the policy is in force. Overridden: another policy governs some of the nodes that it selects.
-    /// TemplatesUsable: the templates of its `remediation` steps can be used.
+    /// TemplatesUsable: the templates of its `remediation` steps can be used. Ready: it is Accepted, and any
+    /// templates are usable.
     pub conditions: Vec<Condition>,
 }
