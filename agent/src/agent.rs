@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use fencepost_core::ids::{BootId, PodUid};
+use fencepost_core::report::WatchdogState;
 use fencepost_proto::clock::mono;
 use fencepost_proto::convert::micros;
 use fencepost_proto::v1;
@@ -98,6 +99,10 @@ impl Agent {
     pub fn announce_shutdown(&self) {
         self.shutting_down.store(true, Ordering::Relaxed);
         self.changes.announce();
+    }
+
+    pub(crate) fn watchdog_state(&self) -> WatchdogState {
+        self.watchdog.get().map(|watchdog| watchdog.state()).unwrap_or_default()
     }
 
     /// `None` until the leader has set one.

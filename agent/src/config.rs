@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
 use fencepost_proto::names;
+use fencepost_telemetry::LogFormat;
 
 /// Probes this node's peers, reports to the aggregator, and pets the node's watchdog.
 #[derive(Debug, Parser)]
@@ -13,7 +14,7 @@ pub struct Config {
     #[arg(long, env = "FENCEPOST_TRANSPORT", value_enum, default_value_t = Transport::Grpc)]
     pub transport: Transport,
 
-    /// The port on which every agent answers its peers
+    /// The port on which every agent answers its peers, and serves /metrics
     #[arg(long, env = "FENCEPOST_PORT", default_value_t = names::AGENT_PORT)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     pub port: u16,
@@ -45,6 +46,10 @@ pub struct Config {
     /// The watchdog to hold when the leader arms it. Needs the grpc transport
     #[arg(long, env = "FENCEPOST_WATCHDOG_DEVICE", value_name = "PATH")]
     pub watchdog_device: Option<PathBuf>,
+
+    /// How the log is written. RUST_LOG says how much
+    #[arg(long, env = "FENCEPOST_LOG_FORMAT", value_enum, default_value_t)]
+    pub log_format: LogFormat,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

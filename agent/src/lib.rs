@@ -7,6 +7,7 @@
 mod address;
 mod agent;
 pub mod config;
+mod metrics;
 pub mod peer_server;
 pub mod probe;
 mod process;

@@ -1,4 +1,5 @@
-use std::io::{IsTerminal, stderr};
+use std::io::stderr;
+use std::process::ExitCode;
 use std::{env, panic, process};
 
 use clap::Parser;
@@ -9,12 +10,12 @@ use tracing_subscriber::EnvFilter;
 const QUIET_KUBE: &str = "kube_client=off";
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> anyhow::Result<()> {
+async fn main() -> ExitCode {
     let config = Config::parse();
     let wanted = env::var(EnvFilter::DEFAULT_ENV).ok().filter(|wanted| !wanted.is_empty());
     let filter = EnvFilter::new(format!("{QUIET_KUBE},{}", wanted.as_deref().unwrap_or("info")));
-    let log = tracing_subscriber::fmt().with_env_filter(filter);
-    log.with_writer(stderr).with_ansi(stderr().is_terminal()).init();
+    let log = config.log_format;
+    log.start(filter, stderr);
 
     // An agent that has lost a task would go on reporting what it no longer knows.
     let print_panic = panic::take_hook();
@@ -23,5 +24,5 @@ async fn main() -> anyhow::Result<()> {
         process::exit(101);
     }));
 
-    fencepost_agent::run(config).await
+    log.finish(fencepost_agent::run(config).await)
 }

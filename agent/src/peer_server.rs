@@ -1,4 +1,4 @@
-//! The agent's port: `/healthz` for peers and the kubelet, and leases for wards. It needs nobody else.
+//! The agent's port: `/healthz` for peers and the kubelet, leases for wards, and `/metrics`. It needs nobody else.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -9,10 +9,12 @@ use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::response::Response;
 use axum::routing::{get, post};
 use fencepost_core::crowd::Crowd;
 use fencepost_proto::peer::{LEASE_PATH, MAX_BODY_BYTES};
 use fencepost_proto::v1::LeaseRequest;
+use fencepost_telemetry::Page;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -22,7 +24,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
-use crate::Agent;
+use crate::{Agent, metrics};
 
 pub const HEALTH_PATH: &str = "/healthz";
 pub const MAX_CONNECTIONS: usize = 256;
@@ -49,6 +51,7 @@ pub fn listen(port: u16) -> io::Result<TcpListener> {
 pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
     // The health check has no body, so a prober can keep its connection without reading one.
     let routes = Router::new().route(HEALTH_PATH, get(async || ())).route(LEASE_PATH, post(lease));
+    let routes = routes.route("/metrics", get(scrape).with_state((agent.clone(), Arc::default())));
     let service = TowerToHyperService::new(routes.with_state(agent));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT).max_buf_size(MAX_HEAD_BYTES);
@@ -69,6 +72,10 @@ pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
             }
         }
     }
+}
+
+async fn scrape(State((agent, page)): State<(Arc<Agent>, Arc<Page>)>) -> Response {
+    page.serve(async { metrics::gather(&agent) }).await
 }
 
 async fn lease(State(agent): State<Arc<Agent>>, body: Body) -> Result<Vec<u8>, StatusCode> {

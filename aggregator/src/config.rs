@@ -4,6 +4,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, ValueEnum};
 use fencepost_core::timing::Transport;
 use fencepost_proto::names;
+use fencepost_telemetry::LogFormat;
 
 /// Turns agents' reports into verdicts, fences dead nodes and frees their workloads.
 #[derive(Clone, Debug, Parser)]
@@ -27,6 +28,9 @@ pub struct Config {
     /// Whether to serve OpenShift's MachineHealthChecks.
     #[arg(long, value_enum, default_value_t)]
     pub machine_health_checks: Serving,
+    /// How the log is written. RUST_LOG says how much.
+    #[arg(long, value_enum, default_value_t)]
+    pub log_format: LogFormat,
 }
 
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]

@@ -80,6 +80,7 @@ impl Candidate {
             if let Some(began) = began.filter(|began| self.began != Some(*began)) {
                 info!(identity = self.identity, "leading");
                 self.terms += 1;
+                self.replica.metrics.activity.terms.inc();
                 let name = format!("{}/{}", self.identity, self.terms);
                 self.controllers.spawn(controllers(Leading { replica: self.replica.clone(), name, began }));
             }

@@ -1,13 +1,15 @@
-use std::io::IsTerminal;
+use std::io::stdout;
+use std::process::ExitCode;
 
 use clap::Parser;
 use fencepost_aggregator::Config;
 use tracing_subscriber::EnvFilter;
 
 #[tokio::main(worker_threads = 2)]
-async fn main() -> anyhow::Result<()> {
+async fn main() -> ExitCode {
     let config = Config::parse();
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
-    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(std::io::stdout().is_terminal()).init();
-    fencepost_aggregator::run(config).await
+    let log = config.log_format;
+    log.start(filter, stdout);
+    log.finish(fencepost_aggregator::run(config).await)
 }

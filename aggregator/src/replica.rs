@@ -80,12 +80,18 @@ impl Replica {
     pub fn tick(&self) {
         let mut index = self.index();
         let now = clock::mono();
-        for change in index.tick(now) {
+        let (stalled, leads) = (index.cluster.was_paused(now), index.term(now).is_some());
+        let changes = index.tick(now);
+        self.metrics.activity.count_judgement(clock::mono().since(now), stalled);
+        for change in changes {
             let Change::Verdict(uid, verdict) = change else { continue };
             let Some(node) = index.cluster.node(&uid) else { continue };
             let reason = index.cluster.explain(node, now).reason;
             info!(node = node.facts.name, %verdict, reason, "new verdict");
-            if verdict == Verdict::AgentDown && index.term(now).is_some() {
+            if leads {
+                self.metrics.activity.count_verdict(verdict);
+            }
+            if leads && verdict == Verdict::AgentDown {
                 self.events.publish(Event::on_node(&node.facts.name, &uid, "AgentDown", reason).warning());
             }
         }

@@ -32,8 +32,16 @@ impl Icmp {
         Self { v4: v4.ok(), v6: v6.ok(), identifier: fastrand::u16(..).into(), sequence: AtomicU16::new(0) }
     }
 
+    fn client(&self, ip: IpAddr) -> Option<&Client> {
+        if ip.is_ipv4() { self.v4.as_ref() } else { self.v6.as_ref() }
+    }
+
+    pub fn has_socket_for(&self, ip: IpAddr) -> bool {
+        self.client(ip).is_some()
+    }
+
     pub async fn reaches(&self, ip: IpAddr, deadline: Duration) -> bool {
-        let Some(client) = (if ip.is_ipv4() { &self.v4 } else { &self.v6 }) else { return false };
+        let Some(client) = self.client(ip) else { return false };
         let sequence = PingSequence(self.sequence.fetch_add(1, Ordering::Relaxed));
         let mut pinger = client.pinger(ip, self.identifier).await;
         // The pinger's own time-out does not cover a send that blocks.

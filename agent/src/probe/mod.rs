@@ -70,15 +70,25 @@ impl Prober {
         let deadline = (target.interval * 4).max(Duration::from_secs(2));
         let http_answered = AtomicBool::new(false);
         let addresses = || target.addresses.iter().copied();
+        let began = mono();
+        let count = |probe, ip, reached: bool| {
+            self.sightings.metrics.count_probe(probe, ip, reached.then(|| mono().since(began)));
+        };
         let ping = async |ip: IpAddr| {
-            if self.icmp.reaches(ip, deadline).await {
+            let reached = self.icmp.reaches(ip, deadline).await;
+            count(Probe::Icmp, ip, reached);
+            if reached {
                 self.sightings.reached(&target.uid, Probe::Icmp, mono());
             }
         };
         let get = async |address: SocketAddr| {
             let outcome = self.http.probe(address, deadline).await;
-            if outcome == Outcome::Answered && address.port() == self.agent_port {
-                self.sightings.agent_answered(&target.uid, mono());
+            // The kubelet is asked only after a silence, so its answers would hide the loss.
+            if address.port() == self.agent_port {
+                count(Probe::Http, address.ip(), outcome.reached());
+                if outcome == Outcome::Answered {
+                    self.sightings.agent_answered(&target.uid, mono());
+                }
             }
             if outcome.reached() {
                 http_answered.store(true, Ordering::Relaxed);
@@ -93,7 +103,7 @@ impl Prober {
             }
         };
         tokio::join!(
-            join_all(addresses().map(ping)),
+            join_all(addresses().filter(|ip| self.icmp.has_socket_for(*ip)).map(ping)),
             get_all(self.agent_port),
             kubelet_if_the_agent_is_silent
         );

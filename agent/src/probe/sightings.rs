@@ -12,6 +12,7 @@ use fencepost_core::timing::lost_after;
 use fencepost_proto::v1;
 use tokio::sync::watch;
 
+use crate::metrics::ProbeMetrics;
 use crate::{Changes, address, lock};
 
 /// Guards against a busy loop. No policy can ask for less.
@@ -52,6 +53,7 @@ pub struct Sightings {
     histories: Mutex<BTreeMap<NodeUid, History>>,
     targets: watch::Sender<Vec<Arc<Target>>>,
     changes: Changes,
+    pub(crate) metrics: ProbeMetrics,
 }
 
 struct History {
@@ -106,7 +108,8 @@ impl History {
 
 impl Sightings {
     pub fn new(changes: Changes) -> Self {
-        Self { histories: Mutex::default(), targets: watch::Sender::default(), changes }
+        let (histories, targets, metrics) = Default::default();
+        Self { histories, targets, changes, metrics }
     }
 
     /// Replaces the targets. One whose UID stays keeps its history.
@@ -129,6 +132,7 @@ impl Sightings {
     pub fn probing(&self, uid: &NodeUid, now: Mono) {
         if let Some(history) = lock(&self.histories).get_mut(uid) {
             history.begin_round(now);
+            self.metrics.count_round(now < history.late_until);
         }
     }
 

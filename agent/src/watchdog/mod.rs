@@ -95,6 +95,10 @@ impl Watchdog {
         });
     }
 
+    pub(crate) fn state(&self) -> WatchdogState {
+        lock(&self.holder).state()
+    }
+
     pub fn report(&self) -> v1::Watchdog {
         let holder = lock(&self.holder);
         let state = match holder.state() {
@@ -148,7 +152,7 @@ impl Watchdog {
         let mut changes = self.changes.subscribe();
         let mut told = WatchdogState::Idle;
         loop {
-            let state = lock(&self.holder).state();
+            let state = self.state();
             match &state {
                 _ if state == told => {}
                 WatchdogState::Holding(generation) => {

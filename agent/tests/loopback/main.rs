@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, reason = "tests and their helpers")]
 
 mod cluster;
+mod logs;
 mod peers;
 mod probes;
 mod relay;

@@ -141,3 +141,25 @@ async fn an_answer_counts_although_later_probes_have_begun() {
     let observer = observer(slow.port(), 0, &["127.0.0.1"]);
     until("HTTP reaches it", async || sighting(&observer).http_unanswered_ms.is_some()).await;
 }
+
+#[tokio::test]
+async fn the_kubelets_answers_hide_no_loss_from_the_metrics() {
+    let (agent, kubelet) = (frozen(), server(|stream| async { drop(stream) }));
+    let observer = observer(agent.local_addr().unwrap().port(), kubelet.port(), &["127.0.0.1"]);
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/metrics", listener.local_addr().unwrap());
+    tokio::spawn(fencepost_agent::peer_server::serve(listener, observer));
+
+    until("ICMP has been answered, and every HTTP probe lost", async || {
+        let page = peer_client().unwrap().get(&url).send().await.unwrap().text().await.unwrap();
+        let count = |name, probe| {
+            let series =
+                format!(r#"fencepost_agent_{name}_total{{node="n1",probe="{probe}",family="IPv4"}} "#);
+            page.lines().find_map(|line| line.strip_prefix(&series)?.parse().ok()).unwrap_or(0_u32)
+        };
+        count("probes_lost", "ICMP") < count("probes", "ICMP")
+            && count("probes", "HTTP") > 0
+            && count("probes_lost", "HTTP") == count("probes", "HTTP")
+    })
+    .await;
+}

@@ -79,7 +79,10 @@ impl Index {
         let instance = node.instance_id.as_ref()?;
         let by_instance =
             serde_json::to_string(&device.spec).is_ok_and(|spec| spec.contains("${instanceID}"));
-        let mut others = self.nodes.iter().filter(|(other, _)| by_instance && *other != name);
+        if !by_instance {
+            return None;
+        }
+        let mut others = self.nodes.iter().filter(|(other, _)| *other != name);
         others
             .find(|(_, other)| other.instance_id.as_ref() == Some(instance))
             .map(|(other, _)| other.as_str())

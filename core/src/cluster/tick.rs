@@ -42,7 +42,8 @@ impl Cluster {
         changes
     }
 
-    pub(super) fn was_paused(&self, now: Mono) -> bool {
+    /// Whether so long has passed since the last tick that every silence starts again.
+    pub fn was_paused(&self, now: Mono) -> bool {
         self.last_tick.is_some_and(|last| now.since(last) > PAUSE)
     }
 

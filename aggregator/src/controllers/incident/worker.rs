@@ -119,7 +119,8 @@ fn first_record(index: &Index, incident: &NodeIncident, now: Now) -> Record {
 fn announce(leading: &Leading, incident: &NodeIncident, moment: Timestamp) {
     let Some(record) = incident.record() else { return };
     let node = &incident.spec.node_name;
-    for Entry { step, message, .. } in record.timeline.iter().filter(|entry| entry.time == moment) {
+    for entry @ Entry { step, message, .. } in record.timeline.iter().filter(|entry| entry.time == moment) {
+        leading.replica.metrics.activity.count_step(record, entry);
         info!(node, incident = incident.name_any(), step, detail = message, "incident step");
         let event = Event::on_node(node, &record.node, step, message).related_to(incident);
         leading.replica.events.publish(event.warning_if(WARNINGS.contains(&step.as_str())));

@@ -1,0 +1,73 @@
+//! Prometheus metrics. Each replica tells about itself, and only the leader about the cluster, so a sum over
+//! the replicas counts everything once.
+
+mod activity;
+mod checks;
+mod cluster;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, MutexGuard};
+
+use axum::extract::State;
+use axum::response::Response;
+use fencepost_core::time::Now;
+use fencepost_proto::clock;
+use fencepost_telemetry::{Page, show, show_version};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::registry::Registry;
+
+use self::activity::Activity;
+use self::checks::CheckMetrics;
+pub use self::checks::CheckSeries;
+use self::survey::Survey;
+use super::view::word;
+use crate::index::Index;
+use crate::replica::Replica;
+
+#[derive(Default)]
+pub struct Metrics {
+    pub activity: Activity,
+    pub checks: CheckMetrics,
+    page: Page,
+}
+
+pub async fn scrape(State(replica): State<Arc<Replica>>) -> Response {
+    let metrics = &replica.metrics;
+    metrics.page.serve(async { metrics.gather(|| replica.index(), clock::now()).await }).await
+}
+
+impl Metrics {
+    async fn gather<'a>(&self, index: impl Fn() -> MutexGuard<'a, Index>, now: Now) -> Registry {
+        let mut all = Registry::default();
+        self.checks.register(&mut all);
+        let registry = all.sub_registry_with_prefix("fencepost");
+        show_version(registry);
+        self.activity.register(registry);
+        let speaks_for_the_cluster = show_replica(registry, &index(), now);
+        if speaks_for_the_cluster {
+            cluster::show(registry, &Survey::take(index, now).await, now);
+        }
+        all
+    }
+}
+
+/// True if this replica leads, and its picture of the cluster is up to date.
+fn show_replica(registry: &mut Registry, index: &Index, now: Now) -> bool {
+    let (leads, hears) = (index.term(now.mono).is_some(), index.cluster.is_hearing());
+    show(registry, "leader", "1 while this replica leads", leads);
+    show(registry, "hearing", "1 while this replica's watches are up to date", hears);
+
+    let nodes = index.cluster.nodes();
+    let heard = nodes.filter(|node| node.signs.heard_within(node.policy.timing.stale_after(), now.mono));
+    show(registry, "agents_heard", "Agents from which this replica has a fresh report", heard.count());
+
+    let dropped = Family::<_, Counter>::default();
+    for (cause, count) in &index.dropped {
+        dropped.get_or_create(&[("cause", word(cause))]).inc_by(*count);
+    }
+    registry.register("reports_dropped", "Reports that this replica dropped", dropped);
+    leads && hears
+}

@@ -1,0 +1,124 @@
+//! What a scrape copies out of the index. Verdicts wait for the same lock, so it is held only in short turns.
+
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::{Arc, MutexGuard};
+use std::time::Duration;
+
+use fencepost_core::budget::Standing;
+use fencepost_core::incident::{Facts, ready_methods};
+use fencepost_core::node::NodeView;
+use fencepost_core::policy::{Method, Policy};
+use fencepost_core::report::WatchdogState;
+use fencepost_core::time::Now;
+use fencepost_core::verdict::Verdict;
+use fencepost_core::watchdog::ArmingPhase;
+use fencepost_proto::crd::{FenceDevice, NodeIncident, READY, true_condition};
+
+use crate::index::Index;
+
+pub const NODES_PER_TURN: usize = 100;
+/// The lock is not fair: whoever waits for it needs time to wake.
+const BETWEEN_TURNS: Duration = Duration::from_millis(1);
+
+pub struct Survey {
+    pub policies: Vec<PolicyRow>,
+    pub nodes: Vec<NodeRow>,
+    pub incidents: Vec<Arc<NodeIncident>>,
+    pub devices: Vec<Arc<FenceDevice>>,
+}
+
+pub struct PolicyRow {
+    pub policy: Arc<Policy>,
+    pub standing: Standing,
+    pub ready: bool,
+}
+
+pub struct NodeRow {
+    pub name: String,
+    pub policy: Arc<Policy>,
+    pub verdict: Verdict,
+    pub fenceable: bool,
+    pub paused: bool,
+    /// It is paused, excluded, in maintenance or being deleted, any of which also disarms its watchdog.
+    pub left_alone: bool,
+    /// `None` unless its policy lists the method.
+    pub watchdog: Option<Watchdog>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Watchdog {
+    Offered,
+    Armed,
+    Disarmed,
+    Unusable,
+}
+
+impl Survey {
+    pub async fn take<'a>(index: impl Fn() -> MutexGuard<'a, Index>, now: Now) -> Self {
+        let mut survey = Self::without_nodes(&index());
+        loop {
+            tokio::time::sleep(BETWEEN_TURNS).await;
+            let turn = next_nodes(&index(), survey.nodes.last(), now);
+            if turn.is_empty() {
+                return survey;
+            }
+            survey.nodes.extend(turn);
+        }
+    }
+
+    fn without_nodes(index: &Index) -> Self {
+        let row = |policy: &Arc<Policy>, ready| PolicyRow {
+            policy: policy.clone(),
+            standing: index.cluster.standing(&policy.name),
+            ready,
+        };
+        let named = index.policies.values().map(|entry| {
+            let status = entry.object.status.as_ref();
+            row(&entry.policy, status.is_some_and(|it| true_condition(&it.conditions, READY).is_some()))
+        });
+        Self {
+            policies: named.chain([row(&index.defaults, true)]).collect(),
+            nodes: Vec::new(),
+            incidents: index.incidents.values().cloned().collect(),
+            devices: index.devices.all.values().cloned().collect(),
+        }
+    }
+}
+
+fn next_nodes(index: &Index, last: Option<&NodeRow>, now: Now) -> Vec<NodeRow> {
+    let after = last.map_or(Unbounded, |last| Excluded(last.name.as_str()));
+    let nodes = index.nodes.range::<str, _>((after, Unbounded));
+    let nodes = nodes.filter_map(|(_, details)| index.cluster.node(&details.uid));
+    nodes.take(NODES_PER_TURN).map(|node| NodeRow::of(index, node, now)).collect()
+}
+
+impl NodeRow {
+    fn of(index: &Index, node: &NodeView, now: Now) -> Self {
+        let (cluster, facts) = (&index.cluster, &node.facts);
+        let devices = &index.fence_devices(&facts.name);
+        let paused = cluster.paused(node, now.wall).is_some();
+        Self {
+            name: facts.name.clone(),
+            policy: node.policy.clone(),
+            verdict: node.judgement.verdict,
+            fenceable: !ready_methods(Facts { cluster, devices }, node).is_empty(),
+            paused,
+            left_alone: paused || facts.excluded || facts.deleting || node.maintenance().is_some(),
+            watchdog: node.policy.methods.contains(&Method::Watchdog).then(|| Watchdog::of(index, node)),
+        }
+    }
+}
+
+impl Watchdog {
+    pub const ALL: [Self; 4] = [Self::Offered, Self::Armed, Self::Disarmed, Self::Unusable];
+
+    fn of(index: &Index, node: &NodeView) -> Self {
+        let phase = index.cluster.armings.get(&node.facts.uid).map(|arming| arming.phase);
+        match (node.signs.report().map(|report| &report.watchdog), phase) {
+            (Some(WatchdogState::Absent | WatchdogState::Unusable(_)), _) => Self::Unusable,
+            (_, Some(ArmingPhase::Offered)) => Self::Offered,
+            (_, Some(ArmingPhase::Armed)) => Self::Armed,
+            (_, Some(ArmingPhase::Disarmed) | None) => Self::Disarmed,
+        }
+    }
+}

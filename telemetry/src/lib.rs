@@ -1,0 +1,9 @@
+//! What the agent and the aggregator share in telling about themselves.
+
+mod logs;
+mod page;
+mod tally;
+
+pub use logs::LogFormat;
+pub use page::Page;
+pub use tally::{Tally, show, show_version};
