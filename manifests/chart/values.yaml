@@ -23,6 +23,28 @@ imagePullSecrets: []
 
 # A level, or a filter as in RUST_LOG.
 logLevel: info
+# text, or json for one object to a line.
+logFormat: text
+
+# These two need the Prometheus operator's CRDs. Add the labels by which your Prometheus selects such objects.
+podMonitor:
+  enabled: false
+  # Whether to scrape the agents as well as the aggregator.
+  agents: true
+  # Default: Prometheus' own.
+  interval: ""
+  labels: {}
+prometheusRule:
+  enabled: false
+  # The names of the alerts to leave out.
+  disabled: []
+  # Where your people can read this page of the manual.
+  runbookURL: docs/runbooks.md
+  labels: {}
+# A ConfigMap with the label grafana_dashboard=1, for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels: {}
 
 ports:
   # On each node's own addresses, for its peers.

@@ -29,13 +29,6 @@ async fn disarmed(lab: &Scene, node: &str) -> Result<()> {
     .await
 }
 
-async fn rolled_out(lab: &Scene) -> Result<()> {
-    for workload in ["daemonset/fencepost-agent", "deployment/fencepost-aggregator"] {
-        lab.kubectl(&["rollout", "status", workload, "-n", NAMESPACE]).await?;
-    }
-    Ok(())
-}
-
 #[test]
 fn an_outage_of_the_control_plane_for_two_minutes_reboots_nothing() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
@@ -81,7 +74,7 @@ fn a_rolling_upgrade_reboots_nothing() -> Result<()> {
         let (writer, ()) = tokio::try_join!(lab.writer_on(&node), arm(lab))?;
         let old_agent = lab.agent(&node).await?.metadata.uid;
         lab.reapply(&["agent.podAnnotations.release=next", "aggregator.podAnnotations.release=next"]).await?;
-        rolled_out(lab).await?;
+        lab.rolled_out().await?;
         ensure!(lab.agent(&node).await?.metadata.uid != old_agent, "the upgrade replaced nothing");
 
         lab.armed(&lab.nodes()).await?;

@@ -6,7 +6,6 @@ mod objects;
 mod tables;
 
 use anyhow::{Result, ensure};
-use fencepost_lab::NAMESPACE;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::ListParams;
@@ -67,21 +66,11 @@ fn openshifts_checks_are_served_from_the_arrival_of_their_crds_to_their_removal(
     })
 }
 
-async fn rolled_out(lab: &Scene) -> Result<()> {
-    lab.kubectl(&["rollout", "status", "deployment/fencepost-aggregator", "-n", NAMESPACE]).await?;
-    until("the old replicas to be gone", || async {
-        ensure!(lab.pods("aggregator").await?.len() == 2, "one is left");
-        lab.leader().await
-    })
-    .await
-    .map(drop)
-}
-
 async fn clear_up(lab: &Scene) -> Result<()> {
     lab.reapply(&[]).await?;
     let made_up = ListParams::default().labels(objects::MADE_UP);
     Api::<Node>::all(lab.client()).delete_collection(&Default::default(), &made_up).await?;
     bad_input::remove_remediators_rights(lab).await?;
     lab.kubectl(&["delete", "clusterrole,clusterrolebinding", "fencepost-machine-health-checks"]).await?;
-    rolled_out(lab).await
+    lab.rolled_out().await
 }

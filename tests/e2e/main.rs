@@ -14,6 +14,7 @@ mod machine_health;
 mod maintenance;
 mod manual;
 mod methods;
+mod monitoring;
 mod no_proof;
 mod observe;
 mod operator;

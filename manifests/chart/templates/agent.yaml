@@ -42,6 +42,9 @@ spec:
             {{- with $watchdog }}
             - --watchdog-device=/host{{ . }}
             {{- end }}
+            {{- if eq (toString .Values.logFormat) "json" }}
+            - --log-format=json
+            {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}

@@ -60,6 +60,9 @@ spec:
             {{- if has .Values.machineHealthChecks (list "Observe" "Enforce") }}
             - --machine-health-checks={{ .Values.machineHealthChecks }}
             {{- end }}
+            {{- if eq (toString .Values.logFormat) "json" }}
+            - --log-format=json
+            {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}

@@ -1,3 +1,5 @@
+mod monitoring;
+
 use fencepost_proto::names;
 use serde_json::{Value, json};
 

@@ -7,8 +7,8 @@ use kube::Api;
 use kube::api::ListParams;
 use serde_json::json;
 
+use super::Upstream;
 use super::objects::{MACHINE_API, REMEDIATOR, REMEDIATOR_GROUP, Shop};
-use super::{Upstream, rolled_out};
 use crate::support::{Scene, until};
 
 const AGGREGATED: &str = "rbac.ext-remediation/aggregate-to-ext-remediation";
@@ -35,7 +35,7 @@ pub async fn each_missing_piece_is_named_until_it_arrives(
     let namespaces = [MACHINE_API, REMEDIATOR]
         .map(|name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
     lab.apply(&format!("{}\n---\n{}\n---\n{}", rest.join("---\n"), namespaces[0], namespaces[1])).await?;
-    rolled_out(lab).await?;
+    lab.rolled_out().await?;
     let (events, refusals) = (
         Api::<Event>::namespaced(lab.client(), "default"),
         ListParams::default().fields("reason=MachineHealthChecksForbidden"),

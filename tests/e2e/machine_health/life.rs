@@ -8,7 +8,6 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::objects::{Shop, change, on_node};
-use super::rolled_out;
 use crate::support::{briefly, until};
 
 pub async fn a_remediation_holds_the_lease_until_its_object_is_gone(shop: &Shop<'_>) -> Result<()> {
@@ -125,7 +124,7 @@ pub async fn a_check_and_an_incident_keep_off_each_others_node(shop: &Shop<'_>) 
 pub async fn observe_withdraws_our_objects_and_writes_nothing_else(shop: &Shop<'_>) -> Result<()> {
     ensure!(shop.lease_holder("unhealthy").await?.is_some(), "there is nothing to withdraw");
     shop.0.reapply(&["machineHealthChecks=Observe"]).await?;
-    rolled_out(shop.0).await?;
+    shop.0.rolled_out().await?;
     shop.let_go("unhealthy", "unhealthy").await?;
     shop.remediated("theirs").await?;
 

@@ -2,16 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
-use fencepost_lab::NAMESPACE;
-use fencepost_proto::names::HEALTH_PORT;
+use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Event, Node, Pod};
+use k8s_openapi::api::core::v1::{Event, Node};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::{Scene, until};
 
@@ -165,19 +162,7 @@ impl Shop<'_> {
     }
 
     pub async fn metrics(&self) -> Result<String> {
-        let (pods, leader) = (Api::<Pod>::namespaced(self.0.client(), NAMESPACE), self.0.leader().await?);
-        let mut forward = pods.portforward(&leader.name_any(), &[HEALTH_PORT]).await?;
-        let mut tunnel = forward.take_stream(HEALTH_PORT).context("the port is not forwarded")?;
-        tunnel.write_all(b"GET /metrics HTTP/1.1\r\nhost: localhost\r\n\r\n").await?;
-        let mut answer = Vec::new();
-        while !answer.ends_with(b"# EOF\n") {
-            ensure!(
-                tunnel.read_buf(&mut answer).await? > 0,
-                "cut short: {}",
-                String::from_utf8_lossy(&answer)
-            );
-        }
-        Ok(String::from_utf8(answer)?)
+        self.0.scrape(&self.0.leader().await?).await
     }
 
     /// Nodes covered, the short circuit, and successes.

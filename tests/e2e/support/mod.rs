@@ -5,6 +5,7 @@ mod facts;
 mod fixtures;
 mod incidents;
 mod intake;
+mod metrics;
 mod notes;
 mod pool;
 mod status;

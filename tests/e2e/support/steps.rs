@@ -120,6 +120,18 @@ impl Scene {
         self.signal_pod_by_uid(&pod.uid().context("the pod has no UID")?, signal).await
     }
 
+    /// Waits until the pods that [`fencepost_lab::Lab::reapply`] replaces are gone, and their successors run.
+    pub async fn rolled_out(&self) -> Result<()> {
+        for workload in ["daemonset/fencepost-agent", "deployment/fencepost-aggregator"] {
+            self.kubectl(&["rollout", "status", workload, "-n", NAMESPACE]).await?;
+        }
+        until("the old replicas to be gone", || async {
+            ensure!(self.pods("aggregator").await?.len() == 2, "one is left");
+            self.leader().await.map(drop)
+        })
+        .await
+    }
+
     /// Kills the leader, which gets no chance to hand over, and waits for another.
     pub async fn kill_leader(&self) -> Result<()> {
         let leader = self.leader().await?;

@@ -30,6 +30,7 @@ mod options;
 pub mod paths;
 mod process;
 mod product;
+pub mod prometheus;
 mod protocol;
 pub mod supervisor;
 pub mod tools;

@@ -17,6 +17,7 @@ pub async fn run() -> Result<()> {
     tools::fence_agents().await?;
     tools::patroni().await?;
     tools::jq().await?;
+    tools::promtool().await?;
     dependencies().await?;
     for lint in LINTS {
         run_cargo(lint).await?;

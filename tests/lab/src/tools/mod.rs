@@ -51,6 +51,12 @@ pub async fn jq() -> Result<()> {
     debian::install(&["jq"]).await
 }
 
+/// The program `promtool`. Unpacked, not installed: the package would start Prometheus on the host.
+pub async fn promtool() -> Result<PathBuf> {
+    let root = provide("prometheus", async |folder| debian::unpack(&["prometheus"], folder).await).await?;
+    Ok(root.join("usr/bin/promtool"))
+}
+
 /// LLVM's libFuzzer, as a static library.
 pub async fn libfuzzer() -> Result<PathBuf> {
     let root = provide("libfuzzer-19", async |folder| debian::unpack(&["libfuzzer-19-dev"], folder).await);
