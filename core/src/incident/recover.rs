@@ -113,8 +113,10 @@ impl Plan<'_> {
 
     fn same_boot_answers(&self, node: &NodeView) -> Option<Blocked> {
         let same_boot = node.signs.report().is_some_and(|report| report.boot == self.record.boot);
+        // The last report from before the fence stays fresh for a while, and a new kernel may answer by then.
+        let heard = node.signs.heard_within(node.policy.timing.quiet_after(), self.now.mono);
         let message = "the node is running the very boot that was taken to be off; reboot it";
-        (same_boot && node.judgement.verdict == Verdict::Healthy)
+        (same_boot && heard && node.judgement.verdict == Verdict::Healthy)
             .then(|| Blocked::new("NeverStopped", message))
     }
 

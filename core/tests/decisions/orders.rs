@@ -5,6 +5,7 @@ use fencepost_core::incident::{Outcome, Phase};
 use fencepost_core::node::Maintenance;
 use fencepost_core::policy::Pause;
 use fencepost_core::proof::ProofMethod;
+use fencepost_core::timing::{Profile, Timing, Transport};
 use fencepost_core::verdict::Verdict;
 
 use crate::incidents::without_proof;
@@ -24,6 +25,16 @@ fn a_requested_fence_takes_a_healthy_drained_node_by_an_unchecked_device() {
     world.switch("bmc0").device.trust = Trust::Unchecked;
     world.order(0, |orders| orders.fence = true);
     assert_eq!((world.closes(0), world.machines[0].boots), (Outcome::Recovered, 2));
+}
+
+#[test]
+fn a_kernel_that_answers_soon_after_a_requested_fence_is_not_taken_for_the_old_boot() {
+    let balanced = Timing::of(Profile::Balanced, Transport::Grpc);
+    let mut world = World::with(5, |world| world.set_policy(|policy| policy.timing = balanced));
+    world.order(0, |orders| orders.fence = true);
+    world.until(|world| world.is_released(0) && !world.machines[0].is_off());
+    world.freeze(0);
+    world.holds_for(secs(3), |world| !world.is_blocked(0, "NeverStopped"));
 }
 
 #[test]
