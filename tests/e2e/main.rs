@@ -24,5 +24,6 @@ mod reports;
 mod security;
 mod status;
 mod support;
+mod trust;
 mod validation;
 mod watchdog;

@@ -17,6 +17,12 @@ fn with_no_policy_a_node_is_down_and_nothing_is_touched() -> Result<()> {
         lab.judged(&node, "Down").await?;
         let would = lab.blocked(&node, "ObserveMode").await?;
         ensure!(would.contains("fence it by Power"), "{would}");
+        until("`explain` to say the same, with the votes", || async {
+            let said = lab.fencepost(&["explain", &node]).await?;
+            ensure!(said.contains(&would) && said.contains("Unreachable"), "{said}");
+            Ok(())
+        })
+        .await?;
         lab.stays_untouched(&node, &writer).await?;
         lab.pod_turns_ready(&writer, true).await?;
 

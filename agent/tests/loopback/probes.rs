@@ -122,6 +122,7 @@ async fn the_kubelet_answers_for_a_silent_agent() {
     let (agent, kubelet) = (frozen(), server(|stream| async { drop(stream) }));
     let observer = observer(agent.local_addr().unwrap().port(), kubelet.port(), &["127.0.0.1"]);
     until("HTTP reaches it", async || sighting(&observer).http_unanswered_ms.is_some()).await;
+    until("the agent is reported silent", async || observer.report().silent_agents == ["target"]).await;
 }
 
 #[tokio::test]

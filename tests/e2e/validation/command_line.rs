@@ -6,7 +6,7 @@ use std::process::Stdio;
 use anyhow::{Result, ensure};
 use fencepost_lab::{cargo, eventually};
 use fencepost_proto::core::policy::Pause;
-use fencepost_proto::crd::NodeIncident;
+use fencepost_proto::crd::{NodeIncident, NodeIncidentSpec};
 use fencepost_proto::names;
 use k8s_openapi::api::core::v1::{Namespace, Node};
 use kube::api::{ListParams, Patch, PatchParams};
@@ -53,7 +53,7 @@ impl User {
 #[tokio::test]
 async fn the_command_says_what_is_missing() -> Result<()> {
     let user = User::of_a_bare_lab().await?;
-    for arguments in ["status", "fence n1 --yes", "pause n1"] {
+    for arguments in ["status", "fence n1 --yes", "pause n1", "explain n1", "doctor", "drill n1"] {
         user.fails(arguments, "fencepost is not installed").await?;
     }
 
@@ -62,8 +62,13 @@ async fn the_command_says_what_is_missing() -> Result<()> {
         user.fails("nodes", "no aggregator is running")
     })
     .await?;
-    for arguments in ["fence n9 --yes", "confirm n9 --yes", "abort n9", "pause n9", "resume n9"] {
-        user.fails(arguments, "no Node named n9").await?;
+    for verb in ["fence", "confirm", "abort", "pause", "resume", "explain"] {
+        user.fails(&format!("{verb} n9"), "no Node named n9").await?;
+    }
+    // A suggestion is left out if the API server is slow to give it.
+    for verb in ["explain", "doctor", "drill", "nodes", "incidents"] {
+        let arguments = format!("{verb} n1x");
+        eventually("a suggestion", DEADLINE, || user.fails(&arguments, "did you mean n1?")).await?;
     }
     user.fails("pause --policy none", "no NodePolicy named none").await?;
     user.fails("confirm n1 --yes", "no open incident").await?;
@@ -75,7 +80,7 @@ async fn the_command_says_what_is_missing() -> Result<()> {
     }
     let visitor = user.lab.kubeconfig().with_file_name("visitor");
     std::fs::write(&visitor, serde_json::to_vec(&kubeconfig)?)?;
-    for arguments in ["status", "fence n1 --yes", "pause --all"] {
+    for arguments in ["status", "fence n1 --yes", "pause --all", "explain n1", "doctor", "drill n1"] {
         user.fails(&format!("{arguments} --kubeconfig {}", visitor.display()), "you lack the rights").await?;
     }
     Ok(())
@@ -113,6 +118,8 @@ async fn the_command_stores_its_requests_where_the_aggregator_reads_them() -> Re
     let store =
         async |patch: Value| incidents.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await;
     store(json!({"spec": {"mode": "Enforce"}, "status": {"bootID": "boot"}})).await?;
+    let stored = user.succeeds("explain n1").await?;
+    assert!(stored.contains("no aggregator is running") && stored.contains(&name), "{stored}");
     user.fails("confirm n1", "nothing was done").await?;
     user.succeeds("confirm n1 --yes --no-wait").await?;
     assert_eq!(incidents.get(&name).await?.spec.confirmed_boot_id, Some("boot".into()));
@@ -122,6 +129,12 @@ async fn the_command_stores_its_requests_where_the_aggregator_reads_them() -> Re
         Ok(store(json!({"status": {"phase": "Closed"}})).await?)
     });
     tokio::try_join!(user.succeeds("abort n1"), close_when_asked)?;
+
+    let gone = NodeIncidentSpec { node_name: "gone".into(), ..NodeIncidentSpec::default() };
+    incidents.create(&Default::default(), &NodeIncident::new("gone-1", gone)).await?;
+    let explained: Value = serde_json::from_str(&user.succeeds("explain gone -o json").await?)?;
+    assert_eq!(explained["unavailable"], "the Node has been deleted");
+    assert_eq!(explained["incidents"][0]["metadata"]["name"], "gone-1");
 
     let (_, closed) = std::io::pipe()?;
     let status = user.command("resume --all").stdout(closed).status().await?;
