@@ -31,6 +31,7 @@ const CLOSED_PIPE: u8 = 141;
 const INTERRUPTED: u8 = 130;
 
 fn main() -> ExitCode {
+    text::fit_the_terminal();
     match run(Cli::read()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<ClosedPipe>() => ExitCode::from(CLOSED_PIPE),

@@ -1,11 +1,25 @@
 //! Text for people. What comes from the cluster may come from a node, so none of it reaches a terminal as is.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use comfy_table::Table;
 use comfy_table::presets::NOTHING;
+use comfy_table::{ColumnConstraint, ContentArrangement, Table};
 use fencepost_proto::core::time::Spoken;
 use jiff::Timestamp;
+use terminal_size::{Width, terminal_size_of};
+
+/// Any narrower, and wrapping makes things worse.
+const NARROWEST: u16 = 50;
+
+static WIDTH: OnceLock<u16> = OnceLock::new();
+
+/// Has long values wrap under themselves, if standard output is a terminal. A pipe gets whole lines.
+pub fn fit_the_terminal() {
+    if let Some((Width(width @ NARROWEST..), _)) = terminal_size_of(std::io::stdout()) {
+        WIDTH.get_or_init(|| width);
+    }
+}
 
 /// One line, with nothing that moves the cursor or reorders the text.
 pub fn printable(text: &str) -> String {
@@ -19,17 +33,21 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     let rows: Vec<_> = rows.into_iter().collect();
     let used: Vec<_> = (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
     let body = rows.iter().map(|row| used.iter().map(|&column| row[column].as_str()).collect());
-    aligned(std::iter::once(used.iter().map(|&column| header[column]).collect()).chain(body))
+    aligned(std::iter::once(used.iter().map(|&column| header[column]).collect()).chain(body)).trim_fmt()
 }
 
 /// Labelled values, one to a line. One that is empty is left out.
 pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-    aligned(
-        fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(label, value)| vec![label, value]),
-    )
+    let filled = fields.into_iter().filter(|(_, value)| !value.is_empty());
+    let mut table = aligned(filled.map(|(label, value)| vec![label, value]));
+    if let Some(&width) = WIDTH.get() {
+        table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
+        table.set_constraints([ColumnConstraint::ContentWidth]);
+    }
+    table.trim_fmt()
 }
 
-fn aligned<'a>(rows: impl Iterator<Item = Vec<&'a str>>) -> String {
+fn aligned<'a>(rows: impl Iterator<Item = Vec<&'a str>>) -> Table {
     let mut table = Table::new();
     table.load_style(NOTHING);
     for row in rows.filter(|row| !row.is_empty()) {
@@ -40,7 +58,7 @@ fn aligned<'a>(rows: impl Iterator<Item = Vec<&'a str>>) -> String {
     for column in table.column_iter_mut() {
         column.set_padding((0, 3));
     }
-    table.trim_fmt()
+    table
 }
 
 pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {

@@ -65,6 +65,9 @@ pub fn progress(incident: &NodeIncident, asked: Asked) -> Progress {
                 "the incident {name} is blocked: {}",
                 blocked.message.trim_end_matches('.')
             )),
+            None if asked == Asked::Drill => {
+                Progress::Waiting(format!("there is no proof yet that {node} has stopped"))
+            }
             None => Progress::Waiting(format!("the incident {name} is still {}", record.phase)),
         },
     }

@@ -152,8 +152,10 @@ impl<'a> Follower<'a> {
                 bail!(Unsettled::because(format!("after {}, {state}", Spoken(timeout))));
             }
 
+            if started.elapsed() >= POLL_INTERVAL {
+                spinner.say(&state);
+            }
             sleep(POLL_INTERVAL).await;
-            spinner.say(&state);
             match cluster.attempt(api.get_opt(&name)).await {
                 Ok(Ok(Some(fresh))) if fresh.uid() == incident.uid() => *incident = fresh,
                 Ok(Ok(_)) if asked == Asked::Abort => return Ok(format!("The incident {name} is gone.")),

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use fencepost_proto::v1::Overview;
+
 use super::Survey;
 use super::report::Check::{Devices, Policies, Replicas, Versions};
 use super::report::Finding;
@@ -21,7 +23,7 @@ fn replicas(survey: &Survey) -> Vec<Finding> {
     if !overview.hearing {
         findings.push(Finding::new(Problem, Replicas, "the aggregator has lost its watches", READ_LOGS));
     }
-    let heard = |verdicts: &std::collections::BTreeMap<String, u32>| *verdicts.get("Healthy").unwrap_or(&0);
+    let heard = |overview: &Overview| overview.verdicts.get("Healthy").copied().unwrap_or_default();
     for replica in &survey.replicas {
         match &replica.answer {
             Err(why) => {
@@ -31,10 +33,10 @@ fn replicas(survey: &Survey) -> Vec<Finding> {
                     Finding::new(Warning, Replicas, "a replica does not answer", fix).seen(&replica.pod, why),
                 );
             }
-            Ok(own) if 2 * heard(&own.verdicts) < heard(&overview.verdicts) => {
+            Ok(own) if 2 * heard(own) < heard(overview) => {
                 let summary = "a replica hears few agents, and could not take over";
                 let fix = "unless it has only just started, let every node reach its pod on ports.intake (TCP 9742)";
-                let seen = format!("{} nodes are Healthy to it", heard(&own.verdicts));
+                let seen = format!("{} nodes are Healthy to it", heard(own));
                 findings.push(Finding::new(Warning, Replicas, summary, fix).seen(&replica.pod, &seen));
             }
             Ok(_) => {}

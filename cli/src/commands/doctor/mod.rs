@@ -20,7 +20,7 @@ use crate::aggregator::Aggregator;
 use crate::cluster::Cluster;
 use crate::examined::Examined;
 use crate::output::Format;
-use crate::{arguments, progress, replicas, text};
+use crate::{arguments, progress, replicas, suggest, text};
 
 const REPLICA_DEADLINE: Duration = Duration::from_secs(4);
 
@@ -76,7 +76,7 @@ impl Survey {
 
         if let Some(node) = node.filter(|node| !nodes.iter().any(|it| it.node.name == *node)) {
             let names: Vec<_> = nodes.into_iter().map(|it| it.node.name).collect();
-            bail!(crate::suggest::no_such("Node", node, &names));
+            bail!(suggest::no_such("Node", node, &names));
         }
         Ok(Self { overview, nodes, replicas, devices, open_incidents })
     }

@@ -51,7 +51,7 @@ impl Drilled {
         let told = match (self.proof, self.fenced_seconds, self.released_seconds) {
             (Some(method), Some(fenced), Some(released)) => format!(
                 "{node} was fenced by {method:?} after {}, its pods were released after {}, and it was back in \
-                 service after {closed}.\nA real failure takes another {} to be noticed.",
+                 service after {closed}.\nA real failure takes up to {} more to be noticed.",
                 seconds(fenced),
                 seconds(released),
                 seconds(self.down_after_seconds)

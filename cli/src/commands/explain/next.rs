@@ -85,7 +85,7 @@ fn without_incident(live: &Examined, stored: &[NodeIncident], now: Timestamp) ->
         ];
     }
     let if_it_died = format!(
-        "If it died now, it would be Down after {} of silence. {}",
+        "If it died now, it would be Down after at most {} of silence. {}",
         seconds(facts.down_after_seconds),
         once_down(live, now)
     );

@@ -33,7 +33,10 @@ fn blocked(reason: &str) -> Option<Value> {
 #[test]
 fn with_no_incident_it_says_what_would_happen_or_why_nothing_would() {
     let cases: [(Change, &str); 11] = [
-        (|_| {}, "after 10s of silence. fencepost would then contain it, fence it by Power and move 1 pod."),
+        (
+            |_| {},
+            "at most 10s of silence. fencepost would then contain it, fence it by Power and move 1 pod.",
+        ),
         (|it| it.node.mode = "Observe".into(), "only record that. In Enforce mode, fencepost would contain"),
         (|it| it.facts.pods_worth_moving = Some(0), "no more, as it holds no pod worth moving"),
         (|it| it.facts.devices[0].trust = "Failing".into(), "no working method"),
