@@ -18,11 +18,13 @@ pub enum ProofMethod {
 // The fields are private: a proof comes from this crate's decisions, or from the API where they were stored.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Proof {
+    /// How it is known.
     method: ProofMethod,
     #[serde(rename = "nodeUID")]
     node: NodeUid,
     #[serde(rename = "bootID")]
     boot: BootId,
+    /// When it became known.
     time: Timestamp,
     /// The FenceDevices that read Off.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

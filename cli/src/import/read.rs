@@ -18,6 +18,8 @@ impl Source {
     pub(super) fn documents(&self, report: &mut Report) -> Result<Vec<Value>> {
         // A byte-order mark overrides the encoding. A stray byte in a comment does no harm.
         let (text, ..) = encoding_rs::UTF_8.decode(&self.bytes);
+        // Files that were joined keep a mark each.
+        let text = text.replace("\n\u{feff}", "\n");
         match yaml(&text) {
             Ok(documents) => self.check_keys(&text, report).map(|()| documents),
             // JSON values that follow each other, as jq prints them, are not YAML.

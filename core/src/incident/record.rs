@@ -117,27 +117,35 @@ fn is_false(flag: &bool) -> bool {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Evidence {
+    /// What the votes came to.
     pub verdict: Verdict,
+    /// Why, in a sentence.
     pub reason: String,
+    /// One for each observer.
     pub votes: Vec<Testimony>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Testimony {
+    /// The node that voted.
     pub observer: String,
+    /// The observer's zone.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub zone: String,
     /// Reached, Unreachable or Abstain.
     pub vote: String,
+    /// How long its probes went unanswered, or why it abstained.
     pub detail: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Entry {
+    /// By the leader's clock.
     pub time: Timestamp,
     /// One word, which is also the reason of the step's Event.
     pub step: String,
+    /// What happened, in a sentence.
     pub message: String,
 }
 

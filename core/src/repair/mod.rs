@@ -99,10 +99,14 @@ impl fmt::Display for RepairStep {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct TemplateRef {
+    /// The template's group and version.
     pub api_version: String,
+    /// The template's kind.
     pub kind: String,
+    /// The template's namespace, unless its kind is cluster-scoped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
+    /// The template's name.
     pub name: String,
 }
 

@@ -41,10 +41,13 @@ enum Kind {
 /// A trigger that holds on a node, and has not yet held for long enough.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct StoredTimer {
+    /// The node's name.
     pub node: String,
+    /// A condition with its status, or a heartbeat's annotation.
     pub trigger: String,
-    /// By the aggregator's clock, as is `due`.
+    /// When it began to hold: by the aggregator's clock, as is `due`.
     pub since: Timestamp,
+    /// When the trigger trips.
     pub due: Timestamp,
     /// What the Node said. The timer is resumed only if it still says that.
     pub stamp: String,

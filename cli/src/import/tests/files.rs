@@ -11,6 +11,7 @@ fn every_way_to_keep_the_same_objects_gives_the_same_result() {
         json!({"kind": kind, "items": [{"metadata": object["metadata"], "spec": object["spec"]}]})
     };
     let texts = [
+        MEDIK8S.replace("---\n", "---\n\u{feff}"),
         format!("\u{feff}{}", MEDIK8S.replace('\n', "\r\n")),
         format!("---\n# nothing\n---\n{MEDIK8S}...\n---\n{MEDIK8S}---\nkind: ConfigMap\n---\nreplicas: 2\n"),
         MEDIK8S
