@@ -19,7 +19,7 @@ pub struct Config {
     /// Where agents connect, over TLS.
     #[arg(long, default_value_t = names::INTAKE_PORT)]
     pub intake_port: u16,
-    /// The status service, on loopback only.
+    /// The status service and the web page, on loopback only.
     #[arg(long, default_value_t = names::STATUS_PORT)]
     pub status_port: u16,
     /// /healthz, /readyz and /metrics.

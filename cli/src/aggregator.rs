@@ -33,6 +33,8 @@ const LARGEST_ANSWER: usize = 256 << 20;
 
 pub struct Aggregator {
     client: StatusClient<Channel>,
+    /// The same connection also carries the web page.
+    pub channel: Channel,
     /// As it was when the replica first answered.
     pub overview: Overview,
 }
@@ -86,9 +88,13 @@ impl Aggregator {
             .connect_with_connector(once)
             .await
             .map_err(|error| anyhow!(root_cause(&error)))?;
-        let mut client = StatusClient::new(channel).max_decoding_message_size(LARGEST_ANSWER);
+        let mut client = StatusClient::new(channel.clone()).max_decoding_message_size(LARGEST_ANSWER);
         let overview = client.get_overview(v1::GetOverviewRequest {}).await;
-        Ok(Self { overview: overview.map_err(|status| anyhow!(reason(&status)))?.into_inner(), client })
+        Ok(Self {
+            overview: overview.map_err(|status| anyhow!(reason(&status)))?.into_inner(),
+            client,
+            channel,
+        })
     }
 
     /// Every node by name, or the one that is asked for.

@@ -14,6 +14,7 @@ const EVERY_COMMAND: &[&str] = &[
     "nodes",
     "incidents",
     "watch",
+    "ui",
     "explain n1",
     "doctor",
     "drill n1",

@@ -167,23 +167,24 @@ impl Ledger {
         self.0.values().filter(|entry| entry.open).map(|entry| (&entry.node, entry)).collect()
     }
 
+    fn fences_within(&self, span: Duration, now: Now) -> impl Iterator<Item = &LedgerEntry> {
+        self.0.values().filter(move |entry| entry.fence_started_at.is_some_and(|at| now.age_of(at) < span))
+    }
+
+    pub fn fences_in_last_hour(&self, policy: &Option<String>, now: Now) -> usize {
+        self.fences_within(HOUR, now).filter(|entry| entry.policy == *policy).count()
+    }
+
     /// Whether one more fence may start.
     pub fn check_rates(&self, node: &NodeView, now: Now) -> Result<(), Blocked> {
         let budget = &node.policy.budget;
-        let within = |span| {
-            self.0
-                .values()
-                .filter(move |entry| entry.fence_started_at.is_some_and(|start| now.age_of(start) < span))
-        };
-        if within(HOUR).filter(|entry| entry.policy == node.policy.name).count()
-            >= budget.fences_per_hour.max(1) as usize
-        {
+        if self.fences_in_last_hour(&node.policy.name, now) >= budget.fences_per_hour.max(1) as usize {
             let message = "the policy has used up budget.fencesPerHour; wait, or raise it";
             return Err(Blocked::new("FencesPerHour", message));
         }
         // By name, so that a node cannot earn more fences by registering again.
         let limit = budget.fences_per_node_per_day.max(1) as usize;
-        if within(DAY).filter(|entry| entry.node_name == node.facts.name).count() >= limit {
+        if self.fences_within(DAY, now).filter(|entry| entry.node_name == node.facts.name).count() >= limit {
             let message = "the node has used up budget.fencesPerNodePerDay; wait, or raise it";
             return Err(Blocked::new("FencesPerNodePerDay", message));
         }

@@ -27,3 +27,4 @@ mod support;
 mod trust;
 mod validation;
 mod watchdog;
+mod web;

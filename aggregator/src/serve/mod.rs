@@ -6,6 +6,7 @@ pub mod health;
 pub mod metrics;
 pub mod status;
 mod view;
+mod web;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 

@@ -15,7 +15,7 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use super::view::{self, NodeViews};
-use super::{bounded, examine};
+use super::{bounded, examine, web};
 use crate::index::Notice;
 use crate::replica::Replica;
 
@@ -33,11 +33,11 @@ pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let routes =
-        Routes::new(StatusServer::new(Service(replica)).max_decoding_message_size(MAX_REQUEST_BYTES))
+        Routes::new(StatusServer::new(Service(replica.clone())).max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(health.max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_REQUEST_BYTES));
-    match bounded::serve(listener, routes.prepare().into_axum_router()).await {}
+    match bounded::serve(listener, web::beside(routes.prepare().into_axum_router(), replica)).await {}
 }
 
 struct Service(Arc<Replica>);

@@ -12,6 +12,7 @@ mod incidents;
 mod nodes;
 mod pause;
 mod status;
+mod ui;
 mod watch;
 
 use std::path::PathBuf;
@@ -71,6 +72,12 @@ enum Command {
   fencepost watch
   fencepost watch -o json    one object to a line")]
     Watch,
+
+    /// Open the read-only web page, and serve it on this machine until Ctrl-C
+    #[command(after_help = "Examples:
+  fencepost ui
+  fencepost ui --port 8080 --no-open")]
+    Ui(ui::Ui),
 
     /// Say what happened to a node, what happens next and when, or why nothing does
     ///
@@ -175,6 +182,7 @@ impl Cli {
             Command::Nodes(nodes) => nodes.run(&cluster.await?, format).await,
             Command::Incidents(incidents) => incidents.run(&cluster.await?, format).await,
             Command::Watch => watch::run(&cluster.await?, format).await,
+            Command::Ui(ui) => ui.run(&cluster.await?, format).await,
             Command::Explain(explain) => explain.run(&cluster.await?, format).await,
             Command::Doctor(doctor) => doctor.run(&cluster.await?, format).await,
             Command::Drill(drill) => drill.run(&cluster.await?, format).await,

@@ -98,7 +98,7 @@ impl Cluster {
         verdict::judge(node, &self.poll(node, now), hearing_since, now)
     }
 
-    fn poll(&self, node: &NodeView, now: Mono) -> Poll<'_> {
+    pub fn poll(&self, node: &NodeView, now: Mono) -> Poll<'_> {
         let members = self.members();
         let observers = node.observers.iter().chain(&node.stand_ins).filter_map(|uid| self.nodes.get(uid));
         let ballots = observers.map(|observer| Ballot {

@@ -17,6 +17,7 @@
 //! A [`Lab`] is a handle. The cluster itself belongs to a [`supervisor`] process, which is PID 1 of a PID
 //! namespace: however it ends, the kernel removes every process, mount and network of the lab with it.
 
+mod browser;
 pub mod cargo;
 mod cluster;
 mod faults;
@@ -39,6 +40,7 @@ mod wait;
 pub mod workloads;
 mod writer;
 
+pub use browser::{Browser, Ui};
 pub use cluster::resource;
 pub use journal::{Entry, Happening};
 pub use lab::Lab;

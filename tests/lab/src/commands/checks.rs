@@ -1,7 +1,7 @@
 //! `cargo lab test`
 
 use anyhow::{Result, ensure};
-use fencepost_lab::{cargo, tools};
+use fencepost_lab::{cargo, paths, tools};
 
 use super::proofs::CHECKERS;
 
@@ -18,7 +18,9 @@ pub async fn run() -> Result<()> {
     tools::patroni().await?;
     tools::jq().await?;
     tools::promtool().await?;
+    tools::chromedriver().await?;
     dependencies().await?;
+    web_assets().await?;
     for lint in LINTS {
         run_cargo(lint).await?;
     }
@@ -55,5 +57,24 @@ async fn dependencies() -> Result<()> {
     deny.current_dir(env!("CARGO_MANIFEST_DIR")).args(["--manifest-path=../../Cargo.toml", "--locked"]);
     let status = deny.args(["check", "licenses", "bans", "sources"]).kill_on_drop(true).status().await?;
     ensure!(status.success(), "`cargo deny check` failed");
+    Ok(())
+}
+
+/// The web page's script and style sheet: their format, lints and types.
+async fn web_assets() -> Result<()> {
+    let programs = tools::web_linters().await?;
+    let environment = [("PATH", programs.clone()), ("CONDA_PREFIX", programs.join(".."))];
+    for (program, arguments) in [("biome", ["ci", "--error-on-warnings"]), ("tsc", ["--project", "."])] {
+        eprintln!("lab: {program}");
+        let mut check = tokio::process::Command::new(programs.join(program));
+        check
+            .args(arguments)
+            .envs(environment.clone())
+            .current_dir(paths::repository().join("aggregator/assets"));
+        ensure!(
+            check.kill_on_drop(true).status().await?.success(),
+            "{program} found fault with the web page"
+        );
+    }
     Ok(())
 }

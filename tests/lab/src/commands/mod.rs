@@ -6,6 +6,7 @@ mod demo;
 mod fuzz;
 mod proofs;
 mod scenario;
+mod screenshot;
 mod verbs;
 
 use std::fs::{self, Permissions};
@@ -57,6 +58,8 @@ enum Command {
     Scenario(scenario::Arguments),
     /// Fuzz the parsers that read the network
     Fuzz(fuzz::Arguments),
+    /// Remake the pictures of the web page in docs/images
+    Screenshot,
     #[command(flatten)]
     Verb(Verb),
     #[command(hide = true)]
@@ -82,6 +85,7 @@ impl Cli {
             Command::Bench(arguments) => interruptible(bench::run(arguments)),
             Command::Scenario(arguments) => interruptible(scenario::run(arguments)),
             Command::Fuzz(arguments) => interruptible(fuzz::run(arguments)),
+            Command::Screenshot => interruptible(screenshot::run()),
             Command::Up(options) => interruptible(up(&self.lab, options)),
             Command::Down => interruptible(down(&self.lab)),
             Command::Image { fence_agents } => interruptible(export_image(fence_agents)),

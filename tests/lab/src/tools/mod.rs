@@ -57,6 +57,17 @@ pub async fn promtool() -> Result<PathBuf> {
     Ok(root.join("usr/bin/promtool"))
 }
 
+/// The folder that holds `biome`, `tsc` and the Node.js that runs it.
+pub async fn web_linters() -> Result<PathBuf> {
+    conda("web-linters-1", &["biome=2.4", "typescript=5.9"]).await
+}
+
+/// The program `chromedriver`, with a Chromium for it to drive.
+pub async fn chromedriver() -> Result<PathBuf> {
+    debian::install(&["chromium", "chromium-driver"]).await?;
+    Ok("/usr/bin/chromedriver".into())
+}
+
 /// LLVM's libFuzzer, as a static library.
 pub async fn libfuzzer() -> Result<PathBuf> {
     let root = provide("libfuzzer-19", async |folder| debian::unpack(&["libfuzzer-19-dev"], folder).await);

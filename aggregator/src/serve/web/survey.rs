@@ -1,0 +1,160 @@
+//! A copy of what the lists show. It is taken a few nodes at a time, so the index is never locked for long.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fencepost_core::incident::Phase;
+use fencepost_core::node::NodeView;
+use fencepost_core::time::{Mono, Now};
+use fencepost_core::verdict::{self, Verdict};
+use fencepost_core::vote::Vote;
+use fencepost_proto::crd::NodeIncident;
+use fencepost_proto::{clock, v1};
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use super::reach::{Reach, Tally};
+use crate::index::Index;
+use crate::replica::Replica;
+use crate::serve::view;
+
+const NODES_PER_LOCK: usize = 100;
+/// The lock is not fair: taken again at once, it would go to nobody else.
+const BETWEEN_LOCKS: Duration = Duration::from_millis(1);
+
+const WORST_FIRST: [Verdict; 7] = [
+    Verdict::Down,
+    Verdict::Hung,
+    Verdict::Isolated,
+    Verdict::Suspect,
+    Verdict::AgentDown,
+    Verdict::Unknown,
+    Verdict::Healthy,
+];
+
+pub struct Survey {
+    pub at: Timestamp,
+    pub overview: v1::Overview,
+    pub leads: bool,
+    /// These three have the troubled ones first.
+    pub budgets: Vec<Budget>,
+    pub nodes: Vec<Row>,
+    pub incidents: Vec<Arc<NodeIncident>>,
+    pub reach: Reach,
+}
+
+pub struct Budget {
+    pub policy: v1::Policy,
+    pub fences: u32,
+    pub max_fences: u32,
+}
+
+pub struct Row {
+    pub name: String,
+    pub zone: String,
+    pub policy: String,
+    pub verdict: Verdict,
+    /// Empty for a Healthy node.
+    pub reason: String,
+    pub heartbeat_age: Option<Duration>,
+    /// Each with its observer's zone.
+    pub votes: Vec<(String, Vote)>,
+    /// The open one's name and phase.
+    pub incident: Option<(String, Phase)>,
+}
+
+impl Survey {
+    pub async fn take(replica: &Replica) -> Self {
+        let mut nodes: Vec<Row> = Vec::new();
+        loop {
+            let more = rows_after(&replica.index(), nodes.last(), clock::mono());
+            let is_last = more.len() < NODES_PER_LOCK;
+            nodes.extend(more);
+            if is_last {
+                break;
+            }
+            sleep(BETWEEN_LOCKS).await;
+        }
+
+        let (index, now) = (replica.index(), clock::now());
+        let overview = view::overview(&replica.config, &index, now);
+        let mut budgets: Vec<_> = overview.policies.iter().map(|it| Budget::of(it, &index, now)).collect();
+        let mut incidents: Vec<_> = index.incidents.values().cloned().collect();
+        let leads = index.term(now.mono).is_some();
+        drop(index);
+
+        let open = incidents.iter().filter(|incident| incident.is_open());
+        let open: HashMap<_, _> = open.map(|incident| (&incident.spec.node_name, incident)).collect();
+        for node in &mut nodes {
+            node.incident = open.get(&node.name).map(|incident| {
+                let phase = incident.record().map(|record| record.phase);
+                (incident.metadata.name.clone().unwrap_or_default(), phase.unwrap_or_default())
+            });
+        }
+        nodes.sort_by_cached_key(|node| {
+            let rank = WORST_FIRST.iter().position(|verdict| *verdict == node.verdict);
+            (rank, node.incident.is_none(), node.tally().unreachable == 0)
+        });
+        incidents.sort_by_key(|it| Reverse((it.is_open(), it.record().and_then(|record| record.opened_at))));
+        budgets.sort_by_key(|it| Reverse((it.policy.breaker != "Closed", it.policy.unhealthy, it.fences)));
+        Self { at: now.wall, overview, leads, budgets, reach: Reach::of(&nodes), nodes, incidents }
+    }
+
+    pub fn troubled(&self) -> usize {
+        self.nodes.iter().filter(|node| node.is_troubled()).count()
+    }
+
+    /// How many nodes have each verdict that any has.
+    pub fn verdicts(&self) -> Vec<(Verdict, usize)> {
+        let runs = self.nodes.chunk_by(|a, b| a.verdict == b.verdict);
+        runs.map(|run| (run[0].verdict, run.len())).collect()
+    }
+}
+
+impl Budget {
+    fn of(policy: &v1::Policy, index: &Index, now: Now) -> Self {
+        let rules = index.policies.get(&policy.name).map_or(&index.defaults, |entry| &entry.policy);
+        let fences = index.cluster.ledger.fences_in_last_hour(&rules.name, now);
+        Self {
+            policy: policy.clone(),
+            fences: view::count(fences),
+            max_fences: rules.budget.fences_per_hour.max(1),
+        }
+    }
+}
+
+/// The next few nodes, by name.
+pub fn rows_after(index: &Index, last: Option<&Row>, now: Mono) -> Vec<Row> {
+    let start = last.map_or(Bound::Unbounded, |row| Bound::Excluded(row.name.as_str()));
+    let details = index.nodes.range::<str, _>((start, Bound::Unbounded));
+    let nodes = details.filter_map(|(_, details)| index.cluster.node(&details.uid));
+    nodes.take(NODES_PER_LOCK).map(|node| Row::of(node, index, now)).collect()
+}
+
+impl Row {
+    fn of(node: &NodeView, index: &Index, now: Mono) -> Self {
+        let (poll, verdict) = (index.cluster.poll(node, now), node.judgement.verdict);
+        let reason = (verdict != Verdict::Healthy).then(|| verdict::explain(node, &poll).reason);
+        Self {
+            name: node.facts.name.clone(),
+            zone: node.facts.zone.clone(),
+            policy: node.policy.name.clone().unwrap_or_default(),
+            verdict,
+            reason: reason.unwrap_or_default(),
+            heartbeat_age: node.signs.heartbeat().map(|heartbeat| now.since(heartbeat.at)),
+            votes: poll.ballots.iter().map(|ballot| (ballot.zone.to_owned(), ballot.vote)).collect(),
+            incident: None,
+        }
+    }
+
+    pub fn is_troubled(&self) -> bool {
+        self.verdict != Verdict::Healthy || self.incident.is_some()
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.votes.iter().fold(Tally::default(), |tally, (_, vote)| tally.with(*vote))
+    }
+}

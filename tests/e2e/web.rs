@@ -1,0 +1,174 @@
+//! The web page, in a real browser, through `fencepost ui`.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use fencepost_lab::{Browser, PodSignal, Ui, tools};
+use fencepost_proto::core::proof::ProofMethod;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::support::Cluster::ThreeNodes;
+use crate::support::{Scene, scenario, until};
+
+const HOSTILE: &str = r#"'"><img src=x onerror=alert(1)></main><script>alert(2)</script>&amp;{{x}}"#;
+
+#[test]
+fn the_page_keeps_text_as_text_and_stays_live_through_a_failover_and_new_leaders() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let ((node, writer), ui, browser) = tokio::try_join!(
+            lab.protected_writer(json!({"fencing": {"afterRelease": "StayOff"}})),
+            start_ui(lab),
+            Browser::start()
+        )?;
+        only_local_reads_are_served(lab, &ui).await?;
+        hostile_text_stays_text(lab, &ui, &browser).await?;
+
+        open(&browser, &ui.url).await?;
+        browser.evaluate("window.neverReloaded = true").await?;
+        let link = format!("document.querySelector('#nodes a[href=\"/nodes/{node}\"]')");
+        browser.evaluate(&format!("{link}.focus()")).await?;
+        lab.power_off(&node).await?;
+        lab.moved(&node, &writer).await?;
+        browser.wait_for("#nodes tbody tr", &format!("{node} z1 Down 0 of 2")).await?;
+        browser.wait_for("#reach td.bad", "2 of 4 2 abstaining").await?;
+        browser.wait_for("#incident h2", &format!("Incident on {node} Released")).await?;
+        browser.wait_for("#incident ol", "Released").await?;
+        browser.wait_for("#budget", "everything Enforce 3 1 of 1 1 of 10").await?;
+        ensure!(
+            browser.evaluate(&format!("document.activeElement === {link}")).await? == true,
+            "lost the focus"
+        );
+        lab.power_on(&node).await?;
+        lab.recovered(&node, ProofMethod::Power).await?;
+        browser.wait_for("h1", "Every node is Healthy").await?;
+
+        follows_the_leader(lab, &browser).await?;
+        ensure!(browser.evaluate("window.neverReloaded").await? == true, "the page was reloaded");
+        drop(ui);
+        browser.wait_for("#lost", "Lost the aggregator: nothing answers at 127.0.0.1").await?;
+
+        for line in browser.console().await? {
+            ensure!(line["source"] == "network", "the console says {line}");
+        }
+        browser.close().await
+    })
+}
+
+/// With a browser that only writes down what it was asked to open.
+async fn start_ui(lab: &Scene) -> Result<Ui> {
+    let (program, opened) = (lab.logs().join("browser"), lab.logs().join("browser.opened"));
+    tools::write_script(&program, r#"echo "$1" > "$0.opened""#)?;
+    until("`fencepost ui` to open a browser", || async {
+        let mut fencepost = lab.fencepost_command()?;
+        fencepost.env("BROWSER", &program);
+        let ui = Ui::start(fencepost, &[]).await?;
+        until("the address", || async {
+            ensure!(fs::read_to_string(&opened)?.trim() == ui.url, "it opened another");
+            Ok(())
+        })
+        .await?;
+        Ok(ui)
+    })
+    .await
+}
+
+/// Until the page has come with its script and its style sheet, each of which is a request of its own.
+async fn open(browser: &Browser, url: &str) -> Result<()> {
+    until(url, || async {
+        browser.visit(url).await?;
+        let loaded = "performance.getEntriesByType('resource')\
+            .filter(it => /\\.(js|css)$/.test(it.name) && it.responseStatus == 200).length";
+        ensure!(browser.evaluate(loaded).await? == 2, "it shows {:?}", browser.text("body").await?);
+        Ok(())
+    })
+    .await
+}
+
+async fn only_local_reads_are_served(lab: &Scene, ui: &Ui) -> Result<()> {
+    let address = ui.url.trim_start_matches("http://").trim_end_matches('/');
+    for (method, host, status) in [("GET", "rebound.example", "403"), ("POST", address, "405")] {
+        let mut socket = TcpStream::connect(address).await?;
+        let request = format!("{method} / HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\n\r\n");
+        socket.write_all(request.as_bytes()).await?;
+        let mut answer = String::new();
+        socket.read_to_string(&mut answer).await?;
+        ensure!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{method} to {host}: {answer}");
+    }
+    let port = address.trim_start_matches("127.0.0.1:");
+    until("a port that is taken to be named", || async {
+        let said = format!("{:?}", lab.fencepost(&["ui", "--port", port]).await);
+        ensure!(said.contains(&format!("cannot listen on port {port}")), "{said}");
+        Ok(())
+    })
+    .await
+}
+
+/// Kubernetes holds the names of nodes and zones to letters and digits, but not those in an incident.
+async fn hostile_text_stays_text(lab: &Scene, ui: &Ui, browser: &Browser) -> Result<()> {
+    let (text, now) = (HOSTILE, Timestamp::now());
+    let vote = json!({"observer": text, "zone": text, "vote": text, "detail": text});
+    let incident = json!({
+        "apiVersion": "fencepost.dev/v1alpha1",
+        "kind": "NodeIncident",
+        "metadata": {"name": "hostile"},
+        "spec": {"nodeName": "gone"},
+        "status": {
+            "phase": "Closed", "openedAt": now, "closedAt": now,
+            "evidence": {"verdict": "Down", "reason": text, "votes": [vote]},
+            "timeline": [{"time": now, "step": text, "message": text}],
+        },
+    });
+    let incident = incident.to_string();
+    until("the incident to be stored", || lab.apply(&incident)).await?;
+    let stray_elements = "document.querySelectorAll('body script, img:not(.brand img)').length";
+
+    // The text comes once with the page, and once with a refresh.
+    open(browser, &format!("{}incidents/hostile", ui.url)).await?;
+    browser.wait_for("#evidence tbody", &[text; 4].join(" ")).await?;
+    browser.evaluate("document.querySelector('#timeline').remove()").await?;
+    browser.wait_for("#timeline", &[text; 2].join(" ")).await?;
+    ensure!(browser.evaluate(stray_elements).await? == 0, "text became markup");
+
+    // By keyboard alone: past the three links, into the search.
+    browser.press(&format!("\t\t\t\t{text}\n")).await?;
+    browser.wait_for("h1", &format!("Nodes that match “{text}”")).await?;
+    ensure!(browser.evaluate(stray_elements).await? == 0, "a search became markup");
+    Ok(())
+}
+
+async fn follows_the_leader(lab: &Scene, browser: &Browser) -> Result<()> {
+    let shows_the_leader = || {
+        until("the page to come from the leader", || async {
+            let (leader, footer) = (lab.leader().await?.name_any(), browser.text("footer").await?);
+            ensure!(footer.contains(&format!("from the leader {leader}")), "{leader} leads: {footer}");
+            ensure!(browser.text("#lost").await?.is_empty(), "it is said to be lost");
+            Ok(())
+        })
+    };
+    // While the page stands still, nothing notices the stall: its replica just turns out to be a follower.
+    let toggle_live = || browser.evaluate("document.querySelector('#live').click()");
+    toggle_live().await?;
+    let deposed = until("a leader", || lab.leader()).await?;
+    lab.signal(&deposed, PodSignal::Stop).await?;
+    lab.succeeded(&deposed).await?;
+    lab.signal(&deposed, PodSignal::Continue).await?;
+    toggle_live().await?;
+    shows_the_leader().await?;
+
+    let replicas = lab.pods("aggregator").await?;
+    for replica in &replicas {
+        lab.signal(replica, PodSignal::Stop).await?;
+    }
+    browser.wait_for("#lost", "Lost the aggregator").await?;
+    for replica in &replicas {
+        lab.signal(replica, PodSignal::Continue).await?;
+    }
+    shows_the_leader().await?;
+
+    lab.kill_leader().await?;
+    shows_the_leader().await
+}
