@@ -11,6 +11,23 @@ metadata:
     pod-security.kubernetes.io/audit: privileged
     pod-security.kubernetes.io/warn: privileged
 ---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: fencepost-aggregator
+  namespace: fencepost
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+spec:
+  maxUnavailable: 1
+  # A replica that does not work must not hold up a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fencepost
+      app.kubernetes.io/component: aggregator
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:

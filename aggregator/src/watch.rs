@@ -22,7 +22,6 @@ use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use crate::index::Index;
-use crate::intake::configmap::TRANSPORT_LABEL;
 use crate::replica::Replica;
 
 pub const NODE_LEASES: &str = "kube-node-lease";
@@ -70,7 +69,7 @@ pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     ];
     if replica.config.transport == Transport::ConfigMap {
         let api = Api::namespaced(client(), names::NAMESPACE);
-        watches.push(mirror::<ConfigMap>(&replica, api, all().labels(TRANSPORT_LABEL)));
+        watches.push(mirror::<ConfigMap>(&replica, api, all().labels(names::configmap::TRANSPORT_LABEL)));
     }
     join_all(watches).await;
     Ok(())

@@ -93,6 +93,10 @@ impl Cluster {
         self.client.clone()
     }
 
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
     pub async fn node(&self, name: &str) -> Result<Node> {
         match self.call(Api::<Node>::all(self.client()).get_opt(name)).await? {
             Some(node) => Ok(node),

@@ -23,6 +23,7 @@ const EVERY_COMMAND: &[&str] = &[
     "abort n1",
     "pause --all",
     "resume n1",
+    "uninstall --yes",
 ];
 
 fn fencepost(kubeconfig: impl AsRef<Path>, arguments: &str) -> Command {
@@ -156,5 +157,19 @@ fn the_plugin_is_the_same_command_under_the_name_that_people_type() -> Result<()
     let output = Command::new(plugin).env_clear().arg("explain").output()?;
     assert_eq!(output.status.code(), Some(2));
     assert!(String::from_utf8(output.stderr)?.contains("Usage: kubectl fencepost explain"));
+    Ok(())
+}
+
+#[test]
+fn manifests_need_no_cluster_and_run_the_image_that_is_named() -> Result<()> {
+    let print = |arguments| anyhow::Ok(fencepost("/nonexistent", arguments).output()?.stdout);
+    assert!(print("manifests")? == include_bytes!("../../manifests/install.yaml"));
+
+    let list: serde_json::Value =
+        serde_json::from_slice(&print("manifests --image example.com/a:2 -o json")?)?;
+    let objects = list["items"].as_array().into_iter().flatten();
+    let images: Vec<_> =
+        objects.filter_map(|it| it.pointer("/spec/template/spec/containers/0/image")).collect();
+    assert_eq!(images, ["example.com/a:2"; 2]);
     Ok(())
 }

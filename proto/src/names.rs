@@ -43,9 +43,20 @@ pub const PAUSED: &str = "fencepost.dev/paused";
 pub const DRILL: &str = "fencepost.dev/drill";
 /// On a NodeIncident that has something to undo.
 pub const UNDO_FINALIZER: &str = "fencepost.dev/undo";
+/// The NodePolicy by which an uninstall puts every node in Observe mode.
+pub const UNINSTALL_POLICY: &str = "fencepost-uninstall";
+/// In the message of a NodeWatchdog whose device runs and cannot be stopped.
+pub const UNSTOPPABLE_WATCHDOG: &str = "the node resets if the agent exits";
+
+/// Where medik8s' Leases say who is repairing a node.
+pub const REPAIR_LEASES: &str = "medik8s-leases";
+/// How the holder of such a Lease begins, if it is a MachineHealthCheck that fencepost serves.
+pub const HEALTH_CHECK_HOLDER: &str = "fencepost/MachineHealthCheck/";
 
 /// The ConfigMap transport. The leader makes two ConfigMaps for each node; the agent may only fill its report.
 pub mod configmap {
+    /// On both. Agents cannot change it, nor the annotation that names their node.
+    pub const TRANSPORT_LABEL: &str = "fencepost.dev/transport";
     /// With the value `true`, on every report.
     pub const REPORT_LABEL: &str = "unreachable-nodes";
     /// An annotation that names the node. The admission policy compares it with the agent's token.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fencepost_lab::{NAMESPACE, consistently};
+use fencepost_lab::consistently;
 use serde_json::json;
 
 use crate::support::Cluster::ThreeNodes;
@@ -50,12 +50,7 @@ fn an_outage_of_the_control_plane_for_two_minutes_reboots_nothing() -> Result<()
 fn losing_every_aggregator_reboots_nothing() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         arm(lab).await?;
-        lab.kubectl(&["scale", "deployment/fencepost-aggregator", "--replicas=0", "-n", NAMESPACE]).await?;
-        until("the aggregators to be gone", || async {
-            ensure!(lab.pods("aggregator").await?.is_empty());
-            Ok(())
-        })
-        .await?;
+        lab.stop_aggregators().await?;
         nothing_reboots(lab, TIME_TO_RESET).await?;
         // It was the witnesses that kept the nodes alive, not a disarm.
         lab.armed(&lab.nodes()).await?;

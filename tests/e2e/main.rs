@@ -18,6 +18,7 @@ mod monitoring;
 mod no_proof;
 mod observe;
 mod operator;
+mod packages;
 mod patroni;
 mod repair;
 mod reports;

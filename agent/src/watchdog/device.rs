@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fencepost_core::watchdog::holder::Action;
+use fencepost_proto::names::UNSTOPPABLE_WATCHDOG;
 use rustix::io::Errno;
 use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
 
@@ -108,7 +109,7 @@ impl Device {
             }
             Err(error) => Err(error.to_string()),
         };
-        outcome.map_err(|why| format!("cannot be stopped ({why}): the node resets if the agent exits"))?;
+        outcome.map_err(|why| format!("cannot be stopped ({why}): {UNSTOPPABLE_WATCHDOG}"))?;
         self.file = None;
         Ok(())
     }

@@ -16,7 +16,6 @@ use super::owned_by_node;
 use crate::api;
 use crate::assign::assignment;
 use crate::index::Index;
-use crate::intake::configmap::TRANSPORT_LABEL;
 use crate::leader::Leading;
 
 const EVERY: Duration = Duration::from_millis(250);
@@ -76,7 +75,7 @@ fn config_map(name: String, node: &NodeView) -> ConfigMap {
     let one = |key: &str, value: &str| Some(BTreeMap::from([(key.to_owned(), value.to_owned())]));
     let metadata = ObjectMeta {
         name: Some(name),
-        labels: one(TRANSPORT_LABEL, "configmap"),
+        labels: one(configmap::TRANSPORT_LABEL, "configmap"),
         annotations: one(configmap::NODE, &node.facts.name),
         owner_references: owned_by_node(&node.facts.name, node.facts.uid.as_str()),
         ..ObjectMeta::default()

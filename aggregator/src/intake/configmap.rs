@@ -12,9 +12,6 @@ use super::Dropped;
 use crate::index::Index;
 use crate::watch::Mirrored;
 
-/// On the ConfigMaps that the leader makes. Agents cannot change it, nor the annotation that names their node.
-pub const TRANSPORT_LABEL: &str = "fencepost.dev/transport";
-
 /// One report or assignment ConfigMap.
 pub struct Mailbox {
     /// The Node that it was made for.

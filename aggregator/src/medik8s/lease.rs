@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use fencepost_proto::names::REPAIR_LEASES as NAMESPACE;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::api::core::v1::Namespace;
@@ -14,7 +15,6 @@ use super::{Error, Owner};
 use crate::api;
 use crate::leader::Leading;
 
-const NAMESPACE: &str = "medik8s-leases";
 const DURATION_SECONDS: i32 = 600;
 /// The least that is left of a Lease after [`take`].
 pub const LASTS: SignedDuration = SignedDuration::from_secs(DURATION_SECONDS as i64 / 2);

@@ -9,10 +9,12 @@ mod explain;
 mod fence;
 mod import;
 mod incidents;
+mod manifests;
 mod nodes;
 mod pause;
 mod status;
 mod ui;
+mod uninstall;
 mod watch;
 
 use std::path::PathBuf;
@@ -157,6 +159,22 @@ enum Command {
   kubectl get nodehealthchecks,fenceagentsremediationtemplates -A -o yaml | fencepost import")]
     Import(import::Import),
 
+    /// Print the manifests that install fencepost. It needs no cluster
+    ///
+    /// They are the Helm chart with its default values. Apply them again to upgrade.
+    #[command(after_help = "Examples:
+  fencepost manifests --image registry.example.com/fencepost | kubectl apply -f -")]
+    Manifests(manifests::Manifests),
+
+    /// Disarm the watchdogs, undo every incident, and then remove fencepost
+    ///
+    /// Each node that fencepost holds off is switched on, even under StayOff. If something cannot be undone, nothing
+    /// is removed. It is safe to interrupt, and to run again.
+    #[command(after_help = "Examples:
+  fencepost uninstall
+  fencepost uninstall --yes --stop-only    before a GitOps tool deletes the objects")]
+    Uninstall(uninstall::Uninstall),
+
     /// Print a shell's completion script
     #[command(after_help = "Examples:
   fencepost completion bash > ~/.local/share/bash-completion/completions/fencepost
@@ -192,6 +210,8 @@ impl Cli {
             Command::Pause(pause) => pause.run(&cluster.await?, format).await,
             Command::Resume(resume) => resume.run(&cluster.await?, format).await,
             Command::Import(import) => import.run(format),
+            Command::Manifests(manifests) => manifests.run(format),
+            Command::Uninstall(uninstall) => uninstall.run(&cluster.await?, format).await,
             Command::Completion(completion) => completion.run(format),
         }
     }

@@ -114,8 +114,61 @@ async fn a_bad_value_is_refused_by_name() {
         ("machineHealthChecks=true", "machineHealthChecks"),
         ("ports.agent=70000", "agent"),
         ("aggregator.affinity.podAntiAffinity.x=y", "podAntiAffinity"),
+        ("transprot=grpc", "transprot"),
+        ("aggregator.replica=3", "replica"),
+        ("agent.maxUnavailable=0%", "maxUnavailable"),
+        ("agent.resources.limit.cpu=1", "limit"),
+        ("agent.tolerations[0].effect=Never", "effect"),
+        ("imagePullSecrets[0]=registry", "imagePullSecrets"),
+        ("networkPolicy.agentsFrom[0].cidr=10.0.0.0/8", "cidr"),
     ] {
         let error = render(&[value]).await.unwrap_err().to_string();
         assert!(error.contains(name), "{value}: {error}");
     }
+}
+
+#[test]
+fn the_schema_describes_every_value_and_allows_no_other() {
+    fn check(name: &str, value: &Value, schema: &Value) {
+        let Some(properties) = schema.get("properties") else {
+            return assert!(schema["description"].is_string(), "values.schema.json does not describe {name}");
+        };
+        assert_eq!(schema["additionalProperties"], false, "{name} takes any key");
+        for (key, value) in value.as_object().unwrap() {
+            check(&format!("{name}.{key}"), value, &properties[key]);
+        }
+    }
+    let read = |file| serde_saphyr::from_str::<Value>(&fs::read_to_string(path(file)).unwrap()).unwrap();
+    check(".Values", &read("chart/values.yaml"), &read("chart/values.schema.json"));
+}
+
+#[tokio::test]
+async fn a_rendered_chart_is_safe_to_apply_because_it_holds_no_hook() {
+    assert!(!render(&[]).await.unwrap().contains("helm.sh/hook"));
+}
+
+#[tokio::test]
+async fn the_disruption_budget_is_there_unless_it_is_turned_off() {
+    // An upgrade with --reuse-values has none of the values that are newer than its release.
+    let missing = ["aggregator.disruptionBudget=null", "networkPolicy=null"];
+    for (values, count) in [(&missing[..], 1), (&["aggregator.disruptionBudget.enabled=false"], 0)] {
+        let chart = Rendered::with(values).await;
+        assert_eq!(chart.of_kind("PodDisruptionBudget").len(), count, "{values:?}");
+        assert!(chart.of_kind("NetworkPolicy").is_empty());
+    }
+}
+
+#[tokio::test]
+async fn the_network_policy_opens_the_ports_in_use_to_those_who_are_named() {
+    let spec = async |value| {
+        let chart = Rendered::with(&["networkPolicy.enabled=true", value]).await;
+        chart.of_kind("NetworkPolicy")[0]["spec"].clone()
+    };
+    let port = |number: u16| json!([{"port": number, "protocol": "TCP"}]);
+    let health = json!({"ports": port(names::HEALTH_PORT)});
+    let intake = json!({"ports": port(names::INTAKE_PORT), "from": [{"ipBlock": {"cidr": "10.0.0.0/8"}}]});
+
+    let narrowed = spec("networkPolicy.agentsFrom[0].ipBlock.cidr=10.0.0.0/8").await;
+    assert_eq!((&narrowed["ingress"], &narrowed["egress"]), (&json!([health, intake]), &json!([{}])));
+    assert_eq!(spec("transport=configmap").await["ingress"], json!([health]));
 }

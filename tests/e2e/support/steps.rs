@@ -151,6 +151,22 @@ impl Scene {
         .await
     }
 
+    pub async fn stop_aggregators(&self) -> Result<()> {
+        self.kubectl(&["scale", "deployment/fencepost-aggregator", "--replicas=0", "-n", NAMESPACE]).await?;
+        until("the aggregators to be gone", || async {
+            ensure!(self.pods("aggregator").await?.is_empty());
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn rolled_out(&self) -> Result<()> {
+        for workload in ["daemonset/fencepost-agent", "deployment/fencepost-aggregator"] {
+            self.kubectl(&["rollout", "status", workload, "-n", NAMESPACE]).await?;
+        }
+        Ok(())
+    }
+
     /// Waits until these nodes' watchdogs are Armed on the record, and running in the machines.
     pub async fn armed(&self, nodes: &[String]) -> Result<()> {
         let records = Api::<NodeWatchdog>::all(self.client());

@@ -29,16 +29,26 @@ pub fn command() -> Command {
     cargo
 }
 
-/// Builds each binary at most once per process, and returns the folder that holds them.
+/// Builds each binary at most once per process, and returns the folder that holds them. A release is static.
 pub async fn build(binaries: &[&str], release: bool) -> Result<PathBuf> {
     static BUILT: Mutex<BTreeSet<PathBuf>> = Mutex::const_new(BTreeSet::new());
 
-    let folder = target_folder().await?.join(if release { "release" } else { "debug" });
+    let mut cargo = command();
+    cargo.arg("build");
+    let mut folder = target_folder().await?;
+    if release {
+        // With a target named, the flag spares build scripts and macros, which cannot be static.
+        let target = format!("{}-unknown-linux-gnu", env::consts::ARCH);
+        folder.push("static");
+        cargo.args(["--release", "--locked", "--target", &target, "--target-dir"]).arg(&folder);
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
+        folder.push(target);
+    }
+    folder.push(if release { "release" } else { "debug" });
+
     let mut built = BUILT.lock().await;
     let missing: Vec<_> = binaries.iter().filter(|name| !built.contains(&folder.join(name))).collect();
     if !missing.is_empty() && env::var_os(NO_BUILD_VARIABLE).is_none() {
-        let mut cargo = command();
-        cargo.arg("build").args(release.then_some("--release"));
         // `--bin` resolves features for the whole workspace, where `-p` would rebuild the dependencies.
         cargo.args(missing.iter().flat_map(|name| ["--bin", name]));
         ensure!(cargo.kill_on_drop(true).status().await?.success(), "the build failed");

@@ -7,7 +7,7 @@ use std::{env, fs, process};
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
-use crate::image::{self, Variant};
+use crate::image::{self, CLI_BINARY, Variant};
 use crate::launch::{self, Owner};
 use crate::options::Options;
 use crate::paths::LabDir;
@@ -16,7 +16,6 @@ use crate::topology::Node;
 use crate::{cargo, cluster, product, tools};
 
 const LAB_BINARY: &str = "lab";
-const CLI_BINARY: &str = "fencepost";
 
 pub struct Lab {
     pub(crate) dir: LabDir,
@@ -30,17 +29,29 @@ impl Lab {
     ///
     /// Returns once every node is Ready and, unless the lab is bare, Healthy with its device Verified.
     pub async fn start(options: Options) -> Result<Self> {
-        static STARTED: AtomicU32 = AtomicU32::new(0);
-        let name = format!("run-{}-{}", process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
-        Self::start_named(&name, options).await
+        Self::start_named(&fresh_name(), options).await
     }
 
     pub async fn start_named(name: &str, options: Options) -> Result<Self> {
+        Self::start_adjusted(name, options, |_| {}).await
+    }
+
+    /// A bare lab that has this image and this `fencepost` command, and nothing that is built from the checkout.
+    pub(crate) async fn start_bare_with(image: PathBuf, command: PathBuf) -> Result<Self> {
+        let provide = |spec: &mut Spec| {
+            spec.images.push(image);
+            spec.fencepost_cli = Some(command);
+        };
+        Self::start_adjusted(&fresh_name(), Options { bare: true, ..Options::default() }, provide).await
+    }
+
+    async fn start_adjusted(name: &str, options: Options, adjust: impl FnOnce(&mut Spec)) -> Result<Self> {
         let dir = LabDir::new(name)?;
         options.validate()?;
         launch::ensure_absent(&dir)?;
         tools::set_up().await?;
-        let (lab_binary, spec) = (lab_binary().await?, build(&options).await?);
+        let (lab_binary, mut spec) = (lab_binary().await?, build(&options).await?);
+        adjust(&mut spec);
 
         eprintln!("lab: starting {} nodes as {name}; logs in {}", options.nodes, dir.logs().display());
         let owner = launch::start(&dir, &spec, &lab_binary).await?;
@@ -113,6 +124,11 @@ impl Lab {
     }
 }
 
+fn fresh_name() -> String {
+    static STARTED: AtomicU32 = AtomicU32::new(0);
+    format!("run-{}-{}", process::id(), STARTED.fetch_add(1, Ordering::Relaxed))
+}
+
 async fn build(options: &Options) -> Result<Spec> {
     let variant = Variant { release: options.release, fence_agents: options.fence_agents };
     let mut spec = Spec {
@@ -124,8 +140,7 @@ async fn build(options: &Options) -> Result<Spec> {
         fencepost_cli: None,
     };
     if !options.bare {
-        let binaries = [&image::BINARIES[..], &[CLI_BINARY]].concat();
-        spec.fencepost_cli = Some(cargo::build(&binaries, options.release).await?.join(CLI_BINARY));
+        spec.fencepost_cli = Some(cargo::build(&image::BINARIES, options.release).await?.join(CLI_BINARY));
         spec.images.push(image::product(variant).await?);
     }
     spec.images.push(image::busybox().await?);

@@ -33,6 +33,7 @@ mod process;
 mod product;
 pub mod prometheus;
 mod protocol;
+pub mod release;
 pub mod supervisor;
 pub mod tools;
 mod topology;

@@ -15,6 +15,10 @@ pub fn repository() -> &'static Path {
     this_crate.ancestors().nth(2).unwrap_or(this_crate)
 }
 
+pub fn chart() -> PathBuf {
+    repository().join("manifests/chart")
+}
+
 pub fn cache() -> PathBuf {
     let variable = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     variable(CACHE_VARIABLE).unwrap_or_else(|| {

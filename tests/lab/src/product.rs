@@ -45,9 +45,19 @@ impl Lab {
 
     /// The chart as this lab installed it, with `values` (each `NAME=VALUE`) set on top.
     pub async fn render(&self, values: &[&str]) -> Result<String> {
+        self.helm_on_chart(&["template", "fencepost", "--include-crds", "--namespace", NAMESPACE], values)
+            .await
+    }
+
+    /// Runs `helm` and returns its standard output. A failure carries all it printed.
+    pub async fn helm(&self, arguments: &[&str]) -> Result<String> {
+        self.command(tools::kubernetes_program("helm")).args(arguments).run(COMMAND_DEADLINE).await
+    }
+
+    /// As [`Lab::helm`], followed by the chart, this lab's values, and then `values`.
+    pub async fn helm_on_chart(&self, arguments: &[&str], values: &[&str]) -> Result<String> {
         let mut helm = self.command(tools::kubernetes_program("helm"));
-        helm.args(["template", "fencepost", "--include-crds", "--namespace", NAMESPACE]);
-        helm.arg(paths::repository().join("manifests/chart"));
+        helm.args(arguments).arg(paths::chart());
         for value in self.spec.chart_values.iter().map(String::as_str).chain(values.iter().copied()) {
             helm.args(["--set", value]);
         }
@@ -115,6 +125,11 @@ impl Lab {
     /// Installs fencepost, and waits as [`Lab::start`] does.
     pub async fn install(&self, with_devices: bool) -> Result<()> {
         self.reapply(&[]).await?;
+        self.commission(with_devices).await
+    }
+
+    /// What follows an install by any means: adds the BMCs' Secrets and the devices, and waits.
+    pub async fn commission(&self, with_devices: bool) -> Result<()> {
         let devices = resource(self.client(), "FenceDevice");
         eventually("FenceDevices to be served", READY_DEADLINE, || async {
             Ok(devices.list(&ListParams::default()).await?)

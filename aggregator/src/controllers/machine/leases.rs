@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fencepost_core::machine::Loans;
+use fencepost_proto::names::HEALTH_CHECK_HOLDER;
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 use tracing::warn;
@@ -74,7 +75,7 @@ pub async fn restore_loans(leading: &Leading) {
     let mut loans = Loans::default();
     if !matches!(leading.replica.config.machine_health_checks, Serving::Off) {
         match timeout(RESTORE_DEADLINE, lease::list(leading)).await {
-            Ok(Ok(all)) => (all.iter().filter(|it| it.holder.starts_with("fencepost/MachineHealthCheck/")))
+            Ok(Ok(all)) => (all.iter().filter(|it| it.holder.starts_with(HEALTH_CHECK_HOLDER)))
                 .for_each(|it| loans.lend(&it.node, &it.holder, it.until)),
             Ok(Err(error)) => warn!(%error, "fences go on without knowing the checks' Leases"),
             Err(_) => warn!("the checks' Leases were not listed in time; fences go on without knowing them"),

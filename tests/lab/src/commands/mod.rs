@@ -15,7 +15,7 @@ use std::os::unix::fs::PermissionsExt;
 use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
 use fencepost_lab::image::{self, Variant};
-use fencepost_lab::{Lab, Node, Options, cargo, node, supervisor};
+use fencepost_lab::{Lab, Node, Options, cargo, node, release, supervisor};
 
 use self::verbs::Verb;
 
@@ -46,6 +46,10 @@ enum Command {
         #[arg(long)]
         fence_agents: bool,
     },
+    /// Build the static binaries, the images, the chart archive, install.yaml and their checksums, and print their folder
+    Release,
+    /// Install the last release outside the checkout, with Helm and with `cargo install`, and fail a pod over
+    TryRelease,
     /// Run fencepost's decisions through random faults in virtual time
     Sim(proofs::Words),
     /// Check the watchdog protocol and leader changes exhaustively
@@ -89,6 +93,8 @@ impl Cli {
             Command::Up(options) => interruptible(up(&self.lab, options)),
             Command::Down => interruptible(down(&self.lab)),
             Command::Image { fence_agents } => interruptible(export_image(fence_agents)),
+            Command::Release => interruptible(export_release()),
+            Command::TryRelease => interruptible(release::trial::run()),
             Command::Verb(verb) => interruptible(async { verb.run(&Lab::attach(&self.lab).await?).await }),
             Command::Chassis { name, node, words } => {
                 interruptible(supervisor::chassis_control(&name, node, &words))
@@ -131,5 +137,10 @@ async fn export_image(fence_agents: bool) -> Result<()> {
     fs::set_permissions(&archive, Permissions::from_mode(0o644))?;
     eprintln!("lab: built {}:{}", image::REPOSITORY, variant.tag());
     println!("{}", archive.display());
+    Ok(())
+}
+
+async fn export_release() -> Result<()> {
+    println!("{}", release::build().await?.display());
     Ok(())
 }

@@ -23,7 +23,9 @@ pub const REPOSITORY: &str = "fencepost.dev/fencepost";
 /// Every node has it. It is also the pods' sandbox image.
 pub const BUSYBOX: &str = "lab.test/busybox:1";
 
-pub(crate) const BINARIES: [&str; 2] = ["fencepost-agent", "fencepost-aggregator"];
+pub(crate) const CLI_BINARY: &str = "fencepost";
+/// The command is there for the chart's pre-delete hook.
+pub(crate) const BINARIES: [&str; 3] = ["fencepost-agent", "fencepost-aggregator", CLI_BINARY];
 const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 const TOOL_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -92,13 +94,17 @@ pub(crate) async fn busybox() -> Result<PathBuf> {
 async fn libraries(binaries: &[PathBuf]) -> Result<Blob> {
     let mut tree = Tree::default();
     for binary in binaries {
-        let listing = Command::new("ldd").arg(binary).run(TOOL_DEADLINE).await?;
-        ensure!(!listing.contains("not found"), "{} lacks a library:\n{listing}", binary.display());
-        for library in listing.split_whitespace().filter(|word| word.starts_with('/')) {
-            tree.copy(library, Path::new(library))?;
+        for library in libraries_of(binary).await? {
+            tree.copy(&library, &library)?;
         }
     }
     tree.into_layer()
+}
+
+pub(crate) async fn libraries_of(binary: &Path) -> Result<Vec<PathBuf>> {
+    let listing = Command::new("ldd").arg(binary).run(TOOL_DEADLINE).await?;
+    ensure!(!listing.contains("not found"), "{} lacks a library:\n{listing}", binary.display());
+    Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from).collect())
 }
 
 /// Keeps an archive under the name of its content, and removes those that no lab has lately used.

@@ -1,0 +1,112 @@
+//! `fencepost uninstall`, which is also the chart's pre-delete hook.
+//!
+//! ```text
+//! undo: observe everywhere, and wait ─► remove: the pods ─► remove: the rest, the CRDs last
+//! ```
+//!
+//! It changes no Node and switches no power. The aggregator does, by its usual rules, and is removed only once it
+//! has nothing left to do. Every step reads the cluster first, so a second run goes on where the first stopped.
+
+mod obstacles;
+mod remove;
+mod survey;
+mod undo;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use fencepost_proto::core::proof::{Proof, ProofMethod};
+use fencepost_proto::names::NAMESPACE;
+use serde_json::json;
+
+use self::survey::Survey;
+use crate::cluster::Cluster;
+use crate::output::{Format, note};
+use crate::progress::during;
+use crate::{arguments, prompt};
+
+#[derive(Args)]
+pub struct Uninstall {
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    /// Disarm, undo and stop the pods. Leave the other objects for Helm or a GitOps tool to delete
+    #[arg(long)]
+    stop_only: bool,
+    /// How long the undoing may take. Nothing is removed before it is done
+    #[arg(long, default_value = "3m", value_name = "DURATION", value_parser = arguments::duration)]
+    timeout: Duration,
+}
+
+impl Uninstall {
+    pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
+        let survey = Survey::take(cluster).await?;
+        consequences(&survey).iter().for_each(|line| note(line));
+        if !self.yes {
+            prompt::ask(&self.question(cluster).await?).await?;
+        }
+
+        let not_ready = during("Undoing", undo::run(cluster, format, survey, self.timeout)).await?;
+        during("Stopping", remove::stop_pods(cluster, format, &not_ready)).await?;
+        // Possible only if a leader that seemed to be gone woke up in the last moment.
+        let late = Survey::take(cluster).await?.has_changes();
+        ensure!(
+            !late,
+            "an aggregator changed a node as it stopped; install fencepost again, and then uninstall it"
+        );
+        let release =
+            if self.stop_only { None } else { during("Removing", remove::the_rest(cluster, format)).await? };
+
+        for node in &not_ready {
+            note(&format!("warning: {node} is not Ready, and nothing is going to fence it or switch it on"));
+        }
+        if let Some((name, namespace)) = release {
+            note(&format!(
+                "Helm still lists the release; `helm uninstall {name} --namespace {namespace} --no-hooks` ends that."
+            ));
+        }
+        let result = json!({"removed": !self.stop_only, "nodesNotReady": not_ready});
+        format.print(&result, || {
+            format!("fencepost is {}.", if self.stop_only { "stopped" } else { "removed" })
+        })
+    }
+
+    async fn question(&self, cluster: &Cluster) -> Result<String> {
+        let server = cluster.server();
+        if self.stop_only {
+            return Ok(format!("Stop fencepost in the cluster at {server}?"));
+        }
+        let secrets = remove::doomed_secrets(cluster).await?;
+        if !secrets.is_empty() {
+            note(&format!(
+                "The namespace {NAMESPACE} is deleted, with these Secrets: {}.",
+                secrets.join(", ")
+            ));
+        }
+        Ok(format!("Remove fencepost, and every policy, device and incident, from the cluster at {server}?"))
+    }
+}
+
+/// What an operator may not expect.
+fn consequences(survey: &Survey) -> Vec<String> {
+    let mut lines = Vec::new();
+    for incident in survey.open_incidents() {
+        let (node, Some(record)) = (&incident.spec.node_name, incident.record()) else { continue };
+        if !record.switched_off.is_empty() {
+            let despite = if record.stays_off { ", although it was to stay off" } else { "" };
+            lines.push(format!("{node} is going to be switched on{despite}."));
+        } else if record.stays_off && record.proof.as_ref().map(Proof::method) == Some(ProofMethod::Manual) {
+            lines.push(format!("{node} was confirmed to be off by hand, and is yours to switch on."));
+        } else if record.has_changes() && record.proof.is_none() {
+            lines.push(format!("The pods of {node} are not going to be released."));
+        }
+    }
+    if survey.policies.iter().any(|policy| policy.spec.readiness_gate.is_some()) {
+        lines.push(
+            "Nothing will lift the readiness gate any more: stop new nodes from joining with its taint."
+                .into(),
+        );
+    }
+    lines
+}

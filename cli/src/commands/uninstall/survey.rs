@@ -1,0 +1,76 @@
+//! One reading of everything that an uninstall has to wait for.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+
+use anyhow::Result;
+use fencepost_proto::core::incident::Record;
+use fencepost_proto::crd::{NodeIncident, NodePolicy, NodeWatchdog};
+use fencepost_proto::names::{LEADER_LEASE, NAMESPACE, REPAIR_LEASES};
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::Api;
+use kube::api::ListParams;
+use serde::de::DeserializeOwned;
+
+use crate::cluster::{Cluster, has_code};
+
+#[derive(Default)]
+pub struct Survey {
+    pub policies: Vec<NodePolicy>,
+    pub incidents: Vec<NodeIncident>,
+    pub watchdogs: Vec<NodeWatchdog>,
+    /// The medik8s Leases, which say who is repairing a node.
+    pub repair_leases: Vec<Lease>,
+    /// The nodes that have a VolumeAttachment. Read only while some node is out of service.
+    pub attached: BTreeSet<String>,
+    /// By the leader's clock, so it can only be compared with an earlier reading.
+    pub leader_renewed_at: Option<Timestamp>,
+}
+
+impl Survey {
+    pub async fn take(cluster: &Cluster) -> Result<Self> {
+        let (client, all) = (|| cluster.client(), &ListParams::default());
+        let leader = &ListParams::default().fields(&format!("metadata.name={LEADER_LEASE}"));
+        let (policies, incidents, watchdogs, repair_leases, leader) = tokio::try_join!(
+            list(cluster, Api::all(client()), all),
+            list(cluster, Api::all(client()), all),
+            list(cluster, Api::all(client()), all),
+            list(cluster, Api::namespaced(client(), REPAIR_LEASES), all),
+            list(cluster, Api::<Lease>::namespaced(client(), NAMESPACE), leader),
+        )?;
+        let leader_renewed_at = leader.into_iter().find_map(|lease| Some(lease.spec?.renew_time?.0));
+        let mut survey =
+            Self { policies, incidents, watchdogs, repair_leases, leader_renewed_at, ..Self::default() };
+        if survey.records().any(|record| record.out_of_service) {
+            let attachments = list(cluster, Api::<VolumeAttachment>::all(client()), all).await?;
+            survey.attached = attachments.into_iter().map(|attachment| attachment.spec.node_name).collect();
+        }
+        Ok(survey)
+    }
+
+    pub fn open_incidents(&self) -> impl Iterator<Item = &NodeIncident> {
+        self.incidents.iter().filter(|incident| incident.is_open())
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.records().any(Record::has_changes)
+    }
+
+    fn records(&self) -> impl Iterator<Item = &Record> {
+        self.open_incidents().filter_map(NodeIncident::record)
+    }
+}
+
+/// Empty for a kind that is not served: an optional one, or one that an earlier run has removed.
+pub async fn list<K>(cluster: &Cluster, api: Api<K>, params: &ListParams) -> Result<Vec<K>>
+where
+    K: Clone + DeserializeOwned + Debug,
+{
+    match cluster.attempt(api.list(params)).await? {
+        Ok(list) => Ok(list.items),
+        Err(error) if has_code(&error, 404) => Ok(Vec::new()),
+        Err(error) => Err(cluster.explain(error)),
+    }
+}

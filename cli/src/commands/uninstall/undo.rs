@@ -1,0 +1,162 @@
+//! Having the aggregator disarm and undo everything, and waiting until it has.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use fencepost_proto::core::policy::Mode;
+use fencepost_proto::crd::{NodeIncident, NodePolicy};
+use fencepost_proto::names::{NAMESPACE, PAUSED, UNINSTALL_POLICY};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::{Api, Resource, ResourceExt};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::obstacles::{self, Obstacle};
+use super::survey::{Survey, list};
+use crate::cluster::{Cluster, has_code};
+use crate::output::{Format, note};
+use crate::{incidents, text};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// Twice the length of the leader's Lease.
+const LEADERLESS_AFTER: Duration = Duration::from_secs(10);
+/// A failed call is tried again, and a lost leader replaced, so an obstacle must last before it is believed.
+const STUCK_FOR: Duration = Duration::from_secs(20);
+
+/// Returns the nodes that are not Ready.
+pub async fn run(
+    cluster: &Cluster,
+    format: Format,
+    survey: Survey,
+    timeout: Duration,
+) -> Result<BTreeSet<String>> {
+    observe_everywhere(cluster).await?;
+    format.narrate(&format!(
+        "Disarming and undoing: the policy {UNINSTALL_POLICY} puts every node in Observe mode"
+    ))?;
+
+    let started = Instant::now();
+    let mut undoing = Undoing { cluster, format, survey, led_at: started, not_ready: BTreeSet::new() };
+    let (mut unstuck_at, mut told) = (started, BTreeSet::new());
+    loop {
+        let obstacles = undoing.look().await.unwrap_or_else(|error| {
+            vec![Obstacle::new(format!("{error:#}"), "check your access to the cluster").stuck_if(true)]
+        });
+        if obstacles.is_empty() {
+            return Ok(undoing.not_ready);
+        }
+        if !obstacles.iter().any(|obstacle| obstacle.stuck) {
+            unstuck_at = Instant::now();
+        }
+        if started.elapsed() >= timeout || unstuck_at.elapsed() >= STUCK_FOR {
+            return give_up(&obstacles);
+        }
+        for obstacle in obstacles.iter().filter(|obstacle| told.insert(obstacle.what.clone())) {
+            format.narrate(&format!("Waiting: {}", obstacle.what))?;
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// One policy that outranks the others leaves those as they are, so that deleting it calls the uninstall off.
+/// Its pause holds back the MachineHealthChecks, which have a mode of their own.
+async fn observe_everywhere(cluster: &Cluster) -> Result<()> {
+    let policy = Patch::Apply(json!({
+        "apiVersion": NodePolicy::api_version(&()),
+        "kind": NodePolicy::kind(&()),
+        "metadata": {"name": UNINSTALL_POLICY, "annotations": {PAUSED: "true"}},
+        "spec": {"priority": i32::MAX, "mode": Mode::Observe},
+    }));
+    let (api, params) = (Api::<NodePolicy>::all(cluster.client()), PatchParams::apply("fencepost").force());
+    match cluster.attempt(api.patch(UNINSTALL_POLICY, &params, &policy)).await? {
+        // Its CRD is gone or going, and with it every policy that could enforce.
+        Err(error) if has_code(&error, 404) || has_code(&error, 405) => Ok(()),
+        applied => applied.map(drop).map_err(|error| cluster.explain(error)),
+    }
+}
+
+fn give_up<T>(obstacles: &[Obstacle]) -> Result<T> {
+    let mut said = BTreeSet::new();
+    for Obstacle { what, remedy, .. } in obstacles.iter().filter(|obstacle| said.insert(&obstacle.what)) {
+        note(&format!("Cannot go on: {what}"));
+        note(&format!("  Next: {remedy}"));
+    }
+    bail!(
+        "nothing was removed, and fencepost now only observes; uninstall again once that is mended, or call it off \
+         with `kubectl delete nodepolicy {UNINSTALL_POLICY}`"
+    )
+}
+
+struct Undoing<'a> {
+    cluster: &'a Cluster,
+    format: Format,
+    survey: Survey,
+    /// When the leader's Lease was last seen to change.
+    led_at: Instant,
+    not_ready: BTreeSet<String>,
+}
+
+impl Undoing<'_> {
+    async fn look(&mut self) -> Result<Vec<Obstacle>> {
+        let earlier = std::mem::replace(&mut self.survey, Survey::take(self.cluster).await?);
+        self.narrate_since(&earlier)?;
+        if self.survey.leader_renewed_at != earlier.leader_renewed_at {
+            self.led_at = Instant::now();
+        }
+        let is_led = self.led_at.elapsed() < LEADERLESS_AFTER;
+
+        for incident in self.survey.open_incidents().filter(|it| obstacles::may_abort(it, &self.survey)) {
+            self.abort(incident).await?;
+        }
+        let mut obstacles = obstacles::of_survey(&self.survey, is_led);
+        // Last, since the Nodes of a large cluster are much to read.
+        if obstacles.is_empty() {
+            let nodes =
+                list(self.cluster, Api::<Node>::all(self.cluster.client()), &ListParams::default()).await?;
+            obstacles.extend(nodes.iter().filter_map(obstacles::of_node));
+            self.not_ready = nodes.iter().filter(|node| !is_ready(node)).map(Node::name_any).collect();
+        }
+        if !is_led && !obstacles.is_empty() {
+            let what = "no aggregator is leading, and only a leader can undo";
+            let remedy = format!("get one running: see `kubectl -n {NAMESPACE} get deployments,pods`");
+            obstacles.insert(0, Obstacle::new(what, remedy).stuck_if(true));
+        }
+        Ok(obstacles)
+    }
+
+    /// Holds only for the incident as it was read. One that has changed is judged again at the next look.
+    async fn abort(&self, incident: &NodeIncident) -> Result<()> {
+        let guard = json!({"resourceVersion": incident.resource_version()});
+        let patch = Patch::Merge(json!({"metadata": guard, "spec": {"abortRequested": true}}));
+        let (api, name) = (incidents::api(self.cluster), incident.name_any());
+        match self.cluster.attempt(api.patch(&name, &PatchParams::default(), &patch)).await? {
+            Err(error) if !has_code(&error, 409) && !has_code(&error, 404) => {
+                Err(self.cluster.explain(error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn narrate_since(&self, earlier: &Survey) -> Result<()> {
+        for incident in &self.survey.incidents {
+            let known = earlier.incidents.iter().find(|it| it.metadata.uid == incident.metadata.uid);
+            let last =
+                known.and_then(|it| it.record()?.timeline.last()).map_or(Timestamp::MIN, |entry| entry.time);
+            let timeline = incident.record().into_iter().flat_map(|record| &record.timeline);
+            // A block is told as an obstacle, if it is one.
+            for entry in timeline.filter(|entry| entry.time > last && entry.step != "Blocked") {
+                let message = format!("{}: {}", incident.spec.node_name, entry.message);
+                self.format.narrate(&text::event(entry.time, &entry.step, &message))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_ready(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
