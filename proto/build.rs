@@ -13,7 +13,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let all =
         protox::compile(["agent", "peer", "status"].map(|file| format!("fencepost/v1/{file}.proto")), ["."])?;
     // The generated client's `connect` constructor would clash with the method Intake.Connect.
-    let mut builder = tonic_prost_build::configure().build_transport(false).btree_map(".");
+    let builder = tonic_prost_build::configure().build_transport(false);
+    let mut builder = builder.codec_path("crate::codec::Lean").btree_map(".");
     let examined = ["Examination", "Probe", "Overridden", "Device", "Obstacle", "Trigger"];
     for message in ["Overview", "Policy", "Node", "Note", "Vote", "Incident", "Step"].iter().chain(&examined)
     {

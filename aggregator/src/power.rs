@@ -32,7 +32,7 @@ impl Replica {
         uid: &NodeUid,
         devices: &[String],
     ) -> anyhow::Result<Vec<Reading>> {
-        let read = async |wired: anyhow::Result<Wired>| {
+        let read = |wired: anyhow::Result<Wired>| async {
             let (device, switch) = wired?;
             switch.read().await.with_context(|| format!("FenceDevice {}", device.name_any()))
         };

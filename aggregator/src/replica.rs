@@ -3,22 +3,25 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fencepost_core::cluster::{Change, TICK};
+use fencepost_core::ids::LeaseStamp;
 use fencepost_core::verdict::Verdict;
 use fencepost_proto::clock;
 use fencepost_proto::names;
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ListParams;
 use kube::{Api, Client};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{Instant, sleep_until};
 use tracing::info;
 
 use crate::api;
 use crate::config::Config;
 use crate::drivers::Drivers;
 use crate::events::{self, Event, Events};
-use crate::index::Index;
+use crate::index::{Index, Rules, lease_stamp};
 use crate::serve::metrics::Metrics;
+use crate::watch::NODE_LEASES;
 
 pub struct Replica {
     pub config: Config,
@@ -32,19 +35,6 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// Whether the watches have missed no pause or edit that concerns this Node, which was just read live.
-    pub async fn is_up_to_date(&self, node: Option<&Node>) -> Result<bool, api::Error> {
-        let (policies, namespaces) = (Api::all(self.client.clone()), Api::all(self.client.clone()));
-        let all = ListParams::default();
-        let (policies, namespace) = tokio::try_join!(
-            api::call(policies.list_metadata(&all)),
-            api::call(namespaces.get_metadata(names::NAMESPACE)),
-        )?;
-        let index = self.index();
-        Ok(node.is_none_or(|node| index.agrees_on_node(node))
-            && index.agrees_on_policies(&policies.items, &namespace))
-    }
-
     pub fn new(config: Config, client: Client) -> (Self, mpsc::Receiver<Event>) {
         let (events, queue) = events::queue();
         let index = Mutex::new(Index::new(config.transport));
@@ -67,12 +57,33 @@ impl Replica {
         self.index.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub async fn read_rules(&self) -> Result<Rules, api::Error> {
+        let (policies, namespaces) = (Api::all(self.client.clone()), Api::all(self.client.clone()));
+        let all = ListParams::default();
+        let (policies, namespace) = tokio::try_join!(
+            api::call(policies.list_metadata(&all)),
+            api::call(namespaces.get_metadata(names::NAMESPACE)),
+        )?;
+        Ok(Rules { policies: policies.items, namespace })
+    }
+
+    /// Whether the watches have missed no pause or edit that concerns this Node, which was just read live.
+    pub async fn is_up_to_date(&self, node: Option<&Node>) -> Result<bool, api::Error> {
+        let rules = self.read_rules().await?;
+        Ok(self.index().agrees_with(node, &rules))
+    }
+
+    pub async fn read_kubelet_lease(&self, node: &str) -> Result<Option<LeaseStamp>, api::Error> {
+        let leases = Api::<Lease>::namespaced(self.client.clone(), NODE_LEASES);
+        Ok(api::call(leases.get_opt(node)).await?.as_ref().map(lease_stamp))
+    }
+
     pub async fn judge(self: Arc<Self>) -> anyhow::Result<()> {
-        let mut ticks = interval(TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            ticks.tick().await;
+            let began = Instant::now();
             self.tick();
+            // With thousands of nodes in doubt a tick is long, and the reports that would end that need the lock.
+            sleep_until(began + (3 * began.elapsed()).clamp(TICK, 4 * TICK)).await;
         }
     }
 

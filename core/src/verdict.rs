@@ -60,6 +60,10 @@ pub(crate) fn unreachable(vote: Vote) -> bool {
     matches!(vote, Vote::Unreachable { .. })
 }
 
+pub(crate) fn silence(node: &NodeView, hearing_since: Mono, now: Mono) -> Duration {
+    now.since(node.signs.last().unwrap_or_default().max(hearing_since).max(node.signs.appeared_at()))
+}
+
 /// `hearing_since` is when this replica last started, woke from a pause, or regained its watches.
 pub fn judge(node: &NodeView, poll: &Poll<'_>, hearing_since: Mono, now: Mono) -> Judgement {
     let (signs, timing) = (&node.signs, &node.policy.timing);
@@ -67,7 +71,7 @@ pub fn judge(node: &NodeView, poll: &Poll<'_>, hearing_since: Mono, now: Mono) -
     let quiet_since = |last: Option<Mono>| now.since(last.unwrap_or_default().max(listening_since));
     let heard_at = signs.heartbeat().map(|heartbeat| heartbeat.at);
 
-    let silence = quiet_since(signs.last());
+    let silence = silence(node, hearing_since, now);
     let no_heartbeat = quiet_since(heard_at) >= timing.down_after;
     let heartbeat_fresh = signs.heard_within(timing.stale_after(), now);
     let lease_arrives = signs.lease_outlives_silence(timing, now);

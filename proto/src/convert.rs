@@ -24,6 +24,10 @@ fn checked(field: &'static str, text: String, most: usize) -> Result<String, Bad
     if fits { Ok(text) } else { Err(BadReport::Text(field)) }
 }
 
+pub fn count(count: usize) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
+}
+
 pub fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -1,6 +1,7 @@
 //! What crosses a process boundary: the gRPC services, the custom resources, and the names that all sides share.
 
 pub mod clock;
+mod codec;
 pub mod convert;
 pub mod crd;
 pub mod names;

@@ -55,6 +55,8 @@ pub const HEALTH_CHECK_HOLDER: &str = "fencepost/MachineHealthCheck/";
 
 /// The ConfigMap transport. The leader makes two ConfigMaps for each node; the agent may only fill its report.
 pub mod configmap {
+    /// Each node costs the API server a write every few seconds.
+    pub const MAX_NODES: usize = 250;
     /// On both. Agents cannot change it, nor the annotation that names their node.
     pub const TRANSPORT_LABEL: &str = "fencepost.dev/transport";
     /// With the value `true`, on every report.

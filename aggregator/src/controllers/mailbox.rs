@@ -1,41 +1,46 @@
 //! The ConfigMap transport's way out: two ConfigMaps for each node, one of which holds its assignment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fencepost_core::node::NodeView;
+use fencepost_proto::names::configmap::MAX_NODES;
 use fencepost_proto::names::{self, configmap};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use prost::Message;
-use tracing::{error, warn};
+use tracing::warn;
 
 use super::owned_by_node;
 use crate::api;
 use crate::assign::assignment;
-use crate::index::Index;
+use crate::index::{Index, Note};
 use crate::leader::Leading;
 
 const EVERY: Duration = Duration::from_millis(250);
-/// Each node costs the API server a write every few seconds.
-const MAX_NODES: usize = 250;
+const CONTROLLER: &str = "transport";
+/// Each is an Event, and more would say nothing new.
+const MAX_REFUSALS: usize = 16;
 
 pub async fn run(leading: Leading) -> anyhow::Result<()> {
-    let mut was_over = false;
+    let mut told = BTreeSet::new();
     loop {
         leading.pace(EVERY).await;
-        let (outdated, over) = {
+        let (outdated, refused) = {
             let index = leading.replica.index();
-            (outdated(&index), index.cluster.members() > MAX_NODES)
+            let mut served: Vec<_> = index.cluster.nodes().filter(|node| node.facts.has_address).collect();
+            // Past the limit, the nodes that are served stay served.
+            served.sort_by_cached_key(|node| {
+                !index.mailboxes.contains_key(&configmap::report(&node.facts.name))
+            });
+            let refused = served.split_off(served.len().min(MAX_NODES)).into_iter().take(MAX_REFUSALS);
+            (outdated(&index, served), refused.map(|node| node.facts.name.clone()).collect::<BTreeSet<_>>())
         };
-        if over && !was_over {
-            error!(
-                "the ConfigMap transport serves {MAX_NODES} nodes, and the rest get no agent; use transport=grpc"
-            );
-        }
-        was_over = over;
+        told.difference(&refused).for_each(|node| leading.withdraw_notes(node, CONTROLLER));
+        refused.difference(&told).for_each(|node| leading.note(node, refusal()));
+        told = refused;
         for (wanted, exists) in outdated {
             if let Err(error) = write(&leading, &wanted, exists).await {
                 warn!(configmap = wanted.name_any(), "cannot write a ConfigMap: {error:#}");
@@ -44,13 +49,18 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
     }
 }
 
+fn refusal() -> Note {
+    let message = format!(
+        "the ConfigMap transport serves {MAX_NODES} nodes, so this one's agent cannot report; set the chart \
+         value transport=grpc"
+    );
+    Note { controller: CONTROLLER, subject: String::new(), reason: "TooManyNodes", message, warning: true }
+}
+
 /// Each ConfigMap that is missing or differs, and whether it exists.
-fn outdated(index: &Index) -> Vec<(ConfigMap, bool)> {
-    let mut nodes: Vec<_> = index.cluster.nodes().filter(|node| node.facts.has_address).collect();
-    // Past the limit, the nodes that are served stay served.
-    nodes.sort_by_key(|node| !index.mailboxes.contains_key(&configmap::report(&node.facts.name)));
+fn outdated(index: &Index, nodes: Vec<&NodeView>) -> Vec<(ConfigMap, bool)> {
     let mut outdated = Vec::new();
-    for node in nodes.into_iter().take(MAX_NODES) {
+    for node in nodes {
         let mut report = config_map(configmap::report(&node.facts.name), node);
         report.labels_mut().insert(configmap::REPORT_LABEL.to_owned(), "true".to_owned());
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use fencepost_core::budget::BreakerState;
 use fencepost_core::repair::Remedy;
 use fencepost_proto::clock;
+use fencepost_proto::convert::count;
 use fencepost_proto::crd::{
     ACCEPTED, Condition, Finding, NodePolicy, NodePolicyStatus, OVERRIDDEN, READY, TEMPLATES_USABLE,
     set_condition,
@@ -118,7 +119,6 @@ fn status(index: &Index, entry: &PolicyEntry) -> NodePolicyStatus {
     set_ready(&mut conditions, has_templates, generation);
 
     let standing = index.cluster.standing(&entry.policy.name);
-    let count = |count: usize| count.try_into().unwrap_or(u32::MAX);
     let (nodes, unhealthy) = (count(standing.census.nodes), count(standing.census.sick));
     let stored = entry.object.status.as_ref().map_or(&[][..], |status| &status.timers);
     let timers = index.cluster.timers_to_store(&entry.object.name_any(), stored, clock::now());

@@ -9,19 +9,19 @@ use kube::core::PartialObjectMeta;
 use super::nodes::{details_of, facts_of};
 use super::{Index, pause_of};
 
-/// Everything by which an operator can say "not this node, not now".
-pub struct Live {
-    pub node: Node,
+/// Beside a Node itself, everything by which an operator can say "not now".
+pub struct Rules {
     pub policies: Vec<PartialObjectMeta<NodePolicy>>,
+    /// It holds the pause on everything.
     pub namespace: PartialObjectMeta<Namespace>,
 }
 
 impl Index {
-    pub fn agrees_with(&self, live: &Live) -> bool {
-        self.agrees_on_node(&live.node) && self.agrees_on_policies(&live.policies, &live.namespace)
+    pub fn agrees_with(&self, node: Option<&Node>, rules: &Rules) -> bool {
+        node.is_none_or(|node| self.agrees_on_node(node)) && self.agrees_on_rules(rules)
     }
 
-    pub fn agrees_on_node(&self, live: &Node) -> bool {
+    fn agrees_on_node(&self, live: &Node) -> bool {
         let details = details_of(live);
         self.node(&live.name_any()).is_some_and(|known| {
             // Readiness changes by itself, and only ever lets a fence start.
@@ -30,12 +30,7 @@ impl Index {
         })
     }
 
-    /// The Namespace holds the pause on everything.
-    pub fn agrees_on_policies(
-        &self,
-        policies: &[PartialObjectMeta<NodePolicy>],
-        namespace: &PartialObjectMeta<Namespace>,
-    ) -> bool {
+    fn agrees_on_rules(&self, Rules { policies, namespace }: &Rules) -> bool {
         let same_policy = |live: &PartialObjectMeta<NodePolicy>| {
             self.policies.get(&live.name_any()).is_some_and(|known| {
                 let known = &known.object;
@@ -71,11 +66,10 @@ mod tests {
         object::<NodePolicy>("all", json!({"generation": 1})).apply(&mut index, Mono::default());
         let agrees = |node, policy: Option<Value>, namespace| {
             let policies = policy.map(|policy| object("all", policy)).into_iter().collect();
-            index.agrees_with(&Live {
-                node: object("n1", node),
-                policies,
-                namespace: object("fencepost", namespace),
-            })
+            index.agrees_with(
+                Some(&object("n1", node)),
+                &Rules { policies, namespace: object("fencepost", namespace) },
+            )
         };
         let (plain, first) = (|| json!({}), || Some(json!({"generation": 1})));
         let paused = || json!({"generation": 1, "annotations": {"fencepost.dev/paused": "true"}});

@@ -30,7 +30,7 @@ use tokio::sync::{broadcast, watch};
 
 pub use self::agents::AgentDetails;
 pub use self::devices::{Devices, target_status};
-pub use self::live::Live;
+pub use self::live::Rules;
 pub use self::nodes::{NodeCondition, NodeDetails, boot_id, details_of, lease_stamp};
 pub use self::notes::{Note, Notes};
 pub use self::policies::{PodFilter, PolicyEntry};
@@ -93,8 +93,8 @@ pub struct Index {
     pub dropped: BTreeMap<Dropped, u64>,
 
     relist: watch::Sender<()>,
-    /// Fires when some agent's assignment may have changed.
-    pub assignments: watch::Sender<()>,
+    /// Rises whenever some agent's assignment may have changed, and fires if that cannot wait.
+    pub assignments: watch::Sender<u64>,
     pub notices: broadcast::Sender<Notice>,
     pub edits: broadcast::Sender<Edit>,
 }
@@ -124,7 +124,7 @@ impl Index {
             listed: BTreeMap::new(),
             dropped: Dropped::ALL.into_iter().map(|cause| (cause, 0)).collect(),
             relist: watch::Sender::new(()),
-            assignments: watch::Sender::new(()),
+            assignments: watch::Sender::new(0),
             notices: broadcast::Sender::new(NOTICES),
             edits: broadcast::Sender::new(NOTICES),
         }
@@ -136,15 +136,24 @@ impl Index {
         for change in &changes {
             match change {
                 Change::Verdict(uid, _) => self.notify(Notice::Node(uid.clone())),
-                Change::Targets => self.reassign(),
+                Change::Targets => self.reassign_soon(),
                 Change::Breaker(..) => {}
             }
         }
         changes
     }
 
+    /// Wakes every agent's stream.
     pub fn reassign(&self) {
-        self.assignments.send_replace(());
+        self.assignments.send_modify(|version| *version += 1);
+    }
+
+    /// Each agent hears of it in answer to its next report. For what happens many times a second in a large cluster.
+    fn reassign_soon(&self) {
+        self.assignments.send_if_modified(|version| {
+            *version += 1;
+            false
+        });
     }
 
     fn notify(&self, notice: Notice) {
@@ -207,11 +216,14 @@ impl Index {
         }
     }
 
+    pub fn has_listed_all(&self) -> bool {
+        !self.listed.is_empty() && self.listed.values().all(|listed| *listed)
+    }
+
     /// Hearing ends at once, but begins only with a tick: until then, the nodes that were listed have no observers.
     fn update_hearing(&mut self, now: Mono) {
         let api_answers = self.api_answered_at.is_some_and(|at| now.since(at) < API_SILENCE);
-        let all_listed = !self.listed.is_empty() && self.listed.values().all(|listed| *listed);
-        let hearing = api_answers && all_listed;
+        let hearing = api_answers && self.has_listed_all();
         if hearing != self.cluster.is_hearing() {
             self.reassign();
         }

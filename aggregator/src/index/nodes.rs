@@ -77,7 +77,7 @@ impl Mirrored for Node {
         let old =
             index.nodes.get(&name).map(probing).zip(index.cluster.node(&uid).map(|old| old.policy.timing));
         if old != Some((probing(&details), policy.timing)) {
-            index.reassign();
+            index.reassign_soon();
         }
         let known = index.nodes.get(&name).zip(index.cluster.node(&uid).map(|old| &old.facts));
         if known != Some((&details, &facts)) {

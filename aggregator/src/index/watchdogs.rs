@@ -58,18 +58,17 @@ impl Index {
 }
 
 impl Mirrored for NodeWatchdog {
-    fn apply(mut self, index: &mut Index, now: Mono) {
+    fn apply(self, index: &mut Index, now: Mono) {
         Self::remove(&self.name_any(), index, now);
         for witness in &self.spec.witnesses {
             index.wards.entry(witness.clone()).or_default().insert(self.spec.node_uid.clone());
         }
         index.cluster.armings.insert(self.spec.node_uid.clone(), arming_of(&self));
-        self.metadata.managed_fields = None;
         index.watchdogs.insert(self.name_any(), self);
     }
 
     fn remove(name: &str, index: &mut Index, _: Mono) {
-        index.reassign();
+        index.reassign_soon();
         let Some(NodeWatchdog { spec, .. }) = index.watchdogs.remove(name) else { return };
         index.cluster.armings.remove(&spec.node_uid);
         for witness in &spec.witnesses {

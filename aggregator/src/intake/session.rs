@@ -19,7 +19,7 @@ use super::seats::Seat;
 use crate::assign::assignment;
 use crate::replica::Replica;
 
-/// Reports of one stream are read at least this far apart. An agent that floods only fills its own window.
+/// The reports of an agent that floods are read this far apart, so it only fills its own window.
 const REPORT_GAP: Duration = Duration::from_millis(10);
 /// A stream lasts for between one and two of these; then its token is checked again.
 const STREAM_AGE: Duration = Duration::from_secs(30 * 60);
@@ -36,12 +36,27 @@ pub struct Session {
     node: Option<NodeUid>,
     /// The last assignment sent in this term, and when.
     sent: Option<(u64, Mono)>,
+    /// The version of the index's assignments that this agent's was last made from.
+    made_from: u64,
+    read_at: Mono,
 }
 
 impl Session {
     pub fn new(replica: Arc<Replica>, agent: Agent, call: Call) -> (Self, Directives) {
         let (directives, outbound) = mpsc::channel(8);
-        (Self { replica, agent, directives, _call: call, node: None, sent: None }, outbound)
+        (
+            Self {
+                replica,
+                agent,
+                directives,
+                _call: call,
+                node: None,
+                sent: None,
+                made_from: 0,
+                read_at: Mono::default(),
+            },
+            outbound,
+        )
     }
 
     pub async fn run(mut self, mut reports: Streaming<v1::Report>, mut seat: Seat) {
@@ -60,7 +75,7 @@ impl Session {
                 Ok(()) = changes.changed() => self.assign(false),
                 message = reports.message() => match message {
                     Ok(Some(report)) => match self.take(report) {
-                        Ok(()) => sleep(REPORT_GAP).await,
+                        Ok(()) => self.keep_pace().await,
                         Err(refusal) => break refusal,
                     },
                     Ok(None) => return,
@@ -72,11 +87,22 @@ impl Session {
         let _ = self.directives.try_send(Err(refusal));
     }
 
+    async fn keep_pace(&mut self) {
+        let now = clock::mono();
+        if now.since(std::mem::replace(&mut self.read_at, now)) < 2 * REPORT_GAP {
+            sleep(REPORT_GAP).await;
+        }
+    }
+
     fn take(&mut self, report: v1::Report) -> Result<(), Status> {
         let (asked_at_us, assignment_id) = (report.uptime_us, report.assignment_id);
         let wants_lease = report.watchdog.as_ref().is_some_and(|watchdog| watchdog.wants_lease);
         let mut index = self.replica.index();
         let now = clock::mono();
+        // Ending the stream would cost a starting replica a second handshake and review for every agent.
+        if !index.has_listed_all() && index.node(&self.agent.node).is_none() {
+            return Ok(());
+        }
         let node = self.agent.speaks_for(&index, &report).inspect_err(|refusal| {
             if refusal.code() == Code::PermissionDenied {
                 index.drop_report(&self.agent.node, Dropped::Forged, refusal.message());
@@ -96,12 +122,14 @@ impl Session {
         {
             self.send(Kind::Grant(v1::Grant { asked_at_us }));
         }
+        let is_outdated = *index.assignments.borrow() != self.made_from;
         drop(index);
 
         self.node = Some(node);
         // Another leader's assignment may have overtaken ours.
-        if leading && self.sent.is_none_or(|(id, at)| id != assignment_id && now.since(at) >= RESEND_AFTER) {
-            self.assign(true);
+        let is_lost = self.sent.is_none_or(|(id, at)| id != assignment_id && now.since(at) >= RESEND_AFTER);
+        if leading && (is_lost || is_outdated) {
+            self.assign(is_lost);
         }
         Ok(())
     }
@@ -116,6 +144,7 @@ impl Session {
             return;
         };
         let assignment = assignment(&index, node);
+        self.made_from = *index.assignments.borrow();
         if even_if_sent || self.sent.is_none_or(|(id, _)| id != assignment.id) {
             self.sent = Some((assignment.id, now));
             self.send(Kind::Assignment(assignment));

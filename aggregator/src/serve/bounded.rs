@@ -1,7 +1,6 @@
 //! HTTP/1 and HTTP/2 for callers that prove nothing, in bounded memory and with a bounded number of sockets.
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use axum::Router;
 use fencepost_core::crowd::Crowd;
@@ -9,9 +8,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
-use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::warn;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_CALLS_PER_CONNECTION: u32 = 16;
@@ -27,14 +24,7 @@ pub async fn serve(listener: TcpListener, routes: Router) -> Infallible {
 
     let mut connections = Crowd::<AbortOnDropHandle<_>>::of_at_most(MAX_CONNECTIONS);
     loop {
-        let (socket, from) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                warn!(%error, "cannot accept a connection");
-                sleep(Duration::from_millis(100)).await;
-                continue;
-            }
-        };
+        let (socket, from) = super::accept(&listener).await;
         let _ = socket.set_nodelay(true);
         let service = TowerToHyperService::new(routes.clone());
         let connection = http.serve_connection(TokioIo::new(socket), service).into_owned();
@@ -45,6 +35,8 @@ pub async fn serve(listener: TcpListener, routes: Router) -> Infallible {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use axum::routing::get;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::net::TcpStream;

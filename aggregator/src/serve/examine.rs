@@ -8,10 +8,11 @@ use fencepost_core::node::NodeView;
 use fencepost_core::policy::{Method, Mode};
 use fencepost_core::time::Now;
 use fencepost_core::watchdog::arming;
+use fencepost_proto::convert::count;
 use fencepost_proto::{clock, v1};
 use tokio::time::timeout;
 
-use super::view::{NodeViews, count, word};
+use super::view::{NodeViews, word};
 use crate::index::{Index, target_status};
 use crate::pods;
 use crate::replica::Replica;

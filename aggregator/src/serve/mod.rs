@@ -8,10 +8,12 @@ pub mod status;
 mod view;
 mod web;
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
 
 use anyhow::Context;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
+use tracing::warn;
 
 /// On every address, of both families where the pod has IPv6.
 pub async fn listen(port: u16) -> anyhow::Result<TcpListener> {
@@ -20,5 +22,16 @@ pub async fn listen(port: u16) -> anyhow::Result<TcpListener> {
         Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))
             .await
             .with_context(|| format!("cannot listen on port {port}")),
+    }
+}
+
+/// Outlasts a failure, such as having no file left.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) => warn!(%error, "cannot accept a connection"),
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }

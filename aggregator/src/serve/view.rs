@@ -9,6 +9,7 @@ use fencepost_core::policy::{Pause, Policy};
 use fencepost_core::report::WatchdogState;
 use fencepost_core::time::Now;
 use fencepost_core::timing::Transport;
+use fencepost_proto::convert::count;
 use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::v1;
 use jiff::Timestamp;
@@ -20,10 +21,6 @@ use crate::index::{Index, Note};
 /// An enum's variant, which is spelled as in the resources.
 pub fn word(variant: impl Debug) -> String {
     format!("{variant:?}")
-}
-
-pub fn count(count: usize) -> u32 {
-    count.try_into().unwrap_or(u32::MAX)
 }
 
 fn paused(pause: Pause, now: Now) -> String {

@@ -50,14 +50,16 @@ impl Writer<'_> {
         Ok(Enforce(()))
     }
 
-    pub async fn contain(&self, enforce: Enforce) -> anyhow::Result<()> {
+    pub async fn contain(&self, enforce: Enforce, is_proved: impl Fn() -> bool) -> anyhow::Result<()> {
         self.patch_node(|node| Ok(marks::add_unreachable(node))).await?.context("the Node is gone")?;
         self.patch_node(|node| Ok(marks::add_condition(node))).await?;
-        self.mark_pods(enforce).await
+        self.mark_pods(enforce, is_proved).await
     }
 
-    pub async fn mark_pods(&self, _: Enforce) -> anyhow::Result<()> {
-        self.patch_pods(marks::mark_not_ready).await
+    /// Once there is a proof, marking the pods that are about to be deleted would only hold that up.
+    pub async fn mark_pods(&self, _: Enforce, is_proved: impl Fn() -> bool) -> anyhow::Result<()> {
+        self.patch_pods(|pod| marks::mark_not_ready(pod).filter(|_| !(pods::is_released(pod) && is_proved())))
+            .await
     }
 
     /// `allowed` is the last look at the verdict. The drivers ask it as the request is about to leave. A fence
@@ -167,7 +169,7 @@ impl Writer<'_> {
         bail!("cannot update the Node: it keeps changing")
     }
 
-    async fn patch_pods(&self, edit: fn(&Pod) -> Option<Value>) -> anyhow::Result<()> {
+    async fn patch_pods(&self, edit: impl Fn(&Pod) -> Option<Value>) -> anyhow::Result<()> {
         let patch = async |pod: Pod| {
             let Some(patch) = edit(&pod) else { return Ok(()) };
             self.leading.check()?;

@@ -7,15 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use fencepost_core::proof::Proof;
-use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::Api;
 use serde_json::Value;
 
 use super::{Enforce, Writer};
-use crate::index::{boot_id, lease_stamp};
-use crate::watch::NODE_LEASES;
-use crate::{api, marks, pods};
+use crate::index::boot_id;
+use crate::{marks, pods};
 
 /// For the controller manager to see that the old pods are gone.
 const DELETIONS_SPREAD: Duration = Duration::from_millis(200);
@@ -36,6 +33,10 @@ impl Writer<'_> {
     /// which would race with a StatefulSet and hit the replacement.
     pub async fn release(&self, enforce: Enforce, proof: &Proof) -> anyhow::Result<usize> {
         let deleted = self.taint_and_delete(&enforce, proof, marks::add_unreachable, FIRST_PATIENCE).await;
+        if deleted.is_err() {
+            // Containment left these to the release. Services must not go on sending to one that stays.
+            let _ = tokio::time::timeout(FIRST_PATIENCE, self.patch_pods(marks::mark_not_ready)).await;
+        }
         tokio::time::sleep(DELETIONS_SPREAD).await;
         // Even if a pod could not be deleted: the others' volumes need the taint in order to detach.
         self.taint_and_delete(&enforce, proof, marks::add_out_of_service, Duration::MAX).await?;
@@ -76,8 +77,7 @@ impl Writer<'_> {
     }
 
     async fn taint_if_still_off(&self, proof: &Proof, taint: Taint) -> anyhow::Result<()> {
-        let leases = Api::<Lease>::namespaced(self.client().clone(), NODE_LEASES);
-        let lease = api::call(leases.get_opt(self.name)).await?.as_ref().map(lease_stamp);
+        let lease = self.leading.replica.read_kubelet_lease(self.name).await?;
         ensure!(!proof.is_outlived_by(lease.as_ref()), "the kubelet has renewed its Lease since the proof");
         let taint = |node: &Node| {
             ensure!(proof.covers(self.uid, &boot_id(node)), "the node has booted again since the proof");

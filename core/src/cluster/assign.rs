@@ -50,6 +50,8 @@ impl Cluster {
             return (!node.stand_ins.is_empty()).then(Vec::new);
         }
         let stale_after = node.policy.timing.stale_after();
+        // To a replica that has only just begun to hear, every observer looks dead.
+        self.hearing_since.filter(|since| now.since(*since) >= stale_after)?;
         let reports = |uid: &&NodeUid| {
             self.nodes.get(*uid).is_some_and(|peer| peer.signs.heard_within(stale_after, now))
         };

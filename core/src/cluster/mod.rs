@@ -71,7 +71,7 @@ impl Cluster {
         let is_counted = |uid| {
             self.counted.contains(uid) || self.node(uid).is_some_and(|node| node.judgement.verdict.is_sick())
         };
-        self.ledger.open().into_keys().all(is_counted)
+        self.ledger.0.values().filter(|entry| entry.open).map(|entry| &entry.node).all(is_counted)
     }
 
     pub fn is_hearing(&self) -> bool {

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::Cluster;
 use crate::budget::{BreakerState, Census};
 use crate::ids::NodeUid;
+use crate::node::NodeView;
 use crate::time::Mono;
-use crate::verdict::Verdict;
+use crate::verdict::{self, Judgement, Verdict};
 
 /// How often a replica judges.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -29,10 +30,10 @@ impl Cluster {
         }
         let heard_from = self.hearing_since.zip(self.last_tick).map_or(now, |(since, last)| since.max(last));
         self.run_timers(now.since(heard_from));
-        self.last_tick = Some(now);
+        let last_tick = self.last_tick.replace(now);
 
         let reseated = self.reseat();
-        let mut changes = self.judge_all(now);
+        let mut changes = self.judge_all(last_tick.filter(|_| !reseated), now);
         if self.top_up(now) | reseated {
             changes.push(Change::Targets);
         }
@@ -47,8 +48,19 @@ impl Cluster {
         self.last_tick.is_some_and(|last| now.since(last) > PAUSE)
     }
 
-    fn judge_all(&mut self, now: Mono) -> Vec<Change> {
-        let judgements: Vec<_> = self.nodes.values().map(|node| self.judge(node, now)).collect();
+    /// Counting votes is most of a large cluster's work. So a Healthy node's are counted once for each of its
+    /// heartbeats, and on every tick once one is overdue.
+    fn judge_all(&mut self, last_tick: Option<Mono>, now: Mono) -> Vec<Change> {
+        let is_at_rest = |node: &NodeView| {
+            node.judgement.verdict == Verdict::Healthy
+                && node.signs.heard_within(node.policy.timing.probe_interval, now)
+                && node.signs.heartbeat().is_some_and(|heartbeat| Some(heartbeat.at) < last_tick)
+        };
+        let judge = |node: &NodeView| match self.hearing_since.filter(|_| is_at_rest(node)) {
+            Some(since) => Judgement { silence: verdict::silence(node, since, now), ..node.judgement },
+            None => self.judge(node, now),
+        };
+        let judgements: Vec<_> = self.nodes.values().map(judge).collect();
         let mut changes = Vec::new();
         for (node, judgement) in self.nodes.values_mut().zip(judgements) {
             if node.judgement.verdict != judgement.verdict {

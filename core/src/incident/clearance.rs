@@ -50,10 +50,12 @@ impl Plan<'_> {
         }
         self.check_remediator()?;
         self.facts.cluster.loans.check(&node.facts.name, self.now.wall)?;
+        // The limits come first, or a lost zone's nodes would all have their pods listed for as long as they wait.
+        self.check_limits(node, true)?;
         if !self.is_committed() && self.count(Action::CountPods).ok_or(None)? == 0 {
             return Err(Some(Blocked::new("NothingToMove", "the node holds no pod worth fencing for")));
         }
-        Ok(self.check_limits(node, true)?)
+        Ok(())
     }
 
     /// An operator or a Fence step asks for the fence, whatever the verdict.
@@ -83,8 +85,7 @@ impl Plan<'_> {
 
     /// Incidents that open between two ticks must not all pass a breaker that has counted none of them.
     fn await_count(&self) -> Clearance {
-        let admitted = self.record.fence_started_at.is_some() || self.record.has_begun_repair();
-        if admitted || self.facts.cluster.has_counted_all() { Ok(()) } else { Err(None) }
+        if self.record.is_admitted() || self.facts.cluster.has_counted_all() { Ok(()) } else { Err(None) }
     }
 
     /// Someone asked for the fence, or it has begun: whether it is worthwhile is no longer the question.

@@ -177,6 +177,11 @@ impl Record {
             || self.repair.as_ref().is_some_and(Repair::has_changes)
     }
 
+    /// Whether the budget has let its fence or its repair begin.
+    pub fn is_admitted(&self) -> bool {
+        self.fence_started_at.is_some() || self.has_begun_repair()
+    }
+
     /// When the incident took its one fence from the budget's rates.
     pub fn spent_at(&self) -> Option<Timestamp> {
         self.remediated_at.into_iter().chain(self.fence_started_at).min()

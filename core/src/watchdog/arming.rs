@@ -10,6 +10,9 @@ use crate::time::Now;
 use crate::timing::Transport;
 use crate::verdict::Verdict;
 
+/// In the message of a Disarmed record, for as long as removing the witnesses would reset the node.
+pub const STILL_HELD: &str = "its agent has yet to close the device";
+
 /// A NodeWatchdog.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Arming {
@@ -62,11 +65,18 @@ pub fn next(
     let disarm = |why: &str| in_force.map(|arming| arming.moved(ArmingPhase::Disarmed, why));
 
     let wanted = node.policy.methods.contains(&Method::Watchdog);
+    let report = node.signs.report().filter(|report| report.boot == node.facts.boot);
     if let Some(why) = forbidden(cluster, node, wanted, now) {
-        return disarm(&why);
+        let message = match report.map(|report| &report.watchdog) {
+            Some(WatchdogState::Unusable(problem)) => format!("{why}; {problem}"),
+            Some(WatchdogState::Absent | WatchdogState::Idle | WatchdogState::Closed(_)) => why,
+            _ if node.judgement.verdict.calls_for_fence() => why,
+            None if in_force.is_none() => return None,
+            None | Some(WatchdogState::Holding(_)) => format!("{why}; {STILL_HELD}"),
+        };
+        return Some(stored?.moved(ArmingPhase::Disarmed, message)).filter(|noted| Some(noted) != stored);
     }
     // The record of a node that is in trouble is what a proof rests on, so it stays as it is.
-    let report = node.signs.report().filter(|report| report.boot == node.facts.boot);
     let heard = node.signs.heard_within(node.policy.timing.stale_after(), now.mono);
     let report = report.filter(|_| heard && !has_incident)?;
 

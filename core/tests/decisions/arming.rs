@@ -5,9 +5,9 @@ use fencepost_core::policy::{Method, Mode, Pause};
 use fencepost_core::report::WatchdogState;
 use fencepost_core::timing::Transport;
 use fencepost_core::watchdog::ArmingPhase::{Armed, Disarmed, Offered};
-use fencepost_core::watchdog::arming::Arming;
+use fencepost_core::watchdog::arming::{Arming, STILL_HELD};
 
-use crate::world::{World, ms, secs, uid};
+use crate::world::{API, World, ms, secs, uid};
 
 type Change = fn(&mut World);
 
@@ -48,6 +48,28 @@ const OBSTACLES: [(Change, &str); 7] = [
 #[test]
 fn a_policy_without_the_method_makes_no_record() {
     assert!(World::of(5).cluster.armings.is_empty());
+}
+
+/// An uninstall goes by the message.
+#[test]
+fn a_disarmed_record_says_whether_the_agent_has_closed_the_device() {
+    let mut world = armed();
+    let says =
+        |world: &World, words| arming(world).phase == Disarmed && arming(world).message.contains(words);
+    world.cut(0, [API]);
+    world.set_policy(|policy| policy.mode = Mode::Observe);
+    world.holds_for(secs(5), |world| says(world, STILL_HELD));
+    world.restart_aggregator();
+    world.holds_for(secs(2), |world| says(world, STILL_HELD));
+
+    let mut dead = world.clone();
+    dead.crash(0);
+    dead.until(|world| !says(world, STILL_HELD));
+
+    world.heal();
+    world.until(|world| !says(world, STILL_HELD));
+    world.machines[0].agent.edit = |report| report.watchdog = WatchdogState::Unusable("nowayout".into());
+    world.until(|world| says(world, "Observe mode; nowayout"));
 }
 
 /// A kubelet that has just registered makes its Lease ten seconds later.

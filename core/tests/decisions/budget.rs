@@ -162,6 +162,17 @@ fn fences_per_hour_holds_within_one_tick_and_across_a_restart() {
 }
 
 #[test]
+fn an_incident_that_waits_for_the_budget_asks_nothing_of_the_api() {
+    let mut world = with_budget(5, |budget| budget.fences_per_hour = 1);
+    world.crash(0);
+    assert_eq!(world.closes(0), Outcome::Recovered);
+    world.crash(1);
+    world.rests_blocked(1, "FencesPerHour", secs(1));
+    let started = world.started.len();
+    world.holds_for(secs(10), |world| world.started.len() == started);
+}
+
+#[test]
 fn a_flapping_node_uses_up_its_fences_for_a_day() {
     let mut world = with_budget(5, |budget| budget.fences_per_node_per_day = 2);
     is_fenced_and_recovers(&mut world, 0);

@@ -62,3 +62,36 @@ fn a_node_that_reports_within_two_probes_of_being_last_reached_and_then_dies_is_
         assert_eq!(world.verdict(0), Verdict::Down);
     }
 }
+
+#[test]
+fn a_replica_that_has_only_just_started_picks_no_stand_ins() {
+    let mut world = World::of(12);
+    let dead = world.observers(0)[0];
+    world.crash(dead);
+    world.crash(0);
+    world.restart_aggregator();
+    world.holds_for(secs(1), |world| world.view(0).stand_ins.is_empty());
+    assert!(world.until(|world| world.view(0).stand_ins.len() == 1) <= ms(500));
+}
+
+#[test]
+fn a_healthy_verdict_is_never_older_than_a_probe_interval() {
+    let interval = secs(1);
+    let mut world = World::with(5, |world| {
+        world.set_policy(|policy| {
+            (policy.timing.probe_interval, policy.timing.down_after) = (interval, secs(10))
+        })
+    });
+    world.until(|world| world.verdict(0) == Verdict::Healthy);
+    let at_this_instant = |world: &World| world.cluster.judge(world.view(0), world.now().mono);
+
+    // Its heartbeat goes on, so only the votes can tell.
+    world.hide(0, 1..5);
+    world.until(|world| at_this_instant(world).verdict == Verdict::Suspect);
+    assert!(world.until(|world| world.verdict(0) == Verdict::Suspect) <= interval);
+
+    world.heal();
+    world.until(|world| world.verdict(0) == Verdict::Healthy);
+    world.crash(0);
+    world.holds_for(secs(11), |world| world.view(0).judgement == at_this_instant(world));
+}

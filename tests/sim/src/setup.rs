@@ -37,6 +37,8 @@ pub struct Setup {
     pub replicas_on_nodes: bool,
     /// How often the leader gets round to judging.
     pub tick: Millis,
+    /// How long an incident waits for its turn until the budget admits it, as it does among thousands.
+    pub rest: Millis,
     pub boot_time: Range<Millis>,
     pub power_off_time: Millis,
 
@@ -82,6 +84,7 @@ impl Setup {
             repairs: faults.contains(&Fault::Illness) || (is_gentle && rng.bool()),
             replicas_on_nodes: rng.bool(),
             tick: weighted(rng, &[(1, 100), (1, 250), (4, 500)]),
+            rest: if rng.get_seed().is_multiple_of(8) { 5 * SECOND } else { 0 },
             boot_time: weighted(rng, &[(1, 1), (1, 10)]) * SECOND
                 ..weighted(rng, &[(2, 12), (1, 60)]) * SECOND,
             power_off_time: weighted(rng, &[(3, 100), (1, 4 * SECOND)]),

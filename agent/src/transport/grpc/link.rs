@@ -10,6 +10,7 @@ use fencepost_proto::names::{AGGREGATOR, MAX_ASSIGNMENT_BYTES};
 use fencepost_proto::v1::intake_client::IntakeClient;
 use fencepost_proto::v1::{Directive, Report};
 use futures::{Stream, StreamExt, stream};
+use hyper_util::client::legacy::connect::HttpConnector;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -23,9 +24,14 @@ use crate::transport::{Pace, Schedule};
 
 const PACE: Pace = Pace { first_interval: Duration::from_secs(1), gap: Duration::from_millis(50) };
 const CONNECT_DEADLINE: Duration = Duration::from_millis(1500);
+/// A replica that has just started has thousands to get through, and giving up would only add to them.
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
 /// The replica may have to ask the API server about the token.
 const ADMISSION_DEADLINE: Duration = Duration::from_secs(10);
-const PING_AFTER: Duration = Duration::from_millis(1500);
+/// A report that is not acknowledged for this long shows that the path is dead, at no cost to the replica.
+const ACKNOWLEDGEMENT_DEADLINE: Duration = Duration::from_millis(3500);
+/// For a replica that has hung while its kernel answers.
+const PING_AFTER: Duration = Duration::from_secs(10);
 const PING_DEADLINE: Duration = Duration::from_secs(2);
 /// A stream that lasts this long has worked, however it ends.
 const SETTLED_AFTER: Duration = Duration::from_secs(1);
@@ -110,7 +116,14 @@ impl Link {
             .http2_keep_alive_interval(PING_AFTER)
             .keep_alive_timeout(PING_DEADLINE)
             .keep_alive_while_idle(true);
-        let channel = timeout(CONNECT_DEADLINE, endpoint.connect()).await.context("connecting")??;
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CONNECT_DEADLINE));
+        tcp.set_tcp_user_timeout(Some(ACKNOWLEDGEMENT_DEADLINE));
+        let channel = timeout(HANDSHAKE_DEADLINE, endpoint.connect_with_connector(tcp))
+            .await
+            .context("connecting")??;
 
         let mut request = Request::new(reports);
         request.metadata_mut().insert("authorization", self.bearer()?);

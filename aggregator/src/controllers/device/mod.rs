@@ -14,6 +14,7 @@ use fencepost_core::ids::NodeUid;
 use fencepost_core::time::{Mono, backoff};
 use fencepost_core::verdict::Verdict;
 use fencepost_proto::clock;
+use fencepost_proto::convert::count;
 use fencepost_proto::crd::{FenceDevice, FenceDeviceStatus, TargetStatus};
 use jiff::Timestamp;
 use kube::api::PostParams;
@@ -31,6 +32,10 @@ use crate::leader::Leading;
 const EVERY: Duration = Duration::from_millis(250);
 const CHECK_EVERY: Duration = Duration::from_secs(60);
 const CHECKS_AT_ONCE: usize = 4;
+/// A node cannot be fenced until its first check. Only for Redfish: a fence agent is a process.
+const FIRST_CHECKS_AT_ONCE: usize = 16;
+/// A review goes through every node, and may rewrite a status that lists them all.
+const REVIEW_GAP_FOR_EACH_PAIR: Duration = Duration::from_millis(2);
 
 /// One version of one device's spec, for one Node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,6 +83,7 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
     let replica = leading.replica.clone();
     let mut checker =
         Checker { leading, schedules: BTreeMap::new(), checks: JoinSet::new(), secrets_version: 0 };
+    let mut review_at = Mono::default();
     loop {
         checker.leading.pace(EVERY).await;
         while let Some(finished) = checker.checks.try_join_next() {
@@ -87,8 +93,15 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
         let statuses = {
             let index = replica.index();
             let troubled: BTreeSet<_> = index.troubled_nodes().map(String::as_str).collect();
-            checker.follow(&index);
+            let is_review = clock::mono() >= review_at;
+            if is_review {
+                checker.follow(&index);
+            }
             checker.start_due(&index, &troubled);
+            if !is_review {
+                continue;
+            }
+            review_at = clock::mono() + REVIEW_GAP_FOR_EACH_PAIR * count(checker.schedules.len());
             let drills = Drills::among(index.incidents.values().filter_map(|incident| incident.record()));
             let status = |device: &Arc<FenceDevice>| {
                 (device.clone(), checker.status(&index, device, &troubled, &drills))
@@ -150,8 +163,17 @@ impl Checker {
             })
             .collect();
         due.sort_by_key(|(_, schedule, _)| schedule.next_at);
-        for (pair, schedule, node) in due.into_iter().take(CHECKS_AT_ONCE.saturating_sub(self.checks.len())) {
+        for (pair, schedule, node) in due {
             let Some(device) = index.devices.all.get(&pair.device) else { continue };
+            let is_first = || {
+                let trust = target_status(device, &pair.node, &pair.node_uid).map(|target| target.trust);
+                device.spec.redfish.is_some() && trust.unwrap_or_default() == Trust::Unchecked
+            };
+            let has_room = self.checks.len() < CHECKS_AT_ONCE
+                || (self.checks.len() < FIRST_CHECKS_AT_ONCE && schedule.failures == 0 && is_first());
+            if !has_room {
+                continue;
+            }
             let (check, pair, is_agent) =
                 (check(&self.leading, index, device, node), pair.clone(), device.spec.agent.is_some());
             schedule.running = true;

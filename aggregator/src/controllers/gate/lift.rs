@@ -8,21 +8,19 @@ use anyhow::Context;
 use fencepost_core::gate::{self, Gate};
 use fencepost_core::ids::NodeUid;
 use fencepost_core::time::Mono;
-use fencepost_proto::crd::NodePolicy;
-use fencepost_proto::{clock, names};
+use fencepost_proto::clock;
 use futures::TryFutureExt;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
+use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::storage::v1::CSINode;
 use kube::api::ListParams;
-use kube::core::PartialObjectMeta;
 use kube::{Api, ResourceExt};
 use tokio::sync::Mutex;
 
 use super::Subject;
 use super::facts::{self, Source, api_for};
 use crate::api;
-use crate::index::Live;
+use crate::index::Rules;
 use crate::leader::Leading;
 use crate::writer::Writer;
 
@@ -40,8 +38,7 @@ struct Common {
     asked_at: Mono,
     answered_at: Mono,
     daemon_sets: Vec<gate::DaemonSet>,
-    policies: Vec<PartialObjectMeta<NodePolicy>>,
-    namespace: PartialObjectMeta<Namespace>,
+    rules: Rules,
 }
 
 impl Lifter {
@@ -61,10 +58,8 @@ impl Lifter {
                 &pods,
                 &drivers,
             );
-            let (policies, namespace) = (common.policies.clone(), common.namespace.clone());
-            let live = Live { node: node.clone(), policies, namespace };
             let index = self.leading.replica.index();
-            index.agrees_with(&live)
+            index.agrees_with(Some(node), &common.rules)
                 && Subject::find(&index, name)
                     .is_some_and(|it| it.gate == self.gate && it.hold(&findings).is_none())
         };
@@ -97,19 +92,15 @@ impl Lifter {
         if let Some(read) = last_read.clone().filter(serves) {
             return Ok(read);
         }
-        let client = &self.leading.replica.client;
-        let (daemon_sets, policies, namespaces) =
-            (api_for::<DaemonSet>(client, &self.gate), Api::all(client.clone()), Api::all(client.clone()));
-        let (critical, all) = (self.critical(), ListParams::default());
+        let (replica, critical) = (&self.leading.replica, self.critical());
+        let daemon_sets = api_for::<DaemonSet>(&replica.client, &self.gate);
         let failed = |what: &'static str| move |error: api::Error| anyhow::Error::from(error).context(what);
-        let (daemon_sets, policies, namespace) = tokio::try_join!(
+        let (daemon_sets, rules) = tokio::try_join!(
             api::call(daemon_sets.list(&critical)).map_err(failed("cannot list DaemonSets")),
-            api::call(policies.list_metadata(&all)).map_err(failed("cannot list NodePolicies")),
-            api::call(namespaces.get_metadata(names::NAMESPACE)).map_err(failed("cannot read the Namespace")),
+            replica.read_rules().map_err(failed("cannot read the NodePolicies or the Namespace")),
         )?;
         let daemon_sets = daemon_sets.iter().filter_map(|it| it.fact(&self.gate)).collect();
-        let read =
-            Common { asked_at, answered_at: clock::mono(), daemon_sets, policies: policies.items, namespace };
+        let read = Common { asked_at, answered_at: clock::mono(), daemon_sets, rules };
         Ok(last_read.insert(Arc::new(read)).clone())
     }
 

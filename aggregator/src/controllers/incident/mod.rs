@@ -1,6 +1,9 @@
 //! Opens incidents, and keeps one worker on each that is open.
 
+mod announce;
+mod open;
 mod perform;
+mod turns;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,6 +20,7 @@ use kube::{Api, ResourceExt};
 use tokio::task::JoinSet;
 use tracing::warn;
 
+use self::turns::Turns;
 use crate::api;
 use crate::index::Index;
 use crate::leader::Leading;
@@ -29,16 +33,16 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
     }
 
     let mut ticks = leading.replica.ticks.subscribe();
-    let mut workers = JoinSet::new();
+    let (mut workers, turns) = (JoinSet::new(), Turns::new());
     // For each incident that has a worker, its node.
     let mut worked = BTreeMap::new();
     loop {
         for incident in unworked(&leading.replica.index(), &worked) {
             let name = incident.name_any();
             worked.insert(name.clone(), incident.spec.node_name.clone());
-            let leading = leading.clone();
+            let (leading, turns) = (leading.clone(), turns.join());
             workers.spawn(async move {
-                worker::run(leading, incident).await;
+                worker::run(leading, incident, turns).await;
                 name
             });
         }

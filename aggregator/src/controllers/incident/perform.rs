@@ -3,23 +3,21 @@
 mod repair;
 
 use anyhow::{Context, ensure};
+use fencepost_core::ids::LeaseStamp;
 use fencepost_core::incident::{Action, Answer, Record, may_switch_off};
 use fencepost_core::watchdog::revoke::Inspection;
 use fencepost_proto::crd::{NodeIncident, NodeWatchdog};
 use fencepost_proto::{clock, names};
 use futures::future::try_join_all;
-use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
 use crate::controllers::{arming, device};
-
-use crate::index::{Live, arming_of, boot_id, lease_stamp};
+use crate::index::{arming_of, boot_id};
 use crate::leader::Leading;
 use crate::power::Wired;
 use crate::store::{self, Stored};
-use crate::watch::NODE_LEASES;
 use crate::writer::Writer;
 use crate::{api, marks, pods};
 
@@ -59,8 +57,8 @@ pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answe
         Action::GiveUp(template) => job.give_up(template).await.map(done),
         Action::RemoveRemediation(template) => job.remove_remediation(template).await,
 
-        Action::Contain => writer.contain(writer.enforce()?).await.map(done),
-        Action::MarkPods => writer.mark_pods(writer.enforce()?).await.map(done),
+        Action::Contain => writer.contain(writer.enforce()?, || job.is_proved()).await.map(done),
+        Action::MarkPods => writer.mark_pods(writer.enforce()?, || job.is_proved()).await.map(done),
         Action::PowerOff { devices, already_off } => {
             job.look_live().await?;
             let switches: Vec<_> = job.switches(devices).into_iter().collect::<Result<_, _>>()?;
@@ -121,6 +119,12 @@ impl Job<'_> {
             && leader == Some(&self.leading.name)
     }
 
+    fn is_proved(&self) -> bool {
+        let index = self.leading.replica.index();
+        let latest = index.incidents.get(&self.incident.name_any()).and_then(|latest| latest.record());
+        latest.is_some_and(|record| record.proof.is_some())
+    }
+
     fn may_switch_off(&self) -> bool {
         let index = self.leading.replica.index();
         index.incidents.get(&self.incident.name_any()).is_some_and(|latest| {
@@ -129,29 +133,24 @@ impl Job<'_> {
         })
     }
 
-    async fn read_node(&self) -> Result<(Option<Node>, Option<Lease>), api::Error> {
-        let client = &self.leading.replica.client;
-        let (nodes, leases) = (Api::all(client.clone()), Api::namespaced(client.clone(), NODE_LEASES));
-        tokio::try_join!(api::call(nodes.get_opt(self.node)), api::call(leases.get_opt(self.node)))
+    async fn read_node(&self) -> Result<(Option<Node>, Option<LeaseStamp>), api::Error> {
+        let replica = &self.leading.replica;
+        let nodes = Api::all(replica.client.clone());
+        tokio::try_join!(api::call(nodes.get_opt(self.node)), replica.read_kubelet_lease(self.node))
     }
 
     /// Comes before each step that cannot be undone, since the watches may have missed an operator's word.
     async fn look_live(&self) -> anyhow::Result<()> {
-        let client = || self.leading.replica.client.clone();
-        let (incidents, policies, namespaces) = (Api::all(client()), Api::all(client()), Api::all(client()));
-        let (name, all) = (self.incident.name_any(), ListParams::default());
-        let ((node, lease), incident, policies, namespace) = tokio::try_join!(
-            self.read_node(),
-            api::call(incidents.get(&name)),
-            api::call(policies.list_metadata(&all)),
-            api::call(namespaces.get_metadata(names::NAMESPACE)),
-        )?;
-        let live = Live { node: node.context("the Node is gone")?, policies: policies.items, namespace };
-        let mut index = self.leading.replica.index();
+        let replica = &self.leading.replica;
+        let (incidents, name) = (Api::all(replica.client.clone()), self.incident.name_any());
+        let ((node, lease), incident, rules) =
+            tokio::try_join!(self.read_node(), api::call(incidents.get(&name)), replica.read_rules())?;
+        let node = node.context("the Node is gone")?;
+        let mut index = replica.index();
         ensure!(self.stands(&index.put_incident(incident)), "the incident was aborted or taken over");
-        ensure!(index.agrees_with(&live), "the node, its policy or a pause has just changed");
+        ensure!(index.agrees_with(Some(&node), &rules), "the node, its policy or a pause has just changed");
         if let Some(lease) = lease {
-            index.see_lease(self.node, lease_stamp(&lease), clock::mono());
+            index.see_lease(self.node, lease, clock::mono());
         }
         Ok(())
     }
@@ -175,7 +174,7 @@ impl Job<'_> {
                 .any(|pod| pod.uid() == holder && pod.metadata.deletion_timestamp.is_none()),
             arming: watchdog.as_ref().map(arming_of),
             node: node.map(|node| (node.uid().unwrap_or_default().into(), boot_id(&node))),
-            kubelet_lease: lease.as_ref().map(lease_stamp),
+            kubelet_lease: lease,
             rights,
         })
     }

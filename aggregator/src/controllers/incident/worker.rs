@@ -4,40 +4,35 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fencepost_core::budget::LedgerEntry;
-use fencepost_core::incident::{Action, Answer, Case, Entry, Facts, Outcome, Record, Step};
+use fencepost_core::incident::{Action, Answer, Case, Facts, Step};
 use fencepost_core::policy::Mode;
 use fencepost_core::time::{Now, backoff};
 use fencepost_proto::clock;
 use fencepost_proto::crd::NodeIncident;
-use jiff::Timestamp;
 use kube::ResourceExt;
 use tokio::task::JoinSet;
-use tracing::{debug, info, warn};
+use tokio::time::timeout;
+use tracing::{debug, warn};
 
+use super::announce::announce;
+use super::open::adopt;
 use super::perform::perform;
+use super::turns::{Turns, urgency};
 use crate::controllers::complain;
-use crate::events::Event;
-use crate::index::Index;
 use crate::leader::Leading;
 use crate::replica::Replica;
 use crate::store::{self, Revision, Store};
 
-const WARNINGS: &[&str] = &[
-    "Detected",
-    "Unhealthy",
-    "StepFailed",
-    "RemediationLeft",
-    "Blocked",
-    "Fencing",
-    "WrongMachine",
-    "ProofWithdrawn",
-    "ConfirmationRefused",
-    "PowerOnFailed",
-];
-
 /// Returns once the incident is closed or gone, or could not be opened; it then gets a new worker if it needs one.
-pub async fn run(leading: Leading, incident: Arc<NodeIncident>) {
+pub async fn run(leading: Leading, incident: Arc<NodeIncident>, mut turns: Turns) {
     let (store, name) = (Store::new(&leading), incident.name_any());
+    if incident.metadata.resource_version.is_none() {
+        turns.take().await;
+        let index = leading.replica.index();
+        if !index.node(&incident.spec.node_name).is_some_and(|node| index.cluster.needs_incident(node)) {
+            return;
+        }
+    }
     let _reservation = Reservation { replica: leading.replica.clone(), name: name.clone() };
     let incident = match adopt(&leading, &store, incident).await {
         Ok(incident) => incident,
@@ -45,6 +40,7 @@ pub async fn run(leading: Leading, incident: Arc<NodeIncident>) {
             warn!(incident = name, "cannot open the incident: {error:#}");
             // If it exists after all, the next worker starts from what is stored.
             let _ = store.load(&name).await;
+            turns.pass();
             return tokio::time::sleep(Duration::from_millis(500)).await;
         }
     };
@@ -56,6 +52,7 @@ pub async fn run(leading: Leading, incident: Arc<NodeIncident>) {
         name,
         incident,
         case,
+        turns,
         actions: JoinSet::new(),
         unsettled: None,
         revoking: false,
@@ -76,57 +73,6 @@ impl Drop for Reservation {
     }
 }
 
-/// Gives a record to an incident that has none: a new one, or one that `fencepost fence` made.
-async fn adopt(
-    leading: &Leading,
-    store: &Store,
-    incident: Arc<NodeIncident>,
-) -> anyhow::Result<Arc<NodeIncident>> {
-    if incident.record().is_some_and(|record| record.opened_at.is_some()) {
-        return Ok(incident);
-    }
-    let (name, now) = (incident.name_any(), clock::now());
-    let record = {
-        let mut index = leading.replica.index();
-        let record = first_record(&index, &incident, now);
-        index.reserve(&name, LedgerEntry::of(&incident.spec.node_name, &record));
-        record
-    };
-    store.put(&incident, record).await.inspect(|stored| announce(leading, stored, now.wall))
-}
-
-fn first_record(index: &Index, incident: &NodeIncident, now: Now) -> Record {
-    let spec = &incident.spec;
-    let node = index
-        .node(&spec.node_name)
-        .filter(|node| spec.node_uid.as_ref().is_none_or(|uid| *uid == node.facts.uid));
-    let Some(node) = node else {
-        return Record::void(Outcome::NodeGone, "there is no such Node".to_owned(), now);
-    };
-    let ledger = &index.cluster.ledger.0;
-    match ledger
-        .iter()
-        .find(|(name, entry)| entry.open && entry.node == node.facts.uid && **name != incident.name_any())
-    {
-        Some((other, _)) => {
-            Record::void(Outcome::Duplicate, format!("the node already has the incident {other}"), now)
-        }
-        None => Record::open(&index.cluster, node, now),
-    }
-}
-
-/// Logs the timeline's entries of this moment, and publishes them as Events on the Node.
-fn announce(leading: &Leading, incident: &NodeIncident, moment: Timestamp) {
-    let Some(record) = incident.record() else { return };
-    let node = &incident.spec.node_name;
-    for entry @ Entry { step, message, .. } in record.timeline.iter().filter(|entry| entry.time == moment) {
-        leading.replica.metrics.activity.count_step(record, entry);
-        info!(node, incident = incident.name_any(), step, detail = message, "incident step");
-        let event = Event::on_node(node, &record.node, step, message).related_to(incident);
-        leading.replica.events.publish(event.warning_if(WARNINGS.contains(&step.as_str())));
-    }
-}
-
 struct Worker {
     leading: Leading,
     store: Store,
@@ -134,6 +80,7 @@ struct Worker {
     /// As last stored or read.
     incident: Arc<NodeIncident>,
     case: Case,
+    turns: Turns,
     actions: JoinSet<(Action, Result<Answer, String>)>,
     /// What is stored, with every write since that was not seen to succeed. Any of them may land until one has.
     unsettled: Option<LedgerEntry>,
@@ -145,6 +92,7 @@ impl Worker {
         let mut ticks = self.leading.replica.ticks.subscribe();
         let mut failures = 0;
         while self.case.record.is_open() || self.case.record.suppressing {
+            self.await_turn().await;
             let stepped = async {
                 if !self.refresh(failures > 0).await? {
                     return Ok(false);
@@ -156,12 +104,14 @@ impl Worker {
                 Ok(true) => failures = 0,
                 Err(error) => {
                     failures += 1;
+                    self.turns.pass();
                     complain(&error, format_args!("NodeIncident {}", self.name));
                     tokio::time::sleep(backoff(failures, Duration::from_millis(10), Duration::from_secs(2)))
                         .await;
                     continue;
                 }
             }
+            self.end_turn().await;
             tokio::select! {
                 _ = ticks.changed() => {}
                 Some(finished) = self.actions.join_next() => match finished {
@@ -169,6 +119,27 @@ impl Worker {
                     Err(error) => std::panic::resume_unwind(error.into_panic()),
                 },
             }
+        }
+    }
+
+    /// One whose actions are under way needs none to take in their results, which would otherwise grow stale.
+    async fn await_turn(&mut self) {
+        if self.actions.is_empty() {
+            tokio::select! {
+                biased;
+                () = urgency(&self.leading, &self.name) => {}
+                () = self.turns.take() => {}
+            }
+        }
+    }
+
+    async fn end_turn(&mut self) {
+        if !self.actions.is_empty() {
+            return self.turns.pass_if_overdue();
+        }
+        self.turns.pass();
+        if let Some(rest) = self.turns.rest() {
+            let _ = timeout(rest, urgency(&self.leading, &self.name)).await;
         }
     }
 

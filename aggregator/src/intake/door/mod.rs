@@ -5,18 +5,17 @@ mod lobby;
 mod visit;
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use fencepost_proto::v1::intake_server::Intake;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
 use self::lobby::{Lobby, MAX_STRANGERS};
 pub use self::visit::{Call, Visit};
+use crate::serve;
 
 /// Every stream and stranger, a BMC for each node, and room to spare. Container runtimes may give 1,024.
 const OPEN_FILES: u64 = 65_536;
@@ -30,14 +29,7 @@ pub async fn serve<S: Intake>(
     make_room(&listener);
     let lobby = Lobby::new();
     loop {
-        let (socket, from) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                warn!(%error, "cannot accept a connection");
-                sleep(Duration::from_millis(100)).await;
-                continue;
-            }
-        };
+        let (socket, from) = serve::accept(&listener).await;
         let Some(acceptor) = acceptor.borrow().clone() else { continue };
         let Some(place) = lobby.enter(from.ip()) else {
             debug!(%from, "an address has too many connections that have proved no node");

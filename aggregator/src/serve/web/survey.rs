@@ -120,7 +120,7 @@ impl Budget {
         let fences = index.cluster.ledger.fences_in_last_hour(&rules.name, now);
         Self {
             policy: policy.clone(),
-            fences: view::count(fences),
+            fences: fencepost_proto::convert::count(fences),
             max_fences: rules.budget.fences_per_hour.max(1),
         }
     }

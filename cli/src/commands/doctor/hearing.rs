@@ -1,5 +1,6 @@
 //! The checks of whether a node's death would be noticed: its agent, its observers and their probes.
 
+use fencepost_proto::names::configmap::MAX_NODES;
 use fencepost_proto::v1::Probe;
 
 use super::Survey;
@@ -51,6 +52,11 @@ pub fn check(survey: &Survey) -> Vec<Finding> {
                        aggregator's pods on ports.intake (TCP 9742); if it cannot, set transport=configmap";
             findings.push(Finding::new(Warning, Agents, summary, fix).on(&it.node.name));
         }
+    }
+    if survey.overview.transport == "configmap" && members > MAX_NODES {
+        let summary =
+            format!("the ConfigMap transport serves {MAX_NODES} nodes, and the cluster has {members}");
+        findings.push(Finding::new(Problem, Agents, &summary, "set the chart value transport=grpc"));
     }
     if members == 2 {
         let summary = "with two nodes, a fence waits until Kubernetes also calls the node not ready";

@@ -133,6 +133,17 @@ fn what_leaves_every_node_fenceable_is_no_problem() {
 }
 
 #[test]
+fn a_cluster_past_the_limit_of_config_maps_is_a_problem() {
+    let report_on = |nodes| {
+        let mut survey = sound(nodes);
+        survey.overview.transport = "configmap".into();
+        survey.report(None)
+    };
+    assert!(report_on(250).findings.is_empty());
+    assert_finds(&report_on(251), Problem, "serves 250 nodes, and the cluster has 251");
+}
+
+#[test]
 fn one_nodes_report_leaves_out_the_others_faults() {
     let mut survey = sound(3);
     survey.nodes[0].facts.devices.clear();

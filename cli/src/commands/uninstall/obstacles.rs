@@ -7,6 +7,7 @@ use fencepost_proto::core::incident::{Phase, Record};
 use fencepost_proto::core::policy::Mode;
 use fencepost_proto::core::proof::{Proof, ProofMethod};
 use fencepost_proto::core::watchdog::ArmingPhase;
+use fencepost_proto::core::watchdog::arming::STILL_HELD;
 use fencepost_proto::core::workloads::kubevirt::MARKED_AT;
 use fencepost_proto::crd::{NodeIncident, NodeWatchdog, OVERRIDDEN};
 use fencepost_proto::names::{self, UNINSTALL_POLICY};
@@ -141,6 +142,13 @@ fn of_watchdog(watchdog: &NodeWatchdog) -> Option<Obstacle> {
     if status.message.contains(names::UNSTOPPABLE_WATCHDOG) {
         let remedy = format!("drain {node}, and accept the reset with `kubectl delete nodewatchdog {node}`");
         return Some(Obstacle::new(format!("on {node}, {}", status.message), remedy).stuck_if(true));
+    }
+    if status.message.contains(STILL_HELD) {
+        let what = format!("the agent on {node} has yet to close its watchdog, and would reset the node");
+        let remedy = format!(
+            "let it reach the API server, or accept the reset with `kubectl delete nodewatchdog {node}`"
+        );
+        return Some(Obstacle::new(what, remedy));
     }
     (status.phase != ArmingPhase::Disarmed).then(|| Obstacle::new("some watchdogs are still armed", SEE_LOGS))
 }

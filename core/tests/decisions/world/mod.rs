@@ -77,6 +77,7 @@ pub struct World {
     cut: BTreeSet<(usize, usize)>,
     errands: Vec<Errand>,
     terms: u64,
+    ticks: u32,
     mono: Mono,
 }
 
@@ -106,6 +107,7 @@ impl World {
             cut: BTreeSet::new(),
             errands: Vec::new(),
             terms: 0,
+            ticks: 0,
             mono,
         };
         set_up(&mut world);
@@ -124,6 +126,8 @@ impl World {
     }
 
     pub fn tick(&mut self) {
+        self.ticks += 1;
+        assert!(self.ticks < 100_000, "the test's loop never ends\n{}", self.story());
         self.mono = self.mono + TICK;
         self.run_switches();
         self.run_machines();

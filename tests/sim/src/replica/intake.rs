@@ -50,13 +50,14 @@ impl World {
                     && !Rc::ptr_eq(sent, &heartbeat.assignment)
                     && *sent != heartbeat.assignment
             });
+            let outdated = std::mem::take(&mut replica.outdated[from]);
             if granted {
                 let asked_at = Mono::from_boot(heartbeat.report.uptime);
                 let host = replica.host;
                 self.carry(host, from, heartbeat.agent, move |world| world.leader_granted(from, asked_at));
             }
-            if behind {
-                self.assign(slot, from, true);
+            if behind || outdated {
+                self.assign(slot, from, behind);
             }
         }
         if stale {

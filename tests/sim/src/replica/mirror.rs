@@ -86,7 +86,7 @@ impl World {
         if watchdogs && !catch_up(&mut replica.mirror.api.watchdogs, &live.watchdogs).is_empty() {
             let stored = live.watchdogs.rows.values();
             replica.cluster.armings = stored.map(|it| (it.node.clone(), it.arming.clone())).collect();
-            replica.reassign = true;
+            replica.outdated.fill(true);
         }
         if pause && !catch_up(&mut replica.mirror.api.pause, &live.pause).is_empty() {
             replica.cluster.pause = live.pause.get(&()).map(|pause| **pause).unwrap_or_default();
@@ -102,7 +102,7 @@ impl Replica {
         };
         let is_new = self.cluster.node(&node.facts.uid).is_none();
         self.cluster.upsert(node.facts.clone(), policy.policy.clone(), now);
-        self.reassign = true;
+        self.outdated.fill(true);
         if is_new {
             self.see_lease(host, now);
         }

@@ -36,6 +36,8 @@ pub struct Replica {
     /// The incidents that have a worker.
     worked: BTreeMap<String, Host>,
     reassign: bool,
+    /// The agents whose assignments are made again at their next reports.
+    outdated: Vec<bool>,
     sent: Vec<Option<(Rc<Assignment>, Millis)>>,
     pub told_to_stop: bool,
 
@@ -58,6 +60,7 @@ impl Replica {
             term: None,
             worked: BTreeMap::new(),
             reassign: false,
+            outdated: vec![false; machines],
             sent: vec![None; machines],
             told_to_stop: false,
             heard: vec![None; machines],
@@ -134,7 +137,9 @@ impl World {
         let leading = replica.term(now).is_some();
         for change in replica.cluster.tick(mono) {
             let replica = &mut self.replicas[slot];
-            replica.reassign |= change == Change::Targets;
+            if change == Change::Targets {
+                replica.outdated.fill(true);
+            }
             match change {
                 Change::Verdict(uid, verdict) if leading && now > self.setup.storm.start => {
                     let Some(node) = replica.cluster.node(&uid) else { continue };

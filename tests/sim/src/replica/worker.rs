@@ -198,7 +198,10 @@ impl Worker<'_> {
                     continue;
                 }
             }
-            let mut until_tick = self.leading.world().setup.tick;
+            let Case { record, orders, .. } = &self.case;
+            let is_urgent = record.is_admitted() || record.proof.is_some() || *orders != Orders::default();
+            let rest = if is_urgent || self.running > 0 { 0 } else { self.leading.world().setup.rest };
+            let mut until_tick = self.leading.world().setup.tick.max(rest);
             while until_tick > 0 && self.finished.borrow().is_empty() {
                 let nap = if self.running > 0 { PROMPTLY.min(until_tick) } else { until_tick };
                 self.leading.task.sleep(nap).await;

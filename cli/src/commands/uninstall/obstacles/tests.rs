@@ -128,6 +128,7 @@ fn a_watchdog_must_be_disarmed_and_able_to_stop() {
         [Some(false), Some(false), None]
     );
     assert_eq!(stuck("Disarmed", names::UNSTOPPABLE_WATCHDOG), Some(true));
+    assert_eq!(stuck("Disarmed", STILL_HELD), Some(false));
 }
 
 #[test]

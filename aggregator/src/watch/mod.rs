@@ -1,5 +1,7 @@
 //! The watches that feed the index.
 
+mod trimmed;
+
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::pin::pin;
@@ -14,19 +16,21 @@ use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, Secret};
-use kube::core::DeserializeGuard;
 use kube::core::error_boundary::InvalidObject;
 use kube::runtime::watcher::{self, Config, Event};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
+use self::trimmed::Trimmed;
 use crate::index::Index;
 use crate::replica::Replica;
 
 pub const NODE_LEASES: &str = "kube-node-lease";
 /// Each watch has a connection of its own, and one whose API server has died shows only by outlasting this.
 pub const WATCH_SECONDS: u32 = 20;
+/// A page is in memory whole, as text and as objects.
+const PAGE_OBJECTS: u32 = 250;
 pub const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 
 /// A kind of object that the index mirrors.
@@ -48,7 +52,7 @@ pub trait Mirrored: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwne
 
 pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     let client = || replica.client.clone();
-    let all = || Config::default().timeout(WATCH_SECONDS);
+    let all = || Config::default().timeout(WATCH_SECONDS).page_size(PAGE_OBJECTS);
     let mut watches = vec![
         mirror::<Node>(&replica, Api::all(client()), all()),
         mirror::<NodePolicy>(&replica, Api::all(client()), all()),
@@ -76,11 +80,7 @@ pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
 }
 
 /// Lists, then watches. After any error it lists again, since only a finished list shows that it is up to date.
-fn mirror<K: Mirrored>(
-    replica: &Replica,
-    api: Api<DeserializeGuard<K>>,
-    config: Config,
-) -> BoxFuture<'_, ()> {
+fn mirror<K: Mirrored>(replica: &Replica, api: Api<Trimmed<K>>, config: Config) -> BoxFuture<'_, ()> {
     let kind = K::kind(&()).into_owned();
     let mut relist = replica.index().expect_watch(&kind);
     let mut known = BTreeSet::new();
@@ -107,7 +107,7 @@ fn mirror<K: Mirrored>(
 async fn follow<K: Mirrored>(
     replica: &Replica,
     kind: &str,
-    events: impl futures::Stream<Item = watcher::Result<Event<DeserializeGuard<K>>>>,
+    events: impl futures::Stream<Item = watcher::Result<Event<Trimmed<K>>>>,
     known: &mut BTreeSet<String>,
     failures: &mut u32,
 ) -> String {
@@ -128,7 +128,7 @@ async fn follow<K: Mirrored>(
             Event::InitApply(object) | Event::Apply(object) => {
                 let name = object.name_any();
                 let listed = unlisted.as_mut().map(|unlisted| unlisted.remove(&name)).is_some();
-                match object.0 {
+                match object.0.0 {
                     Ok(object) if listed => object.apply_listed(&mut index, now),
                     Ok(object) => object.apply(&mut index, now),
                     Err(invalid) => {
