@@ -27,5 +27,6 @@ mod status;
 mod support;
 mod trust;
 mod validation;
+mod volumes;
 mod watchdog;
 mod web;

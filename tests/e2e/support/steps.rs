@@ -160,13 +160,6 @@ impl Scene {
         .await
     }
 
-    pub async fn rolled_out(&self) -> Result<()> {
-        for workload in ["daemonset/fencepost-agent", "deployment/fencepost-aggregator"] {
-            self.kubectl(&["rollout", "status", workload, "-n", NAMESPACE]).await?;
-        }
-        Ok(())
-    }
-
     /// Waits until these nodes' watchdogs are Armed on the record, and running in the machines.
     pub async fn armed(&self, nodes: &[String]) -> Result<()> {
         let records = Api::<NodeWatchdog>::all(self.client());

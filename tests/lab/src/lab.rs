@@ -135,6 +135,7 @@ async fn build(options: &Options) -> Result<Spec> {
         nodes: options.nodes,
         spare_nodes: options.spare_nodes,
         zones: options.zones,
+        csi: options.csi,
         images: Vec::new(),
         chart_values: product::chart_values(options, variant),
         fencepost_cli: None,

@@ -20,7 +20,9 @@
 mod browser;
 pub mod cargo;
 mod cluster;
+pub mod csi;
 mod faults;
+mod hollow;
 pub mod image;
 mod journal;
 mod lab;
@@ -43,6 +45,7 @@ mod writer;
 
 pub use browser::{Browser, Ui};
 pub use cluster::resource;
+pub use hollow::Enrolment;
 pub use journal::{Entry, Happening};
 pub use lab::Lab;
 pub use options::{Options, Transport};

@@ -37,6 +37,9 @@ pub struct Options {
     /// Run the image that carries the ClusterLabs fence agents
     #[arg(long)]
     pub fence_agents: bool,
+    /// Run a CSI driver for ReadWriteOnce volumes
+    #[arg(long)]
+    pub csi: bool,
 }
 
 impl Default for Options {
@@ -52,6 +55,7 @@ impl Default for Options {
             no_devices: false,
             release: false,
             fence_agents: false,
+            csi: false,
         }
     }
 }
@@ -59,10 +63,13 @@ impl Default for Options {
 impl Options {
     pub fn validate(&self) -> Result<()> {
         ensure!(
-            self.nodes >= 1 && self.nodes.saturating_add(self.spare_nodes) <= MAX_NODES,
-            "a lab has from 1 to {MAX_NODES} nodes, spares included"
+            (self.nodes >= 1 || self.bare) && self.nodes.saturating_add(self.spare_nodes) <= MAX_NODES,
+            "a lab has from 1 to {MAX_NODES} nodes, spares included; a bare one may have none"
         );
-        ensure!((1..=self.nodes).contains(&self.zones), "--zones must be from 1 to the number of nodes");
+        ensure!(
+            (1..=self.nodes.max(1)).contains(&self.zones),
+            "--zones must be from 1 to the number of nodes"
+        );
         ensure!(self.control_plane_nodes <= self.nodes, "--control-plane-nodes exceeds the number of nodes");
         for value in &self.values {
             ensure!(value.contains('='), "--set {value}: expected CHART_VALUE=X");
@@ -80,7 +87,7 @@ pub enum Transport {
 }
 
 impl Transport {
-    pub(crate) fn chart_value(self) -> &'static str {
+    pub fn chart_value(self) -> &'static str {
         match self {
             Self::Grpc => "grpc",
             Self::ConfigMap => "configmap",

@@ -80,6 +80,11 @@ impl LabDir {
         self.memory().join(node.to_string())
     }
 
+    /// If it exists, the node runs what it holds in place of Kubernetes.
+    pub fn boot_scripts(&self, node: Node) -> PathBuf {
+        self.state().join("boot").join(node.to_string())
+    }
+
     pub fn node_logs(&self, node: Node) -> PathBuf {
         self.logs().join(node.to_string())
     }

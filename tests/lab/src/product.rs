@@ -102,6 +102,13 @@ impl Lab {
         self.leader().await?.spec.and_then(|spec| spec.node_name).context("the leader has no node")
     }
 
+    /// The nodes whose loss does not hit fencepost itself.
+    pub async fn nodes_without_replicas(&self) -> Result<Vec<String>> {
+        let replicas = self.pods("aggregator").await?;
+        let taken: Vec<_> = replicas.into_iter().filter_map(|pod| pod.spec?.node_name).collect();
+        Ok(self.nodes().into_iter().filter(|node| !taken.contains(node)).collect())
+    }
+
     /// Waits until every pod of fencepost is Ready and every node is Healthy.
     pub async fn wait_until_healthy(&self) -> Result<()> {
         eventually("every node to be Healthy", READY_DEADLINE, || async {

@@ -21,6 +21,7 @@ pub struct Spec {
     pub nodes: u8,
     pub spare_nodes: u8,
     pub zones: u8,
+    pub csi: bool,
     /// Archives that every node has imported.
     pub images: Vec<PathBuf>,
     pub chart_values: Vec<String>,

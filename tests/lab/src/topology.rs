@@ -16,7 +16,7 @@ pub const API_SERVICE: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
 pub struct Node(u8);
 
 impl Node {
-    pub(crate) fn first(count: u8) -> impl Iterator<Item = Self> {
+    pub fn first(count: u8) -> impl Iterator<Item = Self> {
         (1..=count).map(Self)
     }
 

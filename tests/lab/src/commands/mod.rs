@@ -15,7 +15,7 @@ use std::os::unix::fs::PermissionsExt;
 use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
 use fencepost_lab::image::{self, Variant};
-use fencepost_lab::{Lab, Node, Options, cargo, node, release, supervisor};
+use fencepost_lab::{Lab, Node, Options, cargo, csi, node, release, supervisor};
 
 use self::verbs::Verb;
 
@@ -71,6 +71,8 @@ enum Command {
     #[command(hide = true)]
     Boot { name: String, node: Node, system_uuid: String },
     #[command(hide = true)]
+    Csi { node: String },
+    #[command(hide = true)]
     Chassis { name: String, node: Node, words: Vec<String> },
 }
 
@@ -96,6 +98,7 @@ impl Cli {
             Command::Release => interruptible(export_release()),
             Command::TryRelease => interruptible(release::trial::run()),
             Command::Verb(verb) => interruptible(async { verb.run(&Lab::attach(&self.lab).await?).await }),
+            Command::Csi { node } => interruptible(csi::plugin::serve(node)),
             Command::Chassis { name, node, words } => {
                 interruptible(supervisor::chassis_control(&name, node, &words))
             }

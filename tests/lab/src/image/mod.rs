@@ -25,7 +25,7 @@ pub const BUSYBOX: &str = "lab.test/busybox:1";
 
 pub(crate) const CLI_BINARY: &str = "fencepost";
 /// The command is there for the chart's pre-delete hook.
-pub(crate) const BINARIES: [&str; 3] = ["fencepost-agent", "fencepost-aggregator", CLI_BINARY];
+pub const BINARIES: [&str; 3] = ["fencepost-agent", "fencepost-aggregator", CLI_BINARY];
 const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 const TOOL_DEADLINE: Duration = Duration::from_secs(60);
 

@@ -3,11 +3,11 @@
 mod mounts;
 mod services;
 
-use std::io;
 use std::path::Path;
 use std::process::Command;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -28,21 +28,34 @@ pub fn boot(lab: &str, node: Node, system_uuid: &str) -> Result<()> {
     namespace::isolate()?;
     rustix::system::sethostname(node.to_string().as_bytes())?;
     mounts::prepare(&dir, node, system_uuid)?;
+    let scripts = dir.boot_scripts(node);
+    if scripts.exists() { run_scripts(&scripts) } else { run_kubernetes(&dir, node) }
+}
 
+fn run_scripts(folder: &Path) -> Result<()> {
+    let mut scripts: Vec<_> = services::scripts(folder)?.into_iter().map(Service::new).collect();
+    loop {
+        reap(&mut scripts.iter_mut().collect::<Vec<_>>());
+        scripts.iter_mut().try_for_each(Service::keep_running)?;
+        thread::sleep(RESTART_DELAY);
+    }
+}
+
+fn run_kubernetes(dir: &LabDir, node: Node) -> Result<()> {
     let mut containerd = Service::new(services::containerd(node)?);
-    let mut kube_proxy = Service::new(services::kube_proxy(&dir)?);
-    let mut kubelet = Service::new(services::kubelet(&dir, node, &Spec::read(&dir)?)?);
+    let mut kube_proxy = Service::new(services::kube_proxy(dir)?);
+    let spec = Spec::read(dir)?;
+    let mut kubelet = Service::new(services::kubelet(dir, node, &spec)?);
+    let mut csi = Service::new(services::csi(node)?);
     let mut kubelet_wanted = true;
     let orders = read_orders();
     loop {
-        // Orphans come here too, such as containerd's shims.
-        while let Ok(Some((pid, _))) = rustix::process::wait(WaitOptions::NOHANG) {
-            for service in [&mut containerd, &mut kube_proxy, &mut kubelet] {
-                service.pid.take_if(|own| *own == pid);
-            }
-        }
+        reap(&mut [&mut containerd, &mut kube_proxy, &mut kubelet, &mut csi]);
         containerd.keep_running()?;
         kube_proxy.keep_running()?;
+        if spec.csi {
+            csi.keep_running()?;
+        }
         // A kubelet that finds no runtime exits.
         let runtime_listens = Path::new(services::CONTAINERD_SOCKET).exists();
         if kubelet_wanted && runtime_listens {
@@ -61,11 +74,18 @@ pub fn boot(lab: &str, node: Node, system_uuid: &str) -> Result<()> {
     }
 }
 
+/// Orphans come here too, such as containerd's shims.
+fn reap(services: &mut [&mut Service]) {
+    while let Ok(Some((pid, _))) = rustix::process::wait(WaitOptions::NOHANG) {
+        for service in &mut *services {
+            service.pid.take_if(|own| *own == pid);
+        }
+    }
+}
+
 fn read_orders() -> Receiver<String> {
     let (sender, orders) = mpsc::channel();
-    std::thread::spawn(move || {
-        io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
-    });
+    thread::spawn(move || io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
     orders
 }
 

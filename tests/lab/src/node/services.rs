@@ -110,8 +110,20 @@ pub fn kube_proxy(dir: &LabDir) -> Result<Command> {
     service("kube-proxy", settings.map(String::from).into_iter().chain([kubeconfig]))
 }
 
-fn service(program: &str, arguments: impl IntoIterator<Item = String>) -> Result<Command> {
-    let log = File::options().create(true).append(true).open(format!("/var/log/{program}.log"))?;
+pub fn csi(node: Node) -> Result<Command> {
+    let mut plugin = Command::new("/proc/self/exe");
+    plugin.args(["csi", &node.to_string()]).stdin(Stdio::null());
+    Ok(plugin)
+}
+
+pub fn scripts(folder: &Path) -> Result<Vec<Command>> {
+    fs::read_dir(folder)?.map(|entry| service(entry?.path(), [])).collect()
+}
+
+fn service(program: impl AsRef<Path>, arguments: impl IntoIterator<Item = String>) -> Result<Command> {
+    let program = program.as_ref();
+    let name = program.file_name().unwrap_or_default().display();
+    let log = File::options().create(true).append(true).open(format!("/var/log/{name}.log"))?;
     let mut command = Command::new(program);
     command.args(arguments).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
     Ok(command)

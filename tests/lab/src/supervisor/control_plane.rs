@@ -11,6 +11,7 @@ use crate::cluster;
 use crate::namespace::Network;
 use crate::paths::LabDir;
 use crate::process::{CommandExt, flag};
+use crate::protocol::Spec;
 use crate::topology::{API_PORT, Host, SERVICE_RANGE};
 use crate::wait::eventually;
 
@@ -79,7 +80,7 @@ impl ControlPlane {
             // With conda-forge's etcd the estimate never arrives, and fills the log.
             "--feature-gates=SizeBasedListCostEstimate=false",
         ];
-        let own = [
+        let mut own = vec![
             format!("--advertise-address={}", Host::ControlPlane.ipv4()),
             format!("--secure-port={API_PORT}"),
             format!("--service-cluster-ip-range={SERVICE_RANGE}"),
@@ -89,22 +90,29 @@ impl ControlPlane {
             flag("service-account-key-file", self.dir.pki("service-accounts.pub")),
             flag("service-account-signing-key-file", self.dir.pki("service-accounts.key")),
         ];
+        own.extend(self.if_hollow("--disable-admission-plugins=TaintNodesByCondition")?);
         self.spawn("kube-apiserver", &settings, &own)
     }
 
     fn controller_manager(&self) -> Result<Child> {
-        let own = [
+        let mut own = vec![
             flag("kubeconfig", self.dir.pki("admin.kubeconfig")),
             flag("root-ca-file", self.dir.pki("ca.crt")),
             // By default it makes this folder under the host's /usr.
             flag("flex-volume-plugin-dir", self.dir.memory().join("flex-volumes")),
         ];
+        own.extend(self.if_hollow("--controllers=*,-ttl-controller")?);
         self.spawn("kube-controller-manager", &["--leader-elect=false", "--secure-port=0"], &own)
     }
 
     fn scheduler(&self) -> Result<Child> {
         let own = [flag("kubeconfig", self.dir.pki("admin.kubeconfig"))];
         self.spawn("kube-scheduler", &["--leader-elect=false", "--secure-port=0"], &own)
+    }
+
+    /// The controller manager would write to each new Node, and take ten minutes over thousands of them.
+    fn if_hollow(&self, setting: &str) -> Result<Option<String>> {
+        Ok((Spec::read(&self.dir)?.nodes == 0).then(|| setting.to_owned()))
     }
 
     fn spawn(&self, program: &str, settings: &[&str], own: &[String]) -> Result<Child> {

@@ -29,10 +29,10 @@ pub use self::ipmi::chassis_control;
 use self::machine::Machine;
 use self::pki::Authority;
 use self::switch::Switch;
-use crate::namespace;
 use crate::paths::LabDir;
 use crate::protocol::Spec;
 use crate::topology::{API_PORT, Host, Node};
+use crate::{csi, namespace};
 
 static DETACHED: AtomicBool = AtomicBool::new(false);
 
@@ -81,6 +81,9 @@ impl Supervisor {
         let switch = Arc::new(Switch::start(spec.machines().collect()).await?);
         let control_plane = ControlPlane::new(dir.clone(), switch.plug_in(Host::ControlPlane).await?);
         tokio::try_join!(control_plane.start(), image_store::fill(&dir, &spec))?;
+        if spec.csi {
+            tokio::spawn(csi::attacher::run(dir.clone()));
+        }
 
         let password = random_password()?;
         let mut bmcs = Vec::new();

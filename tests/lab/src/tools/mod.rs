@@ -135,6 +135,18 @@ pub async fn fence_agents() -> Result<PathBuf> {
     Ok(root.await?.join("usr/sbin"))
 }
 
+/// The program `serf`. Unpacked, not installed: the package would start an agent on the host.
+pub async fn serf() -> Result<PathBuf> {
+    Ok(provide("serf", async |folder| debian::unpack(&["serf"], folder).await).await?.join("usr/bin/serf"))
+}
+
+/// The program `corosync`. Unpacked, not installed: the package would start it on the host.
+pub async fn corosync() -> Result<PathBuf> {
+    debian::install(&["libcorosync-common4", "libknet1", "libnozzle1", "libqb100", "libstatgrab10"]).await?;
+    let root = provide("corosync", async |folder| debian::unpack(&["corosync"], folder).await).await?;
+    Ok(root.join("usr/sbin/corosync"))
+}
+
 /// A virtual environment with Patroni, which also holds PostgreSQL's files under `postgresql`.
 pub async fn patroni() -> Result<PathBuf> {
     // What PostgreSQL loads, but for LLVM: it is large, and only compiles queries.
@@ -179,6 +191,11 @@ pub(crate) fn search_path() -> Result<OsString> {
 pub fn write_script(path: &Path, body: &str) -> Result<()> {
     fs::write(path, format!("#!/bin/sh\n{body}\n"))?;
     Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
+}
+
+/// The path as one word of a shell script.
+pub fn quoted(path: &Path) -> Result<String> {
+    Ok(shlex::try_quote(path.to_str().with_context(|| format!("{} is not UTF-8", path.display()))?)?.into())
 }
 
 /// Fills a folder of the cache, unless an earlier run finished doing so.

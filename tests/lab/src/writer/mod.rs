@@ -12,6 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
 pub use self::history::{History, Run};
+use crate::csi;
 use crate::image::BUSYBOX;
 use crate::lab::Lab;
 use crate::wait::eventually;
@@ -46,8 +47,21 @@ pub fn uptime() -> Duration {
 impl Lab {
     /// Starts a writer on `node`, free to move to any other, and waits for its first write.
     pub async fn writer(&self, name: &str, workload: Workload, node: &str) -> Result<Writer> {
+        self.start_writer(name, node, &[manifest(name, workload, node)]).await
+    }
+
+    /// A StatefulSet that reaches the disk through a ReadWriteOnce volume. It needs [`Options::csi`](crate::Options::csi).
+    pub async fn writer_on_volume(&self, name: &str, node: &str) -> Result<Writer> {
+        let ([volume, claim], mut set) =
+            (csi::claimed_volume(name), manifest(name, Workload::StatefulSet, node));
+        set["spec"]["template"]["spec"]["volumes"] =
+            json!([{"name": "disk", "persistentVolumeClaim": {"claimName": name}}]);
+        self.start_writer(name, node, &[volume, claim, set]).await
+    }
+
+    async fn start_writer(&self, name: &str, node: &str, objects: &[Value]) -> Result<Writer> {
         self.power(node).await?;
-        self.apply(&manifest(name, workload, node).to_string()).await?;
+        self.apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()).await?;
         let writer = Writer { file: self.disk().join(name) };
         let first = eventually(&format!("the first write of {name}"), Duration::from_secs(120), || async {
             writer.history()?.runs.into_iter().next().context("the disk has none")

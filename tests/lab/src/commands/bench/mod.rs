@@ -1,37 +1,59 @@
 //! `cargo lab bench`. Each benchmark is a module that returns a list of rows.
 
+mod detection;
+mod failover;
 mod gate;
+mod log;
+mod progress;
+mod scale;
 mod workloads;
 
 use std::fmt::Display;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
+use fencepost_lab::{Lab, eventually, resource};
+use jiff::Timestamp;
+use kube::api::DynamicObject;
 use serde::Serialize;
+use serde_json::{Value, json};
+
+/// This only ends a run that has failed.
+const DEADLINE: Duration = Duration::from_secs(300);
 
 #[derive(Args)]
 pub struct Arguments {
     /// Print the results as a JSON list
     #[arg(long, global = true)]
     json: bool,
-    /// Run optimised binaries
+    /// Run unoptimised binaries, which build sooner
     #[arg(long, global = true)]
-    release: bool,
+    debug: bool,
     #[command(subcommand)]
     benchmark: Benchmark,
 }
 
 #[derive(Subcommand)]
 enum Benchmark {
+    /// How soon a lost node's pod writes again, beside an oracle and Kubernetes alone
+    Failover(failover::Arguments),
+    /// How soon a lost node is noticed, and how often wrongly, beside Serf and Corosync
+    Detection(detection::Arguments),
+    /// What the aggregator and an agent cost, with up to 5,000 nodes
+    Scale(scale::Arguments),
     /// How soon readiness gates open, and whether a crowd of them delays a fence
     Gate(gate::Arguments),
     /// How soon a released node's VMI is failed, and how long a moving primary stalls its writes
     Workloads(workloads::Arguments),
 }
 
-pub async fn run(Arguments { json, release, benchmark }: Arguments) -> Result<()> {
+pub async fn run(Arguments { json, debug, benchmark }: Arguments) -> Result<()> {
+    let release = !debug;
     match benchmark {
+        Benchmark::Failover(arguments) => print(&failover::run(arguments, release).await?, json),
+        Benchmark::Detection(arguments) => print(&detection::run(arguments, release).await?, json),
+        Benchmark::Scale(arguments) => print(&scale::run(arguments, release).await?, json),
         Benchmark::Gate(arguments) => print(&gate::run(arguments, release).await?, json),
         Benchmark::Workloads(arguments) => print(&workloads::run(arguments, release).await?, json),
     }
@@ -44,6 +66,50 @@ fn print(rows: &[impl Serialize + Display], json: bool) -> Result<()> {
         rows.iter().for_each(|row| println!("{row}"));
     }
     Ok(())
+}
+
+/// Applies the policy `bench`, in Enforce mode, with rates that no benchmark uses up.
+async fn enforce(lab: &Lab, mut spec: Value) -> Result<()> {
+    (spec["mode"], spec["recovery"]) = ("Enforce".into(), json!({"healthyFor": "1s"}));
+    spec["budget"] = json!({"fencesPerHour": 1000, "fencesPerNodePerDay": 1000});
+    apply(lab, "NodePolicy", spec).await
+}
+
+/// One of fencepost's objects, called `bench`. kubectl may not find a kind in the first moments that it is served.
+async fn apply(lab: &Lab, kind: &str, spec: Value) -> Result<()> {
+    let metadata = json!({"name": "bench"});
+    let object =
+        json!({"apiVersion": "fencepost.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec});
+    let object = object.to_string();
+    eventually(&format!("the {kind} to be accepted"), DEADLINE, || lab.apply(&object)).await
+}
+
+async fn incidents(lab: &Lab) -> Result<Vec<DynamicObject>> {
+    Ok(resource(lab.client(), "NodeIncident").list(&Default::default()).await?.items)
+}
+
+async fn incidents_closed(lab: &Lab) -> Result<()> {
+    eventually("the incidents to close", DEADLINE, || async {
+        for incident in incidents(lab).await? {
+            let phase = &incident.data["status"]["phase"];
+            ensure!(phase == "Closed", "one is {phase}");
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// How long after `fault` some incident took this step.
+async fn time_of_step(lab: &Lab, step: &str, fault: Timestamp) -> Result<Duration> {
+    eventually(&format!("the step {step} to be on record"), DEADLINE, || async {
+        let incidents = incidents(lab).await?;
+        let entries = incidents.iter().filter_map(|it| it.data["status"]["timeline"].as_array()).flatten();
+        let steps = entries.filter(|entry| entry["step"] == step);
+        let mut times = steps.filter_map(|entry| entry["time"].as_str()?.parse::<Timestamp>().ok());
+        let time = times.find(|time| *time > fault).context("no timeline has it")?;
+        Ok(time.duration_since(fault).unsigned_abs())
+    })
+    .await
 }
 
 /// To the millisecond.

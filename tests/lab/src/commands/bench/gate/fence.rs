@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use fencepost_lab::{Lab, Workload, Writer, eventually, resource, uptime};
+use anyhow::{Context, Result};
+use fencepost_lab::{Lab, Workload, Writer, uptime};
 use jiff::Timestamp;
-use kube::api::DynamicObject;
 
-use super::DEADLINE;
+use crate::commands::bench::{DEADLINE, incidents_closed, time_of_step};
 
 /// A node that runs no aggregator.
 pub struct Victim<'a> {
@@ -24,10 +23,7 @@ pub struct Failover {
 
 impl<'a> Victim<'a> {
     pub async fn choose(lab: &'a Lab) -> Result<Self> {
-        let taken: Vec<_> =
-            lab.pods("aggregator").await?.into_iter().filter_map(|it| it.spec?.node_name).collect();
-        let node = lab.nodes().into_iter().find(|node| !taken.contains(node)).context("no node is free")?;
-        Ok(Self { lab, node })
+        Ok(Self { lab, node: lab.nodes_without_replicas().await?.pop().context("no node is free")? })
     }
 
     pub async fn load(&self, name: &str) -> Result<Writer> {
@@ -42,32 +38,11 @@ impl<'a> Victim<'a> {
         self.lab.power_off(&self.node).await?;
         let running = writer.moved_from(&self.node, DEADLINE).await?.first - fault;
         writer.history()?.check_no_overlap()?;
-
-        let released = eventually("the release to be on record", DEADLINE, || async {
-            let incidents = self.incidents().await?;
-            let entries =
-                incidents.iter().filter_map(|it| it.data["status"]["timeline"].as_array()).flatten();
-            let releases = entries.filter(|entry| entry["step"] == "Released");
-            let mut times = releases.filter_map(|entry| entry["time"].as_str()?.parse::<Timestamp>().ok());
-            times.find(|time| *time > fault_time).context("no timeline has it")
-        })
-        .await?;
-        Ok(Failover { fault, released: released.duration_since(fault_time).unsigned_abs(), running })
+        Ok(Failover { fault, released: time_of_step(self.lab, "Released", fault_time).await?, running })
     }
 
     pub async fn recovered(&self) -> Result<()> {
-        eventually("the incident to close", DEADLINE, || async {
-            for incident in self.incidents().await? {
-                let phase = &incident.data["status"]["phase"];
-                ensure!(phase == "Closed", "it is {phase}");
-            }
-            Ok(())
-        })
-        .await?;
+        incidents_closed(self.lab).await?;
         self.lab.wait_for_node(&self.node).await
-    }
-
-    async fn incidents(&self) -> Result<Vec<DynamicObject>> {
-        Ok(resource(self.lab.client(), "NodeIncident").list(&Default::default()).await?.items)
     }
 }

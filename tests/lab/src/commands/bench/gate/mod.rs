@@ -10,18 +10,10 @@ use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use fencepost_lab::{Lab, Options, uptime};
 use serde::Serialize;
+use serde_json::json;
 
 use self::fence::{Failover, Victim};
-use super::{seconds, spread};
-
-/// This only ends a run that has failed.
-const DEADLINE: Duration = Duration::from_secs(300);
-const POLICY: &str = "
-apiVersion: fencepost.dev/v1alpha1
-kind: NodePolicy
-metadata: {name: bench}
-spec: {mode: Enforce, profile: Fast, recovery: {healthyFor: 1s}, readinessGate: {}}
-";
+use super::{DEADLINE, enforce, seconds, spread};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -66,7 +58,7 @@ impl fmt::Display for Row {
 
 pub async fn run(Arguments { nodes: crowd, runs }: Arguments, release: bool) -> Result<Vec<Row>> {
     let lab = Lab::start(Options { release, ..Options::default() }).await?;
-    lab.apply(POLICY).await?;
+    enforce(&lab, json!({"profile": "Fast", "readinessGate": {}})).await?;
 
     eprintln!("lab: opening {runs} gates, one at a time");
     let mut times = Vec::new();

@@ -1,0 +1,170 @@
+//! A lab in which several tools run side by side, and meet each fault at the same moment.
+
+use std::path::Path;
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use fencepost_lab::{Lab, Node, Options};
+use futures::FutureExt;
+use futures::future::try_join_all;
+use tokio::time::{sleep, timeout};
+
+use super::contender::Contender;
+use super::faults::Fault;
+use super::jury::Jury;
+use super::row::Row;
+use super::{Arguments, DEADLINE, corosync, fencepost, serf, traffic};
+use crate::commands::bench::progress::Progress;
+
+/// The precision of every time.
+const LISTEN_EVERY: Duration = Duration::from_millis(20);
+/// Time for a verdict that was on its way when the fault ended.
+const CALM: Duration = Duration::from_secs(3);
+
+/// One of fencepost's profiles, and the peers that are nearest to it.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Pace {
+    /// Every tool's defaults, and Corosync tuned to Balanced
+    Default,
+    /// Fast, Corosync tuned to it, and the fastest that Serf can be made
+    Fast,
+}
+
+pub struct Arena {
+    // These go before the lab does.
+    _replicas: Vec<tokio::process::Child>,
+    lab: Lab,
+    nodes: Vec<String>,
+    field: Field,
+}
+
+impl Arena {
+    pub async fn start(size: u8, pace: Pace, binaries: &Path) -> Result<Self> {
+        let lab =
+            Lab::start(Options { nodes: 0, spare_nodes: size, bare: true, ..Options::default() }).await?;
+        let nodes: Vec<_> = Node::first(size).map(|node| node.to_string()).collect();
+        let (profile, down_after, serf_profile) = match pace {
+            Pace::Default => ("Balanced", Duration::from_secs(10), "lan"),
+            Pace::Fast => ("Fast", Duration::from_millis(2500), "local"),
+        };
+        let (ours, _replicas) = fencepost::enter(&lab, &nodes, profile, binaries).await?;
+        let mut contenders = vec![ours, serf::enter(&lab, &nodes, serf_profile).await?];
+        if let Pace::Default = pace {
+            contenders.push(corosync::enter(&lab, &nodes, None).await?);
+        }
+        contenders.push(corosync::enter(&lab, &nodes, Some(down_after)).await?);
+        try_join_all(nodes.iter().map(|node| lab.power_on(node))).await?;
+
+        let mut field = Field(contenders);
+        field.until("to start", Jury::is_settled).await?;
+        Ok(Self { _replicas, lab, nodes, field })
+    }
+
+    /// One row for each tool. It takes [`Arguments::steps`] steps of `progress`.
+    pub async fn measure(mut self, arguments: &Arguments, progress: &Progress) -> Result<Vec<Row>> {
+        let Self { lab, nodes, field, .. } = &mut self;
+        let rows = tokio::select! {
+            rows = field.compete(lab, nodes, arguments, progress) => rows,
+            Err(error) = fencepost::keep_ready(lab, nodes) => Err(error),
+        };
+        // Ending a lab blocks, and the other arenas' faults must keep time.
+        tokio::task::spawn_blocking(move || drop(self)).await?;
+        rows
+    }
+}
+
+struct Field(Vec<Contender>);
+
+impl Field {
+    async fn compete(
+        &mut self,
+        lab: &Lab,
+        nodes: &[String],
+        arguments: &Arguments,
+        progress: &Progress,
+    ) -> Result<Vec<Row>> {
+        let length = Duration::from_secs(arguments.seconds);
+        let mut times = vec![Vec::new(); self.0.len()];
+        let mut alarms = vec![Vec::new(); self.0.len()];
+        // All verdicts since the last call are false alarms, but for that on the node that was `dead`.
+        let mut score = |field: &mut Self, cause: &'static str, dead: Option<(&String, Instant)>| {
+            for (place, contender) in field.0.iter_mut().enumerate() {
+                for verdict in contender.jury.take_verdicts() {
+                    match dead {
+                        Some((node, since)) if *node == verdict.node => times[place].push(verdict.at - since),
+                        _ => {
+                            let (name, size, line) = (contender.name(), nodes.len(), verdict.line);
+                            progress.note(format!(
+                                "{name}, {size} nodes, {cause}: {} is out: {line}",
+                                verdict.node
+                            ));
+                            alarms[place].push(cause);
+                        }
+                    }
+                }
+            }
+            progress.step(format!("{} nodes, {cause}", nodes.len()));
+        };
+
+        // What they said while the labs were starting does not count.
+        self.settle().await?;
+        self.0.iter_mut().for_each(|contender| drop(contender.jury.take_verdicts()));
+        let ports: Vec<_> = self.0.iter().map(|contender| contender.port).collect();
+        let bytes = self.during(traffic::measure(lab, &ports, length / 2)).await?;
+        score(self, "other", None);
+
+        for victim in nodes.iter().cycle().take(arguments.runs.into()) {
+            // No tool's timers may be in step with the fault.
+            self.pause(Duration::from_millis(fastrand::u64(..1000))).await?;
+            let cut = Instant::now();
+            self.during(lab.power_off(victim)).await?;
+            self.until(&format!("to lose {victim}"), |jury| jury.is_out(victim)).await?;
+            self.during(lab.power_on(victim)).await?;
+            self.settle().await?;
+            score(self, "other", Some((victim, cut)));
+        }
+        for fault in Fault::ALL {
+            self.during(fault.inflict(lab, length)).await?;
+            self.settle().await?;
+            score(self, fault.name(), None);
+        }
+
+        let results = self.0.iter().zip(times).zip(alarms).zip(bytes);
+        Ok(results
+            .map(|(((it, times), alarms), bytes)| Row::new(it, nodes.len(), times, &alarms, bytes))
+            .collect())
+    }
+
+    async fn settle(&mut self) -> Result<()> {
+        self.until("to have every node", Jury::is_settled).await?;
+        self.pause(CALM).await?;
+        self.until("to have every node", Jury::is_settled).await
+    }
+
+    async fn until(&mut self, what: &str, holds: impl Fn(&Jury) -> bool) -> Result<()> {
+        let started = Instant::now();
+        while let Some(late) = self.0.iter().find(|contender| !holds(&contender.jury)) {
+            if started.elapsed() > DEADLINE {
+                bail!("waited {DEADLINE:?} for {} {what}", late.name());
+            }
+            self.pause(LISTEN_EVERY).await?;
+        }
+        Ok(())
+    }
+
+    async fn pause(&mut self, length: Duration) -> Result<()> {
+        self.during(sleep(length).map(Ok)).await
+    }
+
+    /// Reads every log for as long as `work` takes.
+    async fn during<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut work = pin!(work);
+        loop {
+            self.0.iter_mut().try_for_each(|contender| contender.jury.listen())?;
+            if let Ok(outcome) = timeout(LISTEN_EVERY, &mut work).await {
+                return outcome;
+            }
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! One tool with one set of timings, running on every node of a lab.
+
+use anyhow::Result;
+use fencepost_lab::Lab;
+
+use super::jury::{Jury, Reading};
+
+pub struct Contender {
+    pub tool: &'static str,
+    pub settings: String,
+    /// The port of all its packets. Without one, it answers for every packet that is not another's.
+    pub port: Option<u16>,
+    pub jury: Jury,
+}
+
+impl Contender {
+    /// A tool in which every node has a view of its own. It is held to what most of them say, so a faulty
+    /// node's opinion of the others costs it nothing.
+    pub fn peer(
+        lab: &Lab,
+        nodes: &[String],
+        (tool, settings): (&'static str, &str),
+        script: &str,
+        port: u16,
+        reading: Reading,
+    ) -> Result<Self> {
+        let logs: Vec<_> = nodes.iter().map(|node| lab.logs().join(format!("{node}/{script}.log"))).collect();
+        let jury = Jury::new(nodes, &logs, nodes.len() / 2 + 1, reading)?;
+        Ok(Self { tool, settings: settings.to_owned(), port: Some(port), jury })
+    }
+
+    pub fn name(&self) -> String {
+        format!("{} ({})", self.tool, self.settings)
+    }
+}

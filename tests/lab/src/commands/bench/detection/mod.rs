@@ -1,0 +1,57 @@
+//! `cargo lab bench detection`
+
+mod arena;
+mod contender;
+mod corosync;
+mod faults;
+mod fencepost;
+mod jury;
+mod row;
+mod serf;
+mod traffic;
+
+use anyhow::Result;
+use clap::{Args, value_parser};
+use fencepost_lab::{cargo, image};
+use futures::future::try_join_all;
+
+use self::arena::{Arena, Pace};
+use self::faults::Fault;
+use self::row::Row;
+use super::DEADLINE;
+use super::progress::Progress;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The sizes of the clusters
+    #[arg(long, value_delimiter = ',', default_value = "5,16", value_parser = value_parser!(u8).range(3..=32))]
+    nodes: Vec<u8>,
+    /// Which timings to run
+    #[arg(long, value_delimiter = ',', default_value = "default,fast")]
+    pace: Vec<Pace>,
+    /// How many power losses to time
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
+    runs: u16,
+    /// How long each fault lasts. Bytes are counted for half as long
+    #[arg(long, default_value_t = 60, value_parser = value_parser!(u64).range(2..=3600))]
+    seconds: u64,
+}
+
+impl Arguments {
+    /// In each lab.
+    fn steps(&self) -> usize {
+        1 + usize::from(self.runs) + Fault::ALL.len()
+    }
+}
+
+pub async fn run(arguments: Arguments, release: bool) -> Result<Vec<Row>> {
+    let binaries = cargo::build(&image::BINARIES, release).await?;
+    // All start before any is measured: a lab that starts takes both cores.
+    let labs = arguments.nodes.iter().flat_map(|size| arguments.pace.iter().map(|pace| (*size, *pace)));
+    let arenas = try_join_all(labs.map(|(size, pace)| Arena::start(size, pace, &binaries))).await?;
+    let progress = Progress::new(arenas.len() * arguments.steps());
+    let rows = try_join_all(arenas.into_iter().map(|arena| arena.measure(&arguments, &progress))).await?;
+    let mut rows: Vec<_> = rows.into_iter().flatten().collect();
+    row::compare(&mut rows);
+    Ok(rows)
+}

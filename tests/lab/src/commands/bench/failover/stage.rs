@@ -1,0 +1,182 @@
+//! A lab in which a writer goes back and forth between two nodes, each time because its own has failed.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use fencepost_lab::image::BUSYBOX;
+use fencepost_lab::{Lab, Options, Workload, Writer, eventually, uptime};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::Api;
+use kube::api::{DeleteParams, ListParams, Patch};
+use serde_json::{Value, from_value, json};
+use tokio::time::sleep;
+
+use super::case::{Case, Fault, Load, Mover};
+use super::stopwatch::{Step, Stopwatch, Times};
+use crate::commands::bench::progress::Progress;
+use crate::commands::bench::{DEADLINE, apply, enforce, incidents_closed, seconds, time_of_step};
+
+/// For the node that has just booted to be done with it, and for agents to learn of a new profile.
+const CALM: Duration = Duration::from_secs(2);
+/// With the writer and the agent, a kubelet's limit.
+const FILLERS: usize = 108;
+
+pub struct Stage {
+    lab: Lab,
+    is_bare: bool,
+    first_victim: String,
+}
+
+impl Stage {
+    pub async fn set(options: Options) -> Result<Self> {
+        let (is_bare, lab) = (options.bare, Lab::start(options).await?);
+        let free = lab.nodes_without_replicas().await?;
+        for node in lab.nodes().iter().filter(|node| !free.contains(node)) {
+            lab.kubectl(&["cordon", node]).await?;
+        }
+        Ok(Self { lab, is_bare, first_victim: free.into_iter().next().context("no node is free")? })
+    }
+
+    /// For each run, the time from the fault to each step.
+    pub async fn time(&self, case: Case, runs: u8, progress: &Progress) -> Result<Vec<Times>> {
+        let (lab, name) = (&self.lab, format!("writer-{}", uptime().as_secs()));
+        match case.mover {
+            Mover::Fencepost(profile) => enforce(lab, json!({"profile": profile})).await?,
+            Mover::Oracle => {
+                apply(lab, "NodePolicy", json!({"mode": "Observe", "profile": "Cautious"})).await?
+            }
+            Mover::Kubernetes => {}
+        }
+        let writer = match case.load {
+            Load::Volume => lab.writer_on_volume(&name, &self.first_victim).await?,
+            Load::OnePod | Load::Full => lab.writer(&name, Workload::StatefulSet, &self.first_victim).await?,
+        };
+        let mut all = Vec::new();
+        for _ in 0..runs {
+            let victim = writer.latest()?.node;
+            if case.load == Load::Full {
+                self.fill(&victim).await?;
+            }
+            let boot = self.boot_of(&victim).await?;
+            let times = self.fail(case, &name, &writer, &victim).await?;
+            self.mend(case, &victim, &boot).await?;
+            writer.history()?.check_no_overlap()?;
+            progress.step(format!("{case}: {} s", seconds(times[&Step::FirstWrite])));
+            all.push(times);
+        }
+        lab.kubectl(&["delete", "statefulset", &name, "--cascade=foreground"]).await?;
+        Ok(all)
+    }
+
+    async fn fail(&self, case: Case, name: &str, writer: &Writer, victim: &str) -> Result<Times> {
+        let (lab, stopwatch) = (&self.lab, Stopwatch::default());
+        let story = async {
+            // The fault must not be in step with the probes, or with a kubelet's status, which takes ten seconds.
+            let cycle = Duration::from_secs(if case.load == Load::Volume { 10 } else { 1 });
+            sleep(CALM + cycle.mul_f64(fastrand::f64())).await;
+            let (fault_time, fault) = (Timestamp::now(), uptime());
+            let strike = async {
+                match case.fault {
+                    Fault::PowerOff => lab.power_off(victim).await,
+                    Fault::Partition => lab.partition(&[victim]).await,
+                }
+            };
+            tokio::try_join!(strike, self.intervene(case.mover, name, victim))?;
+            eventually("a write from another node", DEADLINE, || async {
+                ensure!(writer.latest()?.node != victim, "the disk has none");
+                Ok(())
+            })
+            .await?;
+
+            let first_write = writer.history()?.runs.pop().context("the disk is empty")?.first;
+            let mut times = Times::from([(Step::FirstWrite, first_write - fault)]);
+            if let Mover::Fencepost(_) = case.mover {
+                time_of_step(lab, "Released", fault_time).await?;
+                for (step, entry) in [(Step::Verdict, "Detected"), (Step::Proof, "Fenced")] {
+                    times.insert(step, time_of_step(lab, entry, fault_time).await?);
+                }
+            }
+            times.extend(stopwatch.0.take().into_iter().map(|(step, at)| (step, at.saturating_sub(fault))));
+            Ok(times)
+        };
+        tokio::select! {
+            times = story => times,
+            Err(error) = stopwatch.watch(lab, name, victim) => Err(error),
+        }
+    }
+
+    async fn intervene(&self, mover: Mover, writer: &str, victim: &str) -> Result<()> {
+        let out_of_service = json!([{"key": "node.kubernetes.io/out-of-service", "value": "nodeshutdown", "effect": "NoExecute"}]);
+        match mover {
+            Mover::Fencepost(_) => return Ok(()),
+            Mover::Kubernetes => {}
+            // The out-of-service taint comes last, or Kubernetes would evict the replacement by its name.
+            Mover::Oracle => {
+                self.set_taints(victim, json!([{"key": "lab.test/off", "effect": "NoSchedule"}])).await?;
+                self.pods().delete(&format!("{writer}-0"), &DeleteParams::default().grace_period(0)).await?;
+            }
+        }
+        self.set_taints(victim, out_of_service).await
+    }
+
+    async fn mend(&self, case: Case, victim: &str, old_boot: &str) -> Result<()> {
+        let (lab, by_hand) = (&self.lab, !matches!(case.mover, Mover::Fencepost(_)));
+        if by_hand {
+            lab.power_on(victim).await?
+        } else {
+            lab.heal().await?
+        }
+        eventually("the node to boot", DEADLINE, || async {
+            ensure!(self.boot_of(victim).await? != old_boot, "it has not");
+            Ok(())
+        })
+        .await?;
+        if by_hand {
+            self.set_taints(victim, Value::Null).await?;
+        }
+        lab.wait_for_node(victim).await?;
+        if !self.is_bare {
+            incidents_closed(lab).await?;
+            lab.wait_until_healthy().await?;
+        }
+        Ok(())
+    }
+
+    /// With pods that nothing replaces, so that only the release is timed.
+    async fn fill(&self, node: &str) -> Result<()> {
+        for _ in 0..FILLERS {
+            let pod = json!({
+                "metadata": {"generateName": "filler-", "labels": {"app": "filler"}},
+                "spec": {
+                    "nodeName": node,
+                    "hostNetwork": true,
+                    "automountServiceAccountToken": false,
+                    "containers": [{"name": "idle", "image": BUSYBOX}],
+                },
+            });
+            self.pods().create(&Default::default(), &from_value(pod)?).await?;
+        }
+        let waiting = ListParams::default().labels("app=filler").fields("status.phase!=Running").limit(1);
+        eventually("the node to be full", DEADLINE, || async {
+            ensure!(self.pods().list_metadata(&waiting).await?.items.is_empty(), "some pods do not run");
+            Ok(())
+        })
+        .await
+    }
+
+    async fn boot_of(&self, node: &str) -> Result<String> {
+        let status = Api::<Node>::all(self.lab.client()).get(node).await?.status;
+        Ok(status.and_then(|status| status.node_info).context("the Node has no status")?.boot_id)
+    }
+
+    async fn set_taints(&self, node: &str, taints: Value) -> Result<()> {
+        let patch = Patch::Merge(json!({"spec": {"taints": taints}}));
+        Api::<Node>::all(self.lab.client()).patch_metadata(node, &Default::default(), &patch).await?;
+        Ok(())
+    }
+
+    fn pods(&self) -> Api<Pod> {
+        Api::namespaced(self.lab.client(), "default")
+    }
+}

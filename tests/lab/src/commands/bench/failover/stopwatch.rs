@@ -1,0 +1,93 @@
+//! The steps between a fault and the first write, as the API server's watches show them.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::fmt::Debug;
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use fencepost_lab::{Lab, uptime};
+use futures::TryStreamExt;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    Verdict,
+    Proof,
+    /// The old pod is gone.
+    Deleted,
+    Scheduled,
+    Detached,
+    Attached,
+    /// The new node's kubelet has listed the volume in its status, which it does before it mounts one.
+    InUse,
+    FirstWrite,
+    /// The node's last pod is gone.
+    Emptied,
+}
+
+pub type Times = BTreeMap<Step, Duration>;
+
+/// Its times are of [`uptime`].
+#[derive(Default)]
+pub struct Stopwatch(pub RefCell<Times>);
+
+impl Stopwatch {
+    pub async fn watch(&self, lab: &Lab, writer: &str, victim: &str) -> Result<Infallible> {
+        let host = |pod: &Pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
+        let is_writer = |pod: &Pod| pod.labels().get("app").is_some_and(|app| app == writer);
+        let pods = follow(Api::<Pod>::namespaced(lab.client(), "default"), |event| match event {
+            Event::Delete(pod) if host(&pod).is_some_and(|host| host == victim) => {
+                self.0.borrow_mut().insert(Step::Emptied, uptime());
+                self.mark_if(is_writer(&pod), Step::Deleted);
+            }
+            Event::Apply(pod) if is_writer(&pod) => {
+                self.mark_if(host(&pod).is_some_and(|host| host != victim), Step::Scheduled)
+            }
+            _ => {}
+        });
+        let is_writers =
+            |it: &VolumeAttachment| it.spec.source.persistent_volume_name.as_deref() == Some(writer);
+        let attachments = follow(Api::<VolumeAttachment>::all(lab.client()), |event| match event {
+            Event::Delete(it) => self.mark_if(is_writers(&it), Step::Detached),
+            Event::Apply(it) if is_writers(&it) && it.spec.node_name != victim => {
+                self.mark_if(it.status.is_some_and(|status| status.attached), Step::Attached)
+            }
+            _ => {}
+        });
+        let nodes = follow(Api::<Node>::all(lab.client()), |event| {
+            if let Event::Apply(node) = event
+                && node.name_any() != victim
+            {
+                let mut in_use = node.status.into_iter().flat_map(|status| status.volumes_in_use).flatten();
+                self.mark_if(in_use.any(|volume| volume.ends_with(&format!("^{writer}"))), Step::InUse);
+            }
+        });
+        Ok(tokio::try_join!(pods, attachments, nodes)?.0)
+    }
+
+    fn mark_if(&self, happened: bool, step: Step) {
+        if happened {
+            self.0.borrow_mut().entry(step).or_insert_with(uptime);
+        }
+    }
+}
+
+async fn follow<K>(api: Api<K>, see: impl Fn(Event<K>)) -> Result<Infallible>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let mut events = pin!(watcher::watcher(api, Default::default()));
+    while let Some(event) = events.try_next().await? {
+        see(event);
+    }
+    bail!("a watch ended")
+}

@@ -1,0 +1,99 @@
+//! One node's agent: the real reports and transport, on probes that are made up.
+
+use std::fs;
+use std::net::IpAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use fencepost_agent::config::Transport;
+use fencepost_agent::probe::{Probe, Target};
+use fencepost_agent::transport::configmap;
+use fencepost_agent::transport::grpc::{Doubt, Link};
+use fencepost_agent::{Agent, Identity};
+use fencepost_proto::clock::mono;
+use fencepost_proto::names;
+use kube::Client;
+use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
+
+use crate::Fleet;
+
+/// Balanced's.
+const PROBE_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Deserialize)]
+pub struct Node {
+    #[serde(rename = "node")]
+    pub name: String,
+    pub system_uuid: String,
+    address: IpAddr,
+    boot_id: String,
+    pod_name: String,
+    pod_uid: String,
+    token: String,
+}
+
+impl Node {
+    pub fn agent(self, fleet: Arc<Fleet>) -> Result<impl Future<Output = ()>> {
+        let Self { name, address, boot_id, pod_name, pod_uid, token, .. } = self;
+        let (token_file, closing) = (fleet.arguments.folder.join(&name), CancellationToken::new());
+        let agent =
+            Agent::new(Identity { node_name: name, boot: boot_id.into(), pod_name, pod: pod_uid.into() });
+        let transport: Pin<Box<dyn Future<Output = ()> + Send>> = match fleet.arguments.transport {
+            Transport::Grpc => {
+                fs::write(&token_file, token)?;
+                let (ca, doubt, distrust) = (fleet.ca.subscribe(), Doubt::default(), Doubt::default());
+                let link = Link { agent: agent.clone(), ca, token_file, doubt, distrust, closing };
+                // A connection to a local address also comes from it, so the aggregator sees one for each node.
+                Box::pin(link.run(vec![(address, names::INTAKE_PORT).into()]))
+            }
+            Transport::Configmap => {
+                let mut cluster = fleet.cluster.clone();
+                (cluster.auth_info.token, cluster.default_namespace) =
+                    (Some(token.into()), names::NAMESPACE.into());
+                cluster.default_retry = false;
+                Box::pin(configmap::run(
+                    agent.clone(),
+                    Client::try_from(cluster)?,
+                    address.to_string(),
+                    closing,
+                ))
+            }
+        };
+        Ok(async move {
+            tokio::join!(transport, probe(&agent, &fleet));
+        })
+    }
+}
+
+async fn probe(agent: &Agent, fleet: &Arc<Fleet>) {
+    let (sightings, mut rounds) = (&agent.sightings, tokio::time::interval(PROBE_EVERY));
+    let targets = sightings.targets();
+    loop {
+        rounds.tick().await;
+        let now = mono();
+        for target in targets.borrow().iter() {
+            sightings.probing(&target.uid, now);
+            if fleet.machines().get(&target.name).is_some_and(|machine| !machine.lost.is_cancelled()) {
+                sightings.agent_answered(&target.uid, now);
+                sightings.reached(&target.uid, Probe::Icmp, now);
+                sightings.reached(&target.uid, Probe::Http, now);
+            } else {
+                sightings.review(&target.uid, now);
+            }
+            if target.name == fleet.arguments.real_node {
+                tokio::spawn(give_work(fleet.clone(), target.clone()));
+            }
+        }
+    }
+}
+
+/// Answering its observers is part of what the real agent costs.
+async fn give_work(fleet: Arc<Fleet>, target: Arc<Target>) {
+    for &address in &target.addresses {
+        fleet.icmp.reaches(address, PROBE_EVERY).await;
+        fleet.http.probe((address, names::AGENT_PORT).into(), PROBE_EVERY).await;
+    }
+}
