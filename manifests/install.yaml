@@ -854,18 +854,21 @@ spec:
                   description: A trigger that holds on a node, and has not yet held for long enough.
                   properties:
                     due:
+                      description: When the trigger trips.
                       format: date-time
                       type: string
                     node:
+                      description: The node's name.
                       type: string
                     since:
-                      description: By the aggregator's clock, as is `due`.
+                      description: "When it began to hold: by the aggregator's clock, as is `due`."
                       format: date-time
                       type: string
                     stamp:
                       description: What the Node said. The timer is resumed only if it still says that.
                       type: string
                     trigger:
+                      description: A condition with its status, or a heartbeat's annotation.
                       type: string
                   required:
                   - due
@@ -1437,8 +1440,10 @@ spec:
                 description: Who saw what, when the incident opened or its fence began.
                 properties:
                   reason:
+                    description: Why, in a sentence.
                     type: string
                   verdict:
+                    description: What the votes came to.
                     enum:
                     - Down
                     - Hung
@@ -1449,16 +1454,20 @@ spec:
                     - Suspect
                     type: string
                   votes:
+                    description: One for each observer.
                     items:
                       properties:
                         detail:
+                          description: How long its probes went unanswered, or why it abstained.
                           type: string
                         observer:
+                          description: The node that voted.
                           type: string
                         vote:
                           description: Reached, Unreachable or Abstain.
                           type: string
                         zone:
+                          description: The observer's zone.
                           type: string
                       type: object
                     type: array
@@ -1529,6 +1538,7 @@ spec:
                       from a later boot.
                     type: string
                   method:
+                    description: How it is known.
                     enum:
                     - Power
                     - Watchdog
@@ -1539,6 +1549,7 @@ spec:
                     description: The UID of a Node.
                     type: string
                   time:
+                    description: When it became known.
                     format: date-time
                     type: string
                 required:
@@ -1597,12 +1608,16 @@ spec:
                           description: A medik8s remediation template.
                           properties:
                             apiVersion:
+                              description: The template's group and version.
                               type: string
                             kind:
+                              description: The template's kind.
                               type: string
                             name:
+                              description: The template's name.
                               type: string
                             namespace:
+                              description: The template's namespace, unless its kind is cluster-scoped.
                               type: string
                           type: object
                       type: object
@@ -1670,11 +1685,13 @@ spec:
                 items:
                   properties:
                     message:
+                      description: What happened, in a sentence.
                       type: string
                     step:
                       description: One word, which is also the reason of the step's Event.
                       type: string
                     time:
+                      description: By the leader's clock.
                       format: date-time
                       type: string
                   required:
