@@ -78,7 +78,7 @@ mod tests {
 
     #[test]
     fn only_the_bulk_is_left_out_and_a_bad_object_keeps_its_name() {
-        let read = |object: &Value| from_str::<Trimmed<Node>>(&object.to_string()).unwrap().0.0;
+        let read = |object: &Value| from_str::<Trimmed<Node>>(&object.to_string()).unwrap().0;
         let kept = json!({
             "metadata": {"name": "n1", "labels": {"images": "a", "managedFields": "b"}},
             "spec": {"unschedulable": true},
@@ -86,9 +86,9 @@ mod tests {
         });
         let mut whole = kept.clone();
         (whole["metadata"]["managedFields"], whole["status"]["images"]) = (json!([{}]), json!([{}]));
-        assert_eq!(read(&whole).unwrap(), from_value::<Node>(kept).unwrap());
+        assert_eq!(read(&whole).0.unwrap(), from_value::<Node>(kept).unwrap());
 
         whole["status"]["conditions"][0]["lastHeartbeatTime"] = "never".into();
-        assert_eq!(read(&whole).unwrap_err().metadata.name.unwrap(), "n1");
+        assert_eq!(read(&whole).0.unwrap_err().metadata.name.unwrap(), "n1");
     }
 }
