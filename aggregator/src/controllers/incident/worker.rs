@@ -90,9 +90,12 @@ struct Worker {
 impl Worker {
     async fn run(&mut self) {
         let mut ticks = self.leading.replica.ticks.subscribe();
-        let mut failures = 0;
+        let (mut failures, mut has_result) = (0, false);
         while self.case.record.is_open() || self.case.record.suppressing {
-            self.await_turn().await;
+            // A result would grow stale in the queue, so it is taken in without a turn.
+            if !std::mem::take(&mut has_result) && self.actions.is_empty() {
+                self.await_turn().await;
+            }
             let stepped = async {
                 if !self.refresh(failures > 0).await? {
                     return Ok(false);
@@ -113,23 +116,23 @@ impl Worker {
             }
             self.end_turn().await;
             tokio::select! {
-                _ = ticks.changed() => {}
-                Some(finished) = self.actions.join_next() => match finished {
-                    Ok((action, result)) => self.case.finished(&action, result),
-                    Err(error) => std::panic::resume_unwind(error.into_panic()),
-                },
+                            _ = ticks.changed() => {}
+                            Some(finished) = self.actions.join_next() => match finished {
+                                Ok((action, result)) => {
+            self.case.finished(&action, result);
+            has_result = true;
             }
+                                Err(error) => std::panic::resume_unwind(error.into_panic()),
+                            },
+                        }
         }
     }
 
-    /// One whose actions are under way needs none to take in their results, which would otherwise grow stale.
     async fn await_turn(&mut self) {
-        if self.actions.is_empty() {
-            tokio::select! {
-                biased;
-                () = urgency(&self.leading, &self.name) => {}
-                () = self.turns.take() => {}
-            }
+        tokio::select! {
+            biased;
+            () = urgency(&self.leading, &self.name) => {}
+            () = self.turns.take() => {}
         }
     }
 
