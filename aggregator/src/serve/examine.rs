@@ -13,20 +13,19 @@ use fencepost_proto::{clock, v1};
 use tokio::time::timeout;
 
 use super::view::{NodeViews, word};
+use super::{NODES_PER_LOCK, let_others_lock};
 use crate::index::{Index, target_status};
 use crate::pods;
 use crate::replica::Replica;
 
-/// Reports wait while the index is locked, so it is let go after this many nodes.
-const NODES_AT_ONCE: usize = 100;
 const COUNT_DEADLINE: Duration = Duration::from_secs(2);
 
 pub async fn all(replica: &Replica) -> v1::ExaminationList {
     let names: Vec<_> = replica.index().nodes.keys().cloned().collect();
     let mut nodes = Vec::with_capacity(names.len());
-    for names in names.chunks(NODES_AT_ONCE) {
+    for names in names.chunks(NODES_PER_LOCK) {
         nodes.extend(examine(&replica.index(), names));
-        tokio::task::yield_now().await;
+        let_others_lock().await;
     }
     v1::ExaminationList { nodes, devices: replica.index().devices.all.keys().cloned().collect() }
 }

@@ -15,6 +15,14 @@ use anyhow::Context;
 use tokio::net::{TcpListener, TcpStream};
 use tracing::warn;
 
+/// Reports wait while the index is locked, so whatever reads every node takes this many at a time.
+const NODES_PER_LOCK: usize = 100;
+
+/// The lock is not fair: taken again at once, it would go to nobody else.
+async fn let_others_lock() {
+    tokio::time::sleep(Duration::from_millis(1)).await;
+}
+
 /// On every address, of both families where the pod has IPv6.
 pub async fn listen(port: u16) -> anyhow::Result<TcpListener> {
     match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {

@@ -2,7 +2,6 @@
 
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, MutexGuard};
-use std::time::Duration;
 
 use fencepost_core::budget::Standing;
 use fencepost_core::incident::{Facts, ready_methods};
@@ -15,10 +14,7 @@ use fencepost_core::watchdog::ArmingPhase;
 use fencepost_proto::crd::{FenceDevice, NodeIncident, READY, true_condition};
 
 use crate::index::Index;
-
-pub const NODES_PER_TURN: usize = 100;
-/// The lock is not fair: whoever waits for it needs time to wake.
-const BETWEEN_TURNS: Duration = Duration::from_millis(1);
+use crate::serve::{NODES_PER_LOCK, let_others_lock};
 
 pub struct Survey {
     pub policies: Vec<PolicyRow>,
@@ -57,7 +53,7 @@ impl Survey {
     pub async fn take<'a>(index: impl Fn() -> MutexGuard<'a, Index>, now: Now) -> Self {
         let mut survey = Self::without_nodes(&index());
         loop {
-            tokio::time::sleep(BETWEEN_TURNS).await;
+            let_others_lock().await;
             let turn = next_nodes(&index(), survey.nodes.last(), now);
             if turn.is_empty() {
                 return survey;
@@ -89,7 +85,7 @@ fn next_nodes(index: &Index, last: Option<&NodeRow>, now: Now) -> Vec<NodeRow> {
     let after = last.map_or(Unbounded, |last| Excluded(last.name.as_str()));
     let nodes = index.nodes.range::<str, _>((after, Unbounded));
     let nodes = nodes.filter_map(|(_, details)| index.cluster.node(&details.uid));
-    nodes.take(NODES_PER_TURN).map(|node| NodeRow::of(index, node, now)).collect()
+    nodes.take(NODES_PER_LOCK).map(|node| NodeRow::of(index, node, now)).collect()
 }
 
 impl NodeRow {

@@ -10,8 +10,8 @@ use k8s_openapi::api::core::v1::Node;
 use prometheus_client::encoding::prometheus_text::encode;
 use serde_json::{Value, json};
 
-use super::survey::NODES_PER_TURN;
 use super::*;
+use crate::serve::NODES_PER_LOCK;
 use crate::watch::Mirrored;
 
 /// A leader's index. No tick has judged its nodes, so all of them are Unknown.
@@ -70,7 +70,7 @@ async fn five_thousand_sick_nodes_make_a_short_page_with_exact_sums_in_short_tur
     }
     let (samples, turns) = samples(&Metrics::default(), index, now).await;
     assert!(samples.len() < 250, "{} series", samples.len());
-    assert!(turns > 5000 / NODES_PER_TURN, "{turns} turns");
+    assert!(turns > 5000 / NODES_PER_LOCK, "{turns} turns");
     let expected = [
         r#"fencepost_nodes{policy="(defaults)",mode="Observe",verdict="Unknown"} 5000"#,
         r#"fencepost_node_verdict{verdict="Unknown",node="n0"} 1"#,

@@ -14,16 +14,11 @@ use fencepost_core::vote::Vote;
 use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::{clock, v1};
 use jiff::Timestamp;
-use tokio::time::sleep;
 
 use super::reach::{Reach, Tally};
 use crate::index::Index;
 use crate::replica::Replica;
-use crate::serve::view;
-
-const NODES_PER_LOCK: usize = 100;
-/// The lock is not fair: taken again at once, it would go to nobody else.
-const BETWEEN_LOCKS: Duration = Duration::from_millis(1);
+use crate::serve::{NODES_PER_LOCK, let_others_lock, view};
 
 const WORST_FIRST: [Verdict; 7] = [
     Verdict::Down,
@@ -76,7 +71,7 @@ impl Survey {
             if is_last {
                 break;
             }
-            sleep(BETWEEN_LOCKS).await;
+            let_others_lock().await;
         }
 
         let (index, now) = (replica.index(), clock::now());
