@@ -19,7 +19,7 @@ use crate::api;
 use crate::config::Config;
 use crate::drivers::Drivers;
 use crate::events::{self, Event, Events};
-use crate::index::{Index, Rules, lease_stamp};
+use crate::index::{Index, LiveRules, lease_stamp};
 use crate::serve::metrics::Metrics;
 use crate::watch::NODE_LEASES;
 
@@ -57,19 +57,19 @@ impl Replica {
         self.index.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub async fn read_rules(&self) -> Result<Rules, api::Error> {
+    pub async fn read_live_rules(&self) -> Result<LiveRules, api::Error> {
         let (policies, namespaces) = (Api::all(self.client.clone()), Api::all(self.client.clone()));
         let all = ListParams::default();
         let (policies, namespace) = tokio::try_join!(
             api::call(policies.list_metadata(&all)),
             api::call(namespaces.get_metadata(names::NAMESPACE)),
         )?;
-        Ok(Rules { policies: policies.items, namespace })
+        Ok(LiveRules { policies: policies.items, namespace })
     }
 
     /// Whether the watches have missed no pause or edit that concerns this Node, which was just read live.
     pub async fn is_up_to_date(&self, node: Option<&Node>) -> Result<bool, api::Error> {
-        let rules = self.read_rules().await?;
+        let rules = self.read_live_rules().await?;
         Ok(self.index().agrees_with(node, &rules))
     }
 

@@ -216,7 +216,10 @@ impl Ledger {
         match others.find(|other| !other.judgement.verdict.is_up() || !other.is_ready()) {
             Some(other) if answers => Err(Blocked::new(
                 "ControlPlane",
-                format!("this control-plane node still answers, and {} is not healthy", other.facts.name),
+                format!(
+                    "this control-plane node answered within downAfter, and {} is not healthy",
+                    other.facts.name
+                ),
             )),
             _ => Ok(()),
         }

@@ -10,14 +10,14 @@ use super::nodes::{details_of, facts_of};
 use super::{Index, pause_of};
 
 /// Beside a Node itself, everything by which an operator can say "not now".
-pub struct Rules {
+pub struct LiveRules {
     pub policies: Vec<PartialObjectMeta<NodePolicy>>,
     /// It holds the pause on everything.
     pub namespace: PartialObjectMeta<Namespace>,
 }
 
 impl Index {
-    pub fn agrees_with(&self, node: Option<&Node>, rules: &Rules) -> bool {
+    pub fn agrees_with(&self, node: Option<&Node>, rules: &LiveRules) -> bool {
         node.is_none_or(|node| self.agrees_on_node(node)) && self.agrees_on_rules(rules)
     }
 
@@ -30,7 +30,7 @@ impl Index {
         })
     }
 
-    fn agrees_on_rules(&self, Rules { policies, namespace }: &Rules) -> bool {
+    fn agrees_on_rules(&self, LiveRules { policies, namespace }: &LiveRules) -> bool {
         let same_policy = |live: &PartialObjectMeta<NodePolicy>| {
             self.policies.get(&live.name_any()).is_some_and(|known| {
                 let known = &known.object;
@@ -68,7 +68,7 @@ mod tests {
             let policies = policy.map(|policy| object("all", policy)).into_iter().collect();
             index.agrees_with(
                 Some(&object("n1", node)),
-                &Rules { policies, namespace: object("fencepost", namespace) },
+                &LiveRules { policies, namespace: object("fencepost", namespace) },
             )
         };
         let (plain, first) = (|| json!({}), || Some(json!({"generation": 1})));

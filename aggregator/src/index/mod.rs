@@ -30,7 +30,7 @@ use tokio::sync::{broadcast, watch};
 
 pub use self::agents::AgentDetails;
 pub use self::devices::{Devices, target_status};
-pub use self::live::Rules;
+pub use self::live::LiveRules;
 pub use self::nodes::{NodeCondition, NodeDetails, boot_id, details_of, lease_stamp};
 pub use self::notes::{Note, Notes};
 pub use self::policies::{PodFilter, PolicyEntry};

@@ -9,7 +9,7 @@ use crate::time::Mono;
 use crate::verdict::{Verdict, unreachable};
 
 /// More than this look like a switch, and their devices are left in peace.
-const MOST_AT_ONCE: usize = 4;
+const MOST_READ_AT_ONCE: usize = 4;
 
 impl Cluster {
     /// The nodes whose power is worth reading now.
@@ -20,8 +20,8 @@ impl Cluster {
                 && node.policy.methods.contains(&Method::Power)
                 && self.poll(node, now).quorum(unreachable)
         };
-        let lost: Vec<_> = self.nodes().filter(is_lost).take(MOST_AT_ONCE + 1).collect();
-        if lost.len() > MOST_AT_ONCE {
+        let lost: Vec<_> = self.nodes().filter(is_lost).take(MOST_READ_AT_ONCE + 1).collect();
+        if lost.len() > MOST_READ_AT_ONCE {
             return Vec::new();
         }
         lost.into_iter().filter(|node| self.knows_who_fell_with(node)).collect()

@@ -7,7 +7,6 @@ use crate::device::usable_levels;
 use crate::node::NodeView;
 use crate::policy::{Method, Mode};
 use crate::time::{Now, Spoken};
-use crate::watchdog::ArmingPhase;
 
 /// `Err(None)` while an answer is on its way.
 pub(super) type Clearance = Result<(), Option<Blocked>>;
@@ -138,7 +137,7 @@ pub fn ready_methods(facts: Facts<'_>, node: &NodeView) -> Vec<Method> {
             .cluster
             .armings
             .get(&node.facts.uid)
-            .is_some_and(|arming| arming.phase == ArmingPhase::Armed && arming.boot == node.facts.boot),
+            .is_some_and(|arming| arming.is_armed_for(&node.facts.boot)),
         Method::UnsafeAssumeOff => true,
     };
     node.policy.methods.iter().copied().filter(ready).collect()

@@ -20,7 +20,7 @@ use tokio::sync::Mutex;
 use super::Subject;
 use super::facts::{self, Source, api_for};
 use crate::api;
-use crate::index::Rules;
+use crate::index::LiveRules;
 use crate::leader::Leading;
 use crate::writer::Writer;
 
@@ -38,7 +38,7 @@ struct Common {
     asked_at: Mono,
     answered_at: Mono,
     daemon_sets: Vec<gate::DaemonSet>,
-    rules: Rules,
+    rules: LiveRules,
 }
 
 impl Lifter {
@@ -97,7 +97,7 @@ impl Lifter {
         let failed = |what: &'static str| move |error: api::Error| anyhow::Error::from(error).context(what);
         let (daemon_sets, rules) = tokio::try_join!(
             api::call(daemon_sets.list(&critical)).map_err(failed("cannot list DaemonSets")),
-            replica.read_rules().map_err(failed("cannot read the NodePolicies or the Namespace")),
+            replica.read_live_rules().map_err(failed("cannot read the NodePolicies or the Namespace")),
         )?;
         let daemon_sets = daemon_sets.iter().filter_map(|it| it.fact(&self.gate)).collect();
         let read = Common { asked_at, answered_at: clock::mono(), daemon_sets, rules };

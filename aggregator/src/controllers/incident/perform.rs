@@ -144,7 +144,7 @@ impl Job<'_> {
         let replica = &self.leading.replica;
         let (incidents, name) = (Api::all(replica.client.clone()), self.incident.name_any());
         let ((node, lease), incident, rules) =
-            tokio::try_join!(self.read_node(), api::call(incidents.get(&name)), replica.read_rules())?;
+            tokio::try_join!(self.read_node(), api::call(incidents.get(&name)), replica.read_live_rules())?;
         let node = node.context("the Node is gone")?;
         let mut index = replica.index();
         ensure!(self.stands(&index.put_incident(incident)), "the incident was aborted or taken over");
