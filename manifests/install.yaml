@@ -688,7 +688,7 @@ spec:
                 description: Overrides the profile's figures.
                 properties:
                   downAfter:
-                    description: "How long a node must be silent to be Down: at least 4 probe intervals. Default: 2.5s (Fast), 10s (Balanced) or 60s (Cautious)."
+                    description: "How long a node must be silent to be Down, unless its BMC reads Off: at least 4 probe intervals. Default: 2.5s (Fast), 10s (Balanced) or 60s (Cautious)."
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:

@@ -116,7 +116,7 @@ enum Command {
 
     /// Fence a node now, whatever its verdict, and release its pods
     ///
-    /// The node's policy must be in Enforce mode. Its budget and any pause apply as they do to any other fence.
+    /// The node's policy must be in Enforce mode. Any pause applies, and so does its budget, but for maxAtOnce.
     #[command(after_help = "Examples:
   fencepost fence n2
   fencepost fence n2 --yes --no-wait")]

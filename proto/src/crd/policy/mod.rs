@@ -112,7 +112,7 @@ pub struct TimingSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = duration("100ms", "1m"))]
     pub probe_interval: Option<String>,
-    /// How long a node must be silent to be Down: at least 4 probe intervals.
+    /// How long a node must be silent to be Down, unless its BMC reads Off: at least 4 probe intervals.
     /// Default: 2.5s (Fast), 10s (Balanced) or 60s (Cautious).
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = duration("1s", "1h"))]
