@@ -10,9 +10,9 @@ use tokio::process::Command;
 
 use super::{CHECKSUMS, PLAIN, WITH_FENCE_AGENTS, file_names, folder, image_name};
 use crate::cluster::COMMAND_DEADLINE as DEADLINE;
-use crate::image::{BUSYBOX, CLI_BINARY, REPOSITORY};
+use crate::image::{CLI_BINARY, REPOSITORY};
 use crate::process::CommandExt;
-use crate::{Lab, NAMESPACE, Workload, cargo, eventually, paths};
+use crate::{Host, Lab, NAMESPACE, Workload, cargo, eventually, paths, tools};
 
 pub async fn run() -> Result<()> {
     let (built, elsewhere) = (folder().await?, tempfile::tempdir()?);
@@ -104,10 +104,11 @@ async fn fail_over(lab: &Lab) -> Result<()> {
 async fn reach_a_bmc_by_name(lab: &Lab) -> Result<()> {
     const NAME: &str = "bmc.lab.test";
     let bmc = lab.bmc("n1").await?;
-    let serve = format!("echo {NAME} {} >/tmp/hosts && exec dnsd -c /tmp/hosts", bmc.address);
-    lab.kubectl(&["run", "dns", "--image", BUSYBOX, "--command", "--", "sh", "-c", &serve]).await?;
-    lab.kubectl(&["wait", "pod/dns", "--for=condition=Ready", "--timeout=170s"]).await?;
-    let server = lab.kubectl(&["get", "pod/dns", "--output=jsonpath={.status.podIP}"]).await?;
+    let server = Host::ControlPlane.ipv4();
+    let mut dns = lab.beside_control_plane(&tools::dnsmasq().await?).await?;
+    dns.args(["--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts", "--local=/test/"]);
+    dns.args([format!("--listen-address={server}"), format!("--host-record={NAME},{}", bmc.address)]);
+    let _dns = dns.kill_on_drop(true).log_to(&lab.logs().join("dnsmasq.log"))?.spawn()?;
 
     let pod = json!({"dnsPolicy": "None", "dnsConfig": {"nameservers": [server]}});
     let (aggregator, patch) =

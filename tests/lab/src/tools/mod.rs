@@ -135,6 +135,14 @@ pub async fn fence_agents() -> Result<PathBuf> {
     Ok(root.await?.join("usr/sbin"))
 }
 
+/// The program `dnsmasq`. Unpacked, not installed: the package would add a user to the host.
+pub async fn dnsmasq() -> Result<PathBuf> {
+    debian::install(&["libdbus-1-3", "libhogweed6", "libidn2-0", "libnetfilter-conntrack3", "libnftables1"])
+        .await?;
+    let root = provide("dnsmasq", async |folder| debian::unpack(&["dnsmasq-base"], folder).await).await?;
+    Ok(root.join("usr/sbin/dnsmasq"))
+}
+
 /// The program `serf`. Unpacked, not installed: the package would start an agent on the host.
 pub async fn serf() -> Result<PathBuf> {
     Ok(provide("serf", async |folder| debian::unpack(&["serf"], folder).await).await?.join("usr/bin/serf"))
