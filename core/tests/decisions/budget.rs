@@ -217,7 +217,7 @@ fn a_control_plane_node_that_still_answers_is_fenced_only_while_the_others_are_h
         world.freeze(0);
         world.kubernetes_loses(0);
         world.rests_blocked(0, "ControlPlane", secs(2));
-        assert!(world.says(0, "still answers, and n1 is not healthy"));
+        assert!(world.says(0, "answered within downAfter, and n1 is not healthy"));
         world.crash(0);
         assert!(world.until(|world| world.is_released(0)) < secs(4));
     }
