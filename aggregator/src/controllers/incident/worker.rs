@@ -116,15 +116,15 @@ impl Worker {
             }
             self.end_turn().await;
             tokio::select! {
-                            _ = ticks.changed() => {}
-                            Some(finished) = self.actions.join_next() => match finished {
-                                Ok((action, result)) => {
-            self.case.finished(&action, result);
-            has_result = true;
+                _ = ticks.changed() => {}
+                Some(finished) = self.actions.join_next() => match finished {
+                    Ok((action, result)) => {
+                        self.case.finished(&action, result);
+                        has_result = true;
+                    }
+                    Err(error) => std::panic::resume_unwind(error.into_panic()),
+                },
             }
-                                Err(error) => std::panic::resume_unwind(error.into_panic()),
-                            },
-                        }
         }
     }
 
