@@ -1,5 +1,6 @@
 //! What the leader tells each agent.
 
+use aws_lc_rs::{digest, hmac};
 use fencepost_core::ids::NodeUid;
 use fencepost_core::node::NodeView;
 use fencepost_core::report::MAX_TARGETS;
@@ -7,7 +8,6 @@ use fencepost_core::watchdog::{ArmingPhase, Generation};
 use fencepost_proto::convert::millis;
 use fencepost_proto::{names, v1};
 use prost::Message;
-use ring::{digest, hmac};
 
 use crate::index::Index;
 use crate::tls::LEASE_KEY;

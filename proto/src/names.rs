@@ -1,7 +1,7 @@
 //! The names and limits that the programs, the chart and users share.
 
+use aws_lc_rs::digest::{SHA256, digest};
 use fencepost_core::ids::NodeUid;
-use ring::digest::{SHA256, digest};
 
 pub const NAMESPACE: &str = "fencepost";
 pub const LEADER_LEASE: &str = "fencepost";

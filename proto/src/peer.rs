@@ -1,8 +1,8 @@
 //! The MACs on lease requests and grants.
 
+use aws_lc_rs::hmac;
 use fencepost_core::ids::NodeUid;
 use fencepost_core::watchdog::Generation;
-use ring::hmac;
 
 use crate::v1::{LeaseGrant, LeaseRequest};
 

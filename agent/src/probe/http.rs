@@ -27,8 +27,7 @@ pub struct Http(pub Client);
 /// A client that talks to the address it is given and to no other, and keeps its connections.
 pub fn peer_client() -> reqwest::Result<Client> {
     // reqwest wants a provider even for plain HTTP. This fails only if there is one already.
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, and this client speaks no TLS")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     Client::builder()
         .no_proxy()
         .redirect(redirect::Policy::none())

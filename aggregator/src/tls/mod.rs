@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use aws_lc_rs::rand::SystemRandom;
 use fencepost_proto::names;
 use jiff::Timestamp;
 use jiff::civil::Date;
@@ -15,7 +16,6 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
-use ring::rand::SystemRandom;
 use rustls::crypto::CryptoProvider;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -26,9 +26,8 @@ pub use self::authority::Authority;
 use crate::api;
 use crate::replica::Replica;
 
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
 pub static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-    LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+    LazyLock::new(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
 
 const CA_KEY: &str = "ca.key";
 /// The secret from which the keys between peers are derived.
@@ -102,7 +101,7 @@ async fn stored_ca(replica: &Replica) -> anyhow::Result<Secret> {
     }
     let ca = Authority::generate(Timestamp::now())?;
     let lease_key: [u8; 32] =
-        ring::rand::generate(&SystemRandom::new()).map_err(|_| anyhow!("no randomness"))?.expose();
+        aws_lc_rs::rand::generate(&SystemRandom::new()).map_err(|_| anyhow!("no randomness"))?.expose();
     let data = [
         (names::CA_CERT_KEY, ca.certificate.into_bytes()),
         (CA_KEY, ca.key.into_bytes()),

@@ -30,7 +30,7 @@ impl Cluster {
 
     /// Gives each node that is in doubt a live stand-in for each dead observer, until it is up again.
     pub(super) fn top_up(&mut self, now: Mono) -> bool {
-        let changed: Vec<_> = (self.nodes.values())
+        let changed: Vec<_> = (self.nodes())
             .filter_map(|node| Some((node.facts.uid.clone(), self.new_stand_ins(node, now)?)))
             .collect();
         let any = !changed.is_empty();
@@ -78,11 +78,11 @@ impl Cluster {
                 wanted.entry(observer).or_default().push(target);
             }
         }
-        let changed = |(uid, node): (&NodeUid, &NodeView)| {
-            let targets = wanted.get(uid).into_iter().flatten().copied();
+        let changed = |node: &NodeView| {
+            let targets = wanted.get(&node.facts.uid).into_iter().flatten().copied();
             (!node.targets.iter().eq(targets.clone())).then(|| targets.cloned().collect::<BTreeSet<_>>())
         };
-        let changes: Vec<_> = self.nodes.iter().map(changed).collect();
+        let changes: Vec<_> = self.nodes().map(changed).collect();
         for (node, targets) in self.nodes.values_mut().zip(changes) {
             if let Some(targets) = targets {
                 node.targets = targets;

@@ -6,8 +6,10 @@ mod tick;
 mod triggers;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use jiff::Timestamp;
 
 pub use tick::{Change, TICK};
@@ -30,7 +32,8 @@ use crate::watchdog::revoke::Grantor;
 
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
-    nodes: BTreeMap<NodeUid, NodeView>,
+    /// In the order of their UIDs, and also hashed: a tick looks up dozens of peers for each node in doubt.
+    nodes: IndexMap<NodeUid, Box<NodeView>, BuildHasherDefault<DefaultHasher>>,
     ring: Ring,
     ring_outdated: bool,
     /// `None` while the replica has lost its watches.
@@ -50,11 +53,11 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn node(&self, uid: &NodeUid) -> Option<&NodeView> {
-        self.nodes.get(uid)
+        self.nodes.get(uid).map(Box::as_ref)
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &NodeView> {
-        self.nodes.values()
+        self.nodes.values().map(Box::as_ref)
     }
 
     /// How many nodes can be probed.
@@ -100,7 +103,7 @@ impl Cluster {
 
     pub fn poll(&self, node: &NodeView, now: Mono) -> Poll<'_> {
         let members = self.members();
-        let observers = node.observers.iter().chain(&node.stand_ins).filter_map(|uid| self.nodes.get(uid));
+        let observers = node.observers.iter().chain(&node.stand_ins).filter_map(|uid| self.node(uid));
         let ballots = observers.map(|observer| Ballot {
             observer: &observer.facts.name,
             zone: &observer.facts.zone,
@@ -124,7 +127,7 @@ impl Cluster {
                 stand_ins: Vec::new(),
                 targets: Default::default(),
             };
-            self.nodes.insert(view.facts.uid.clone(), view);
+            self.nodes.insert_sorted(view.facts.uid.clone(), Box::new(view));
             return;
         };
         self.ring_outdated |= (&node.facts.zone, node.facts.has_address) != (&facts.zone, facts.has_address);
@@ -138,7 +141,7 @@ impl Cluster {
     }
 
     pub fn remove(&mut self, uid: &NodeUid) {
-        self.ring_outdated |= self.nodes.remove(uid).is_some();
+        self.ring_outdated |= self.nodes.shift_remove(uid).is_some();
     }
 
     /// Takes in a report that is known to come from this node's agent.

@@ -60,7 +60,7 @@ impl Cluster {
             Some(since) => Judgement { silence: verdict::silence(node, since, now), ..node.judgement },
             None => self.judge(node, now),
         };
-        let judgements: Vec<_> = self.nodes.values().map(judge).collect();
+        let judgements: Vec<_> = self.nodes().map(judge).collect();
         let mut changes = Vec::new();
         for (node, judgement) in self.nodes.values_mut().zip(judgements) {
             if node.judgement.verdict != judgement.verdict {

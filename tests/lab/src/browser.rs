@@ -59,8 +59,7 @@ impl Browser {
         driver.arg("--port=0").env("HOME", files.path()).env("TMPDIR", files.path());
         let (_driver, port) = spawn_until(&mut driver, "started successfully on port ").await?;
 
-        #[allow(deprecated, reason = "reqwest wants a provider, though this client speaks no TLS")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let http = reqwest::Client::builder().no_proxy().timeout(DEADLINE).build()?;
         let session = format!("http://127.0.0.1:{}/session", port.trim_end_matches('.'));
         let mut browser = Self { http, session, _driver, _files: files };

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use fencepost_proto::crd::RedfishSpec;
-use ring::digest::{SHA256, digest};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
@@ -59,7 +59,10 @@ impl Trust {
     }
 
     pub fn client_config(&self) -> Result<ClientConfig, Fault> {
-        let mut config = ClientConfig::builder_with_provider(PROVIDER.clone())
+        // A post-quantum key makes the first message span two packets, on which some old TLS stacks hang.
+        let mut provider = PROVIDER.as_ref().clone();
+        provider.kx_groups.retain(|group| !group.name().post_quantum_secure());
+        let mut config = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()
             .map_err(|error| Fault::new("Internal", format!("cannot set up TLS: {error}")))?
             .dangerous()

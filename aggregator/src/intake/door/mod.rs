@@ -1,10 +1,12 @@
 //! The intake's port, which any pod can reach. A connection carries one call, and is a *stranger*, with little
 //! time and memory, until that call has proved a node.
 
+mod handshake;
 mod lobby;
 mod visit;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use fencepost_proto::v1::intake_server::Intake;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -13,6 +15,7 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
+use self::handshake::Handshake;
 use self::lobby::{Lobby, MAX_STRANGERS};
 pub use self::visit::{Call, Visit};
 use crate::serve;
@@ -27,7 +30,7 @@ pub async fn serve<S: Intake>(
     service: impl Fn(Visit) -> S,
 ) -> Infallible {
     make_room(&listener);
-    let lobby = Lobby::new();
+    let (lobby, turn) = (Lobby::new(), Arc::default());
     loop {
         let (socket, from) = serve::accept(&listener).await;
         let Some(acceptor) = acceptor.borrow().clone() else { continue };
@@ -35,8 +38,8 @@ pub async fn serve<S: Intake>(
             debug!(%from, "an address has too many connections that have proved no node");
             continue;
         };
-        let visit = Visit::default();
-        tokio::spawn(visit::attend(socket, acceptor, service(visit.clone()), visit, place));
+        let (visit, handshake) = (Visit::default(), Handshake { acceptor, turn: Arc::clone(&turn) });
+        tokio::spawn(visit::attend(socket, handshake, service(visit.clone()), visit, place));
     }
 }
 

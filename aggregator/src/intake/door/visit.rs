@@ -10,10 +10,10 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpStream;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::io::InspectReader;
 use tracing::debug;
 
+use super::handshake::Handshake;
 use super::lobby::Place;
 
 /// For the TLS handshake and the call's headers.
@@ -71,7 +71,7 @@ impl Drop for Call {
 
 pub async fn attend(
     socket: TcpStream,
-    acceptor: TlsAcceptor,
+    handshake: Handshake,
     service: impl Intake,
     Visit(stage): Visit,
     mut place: Place,
@@ -84,7 +84,7 @@ pub async fn attend(
             overfed.notify_one();
         }
     };
-    let mut connection = Box::pin(converse(socket, count, acceptor, service));
+    let mut connection = Box::pin(converse(socket, count, handshake, service));
     let is_admitted = tokio::select! {
         biased;
         is_admitted = admission(&mut stages) => is_admitted,
@@ -128,7 +128,7 @@ async fn next_after(stages: &mut watch::Receiver<Stage>, past: Stage) -> Stage {
 async fn converse(
     socket: TcpStream,
     on_read: impl FnMut(&[u8]) + Unpin,
-    acceptor: TlsAcceptor,
+    handshake: Handshake,
     service: impl Intake,
 ) {
     let mut http = http2::Builder::new(TokioExecutor::new());
@@ -138,7 +138,7 @@ async fn converse(
     let service = IntakeServer::new(service).max_decoding_message_size(MAX_REPORT_BYTES);
     let served = async {
         socket.set_nodelay(true)?;
-        let stream = acceptor.accept(InspectReader::new(socket, on_read)).await?;
+        let stream = handshake.accept(InspectReader::new(socket, on_read)).await?;
         http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)).await?;
         anyhow::Ok(())
     };

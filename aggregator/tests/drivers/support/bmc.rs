@@ -66,8 +66,7 @@ impl Bmc {
     }
 
     pub async fn start_tls_only(identity: &Identity, version: &'static SupportedProtocolVersion) -> Self {
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, and so do BMCs")]
-        let provider = rustls::crypto::ring::default_provider();
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
         let key = PrivatePkcs8KeyDer::from(identity.key.serialize_der());
         let key = provider.key_provider.load_private_key(key.into()).unwrap();
         let certified = CertifiedKey::new(vec![identity.certificate.der().clone()], key);

@@ -1,7 +1,7 @@
 //! Certificates of the kinds that BMCs have.
 
+use aws_lc_rs::digest::{SHA256, digest};
 use rcgen::{BasicConstraints, Certificate, CertificateParams, DnType, IsCa, Issuer, KeyPair};
-use ring::digest::{SHA256, digest};
 
 pub struct Identity {
     pub certificate: Certificate,

@@ -39,8 +39,7 @@ impl Bmc {
         let address = machine.node.bmc_address();
         let (certificate, key) = ca.issue(&format!("bmc-{}", machine.node), vec![address.to_string()])?;
         let key = PrivatePkcs8KeyDer::from(key.serialize_der());
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, and so do BMCs")]
-        let provider = rustls::crypto::ring::default_provider();
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
         let tls = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()

@@ -57,7 +57,8 @@ pub fn write_cluster_credentials(
         fs::write(dir.pki(&format!("{server}.key")), key.serialize_pem())?;
     }
 
-    let token_signer = KeyPair::generate()?;
+    // As kubeadm makes it. What a TokenReview costs depends on the kind of key.
+    let token_signer = KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256)?;
     fs::write(dir.pki("service-accounts.key"), token_signer.serialize_pem())?;
     fs::write(dir.pki("service-accounts.pub"), token_signer.public_key_pem())?;
 

@@ -50,8 +50,7 @@ impl Webhook {
         let url = format!("https://{}/", listener.local_addr()?);
         let own = rcgen::generate_simple_self_signed([ADDRESS.to_owned()])?;
         let key = PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
-        #[allow(deprecated, reason = "nothing here needs post-quantum key exchange")]
-        let tls = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+        let tls = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![own.cert.der().clone()], key.into())?;
