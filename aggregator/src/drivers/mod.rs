@@ -67,7 +67,7 @@ impl Drivers {
             return Ok(switch.clone());
         }
         let driver = match settings {
-            Settings::Redfish(settings) => Driver::Redfish(Box::new(Redfish::new(settings, &self.logins)?)),
+            Settings::Redfish(settings) => Driver::Redfish(Box::new(Redfish::new(settings, &self.logins))),
             Settings::Agent(settings) => Driver::Agent(Agent::new(settings, self.runner.clone())),
         };
         let switch = Arc::new(Switch { target: target.clone(), driver });
@@ -120,6 +120,15 @@ impl Switch {
             Driver::Redfish(redfish) => redfish.read().await,
             Driver::Agent(agent) => agent.read().await,
         }
+    }
+
+    /// A read that nothing follows, so its connection is closed. Each takes 50 KiB, and one of a BMC's few places.
+    pub async fn read_once(&self) -> Result<Reading, Fault> {
+        let reading = self.read().await;
+        if let Driver::Redfish(redfish) = &self.driver {
+            redfish.hang_up();
+        }
+        reading
     }
 
     /// Sends the request. `Ok` proves nothing: judge by [`read`](Self::read).

@@ -10,7 +10,6 @@ use fencepost_proto::v1;
 use fencepost_proto::v1::intake_server::Intake;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Request, Response, Status, Streaming};
 
@@ -18,7 +17,7 @@ use super::Dropped;
 use super::auth::{self, Agent};
 use super::door::{self, Visit};
 use super::seats::Seats;
-use super::session::Session;
+use super::session::{Directives, Session};
 use crate::replica::Replica;
 use crate::{serve, tls};
 
@@ -49,7 +48,7 @@ struct Service {
 
 #[tonic::async_trait]
 impl Intake for Service {
-    type ConnectStream = ReceiverStream<Result<v1::Directive, Status>>;
+    type ConnectStream = Directives;
 
     async fn connect(
         &self,
@@ -68,7 +67,7 @@ impl Intake for Service {
 
         let (session, directives) = Session::new(self.replica.clone(), agent, call);
         tokio::spawn(session.run(reports, seat));
-        Ok(Response::new(ReceiverStream::new(directives)))
+        Ok(Response::new(directives))
     }
 }
 

@@ -9,6 +9,9 @@ use fencepost_proto::v1::directive::Kind;
 use fencepost_proto::{clock, v1};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::codegen::BoxStream;
 use tonic::{Code, Status, Streaming};
 use tracing::debug;
 
@@ -25,12 +28,14 @@ const REPORT_GAP: Duration = Duration::from_millis(10);
 const STREAM_AGE: Duration = Duration::from_secs(30 * 60);
 const RESEND_AFTER: Duration = Duration::from_secs(1);
 
-pub type Directives = mpsc::Receiver<Result<v1::Directive, Status>>;
+/// Boxed, since a channel sets aside room for 32, and there is a channel for every node.
+type Word = Box<Result<v1::Directive, Status>>;
+pub type Directives = BoxStream<v1::Directive>;
 
 pub struct Session {
     replica: Arc<Replica>,
     agent: Agent,
-    directives: mpsc::Sender<Result<v1::Directive, Status>>,
+    directives: mpsc::Sender<Word>,
     _call: Call,
     /// Set by the first good report. Nothing is sent before it.
     node: Option<NodeUid>,
@@ -55,7 +60,7 @@ impl Session {
                 made_from: 0,
                 read_at: Mono::default(),
             },
-            outbound,
+            Box::pin(ReceiverStream::new(outbound).map(|word: Word| *word)),
         )
     }
 
@@ -84,7 +89,7 @@ impl Session {
             }
         };
         debug!(node = self.agent.node, reason = refusal.message(), "ending a stream");
-        let _ = self.directives.try_send(Err(refusal));
+        let _ = self.directives.try_send(Box::new(Err(refusal)));
     }
 
     async fn keep_pace(&mut self) {
@@ -153,7 +158,7 @@ impl Session {
 
     /// What does not fit is dropped: the agent asks for a lease again, and its reports show a missed assignment.
     fn send(&self, kind: Kind) {
-        let _ = self.directives.try_send(Ok(v1::Directive { kind: Some(kind) }));
+        let _ = self.directives.try_send(Box::new(Ok(v1::Directive { kind: Some(kind) })));
     }
 
     fn undecodable(&self, status: Status) -> Status {

@@ -64,7 +64,7 @@ pub fn check(
     let node_uuid = index.nodes.get(&node.facts.name).and_then(|details| details.system_uuid.clone());
     let (leading, uid, boot) = (leading.clone(), node.facts.uid.clone(), node.facts.boot.clone());
     async move {
-        let reading = match async { switch?.read().await }.await {
+        let reading = match async { switch?.read_once().await }.await {
             Ok(reading) => reading,
             Err(fault) => return Finding::Failed(fault),
         };

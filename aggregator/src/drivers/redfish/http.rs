@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::login::{Login, Logins};
 use super::settings::{Credentials, Settings};
+use super::tls::Trust;
 use super::{schema, tls};
 use crate::drivers::fault::redact;
 use crate::drivers::{Allowed, Fault, http, lock};
@@ -21,7 +22,9 @@ const KEEP_IDLE: Duration = Duration::from_secs(15);
 const MOST_REDIRECTS: usize = 3;
 
 pub struct Http {
-    client: Client,
+    /// Made when it is needed. It holds the connection.
+    client: Mutex<Option<Client>>,
+    trust: Trust,
     address: Url,
     credentials: Credentials,
     login: Arc<Mutex<Login>>,
@@ -35,17 +38,30 @@ pub struct Answer {
 }
 
 impl Http {
-    pub fn new(settings: &Settings, logins: &Logins) -> Result<Self, Fault> {
-        let client = http::client(settings.trust.client_config()?)
+    pub fn new(settings: &Settings, logins: &Logins) -> Self {
+        let (trust, credentials) = (settings.trust.clone(), settings.credentials.clone());
+        let login = logins.of((settings.origin(), credentials.clone()));
+        Self { client: Mutex::default(), trust, address: settings.address.clone(), credentials, login }
+    }
+
+    /// A request that is under way keeps its connection until it ends.
+    pub fn hang_up(&self) {
+        lock(&self.client).take();
+    }
+
+    fn client(&self) -> Result<Client, Fault> {
+        let mut kept = lock(&self.client);
+        if let Some(client) = &*kept {
+            return Ok(client.clone());
+        }
+        let client = http::client(self.trust.client_config()?)
             .pool_idle_timeout(KEEP_IDLE)
             .pool_max_idle_per_host(1)
             // Some firmware matches header names by case.
             .http1_title_case_headers()
             .build()
             .map_err(|error| Fault::new("Internal", format!("cannot make an HTTP client: {error}")))?;
-        let credentials = settings.credentials.clone();
-        let login = logins.of((settings.origin(), credentials.clone()));
-        Ok(Self { client, address: settings.address.clone(), credentials, login })
+        Ok(kept.insert(client).clone())
     }
 
     /// Resolves a link that the BMC gave.
@@ -85,7 +101,7 @@ impl Http {
         for _ in 0..=MOST_REDIRECTS {
             lock(&self.login).may_try(Instant::now())?;
             // Basic authentication leaves no session behind to use up the BMC's few.
-            let mut request = (self.client.request(method.clone(), url.clone()))
+            let mut request = (self.client()?.request(method.clone(), url.clone()))
                 .basic_auth(&self.credentials.username, Some(&self.credentials.password))
                 .header(ACCEPT, "application/json")
                 .header("OData-Version", "4.0");

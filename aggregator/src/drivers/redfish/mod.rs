@@ -41,9 +41,13 @@ struct Reset {
 }
 
 impl Redfish {
-    pub fn new(settings: Settings, logins: &Logins) -> Result<Self, Fault> {
-        let http = Http::new(&settings, logins)?;
-        Ok(Self { settings, http, known: Mutex::default() })
+    pub fn new(settings: Settings, logins: &Logins) -> Self {
+        let http = Http::new(&settings, logins);
+        Self { settings, http, known: Mutex::default() }
+    }
+
+    pub fn hang_up(&self) {
+        self.http.hang_up();
     }
 
     pub async fn read(&self) -> Result<Reading, Fault> {

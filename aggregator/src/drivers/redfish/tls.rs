@@ -1,6 +1,6 @@
 //! Which certificate a BMC must show before it is sent the password.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use fencepost_proto::crd::RedfishSpec;
@@ -14,18 +14,20 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, OtherError, RootCertStore, SignatureScheme,
 };
 
-use crate::drivers::Fault;
 use crate::drivers::secrets::Secrets;
+use crate::drivers::{Fault, lock};
 use crate::tls::PROVIDER;
 
 /// Empty in an image that has none.
 static SYSTEM_ROOTS: LazyLock<RootCertStore> =
     LazyLock::new(|| roots(&rustls_native_certs::load_native_certs().certs));
 
+type Bundle = [CertificateDer<'static>];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trust {
     SystemRoots,
-    Authorities(Vec<CertificateDer<'static>>),
+    Authorities(Arc<Bundle>),
     /// A SHA-256 fingerprint in lower-case hex.
     Pin(String),
     Anything,
@@ -47,7 +49,9 @@ impl Trust {
                 let secret = secrets.open("redfish.caSecret", name)?;
                 let pem = CertificateDer::pem_slice_iter(secret.get("ca.crt")?.as_bytes());
                 match pem.collect::<Result<Vec<_>, _>>() {
-                    Ok(certificates) if !certificates.is_empty() => Ok(Self::Authorities(certificates)),
+                    Ok(certificates) if !certificates.is_empty() => {
+                        Ok(Self::Authorities(shared(certificates)))
+                    }
                     _ => Err(Fault::new(
                         "SecretInvalid",
                         format!("key ca.crt of Secret {} must hold certificates in PEM form", secret.name),
@@ -175,7 +179,20 @@ fn flaw(error: &Error, otherwise: &'static str) -> &'static str {
     }
 }
 
-fn roots(certificates: &[CertificateDer<'static>]) -> RootCertStore {
+/// One bundle may hold the certificate of every BMC, so a copy for each would grow with the square of their number.
+fn shared(certificates: Vec<CertificateDer<'static>>) -> Arc<Bundle> {
+    static IN_USE: Mutex<Vec<Weak<Bundle>>> = Mutex::new(Vec::new());
+    let mut in_use = lock(&IN_USE);
+    in_use.retain(|bundle| bundle.strong_count() > 0);
+    let known = in_use.iter().filter_map(Weak::upgrade).find(|bundle| **bundle == *certificates);
+    known.unwrap_or_else(|| {
+        let bundle = certificates.into();
+        in_use.push(Arc::downgrade(&bundle));
+        bundle
+    })
+}
+
+fn roots(certificates: &Bundle) -> RootCertStore {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates.iter().cloned());
     roots
@@ -183,4 +200,16 @@ fn roots(certificates: &[CertificateDer<'static>]) -> RootCertStore {
 
 fn fingerprint(certificate: &CertificateDer) -> String {
     digest(&SHA256, certificate).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_bundles_are_kept_once() {
+        let [first, other, again] = [1, 2, 1].map(|byte| shared(vec![vec![byte].into()]));
+        assert!(Arc::ptr_eq(&first, &again));
+        assert_eq!(*other, [vec![2].into()]);
+    }
 }

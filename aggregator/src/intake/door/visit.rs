@@ -138,7 +138,8 @@ async fn converse(
     let service = IntakeServer::new(service).max_decoding_message_size(MAX_REPORT_BYTES);
     let served = async {
         socket.set_nodelay(true)?;
-        let stream = handshake.accept(InspectReader::new(socket, on_read)).await?;
+        // Boxed, or the connection would keep the handshake's room for as long as it lasts.
+        let stream = Box::pin(handshake.accept(InspectReader::new(socket, on_read))).await?;
         http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)).await?;
         anyhow::Ok(())
     };
