@@ -24,11 +24,23 @@ async fn a_machine_goes_off_and_on() {
 async fn after_a_check_a_power_off_and_a_read_are_one_request_each() {
     let bmc = Bmc::start().await;
     let switch = Device::redfish(&bmc.url).open().unwrap();
-    assert_eq!(switch.read().await.unwrap().uuid.as_deref(), Some(UUID));
+    assert_eq!(switch.read_once().await.unwrap().uuid.as_deref(), Some(UUID));
     bmc.requests();
     switch.power_off(&yes).await.unwrap();
     switch.read().await.unwrap();
     assert_eq!(bmc.requests(), ["POST ForceOff".to_owned(), format!("GET {SYSTEM}")]);
+}
+
+#[tokio::test]
+async fn a_check_keeps_no_connection() {
+    let bmc = Bmc::start().await;
+    let switch = Device::redfish(&bmc.url).open().unwrap();
+    switch.read_once().await.unwrap();
+    let before = bmc.firmware().connections;
+    for _ in 0..3 {
+        switch.read_once().await.unwrap();
+    }
+    assert_eq!(bmc.firmware().connections - before, 3);
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use axum::extract::State;
 use axum::http::header::{AUTHORIZATION, LOCATION};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use axum::serve::Listener;
+use axum::serve::{Listener, ListenerExt};
 use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::PrivatePkcs8KeyDer;
@@ -48,6 +48,8 @@ pub struct Firmware {
     pub status_for_a_bad_login: StatusCode,
     /// Each as `GET /path` or `POST ResetType`.
     pub requests: Vec<String>,
+    /// How many were ever accepted.
+    pub connections: usize,
 }
 
 pub struct Bmc {
@@ -88,7 +90,10 @@ impl Bmc {
             quirks: HashMap::new(),
             status_for_a_bad_login: StatusCode::UNAUTHORIZED,
             requests: Vec::new(),
+            connections: 0,
         }));
+        let counter = firmware.clone();
+        let listener = listener.tap_io(move |_| counter.lock().unwrap().connections += 1);
         let router = Router::new().fallback(answer).with_state(firmware.clone());
         tokio::spawn(axum::serve(listener, router).into_future());
         Self { url: format!("{scheme}://{address}"), port: address.port(), firmware }
