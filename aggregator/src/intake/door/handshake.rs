@@ -44,11 +44,14 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 
     use super::*;
-    use crate::tls::Authority;
+    use crate::tls::{Authority, PROVIDER};
 
     /// A caller that has said hello and says no more, and our side of its handshake.
     async fn greeted(turn: &Arc<Mutex<()>>) -> (DuplexStream, impl Future<Output = Result<()>> + use<>) {
-        let config = ClientConfig::builder().with_root_certificates(RootCertStore::empty());
+        let config = ClientConfig::builder_with_provider(PROVIDER.clone())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(RootCertStore::empty());
         let client =
             ClientConnection::new(config.with_no_client_auth().into(), AGGREGATOR.try_into().unwrap());
         let (mut hello, (mut caller, socket)) = (Vec::new(), duplex(1 << 16));
