@@ -9,7 +9,8 @@ use fencepost_proto::core::proof::ProofMethod;
 use fencepost_proto::names::OUT_OF_SERVICE_TAINT;
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::api::ListParams;
+use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
@@ -128,14 +129,15 @@ fn a_release_does_not_get_the_replacements_evicted() -> Result<()> {
             before.iter().filter(|pod| place(pod) == Some(node.clone())).map(Pod::uid).collect();
         ensure!(doomed.len() > REPLICAS / 2, "only {} pods are on {node}", doomed.len());
 
-        let (params, since) = (WatchParams::default().labels("app=many"), before.metadata.resource_version);
-        let mut changes = pods.watch(&params, &since.unwrap_or_default()).await?.boxed();
+        // The API server ends a watch that falls behind a burst. A watcher goes on from where it was.
+        let mut changes =
+            watcher(pods.clone(), watcher::Config::default().labels("app=many")).touched_objects().boxed();
+        // It starts when it is first asked.
+        changes.try_next().await?;
         let wrong_deletion = async {
-            while let Some(change) = changes.try_next().await? {
-                if let WatchEvent::Modified(pod) | WatchEvent::Deleted(pod) = change {
-                    let hit = pod.metadata.deletion_timestamp.is_some() && !doomed.contains(&pod.uid());
-                    ensure!(!hit, "the replacement of {} was deleted", pod.name_any());
-                }
+            while let Some(pod) = changes.try_next().await? {
+                let hit = pod.metadata.deletion_timestamp.is_some() && !doomed.contains(&pod.uid());
+                ensure!(!hit, "the replacement of {} was deleted", pod.name_any());
             }
             bail!("the watch ended")
         };
