@@ -8,6 +8,7 @@ mod kubelet;
 mod node;
 
 use std::collections::HashMap;
+use std::io::stderr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -26,6 +27,7 @@ use serde::Deserialize;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
 
 use self::node::Node;
 
@@ -79,6 +81,8 @@ impl Fleet {
 async fn main() -> Result<()> {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    // The agents say nothing unless RUST_LOG asks them to.
+    tracing_subscriber::fmt().with_env_filter(EnvFilter::from_default_env()).with_writer(stderr).init();
     let fleet = Arc::new(Fleet {
         arguments: Arguments::parse(),
         http: Http(peer_client()?),

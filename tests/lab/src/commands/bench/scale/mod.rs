@@ -43,7 +43,9 @@ pub async fn run(Arguments { mut nodes, mut configmaps }: Arguments, release: bo
     let (small, large): (Vec<_>, Vec<_>) = clusters.into_iter().partition(|(nodes, _)| *nodes <= SMALL);
     let mut rows = try_join_all(small.into_iter().map(trial)).await?;
     for cluster in large {
-        rows.push(trial(cluster).await?);
+        // A slow host fails here, and should still get the figures that it has earned.
+        let row = trial(cluster).await.inspect_err(|_| rows.iter().for_each(|row| eprintln!("{row}")))?;
+        rows.push(row);
     }
     rows.sort_by_key(|row| (row.transport != "grpc", row.nodes));
     Ok(rows)
