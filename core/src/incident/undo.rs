@@ -82,7 +82,9 @@ impl Plan<'_> {
             return self.switch_on(devices);
         }
         let Some(were_off) = self.watch_power() else { return };
-        if were_off == devices.len() || self.has_lasted(self.memory.on_since, MAY_LAND) {
+        // Of a power-off that was repeated, Off shows only that one has landed.
+        let has_landed = were_off == devices.len() && !self.record.stray_power_off;
+        if has_landed || self.has_lasted(self.memory.on_since, MAY_LAND) {
             return self.switched_on(&devices);
         }
         let message =

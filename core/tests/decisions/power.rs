@@ -71,6 +71,20 @@ fn a_power_off_that_lands_after_the_node_came_back_is_undone() {
 }
 
 #[test]
+fn a_closing_incident_undoes_each_landing_of_a_repeated_power_off() {
+    let mut world = sent_to(Behaviour::Stuck);
+    world.until(|world| world.record(0).stray_power_off);
+    world.order(0, |orders| orders.abort = true);
+    world.until(|world| world.steps(0).contains(&"PowerOffPending"));
+    for _ in 0..2 {
+        world.set_power(0, PowerState::Off);
+        world.until(|world| !world.machines[0].is_off());
+        world.holds_for(secs(2), |world| world.incidents[0].record.phase != Phase::Closed);
+    }
+    assert_eq!(world.closes(0), Outcome::Aborted);
+}
+
+#[test]
 fn while_a_power_off_may_land_a_device_that_cannot_be_read_keeps_the_incident_open() {
     let mut world = sent_to(Behaviour::Stuck);
     world.switch("bmc0").behaviour = Behaviour::Dead;
