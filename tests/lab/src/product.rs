@@ -29,6 +29,7 @@ pub(crate) fn chart_values(options: &Options, variant: Variant) -> Vec<String> {
         "image.pullPolicy=Never".to_owned(),
         format!("transport={}", options.transport.chart_value()),
         "watchdog.device=/dev/watchdog".to_owned(),
+        "watchdog.allowVirtualMachines=true".to_owned(),
     ];
     [&own[..], &options.values].concat()
 }
