@@ -6,7 +6,8 @@ use std::time::Duration;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, anyhow};
-use clap::ValueEnum;
+use clap::{Subcommand, ValueEnum};
+use jiff::SignedDuration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -125,7 +126,7 @@ pub enum Protocol {
     Ipv4,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Subcommand)]
 pub enum BmcMode {
     /// Works
     #[default]
@@ -136,6 +137,19 @@ pub enum BmcMode {
     Slow,
     /// Accepts every request and leaves the power as it is
     Stuck,
+    /// Its Redfish system reads Off until the node next boots; its chassis tells the truth
+    FalseOff,
+    /// Accepts a power-off at once, and carries it out later
+    Lag {
+        /// How much later, such as 500ms or 20s
+        #[arg(value_parser = parse_duration)]
+        duration: Duration,
+    },
+}
+
+fn parse_duration(text: &str) -> Result<Duration> {
+    let signed = text.parse::<SignedDuration>().ok();
+    signed.and_then(|it| it.try_into().ok()).context("expected a duration such as 500ms, 90s or 1m30s")
 }
 
 /// How to reach a node's Redfish BMC, and what it has seen.
@@ -150,6 +164,8 @@ pub struct Bmc {
     pub system_uuid: String,
     /// Power commands of any kind, over Redfish or IPMI, obeyed or not.
     pub resets: u32,
+    /// Power-offs that were accepted in the mode `lag`, and have yet to land. No change of mode cancels them.
+    pub pending_power_offs: u32,
     /// Redfish requests with wrong credentials or none.
     pub rejected_logins: u32,
 }

@@ -3,21 +3,28 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use fencepost_lab::image::BUSYBOX;
 use fencepost_lab::{
     BmcMode, Host, Lab, Loss, Options, PodSignal, Power, WatchdogMode, Workload, eventually, tools, uptime,
 };
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
 
 const SOON: Duration = Duration::from_secs(60);
 /// Long enough for something that works to be seen working.
 const A_WHILE: Duration = Duration::from_secs(1);
 const KUBELET_PORT: u16 = 10250;
+const SYSTEM: &str = "/redfish/v1/Systems/1";
 
 async fn bare(nodes: u8) -> Result<Lab> {
     Lab::start(Options { nodes, bare: true, ..Options::default() }).await
@@ -72,6 +79,85 @@ async fn fence(lab: &Lab, agent: &str, parameters: &str) -> Result<String> {
     let mut agent = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     agent.stdin.take().context("no input")?.write_all(parameters.replace(' ', "\n").as_bytes()).await?;
     Ok(String::from_utf8(timeout(SOON, agent.wait_with_output()).await??.stdout)?.trim().to_owned())
+}
+
+/// A GET of a Redfish resource or, with a body, a POST.
+async fn redfish(lab: &Lab, node: &str, path: &str, body: Option<Value>) -> Result<Value> {
+    let bmc = lab.bmc(node).await?;
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(bmc.ca_pem.as_bytes())?)?;
+    let tls = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let stream = lab.connect("bmc", (bmc.address, 443).into()).await?;
+    let mut stream = TlsConnector::from(Arc::new(tls)).connect(bmc.address.into(), stream).await?;
+
+    let (method, body) = body.map_or(("GET", String::new()), |body| ("POST", body.to_string()));
+    let login = BASE64_STANDARD.encode(format!("{}:{}", bmc.username, bmc.password));
+    let head =
+        format!("{method} {path} HTTP/1.0\r\nauthorization: Basic {login}\r\ncontent-type: application/json");
+    stream.write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes()).await?;
+    let mut answer = String::new();
+    timeout(SOON, stream.read_to_string(&mut answer)).await??;
+    let (head, body) = answer.split_once("\r\n\r\n").context("the answer has no end")?;
+    ensure!(head.starts_with("HTTP/1.0 20"), "{answer}");
+    Ok(if body.is_empty() { Value::Null } else { serde_json::from_str(body)? })
+}
+
+async fn reset(lab: &Lab, node: &str, kind: &str) -> Result<()> {
+    let action = format!("{SYSTEM}/Actions/ComputerSystem.Reset");
+    redfish(lab, node, &action, Some(json!({"ResetType": kind}))).await.map(drop)
+}
+
+/// What the system reads, and what its chassis reads.
+async fn power_states(lab: &Lab, node: &str) -> Result<[Value; 2]> {
+    let system = redfish(lab, node, SYSTEM, None).await?;
+    let link = system["Links"]["Chassis"][0]["@odata.id"].as_str().context("the system has no chassis")?;
+    let chassis = redfish(lab, node, link, None).await?;
+    ensure!(chassis["Links"]["ComputerSystems"] == json!([{"@odata.id": SYSTEM}]), "{chassis}");
+    Ok([system, chassis].map(|resource| resource["PowerState"].clone()))
+}
+
+/// Runs `cargo lab bmc`, and returns whether it took the words.
+async fn set_bmc(lab: &Lab, words: &str) -> Result<bool> {
+    let mut command = lab.command(env!("CARGO_BIN_EXE_lab"));
+    Ok(command.args(["--lab", lab.name(), "bmc"]).args(words.split(' ')).output().await?.status.success())
+}
+
+#[tokio::test]
+async fn a_bmc_can_read_off_under_a_running_host_and_can_switch_off_late() -> Result<()> {
+    let lab = bare(1).await?;
+    assert_eq!(power_states(&lab, "n1").await?, ["On", "On"]);
+
+    assert!(set_bmc(&lab, "n1 false-off").await?);
+    reset(&lab, "n1", "On").await?;
+    assert_eq!(power_states(&lab, "n1").await?, ["Off", "On"]);
+    assert_eq!(lab.power("n1").await?, Power { on: true, boots: 1 });
+    reset(&lab, "n1", "ForceOff").await?;
+    assert_eq!(power_states(&lab, "n1").await?, ["Off", "Off"]);
+    reset(&lab, "n1", "On").await?;
+    assert_eq!(power_states(&lab, "n1").await?, ["On", "On"]);
+
+    for words in ["n1 lag", "n1 lag soon", "n1 stuck 1s"] {
+        assert!(!set_bmc(&lab, words).await?, "{words}");
+    }
+    assert!(set_bmc(&lab, "n1 lag 1h").await?);
+    reset(&lab, "n1", "ForceOff").await?;
+    assert_eq!(power_states(&lab, "n1").await?, ["On", "On"]);
+    assert_eq!(lab.bmc("n1").await?.pending_power_offs, 1);
+
+    // A change of mode does not cancel a power-off that was accepted.
+    lab.set_bmc("n1", BmcMode::Lag { duration: 3 * A_WHILE }).await?;
+    reset(&lab, "n1", "ForceOff").await?;
+    lab.set_bmc("n1", BmcMode::Ok).await?;
+    eventually("the power-off to land", SOON, || async {
+        ensure!(lab.bmc("n1").await?.pending_power_offs == 1);
+        Ok(())
+    })
+    .await?;
+    assert_eq!(lab.power("n1").await?, Power { on: false, boots: 2 });
+    Ok(())
 }
 
 #[tokio::test]

@@ -57,7 +57,16 @@ pub enum Verb {
     /// Start `NODE kubelet` or `control-plane`
     Start(Target),
     /// Set how a node's BMC behaves or, with no mode, describe it in JSON
-    Bmc { node: String, mode: Option<BmcMode> },
+    #[command(
+        subcommand_value_name = "MODE",
+        subcommand_help_heading = "Modes",
+        disable_help_subcommand = true
+    )]
+    Bmc {
+        node: String,
+        #[command(subcommand)]
+        mode: Option<BmcMode>,
+    },
     /// Make a node's BMC speak IPMI too, and print how to reach it in JSON
     Ipmi { node: String },
     /// Set how a node's watchdog behaves or, with no mode, print `running` or `stopped`

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use anyhow::Result;
 use hyper::server::conn::http1;
@@ -29,7 +30,10 @@ pub struct Bmc {
     ca_pem: String,
     cert_sha256: String,
     mode: watch::Sender<BmcMode>,
+    /// The boot during which the mode was last set.
+    mode_set_in_boot: AtomicU32,
     resets: AtomicU32,
+    pending_power_offs: AtomicU32,
     rejected_logins: AtomicU32,
     ipmi: OnceCell<Ipmi>,
 }
@@ -50,7 +54,9 @@ impl Bmc {
             ca_pem: ca.pem.clone(),
             cert_sha256: sha256(certificate.der()),
             mode: watch::Sender::default(),
+            mode_set_in_boot: AtomicU32::default(),
             resets: AtomicU32::default(),
+            pending_power_offs: AtomicU32::default(),
             rejected_logins: AtomicU32::default(),
             ipmi: OnceCell::new(),
         });
@@ -67,6 +73,7 @@ impl Bmc {
             cert_sha256: self.cert_sha256.clone(),
             system_uuid: self.machine.system_uuid.clone(),
             resets: self.resets.load(Ordering::Relaxed),
+            pending_power_offs: self.pending_power_offs.load(Ordering::Relaxed),
             rejected_logins: self.rejected_logins.load(Ordering::Relaxed),
         }
     }
@@ -77,7 +84,15 @@ impl Bmc {
 
     pub fn set_mode(&self, mode: BmcMode) {
         self.machine.log(&format!("its BMC is {mode:?}"));
+        self.mode_set_in_boot.store(self.machine.power().boots, Ordering::Relaxed);
         self.mode.send_replace(mode);
+    }
+
+    /// OpenBMC takes this from its record of the host's state, which can be wrong until the host boots again.
+    pub fn system_reads_on(&self) -> bool {
+        let power = self.machine.power();
+        let is_same_boot = power.boots == self.mode_set_in_boot.load(Ordering::Relaxed);
+        power.on && !(self.mode() == BmcMode::FalseOff && is_same_boot)
     }
 
     pub fn count_rejected_login(&self) {
@@ -85,18 +100,38 @@ impl Bmc {
     }
 
     /// Takes one power command, which switches the power to each of `steps` in turn.
-    pub async fn command(&self, steps: &[bool]) -> Result<()> {
+    pub async fn command(self: &Arc<Self>, steps: &[bool]) -> Result<()> {
         self.resets.fetch_add(1, Ordering::Relaxed);
         for on in steps {
             self.machine.log(if *on { "its BMC is told: on" } else { "its BMC is told: off" });
             if !on {
                 journal::record(Happening::ToldOff(self.machine.node));
             }
-            if self.mode() != BmcMode::Stuck {
-                self.machine.set_power(*on).await?;
+        }
+        match self.mode() {
+            BmcMode::Stuck => {}
+            BmcMode::Lag { duration } if steps.contains(&false) => {
+                self.pending_power_offs.fetch_add(1, Ordering::Relaxed);
+                tokio::spawn(self.clone().switch_after(duration, steps.to_vec()));
             }
+            _ => self.switch(steps).await?,
         }
         Ok(())
+    }
+
+    async fn switch(&self, steps: &[bool]) -> Result<()> {
+        for on in steps {
+            self.machine.set_power(*on).await?;
+        }
+        Ok(())
+    }
+
+    async fn switch_after(self: Arc<Self>, delay: Duration, steps: Vec<bool>) {
+        tokio::time::sleep(delay).await;
+        if let Err(error) = self.switch(&steps).await {
+            self.machine.log(&format!("the late power-off failed: {error:#}"));
+        }
+        self.pending_power_offs.fetch_sub(1, Ordering::Relaxed);
     }
 
     pub async fn start_ipmi(&self, simulator: &Path) -> Result<Ipmi> {

@@ -95,8 +95,8 @@ impl Supervisor {
         Ok(Self { switch, control_plane, bmcs })
     }
 
-    fn bmc(&self, node: Node) -> Result<&Bmc> {
-        let bmc = self.bmcs.get(node.index()).map(Arc::as_ref);
+    fn bmc(&self, node: Node) -> Result<&Arc<Bmc>> {
+        let bmc = self.bmcs.get(node.index());
         bmc.with_context(|| format!("unknown node {node}: this lab has n1 to n{}", self.bmcs.len()))
     }
 

@@ -1,4 +1,4 @@
-//! As much of Redfish as it takes to find a system, read its power and switch it.
+//! As much of Redfish as it takes to find a system and its chassis, read the power and switch it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +18,8 @@ use crate::protocol::BmcMode;
 const ROOT: &str = "/redfish/v1/";
 const SYSTEMS: &str = "/redfish/v1/Systems";
 const SYSTEM: &str = "/redfish/v1/Systems/1";
+const ALL_CHASSIS: &str = "/redfish/v1/Chassis";
+const CHASSIS: &str = "/redfish/v1/Chassis/1";
 const RESET: &str = "/redfish/v1/Systems/1/Actions/ComputerSystem.Reset";
 
 const RESET_TYPES: [(&str, &[bool]); 3] =
@@ -31,6 +33,7 @@ pub fn router(bmc: Arc<Bmc>) -> Router {
         // The standard lets anyone read the service root.
         open = open.route(&path(ROOT), get(root));
         guarded = guarded.route(&path(SYSTEMS), get(systems)).route(&path(SYSTEM), get(system));
+        guarded = guarded.route(&path(ALL_CHASSIS), get(all_chassis)).route(&path(CHASSIS), get(chassis));
     }
     open.merge(guarded.route_layer(middleware::from_fn_with_state(bmc.clone(), authenticate)))
         .fallback(async || error(StatusCode::NOT_FOUND, "ResourceMissingAtURI", "No such resource."))
@@ -67,6 +70,7 @@ async fn root() -> Json<Value> {
         "Name": "fencepost lab BMC",
         "RedfishVersion": "1.6.0",
         "Systems": {"@odata.id": SYSTEMS},
+        "Chassis": {"@odata.id": ALL_CHASSIS},
     }))
 }
 
@@ -88,12 +92,39 @@ async fn system(State(bmc): State<Arc<Bmc>>) -> Json<Value> {
         "Name": bmc.machine.node.to_string(),
         "SystemType": "Physical",
         "UUID": bmc.machine.system_uuid,
-        "PowerState": if bmc.machine.power().on { "On" } else { "Off" },
+        "PowerState": power_state(bmc.system_reads_on()),
+        "Links": {"Chassis": [{"@odata.id": CHASSIS}]},
         "Actions": {"#ComputerSystem.Reset": {
             "target": RESET,
             "ResetType@Redfish.AllowableValues": RESET_TYPES.map(|(name, _)| name),
         }},
     }))
+}
+
+async fn all_chassis() -> Json<Value> {
+    Json(json!({
+        "@odata.id": ALL_CHASSIS,
+        "@odata.type": "#ChassisCollection.ChassisCollection",
+        "Name": "Chassis Collection",
+        "Members@odata.count": 1,
+        "Members": [{"@odata.id": CHASSIS}],
+    }))
+}
+
+async fn chassis(State(bmc): State<Arc<Bmc>>) -> Json<Value> {
+    Json(json!({
+        "@odata.id": CHASSIS,
+        "@odata.type": "#Chassis.v1_8_0.Chassis",
+        "Id": "1",
+        "Name": bmc.machine.node.to_string(),
+        "ChassisType": "RackMount",
+        "PowerState": power_state(bmc.machine.power().on),
+        "Links": {"ComputerSystems": [{"@odata.id": SYSTEM}]},
+    }))
+}
+
+fn power_state(on: bool) -> &'static str {
+    if on { "On" } else { "Off" }
 }
 
 async fn reset(State(bmc): State<Arc<Bmc>>, Json(body): Json<Value>) -> Response {
