@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
@@ -14,6 +15,13 @@ use crate::process::CommandExt;
 
 /// When set, the binaries in the target folder are used as they are.
 const NO_BUILD_VARIABLE: &str = "FENCEPOST_LAB_NO_BUILD";
+
+/// Only ends a build that hangs.
+pub(crate) const BUILD_DEADLINE: Duration = Duration::from_secs(2 * 3600);
+
+/// Cargo prints nothing unless it has something to build, and then a progress bar. The alias `lab` does the same.
+pub const QUIET_WITH_PROGRESS: [&str; 3] =
+    ["--quiet", "--config=term.progress.when='always'", "--config=term.progress.width=79"];
 
 /// Cargo, as if it were run from a shell at the root of the repository.
 pub fn command() -> Command {
@@ -58,8 +66,40 @@ pub async fn build(binaries: &[&str], release: bool) -> Result<PathBuf> {
 }
 
 pub async fn target_folder() -> Result<PathBuf> {
+    Ok(metadata().await?.target_directory)
+}
+
+/// Where the compiled crates are: the target folder, unless Cargo is set up otherwise.
+pub(crate) async fn build_folder() -> Result<PathBuf> {
+    Ok(metadata().await?.build_directory)
+}
+
+/// Every name that `cargo test --test` takes.
+pub async fn test_targets() -> Result<BTreeSet<String>> {
+    let targets = metadata().await?.packages.into_iter().flat_map(|package| package.targets);
+    Ok(targets.filter(|target| target.kind == ["test"]).map(|target| target.name).collect())
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    target_directory: PathBuf,
+    build_directory: PathBuf,
+    packages: Vec<Package>,
+}
+
+#[derive(Deserialize)]
+struct Package {
+    targets: Vec<Target>,
+}
+
+#[derive(Deserialize)]
+struct Target {
+    name: String,
+    kind: Vec<String>,
+}
+
+async fn metadata() -> Result<Metadata> {
     let arguments = ["metadata", "--no-deps", "--format-version=1"];
-    let metadata = command().args(arguments).run(Duration::from_secs(120)).await?;
-    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
-    Ok(metadata["target_directory"].as_str().context("cargo named no target folder")?.into())
+    let printed = command().args(arguments).run(Duration::from_secs(120)).await?;
+    serde_json::from_str(&printed).context("reading `cargo metadata`")
 }

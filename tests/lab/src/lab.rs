@@ -7,10 +7,12 @@ use std::{env, fs, process};
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
+use crate::chart::Schema;
+use crate::commit::{Build, Commit};
 use crate::image::{self, CLI_BINARY, Variant};
 use crate::launch::{self, Owner};
 use crate::options::Options;
-use crate::paths::LabDir;
+use crate::paths::{self, LabDir};
 use crate::protocol::{self, Request, Spec};
 use crate::topology::Node;
 use crate::{cargo, cluster, product, tools};
@@ -19,6 +21,7 @@ const LAB_BINARY: &str = "lab";
 
 pub struct Lab {
     pub(crate) dir: LabDir,
+    /// As the lab started. What an upgrade changes must be read from the file.
     pub(crate) spec: Spec,
     pub(crate) client: kube::Client,
     owner: Option<Owner>,
@@ -63,7 +66,11 @@ impl Lab {
         let client = cluster::connect(&dir.kubeconfig()).await?;
         let lab = Self { dir, spec, client, owner: Some(owner) };
         lab.wait_for_cluster(options.control_plane_nodes).await?;
-        if !options.bare {
+        if let Some(commit) = &options.from {
+            eprintln!("lab: installing fencepost as it was at {commit}");
+            lab.helm_on_chart(&["install", "fencepost"], &[]).await?;
+            lab.commission(!options.no_devices).await?;
+        } else if !options.bare {
             eprintln!("lab: installing fencepost");
             lab.install(!options.no_devices).await?;
         }
@@ -137,15 +144,37 @@ async fn build(options: &Options) -> Result<Spec> {
         zones: options.zones,
         csi: options.csi,
         images: Vec::new(),
+        variant,
+        chart: paths::chart(),
         chart_values: product::chart_values(options, variant),
+        values_after_upgrade: Vec::new(),
         fencepost_cli: None,
     };
-    if !options.bare {
+    if let Some(commit) = &options.from {
+        build_from(&Commit::find(commit).await?, &mut spec).await?;
+    } else if !options.bare {
         spec.fencepost_cli = Some(cargo::build(&image::BINARIES, options.release).await?.join(CLI_BINARY));
         spec.images.push(image::product(variant).await?);
     }
     spec.images.push(image::busybox().await?);
     Ok(spec)
+}
+
+async fn build_from(commit: &Commit, spec: &mut Spec) -> Result<()> {
+    let Build { binaries, chart } = commit.build().await?;
+    spec.images.push(image::pack(&binaries, spec.variant, commit.label()).await?);
+    spec.fencepost_cli = Some(binaries.join(CLI_BINARY));
+
+    // A value that neither chart knows is a mistake, which Helm should name now.
+    let (old, new) = (Schema::of(&chart)?, Schema::of(&spec.chart)?);
+    (spec.values_after_upgrade, spec.chart_values) =
+        spec.chart_values.drain(..).partition(|value| new.knows(value) && !old.knows(value));
+    for value in &spec.values_after_upgrade {
+        eprintln!("lab: the old chart does not know {value}, so only `upgrade` will set it");
+    }
+    spec.chart_values.push(format!("image.tag={}", commit.label()));
+    spec.chart = chart;
+    Ok(())
 }
 
 async fn lab_binary() -> Result<PathBuf> {

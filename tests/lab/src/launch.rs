@@ -64,7 +64,7 @@ pub async fn start(dir: &LabDir, spec: &Spec, lab_binary: &Path) -> Result<Owner
     }
     fs::create_dir(dir.disk())?;
     fs::set_permissions(dir.disk(), Permissions::from_mode(0o777))?;
-    fs::write(dir.spec(), serde_json::to_vec(spec)?)?;
+    spec.write(dir)?;
 
     let mut command = Command::new(lab_binary);
     command.args(["supervise", &dir.name]).current_dir("/").stdin(Stdio::piped());

@@ -19,7 +19,9 @@
 
 mod browser;
 pub mod cargo;
+mod chart;
 mod cluster;
+pub mod commit;
 pub mod csi;
 mod faults;
 mod hollow;
@@ -39,6 +41,7 @@ pub mod release;
 pub mod supervisor;
 pub mod tools;
 mod topology;
+mod upgrade;
 mod wait;
 pub mod workloads;
 mod writer;

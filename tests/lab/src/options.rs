@@ -25,6 +25,9 @@ pub struct Options {
     /// Set a chart value, as helm does
     #[arg(long = "set", value_name = "CHART_VALUE=X")]
     pub values: Vec<String>,
+    /// Install this commit's image and chart, with Helm; `upgrade` then brings the lab to this checkout
+    #[arg(long, value_name = "COMMIT", conflicts_with_all = ["bare", "release"])]
+    pub from: Option<String>,
     /// Start the cluster without fencepost
     #[arg(long, conflicts_with_all = ["transport", "values", "no_devices", "release", "fence_agents"])]
     pub bare: bool,
@@ -51,6 +54,7 @@ impl Default for Options {
             control_plane_nodes: 0,
             transport: Transport::default(),
             values: Vec::new(),
+            from: None,
             bare: false,
             no_devices: false,
             release: false,

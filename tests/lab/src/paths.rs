@@ -19,6 +19,11 @@ pub fn chart() -> PathBuf {
     repository().join("manifests/chart")
 }
 
+/// Files that tests can use, but that are not ours to ship.
+pub fn fixtures() -> PathBuf {
+    repository().join("../shared/fixtures")
+}
+
 pub fn cache() -> PathBuf {
     let variable = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     variable(CACHE_VARIABLE).unwrap_or_else(|| {

@@ -1,6 +1,7 @@
 //! Running other programs.
 
 use std::fs::File;
+use std::io;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -16,6 +17,9 @@ pub trait CommandExt {
     }
 
     async fn run_with_input(&mut self, input: &str, deadline: Duration) -> Result<String>;
+
+    /// For what takes minutes: runs to the end, with all of its output on standard error as it comes.
+    async fn run_showing_output(&mut self, deadline: Duration) -> Result<()>;
 
     /// Appends all output to a file.
     fn log_to(&mut self, path: &Path) -> Result<&mut Self>;
@@ -37,6 +41,17 @@ impl CommandExt for Command {
         let stderr = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "`{name}` failed ({}):\n{stderr}{stdout}", output.status);
         Ok(stdout)
+    }
+
+    async fn run_showing_output(&mut self, deadline: Duration) -> Result<()> {
+        let name = describe(self);
+        let finish = self.stdin(Stdio::null()).stdout(io::stderr()).kill_on_drop(true).status();
+        let status = tokio::time::timeout(deadline, finish)
+            .await
+            .with_context(|| format!("`{name}` took more than {deadline:?}"))?
+            .with_context(|| format!("starting `{name}`"))?;
+        ensure!(status.success(), "`{name}` failed ({status}); its output is above");
+        Ok(())
     }
 
     fn log_to(&mut self, path: &Path) -> Result<&mut Self> {

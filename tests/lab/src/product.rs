@@ -15,8 +15,9 @@ use crate::image::{self, Variant};
 use crate::lab::Lab;
 use crate::options::Options;
 use crate::process::CommandExt;
+use crate::protocol::Spec;
+use crate::tools;
 use crate::wait::eventually;
-use crate::{paths, tools};
 
 pub const NAMESPACE: &str = "fencepost";
 
@@ -41,7 +42,8 @@ impl Lab {
     }
 
     pub fn fencepost_command(&self) -> Result<Command> {
-        Ok(self.command(self.spec.fencepost_cli.as_ref().context("this lab is bare: it has no fencepost")?))
+        let program = Spec::read(&self.dir)?.fencepost_cli;
+        Ok(self.command(program.context("this lab is bare: it has no fencepost")?))
     }
 
     /// The chart as this lab installed it, with `values` (each `NAME=VALUE`) set on top.
@@ -58,8 +60,9 @@ impl Lab {
     /// As [`Lab::helm`], followed by the chart, this lab's values, and then `values`.
     pub async fn helm_on_chart(&self, arguments: &[&str], values: &[&str]) -> Result<String> {
         let mut helm = self.command(tools::kubernetes_program("helm"));
-        helm.args(arguments).arg(paths::chart());
-        for value in self.spec.chart_values.iter().map(String::as_str).chain(values.iter().copied()) {
+        let spec = Spec::read(&self.dir)?;
+        helm.args(arguments).arg(&spec.chart);
+        for value in spec.chart_values.iter().map(String::as_str).chain(values.iter().copied()) {
             helm.args(["--set", value]);
         }
         helm.run(COMMAND_DEADLINE).await
@@ -171,7 +174,7 @@ impl Lab {
     }
 }
 
-fn check_ready(pod: &Pod) -> Result<()> {
+pub(crate) fn check_ready(pod: &Pod) -> Result<()> {
     let status = pod.status.clone().unwrap_or_default();
     let mut conditions = status.conditions.iter().flatten();
     // With fewer nodes than replicas, a replica has nowhere to go.

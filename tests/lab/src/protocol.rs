@@ -13,25 +13,37 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
+use crate::image::Variant;
 use crate::paths::LabDir;
 use crate::topology::{Host, Node};
 
-/// What the lab is made of. Written once, before its supervisor starts.
+/// What the lab is made of. Written before its supervisor starts. Only an upgrade changes it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
     pub nodes: u8,
     pub spare_nodes: u8,
     pub zones: u8,
     pub csi: bool,
-    /// Archives that every node has imported.
+    /// Archives that every node begins with.
     pub images: Vec<PathBuf>,
+    pub variant: Variant,
+    pub chart: PathBuf,
     pub chart_values: Vec<String>,
+    /// Those that the checkout's chart knows, and an earlier one in `chart` does not.
+    pub values_after_upgrade: Vec<String>,
     pub fencepost_cli: Option<PathBuf>,
 }
 
 impl Spec {
     pub fn read(dir: &LabDir) -> Result<Self> {
         Ok(serde_json::from_slice(&fs::read(dir.spec())?)?)
+    }
+
+    /// In one step, since a node may be reading it as it boots.
+    pub fn write(&self, dir: &LabDir) -> Result<()> {
+        let partial = dir.spec().with_extension("partial");
+        fs::write(&partial, serde_json::to_vec(self)?)?;
+        Ok(fs::rename(partial, dir.spec())?)
     }
 
     pub fn machines(&self) -> impl Iterator<Item = Node> + use<> {
@@ -50,6 +62,8 @@ pub enum Request {
     SetPower(Node, bool),
     SetFrozen(Node, bool),
     SetKubelet(Node, bool),
+    /// Adds an archive to the node's images, whether it is on or off.
+    ImportImage(Node, PathBuf),
     SetControlPlane(bool),
     Partition(Vec<Node>),
     Drop {

@@ -1,6 +1,7 @@
-//! `cargo lab test`
+//! `cargo lab check` and `cargo lab test`
 
 use anyhow::{Result, ensure};
+use fencepost_lab::commit::{Commit, LAST_RELEASE};
 use fencepost_lab::{cargo, paths, tools};
 
 use super::proofs::CHECKERS;
@@ -9,7 +10,44 @@ use super::proofs::CHECKERS;
 const LINTS: [&str; 3] =
     ["fmt --all --check", "clippy --workspace --all-targets -- -D warnings", "check --workspace"];
 
-pub async fn run() -> Result<()> {
+/// Which tests of a target need root, for a lab, a raw socket or apt. Each word is a part of their names.
+enum NeedsRoot {
+    All,
+    Only(&'static [&'static str]),
+    AllBut(&'static [&'static str]),
+}
+
+/// No test of any other target does. One that is missing here fails in `check`, even for root.
+const NEEDS_ROOT: [(&str, NeedsRoot); 6] = [
+    ("drivers", NeedsRoot::Only(&["metal3::", "real_agents::", "sushy::"])),
+    ("loopback", NeedsRoot::AllBut(&["logs::", "peers::"])),
+    ("qemu", NeedsRoot::All),
+    ("hardware", NeedsRoot::All),
+    ("scenario", NeedsRoot::All),
+    ("e2e", NeedsRoot::AllBut(&["manual::every_link", "released::files::"])),
+];
+
+impl NeedsRoot {
+    /// The filters that select the tests which need root, or else all the others. `None` if there are none.
+    fn filters(&self, needing_root: bool) -> Option<String> {
+        match (self, needing_root) {
+            (Self::All, true) => Some(String::new()),
+            (Self::All, false) => None,
+            (Self::Only(words), true) | (Self::AllBut(words), false) => Some(words.join(" ")),
+            (Self::Only(words), false) | (Self::AllBut(words), true) => {
+                Some(format!("--skip {}", words.join(" --skip ")))
+            }
+        }
+    }
+}
+
+pub async fn check() -> Result<()> {
+    without_root().await?;
+    eprintln!("lab: every check that needs no root passed; `cargo lab test` also runs the others");
+    Ok(())
+}
+
+pub async fn test() -> Result<()> {
     // Installed up front, so that no test spends its deadline on a download.
     tools::set_up().await?;
     tools::sushy_emulator().await?;
@@ -17,30 +55,61 @@ pub async fn run() -> Result<()> {
     tools::fence_agents().await?;
     tools::patroni().await?;
     tools::jq().await?;
-    tools::promtool().await?;
     tools::chromedriver().await?;
-    dependencies().await?;
-    web_assets().await?;
-    for lint in LINTS {
-        run_cargo(lint).await?;
+
+    without_root().await?;
+    for (target, needs_root) in &NEEDS_ROOT {
+        if let Some(filters) = needs_root.filters(true) {
+            run_cargo(&format!("test --workspace --test {target} -- {filters}"), &[]).await?;
+        }
     }
-    checkers().await?;
-    run_cargo("test --workspace").await?;
+    match Commit::find(LAST_RELEASE).await {
+        Ok(_) => run_cargo("test --workspace --test e2e -- --ignored upgrade::", &[]).await?,
+        Err(error) => eprintln!("*** NOT RUN: the upgrade from the last release: {error}"),
+    }
     eprintln!("lab: every check passed");
     Ok(())
 }
 
-async fn run_cargo(words: &str) -> Result<()> {
+async fn without_root() -> Result<()> {
+    tools::kubernetes().await?;
+    tools::promtool().await?;
+    dependencies().await?;
+    web_assets().await?;
+    for lint in LINTS {
+        run_cargo(lint, &[]).await?;
+    }
+
+    let mut whole = String::from("--lib --bins");
+    let mut selections = Vec::new();
+    for target in cargo::test_targets().await? {
+        match NEEDS_ROOT.iter().find(|(name, _)| *name == target) {
+            Some((_, needs_root)) => {
+                selections.extend(needs_root.filters(false).map(|it| format!("--test {target} -- {it}")));
+            }
+            None => whole += &format!(" --test {target}"),
+        }
+    }
+    // One build keeps every core busy, where one for each target would not.
+    run_cargo("test --workspace --no-run", &[]).await?;
+    for selection in [whole, "--doc".to_owned()].into_iter().chain(selections) {
+        run_cargo(&format!("test --workspace {selection}"), &[(tools::NO_ROOT_VARIABLE, "1")]).await?;
+    }
+    checkers().await
+}
+
+async fn run_cargo(words: &str, environment: &[(&str, &str)]) -> Result<()> {
     eprintln!("lab: cargo {words}");
-    let status = cargo::command().args(words.split(' ')).kill_on_drop(true).status().await?;
-    ensure!(status.success(), "`cargo {words}` failed");
+    let mut cargo = cargo::command();
+    cargo.args(words.split_whitespace()).envs(environment.iter().copied());
+    ensure!(cargo.kill_on_drop(true).status().await?.success(), "`cargo {words}` failed");
     Ok(())
 }
 
 /// The simulator's and the model check's default runs. Built together, they share their dependencies.
 async fn checkers() -> Result<()> {
     let packages = CHECKERS.map(|checker| format!("--package fencepost-{checker}"));
-    run_cargo(&format!("build --profile checked {}", packages.join(" "))).await?;
+    run_cargo(&format!("build --profile checked {}", packages.join(" ")), &[]).await?;
     for checker in CHECKERS {
         eprintln!("lab: {checker}");
         let program = cargo::target_folder().await?.join("checked").join(checker);

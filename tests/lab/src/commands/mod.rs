@@ -34,10 +34,14 @@ pub struct Cli {
 enum Command {
     /// Cut the power under a StatefulSet, and narrate the recovery
     Demo(demo::Demo),
+    /// Run every check that needs no root and no cluster
+    Check,
     /// Run every check that CI runs
     Test,
     /// Start a lab with fencepost installed, and leave it running
     Up(Options),
+    /// Upgrade the running lab to this checkout's image and chart
+    Upgrade,
     /// End the lab
     Down,
     /// Build fencepost's OCI image, and print the archive's path
@@ -84,7 +88,8 @@ impl Cli {
             Command::Boot { name, node, system_uuid } => node::boot(&name, node, &system_uuid),
 
             Command::Demo(options) => interruptible(demo::run(options)),
-            Command::Test => interruptible(checks::run()),
+            Command::Check => interruptible(checks::check()),
+            Command::Test => interruptible(checks::test()),
             Command::Sim(words) => proofs::become_checker("sim", words),
             Command::Model(words) => proofs::become_checker("model", words),
             Command::Breakages(which) => interruptible(proofs::try_breakages(which)),
@@ -93,6 +98,7 @@ impl Cli {
             Command::Fuzz(arguments) => interruptible(fuzz::run(arguments)),
             Command::Screenshot => interruptible(screenshot::run()),
             Command::Up(options) => interruptible(up(&self.lab, options)),
+            Command::Upgrade => interruptible(upgrade(&self.lab)),
             Command::Down => interruptible(down(&self.lab)),
             Command::Image { fence_agents } => interruptible(export_image(fence_agents)),
             Command::Release => interruptible(export_release()),
@@ -123,6 +129,12 @@ fn interruptible(work: impl Future<Output = Result<()>>) -> Result<()> {
 async fn up(name: &str, options: Options) -> Result<()> {
     Lab::start_named(name, options).await?.detach().await?;
     eprintln!("lab: up. Try `cargo lab kubectl get pods -A`; `cargo lab down` ends it");
+    Ok(())
+}
+
+async fn upgrade(name: &str) -> Result<()> {
+    Lab::attach(name).await?.upgrade().await?;
+    eprintln!("lab: upgraded. Every node that is up runs this checkout");
     Ok(())
 }
 

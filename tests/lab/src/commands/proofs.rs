@@ -34,7 +34,8 @@ pub struct Breakages {
 /// Optimised, and built apart from the rest of the workspace, which it does not need.
 fn cargo(verb: &str, checker: &str) -> Command {
     let mut cargo = cargo::command();
-    cargo.args([verb, "--quiet", "--profile", "checked", "--package", &format!("fencepost-{checker}")]);
+    cargo.arg(verb).args(cargo::QUIET_WITH_PROGRESS);
+    cargo.args(["--profile", "checked", "--package", &format!("fencepost-{checker}")]);
     cargo
 }
 

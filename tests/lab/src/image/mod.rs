@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::process::Command;
 use tokio::sync::Mutex;
@@ -29,7 +30,7 @@ pub const BINARIES: [&str; 3] = ["fencepost-agent", "fencepost-aggregator", CLI_
 const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 const TOOL_DEADLINE: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Variant {
     pub release: bool,
     pub fence_agents: bool,
@@ -52,10 +53,16 @@ pub async fn product(variant: Variant) -> Result<PathBuf> {
             return Ok(archive.clone());
         }
     }
-    let folder = cargo::build(&BINARIES, variant.release).await?;
+    let archive = pack(&cargo::build(&BINARIES, variant.release).await?, variant, variant.tag()).await?;
+    built.insert(variant, archive.clone());
+    Ok(archive)
+}
+
+/// Makes an image of the programs in `folder`, and returns its archive.
+pub(crate) async fn pack(folder: &Path, variant: Variant, tag: String) -> Result<PathBuf> {
     let binaries = BINARIES.map(|name| folder.join(name));
     let base = if variant.fence_agents { fence_agents::layer().await? } else { libraries(&binaries).await? };
-    let archive = spawn_blocking(move || {
+    spawn_blocking(move || {
         let mut tree = Tree::default();
         for (name, binary) in BINARIES.iter().zip(&binaries) {
             tree.copy(format!("/usr/local/bin/{name}"), binary)?;
@@ -70,11 +77,9 @@ pub async fn product(variant: Variant) -> Result<PathBuf> {
                 "org.opencontainers.image.licenses": env!("CARGO_PKG_LICENSE"),
             },
         });
-        store(&Image::new(REPOSITORY, &variant.tag(), &run, vec![base, tree.into_layer()?]))
+        store(&Image::new(REPOSITORY, &tag, &run, vec![base, tree.into_layer()?]))
     })
-    .await??;
-    built.insert(variant, archive.clone());
-    Ok(archive)
+    .await?
 }
 
 pub(crate) async fn busybox() -> Result<PathBuf> {

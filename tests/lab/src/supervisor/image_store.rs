@@ -1,7 +1,7 @@
 //! Imports the lab's images once, and gives every node the result.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use tokio::process::Command;
 use crate::paths::LabDir;
 use crate::process::{CommandExt, flag};
 use crate::protocol::Spec;
+use crate::topology::Node;
 use crate::wait::eventually;
 
 /// Some of these would load kernel modules or write to the host's `/opt`.
@@ -30,12 +31,11 @@ const DEADLINE: Duration = Duration::from_secs(180);
 
 pub async fn fill(dir: &LabDir, spec: &Spec) -> Result<()> {
     let original = dir.memory().join("images");
-    import(dir, spec, &original).await?;
+    import_offline(dir, &original, &spec.images).await?;
     for node in spec.machines() {
-        let lib = dir.node(node).join("lib");
-        fs::create_dir_all(&lib)?;
+        let store = of_node(dir, node);
+        fs::create_dir_all(dir.node(node).join("lib"))?;
         // Hard links: a node costs no memory for its images.
-        let store = lib.join("containerd");
         Command::new("cp").args(["--archive", "--link"]).arg(&original).arg(&store).run(DEADLINE).await?;
         for database in DATABASES {
             fs::remove_file(store.join(database))?;
@@ -45,25 +45,38 @@ pub async fn fill(dir: &LabDir, spec: &Spec) -> Result<()> {
     Ok(())
 }
 
-async fn import(dir: &LabDir, spec: &Spec, store: &Path) -> Result<()> {
-    let (config, socket) = ("/run/importer.toml", Path::new("/run/importer.sock"));
+pub fn of_node(dir: &LabDir, node: Node) -> PathBuf {
+    dir.node(node).join("lib/containerd")
+}
+
+/// Imports into a store that no containerd has open.
+pub async fn import_offline(dir: &LabDir, store: &Path, archives: &[PathBuf]) -> Result<()> {
+    let run = tempfile::tempdir_in("/run")?;
+    let [config, socket, state] = ["config.toml", "socket", "state"].map(|name| run.path().join(name));
     let disabled = [&UNUSED_CONTAINERD_PLUGINS[..], &["io.containerd.grpc.v1.cri"]].concat();
-    fs::write(config, format!("version = 2\ndisabled_plugins = {disabled:?}\n"))?;
+    fs::write(&config, format!("version = 2\ndisabled_plugins = {disabled:?}\n"))?;
 
     let mut containerd = Command::new("containerd")
-        .args([flag("config", config), flag("root", store), flag("address", socket)])
+        .args([flag("config", config), flag("root", store), flag("state", state), flag("address", &socket)])
         .stdin(Stdio::null())
+        .kill_on_drop(true)
         .log_to(&dir.logs().join("image-import.log"))?
         .spawn()?;
+    import(&socket, archives).await?;
+    Ok(containerd.kill().await?)
+}
+
+/// Imports through the containerd at `socket`, which may still be starting.
+pub async fn import(socket: &Path, archives: &[PathBuf]) -> Result<()> {
     eventually("containerd to listen", DEADLINE, || async {
-        ensure!(socket.exists(), "see image-import.log");
+        ensure!(socket.exists(), "there is no {}: see the lab's logs", socket.display());
         Ok(())
     })
     .await?;
-    for archive in &spec.images {
+    for archive in archives {
         let mut ctr = Command::new("ctr");
         ctr.arg(flag("address", socket)).args(["--namespace=k8s.io", "images", "import"]).arg(archive);
         ctr.run(DEADLINE).await?;
     }
-    Ok(containerd.kill().await?)
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::fd::RawFd;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use tokio::sync::{Mutex, watch};
 
 use super::switch::Switch;
 use super::watchdog::Watchdog;
-use super::{processes, random_uuid};
+use super::{image_store, processes, random_uuid};
 use crate::journal::{self, Happening};
 use crate::namespace::{self, Network};
 use crate::node::{START_KUBELET, STOP_KUBELET};
@@ -94,6 +95,20 @@ impl Machine {
             Ok(())
         })
         .await
+    }
+
+    pub async fn import_image(&self, archive: PathBuf) -> Result<()> {
+        let boot = self.boot.lock().await;
+        let Some(Boot { pid, frozen, .. }) = *boot else {
+            // The lock keeps the machine off while another containerd has its store open.
+            let store = image_store::of_node(&self.dir, self.node);
+            return image_store::import_offline(&self.dir, &store, &[archive]).await;
+        };
+        // A power-off or a reset must not wait for this.
+        drop(boot);
+        ensure!(!frozen, "{} is frozen, and can take no image: thaw it first", self.node);
+        let socket = format!("/proc/{}/root/run/containerd/containerd.sock", pid.as_raw_nonzero());
+        image_store::import(socket.as_ref(), &[archive]).await
     }
 
     pub async fn network(&self) -> Result<RawFd> {

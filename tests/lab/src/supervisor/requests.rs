@@ -39,6 +39,7 @@ impl Supervisor {
             Request::SetPower(node, on) => self.machine(node)?.set_power(on).await?,
             Request::SetFrozen(node, frozen) => self.machine(node)?.set_frozen(frozen).await?,
             Request::SetKubelet(node, running) => self.machine(node)?.set_kubelet(running).await?,
+            Request::ImportImage(node, archive) => self.machine(node)?.import_image(archive).await?,
             Request::SetControlPlane(true) => {
                 self.control_plane.start().await?;
                 journal::record(Happening::ControlPlaneStarted);

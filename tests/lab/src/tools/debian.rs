@@ -8,12 +8,13 @@ use anyhow::{Context, Result};
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
-use super::{INSTALL_DEADLINE, require_root};
+use super::{INSTALL_DEADLINE, is_root, refuse_in_check, require_root};
 use crate::paths;
 use crate::process::CommandExt;
 
 /// Installs on the host those of `packages` that it lacks. None of them may start a daemon.
 pub async fn install(packages: &[&str]) -> Result<()> {
+    refuse_in_check()?;
     let mut query = Command::new("dpkg-query");
     query.args(["--show", "--showformat=${db:Status-Status} ${Package}\n"]).args(packages);
     let known = query.output().await.context("running dpkg-query: the lab needs a Debian host")?.stdout;
@@ -21,13 +22,14 @@ pub async fn install(packages: &[&str]) -> Result<()> {
     let installed: Vec<_> = known.lines().filter_map(|line| line.strip_prefix("installed ")).collect();
     let missing: Vec<_> = packages.iter().copied().filter(|name| !installed.contains(name)).collect();
     if !missing.is_empty() {
+        require_root()?;
         eprintln!("lab: installing the Debian packages {}", missing.join(", "));
         apt(&["install", "--yes", "--no-install-recommends"], &missing, Path::new("/")).await?;
     }
     Ok(())
 }
 
-/// Puts the files of `packages` under `root`, with `/usr` merged, and runs none of their scripts.
+/// Puts the files of `packages` under `root`, with `/usr` merged, and runs none of their scripts. Needs no root.
 pub async fn unpack(packages: &[&str], root: &Path) -> Result<()> {
     let downloads = tempfile::tempdir()?;
     apt(&["download"], packages, downloads.path()).await?;
@@ -52,21 +54,36 @@ pub async fn unpack(packages: &[&str], root: &Path) -> Result<()> {
 pub async fn closure(packages: &[&str]) -> Result<Vec<String>> {
     let on_an_empty_system =
         ["install", "--simulate", "--no-install-recommends", "-o", "Dir::State::status=/dev/null"];
-    let plan = apt(&on_an_empty_system, packages, Path::new("/")).await?;
+    let _lock = paths::lock("apt").await?;
+    let plan = apt_get().await?.args(on_an_empty_system).args(packages).run(INSTALL_DEADLINE).await?;
     let name = |line: &str| Some(line.strip_prefix("Inst ")?.split(' ').next()?.to_owned());
     Ok(plan.lines().filter_map(name).collect())
 }
 
-async fn apt(arguments: &[&str], packages: &[&str], folder: &Path) -> Result<String> {
-    static UPDATED: OnceCell<String> = OnceCell::const_new();
+/// Call it with the lock `apt` held. Only root can update the host's package lists, so others keep their own.
+async fn apt_get() -> Result<Command> {
+    static UPDATED: OnceCell<()> = OnceCell::const_new();
 
-    require_root()?;
-    let _lock = paths::lock("apt").await?;
+    let mut settings = vec!["DPkg::Lock::Timeout=300".to_owned()];
+    if !is_root() {
+        let own = paths::cache().join("apt");
+        fs::create_dir_all(own.join("lists/partial"))?;
+        settings.push(format!("Dir::State::Lists={}", own.join("lists").display()));
+        settings.push(format!("Dir::Cache={}", own.display()));
+    }
     let apt_get = || {
         let mut command = Command::new("apt-get");
-        command.env("DEBIAN_FRONTEND", "noninteractive").args(["--quiet", "-o", "DPkg::Lock::Timeout=300"]);
+        command.env("DEBIAN_FRONTEND", "noninteractive").arg("--quiet");
+        command.args(settings.iter().flat_map(|setting| ["-o", setting]));
         command
     };
-    UPDATED.get_or_try_init(|| async { apt_get().arg("update").run(INSTALL_DEADLINE).await }).await?;
-    apt_get().args(arguments).args(packages).current_dir(folder).run(INSTALL_DEADLINE).await
+    let update = || async { apt_get().arg("update").run_showing_output(INSTALL_DEADLINE).await };
+    UPDATED.get_or_try_init(update).await?;
+    Ok(apt_get())
+}
+
+async fn apt(arguments: &[&str], packages: &[&str], folder: &Path) -> Result<()> {
+    let _lock = paths::lock("apt").await?;
+    let mut apt_get = apt_get().await?;
+    apt_get.args(arguments).args(packages).current_dir(folder).run_showing_output(INSTALL_DEADLINE).await
 }

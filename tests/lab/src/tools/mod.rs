@@ -17,6 +17,9 @@ use crate::process::CommandExt;
 
 pub(crate) const INSTALL_DEADLINE: Duration = Duration::from_secs(20 * 60);
 
+/// `cargo lab check` sets it, so that a test which needs root fails there even when root runs it.
+pub const NO_ROOT_VARIABLE: &str = "FENCEPOST_LAB_NO_ROOT";
+
 const KUBERNETES: &str = "kubernetes-1.34";
 const KUBERNETES_PACKAGES: [&str; 5] =
     ["kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "etcd", "kubernetes-helm"];
@@ -89,8 +92,8 @@ async fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
         // micromamba refuses a folder that it did not make.
         fs::remove_dir(folder)?;
         let mut create = Command::new("micromamba");
-        create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]).arg(folder);
-        create.args(packages).run(INSTALL_DEADLINE).await.map(drop)
+        create.args(["create", "--yes", "--channel", "conda-forge", "--prefix"]).arg(folder);
+        create.args(packages).run_showing_output(INSTALL_DEADLINE).await
     });
     Ok(environment.await?.join("bin"))
 }
@@ -101,7 +104,7 @@ pub async fn sushy_emulator() -> Result<PathBuf> {
     let environment = provide("sushy-tools", async |folder| {
         Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(folder).run(INSTALL_DEADLINE).await?;
         let mut pip = Command::new(folder.join("bin/pip"));
-        pip.args(["install", "--quiet", "sushy-tools"]).run(INSTALL_DEADLINE).await.map(drop)
+        pip.args(["install", "sushy-tools"]).run_showing_output(INSTALL_DEADLINE).await
     });
     Ok(environment.await?.join("bin/sushy-emulator"))
 }
@@ -164,20 +167,31 @@ pub async fn patroni() -> Result<PathBuf> {
         Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(folder).run(INSTALL_DEADLINE).await?;
         let mut pip = Command::new(folder.join("bin/pip"));
         // Patroni makes a call that urllib3 has said its next major release will refuse.
-        pip.args(["install", "--quiet", "patroni[kubernetes,psycopg2-binary]==4.1.*", "urllib3<3"]);
+        pip.args(["install", "patroni[kubernetes,psycopg2-binary]==4.1.*", "urllib3<3"]);
         // Unpacked, not installed: the package would start a server on the host.
         let root = folder.join("postgresql");
         let postgresql = debian::unpack(&["postgresql-15", "postgresql-client-15"], &root);
-        tokio::try_join!(pip.run(INSTALL_DEADLINE), postgresql)?;
+        tokio::try_join!(pip.run_showing_output(INSTALL_DEADLINE), postgresql)?;
         Ok(fs::write(folder.join("passwd"), "postgres:x:999:999::/tmp:/bin/sh\n")?)
     })
     .await
 }
 
 pub(crate) fn require_root() -> Result<()> {
+    refuse_in_check()?;
+    ensure!(is_root(), "the lab must run as root: it installs packages and makes namespaces");
+    Ok(())
+}
+
+fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+fn refuse_in_check() -> Result<()> {
     ensure!(
-        rustix::process::geteuid().is_root(),
-        "the lab must run as root: it installs packages and makes namespaces"
+        env::var_os(NO_ROOT_VARIABLE).is_none(),
+        "this test needs root, so `cargo lab check` must leave it out: add it to NEEDS_ROOT in \
+         tests/lab/src/commands/checks.rs"
     );
     Ok(())
 }
