@@ -1,12 +1,13 @@
-//! Upstream's CRDs and samples. They are not ours to ship, so they are read from beside the repository.
+//! Upstream's CRDs and samples, and records of releases. They are not ours to ship, so they are read from beside the repository.
 
 use std::io::{self, Write};
-use std::path::Path;
 use std::{fs, thread};
+
+use fencepost_lab::paths;
 
 /// The files' texts, as one stream of YAML documents. If one is absent, says so past the test's captured output.
 pub fn fixtures(files: &[&str]) -> Option<String> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/fixtures");
+    let folder = paths::fixtures();
     let texts = files.iter().map(|file| fs::read_to_string(folder.join(file)).map_err(|error| (file, error)));
     match texts.collect::<Result<Vec<_>, _>>() {
         Ok(texts) => Some(texts.join("\n---\n")),

@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
+use fencepost_lab::commit::LAST_RELEASE;
 use fencepost_lab::{Lab, Options, Transport};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -24,6 +25,8 @@ pub enum Cluster {
     FiveNodes,
     /// Three nodes that report through ConfigMaps, in a lab that is not handed on.
     ConfigMaps,
+    /// Three nodes that run the last release, and the machine n4, which is off. Its scenario must use it up.
+    LastRelease,
 }
 
 /// A lab that counts against the limit. It ends when it is dropped, so nobody inherits a failure's wreck.
@@ -41,6 +44,10 @@ impl SeatedLab {
     pub(super) async fn borrow(cluster: Cluster) -> Result<Self> {
         if cluster == Cluster::ConfigMaps {
             return Self::start(Options { transport: Transport::ConfigMap, ..Options::default() }).await;
+        }
+        if cluster == Cluster::LastRelease {
+            let from = Some(LAST_RELEASE.to_owned());
+            return Self::start(Options { from, spare_nodes: 1, ..Options::default() }).await;
         }
         let _seat = SEATS.acquire().await?;
         let handed_on = idle().pop();

@@ -1,13 +1,15 @@
 //! The objects that the leader writes.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use fencepost_lab::{Lab, resource};
 use fencepost_proto::core::watchdog::ArmingPhase::{self, Armed, Disarmed, Offered};
-use fencepost_proto::crd::{NodeIncident, NodeWatchdog, NodeWatchdogSpec, NodeWatchdogStatus};
+use fencepost_proto::crd::{self, NodeIncident, NodeWatchdog, NodeWatchdogSpec, NodeWatchdogStatus};
 use kube::Api;
-use kube::api::PostParams;
-use serde_json::json;
+use kube::api::{DynamicObject, PostParams};
+use serde_json::{Value, json};
 
 use super::{installed_lab, refused_with, verdict};
+use crate::released::{check_nothing_lost, read_and_write, releases};
 
 #[tokio::test]
 async fn an_incident_is_stored_whole_as_written_and_stays_with_its_node() -> Result<()> {
@@ -39,6 +41,48 @@ async fn an_incident_is_stored_whole_as_written_and_stays_with_its_node() -> Res
 
     let new = api.create(&post, &NodeIncident::new("new", written.spec)).await?;
     assert_eq!(new.status, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_object_of_a_release_is_stored_whole_and_can_be_written_back() -> Result<()> {
+    let lab = installed_lab().await?;
+    for release in releases()? {
+        for object in release.objects()? {
+            let name =
+                format!("{}-{}", release.name, object["metadata"]["name"].as_str().unwrap_or_default());
+            let outcome = store_and_write_back(&lab, &name, &object).await;
+            outcome.with_context(|| format!("the {} {name}", object["kind"]))?;
+        }
+    }
+    Ok(())
+}
+
+async fn store_and_write_back(lab: &Lab, name: &str, original: &Value) -> Result<()> {
+    let kind = original["kind"].as_str().context("it has no kind")?;
+    let definition = crd::definitions().into_iter().find(|it| it.spec.names.kind == kind);
+    let subresources = definition.context("its kind is gone")?.spec.versions.remove(0).subresources;
+    let has_status_subresource = subresources.is_some_and(|it| it.status.is_some());
+    let (api, post) = (resource(lab.client(), kind), PostParams::default());
+
+    let mut object: DynamicObject = serde_json::from_value(original.clone())?;
+    object.metadata = Default::default();
+    object.metadata.name = Some(name.to_owned());
+    let mut stored = api.create(&post, &object).await?;
+    if has_status_subresource {
+        object.metadata = stored.metadata;
+        stored = api.replace_status(name, &post, &object).await?;
+    }
+    check_nothing_lost(original, &json!(stored)).context("as the API server stored it")?;
+
+    let rewritten = serde_json::from_value(read_and_write(&json!(stored))?)?;
+    let stored = if has_status_subresource {
+        api.replace_status(name, &post, &rewritten).await?
+    } else {
+        api.replace(name, &post, &rewritten).await?
+    };
+    check_nothing_lost(original, &json!(stored)).context("as the aggregator would write it back")?;
+    api.delete(name, &Default::default()).await?;
     Ok(())
 }
 
