@@ -51,6 +51,7 @@ fn openshifts_checks_are_served_from_the_arrival_of_their_crds_to_their_removal(
         life::a_remediation_holds_the_lease_until_its_object_is_gone(&shop).await?;
         life::control_plane_machines_take_turns_across_checks(&shop).await?;
         life::a_check_and_an_incident_keep_off_each_others_node(&shop).await?;
+        life::what_changed_while_nobody_led_leaves_no_object_behind(&shop).await?;
         life::observe_withdraws_our_objects_and_writes_nothing_else(&shop).await?;
 
         let crds =

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fencepost_proto::names::REPAIR_LEASES as NAMESPACE;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, OwnerReference};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
@@ -26,7 +26,7 @@ pub async fn take(leading: &Leading, owner: &Owner, node: &str) -> Result<(), Er
     let (api, name, params) = (leases(leading), name(node), PostParams::default());
     let stored = api::call(api.get_opt(&name)).await.map_err(failed("get", &name))?;
     let mut lease = stored.clone().unwrap_or_default();
-    if !claim(lease.spec.get_or_insert_default(), &name, &owner.holder(), Timestamp::now())? {
+    if !claim(&mut lease, &name, &owner.holder(), Timestamp::now())? {
         return Ok(());
     }
     lease.metadata.name = Some(name.clone());
@@ -76,21 +76,27 @@ pub async fn list(leading: &Leading) -> Result<Vec<Holding>, Error> {
     let listed =
         api::call(leases(leading).list(&ListParams::default())).await.map_err(failed("list", "*"))?;
     let holding = |lease: Lease| {
-        let (node, spec) = (lease.metadata.name?.strip_prefix("node-")?.to_owned(), lease.spec?);
-        Some(Holding { node, until: end(&spec).unwrap_or_default(), holder: spec.holder_identity? })
+        let until = end(&lease).unwrap_or_default();
+        let node = lease.metadata.name?.strip_prefix("node-")?.to_owned();
+        Some(Holding { node, until, holder: lease.spec?.holder_identity? })
     };
     Ok(listed.into_iter().filter_map(holding).collect())
 }
 
-fn end(spec: &LeaseSpec) -> Option<Timestamp> {
+/// `renewTime` is by the holder's clock, which may be slow. The API server stamps each write with its own.
+fn end(lease: &Lease) -> Option<Timestamp> {
+    let spec = lease.spec.as_ref()?;
     let length = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
-    Some(spec.renew_time.as_ref()?.0.checked_add(length).unwrap_or(Timestamp::MAX))
+    let writes = lease.managed_fields().iter().filter_map(|entry| Some(entry.time.as_ref()?.0));
+    let renewed = writes.fold(spec.renew_time.as_ref()?.0, Timestamp::max);
+    Some(renewed.checked_add(length).unwrap_or(Timestamp::MAX))
 }
 
 /// Makes the Lease the holder's, and says whether that needs a write. The contract has us compare another
 /// machine's clock with ours; no proof rests on it.
-fn claim(spec: &mut LeaseSpec, name: &str, holder: &str, now: Timestamp) -> Result<bool, Error> {
-    match (spec.holder_identity.as_deref().filter(|other| !other.is_empty()), end(spec)) {
+fn claim(lease: &mut Lease, name: &str, holder: &str, now: Timestamp) -> Result<bool, Error> {
+    let (until, spec) = (end(lease), lease.spec.get_or_insert_default());
+    match (spec.holder_identity.as_deref().filter(|other| !other.is_empty()), until) {
         (Some(ours), until) if ours == holder => {
             let left = until.map_or(0, |until| until.duration_since(now).as_secs());
             if left > LASTS.as_secs() {
@@ -148,6 +154,8 @@ fn failed(verb: &str, name: &str) -> impl FnOnce(api::Error) -> Error + use<> {
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::api::coordination::v1::LeaseSpec;
+
     use super::*;
 
     #[test]
@@ -165,13 +173,15 @@ mod tests {
             (Some("us"), Some(300), Some(true)),
             (Some("us"), Some(9_000), Some(true)),
         ] {
-            let mut spec = LeaseSpec {
+            let spec = LeaseSpec {
                 holder_identity: holder.map(str::to_owned),
                 renew_time: age.map(|age| MicroTime(now - SignedDuration::from_secs(age))),
                 lease_duration_seconds: Some(600),
                 ..LeaseSpec::default()
             };
-            assert_eq!(claim(&mut spec, "node-n1", "us", now).ok(), writes, "{holder:?} {age:?}");
+            let mut lease = Lease { spec: Some(spec), ..Lease::default() };
+            assert_eq!(claim(&mut lease, "node-n1", "us", now).ok(), writes, "{holder:?} {age:?}");
+            let spec = lease.spec.unwrap();
             assert_eq!(spec.holder_identity.as_deref() == Some("us"), writes.is_some());
             assert_eq!(spec.renew_time == Some(MicroTime(now)), writes == Some(true));
         }

@@ -1,4 +1,7 @@
 //! The health of each Machine.
+//!
+//! Every timeout runs from when the leader first saw its cause. The times in a Node or a Machine come from other
+//! machines' clocks, so they are only tested for equality.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -37,6 +40,8 @@ pub struct Judged {
 #[derive(Debug, Default)]
 pub struct Spells {
     running: BTreeMap<(NodeUid, String), Spell>,
+    /// For each Machine with no node: its `lastUpdated`, and since when it has had that value.
+    starting: BTreeMap<String, (Timestamp, Timestamp)>,
     looked_at: Option<Timestamp>,
 }
 
@@ -50,14 +55,24 @@ struct Spell {
 
 impl Spells {
     pub fn judge(&mut self, criteria: &Criteria, targets: Vec<Target>, now: Timestamp) -> Vec<Judged> {
-        let mut earlier = std::mem::take(&mut self.running);
+        let (mut earlier, mut starting) =
+            (std::mem::take(&mut self.running), std::mem::take(&mut self.starting));
         if self.looked_at.replace(now).is_some_and(|last| after(last, LONGEST_GAP) < now) {
             earlier.clear();
+            starting.clear();
         }
         let judge = |target: Target| {
             let health = match &target.node {
                 _ if target.failed => Health::Unhealthy { cause: "is in phase Failed".into() },
-                Node::NotYet => without_node(criteria.node_startup_timeout, target.last_updated, now),
+                Node::NotYet => {
+                    let since = target.last_updated.map(|updated| {
+                        let same = starting.get(&target.machine).filter(|(known, _)| *known == updated);
+                        let since = same.map_or(now, |(_, since)| *since);
+                        self.starting.insert(target.machine.clone(), (updated, since));
+                        since
+                    });
+                    without_node(criteria.node_startup_timeout, since, now)
+                }
                 Node::Gone(name) => Health::Unhealthy { cause: format!("has lost its node {name}") },
                 Node::Present { name, uid, conditions } => {
                     let timers = conditions.iter().filter_map(|condition| {
@@ -82,15 +97,11 @@ impl Spells {
 
 impl Spell {
     fn go_on(earlier: Option<&Self>, condition: &Condition, now: Timestamp) -> Self {
-        // A transition with no time, or with one in the future, counts from when it was seen.
-        let since = condition.since.map_or(now, |since| since.min(now));
         let (began, since) = match earlier {
             Some(earlier) if earlier.condition == *condition => (earlier.began, earlier.since),
-            Some(earlier) if earlier.condition.status != condition.status => {
-                (earlier.began.min(since), since)
-            }
+            Some(earlier) if earlier.condition.status != condition.status => (earlier.began, now),
             // Between two readings of one status lies another, which may have been a good one.
-            _ => (since, since),
+            _ => (now, now),
         };
         Self { began, condition: condition.clone(), since }
     }
@@ -105,11 +116,11 @@ impl Spell {
     }
 }
 
-fn without_node(timeout: Duration, last_updated: Option<Timestamp>, now: Timestamp) -> Health {
-    match last_updated.filter(|_| !timeout.is_zero()) {
-        Some(updated) => {
+fn without_node(timeout: Duration, since: Option<Timestamp>, now: Timestamp) -> Health {
+    match since.filter(|_| !timeout.is_zero()) {
+        Some(since) => {
             let cause = format!("has no node (nodeStartupTimeout is {})", Spoken(timeout));
-            timed(cause, after(updated, timeout), now)
+            timed(cause, after(since, timeout), now)
         }
         None => Health::Ailing { cause: "has no node yet".into(), due: None },
     }

@@ -16,7 +16,7 @@ fn a_running_timeout_does_not_hide_a_later_one_that_has_run_out() {
         [("Ready", "False", 300), ("Deadlock", "True", 60)],
         [("Deadlock", "True", 300), ("Deadlock", "True", 60)],
     ] {
-        assert_eq!(first_look(&criteria(&rules), target.clone()), Is::Unhealthy, "{rules:?}");
+        assert_eq!(watched(&criteria(&rules), target.clone()), Is::Unhealthy, "{rules:?}");
     }
 }
 
@@ -44,18 +44,30 @@ fn a_spell_ends_with_a_good_state_and_with_any_doubt_that_there_was_one() {
     ] {
         let (criteria, mut spells) = (not_ready_for_300s(), Spells::default());
         assert_eq!(look(&mut spells, &criteria, ready("m", "False", 0), 0), Is::DueAt(300));
+        let due = Is::DueAt(looks.last().unwrap().1 + 300);
         let seen: Vec<_> = looks.into_iter().map(|(it, now)| look(&mut spells, &criteria, it, now)).collect();
-        assert_eq!(seen.last(), Some(&Is::DueAt(320)), "{case}");
+        assert_eq!(seen.last(), Some(&due), "{case}");
     }
 }
 
 #[test]
-fn a_transition_with_no_time_or_a_future_one_counts_from_when_it_was_seen() {
-    for since in [None, Some(9_000)] {
+fn a_condition_is_timed_from_when_it_was_seen_whatever_the_nodes_clock_says() {
+    for since in [None, Some(9_000), Some(-360)] {
         let (criteria, mut spells) = (criteria(&[("Ready", "False", 50)]), Spells::default());
         let target = with_conditions("m", &[("Ready", "False", since)]);
         let seen = [0, 49, 50].map(|now| look(&mut spells, &criteria, target.clone(), now));
         assert_eq!(seen, [Is::DueAt(50), Is::DueAt(50), Is::Unhealthy], "{since:?}");
+    }
+}
+
+#[test]
+fn a_machines_start_is_timed_from_when_its_last_update_was_seen() {
+    for clock in [-9_000, 9_000] {
+        let criteria = Criteria { node_startup_timeout: Duration::from_secs(50), ..criteria(&[]) };
+        let mut spells = Spells::default();
+        let seen = [(0, 0), (0, 40), (45, 45), (45, 95)]
+            .map(|(updated, now)| look(&mut spells, &criteria, nodeless("m", Some(clock + updated)), now));
+        assert_eq!(seen, [Is::DueAt(50), Is::DueAt(50), Is::DueAt(95), Is::Unhealthy], "{clock}");
     }
 }
 

@@ -80,8 +80,24 @@ fn look(spells: &mut Spells, criteria: &Criteria, target: Target, now: i64) -> I
     }
 }
 
-fn first_look(criteria: &Criteria, target: Target) -> Is {
-    look(&mut Spells::default(), criteria, target, 0)
+/// A leader that has watched the targets all along, and so saw each transition at the time that it names.
+fn watching(criteria: &Criteria, targets: &[Target]) -> Spells {
+    let as_of = |now: Timestamp, mut target: Target| {
+        target.last_updated.take_if(|updated| *updated > now);
+        if let Node::Present { conditions, .. } = &mut target.node {
+            conditions.retain(|condition| condition.since.is_some_and(|since| since <= now));
+        }
+        target
+    };
+    let mut spells = Spells::default();
+    for now in (-700..0).map(at) {
+        spells.judge(criteria, targets.iter().map(|target| as_of(now, target.clone())).collect(), now);
+    }
+    spells
+}
+
+fn watched(criteria: &Criteria, target: Target) -> Is {
+    look(&mut watching(criteria, std::slice::from_ref(&target)), criteria, target, 0)
 }
 
 struct Check {
@@ -109,7 +125,7 @@ fn check() -> Check {
 impl Check {
     /// The plan in words: healthy/expected, the remediations allowed, and then each step and Event.
     fn on(&self, targets: &[Target]) -> String {
-        let judged = Spells::default().judge(&self.criteria, targets.to_vec(), at(0));
+        let judged = watching(&self.criteria, targets).judge(&self.criteria, targets.to_vec(), at(0));
         let objects: BTreeMap<_, _> =
             self.objects.iter().map(|(name, it)| ((*name).to_owned(), *it)).collect();
         let elsewhere: BTreeSet<_> = self.control_plane_elsewhere.map(str::to_owned).into_iter().collect();

@@ -23,7 +23,7 @@ fn one_machine_is_judged_as_upstream_judges_it() {
         ("Failed with no node", &usual, Target { failed: true, ..nodeless("m", None) }, Is::Unhealthy),
         ("Failed with a Ready node", &usual, Target { failed: true, ..well("m") }, Is::Unhealthy),
     ] {
-        assert_eq!(first_look(criteria, target), expected, "{case}");
+        assert_eq!(watched(criteria, target), expected, "{case}");
     }
 }
 
@@ -31,7 +31,7 @@ fn one_machine_is_judged_as_upstream_judges_it() {
 fn the_nearest_timeout_is_the_next_to_look_at() {
     let criteria = criteria(&[("A", "True", 3), ("B", "True", 1), ("C", "True", 2)]);
     let target = with_conditions("m", &["A", "B", "C"].map(|type_| (type_, "True", Some(0))));
-    assert_eq!(first_look(&criteria, target), Is::DueAt(1));
+    assert_eq!(watched(&criteria, target), Is::DueAt(1));
 }
 
 #[test]

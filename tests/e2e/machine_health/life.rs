@@ -1,10 +1,11 @@
 //! Remediations from beginning to end, and who waits for whom.
 
 use anyhow::{Result, ensure};
-use fencepost_lab::BmcMode;
+use fencepost_lab::{BmcMode, NAMESPACE};
 use fencepost_proto::core::incident::Phase;
 use jiff::Timestamp;
 use kube::ResourceExt;
+use kube::api::Patch;
 use serde_json::json;
 
 use super::objects::{Shop, change, on_node};
@@ -119,6 +120,33 @@ pub async fn a_check_and_an_incident_keep_off_each_others_node(shop: &Shop<'_>) 
     lab.heal().await?;
     lab.judged(&node, "Healthy").await?;
     lab.set_bmc(&node, BmcMode::Ok).await
+}
+
+pub async fn what_changed_while_nobody_led_leaves_no_object_behind(shop: &Shop<'_>) -> Result<()> {
+    let names = ["edited", "deleted"];
+    for name in names {
+        shop.node(name, ("Sick", "True", 0)).await?;
+        shop.machine(name, name, on_node(name)).await?;
+        shop.check(name, json!({}), json!({})).await?;
+        shop.remediated(name).await?;
+    }
+
+    shop.0.stop_aggregators().await?;
+    let elsewhere = Patch::Merge(json!({"spec": {"remediationTemplate": {"namespace": "default"}}}));
+    shop.checks().patch("edited", &Default::default(), &elsewhere).await?;
+    shop.checks().delete("deleted", &Default::default()).await?;
+    shop.0.kubectl(&["scale", "deployment/fencepost-aggregator", "--replicas=2", "-n", NAMESPACE]).await?;
+    for name in names {
+        shop.let_go(name, name).await?;
+    }
+    until("the deleted check to be forgotten", || async {
+        let get =
+            ["get", "configmap/fencepost-machine-health-checks", "-n", NAMESPACE, "-o=jsonpath={.data}"];
+        let stored = shop.0.kubectl(&get).await?;
+        ensure!(!stored.contains("deleted"), "{stored}");
+        Ok(())
+    })
+    .await
 }
 
 pub async fn observe_withdraws_our_objects_and_writes_nothing_else(shop: &Shop<'_>) -> Result<()> {

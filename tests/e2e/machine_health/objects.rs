@@ -56,7 +56,7 @@ impl Shop<'_> {
     pub async fn check(&self, name: &str, mut metadata: Value, changes: Value) -> Result<()> {
         let mut spec = json!({
             "selector": {"matchLabels": {"check": name}},
-            "unhealthyConditions": [{"type": "Sick", "status": "True", "timeout": "1h"}],
+            "unhealthyConditions": [{"type": "Sick", "status": "True", "timeout": "0s"}],
             "remediationTemplate": {
                 "apiVersion": format!("{REMEDIATOR_GROUP}/v1alpha1"),
                 "kind": "SelfNodeRemediationTemplate",

@@ -44,7 +44,11 @@ fn cases() -> Vec<Case> {
         sick("unhealthy", "0/1 +0", made),
         sick("deleting", "0/1 +0", None),
         sick("theirs", "0/1 +0", Some("RemediationNotOwned")),
-        Case { node: Some(("True", 0)), ..sick("recent", "0/1 +0", detected) },
+        // Its node's clock is two hours slow.
+        Case {
+            spec: json!({"unhealthyConditions": [{"type": "Sick", "status": "True", "timeout": "1h"}]}),
+            ..sick("recent", "0/1 +0", detected)
+        },
         Case {
             check: json!({"annotations": {"cluster.x-k8s.io/paused": "test"}}),
             ..sick("paused", "-/- +-", None)
@@ -58,7 +62,7 @@ fn cases() -> Vec<Case> {
         nodeless("node-gone", on_node("node-gone"), made),
         nodeless("no-status", json!({}), detected),
         nodeless("starting", json!({"lastUpdated": ago(0)}), detected),
-        nodeless("never-started", json!({"lastUpdated": ago(601)}), made),
+        nodeless("slow-clock", json!({"lastUpdated": ago(601)}), detected),
         Case {
             spec: json!({"nodeStartupTimeout": "0"}),
             ..nodeless("no-timeout", json!({"lastUpdated": ago(601)}), detected)
@@ -108,9 +112,12 @@ pub async fn upstreams_cases_get_upstreams_answers(shop: &Shop<'_>) -> Result<()
     shop.checks().delete("recent", &Default::default()).await?;
     shop.node("recent", ("Sick", "True", 0)).await?;
     shop.check("recent", json!({}), soon).await?;
+    shop.machine("never-started", "never-started", json!({"lastUpdated": ago(0)})).await?;
+    shop.check("never-started", json!({}), json!({"nodeStartupTimeout": "1500ms"})).await?;
     change(&shop.checks(), "paused", json!({"annotations": null})).await?;
     shop.remediated("paused").await?;
     shop.remediated("recent").await?;
+    shop.remediated("never-started").await?;
     change(&machines, "deleting", json!({"finalizers": null})).await
 }
 
@@ -120,20 +127,20 @@ pub async fn openshifts_samples_work_unchanged(shop: &Shop<'_>, upstream: &Upstr
         "machine.openshift.io/cluster-api-machineset": "a",
     });
     let spot = json!({"machine.openshift.io/interruptible-instance": ""});
-    shop.node("not-ready", ("Ready", "False", 481)).await?;
+    shop.node("not-ready", ("Ready", "False", 0)).await?;
     shop.node("terminating", ("Terminating", "True", 0)).await?;
     for (node, labels) in [("n1", &infra), ("not-ready", &infra), ("n2", &spot), ("terminating", &spot)] {
         shop.machine(&format!("on-{node}"), "none", on_node(node)).await?;
         change(&shop.machines(), &format!("on-{node}"), json!({"labels": labels})).await?;
     }
     shop.0.apply(&upstream.checks).await?;
-    for (check, cause) in [
-        ("srep-infra-healthcheck", "Ready=False on its node not-ready"),
-        ("machine-api-termination-handler", "Terminating=True on its node terminating"),
+    for (check, reason, cause) in [
+        ("srep-infra-healthcheck", "DetectedUnhealthy", "Ready=False on its node not-ready"),
+        ("machine-api-termination-handler", "RemediationSkipped", "Terminating=True on its node terminating"),
     ] {
         shop.shows(check, "1/2 +1").await?;
         shop.says(check, "NoRemediationTemplate", "nothing is remediated").await?;
-        shop.says(check, "RemediationSkipped", cause).await?;
+        shop.says(check, reason, cause).await?;
     }
     Ok(())
 }

@@ -7,7 +7,6 @@ use fencepost_proto::names::CORDON_OWNER;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
@@ -105,14 +104,14 @@ impl Workshop<'_> {
         self.apply(&budget.to_string()).await
     }
 
-    /// An empty holder gives it up.
+    /// The holder's clock is decades behind. An empty holder gives it up.
     pub async fn lend_lease(&self, node: &str, holder: &str) -> Result<()> {
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": LEASES}});
         let lease = json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
             "metadata": {"name": format!("node-{node}"), "namespace": LEASES},
-            "spec": {"holderIdentity": holder, "renewTime": MicroTime(Timestamp::now()), "leaseDurationSeconds": 3600},
+            "spec": {"holderIdentity": holder, "renewTime": "1999-01-01T00:00:00.000000Z", "leaseDurationSeconds": 3600},
         });
         self.apply(&format!("{namespace}\n{lease}")).await
     }

@@ -9,6 +9,7 @@ mod look;
 mod openshift;
 mod spec;
 mod status;
+mod template_store;
 mod turns;
 mod voice;
 mod work;
@@ -56,16 +57,26 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
     let machines = Optional::watch(&replica, Api::all(replica.client.clone()), Config::default());
     let mut context = Context { leading, mode, checks, machines, turns: Arc::default() };
 
+    let mut stored = template_store::load(&context.leading).await;
     let (mut workers, mut refusal) = (JoinSet::new(), None);
     loop {
-        let seen = context.checks.read().clone();
+        let seen = match context.checks.read().clone() {
+            Err(Unavailable::Absent) => Ok(Default::default()),
+            seen => seen,
+        };
         match seen {
             Ok(mut checks) => {
                 refusal = None;
+                checks.retain(|_, check| !check.is_leaving());
+                // A check that was deleted before this term may have left objects behind.
+                for key in stored.keys() {
+                    checks.entry(key.clone()).or_insert_with(|| Arc::new(MachineHealthCheck::named(key)));
+                }
                 // All join before any starts, or the first could take a turn that another already has.
-                checks.retain(|key, check| !check.is_leaving() && context.turns.join(key));
+                checks.retain(|key, _| context.turns.join(key));
                 for (key, check) in checks {
-                    workers.spawn(Worker::new(context.clone(), key, check).run());
+                    let template = stored.remove(&key);
+                    workers.spawn(Worker::new(context.clone(), key, check, template).run());
                 }
             }
             Err(Unavailable::Forbidden(why)) if refusal.as_ref() != Some(&why) => {

@@ -9,6 +9,7 @@ use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::Key;
 use crate::medik8s::Template;
 
 const PAUSED: &str = "cluster.x-k8s.io/paused";
@@ -24,6 +25,12 @@ pub struct MachineHealthCheck {
 }
 
 impl MachineHealthCheck {
+    /// Stands in for one that has been deleted.
+    pub fn named((namespace, name): &Key) -> Self {
+        let (namespace, name) = (Some(namespace.clone()), Some(name.clone()));
+        Self { metadata: ObjectMeta { namespace, name, ..ObjectMeta::default() }, ..Self::default() }
+    }
+
     /// Whatever the annotation's value.
     pub fn is_paused(&self) -> bool {
         self.annotations().contains_key(PAUSED)

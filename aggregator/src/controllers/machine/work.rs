@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fencepost_core::machine::{Object, Remedy};
 use fencepost_core::policy::Mode;
 
+use super::{Key, template_store};
 use crate::leader::Leading;
 use crate::medik8s::{Error, Owner, Remediation, Remediator, Template};
 
@@ -14,6 +15,8 @@ pub struct Work {
     pub owner: Owner,
     /// What `objects` are made from. It outlasts a change to the check until ours are gone.
     template: Option<Template>,
+    /// What [`template_store`] holds for the check.
+    stored: Option<Template>,
     /// As last listed, whoever made them. `None` until they have been.
     objects: Option<BTreeMap<String, Remediation>>,
 }
@@ -26,14 +29,30 @@ pub struct Survey {
 }
 
 impl Work {
-    pub fn new(leading: Leading, mode: Mode, owner: Owner) -> Self {
-        Self { leading, mode, owner, template: None, objects: None }
+    pub fn new(leading: Leading, mode: Mode, owner: Owner, stored: Option<Template>) -> Self {
+        Self { leading, mode, owner, template: stored.clone(), stored, objects: None }
+    }
+
+    /// Keeps the template stored from before the first object is made until the check has no more use for it.
+    pub async fn store_template(&mut self, key: &Key, will_make: bool) -> Result<(), Error> {
+        let in_use = will_make || !self.is_done() || self.is_stored();
+        let wanted = self.template.clone().filter(|_| in_use);
+        if wanted != self.stored {
+            template_store::store(&self.leading, key, wanted.as_ref()).await?;
+            self.stored = wanted;
+        }
+        Ok(())
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.stored.is_some()
     }
 
     /// Lists the objects, and reads the template that the check now names.
     pub async fn survey(&mut self, named: Option<Template>) -> Survey {
         let moved = named.as_ref().map(home) != self.template.as_ref().map(home);
-        let replaced = moved && self.ours().next().is_some();
+        let may_have_objects = !self.is_done() || (self.objects.is_none() && self.stored == self.template);
+        let replaced = moved && self.template.is_some() && may_have_objects;
         if !replaced {
             self.objects.take_if(|_| moved);
             self.template = named;

@@ -16,7 +16,7 @@ use super::spec::Spec;
 use super::voice::Voice;
 use super::work::Work;
 use super::{Context, Key, look};
-use crate::medik8s::Owner;
+use crate::medik8s::{Owner, Template};
 use crate::optional::Unavailable;
 use crate::serve::metrics::CheckSeries;
 
@@ -49,8 +49,8 @@ struct Look {
 }
 
 impl Worker {
-    pub fn new(context: Context, key: Key, check: Arc<MachineHealthCheck>) -> Self {
-        let work = Work::new(context.leading.clone(), context.mode, Owner::of(&*check));
+    pub fn new(context: Context, key: Key, check: Arc<MachineHealthCheck>, stored: Option<Template>) -> Self {
+        let work = Work::new(context.leading.clone(), context.mode, Owner::of(&*check), stored);
         let series = context.leading.replica.metrics.checks.series(&key.0, &key.1);
         let (spells, leases, voice) = Default::default();
         Self { context, key, check, spells, work, leases, voice, series }
@@ -66,7 +66,7 @@ impl Worker {
                 let changed = last.as_ref() != Some(&look);
                 if changed || next_pass <= Instant::now() {
                     let is_busy = self.pass(&look).await;
-                    if look.spec.is_none() && self.is_done() {
+                    if look.spec.is_none() && self.is_done() && !self.work.is_stored() {
                         return self.key;
                     }
                     repeats = if changed { 0 } else { repeats.saturating_add(1) };

@@ -41,9 +41,11 @@ impl Worker {
             self.series.set(tally.expected, tally.short_circuit().is_some());
         }
 
+        let stored = self.work.store_template(&self.key, !plan.make.is_empty()).await;
+        notices.extend(stored.as_ref().err().map(|error| Notice::warning(error.reason(), error.to_string())));
         if let Some(remediator) = &remediator {
             notices.extend(self.remove_all(look, remediator, &plan.remove).await);
-            if let Some(Ok(spec)) = &look.spec {
+            if let (Some(Ok(spec)), Ok(())) = (&look.spec, &stored) {
                 notices.extend(self.make_all(look, spec, remediator, &plan.make).await);
             }
         }
@@ -62,7 +64,7 @@ impl Worker {
 
         let all_healthy = plan.tally.is_none_or(|tally| tally.healthy == tally.expected);
         let is_troubled = notices.iter().any(|notice| notice.reason != "NoRemediationTemplate");
-        !all_healthy || is_troubled || !self.is_done()
+        !all_healthy || is_troubled || remedy == Remedy::Replaced || !self.is_done()
     }
 
     fn plan<'a>(

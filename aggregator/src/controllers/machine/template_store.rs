@@ -1,0 +1,86 @@
+//! Stores which template each check's remediation objects were made from.
+//!
+//! A check names only its present template. If it is edited or deleted while no replica leads, this ConfigMap is
+//! all that tells the next leader where to look for the objects.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fencepost_core::time::backoff;
+use fencepost_proto::names;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
+use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tracing::warn;
+
+use super::Key;
+use crate::api;
+use crate::leader::Leading;
+use crate::medik8s::{Error, Template};
+
+const NAME: &str = "fencepost-machine-health-checks";
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    namespace: String,
+    name: String,
+    template: Template,
+}
+
+/// Tries until it has an answer, since no check can be served without one.
+pub async fn load(leading: &Leading) -> BTreeMap<Key, Template> {
+    let mut failures = 0;
+    let stored = loop {
+        match api::call(config_maps(leading).get_opt(NAME)).await {
+            Ok(stored) => break stored.and_then(|stored| stored.data).unwrap_or_default(),
+            Err(error) => warn!(%error, "no MachineHealthCheck is served until the ConfigMap {NAME} is read"),
+        }
+        failures = u32::saturating_add(failures, 1);
+        leading.pace(backoff(failures, Duration::from_millis(250), Duration::from_secs(10))).await;
+    };
+    let entries = stored.values().filter_map(|text| {
+        let entry = serde_json::from_str::<Entry>(text);
+        entry.inspect_err(|error| warn!(%error, "an entry of the ConfigMap {NAME} is ignored")).ok()
+    });
+    entries.map(|entry| ((entry.namespace, entry.name), entry.template)).collect()
+}
+
+/// `None` removes the check's entry.
+pub async fn store(
+    leading: &Leading,
+    (namespace, name): &Key,
+    template: Option<&Template>,
+) -> Result<(), Error> {
+    let entry = template.cloned().map(|template| {
+        json!(Entry { namespace: namespace.clone(), name: name.clone(), template }).to_string()
+    });
+    // A namespace and a name together can be longer than a key may be.
+    let key = names::sha256_hex(format!("{namespace}/{name}").as_bytes());
+    let (api, patch) = (config_maps(leading), Patch::Merge(json!({"data": {&key: entry}})));
+    leading.check()?;
+    let written = match (api::call(api.patch(NAME, &PatchParams::default(), &patch)).await, entry) {
+        (Err(error), None) if error.is_not_found() => return Ok(()),
+        (Err(error), Some(entry)) if error.is_not_found() => {
+            let labels = Some([("app.kubernetes.io/name".to_owned(), "fencepost".to_owned())].into());
+            let metadata = ObjectMeta { name: Some(NAME.to_owned()), labels, ..ObjectMeta::default() };
+            let first = ConfigMap { metadata, data: Some([(key, entry)].into()), ..ConfigMap::default() };
+            leading.check()?;
+            match api::call(api.create(&PostParams::default(), &first)).await {
+                // Another check's worker has just made it.
+                Err(error) if error.is_conflict() => {
+                    leading.check()?;
+                    api::call(api.patch(NAME, &PatchParams::default(), &patch)).await
+                }
+                created => created,
+            }
+        }
+        (patched, _) => patched,
+    };
+    written.map(drop).map_err(|source| Error::Api { action: format!("write the ConfigMap {NAME}"), source })
+}
+
+fn config_maps(leading: &Leading) -> Api<ConfigMap> {
+    Api::namespaced(leading.replica.client.clone(), names::NAMESPACE)
+}
