@@ -208,12 +208,17 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-validations:
                           - fieldPath: .values
                             message: In and NotIn need values, and Exists and DoesNotExist take none
                             rule: >-
                               (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
                               0)
+                          - message: must have no other fields than key, operator, values
+                            rule: >-
+                              size(dyn(self)) == [has(self.key), has(self.operator),
+                              has(self.values)].filter(isSet, isSet).size()
                         maxItems: 64
                         type: array
                       matchLabels:
@@ -230,6 +235,12 @@ spec:
                           rule: "!self.exists(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                     type: object
                     x-kubernetes-map-type: atomic
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: must have no other fields than matchExpressions, matchLabels
+                      rule: >-
+                        size(dyn(self)) == [has(self.matchExpressions),
+                        has(self.matchLabels)].filter(isSet, isSet).size()
                   podSelector:
                     description: "A node is fenced only if it holds a pod that matches. Finished, DaemonSet and mirror pods never count. Default: any pod."
                     properties:
@@ -265,12 +276,17 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-validations:
                           - fieldPath: .values
                             message: In and NotIn need values, and Exists and DoesNotExist take none
                             rule: >-
                               (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
                               0)
+                          - message: must have no other fields than key, operator, values
+                            rule: >-
+                              size(dyn(self)) == [has(self.key), has(self.operator),
+                              has(self.values)].filter(isSet, isSet).size()
                         maxItems: 64
                         type: array
                       matchLabels:
@@ -287,7 +303,21 @@ spec:
                           rule: "!self.exists(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                     type: object
                     x-kubernetes-map-type: atomic
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: must have no other fields than matchExpressions, matchLabels
+                      rule: >-
+                        size(dyn(self)) == [has(self.matchExpressions),
+                        has(self.matchLabels)].filter(isSet, isSet).size()
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: >-
+                    must have no other fields than afterRelease, methods, namespaceSelector,
+                    podSelector
+                  rule: >-
+                    size(dyn(self)) == [has(self.afterRelease), has(self.methods),
+                    has(self.namespaceSelector), has(self.podSelector)].filter(isSet, isSet).size()
               heartbeats:
                 description: >-
                   A node on which one of these stands still for long enough is repaired by the
@@ -328,7 +358,7 @@ spec:
                   again. On when present.
                 properties:
                   heartbeatTimeout:
-                    description: "How old virt-handler's heartbeat may be. It beats every 60 to 132 seconds. Default: 5m."
+                    description: "How long virt-handler's heartbeat may stay the same. It beats every 60 to 132 seconds. Default: 5m."
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -388,12 +418,17 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-validations:
                       - fieldPath: .values
                         message: In and NotIn need values, and Exists and DoesNotExist take none
                         rule: >-
                           (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
                           0)
+                      - message: must have no other fields than key, operator, values
+                        rule: >-
+                          size(dyn(self)) == [has(self.key), has(self.operator),
+                          has(self.values)].filter(isSet, isSet).size()
                     maxItems: 64
                     type: array
                   matchLabels:
@@ -410,6 +445,12 @@ spec:
                       rule: "!self.exists(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                 type: object
                 x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: must have no other fields than matchExpressions, matchLabels
+                  rule: >-
+                    size(dyn(self)) == [has(self.matchExpressions),
+                    has(self.matchLabels)].filter(isSet, isSet).size()
               patroni:
                 description: >-
                   Moves Patroni primaries off a node that is being retired or repaired. On when
@@ -417,15 +458,19 @@ spec:
                 properties:
                   credentialsSecret:
                     description: >-
-                      A Secret in fencepost's namespace, with the REST API's username and password.
-                      It needs namespaces.
+                      A Secret in each pod's own namespace, with the REST API's `username` and
+                      `password`. A Role there must let the aggregator get it. It is sent only with tls or
+                      insecurePlainHTTP.
                     maxLength: 253
                     type: string
                     x-kubernetes-validations:
                     - message: must be the name of a Secret
                       rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                  insecurePlainHTTP:
+                    description: "Send the credentials without TLS. Whoever can read the pod network then learns them. Default: false."
+                    type: boolean
                   namespaces:
-                    description: "Where to look for those pods. Credentials go to no other namespace. Default: look in all, and send credentials to none."
+                    description: "Where to look for those pods. Default: in all namespaces."
                     items:
                       maxLength: 63
                       type: string
@@ -472,12 +517,17 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-validations:
                           - fieldPath: .values
                             message: In and NotIn need values, and Exists and DoesNotExist take none
                             rule: >-
                               (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
                               0)
+                          - message: must have no other fields than key, operator, values
+                            rule: >-
+                              size(dyn(self)) == [has(self.key), has(self.operator),
+                              has(self.values)].filter(isSet, isSet).size()
                         maxItems: 64
                         type: array
                       matchLabels:
@@ -494,6 +544,12 @@ spec:
                           rule: "!self.exists(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                     type: object
                     x-kubernetes-map-type: atomic
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: must have no other fields than matchExpressions, matchLabels
+                      rule: >-
+                        size(dyn(self)) == [has(self.matchExpressions),
+                        has(self.matchLabels)].filter(isSet, isSet).size()
                   port:
                     description: "The port of Patroni's REST API. Default: 8008."
                     format: int64
@@ -521,7 +577,47 @@ spec:
                       rule: >-
                         self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
                         duration(self) >= duration('1s') && duration(self) <= duration('24h')
+                  tls:
+                    description: "Speak HTTPS to the REST API. Default: plain HTTP."
+                    properties:
+                      caSecret:
+                        description: >-
+                          A Secret in each pod's own namespace, whose key `ca.crt` holds the CA of
+                          Patroni's certificate.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a Secret
+                          rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                      clientSecret:
+                        description: "A Secret in each pod's own namespace, with a client certificate in `tls.crt` and `tls.key`, for Patroni's verify_client. Default: none."
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a Secret
+                          rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                      serverName:
+                        description: "The name that the certificate must be for. It may hold `${pod}`, `${namespace}` and `${cluster}` (the pod's label cluster-name). Default: the pod's IP address."
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a DNS name, which may hold ${pod}, ${namespace} or ${cluster}
+                          rule: self.matches(r'^([-a-z0-9.]|[$][{](pod|namespace|cluster)[}])+$')
+                    required:
+                    - caSecret
+                    type: object
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: set at most one of tls and insecurePlainHTTP
+                  rule: "!has(self.tls) || !has(self.insecurePlainHTTP) || !self.insecurePlainHTTP"
+                - message: >-
+                    must have no other fields than credentialsSecret, insecurePlainHTTP,
+                    namespaces, podSelector, port, readinessLabels, timeout, tls
+                  rule: >-
+                    size(dyn(self)) == [has(self.credentialsSecret), has(self.insecurePlainHTTP),
+                    has(self.namespaces), has(self.podSelector), has(self.port),
+                    has(self.readinessLabels), has(self.timeout), has(self.tls)].filter(isSet, isSet).size()
               priority:
                 default: 0
                 description: "Of the policies that select a node, the highest priority governs it, and then the oldest. Default: 0."
@@ -618,6 +714,12 @@ spec:
                       - Template
                       - Fence
                       type: string
+                    deleteEmptyDirData:
+                      description: "For the action Drain: also evict pods that have an emptyDir volume, whose data is lost. Default: false."
+                      type: boolean
+                    deleteUnmanagedPods:
+                      description: "For the action Drain: also evict pods that have no controller, which nothing starts again. Default: false."
+                      type: boolean
                     template:
                       description: "For the action Template: the template from which to make the remediation object."
                       properties:
@@ -673,6 +775,12 @@ spec:
                   - fieldPath: .timeout
                     message: "a Fence step has none: it tries until it has a proof"
                     rule: self.action != 'Fence' || !has(self.timeout)
+                  - fieldPath: .deleteUnmanagedPods
+                    message: only a Drain step takes it
+                    rule: self.action == 'Drain' || !has(self.deleteUnmanagedPods)
+                  - fieldPath: .deleteEmptyDirData
+                    message: only a Drain step takes it
+                    rule: self.action == 'Drain' || !has(self.deleteEmptyDirData)
                 maxItems: 8
                 type: array
                 x-kubernetes-validations:
@@ -769,6 +877,7 @@ spec:
                 - message: must not repeat a type with the same status
                   rule: self.all(a, self.exists_one(b, a.type == b.type && a.status == b.status))
             type: object
+            x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
             - fieldPath: .timing.downAfter
               message: "downAfter (unless set: Fast 2.5s, Balanced 10s, Cautious 1m) must be at least 4 times probeInterval (unless set: Fast 250ms, Balanced 1s, Cautious 2s)"
@@ -776,6 +885,16 @@ spec:
             - fieldPath: .timing.watchdogLease
               message: "must be at least 2s longer than downAfter (unless set: Fast 2.5s, Balanced 10s, Cautious 1m)"
               rule: "!(has(self.timing) && has(self.timing.watchdogLease) ? self.timing.watchdogLease : '').matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') || !(has(self.timing) && has(self.timing.downAfter) ? self.timing.downAfter : has(self.profile) && self.profile == 'Fast' ? '2.5s' : has(self.profile) && self.profile == 'Cautious' ? '1m' : '10s').matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') || [duration((has(self.timing) && has(self.timing.watchdogLease) ? self.timing.watchdogLease : ''))].all(a, [duration((has(self.timing) && has(self.timing.downAfter) ? self.timing.downAfter : has(self.profile) && self.profile == 'Fast' ? '2.5s' : has(self.profile) && self.profile == 'Cautious' ? '1m' : '10s'))].all(b, a >= b + duration('2s')))"
+            - message: >-
+                must have no other fields than budget, fencing, heartbeats, kubevirt,
+                maintenanceGrace, mode, nodeSelector, patroni, priority, profile, readinessGate, recovery,
+                remediation, timing, unhealthyConditions
+              rule: >-
+                size(dyn(self)) == [has(self.budget), has(self.fencing), has(self.heartbeats),
+                has(self.kubevirt), has(self.maintenanceGrace), has(self.mode),
+                has(self.nodeSelector), has(self.patroni), has(self.priority), has(self.profile),
+                has(self.readinessGate), has(self.recovery), has(self.remediation), has(self.timing),
+                has(self.unhealthyConditions)].filter(isSet, isSet).size()
           status:
             default:
               observedGeneration: 0
@@ -1074,12 +1193,17 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-validations:
                       - fieldPath: .values
                         message: In and NotIn need values, and Exists and DoesNotExist take none
                         rule: >-
                           (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
                           0)
+                      - message: must have no other fields than key, operator, values
+                        rule: >-
+                          size(dyn(self)) == [has(self.key), has(self.operator),
+                          has(self.values)].filter(isSet, isSet).size()
                     maxItems: 64
                     type: array
                   matchLabels:
@@ -1096,6 +1220,12 @@ spec:
                       rule: "!self.exists(key, !key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                 type: object
                 x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: must have no other fields than matchExpressions, matchLabels
+                  rule: >-
+                    size(dyn(self)) == [has(self.matchExpressions),
+                    has(self.matchLabels)].filter(isSet, isSet).size()
               redfish:
                 description: A BMC that speaks Redfish.
                 properties:
@@ -1934,7 +2064,7 @@ metadata:
     app.kubernetes.io/name: fencepost
     app.kubernetes.io/component: aggregator
 rules:
-  # Unused until a policy has `kubevirt`. Patroni needs no further right.
+  # Unused until a policy has `kubevirt`. Patroni's Secrets are granted by a Role in their own namespace.
   - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [list, watch, patch]}
   # To tell whether a node is going to get a virt-handler.
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}

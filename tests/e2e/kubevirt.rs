@@ -35,10 +35,13 @@ spec:
 #[test]
 fn a_silent_or_deleted_node_loses_only_the_vmis_that_have_no_live_pod() -> Result<()> {
     scenario(Cluster::ThreeNodes, async |scene| {
-        scene.enforce(json!({"mode": "Observe", "timing": {"downAfter": "1m"}, "kubevirt": {}})).await?;
-        for (node, beat) in [("n1", ago(600)), ("n2", ago(0)), ("n3", "yesterday".to_owned())] {
-            heartbeat(scene, node, Some(&beat)).await?;
-        }
+        let kubevirt = json!({"heartbeatTimeout": "1s"});
+        scene
+            .enforce(json!({"mode": "Observe", "timing": {"downAfter": "1m"}, "kubevirt": kubevirt}))
+            .await?;
+        heartbeat(scene, "n1", Some(&ago(0))).await?;
+        heartbeat(scene, "n3", Some("yesterday")).await?;
+        scene.change_node("n2", json!({"metadata": {"labels": {SCHEDULABLE: "true"}}})).await?;
         scene.noted("n1", "WouldMarkUnschedulable", &["Observe"]).await?;
         scene.noted("n3", "HeartbeatUnreadable", &[HEARTBEAT]).await?;
 
@@ -47,13 +50,13 @@ fn a_silent_or_deleted_node_loses_only_the_vmis_that_have_no_live_pod() -> Resul
         let doomed_node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "doomed"}});
         scene.apply(&format!("{HANDLERS}---\n{doomed_node}")).await?;
         let stranded = [
-            ("finished", "n1", "Running"),
             ("podless", "n1", "Running"),
             ("podless-scheduled", "n1", "Scheduled"),
             ("of-a-node-long-gone", "gone", "Running"),
         ];
         let kept = [
             ("denied", "n1", "Running"),
+            ("finished", "n1", "Running"),
             ("live", "n1", "Running"),
             ("live-scheduled", "n1", "Scheduled"),
             ("migrating", "n1", "Running"),
@@ -73,10 +76,14 @@ fn a_silent_or_deleted_node_loses_only_the_vmis_that_have_no_live_pod() -> Resul
             vms.launch("terminating", "n1", RUNS, "Running"),
         )?;
         vms.pods.delete("terminating-n1", &DeleteParams::default()).await?;
-        let would = ": default/denied, default/finished, default/podless, default/podless-scheduled";
+        let would = ": default/denied, default/podless, default/podless-scheduled";
         scene.noted("n1", "WouldFailVMIs", &[would]).await?;
         scene
-            .noted("n1", "VMIsLeftAlone", &["default/live,", "live-scheduled", "migrating", "terminating"])
+            .noted(
+                "n1",
+                "VMIsLeftAlone",
+                &["finished", "default/live,", "live-scheduled", "migrating", "terminating"],
+            )
             .await?;
         scene.announced("gone", "WouldFailVMIs").await?;
         check_unchanged(&vms, &stranded).await?;
@@ -85,7 +92,7 @@ fn a_silent_or_deleted_node_loses_only_the_vmis_that_have_no_live_pod() -> Resul
         scene.change_policy(json!({"mode": "Enforce"})).await?;
         try_join_all(stranded.iter().map(|(name, ..)| fails(&vms, name))).await?;
         scene.noted("n1", "VMINotFailed", &["default/denied", "not this one"]).await?;
-        scene.noted("n1", "NodeUnresponsive", &["no heartbeat for 5m"]).await?;
+        scene.noted("n1", "NodeUnresponsive", &["no heartbeat for 1s"]).await?;
         scene.noted("n1", "NodeUnresponsive", &["no virt-handler"]).await?;
         scene.announced("n1", "NodeUnresponsive").await?;
         briefly("the other VMIs to be left alone", || check_unchanged(&vms, &kept)).await?;
@@ -131,6 +138,36 @@ fn a_silent_or_deleted_node_loses_only_the_vmis_that_have_no_live_pod() -> Resul
         ensure!(schedulable(scene, "n1").await? == "true", "the label was not put back");
         scene.kubectl(&["delete", "daemonset", "virt-handler"]).await?;
         try_join_all(["n1", "n2", "n3"].map(|node| heartbeat(scene, node, None))).await.map(drop)
+    })
+}
+
+#[test]
+fn a_heartbeat_is_judged_by_whether_it_changes_also_by_a_new_leader() -> Result<()> {
+    scenario(Cluster::ThreeNodes, async |scene| {
+        let [slow, fast] = ["n1", "n2"];
+        scene.enforce(json!({"timing": {"downAfter": "1m"}, "kubevirt": {}})).await?;
+        heartbeat(scene, slow, Some(&ago(360))).await?;
+        briefly("a node with a slow clock to go on taking VMs", || check_label(scene, slow, "true")).await?;
+        heartbeat(scene, slow, None).await?;
+
+        heartbeat(scene, fast, Some("2999-01-01T00:00:00Z")).await?;
+        scene.change_policy(json!({"kubevirt": {"heartbeatTimeout": "1s"}})).await?;
+        until("a silent node with a fast clock to be marked", || check_label(scene, fast, "false")).await?;
+
+        // No replica has seen the heartbeat stand still for this long.
+        scene.change_policy(json!({"kubevirt": {"heartbeatTimeout": "1h"}})).await?;
+        scene.kill_leader().await?;
+        heartbeat(scene, slow, Some("yesterday")).await?;
+        scene.noted(slow, "HeartbeatUnreadable", &[]).await?;
+        briefly("the new leader to keep the mark", || check_label(scene, fast, "false")).await?;
+
+        heartbeat(scene, fast, Some("2999-01-01T00:01:00Z")).await?;
+        until("the mark to go", || async {
+            ensure!(!scene.node(fast).await?.annotations().contains_key(MARKED_AT), "it is still there");
+            check_label(scene, fast, "true").await
+        })
+        .await?;
+        try_join_all([slow, fast].map(|node| heartbeat(scene, node, None))).await.map(drop)
     })
 }
 
@@ -212,6 +249,12 @@ async fn heartbeat(scene: &Scene, node: &str, beat: Option<&str>) -> Result<()> 
 
 async fn schedulable(scene: &Scene, node: &str) -> Result<String> {
     Ok(scene.node(node).await?.labels().get(SCHEDULABLE).cloned().unwrap_or_default())
+}
+
+async fn check_label(scene: &Scene, node: &str, expected: &str) -> Result<()> {
+    let label = schedulable(scene, node).await?;
+    ensure!(label == expected, "{node}'s label is {label}");
+    Ok(())
 }
 
 async fn fails(vms: &Vms, name: &str) -> Result<()> {

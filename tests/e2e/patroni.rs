@@ -1,7 +1,7 @@
 //! Real Patroni and PostgreSQL.
 
 use anyhow::{Result, ensure};
-use fencepost_lab::workloads::{API_LOGIN, Database, Layout};
+use fencepost_lab::workloads::{API_LOGIN, Certificates, Database, Layout};
 use fencepost_lab::{NAMESPACE, PodSignal, image};
 use fencepost_proto::core::incident::Outcome;
 use kube::ResourceExt;
@@ -17,12 +17,26 @@ fn a_primary_leaves_a_cordoned_node_and_a_drained_one_with_every_row() -> Result
         let cordoned = others[0].as_str();
         let mut layout = Layout::new("shop", "db", &[cordoned, &drained, &others[1]]);
         layout.members[2].1 = json!({"nofailover": true});
-        let (db, ()) = tokio::try_join!(scene.database(layout), policy(scene, "Observe", json!({})))?;
+        let certificates = Certificates::for_name("db.shop.svc")?;
+        layout.tls = Some(certificates.clone());
+        let tls = json!({"tls": {"caSecret": "ca"}});
+        let (db, ()) = tokio::try_join!(scene.database(layout), policy(scene, "Observe", tls))?;
         signal_replay(&db, "db-b-0", "STOP").await?;
         let client = db.inserter().await?;
 
         db.sql("db-a-0", "create table filler as select generate_series(1, 30000)").await?;
         cordon(scene, cordoned, true).await?;
+        scene.noted(cordoned, "SwitchoverFailed", &["Secret shop/ca may not be read", "Role"]).await?;
+        scene.share_secret("shop", "ca", json!({"ca.crt": certificates.ca})).await?;
+        scene.noted(cordoned, "SwitchoverFailed", &["patroni.tls", "not valid for name"]).await?;
+        scene
+            .share_secret("shop", "ca", json!({"ca.crt": Certificates::for_name("db.shop.svc")?.ca}))
+            .await?;
+        scene
+            .change_policy(json!({"patroni": {"tls": {"serverName": "${cluster}.${namespace}.svc"}}}))
+            .await?;
+        scene.noted(cordoned, "SwitchoverFailed", &["patroni.tls", "BadSignature"]).await?;
+        scene.share_secret("shop", "ca", json!({"ca.crt": certificates.ca})).await?;
         let objections = ["cluster shop/db", "db-b-0 lags", "db-c-0 is tagged nofailover"];
         scene.noted(cordoned, "SwitchoverBlocked", &objections).await?;
         signal_replay(&db, "db-b-0", "CONT").await?;
@@ -30,14 +44,22 @@ fn a_primary_leaves_a_cordoned_node_and_a_drained_one_with_every_row() -> Result
             .noted(cordoned, "WouldSwitchOver", &["is cordoned", "from db-a-0 to db-b-0", "Observe"])
             .await?;
 
-        // The words in brackets are Patroni's own: no credentials go to a namespace that is not named.
-        scene.change_policy(json!({"mode": "Enforce", "patroni": {"credentialsSecret": "patroni"}})).await?;
-        scene.noted(cordoned, "SwitchoverFailed", &["patroni.namespaces", "no auth header received"]).await?;
-        scene
-            .change_policy(json!({"patroni": {"namespaces": ["shop"], "credentialsSecret": "wrong"}}))
-            .await?;
+        scene.change_policy(json!({"mode": "Enforce"})).await?;
+        scene.noted(cordoned, "SwitchoverFailed", &["client certificate required"]).await?;
+        let identity = json!({"tls.crt": certificates.certificate, "tls.key": certificates.key});
+        scene.share_secret("shop", "client", identity).await?;
+
+        // The right password, under the right name, but in another namespace.
+        scene.share_secret("default", "patroni", login(API_LOGIN[1])).await?;
+        let patroni = json!({"credentialsSecret": "patroni", "tls": {"clientSecret": "client"}});
+        scene.change_policy(json!({"patroni": patroni})).await?;
+        scene.noted(cordoned, "SwitchoverFailed", &["wants credentials", "Secret shop/patroni"]).await?;
+        scene.kubectl(&["delete", "secret,role,rolebinding", "patroni"]).await?;
+        scene.share_secret("shop", "wrong", login("not the password")).await?;
+        scene.change_policy(json!({"patroni": {"credentialsSecret": "wrong"}})).await?;
         scene.noted(cordoned, "SwitchoverFailed", &["shop/db", "rejected the credentials"]).await?;
         check_leader(&db, "db-a-0").await?;
+        scene.share_secret("shop", "patroni", login(API_LOGIN[1])).await?;
         scene.change_policy(json!({"patroni": {"credentialsSecret": "patroni"}})).await?;
         scene.noted(cordoned, "PrimaryMoved", &["db-b-0 now leads"]).await?;
         check_leader(&db, "db-b-0").await?;
@@ -108,6 +130,7 @@ fn a_new_leader_moves_the_primaries_that_can_move_and_names_the_rest() -> Result
         let patroni = json!({"namespaces": ["bank"], "credentialsSecret": "patroni"});
         let (sync, (solo, standby), ()) =
             tokio::try_join!(scene.database(sync), solo_and_standby, policy(scene, "Enforce", patroni))?;
+        scene.share_secret("bank", "patroni", login(API_LOGIN[1])).await?;
         let (client, started) = (sync.inserter().await?, solo.sql("solo-a-0", STARTED).await?);
 
         let leader = scene.leader().await?;
@@ -117,6 +140,9 @@ fn a_new_leader_moves_the_primaries_that_can_move_and_names_the_rest() -> Result
         scene.kubectl(&["delete", "pod", "--namespace", NAMESPACE, &leader.name_any(), "--force"]).await?;
         scene.succeeded(&leader).await?;
 
+        scene.noted("n1", "SwitchoverFailed", &["bank/sync", "not sent unencrypted"]).await?;
+        check_leader(&sync, "sync-a-0").await?;
+        scene.change_policy(json!({"patroni": {"insecurePlainHTTP": true}})).await?;
         leads(&sync, "sync-c-0").await?;
         leads(&standby, "standby-b-0").await?;
         client.check_nothing_lost().await?;
@@ -151,14 +177,12 @@ fn a_new_leader_moves_the_primaries_that_can_move_and_names_the_rest() -> Result
 
 const STARTED: &str = "select pg_postmaster_start_time()";
 
+fn login(password: &str) -> Value {
+    json!({"username": API_LOGIN[0], "password": password})
+}
+
 /// Databases starve the probes, and no node is meant to be fenced.
 async fn policy(scene: &Scene, mode: &str, patroni: Value) -> Result<()> {
-    let [username, password] = API_LOGIN;
-    let secrets = [("patroni", password), ("wrong", "not the password")].map(|(name, password)| {
-        let metadata = json!({"name": name, "namespace": NAMESPACE});
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"username": username, "password": password}})
-    });
-    scene.apply(&json!({"apiVersion": "v1", "kind": "List", "items": secrets}).to_string()).await?;
     scene
         .enforce(
             json!({"mode": mode, "timing": {"probeInterval": "1s", "downAfter": "1m"}, "patroni": patroni}),
@@ -211,6 +235,5 @@ async fn check_leader(database: &Database, expected: &str) -> Result<()> {
 /// The namespace goes in its own time, once it is empty.
 async fn clear_up(scene: &Scene, namespace: &str) -> Result<()> {
     scene.kubectl(&["delete", "--namespace", namespace, "statefulsets,pods", "--all", "--force"]).await?;
-    scene.kubectl(&["delete", "--namespace", NAMESPACE, "secrets", "patroni", "wrong"]).await?;
     scene.kubectl(&["delete", "namespace", namespace, "--wait=false"]).await.map(drop)
 }

@@ -1,6 +1,7 @@
 //! Nodes that still run but need repair. The tests play the remediator's part, on its own CRDs.
 
 mod bad_input;
+mod drain;
 mod workshop;
 
 use anyhow::{Context, Result, ensure};

@@ -22,7 +22,8 @@ use crate::watch::Mirrored;
 pub struct PolicyEntry {
     pub object: NodePolicy,
     pub policy: Arc<Policy>,
-    /// One that cannot be read selects every node, so that none falls to a policy that was meant to lose.
+    /// One that cannot be read selects every node, and the policy then only observes. If it selected none, a node
+    /// that it was meant to keep in Observe mode could fall to a policy that enforces.
     selector: Selector,
     pub pods: PodFilter,
     /// Why the policy only observes, with the defaults. The API server rejects such policies, unless its
@@ -44,7 +45,8 @@ pub struct PodFilter {
 impl PolicyEntry {
     fn new(object: NodePolicy, defaults: &Policy) -> Self {
         let defaults = Policy { name: Some(object.name_any()), pause: pause_of(&object), ..defaults.clone() };
-        let selector = read_selector("nodeSelector", &object.spec.node_selector);
+        let selector = read_selector("nodeSelector", &object.spec.node_selector)
+            .map_err(|problem| format!("{problem}, so any node may be one of this policy's"));
         let (mut policy, pods, invalid) =
             match selector.clone().and_then(|_| resolve(&object.spec, &defaults)) {
                 Ok((policy, pods)) => (policy, pods, None),
@@ -235,6 +237,16 @@ mod tests {
         let index = index_with(Transport::Grpc, &[("bad", "2020", spec)]);
         assert_eq!(index.policy_for(&BTreeMap::new()).mode, Mode::Observe);
         assert!(index.policies["bad"].invalid.as_ref().unwrap().starts_with("budget.cooldown must be"));
+    }
+
+    #[test]
+    fn a_selector_that_cannot_be_read_has_no_node_enforced() {
+        let selector = json!({"matchExpressions": [{"key": "pool", "operator": "Near"}]});
+        let bad = json!({"mode": "Enforce", "priority": 1, "nodeSelector": selector});
+        let index =
+            index_with(Transport::Grpc, &[("all", "2020", json!({"mode": "Enforce"})), ("bad", "2021", bad)]);
+        assert_eq!(index.policy_for(&BTreeMap::new()).mode, Mode::Observe);
+        assert!(index.policies["bad"].problem().unwrap().starts_with("nodeSelector"));
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::time::Duration;
 use fencepost_core::repair::{
     Condition, ConditionRule, HeartbeatRule, Remedy, RepairStep, Rules, TemplateRef, Vitals,
 };
+use fencepost_core::workloads::kubevirt;
 use fencepost_proto::crd::{NodePolicySpec, RemediationAction, RemediationStep, read_duration};
 
 use super::NodeDetails;
@@ -53,7 +54,8 @@ fn read_step(step: &RemediationStep, is_last: bool) -> Result<RepairStep, String
     Ok(RepairStep { remedy, timeout: timeout.or((!is_last).then_some(STEP_LASTS)) })
 }
 
-/// Only what the rules name, so that nothing else about a Node can look like a change to them.
+/// Only what the rules name, so that nothing else about a Node can look like a change to them. KubeVirt's
+/// heartbeat is timed with them, so that a follower knows its age when it takes over.
 pub(super) fn vitals_of(details: &NodeDetails, rules: &Rules) -> Vitals {
     let named =
         details.conditions.iter().filter(|it| rules.conditions.iter().any(|rule| rule.type_ == it.type_));
@@ -61,8 +63,8 @@ pub(super) fn vitals_of(details: &NodeDetails, rules: &Rules) -> Vitals {
         let stamp = it.since.map(|since| since.to_string()).unwrap_or_default();
         (it.type_.clone(), Condition { status: it.status.clone(), stamp })
     });
-    let heartbeats =
-        rules.heartbeats.iter().filter_map(|rule| details.annotations.get_key_value(&rule.annotation));
+    let timed = rules.heartbeats.iter().map(|rule| rule.annotation.as_str()).chain([kubevirt::HEARTBEAT]);
+    let heartbeats = timed.filter_map(|annotation| details.annotations.get_key_value(annotation));
     Vitals {
         conditions: conditions.collect(),
         heartbeats: heartbeats.map(|(key, value)| (key.clone(), value.clone())).collect(),

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::{Enforce, Writer};
 use crate::api;
+use crate::drivers::Fault;
 use crate::drivers::patroni::{Login, Patroni, Unswitched};
 use crate::leader::{Deposed, Leading};
 
@@ -29,14 +30,11 @@ impl Enforce {
 }
 
 impl Writer<'_> {
-    /// `is_stale` judges the Node as read live. Returns whether the label was turned off.
-    pub async fn mark_unschedulable(
-        &self,
-        _: Enforce,
-        is_stale: impl Fn(&Node) -> bool,
-    ) -> anyhow::Result<bool> {
+    /// Returns whether the label was turned off. It is not if the Node, as read live, has a newer heartbeat.
+    pub async fn mark_unschedulable(&self, _: Enforce, stale_beat: &str) -> anyhow::Result<bool> {
         let mark = |node: &Node| {
-            let due = Marking::due(node.labels(), node.annotations(), is_stale(node)) == Some(Marking::Mark);
+            let is_stale = node.annotations().get(HEARTBEAT).is_some_and(|beat| beat == stale_beat);
+            let due = Marking::due(node.labels(), node.annotations(), is_stale) == Some(Marking::Mark);
             Ok(due.then(|| relabel(node, Some("false"), node.annotations().get(HEARTBEAT))))
         };
         Ok(self.patch_node(mark).await?.is_some_and(|node| node.annotations().contains_key(MARKED_AT)))
@@ -86,7 +84,7 @@ impl Leading {
         _: Enforce,
         patroni: &Patroni,
         [leader, candidate]: [&str; 2],
-        login: Option<&Login>,
+        login: Result<&Login, &Fault>,
     ) -> Result<Result<(), Unswitched>, Deposed> {
         self.check()?;
         Ok(patroni.switch_over(leader, candidate, login).await)

@@ -46,7 +46,11 @@ pub fn of(check: &Object, input: &[Object], report: &mut Report) -> Result<Steps
         }
         if at < kept {
             let (template, timeout) = (Some(template.clone()), timeout.clone());
-            remediation.push(RemediationStep { action: RemediationAction::Template, template, timeout });
+            remediation.push(RemediationStep {
+                template,
+                timeout,
+                ..RemediationStep::new(RemediationAction::Template)
+            });
         }
         methods.extend(method(template).filter(|method| !methods.contains(method)));
         match (Kind::named(&template.kind), find(template, input)) {
@@ -70,7 +74,7 @@ pub fn of(check: &Object, input: &[Object], report: &mut Report) -> Result<Steps
         }
     }
     if kept < named.len() || named.is_empty() {
-        remediation.push(RemediationStep { action: RemediationAction::Fence, template: None, timeout: None });
+        remediation.push(RemediationStep::new(RemediationAction::Fence));
     }
     check.get("spec").get("escalatingRemediations").at_most(remediation.len(), 8)?;
     if named.is_empty() {

@@ -1,5 +1,6 @@
 //! When a node that still runs needs repair, and by which steps. The steps are taken in [`crate::incident`].
 
+mod drain;
 mod progress;
 mod timers;
 
@@ -11,6 +12,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::drain::{DrainOptions, DrainedPod, LeftPods};
 pub use self::progress::{Cause, Remediation, Repair, Reply};
 pub use self::timers::{StoredTimer, Timers};
 use crate::time::Spoken;
@@ -119,7 +121,7 @@ impl fmt::Display for TemplateRef {
     }
 }
 
-/// What the triggers read in a Node. It need hold only what the node's policy names.
+/// What the triggers read in a Node. It need hold only what the node's policy names, and KubeVirt's heartbeat.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Vitals {
     /// By type.

@@ -3,6 +3,7 @@
 //! Every replica counts by its own clock, and only while it can hear. No time that a node wrote is ever
 //! compared with another, so a wrong clock neither trips a trigger nor hides one.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::{Timestamp, TimestampRound, Unit};
@@ -17,7 +18,11 @@ const SPELL: &str = "any unhealthy condition";
 const CONDITION_REPOSTED: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default)]
-pub struct Timers(Vec<Timer>);
+pub struct Timers {
+    triggers: Vec<Timer>,
+    /// Each heartbeat's value, and for how long it has had it. These include the ones that no trigger names.
+    unchanged: BTreeMap<String, (String, Duration)>,
+}
 
 #[derive(Clone, Debug)]
 struct Timer {
@@ -68,7 +73,12 @@ impl Timer {
 
 impl Timers {
     pub(crate) fn see(&mut self, vitals: &Vitals, rules: &Rules) {
-        let old = std::mem::take(&mut self.0);
+        self.unchanged.retain(|key, (value, _)| vitals.heartbeats.get(key) == Some(value));
+        for (key, value) in &vitals.heartbeats {
+            self.unchanged.entry(key.clone()).or_insert_with(|| (value.clone(), Duration::ZERO));
+        }
+
+        let old = std::mem::take(&mut self.triggers);
         let carried = |kind, trigger: String, stamp: &str, length| {
             let old = old.iter().find(|timer| timer.trigger == trigger);
             let (ran, usual_gap) = old.map(|old| (old.ran, old.usual_gap)).unwrap_or_default();
@@ -76,13 +86,14 @@ impl Timers {
         };
         for rule in &rules.conditions {
             if let Some(found) = vitals.conditions.get(&rule.type_).filter(|it| it.status == rule.status) {
-                self.0.push(carried(Kind::Condition, rule.trigger(), &found.stamp, rule.duration).0);
+                self.triggers.push(carried(Kind::Condition, rule.trigger(), &found.stamp, rule.duration).0);
             }
         }
-        if let Some(longest) = self.0.iter().map(|timer| timer.length).max() {
-            let stamps: Vec<_> = self.0.iter().map(|it| format!("{} {}", it.trigger, it.stamp)).collect();
+        if let Some(longest) = self.triggers.iter().map(|timer| timer.length).max() {
+            let stamps: Vec<_> =
+                self.triggers.iter().map(|it| format!("{} {}", it.trigger, it.stamp)).collect();
             let (spell, old) = carried(Kind::Spell, SPELL.to_owned(), &stamps.join(", "), longest);
-            self.0.push(Timer { length: old.map_or(longest, |old| old.length.max(longest)), ..spell });
+            self.triggers.push(Timer { length: old.map_or(longest, |old| old.length.max(longest)), ..spell });
         }
         for rule in &rules.heartbeats {
             let Some(value) = vitals.heartbeats.get(&rule.annotation).filter(|it| is_time(it)) else {
@@ -95,32 +106,41 @@ impl Timers {
                 }
                 timer.ran = Duration::ZERO;
             }
-            self.0.push(timer);
+            self.triggers.push(timer);
         }
     }
 
     pub(crate) fn advance(&mut self, by: Duration) {
-        self.0.iter_mut().for_each(|timer| timer.ran = timer.ran.saturating_add(by));
+        self.triggers.iter_mut().for_each(|timer| timer.ran = timer.ran.saturating_add(by));
+        self.unchanged.values_mut().for_each(|(_, time)| *time = time.saturating_add(by));
+    }
+
+    /// For how long this replica has seen the heartbeat keep its value. Zero if the node has none.
+    pub fn unchanged_for(&self, annotation: &str) -> Duration {
+        self.unchanged.get(annotation).map(|(_, time)| *time).unwrap_or_default()
     }
 
     /// A node that was fenced gets each trigger's whole time again.
     pub(crate) fn restart(&mut self) {
-        self.0.iter_mut().for_each(|timer| timer.ran = Duration::ZERO);
+        self.triggers.iter_mut().for_each(|timer| timer.ran = Duration::ZERO);
     }
 
     /// A reboot may have been the cure. Timers that still run go on, so that a loop of reboots hides nothing.
     pub(crate) fn rebooted(&mut self) {
-        self.0.iter_mut().filter(|timer| timer.has_run_out()).for_each(|timer| timer.ran = Duration::ZERO);
+        self.triggers
+            .iter_mut()
+            .filter(|timer| timer.has_run_out())
+            .for_each(|timer| timer.ran = Duration::ZERO);
     }
 
     /// Some trigger has held for long enough.
     pub fn is_tripped(&self) -> bool {
-        self.0.iter().any(Timer::has_run_out)
+        self.triggers.iter().any(Timer::has_run_out)
     }
 
     /// Some trigger holds, if not yet for long enough.
     pub fn is_ailing(&self) -> bool {
-        self.0.iter().any(Timer::is_worrying)
+        self.triggers.iter().any(Timer::is_worrying)
     }
 
     /// How long the node needs in order to say that it is well, once the API takes writes again.
@@ -132,23 +152,23 @@ impl Timers {
         let counts = |timer: &&Timer| {
             timer.kind != Kind::Heartbeat || causes.iter().any(|it| it.trigger == timer.trigger)
         };
-        self.0.iter().filter(counts).map(time).max().unwrap_or_default()
+        self.triggers.iter().filter(counts).map(time).max().unwrap_or_default()
     }
 
     pub(super) fn has_bad_condition(&self) -> bool {
-        self.0.iter().any(|timer| timer.kind == Kind::Condition)
+        self.triggers.iter().any(|timer| timer.kind == Kind::Condition)
     }
 
     /// Whether the cause still holds, however long this replica has seen it do so.
     pub(super) fn shows(&self, cause: &Cause) -> bool {
         let same_beat = |timer: &Timer| cause.last_beat.as_ref().is_none_or(|beat| *beat == timer.stamp);
-        self.0.iter().any(|timer| timer.trigger == cause.trigger && same_beat(timer))
+        self.triggers.iter().any(|timer| timer.trigger == cause.trigger && same_beat(timer))
     }
 
     /// Each trigger that has tripped, and the same in words.
     pub(crate) fn causes(&self) -> impl Iterator<Item = (Cause, String)> {
-        let spell = self.0.iter().find(|timer| timer.kind == Kind::Spell && timer.has_run_out());
-        self.0.iter().filter_map(move |timer| {
+        let spell = self.triggers.iter().find(|timer| timer.kind == Kind::Spell && timer.has_run_out());
+        self.triggers.iter().filter_map(move |timer| {
             let (trigger, length) = (&timer.trigger, Spoken(timer.length));
             let words = match (timer.kind, timer.has_run_out()) {
                 (Kind::Heartbeat, true) => format!("its heartbeat {trigger} has not changed for {length}"),
@@ -170,11 +190,11 @@ impl Timers {
     pub(crate) fn to_store(&self, node: &str, stored: &[StoredTimer], now: Now) -> Vec<StoredTimer> {
         let says_more = |spell: &Timer| {
             !self
-                .0
+                .triggers
                 .iter()
                 .any(|it| it.kind == Kind::Condition && (it.ran, it.length) == (spell.ran, spell.length))
         };
-        let running = self.0.iter().filter(|timer| {
+        let running = self.triggers.iter().filter(|timer| {
             let runs = !timer.ran.is_zero() && !timer.has_run_out();
             runs && timer.is_worrying() && (timer.kind != Kind::Spell || says_more(timer))
         });
@@ -193,14 +213,14 @@ impl Timers {
 
     /// Nobody may have been able to write meanwhile, so a tenth of the time is always left to be seen at first hand.
     pub(crate) fn resume(&mut self, stored: &StoredTimer, now: Now) {
-        let Some(timer) = self.0.iter_mut().find(|timer| stored.is_of(timer)) else { return };
+        let Some(timer) = self.triggers.iter_mut().find(|timer| stored.is_of(timer)) else { return };
         if timer.kind == Kind::Spell {
             let length = stored.due.duration_since(stored.since).try_into().unwrap_or_default();
             timer.length = timer.length.max(length);
         }
         timer.ran = timer.ran.max(now.age_of(stored.since).min(timer.length - timer.length / 10));
         let ran = if timer.kind == Kind::Condition { timer.ran } else { Duration::ZERO };
-        if let Some(spell) = self.0.iter_mut().find(|timer| timer.kind == Kind::Spell) {
+        if let Some(spell) = self.triggers.iter_mut().find(|timer| timer.kind == Kind::Spell) {
             spell.ran = spell.ran.max(ran);
         }
     }

@@ -4,7 +4,7 @@ metadata:
   name: fencepost-workloads
   labels: {{- include "fencepost.labels" "aggregator" | nindent 4 }}
 rules:
-  # Unused until a policy has `kubevirt`. Patroni needs no further right.
+  # Unused until a policy has `kubevirt`. Patroni's Secrets are granted by a Role in their own namespace.
   - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [list, watch, patch]}
   # To tell whether a node is going to get a virt-handler.
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}

@@ -39,6 +39,7 @@ fn good() -> Vec<Value> {
         selecting("topology.kubernetes.io/zone", "NotIn", &["a", "b"]),
         selecting("pool", "Exists", &[]),
         json!({"kubevirt": {"heartbeatTimeout": "5m"}, "patroni": {"credentialsSecret": "patroni", "port": 8009}}),
+        json!({"patroni": {"tls": {"caSecret": "ca", "clientSecret": "client", "serverName": "${cluster}.${namespace}.svc"}}}),
         json!({"patroni": {"readinessLabels": {"a": "b"}, "timeout": "20m", "podSelector": {}, "namespaces": ["db"]}}),
     ]
 }
@@ -78,6 +79,12 @@ fn bad() -> Vec<(Value, &'static str)> {
         (json!({"patroni": {"namespaces": []}}), "spec.patroni.namespaces"),
         (json!({"patroni": {"namespaces": ["*"]}}), "spec.patroni.namespaces[0]"),
         (json!({"patroni": {"credentialsSecret": "db/patroni"}}), "spec.patroni.credentialsSecret"),
+        (json!({"patroni": {"tls": {}}}), "spec.patroni.tls.caSecret"),
+        (
+            json!({"patroni": {"tls": {"caSecret": "ca", "serverName": "${node}"}}}),
+            "spec.patroni.tls.serverName",
+        ),
+        (json!({"patroni": {"tls": {"caSecret": "ca"}, "insecurePlainHTTP": true}}), "at most one of tls"),
         (json!({"patroni": {"readinessLabels": {"a b": "c"}}}), "spec.patroni.readinessLabels"),
         (selecting("pool", "Equals", &["a"]), "matchExpressions[0].operator"),
         (selecting("pool", "In", &[]), "matchExpressions[0].values"),
@@ -156,4 +163,59 @@ fn around_the_bounds() -> Vec<Overrides> {
     let timeouts = unset_or(&[0, 1_000, 2_000]).into_iter();
     all.extend(timeouts.map(|watchdog_timeout| Overrides { watchdog_timeout, ..Overrides::default() }));
     all
+}
+
+/// These requests ask for no field validation, so the API server would drop what it does not know.
+#[tokio::test]
+async fn a_mistyped_selector_is_refused_and_never_becomes_an_empty_one() -> Result<()> {
+    let lab = installed_lab().await?;
+    let (pool, term) = (json!({"pool": "db"}), json!({"key": "pool", "operator": "Exists"}));
+    let good = [
+        json!({}),
+        json!({"matchLabels": pool, "matchExpressions": null}),
+        json!({"matchLabels": pool, "matchExpressions": [term]}),
+    ];
+    let of_selector = "no other fields than matchExpressions, matchLabels";
+    let bad = [
+        (pool.clone(), of_selector),
+        (json!({"matchlabels": pool}), of_selector),
+        (json!({"matchLabels": null, "pool": "db"}), of_selector),
+        (json!({"matchLabels": pool, "matchExpression": [term]}), of_selector),
+        (
+            json!({"matchExpressions": [{"key": "pool", "operator": "Exists", "value": "db"}]}),
+            "no other fields than key, operator, values",
+        ),
+    ];
+    let redfish = json!({"address": "https://${nodeName}.bmc.test", "credentialsSecret": "bmc"});
+    for (kind, spec, place) in [
+        ("NodePolicy", json!({"nodeSelector": {}}), "/nodeSelector"),
+        ("NodePolicy", json!({"fencing": {"podSelector": {}}}), "/fencing/podSelector"),
+        ("NodePolicy", json!({"fencing": {"namespaceSelector": {}}}), "/fencing/namespaceSelector"),
+        ("NodePolicy", json!({"patroni": {"podSelector": {}}}), "/patroni/podSelector"),
+        ("FenceDevice", json!({"nodeSelector": {}, "redfish": redfish}), "/nodeSelector"),
+    ] {
+        let spec_with = |selector: &Value| {
+            let mut spec = spec.clone();
+            *spec.pointer_mut(place).unwrap() = selector.clone();
+            spec
+        };
+        let bad = bad.each_ref().map(|(selector, words)| (spec_with(selector), *words));
+        check_table(&lab, kind, &good.each_ref().map(spec_with), &bad).await?;
+    }
+
+    let selector = json!({"matchLabels": pool});
+    let misnamed = [
+        (json!({"nodeselector": selector}), "nodeSelector"),
+        (selector.clone(), "nodeSelector"),
+        (json!({"fencing": {"podselector": selector}}), "podSelector"),
+        (json!({"patroni": {"selector": selector}}), "podSelector"),
+    ];
+    check_table(&lab, "NodePolicy", &[], &misnamed).await?;
+    check_table(
+        &lab,
+        "FenceDevice",
+        &[],
+        &[(json!({"nodeselector": selector, "redfish": redfish}), "nodeSelector")],
+    )
+    .await
 }

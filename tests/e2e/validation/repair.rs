@@ -17,7 +17,7 @@ pub fn good() -> Vec<Value> {
             ],
             "heartbeats": [{"annotation": "example.com/heartbeat", "timeout": "5m"}],
             "remediation": [
-                {"action": "Drain", "timeout": "5m"},
+                {"action": "Drain", "timeout": "5m", "deleteUnmanagedPods": true, "deleteEmptyDirData": true},
                 template("RebootTemplate", "soft"),
                 template("RebootTemplate", "hard"),
                 {"action": "Fence"},
@@ -47,6 +47,10 @@ pub fn bad() -> Vec<(Value, &'static str)> {
         (steps(json!([{"action": "Template"}])), "remediation[0].template"),
         (steps(json!([{"action": "Drain", "template": reboot["template"]}])), "remediation[0].template"),
         (steps(json!([{"action": "Fence", "timeout": "1m"}])), "remediation[0].timeout"),
+        (
+            steps(json!([{"action": "Fence", "deleteEmptyDirData": true}])),
+            "remediation[0].deleteEmptyDirData",
+        ),
         (steps(json!([{"action": "Fence"}, {"action": "Drain"}])), "Fence must come last"),
         (steps(json!([reboot, reboot])), "must not repeat a template"),
         (steps(json!([template("Reboot", "soft")])), "remediation[0].template.kind"),

@@ -16,6 +16,7 @@ use fencepost_proto::crd::NodePolicySpec;
 use k8s_openapi::api::core::v1::Pod;
 
 use self::charge::Charge;
+pub use self::pods::full_name;
 use self::survey::Survey;
 use crate::leader::Leading;
 
@@ -49,6 +50,12 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
         stopped = roster::run::<kubevirt::KubeVirt>(&leading) => stopped,
         stopped = roster::run::<patroni::Primaries>(&leading) => stopped,
     }
+}
+
+/// Whether eviction is the way in which this pod is meant to move, although it has `emptyDir` volumes. KubeVirt
+/// answers it by the VM's eviction strategy. A Patroni member is evicted only while another leads, with the data.
+pub fn moves_by_eviction(leading: &Leading, node: &str, pod: &Pod) -> bool {
+    kubevirt::is_launcher(pod) || patroni::is_member(leading, node, pod)
 }
 
 /// Takes out of the pods that a drain would evict those that must wait, and says what for.

@@ -1,20 +1,20 @@
 //! Patroni's REST API. It has no way to ask for a failover, which could lose writes.
 
 mod schema;
+mod secrets;
+mod tls;
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use fencepost_core::workloads::patroni::{DEFAULT_MAX_LAG, Setback, Topology};
-use k8s_openapi::api::core::v1::Secret;
+use fencepost_proto::crd::PatroniSettings;
 use reqwest::{Client, RequestBuilder, StatusCode};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 use serde_json::json;
 
 use super::fault::redact;
-use super::secrets::Opened;
 use super::{Fault, http};
-use crate::tls::PROVIDER;
 
 const READ_DEADLINE: Duration = Duration::from_secs(3);
 /// Patroni itself calls the outcome unknown after 20 s, with its default `loop_wait`.
@@ -23,7 +23,15 @@ const SWITCH_DEADLINE: Duration = Duration::from_secs(30);
 /// One member's API.
 pub struct Patroni {
     client: Client,
-    address: SocketAddr,
+    origin: String,
+}
+
+/// A member's pod, as Kubernetes describes it. The addresses that Patroni gives for its members are never used.
+pub struct Endpoint<'a> {
+    pub address: SocketAddr,
+    pub namespace: &'a str,
+    pub pod: &'a str,
+    pub cluster: Option<&'a str>,
 }
 
 /// Not `Debug`.
@@ -39,8 +47,20 @@ pub struct Unswitched {
 }
 
 impl Login {
-    pub fn read(name: &str, secret: Option<&Secret>) -> Result<Self, Fault> {
-        let secret = Opened::read("patroni.credentialsSecret", name.to_owned(), secret)?;
+    /// For a pod in this namespace. The error says why there is none to send.
+    pub async fn read(
+        client: &kube::Client,
+        settings: &PatroniSettings,
+        namespace: &str,
+    ) -> Result<Self, Fault> {
+        let Some(name) = &settings.credentials_secret else {
+            return Err(Fault::bad_parameter("set patroni.credentialsSecret"));
+        };
+        if settings.tls.is_none() && !settings.insecure_plain_http {
+            let message = "a password is not sent unencrypted; set patroni.tls, or patroni.insecurePlainHTTP";
+            return Err(Fault::bad_parameter(message));
+        }
+        let secret = secrets::open(client, namespace, "patroni.credentialsSecret", name).await?;
         Ok(Self {
             username: secret.get("username")?.to_owned(),
             password: secret.get("password")?.to_owned(),
@@ -49,14 +69,21 @@ impl Login {
 }
 
 impl Patroni {
-    /// The address is the pod's, from Kubernetes. Those that Patroni gives for its members are never used.
-    pub fn at(address: SocketAddr) -> Result<Self, Fault> {
-        let internal =
-            |error: &dyn std::fmt::Display| Fault::new("Internal", format!("no HTTP client: {error}"));
-        let tls = ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions();
-        let tls = tls.map_err(|error| internal(&error))?.with_root_certificates(RootCertStore::empty());
-        let client = http::client(tls.with_no_client_auth()).pool_max_idle_per_host(0).build();
-        Ok(Self { client: client.map_err(|error| internal(&error))?, address })
+    pub async fn open(
+        client: &kube::Client,
+        settings: &PatroniSettings,
+        endpoint: &Endpoint<'_>,
+    ) -> Result<Self, Fault> {
+        match &settings.tls {
+            Some(spec) => Self::new("https", endpoint.address, tls::config(client, spec, endpoint).await?),
+            None => Self::new("http", endpoint.address, tls::unused()?),
+        }
+    }
+
+    fn new(scheme: &str, address: SocketAddr, tls: ClientConfig) -> Result<Self, Fault> {
+        let client = (http::client(tls).pool_max_idle_per_host(0).build())
+            .map_err(|error| Fault::new("Internal", format!("no HTTP client: {error}")))?;
+        Ok(Self { client, origin: format!("{scheme}://{address}") })
     }
 
     pub async fn topology(&self) -> Result<Topology, Fault> {
@@ -72,28 +99,29 @@ impl Patroni {
 
     /// Naming the leader has Patroni refuse if someone else has switched meanwhile. `Ok` does not say who
     /// leads now: judge by [`topology`](Self::topology).
+    ///
+    /// With no login it still asks, since this Patroni may want none.
     pub async fn switch_over(
         &self,
         leader: &str,
         candidate: &str,
-        login: Option<&Login>,
+        login: Result<&Login, &Fault>,
     ) -> Result<(), Unswitched> {
         let mut request = (self.client.post(self.url("switchover")).timeout(SWITCH_DEADLINE))
             .json(&json!({"leader": leader, "candidate": candidate}));
-        if let Some(Login { username, password }) = login {
+        if let Ok(Login { username, password }) = login {
             request = request.basic_auth(username, Some(password));
         }
         let (status, body) =
             send(request).await.map_err(|fault| Unswitched { setback: Setback::Unknown, fault })?;
-        let said = redact(&String::from_utf8_lossy(&body), login.map(|login| login.password.as_str()));
+        let said = redact(&String::from_utf8_lossy(&body), login.ok().map(|login| login.password.as_str()));
         let (setback, reason, what) = match (status.as_u16(), login) {
             (200, _) => return Ok(()),
-            (401 | 403, Some(_)) => (Setback::Refused, "LoginRejected", "rejected the credentials"),
-            (401 | 403, None) => (
-                Setback::Refused,
-                "LoginRejected",
-                "wants credentials, which need both patroni.credentialsSecret and patroni.namespaces",
-            ),
+            (401 | 403, Ok(_)) => (Setback::Refused, "LoginRejected", "rejected the credentials"),
+            (401, Err(why)) => {
+                let fault = Fault::new(why.reason, format!("Patroni wants credentials, and got none: {why}"));
+                return Err(Unswitched { setback: Setback::Refused, fault });
+            }
             (300..500, _) => (Setback::Refused, "Refused", "refused"),
             (503, _) if said.trim() == "Switchover failed" => (Setback::Refused, "Refused", "refused"),
             _ => (Setback::Unknown, "OutcomeUnknown", "left the outcome unknown"),
@@ -110,13 +138,16 @@ impl Patroni {
     }
 
     fn url(&self, path: &str) -> String {
-        format!("http://{}/{path}", self.address)
+        format!("{}/{path}", self.origin)
     }
 }
 
 async fn send(request: RequestBuilder) -> Result<(StatusCode, Vec<u8>), Fault> {
-    let unreachable = |error| {
-        let fix = "check patroni.port, that it speaks plain HTTP, and that the aggregator may reach the pod";
+    let unreachable = |error: reqwest::Error| {
+        if let Some(error) = http::causes(&error).find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
+            return Fault::new("TLSFailed", format!("no TLS with Patroni; check patroni.tls: {error}"));
+        }
+        let fix = "check patroni.port and patroni.tls, and that the aggregator may reach the pod";
         Fault::new("Unreachable", format!("no answer from Patroni ({}); {fix}", http::root_cause(&error)))
     };
     let mut response = request.send().await.map_err(unreachable)?;

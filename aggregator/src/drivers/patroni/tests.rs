@@ -62,10 +62,10 @@ async fn an_answer_is_a_refusal_only_if_it_says_that_nothing_happened() {
             .route("/switchover", post(move || async move { (status, [(LOCATION, "/elsewhere")], said) }))
             .route("/elsewhere", post(|| async { "a redirect was followed" }));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let patroni = Patroni::at(listener.local_addr().unwrap()).unwrap();
+        let patroni = Patroni::new("http", listener.local_addr().unwrap(), tls::unused().unwrap()).unwrap();
         tokio::spawn(axum::serve(listener, server).into_future());
 
-        let unswitched = patroni.switch_over("a", "b", Some(&login)).await.err().unwrap();
+        let unswitched = patroni.switch_over("a", "b", Ok(&login)).await.err().unwrap();
         assert_eq!(unswitched.setback, setback, "{status} {said}");
         assert!(unswitched.fault.message.contains(&said.replace("hunter2", "***")), "{}", unswitched.fault);
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::time::Now;
+use crate::repair::Timers;
 use crate::workloads::Entries;
 
 pub const HEARTBEAT: &str = "kubevirt.io/heartbeat";
@@ -21,13 +21,15 @@ pub enum Heartbeat {
 }
 
 impl Heartbeat {
-    /// This compares the node's clock with ours, as KubeVirt does, so that the two agree. It never fences.
-    pub fn read(annotations: &Entries, timeout: Duration, now: Now) -> Self {
-        match annotations.get(HEARTBEAT).map(|text| text.parse::<Timestamp>()) {
-            Some(Err(_)) => Self::Unreadable,
-            Some(Ok(beat)) if now.age_of(beat) > timeout => Self::Stale,
-            Some(Ok(_)) | None => Self::Fresh,
+    /// A heartbeat is stale once it has stopped changing. The time in it is the node's, whose clock may be wrong.
+    pub fn read(annotations: &Entries, timers: &Timers, timeout: Duration) -> Self {
+        let Some(beat) = annotations.get(HEARTBEAT) else { return Self::Fresh };
+        if beat.parse::<Timestamp>().is_err() {
+            return Self::Unreadable;
         }
+        // An earlier leader has already waited for this value to change.
+        let is_marked = annotations.get(MARKED_AT) == Some(beat);
+        if is_marked || timers.unchanged_for(HEARTBEAT) > timeout { Self::Stale } else { Self::Fresh }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Whether a VMI may still be running anywhere.
 
+use super::Cause;
+
 pub const FAILED: &str = "Failed";
 /// KubeVirt's word, in a failed VMI's status and in the Node's Event.
 pub const NODE_UNRESPONSIVE: &str = "NodeUnresponsive";
@@ -25,12 +27,15 @@ pub struct Launcher {
     pub containers: usize,
     /// How many of those are known to have terminated.
     pub terminated: usize,
+    /// How many its kubelet last reported as running.
+    pub running: usize,
 }
 
 impl Launcher {
     pub fn is_live(&self) -> bool {
         let stopped = self.terminated >= self.containers.max(1) && (self.terminating || !self.restarts);
-        !self.finished && !stopped
+        // The control plane also sets the phase Failed, on pods whose kubelet it cannot reach.
+        self.running > 0 || (!self.finished && !stopped)
     }
 }
 
@@ -41,9 +46,11 @@ impl Instance {
     }
 
     /// To fail it on this answer, give every pod of its namespace: a migration's other pod is on another node.
-    pub fn is_stranded(&self, pods: &[Launcher]) -> bool {
+    ///
+    /// Without a proof, any pod keeps it, even one whose status says that it has ended.
+    pub fn is_stranded(&self, pods: &[Launcher], cause: Cause) -> bool {
         let own =
             |pod: &Launcher| pod.namespace == self.namespace && pod.controller.as_ref() == Some(&self.uid);
-        self.is_active() && !pods.iter().any(|pod| own(pod) && pod.is_live())
+        self.is_active() && !pods.iter().any(|pod| own(pod) && (cause != Cause::Released || pod.is_live()))
     }
 }

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::proof::{Proof, ProofMethod};
-use crate::time::{Mono, Now};
-use crate::workloads::entries;
+use crate::repair::{Rules, Timers, Vitals};
+use crate::workloads::{Entries, entries};
 
 fn vmi(phase: &str) -> Instance {
     Instance { namespace: "vms".into(), uid: "vmi".into(), phase: phase.into() }
@@ -13,23 +13,37 @@ fn launcher() -> Launcher {
     Launcher { namespace: "vms".into(), controller: Some("vmi".into()), containers: 2, ..Launcher::default() }
 }
 
+/// What a replica makes of these annotations, once it has seen them for this many more seconds.
+fn watch(timers: &mut Timers, annotations: &[(&str, &str)], seconds: u64) -> Heartbeat {
+    let heartbeats: Entries = entries(annotations);
+    timers.see(&Vitals { heartbeats: heartbeats.clone(), ..Vitals::default() }, &Rules::default());
+    timers.advance(Duration::from_secs(seconds));
+    assert!(!timers.is_ailing(), "KubeVirt's heartbeat started a repair");
+    Heartbeat::read(&heartbeats, timers, Duration::from_secs(300))
+}
+
 #[test]
-fn a_heartbeat_is_stale_only_past_its_timeout() {
-    let now = Now { mono: Mono::default(), wall: "2030-01-01T12:00:00Z".parse().unwrap() };
-    let read = |pairs: &[_]| Heartbeat::read(&entries(pairs), Duration::from_secs(300), now);
-    assert_eq!(read(&[]), Heartbeat::Fresh);
-    for (beat, expected) in [
-        ("2030-01-01T12:00:00Z", Heartbeat::Fresh),
-        ("2030-01-01T11:55:00Z", Heartbeat::Fresh),
-        ("2030-01-01T11:54:59Z", Heartbeat::Stale),
-        ("2030-01-01T13:50:00+02:00", Heartbeat::Stale),
-        ("2031-01-01T00:00:00Z", Heartbeat::Fresh),
-        ("", Heartbeat::Unreadable),
-        ("yesterday", Heartbeat::Unreadable),
-        ("2030-01-01T11:00:00", Heartbeat::Unreadable),
-    ] {
-        assert_eq!(read(&[(HEARTBEAT, beat)]), expected, "{beat}");
+fn a_heartbeat_is_stale_once_it_stops_changing_whatever_the_nodes_clock_says() {
+    for year in [1999, 2999] {
+        let timers = &mut Timers::default();
+        let beat = |minute: u32| format!("{year}-01-01T00:{minute:02}:00Z");
+        for minute in [0, 2, 4, 1] {
+            assert_eq!(watch(timers, &[(HEARTBEAT, &beat(minute))], 300), Heartbeat::Fresh, "{year}");
+        }
+        assert_eq!(watch(timers, &[(HEARTBEAT, &beat(1))], 1), Heartbeat::Stale, "{year}");
+        assert_eq!(watch(timers, &[(HEARTBEAT, &beat(9))], 1), Heartbeat::Fresh, "{year}");
     }
+    assert_eq!(watch(&mut Timers::default(), &[], 301), Heartbeat::Fresh);
+    for beat in ["", "yesterday", "2030-01-01T11:00:00"] {
+        assert_eq!(watch(&mut Timers::default(), &[(HEARTBEAT, beat)], 301), Heartbeat::Unreadable, "{beat}");
+    }
+}
+
+#[test]
+fn a_replica_that_has_just_started_keeps_a_mark_until_the_heartbeat_changes() {
+    let [marked, next] = ["2030-01-01T12:00:00Z", "2030-01-01T12:09:00Z"];
+    let first_look = |beat| watch(&mut Timers::default(), &[(HEARTBEAT, beat), (MARKED_AT, marked)], 0);
+    assert_eq!([marked, next].map(first_look), [Heartbeat::Stale, Heartbeat::Fresh]);
 }
 
 #[test]
@@ -74,11 +88,11 @@ fn an_incident_is_a_cause_only_once_it_has_released() {
 #[test]
 fn a_vmi_with_no_pod_is_stranded_while_it_is_scheduled_or_running() {
     for phase in ["Scheduled", "Running"] {
-        assert!(vmi(phase).is_stranded(&[]), "{phase}");
-        assert!(!vmi(phase).is_stranded(&[launcher()]), "{phase}");
+        assert!(vmi(phase).is_stranded(&[], Cause::Released), "{phase}");
+        assert!(!vmi(phase).is_stranded(&[launcher()], Cause::Released), "{phase}");
     }
     for phase in ["", "Pending", "Scheduling", "WaitingForSync", "Succeeded", "Failed", "Unknown"] {
-        assert!(!vmi(phase).is_stranded(&[]), "{phase}");
+        assert!(!vmi(phase).is_stranded(&[], Cause::Released), "{phase}");
     }
 }
 
@@ -90,9 +104,10 @@ fn a_pod_that_may_still_run_keeps_its_vmi() {
         Launcher { terminating: true, terminated: 1, ..launcher() },
         Launcher { restarts: true, terminated: 2, ..launcher() },
         Launcher { containers: 0, ..launcher() },
+        Launcher { finished: true, running: 1, ..launcher() },
     ] {
         // The finished one is the other end of a migration.
-        assert!(!vmi("Running").is_stranded(&[finished.clone(), pod.clone()]), "{pod:?}");
+        assert!(!vmi("Running").is_stranded(&[finished.clone(), pod.clone()], Cause::Released), "{pod:?}");
     }
 }
 
@@ -106,7 +121,17 @@ fn a_pod_that_has_stopped_or_is_not_its_own_does_not() {
         Launcher { controller: Some("its namesake".into()), ..launcher() },
         Launcher { controller: None, ..launcher() },
     ] {
-        assert!(vmi("Running").is_stranded(std::slice::from_ref(&pod)), "{pod:?}");
+        assert!(vmi("Running").is_stranded(std::slice::from_ref(&pod), Cause::Released), "{pod:?}");
+    }
+}
+
+#[test]
+fn without_a_proof_only_a_vmi_with_no_pod_at_all_is_stranded() {
+    for cause in [Cause::StaleHeartbeat, Cause::NodeDeleted] {
+        assert!(vmi("Running").is_stranded(&[], cause));
+        for pod in [Launcher { finished: true, ..launcher() }, Launcher { terminated: 2, ..launcher() }] {
+            assert!(!vmi("Running").is_stranded(std::slice::from_ref(&pod), cause), "{pod:?}");
+        }
     }
 }
 

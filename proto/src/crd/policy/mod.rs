@@ -52,7 +52,7 @@ use super::rules::{self, duration};
     )
 )]
 #[serde(rename_all = "camelCase", default)]
-#[schemars(transform = rules::policy::safe_timing)]
+#[schemars(transform = rules::policy::safe_timing, transform = rules::no_unknown_fields)]
 pub struct NodePolicySpec {
     /// The nodes that the policy selects. Default: every node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -130,6 +130,7 @@ pub struct TimingSpec {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = rules::no_unknown_fields)]
 pub struct FencingSpec {
     /// The methods, in the order in which they start. The first proof wins. UnsafeAssumeOff releases with no
     /// proof, is only for workloads that fence themselves, and must come last. Default: Power alone.

@@ -1,5 +1,6 @@
 //! A NodePolicy's `unhealthyConditions`, `heartbeats` and `remediation`.
 
+use fencepost_core::repair::DrainOptions;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +51,31 @@ pub struct RemediationStep {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = duration("1s", "720h"))]
     pub timeout: Option<String>,
+    /// For the action Drain: also evict pods that have no controller, which nothing starts again. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delete_unmanaged_pods: Option<bool>,
+    /// For the action Drain: also evict pods that have an emptyDir volume, whose data is lost. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delete_empty_dir_data: Option<bool>,
+}
+
+impl RemediationStep {
+    pub fn new(action: RemediationAction) -> Self {
+        Self {
+            action,
+            template: None,
+            timeout: None,
+            delete_unmanaged_pods: None,
+            delete_empty_dir_data: None,
+        }
+    }
+
+    pub fn drain_options(&self) -> DrainOptions {
+        DrainOptions {
+            delete_unmanaged_pods: self.delete_unmanaged_pods.unwrap_or(false),
+            delete_empty_dir_data: self.delete_empty_dir_data.unwrap_or(false),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

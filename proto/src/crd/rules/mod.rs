@@ -58,6 +58,24 @@ fn no_entry(is_bad: &str, problem: &str) -> Rule {
     Rule(ValidationRule { message_expression: Some(by_name), ..plain })
 }
 
+/// Refuses an object that has a field which its schema does not name. By default the API server drops such a
+/// field, and a selector that has lost its terms selects everything.
+///
+/// A rule cannot read an unknown field, but `size` counts it, provided that the API server has kept it.
+pub fn no_unknown_fields(schema: &mut Schema) {
+    let properties = schema.get("properties").and_then(Value::as_object);
+    let mut fields: Vec<_> =
+        properties.into_iter().flat_map(|properties| properties.keys().cloned()).collect();
+    fields.sort();
+    let present: Vec<_> = fields.iter().map(|field| format!("has(self.{field})")).collect();
+    schema.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
+    rule(
+        format!("size(dyn(self)) == [{}].filter(isSet, isSet).size()", present.join(", ")),
+        format!("must have no other fields than {}", fields.join(", ")),
+    )
+    .add_to(schema);
+}
+
 /// Text that matches `pattern`. A schema's own `pattern` would show the user only the expression.
 pub fn text(pattern: &str, longest: u32, message: &str) -> impl FnMut(&mut Schema) + use<> {
     let matches = rule(format!("self.matches(r'{pattern}')"), message);

@@ -44,6 +44,11 @@ pub fn step(schema: &mut Schema) {
     )
     .at(".timeout")
     .add_to(schema);
+    for option in ["deleteUnmanagedPods", "deleteEmptyDirData"] {
+        rule(format!("self.action == 'Drain' || !has(self.{option})"), "only a Drain step takes it")
+            .at(&format!(".{option}"))
+            .add_to(schema);
+    }
 }
 
 pub fn steps(schema: &mut Schema) {

@@ -2,7 +2,7 @@
 
 use schemars::{Schema, SchemaGenerator, json_schema};
 
-use super::{no_entry, rule, text};
+use super::{no_entry, no_unknown_fields, rule, text};
 use crate::crd::patterns::{LABEL_KEY, LABEL_VALUE, LONGEST_LABEL_KEY};
 
 fn value() -> Schema {
@@ -46,8 +46,9 @@ pub fn schema(generator: &mut SchemaGenerator) -> Schema {
     )
     .at(".values")
     .add_to(&mut expression);
+    no_unknown_fields(&mut expression);
 
-    json_schema!({
+    let mut selector = json_schema!({
         "type": "object",
         "x-kubernetes-map-type": "atomic",
         "properties": {
@@ -59,5 +60,7 @@ pub fn schema(generator: &mut SchemaGenerator) -> Schema {
                 "items": expression,
             },
         },
-    })
+    });
+    no_unknown_fields(&mut selector);
+    selector
 }

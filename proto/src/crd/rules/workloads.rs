@@ -15,3 +15,16 @@ pub fn namespaces(schema: &mut Schema) {
 pub fn secret_name(schema: &mut Schema) {
     text("^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", 253, "must be the name of a Secret")(schema);
 }
+
+pub fn server_name(schema: &mut Schema) {
+    let message = "must be a DNS name, which may hold ${pod}, ${namespace} or ${cluster}";
+    text("^([-a-z0-9.]|[$][{](pod|namespace|cluster)[}])+$", 253, message)(schema);
+}
+
+pub fn patroni(schema: &mut Schema) {
+    rule(
+        "!has(self.tls) || !has(self.insecurePlainHTTP) || !self.insecurePlainHTTP",
+        "set at most one of tls and insecurePlainHTTP",
+    )
+    .add_to(schema);
+}

@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpSocket;
 use tokio::process::Command;
 
@@ -17,6 +17,7 @@ use crate::cluster::COMMAND_DEADLINE;
 use crate::lab::Lab;
 use crate::namespace::Network;
 use crate::process::CommandExt;
+use crate::product::NAMESPACE;
 use crate::tools;
 use crate::wait::eventually;
 
@@ -45,6 +46,24 @@ impl Lab {
         };
         database.settled().await?;
         Ok(database)
+    }
+
+    /// Stores a Secret beside a database, and lets the aggregator read it.
+    pub async fn share_secret(&self, namespace: &str, name: &str, values: Value) -> Result<()> {
+        let (metadata, rbac) = (json!({"name": name, "namespace": namespace}), "rbac.authorization.k8s.io");
+        let items = json!([
+            {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": values},
+            {
+                "apiVersion": format!("{rbac}/v1"), "kind": "Role", "metadata": metadata,
+                "rules": [{"apiGroups": [""], "resources": ["secrets"], "resourceNames": [name], "verbs": ["get"]}],
+            },
+            {
+                "apiVersion": format!("{rbac}/v1"), "kind": "RoleBinding", "metadata": metadata,
+                "roleRef": {"apiGroup": rbac, "kind": "Role", "name": name},
+                "subjects": [{"kind": "ServiceAccount", "name": "fencepost-aggregator", "namespace": NAMESPACE}],
+            },
+        ]);
+        self.apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()).await
     }
 }
 
@@ -87,13 +106,14 @@ impl Database {
         let body = if line.starts_with("GET") { "" } else { &body };
         let head =
             format!("{line} HTTP/1.0\r\nAuthorization: Basic {login}\r\nContent-Length: {}", body.len());
-        let (socket, mut answer) = (self.network.enter(|| Ok(TcpSocket::new_v4()?))?, String::new());
-        let exchange = async {
-            let mut stream = socket.connect(address).await?;
-            stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await?;
-            stream.read_to_string(&mut answer).await
+        let (socket, request) =
+            (self.network.enter(|| Ok(TcpSocket::new_v4()?))?, format!("{head}\r\n\r\n{body}"));
+        let answer = async {
+            let stream = socket.connect(address).await?;
+            let Some(tls) = &self.layout.tls else { return exchange(stream, &request).await };
+            exchange(tls.connector()?.connect(tls.name.clone().try_into()?, stream).await?, &request).await
         };
-        tokio::time::timeout(COMMAND_DEADLINE, exchange).await??;
+        let answer = tokio::time::timeout(COMMAND_DEADLINE, answer).await??;
         ensure!(answer.starts_with("HTTP/1.0 2"), "Patroni answered {answer}");
         Ok(answer.split_once("\r\n\r\n").unwrap_or_default().1.to_owned())
     }
@@ -111,4 +131,11 @@ impl Database {
         ));
         Ok(psql)
     }
+}
+
+async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, request: &str) -> Result<String> {
+    let mut answer = String::new();
+    stream.write_all(request.as_bytes()).await?;
+    stream.read_to_string(&mut answer).await?;
+    Ok(answer)
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::Certificates;
 use crate::image::BUSYBOX;
 
 /// What the REST API asks of a request that changes something.
@@ -20,12 +21,20 @@ pub struct Layout {
     pub settings: Value,
     /// Zalando's labels, where the default is those of Patroni's own example.
     pub zalando: bool,
+    /// With these, the REST API speaks TLS, and a request that changes something needs a client certificate.
+    pub tls: Option<Certificates>,
 }
 
 impl Layout {
     pub fn new(namespace: &str, name: &str, nodes: &[&str]) -> Self {
         let members = nodes.iter().map(|node| (node.to_string(), json!({}))).collect();
-        Self { namespace: namespace.into(), name: name.into(), members, settings: json!({}), zalando: false }
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+            members,
+            settings: json!({}),
+            ..Self::default()
+        }
     }
 
     pub(super) fn manifests(&self, tools: &Path) -> Value {
@@ -45,6 +54,10 @@ impl Layout {
                 "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
             }),
         ];
+        items.extend(self.tls.as_ref().map(|tls| {
+            let files = json!({"ca.crt": tls.ca, "tls.crt": tls.certificate, "tls.key": tls.key});
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": files})
+        }));
         items.extend(
             ('a'..).zip(&self.members).map(|(letter, (node, tags))| self.member(letter, node, tags, tools)),
         );
@@ -67,6 +80,16 @@ impl Layout {
             ("tools", tools.to_owned(), "/opt/patroni"),
             ("passwd", tools.join("passwd"), "/etc/passwd"),
         ];
+        let mut mounts =
+            vec![json!({"name": "data", "mountPath": "/tmp"}), json!({"name": "tls", "mountPath": "/tls"})];
+        let mut volumes = vec![
+            json!({"name": "data", "emptyDir": {}}),
+            json!({"name": "tls", "secret": {"secretName": self.name, "optional": true}}),
+        ];
+        for (name, path, at) in borrowed {
+            mounts.push(json!({"name": name, "mountPath": at, "readOnly": true}));
+            volumes.push(json!({"name": name, "hostPath": {"path": path}}));
+        }
         let container = json!({
             "name": "postgres",
             "image": BUSYBOX,
@@ -75,14 +98,14 @@ impl Layout {
                 {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
                 {"name": "PATRONI_CONFIGURATION", "value": self.configuration(&name, letter == 'a', tags).to_string()},
             ],
-            "volumeMounts": borrowed.each_ref().map(|(name, _, at)| json!({"name": name, "mountPath": at, "readOnly": true})),
+            "volumeMounts": mounts,
         });
         let pod = json!({
             "serviceAccountName": self.name,
             "nodeSelector": {"kubernetes.io/hostname": node},
             "securityContext": {"runAsUser": 999, "runAsGroup": 999},
             "containers": [container],
-            "volumes": borrowed.map(|(name, path, _)| json!({"name": name, "hostPath": {"path": path}})),
+            "volumes": volumes,
         });
         json!({
             "apiVersion": "apps/v1",
@@ -122,6 +145,14 @@ impl Layout {
                 "parameters": {"unix_socket_directories": "/tmp", "shared_buffers": "16MB", "jit": "off"},
             },
         });
+        if self.tls.is_some() {
+            for section in ["restapi", "ctl"] {
+                configuration[section]["certfile"] = "/tls/tls.crt".into();
+                configuration[section]["keyfile"] = "/tls/tls.key".into();
+            }
+            configuration["restapi"]["cafile"] = "/tls/ca.crt".into();
+            configuration["restapi"]["verify_client"] = "optional".into();
+        }
         if founds {
             // By default a cluster would take ten seconds over each step of its start.
             let mut settings = self.settings.clone();

@@ -1,5 +1,6 @@
 //! VMs and databases, for the controllers that look after them.
 
+mod certificates;
 mod database;
 mod inserter;
 mod layout;
@@ -8,6 +9,7 @@ mod webhook;
 
 use anyhow::Result;
 
+pub use self::certificates::Certificates;
 pub use self::database::Database;
 pub use self::inserter::Inserter;
 pub use self::layout::{API_LOGIN, Layout};

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use fencepost_core::incident::{Answer, may_repair};
-use fencepost_core::repair::{Reply, TemplateRef};
-use fencepost_proto::clock;
+use fencepost_core::repair::{DrainOptions, DrainedPod, LeftPods, Reply, TemplateRef};
+use fencepost_proto::crd::RemediationStep;
+use fencepost_proto::{clock, names};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
@@ -35,21 +36,47 @@ impl Job<'_> {
     pub(super) async fn evict(&self, writer: &Writer<'_>) -> anyhow::Result<Answer> {
         let mut pods = pods::on(&self.leading.replica.client, self.node).await?;
         pods.retain(|pod| self.is_drained(pod));
-        let left = Answer::Count(pods.len());
+        let count = pods.len();
         pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
-        let left =
-            workloads::make_way(self.leading, self.node, &mut pods).await.map_or(left, Answer::Waiting);
-        if pods.is_empty() {
-            return Ok(left);
+
+        let ((options, is_last_step), mut left) = (self.drain_step(), LeftPods::default());
+        pods.retain(|pod| left.check(&workloads::full_name(pod), self.describe(pod), options));
+        let mut obstacles = vec![workloads::make_way(self.leading, self.node, &mut pods).await];
+        if !pods.is_empty() {
+            self.check_still_wanted().await?;
+            ensure!(self.drain_step().0 == options, "the Drain step has just been edited");
+            // Live, since the watch may not have told of our own cordon yet.
+            if self.read_node().await?.0.and_then(|node| node.spec?.unschedulable) != Some(true) {
+                return Ok(Answer::Waiting(
+                    "the cordon was lifted by hand, so nothing more is evicted".to_owned(),
+                ));
+            }
+            obstacles.push(writer.evict(writer.enforce()?, pods).await?);
         }
-        self.check_still_wanted().await?;
-        // Live, since the watch may not have told of our own cordon yet.
-        if self.read_node().await?.0.and_then(|node| node.spec?.unschedulable) != Some(true) {
-            return Ok(Answer::Waiting(
-                "the cordon was lifted by hand, so nothing more is evicted".to_owned(),
-            ));
+        let obstacles: Vec<_> = obstacles.into_iter().flatten().chain(left.explain(is_last_step)).collect();
+        Ok(if obstacles.is_empty() { Answer::Count(count) } else { Answer::Waiting(obstacles.join("; ")) })
+    }
+
+    /// The present step's options, and whether it is the last. They are no part of the stored steps, so that
+    /// setting one lets a drain go on where it stands.
+    fn drain_step(&self) -> (DrainOptions, bool) {
+        let index = self.leading.replica.index();
+        let spec = index.cluster.node(&self.record.node).and_then(|node| index.spec_of(&node.policy));
+        let steps = spec.and_then(|spec| spec.remediation.as_deref()).unwrap_or_default();
+        let place = self.record.repair.as_ref().map_or(0, |repair| repair.step as usize);
+        (steps.get(place).map(RemediationStep::drain_options).unwrap_or_default(), place + 1 >= steps.len())
+    }
+
+    fn describe(&self, pod: &Pod) -> DrainedPod {
+        let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+        // An aggregator's emptyDir is its /tmp.
+        let is_ours = pod.namespace().is_some_and(|namespace| namespace == names::NAMESPACE)
+            && pod.labels().get("app.kubernetes.io/name").is_some_and(|name| name == "fencepost");
+        DrainedPod {
+            has_controller: pod.owner_references().iter().any(|owner| owner.controller == Some(true)),
+            has_empty_dir: volumes.any(|volume| volume.empty_dir.is_some()),
+            moves_by_eviction: is_ours || workloads::moves_by_eviction(self.leading, self.node, pod),
         }
-        Ok(writer.evict(writer.enforce()?, pods).await?.map_or(left, Answer::Waiting))
     }
 
     /// A pod that came in spite of the cordon would come again after each eviction.

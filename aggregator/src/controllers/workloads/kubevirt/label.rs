@@ -5,9 +5,6 @@ use std::time::Duration;
 use fencepost_core::ids::NodeUid;
 use fencepost_core::time::{Spoken, backoff};
 use fencepost_core::workloads::kubevirt::{HEARTBEAT, Heartbeat, Marking, NODE_UNRESPONSIVE, SCHEDULABLE};
-use fencepost_proto::clock;
-use k8s_openapi::api::core::v1::Node;
-use kube::ResourceExt;
 
 use super::{Charge, KubeVirt, Need};
 use crate::writer::{Enforce, Writer};
@@ -46,11 +43,13 @@ impl KubeVirt {
         let Some(timeout) = need.timeout.filter(|_| need.heartbeat == Heartbeat::Stale) else {
             return Ok(());
         };
-        let due = (charge.leading.replica.index().nodes.get(&charge.node))
-            .and_then(|node| Marking::due(&node.labels, &node.annotations, true));
-        if due != Some(Marking::Mark) || charge.check_need(self, need).is_err() {
+        // Read before the need is checked: if a beat arrives in between, the need no longer holds.
+        let stale_beat = (charge.leading.replica.index().nodes.get(&charge.node))
+            .filter(|node| Marking::due(&node.labels, &node.annotations, true) == Some(Marking::Mark))
+            .and_then(|node| node.annotations.get(HEARTBEAT).cloned());
+        let Some(stale_beat) = stale_beat.filter(|_| charge.check_need(self, need).is_ok()) else {
             return Ok(());
-        }
+        };
 
         let silent = format!("virt-handler has sent no heartbeat for {}", Spoken(timeout));
         if let Some(restraint) = need.stance.restraint() {
@@ -58,9 +57,7 @@ impl KubeVirt {
             charge.warn("", "WouldMarkUnschedulable", message);
             return Ok(());
         }
-        let is_stale =
-            |node: &Node| Heartbeat::read(node.annotations(), timeout, clock::now()) == Heartbeat::Stale;
-        if writer.mark_unschedulable(Enforce::by_stance(need.stance)?, is_stale).await? {
+        if writer.mark_unschedulable(Enforce::by_stance(need.stance)?, &stale_beat).await? {
             charge.warn(
                 "",
                 NODE_UNRESPONSIVE,

@@ -17,6 +17,7 @@ use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use tokio::sync::{Semaphore, watch};
 
+pub use self::objects::is_launcher;
 use self::objects::{NODE_LABEL, VMI, Vmi};
 use super::{Charge, Survey, Workload};
 use crate::leader::Leading;
@@ -69,8 +70,8 @@ impl Workload for KubeVirt {
         let governed = survey.policy(name);
         let stance = governed.map_or(Stance::Observing, |(_, stance)| stance);
         let timeout = governed.and_then(|(spec, _)| spec.kubevirt.as_ref()?.heartbeat_timeout().ok());
-        let heartbeat =
-            timeout.map_or(Heartbeat::Fresh, |it| Heartbeat::read(&node.annotations, it, survey.now));
+        let timers = &survey.index.node(name)?.timers;
+        let heartbeat = timeout.map_or(Heartbeat::Fresh, |it| Heartbeat::read(&node.annotations, timers, it));
         let cause = timeout.and_then(|_| Cause::of(heartbeat, survey.incident(name)));
 
         // A pause stops new steps, and undoes none.

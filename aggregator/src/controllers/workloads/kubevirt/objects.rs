@@ -49,9 +49,18 @@ pub fn instance(vmi: &Vmi) -> Instance {
     }
 }
 
+pub fn is_launcher(pod: &Pod) -> bool {
+    pod.owner_references().iter().any(|owner| {
+        owner.controller == Some(true)
+            && owner.kind == VMI.kind
+            && owner.api_version.starts_with("kubevirt.io/")
+    })
+}
+
 pub fn launcher(pod: &Pod) -> Launcher {
     let controller = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
     let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let states = statuses.filter_map(|status| status.state.as_ref());
     Launcher {
         namespace: pod.namespace().unwrap_or_default(),
         controller: controller.map(|owner| owner.uid.clone()),
@@ -59,9 +68,8 @@ pub fn launcher(pod: &Pod) -> Launcher {
         terminating: pod.metadata.deletion_timestamp.is_some(),
         restarts: pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref()) != Some("Never"),
         containers: pod.spec.as_ref().map_or(0, |spec| spec.containers.len()),
-        terminated: statuses
-            .filter(|it| it.state.as_ref().is_some_and(|state| state.terminated.is_some()))
-            .count(),
+        terminated: states.clone().filter(|state| state.terminated.is_some()).count(),
+        running: states.filter(|state| state.running.is_some()).count(),
     }
 }
 

@@ -82,7 +82,7 @@ impl KubeVirt {
             if vmi.uid().is_some_and(|uid| self.reverted.borrow().contains(&uid)) {
                 continue;
             }
-            let outcome = match is_stranded(charge, vmi, &here, &mut namespaces).await {
+            let outcome = match is_stranded(charge, vmi, cause, &here, &mut namespaces).await {
                 Ok(true) if need.stance.restraint().is_some() => Ok(&mut sweep.withheld),
                 Ok(true) => (self.fail(charge, need, vmi).await)
                     .map(|took| if took { &mut sweep.failed } else { &mut sweep.reverted }),
@@ -118,11 +118,12 @@ impl KubeVirt {
 async fn is_stranded(
     charge: &Charge,
     vmi: &Vmi,
+    cause: Cause,
     here: &[Launcher],
     namespaces: &mut BTreeMap<String, Vec<Launcher>>,
 ) -> anyhow::Result<bool> {
     let vmi = objects::instance(vmi);
-    if !vmi.is_stranded(here) {
+    if !vmi.is_stranded(here, cause) {
         return Ok(false);
     }
     if !namespaces.contains_key(&vmi.namespace) {
@@ -131,7 +132,7 @@ async fn is_stranded(
             in_namespace(client, &vmi.namespace, ListParams::default(), |pod| Some(objects::launcher(&pod)));
         namespaces.insert(vmi.namespace.clone(), pods.await.context("cannot list its pods")?);
     }
-    Ok(vmi.is_stranded(&namespaces[&vmi.namespace]))
+    Ok(vmi.is_stranded(&namespaces[&vmi.namespace], cause))
 }
 
 fn is_overtaken(error: &anyhow::Error) -> bool {
@@ -162,7 +163,7 @@ impl Sweep {
             charge.say("withheld", "WouldFailVMIs", message);
         }
         if let Some(vmis) = listed(&self.spared) {
-            let message = format!("{cause}, but these VMIs have a pod that may still run: {vmis}");
+            let message = format!("{cause}, but these VMIs still have a pod: {vmis}");
             charge.say("spared", "VMIsLeftAlone", message);
         }
         if let Some(vmis) = listed(&self.reverted) {

@@ -14,7 +14,7 @@ use kube::{Client, ResourceExt};
 use crate::api;
 use crate::controllers::workloads::pods::in_namespace;
 use crate::drivers::Fault;
-use crate::drivers::patroni::Patroni;
+use crate::drivers::patroni::{Endpoint, Patroni};
 
 const PEERS_ASKED: usize = 2;
 
@@ -64,13 +64,13 @@ impl Member {
 
     /// If its own Patroni is silent, a peer's word will do, but only that another member leads.
     pub async fn topology(&self, client: &Client, settings: &PatroniSettings) -> Result<Topology, Fault> {
-        let fault = match self.ask().await {
+        let fault = match self.ask(client, settings).await {
             Err(fault) if self.cluster.is_some() => fault,
             answer => return answer,
         };
         let fellows = self.fellows(client, settings).await.unwrap_or_default();
         let peers = fellows.iter().filter(|it| it.ready && it.member != *self).take(PEERS_ASKED);
-        let answers = join_all(peers.map(|peer| peer.member.ask())).await;
+        let answers = join_all(peers.map(|peer| peer.member.ask(client, settings))).await;
         answers.into_iter().flatten().find(|it| it.led_by_another(&self.name).is_some()).ok_or(fault)
     }
 
@@ -92,8 +92,14 @@ impl Member {
         in_namespace(client, &self.namespace, params, fellow).await
     }
 
-    async fn ask(&self) -> Result<Topology, Fault> {
-        Patroni::at(self.address)?.topology().await
+    pub async fn patroni(&self, client: &Client, settings: &PatroniSettings) -> Result<Patroni, Fault> {
+        let Self { address, namespace, name, cluster, .. } = self;
+        let endpoint = Endpoint { address: *address, namespace, pod: name, cluster: cluster.as_deref() };
+        Patroni::open(client, settings, &endpoint).await
+    }
+
+    async fn ask(&self, client: &Client, settings: &PatroniSettings) -> Result<Topology, Fault> {
+        self.patroni(client, settings).await?.topology().await
     }
 }
 

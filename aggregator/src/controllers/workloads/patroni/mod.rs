@@ -97,6 +97,12 @@ impl Workload for Primaries {
     }
 }
 
+/// Whether [`hold_back`] looks after the pod.
+pub fn is_member(leading: &Leading, node: &str, pod: &Pod) -> bool {
+    let settings = settings(&Survey::of(&leading.replica.index()), node);
+    settings.is_some_and(|(settings, _)| Member::of(pod, &settings).is_some())
+}
+
 /// Keeps each of Patroni's pods from a drain until another member is known to lead. The movers see to that.
 pub async fn hold_back(leading: &Leading, node: &str, pods: &mut Vec<Pod>) -> Option<String> {
     let (settings, _) = settings(&Survey::of(&leading.replica.index()), node)?;

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::member::Member;
 use super::{Charge, Need, Primaries, Survey, host};
-use crate::drivers::patroni::{Login, Patroni, Unswitched};
+use crate::drivers::patroni::{Login, Unswitched};
 use crate::writer::Enforce;
 
 pub const MOVED: &str = "PrimaryMoved";
@@ -104,7 +104,7 @@ impl<'a> Mover<'a> {
     async fn choose(&mut self, topology: &Topology) -> anyhow::Result<Member> {
         let (replica, settings) = (&self.charge.leading.replica, &self.need.settings);
         self.state.has_led |= topology.leader().is_some_and(|leader| leader.name == self.member.name);
-        let patroni = Patroni::at(self.member.address)?;
+        let patroni = self.member.patroni(&replica.client, settings).await?;
         let (fellows, max_lag) =
             tokio::join!(self.member.fellows(&replica.client, settings), patroni.max_lag());
         let fellows = fellows.context("cannot list its pods")?;
@@ -152,13 +152,10 @@ impl<'a> Mover<'a> {
 
     async fn request(&self, candidate: &Member, announce: bool) -> anyhow::Result<Result<(), Unswitched>> {
         let (leading, settings) = (&self.charge.leading, &self.need.settings);
-        let is_named =
-            settings.namespaces.as_ref().is_some_and(|named| named.contains(&self.member.namespace));
-        let login = (settings.credentials_secret.as_ref().filter(|_| is_named))
-            .map(|name| Login::read(name, leading.replica.index().secrets.get(name).map(AsRef::as_ref)))
-            .transpose()?;
+        let patroni = self.member.patroni(&leading.replica.client, settings).await?;
+        let login = Login::read(&leading.replica.client, settings, &self.member.namespace).await;
         self.charge.check_need_live(&Primaries, self.need).await?;
-        let (enforce, patroni) = (Enforce::by_stance(self.need.stance)?, Patroni::at(self.member.address)?);
+        let enforce = Enforce::by_stance(self.need.stance)?;
         if announce {
             let message = format!("{}; asking Patroni to {}", self.why(), self.plan(candidate));
             self.charge.say(&self.subject, "SwitchingOver", message);

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use fencepost_lab::Lab;
 use fencepost_lab::workloads::{API_LOGIN, Database, Inserter, Layout};
-use fencepost_lab::{Lab, NAMESPACE};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
@@ -30,21 +30,14 @@ struct Move {
 
 pub async fn run(lab: &Lab, [first, second]: &[String; 2], runs: u32) -> Result<Vec<Row>> {
     let [username, password] = API_LOGIN;
-    let (metadata, login) = (
-        json!({"name": "patroni", "namespace": NAMESPACE}),
-        json!({"username": username, "password": password}),
-    );
-    lab.apply(
-        &json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": login}).to_string(),
-    )
-    .await?;
     let repairing = json!({
-        "patroni": {"namespaces": ["bench"], "credentialsSecret": "patroni"},
+        "patroni": {"credentialsSecret": "patroni", "insecurePlainHTTP": true},
         "unhealthyConditions": [{"type": CONDITION, "status": "True", "duration": "1s"}],
         "remediation": [{"action": "Drain", "timeout": "5m"}],
     });
     enforce(lab, repairing).await?;
     let database = lab.database(Layout::new("bench", "db", &[first, second])).await?;
+    lab.share_secret("bench", "patroni", json!({"username": username, "password": password})).await?;
     let client = database.inserter().await?;
 
     let mut rows = Vec::new();
@@ -86,7 +79,9 @@ async fn move_primary(lab: &Lab, database: &Database, client: &Inserter, way: Wa
     match way {
         Way::Cordon => drop(cordon(true).await?),
         Way::DrainStep => drop(set_condition("True").await?),
-        Way::KubectlDrain => drop(lab.kubectl(&["drain", &node, "--ignore-daemonsets"]).await?),
+        Way::KubectlDrain => {
+            drop(lab.kubectl(&["drain", &node, "--ignore-daemonsets", "--delete-emptydir-data"]).await?)
+        }
     }
     let moved =
         moment("another leader", async || Ok(database.leader().await.is_ok_and(|it| it != leader))).await?;

@@ -1,0 +1,127 @@
+//! Which certificate a Patroni member must show, and which one it is shown.
+
+use std::sync::Arc;
+
+use fencepost_proto::crd::PatroniTlsSpec;
+use kube::Client;
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{
+    ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme, WantsVerifier,
+};
+
+use super::{Endpoint, secrets};
+use crate::drivers::Fault;
+use crate::drivers::secrets::Opened;
+use crate::tls::PROVIDER;
+
+/// For plain HTTP. It trusts nobody.
+pub fn unused() -> Result<ClientConfig, Fault> {
+    Ok(builder()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth())
+}
+
+pub async fn config(
+    client: &Client,
+    spec: &PatroniTlsSpec,
+    endpoint: &Endpoint<'_>,
+) -> Result<ClientConfig, Fault> {
+    let ca = secrets::open(client, endpoint.namespace, "patroni.tls.caSecret", &spec.ca_secret).await?;
+    let verifier = Verifier::new(&ca, server_name(spec, endpoint)?)?;
+    let builder = builder()?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    let Some(name) = &spec.client_secret else { return Ok(builder.with_no_client_auth()) };
+
+    let identity = secrets::open(client, endpoint.namespace, "patroni.tls.clientSecret", name).await?;
+    let no_key = || invalid(&identity, "tls.key", "the certificate's private key");
+    let key = PrivateKeyDer::from_pem_slice(identity.get("tls.key")?.as_bytes()).map_err(|_| no_key())?;
+    builder.with_client_auth_cert(certificates(&identity, "tls.crt")?, key).map_err(|_| no_key())
+}
+
+fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, Fault> {
+    ClientConfig::builder_with_provider(PROVIDER.clone())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| Fault::new("Internal", format!("cannot set up TLS: {error}")))
+}
+
+fn server_name(spec: &PatroniTlsSpec, endpoint: &Endpoint<'_>) -> Result<ServerName<'static>, Fault> {
+    let Some(template) = &spec.server_name else { return Ok(endpoint.address.ip().into()) };
+    let name = (template.replace("${pod}", endpoint.pod).replace("${namespace}", endpoint.namespace))
+        .replace("${cluster}", endpoint.cluster.unwrap_or("${cluster}"));
+    ServerName::try_from(name.clone()).map_err(|_| {
+        Fault::bad_parameter(format!("patroni.tls.serverName gives {name}, which is no DNS name"))
+    })
+}
+
+fn certificates(secret: &Opened, key: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
+    let read: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(secret.get(key)?.as_bytes()).collect();
+    read.ok().filter(|all| !all.is_empty()).ok_or_else(|| invalid(secret, key, "certificates"))
+}
+
+fn invalid(secret: &Opened, key: &str, content: &str) -> Fault {
+    Fault::new(
+        "SecretInvalid",
+        format!("key {key} of Secret {} must hold {content} in PEM form", secret.name),
+    )
+}
+
+/// Checks for a name that is not in the URL. The URL holds the pod's address, so no name can send a request elsewhere.
+#[derive(Debug)]
+struct Verifier {
+    given: Vec<CertificateDer<'static>>,
+    by_authority: Arc<WebPkiServerVerifier>,
+    name: ServerName<'static>,
+}
+
+impl Verifier {
+    fn new(ca: &Opened, name: ServerName<'static>) -> Result<Self, Fault> {
+        let (given, mut roots) = (certificates(ca, "ca.crt")?, RootCertStore::empty());
+        roots.add_parsable_certificates(given.iter().cloned());
+        let by_authority =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), PROVIDER.clone()).build();
+        Ok(Self {
+            given,
+            by_authority: by_authority.map_err(|_| invalid(ca, "ca.crt", "certificates"))?,
+            name,
+        })
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        // The very certificate that the administrator gave is trusted, as a self-signed one must be.
+        if self.given.contains(leaf) {
+            return Ok(ServerCertVerified::assertion());
+        }
+        self.by_authority.verify_server_cert(leaf, intermediates, &self.name, ocsp, now)
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.by_authority.verify_tls12_signature(message, leaf, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.by_authority.verify_tls13_signature(message, leaf, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.by_authority.supported_verify_schemes()
+    }
+}
