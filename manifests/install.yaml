@@ -1947,6 +1947,9 @@ spec:
           status:
             description: How far this generation has come.
             properties:
+              keyID:
+                description: Names the secret from which this generation's lease keys are derived.
+                type: string
               message:
                 description: Why the watchdog is not armed.
                 type: string
@@ -1957,6 +1960,14 @@ spec:
                 - Armed
                 - Disarmed
                 type: string
+              timeoutsToReset:
+                description: >-
+                  How many timeouts the device may take to fire. An arming without it gives no
+                  proof.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
             type: object
         required:
         - spec

@@ -1,5 +1,7 @@
 //! What the agent knows: Assignments and grants come in, Reports go out.
 
+use std::io;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -14,7 +16,7 @@ use tracing::debug;
 
 use crate::probe::Sightings;
 use crate::watchdog::Watchdog;
-use crate::witness::Witness;
+use crate::witness::{Store, Witness};
 
 #[derive(Clone, Debug)]
 pub struct Identity {
@@ -42,7 +44,7 @@ pub struct Agent {
     pub identity: Identity,
     pub changes: Changes,
     pub sightings: Arc<Sightings>,
-    pub(crate) witness: Witness,
+    pub(crate) witness: Arc<Witness>,
     watchdog: OnceLock<Arc<Watchdog>>,
     assignment_id: AtomicU64,
     report_interval_ms: AtomicU64,
@@ -57,13 +59,18 @@ impl Agent {
             identity,
             sightings: Arc::new(Sightings::new(changes.clone())),
             changes,
-            witness: Witness::new(mono()),
+            witness: Arc::new(Witness::new(mono())),
             watchdog: OnceLock::new(),
             assignment_id: AtomicU64::new(0),
             report_interval_ms: AtomicU64::new(0),
             sequence: AtomicU64::new(micros(mono().uptime())),
             shutting_down: AtomicBool::new(false),
         })
+    }
+
+    /// Goes on from the wards that were saved in `directory`, and saves them there. Call it before a transport starts.
+    pub fn keep_wards_in(&self, directory: PathBuf) -> io::Result<()> {
+        self.witness.keep_in(Store::new(directory, self.identity.node_name.clone()), self.changes.clone())
     }
 
     /// Call it before a transport starts. An agent has one watchdog at most.

@@ -47,6 +47,14 @@ pub struct Config {
     #[arg(long, env = "FENCEPOST_WATCHDOG_DEVICE", value_name = "PATH")]
     pub watchdog_device: Option<PathBuf>,
 
+    /// Use the watchdog of a virtual machine too, although it stops while the machine is paused
+    #[arg(long, env = "FENCEPOST_ALLOW_VIRTUAL_MACHINES")]
+    pub allow_virtual_machines: bool,
+
+    /// A directory of the host, in which the agent keeps what it needs to go on as a witness after a restart
+    #[arg(long, env = "FENCEPOST_STATE_DIR", value_name = "PATH")]
+    pub state_dir: Option<PathBuf>,
+
     /// How the log is written. RUST_LOG says how much
     #[arg(long, env = "FENCEPOST_LOG_FORMAT", value_enum, default_value_t)]
     pub log_format: LogFormat,

@@ -34,6 +34,9 @@ pub async fn run(config: Config) -> Result<()> {
     let listener =
         peer_server::listen(config.port).with_context(|| format!("listening on port {}", config.port))?;
     let agent = Agent::new(identity.clone());
+    if let Some(directory) = config.state_dir {
+        agent.keep_wards_in(directory).context("starting the thread that saves the wards")?;
+    }
     tokio::spawn(peer_server::serve(listener, agent.clone()));
     let sightings = agent.sightings.clone();
     tokio::spawn(
@@ -51,7 +54,8 @@ pub async fn run(config: Config) -> Result<()> {
     match config.watchdog_device.filter(|path| !path.as_os_str().is_empty()) {
         Some(_) if config.transport != Transport::Grpc => warn!("a watchdog needs the grpc transport"),
         Some(path) => {
-            let started = Watchdog::start(Device::new(path, "/sys".into()), identity, agent.changes.clone())?;
+            let device = Device::new(path, "/".into()).allow_virtual_machines(config.allow_virtual_machines);
+            let started = Watchdog::start(device, identity, agent.changes.clone())?;
             started.connect(peers, config.port, reader.clone()).await;
             agent.attach(started.clone());
             watchdog = Some(started);

@@ -2,7 +2,9 @@
 //!
 //! The test boots a guest whose program is this very binary, and reads what it prints on the console.
 
+use std::ffi::c_int;
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -17,6 +19,7 @@ use fencepost_lab::tools::{debian, provide};
 use fencepost_proto::clock::mono;
 use fencepost_proto::convert::micros;
 use fencepost_proto::v1;
+use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
 
 const TEST: &str = "real_drivers_reset_a_guest_only_when_they_should";
 /// On the guest's kernel command line. Without it, nothing here opens a watchdog.
@@ -25,7 +28,15 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 /// Long enough for a running timer to fire twice over.
 const OUTLAST: Duration = Duration::from_secs(7);
 const GUEST_DEADLINE: Duration = Duration::from_secs(180);
-const MODULES: [&str; 3] = ["watchdog.ko", "i6300esb.ko", "softdog.ko"];
+const MODULES: [&str; 7] = [
+    "watchdog.ko",
+    "i6300esb.ko",
+    "softdog.ko",
+    "lpc_ich.ko",
+    "intel_pmc_bxt.ko",
+    "iTCO_vendor_support.ko",
+    "iTCO_wdt.ko",
+];
 
 #[test]
 fn real_drivers_reset_a_guest_only_when_they_should() -> Result<()> {
@@ -33,6 +44,7 @@ fn real_drivers_reset_a_guest_only_when_they_should() -> Result<()> {
     match command_line.split_whitespace().find_map(|word| word.strip_prefix(GUEST_MARK)) {
         Some("driver") => drive_the_device(),
         Some("lease") => let_a_lease_run_out(),
+        Some("tco") => outlive_a_timeout(),
         Some(_) => crash(),
         None => tokio::runtime::Runtime::new()?.block_on(host()),
     }
@@ -52,7 +64,29 @@ fn drive_the_device() -> Result<()> {
     refuses(&mut held, Action::Check, "soft_noboot")?;
     busybox("rmmod softdog")?;
 
+    busybox("insmod /softdog.ko soft_reboot_cmd=recovery")?;
+    refuses(&mut held, Action::Check, "soft_reboot_cmd")?;
+    busybox("rmmod softdog")?;
+
+    busybox("insmod /softdog.ko")?;
+    set_pretimeout(9)?;
+    for action in [Action::Check, Action::Open, Action::SetTimeout(Duration::from_secs(10)), Action::Close] {
+        perform(&mut held, action)?;
+    }
+    let pretimeout = fs::read_to_string("/sys/class/watchdog/watchdog0/pretimeout")?;
+    ensure!(pretimeout.trim() == "0", "the pretimeout is still {pretimeout}");
+
+    // As when the log has wrapped. With no sysfs either, the softdog shows only once it is open.
+    fs::remove_file("/dev/kmsg")?;
+    refuses(&mut device(), Action::Check, "no longer in the kernel log")?;
+    let mut blind = Device::new("/dev/watchdog".into(), "/nowhere".into());
+    perform(&mut blind, Action::Open)?;
+    refuses(&mut blind, Action::SetTimeout(TIMEOUT), "no longer in the kernel log")?;
+    perform(&mut blind, Action::Close)?;
+    busybox("rmmod softdog")?;
+
     busybox("insmod /i6300esb.ko")?;
+    refuses(&mut device().allow_virtual_machines(false), Action::Check, "is in a virtual machine")?;
     for action in [Action::Check, Action::Open, Action::Rehearse, Action::Open] {
         perform(&mut held, action)?;
     }
@@ -70,13 +104,35 @@ fn drive_the_device() -> Result<()> {
     println!("guest: a crash's timer was stopped");
 
     // With no sysfs to give it away, nowayout shows only when the device refuses to stop.
-    let mut blind = Device::new("/dev/watchdog".into(), "/nowhere".into());
     fs::write("/sys/class/watchdog/watchdog0/nowayout", "1")?;
     refuses(&mut device(), Action::Check, "nowayout")?;
     perform(&mut blind, Action::Open)?;
     refuses(&mut blind, Action::Close, "nowayout")?;
     perform(&mut blind, Action::Pet)?;
     println!("guest: nowayout was reported");
+    await_reset()
+}
+
+/// Leaves the device stopped, with the pretimeout that hpwdt has by default.
+#[allow(unsafe_code, reason = "the watchdog's ioctls have no safe wrapper")]
+fn set_pretimeout(mut seconds: c_int) -> Result<()> {
+    const WDIOC_SETPRETIMEOUT: Opcode = opcode::read_write::<c_int>(b'W', 8);
+    let mut file = File::options().write(true).open("/dev/watchdog")?;
+    // SAFETY: the opcode takes one integer.
+    unsafe { ioctl(&file, Updater::<WDIOC_SETPRETIMEOUT, c_int>::new(&mut seconds)) }?;
+    Ok(file.write_all(b"V")?)
+}
+
+fn outlive_a_timeout() -> Result<()> {
+    for module in &MODULES[3..] {
+        busybox(&format!("insmod /{module}"))?;
+    }
+    let (mut held, timeout) = (device(), OUTLAST - Duration::from_secs(1));
+    for action in [Action::Check, Action::Open, Action::SetTimeout(timeout)] {
+        held.perform(action).map_err(anyhow::Error::msg)?;
+    }
+    sleep(OUTLAST);
+    println!("guest: it outlived one timeout of {}", held.timeouts_to_reset());
     await_reset()
 }
 
@@ -117,7 +173,7 @@ fn await_reset() -> Result<()> {
 }
 
 fn device() -> Device {
-    Device::new("/dev/watchdog".into(), "/sys".into())
+    Device::new("/dev/watchdog".into(), "/".into()).allow_virtual_machines(true)
 }
 
 fn busybox(command: &str) -> Result<()> {
@@ -127,7 +183,7 @@ fn busybox(command: &str) -> Result<()> {
 async fn host() -> Result<()> {
     ensure!(cfg!(target_arch = "x86_64"), "the guest runs this binary, so the host must be x86-64 too");
     debian::install(&["qemu-system-x86"]).await?;
-    let parts = provide("qemu-guest", fetch_guest_parts).await?;
+    let parts = provide("qemu-guest-with-tco", fetch_guest_parts).await?;
     let folder = tempfile::tempdir()?;
     let initramfs = pack_initramfs(&parts, folder.path())?;
 
@@ -136,6 +192,7 @@ async fn host() -> Result<()> {
         boot(&parts, &initramfs, "driver", &driver),
         boot(&parts, &initramfs, "lease", &["petting kept it alive"]),
         boot(&parts, &initramfs, "crash", &["closed uncleanly"]),
+        boot(&parts, &initramfs, "tco", &["it outlived one timeout of 2"]),
     )?;
     Ok(())
 }
@@ -144,7 +201,9 @@ async fn host() -> Result<()> {
 async fn boot(parts: &Path, initramfs: &Path, part: &str, says: &[&str]) -> Result<()> {
     let mut qemu = tokio::process::Command::new("qemu-system-x86_64");
     qemu.args("-accel tcg -m 512 -nodefaults -nic none -display none -serial stdio".split(' '));
-    qemu.args(["-no-reboot", "-device", "i6300esb", "-kernel"]).arg(parts.join("vmlinuz"));
+    let hardware =
+        if part == "tco" { "-machine q35 -global ICH9-LPC.noreboot=off" } else { "-device i6300esb" };
+    qemu.args(hardware.split(' ')).args(["-no-reboot", "-kernel"]).arg(parts.join("vmlinuz"));
     qemu.arg("-initrd").arg(initramfs);
     qemu.arg("-append").arg(format!("console=ttyS0 quiet panic=-1 {GUEST_MARK}{part}"));
     let log = initramfs.with_file_name(part);
@@ -163,7 +222,7 @@ async fn boot(parts: &Path, initramfs: &Path, part: &str, says: &[&str]) -> Resu
     Ok(())
 }
 
-/// Keeps only the kernel, three of its modules, and busybox.
+/// Keeps only the kernel, a few of its modules, and busybox.
 async fn fetch_guest_parts(parts: &Path) -> Result<()> {
     let packages = debian::closure(&["linux-image-amd64"]).await?;
     let kernel =

@@ -1,16 +1,16 @@
 //! What the leader tells each agent.
 
-use aws_lc_rs::{digest, hmac};
+use aws_lc_rs::digest;
 use fencepost_core::ids::NodeUid;
 use fencepost_core::node::NodeView;
 use fencepost_core::report::MAX_TARGETS;
 use fencepost_core::watchdog::{ArmingPhase, Generation};
 use fencepost_proto::convert::millis;
-use fencepost_proto::{names, v1};
+use fencepost_proto::v1;
 use prost::Message;
 
 use crate::index::Index;
-use crate::tls::LEASE_KEY;
+use crate::tls::PeerKeys;
 
 pub fn assignment(index: &Index, node: &NodeView) -> v1::Assignment {
     let targets: Vec<_> =
@@ -23,10 +23,9 @@ pub fn assignment(index: &Index, node: &NodeView) -> v1::Assignment {
         targets: targets.into_iter().map(|target| self::target(index, target)).collect(),
         ..v1::Assignment::default()
     };
-    if let Some(keys) = Keys::of(index) {
-        assignment.arming = arming(index, node, &keys);
-        assignment.wards = wards(index, node, &keys);
-    }
+    let keys = Keys { index, current: PeerKeys::of(index) };
+    assignment.arming = arming(index, node, &keys);
+    assignment.wards = wards(index, node, &keys);
     let digest = digest::digest(&digest::SHA256, &assignment.encode_to_vec());
     assignment.id = digest.as_ref().first_chunk().map_or(1, |start| u64::from_le_bytes(*start).max(1));
     assignment
@@ -83,20 +82,71 @@ fn wards(index: &Index, witness: &NodeView, keys: &Keys) -> Vec<v1::Ward> {
             terms: Some(arming.terms.into()),
             key: keys.between(holder, &witness.facts.uid, arming.generation),
             revocation_id: index.cluster.grantor.as_ref().and_then(|grantor| grantor.revocation_id(holder)),
+            disarmed: arming.phase == ArmingPhase::Disarmed,
         })
         .collect()
 }
 
-/// The keys between peers are derived from one stored secret, so that every leader hands out the same ones.
-struct Keys(hmac::Key);
+struct Keys<'a> {
+    index: &'a Index,
+    current: Option<PeerKeys>,
+}
 
-impl Keys {
-    fn of(index: &Index) -> Option<Self> {
-        let secret = index.secrets.get(names::CA)?.data.as_ref()?.get(LEASE_KEY)?;
-        Some(Self(hmac::Key::new(hmac::HMAC_SHA256, &secret.0)))
+impl Keys<'_> {
+    /// Empty if the generation was offered under another secret. A new key would reach the holder and its
+    /// witnesses at different times, and an outage in between would leave the holder with no lease.
+    fn between(&self, holder: &NodeUid, witness: &NodeUid, generation: Generation) -> Vec<u8> {
+        let record =
+            self.index.cluster.node(holder).and_then(|node| self.index.watchdogs.get(&node.facts.name));
+        let offered_under = record.and_then(|record| record.key_id());
+        let keys = self.current.as_ref().filter(|keys| offered_under.is_none_or(|id| id == keys.id));
+        keys.map(|keys| keys.between(holder, witness, generation)).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fencepost_core::node::NodeFacts;
+    use fencepost_core::time::Mono;
+    use fencepost_core::timing::Transport;
+    use fencepost_proto::crd::{NodeWatchdog, NodeWatchdogSpec, NodeWatchdogStatus};
+    use fencepost_proto::names;
+    use k8s_openapi::api::core::v1::Secret;
+    use serde_json::json;
+
+    use super::*;
+    use crate::watch::Mirrored;
+
+    fn store_secret(index: &mut Index, letter: &str) {
+        let secret = json!({"metadata": {"name": names::CA}, "data": {"lease.key": letter.repeat(44)}});
+        serde_json::from_value::<Secret>(secret).unwrap().apply(index, Mono::default());
     }
 
-    fn between(&self, holder: &NodeUid, witness: &NodeUid, generation: Generation) -> Vec<u8> {
-        hmac::sign(&self.0, format!("{holder}\n{witness}\n{generation}").as_bytes()).as_ref().to_vec()
+    /// The lengths of the key that the holder is sent, and of the one that its witness is.
+    fn key_lengths(index: &Index) -> [usize; 2] {
+        let of = |name: &str| assignment(index, index.cluster.node(&name.into()).unwrap());
+        [of("holder").arming.unwrap().witnesses[0].key.len(), of("witness").wards[0].key.len()]
+    }
+
+    #[test]
+    fn a_generation_is_never_sent_other_keys_and_is_not_withdrawn_with_its_secret() {
+        let (mut index, now) = (Index::new(Transport::Grpc), Mono::default());
+        for name in ["holder", "witness"] {
+            let facts = NodeFacts { uid: name.into(), name: name.into(), ..NodeFacts::default() };
+            index.cluster.upsert(facts, index.defaults.clone(), now);
+        }
+        store_secret(&mut index, "a");
+        let (node_uid, witnesses) = ("holder".into(), vec!["witness".into()]);
+        let mut record =
+            NodeWatchdog::new("holder", NodeWatchdogSpec { node_uid, witnesses, ..Default::default() });
+        let key_id = PeerKeys::of(&index).map(|keys| keys.id);
+        record.status = Some(NodeWatchdogStatus { phase: ArmingPhase::Armed, key_id, ..Default::default() });
+        record.apply(&mut index, now);
+        assert_eq!(key_lengths(&index), [32, 32]);
+
+        store_secret(&mut index, "b");
+        assert_eq!(key_lengths(&index), [0, 0]);
+        Secret::remove(names::CA, &mut index, now);
+        assert_eq!(key_lengths(&index), [0, 0]);
     }
 }

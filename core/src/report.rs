@@ -21,6 +21,10 @@ pub struct Report {
     pub shutting_down: bool,
     pub sightings: Vec<Sighting>,
     pub watchdog: WatchdogState,
+    /// How many timeouts the device that is held may take to fire. `None` from an agent that does not check.
+    pub timeouts_to_reset: Option<u32>,
+    /// The device runs, and too few witnesses grant: only the leader keeps the node from a reset.
+    pub lacks_witnesses: bool,
     pub promises: Vec<Promise>,
 }
 

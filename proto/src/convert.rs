@@ -10,6 +10,7 @@ use crate::v1::watchdog::State;
 
 const MAX_ID: usize = 64;
 const MAX_PROBLEM: usize = 512;
+const MAX_TIMEOUTS_TO_RESET: u32 = 100;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadReport {
@@ -45,6 +46,8 @@ impl TryFrom<v1::Report> for Report {
                 return Err(BadReport::TooMany(field));
             }
         }
+        let timeouts_to_reset = wire.watchdog.as_ref().map(|watchdog| watchdog.timeouts_to_reset);
+        let lacks_witnesses = wire.watchdog.as_ref().is_some_and(|watchdog| watchdog.lacks_witnesses);
         let watchdog = match wire.watchdog.map(|watchdog| watchdog.state) {
             None => WatchdogState::Absent,
             Some(None) => WatchdogState::Idle,
@@ -67,6 +70,8 @@ impl TryFrom<v1::Report> for Report {
             shutting_down: wire.shutting_down,
             sightings: wire.sightings.into_iter().map(Sighting::try_from).collect::<Result<_, _>>()?,
             watchdog,
+            timeouts_to_reset: timeouts_to_reset.filter(|count| (1..=MAX_TIMEOUTS_TO_RESET).contains(count)),
+            lacks_witnesses,
             promises: wire.promises.into_iter().map(promise).collect(),
         })
     }
@@ -137,6 +142,15 @@ mod tests {
             http: None,
         };
         assert_eq!(Sighting::try_from(v1::Sighting::from(&sighting)), Ok(sighting));
+    }
+
+    #[test]
+    fn an_agent_that_does_not_say_when_its_device_fires_is_not_taken_to_fire_on_time() {
+        let read = |timeouts_to_reset| {
+            let watchdog = Some(v1::Watchdog { timeouts_to_reset, ..v1::Watchdog::default() });
+            Report::try_from(v1::Report { watchdog, ..good() }).unwrap().timeouts_to_reset
+        };
+        assert_eq!([0, 1, 2, u32::MAX].map(read), [None, Some(1), Some(2), None]);
     }
 
     #[test]

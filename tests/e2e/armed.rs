@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fencepost_lab::consistently;
+use fencepost_lab::{NAMESPACE, consistently};
+use fencepost_proto::crd::NodeWatchdog;
+use fencepost_proto::names::CA;
+use kube::Api;
 use serde_json::json;
 
-use crate::support::Cluster::ThreeNodes;
+use crate::support::Cluster::{FiveNodes, ThreeNodes};
 use crate::support::{Scene, scenario, until};
 
 /// On Fast, a node that gets no more leases has reset within L + 3W + 1 s.
@@ -42,6 +45,62 @@ fn an_outage_of_the_control_plane_for_two_minutes_reboots_nothing() -> Result<()
         lab.armed(&lab.nodes()).await?;
         lab.stays_untouched(&node, &writer).await?;
         lab.check_no_incident().await?;
+        lab.check_nobody_rebooted().await
+    })
+}
+
+#[test]
+fn three_reboots_and_then_an_outage_of_the_control_plane_reset_nobody() -> Result<()> {
+    scenario(FiveNodes, async |lab| {
+        // With this lease, a witness that starts with nothing saved grants nothing for 80 s.
+        let timing = json!({"downAfter": "28s", "watchdogLease": "30s"});
+        lab.enforce(json!({"timing": timing, "fencing": {"methods": ["Watchdog"]}})).await?;
+        lab.armed(&lab.nodes()).await?;
+
+        let rebooted: [_; 3] = lab.victims().await?;
+        for node in &rebooted {
+            lab.power_off(node).await?;
+            lab.power_on(node).await?;
+        }
+        lab.armed(&rebooted).await?;
+        lab.stop_control_plane().await?;
+        consistently("no reset", Duration::from_secs(50), || async {
+            for node in lab.nodes() {
+                ensure!(lab.watchdog(&node).await?.running, "{node}'s watchdog has stopped or fired");
+            }
+            Ok(())
+        })
+        .await?;
+        lab.start_control_plane().await?;
+        lab.wait_until_healthy().await?;
+        lab.check_only_rebooted(&rebooted.each_ref().map(String::as_str)).await
+    })
+}
+
+#[test]
+fn an_outage_after_the_lease_key_was_lost_or_replaced_reboots_nothing() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        arm(lab).await?;
+        let records = Api::<NodeWatchdog>::all(lab.client());
+        let key_of = async |node: &str| anyhow::Ok(records.get(node).await?.key_id().map(str::to_owned));
+        let lose_key = ["patch", "secret", CA, "-n", NAMESPACE, "-p", r#"{"data": {"lease.key": null}}"#];
+        for change in [&lose_key[..], &["delete", "secret", CA, "-n", NAMESPACE]] {
+            let old_key = key_of("n1").await?;
+            lab.kubectl(change).await?;
+            until("generations with new keys", || async {
+                for node in lab.nodes() {
+                    ensure!(key_of(&node).await? != old_key, "{node} has the old ones");
+                }
+                Ok(())
+            })
+            .await?;
+            lab.armed(&lab.nodes()).await?;
+
+            lab.stop_control_plane().await?;
+            nothing_reboots(lab, TIME_TO_RESET).await?;
+            lab.start_control_plane().await?;
+            lab.wait_until_healthy().await?;
+        }
         lab.check_nobody_rebooted().await
     })
 }

@@ -111,6 +111,13 @@ fn a_device_that_is_busy_stubborn_or_missing_is_reported_and_not_relied_on() -> 
         lab.stays_unreleased(&busy, &writer).await?;
         lab.heal().await?;
 
+        // The nodes share this machine's processor.
+        if std::fs::read_to_string("/proc/cpuinfo")?.contains(" hypervisor") {
+            lab.reapply(&["watchdog.allowVirtualMachines=false", "agent.maxUnavailable=3"]).await?;
+            for node in lab.nodes() {
+                not_armed_because(lab, &node, "watchdog.allowVirtualMachines").await?;
+            }
+        }
         lab.reapply(&["watchdog.device=/dev/watchdog7", "agent.maxUnavailable=3"]).await?;
         for node in lab.nodes() {
             not_armed_because(lab, &node, "does not exist").await?;

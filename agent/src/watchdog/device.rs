@@ -13,29 +13,55 @@ use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
 
 use super::fitness::{Inspection, Inspector};
 
-// From <linux/watchdog.h>. `Info` is `struct watchdog_info`, whose first word holds the options.
-type Info = [c_int; 10];
+// From <linux/watchdog.h>.
+#[derive(Default)]
+#[repr(C)]
+struct Info {
+    options: u32,
+    _firmware_version: u32,
+    identity: [u8; 32],
+}
 const WDIOC_GETSUPPORT: Opcode = opcode::read::<Info>(b'W', 0);
 const WDIOC_SETOPTIONS: Opcode = opcode::read::<c_int>(b'W', 4);
 const WDIOC_SETTIMEOUT: Opcode = opcode::read_write::<c_int>(b'W', 6);
 const WDIOC_GETTIMEOUT: Opcode = opcode::read::<c_int>(b'W', 7);
-const WDIOF_MAGICCLOSE: c_int = 0x0100;
+const WDIOC_SETPRETIMEOUT: Opcode = opcode::read_write::<c_int>(b'W', 8);
+const WDIOC_GETPRETIMEOUT: Opcode = opcode::read::<c_int>(b'W', 9);
+const WDIOF_MAGICCLOSE: u32 = 0x0100;
 const WDIOS_DISABLECARD: c_int = 0x0001;
 const PET: &[u8] = b"\0";
 const MAGIC_CLOSE: &[u8] = b"V";
 
+/// The identities of the drivers whose hardware may reset only at its second expiry. Intel's TCO does, and Linux
+/// allows for that only on version 1. ACPI's WDAT often describes that same timer. Arm's does with `action=1`.
+const FIRE_AT_SECOND_EXPIRY: [&str; 3] = ["iTCO_wdt", "wdat_wdt", "SBSA Generic Watchdog"];
+
 /// Keeps a problem within what a report may carry, at four bytes a character.
 const MAX_PATH_SHOWN: usize = 64;
+const OTHER_TIMEOUT: &str = "set the policy's timing.watchdogTimeout to one that it takes";
 
 pub struct Device {
     path: PathBuf,
     inspector: Inspector,
     file: Option<File>,
+    /// The driver's name for itself. Empty until the device has been opened.
+    identity: String,
 }
 
 impl Device {
-    pub fn new(path: PathBuf, sysfs: PathBuf) -> Self {
-        Self { path, inspector: Inspector::new(sysfs), file: None }
+    /// `root` is the directory that holds `sys` and `proc`.
+    pub fn new(path: PathBuf, root: PathBuf) -> Self {
+        Self { path, inspector: Inspector::new(root), file: None, identity: String::new() }
+    }
+
+    pub fn allow_virtual_machines(mut self, allow: bool) -> Self {
+        self.inspector.allows_virtual_machines = allow;
+        self
+    }
+
+    /// How many timeouts may pass without a pet until the reset. It is known once a timeout has been set.
+    pub fn timeouts_to_reset(&self) -> u32 {
+        if FIRE_AT_SECOND_EXPIRY.contains(&self.identity.as_str()) { 2 } else { 1 }
     }
 
     /// A failure is a sentence about the device, for the node's operator.
@@ -70,31 +96,54 @@ impl Device {
         Ok(())
     }
 
-    /// Only the first call here pets the device, so that nothing delays it after the look at the lease.
-    fn set_timeout(&self, timeout: Duration) -> Result<(), String> {
+    /// Nothing slow comes before the calls that pet the device, since they follow a look at the lease.
+    fn set_timeout(&mut self, timeout: Duration) -> Result<(), String> {
+        // A pretimeout stops the kernel early: hpwdt's by 9 s, which would leave 1 s of a timeout of 10 s.
+        if self.pretimeout() != 0 {
+            // The reading below tells whether it worked.
+            let _ = self.control::<WDIOC_SETPRETIMEOUT, c_int>(0);
+        }
         let wanted = c_int::try_from(timeout.as_secs()).unwrap_or(c_int::MAX);
         let set = self.control::<WDIOC_SETTIMEOUT, _>(wanted);
         let given = self.control::<WDIOC_GETTIMEOUT, c_int>(0);
         match (set, given) {
             (Ok(_), Ok(given)) if given == wanted => {}
-            (Ok(_), Ok(given)) => return Err(format!("gave a timeout of {given}s when asked for {wanted}s")),
+            (Ok(_), Ok(given)) => {
+                return Err(format!("gave a timeout of {given}s when asked for {wanted}s; {OTHER_TIMEOUT}"));
+            }
             (Err(error), Ok(given)) => {
-                return Err(format!("refused a timeout of {wanted}s and keeps {given}s: {error}"));
+                return Err(format!(
+                    "refused a timeout of {wanted}s and keeps {given}s: {error}; {OTHER_TIMEOUT}"
+                ));
             }
             (_, Err(error)) => return Err(format!("does not tell its timeout: {error}")),
         }
-        match self.control::<WDIOC_GETSUPPORT, _>(Info::default()) {
-            Ok([options, ..]) if options & WDIOF_MAGICCLOSE != 0 => Ok(()),
-            Ok(_) => Err("has no magic close, so it would stop if the agent crashed".to_owned()),
-            Err(error) => Err(format!("does not tell what it supports: {error}")),
+        if let early @ 1.. = self.pretimeout() {
+            return Err(format!(
+                "keeps a pretimeout, which could stop the node {early}s early; load its driver without one"
+            ));
         }
+        let info = self.control::<WDIOC_GETSUPPORT, _>(Info::default());
+        let info = info.map_err(|error| format!("does not tell what it supports: {error}"))?;
+        if info.options & WDIOF_MAGICCLOSE == 0 {
+            return Err("has no magic close, so it would stop if the agent crashed".to_owned());
+        }
+        let identity = info.identity.split(|byte| *byte == 0).next().unwrap_or_default();
+        self.identity = String::from_utf8_lossy(identity).into_owned();
+        // Without sysfs, this is the first that is known of the driver.
+        self.inspector.check_driver(&self.identity)
+    }
+
+    /// A driver that does not know the request has none.
+    fn pretimeout(&self) -> c_int {
+        self.control::<WDIOC_GETPRETIMEOUT, c_int>(0).unwrap_or(0)
     }
 
     fn close(&mut self) -> Result<(), String> {
         let inspection = self.inspect().ok();
         if self.file.is_none() {
-            // Opening starts the timer, so an unfit device is left alone unless it runs already.
-            let worth_opening = inspection.as_ref().is_some_and(|it| it.is_running || it.check().is_ok());
+            // Opening starts the timer, so one that cannot be stopped is left alone unless it runs already.
+            let worth_opening = inspection.as_ref().is_some_and(|it| it.is_running || !it.is_nowayout);
             if !worth_opening || self.open().is_err() {
                 return Ok(());
             }

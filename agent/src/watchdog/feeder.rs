@@ -2,6 +2,7 @@
 //! since a full pipe would block it.
 
 use std::sync::PoisonError;
+use std::sync::atomic::Ordering;
 
 use fencepost_core::watchdog::holder::Action;
 use fencepost_proto::clock::mono;
@@ -32,6 +33,7 @@ pub fn step(watchdog: &Watchdog, device: &mut Device) {
     let outcome = device.perform(action);
 
     let mut holder = lock(&watchdog.holder);
+    watchdog.timeouts_to_reset.store(device.timeouts_to_reset(), Ordering::Relaxed);
     let before = holder.state();
     holder.finish(outcome, mono());
     let is_news = holder.state() != before || matches!(action, Action::Close | Action::Rehearse);

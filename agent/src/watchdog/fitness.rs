@@ -7,37 +7,42 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
+use super::virtualization::sign_of_hypervisor;
+
 const SOFTDOG_IDENTITY: &str = "Software Watchdog";
 const MAX_LOG_LINES: usize = 100_000;
 
 pub struct Inspection {
     pub is_running: bool,
     pub is_nowayout: bool,
-    resets_nothing: bool,
+    /// Fails if the device may pause, or not fire.
+    fires: Result<(), String>,
 }
 
 impl Inspection {
     pub fn check(&self) -> Result<(), String> {
         if self.is_nowayout {
-            return Err("is nowayout: once started, it could not be stopped for an upgrade".to_owned());
+            return Err("is nowayout: once started, it could not be stopped for an upgrade; \
+                        load its driver with nowayout=0"
+                .to_owned());
         }
-        if self.resets_nothing {
-            return Err("is a softdog with soft_noboot, which resets nothing".to_owned());
-        }
-        Ok(())
+        self.fires.clone()
     }
 }
 
 pub struct Inspector {
+    pub allows_virtual_machines: bool,
     sysfs: PathBuf,
+    hypervisor: Option<&'static str>,
     /// Mainline kernels keep softdog's parameters out of sysfs, but it logs them when it is loaded.
-    /// The line is kept, since the log forgets.
+    /// The lines are kept, since the log forgets.
     softdog_logged: Option<String>,
 }
 
 impl Inspector {
-    pub fn new(sysfs: PathBuf) -> Self {
-        Self { sysfs, softdog_logged: None }
+    pub fn new(root: PathBuf) -> Self {
+        let hypervisor = sign_of_hypervisor(&root);
+        Self { allows_virtual_machines: false, sysfs: root.join("sys"), hypervisor, softdog_logged: None }
     }
 
     pub fn inspect(&mut self, device: &Path) -> Result<Inspection, String> {
@@ -52,31 +57,67 @@ impl Inspector {
         let attribute = |name| read(&class.join(name));
 
         // A softdog that is built into the kernel has no folder as a module.
-        let may_be_softdog = attribute("identity").is_none_or(|identity| identity == SOFTDOG_IDENTITY);
-        if may_be_softdog && let Some(line) = last_softdog_line(&device.with_file_name("kmsg")) {
-            self.softdog_logged = Some(line);
+        let identity = attribute("identity");
+        let may_be_softdog = identity.as_ref().is_none_or(|identity| identity == SOFTDOG_IDENTITY);
+        if may_be_softdog && let Some(lines) = last_softdog_lines(&device.with_file_name("kmsg")) {
+            self.softdog_logged = Some(lines);
         }
         let softdog = |parameter| self.softdog_parameter(parameter).filter(|_| may_be_softdog);
+        let identity = identity.or_else(|| softdog("soft_noboot").map(|_| SOFTDOG_IDENTITY.to_owned()));
         Ok(Inspection {
             is_running: attribute("state").is_some_and(|state| state == "active"),
             is_nowayout: is_on(attribute("nowayout").or_else(|| softdog("nowayout"))),
-            resets_nothing: is_on(softdog("soft_noboot")),
+            fires: self.check_machine().and_then(|()| self.check_driver(&identity.unwrap_or_default())),
         })
+    }
+
+    fn check_machine(&self) -> Result<(), String> {
+        self.hypervisor.filter(|_| !self.allows_virtual_machines).map_or(Ok(()), |sign| {
+            Err(format!(
+                "is in a virtual machine ({sign}), so it stops while the machine is paused; use the method Power, \
+                 or set the chart value watchdog.allowVirtualMachines if nothing pauses your nodes"
+            ))
+        })
+    }
+
+    /// Fails unless the driver that calls itself `identity` is known to reset the machine when it fires.
+    pub fn check_driver(&self, identity: &str) -> Result<(), String> {
+        if identity != SOFTDOG_IDENTITY {
+            return Ok(());
+        }
+        let reboot_command = self.softdog_parameter("soft_reboot_cmd");
+        let problem = match self.softdog_parameter("soft_noboot") {
+            None => "whose parameters are no longer in the kernel log, so it may reset nothing",
+            noboot if is_on(noboot.clone()) => "with soft_noboot, which resets nothing",
+            // The kernel then tries an orderly restart first. It logs an unset command as `<not set>`.
+            _ if reboot_command.is_some_and(|command| command != "<not") => {
+                "with soft_reboot_cmd, which may reset a minute late"
+            }
+            _ => return Ok(()),
+        };
+        Err(format!(
+            "is a softdog {problem}; load it again with no parameters: rmmod softdog; modprobe softdog"
+        ))
     }
 
     fn softdog_parameter(&self, name: &str) -> Option<String> {
         read(&self.sysfs.join("module/softdog/parameters").join(name)).or_else(|| {
             let (_, rest) = self.softdog_logged.as_ref()?.split_once(&format!("{name}="))?;
-            Some(rest.chars().take_while(char::is_ascii_alphanumeric).collect())
+            Some(rest.split([' ', ')']).next()?.to_owned())
         })
     }
 }
 
-fn last_softdog_line(kernel_log: &Path) -> Option<String> {
+/// What softdog logged when it was last loaded.
+fn last_softdog_lines(kernel_log: &Path) -> Option<String> {
     let unblocked = OFlags::NONBLOCK.bits().cast_signed();
     let log = File::options().read(true).custom_flags(unblocked).open(kernel_log).ok()?;
     let lines = BufReader::new(log).lines().map_while(Result::ok).take(MAX_LOG_LINES);
-    lines.filter(|line| line.contains(";softdog: initialized.")).last()
+    lines.filter(|line| line.contains(";softdog: ")).fold(None, |found, line| match found {
+        _ if line.contains(";softdog: initialized.") => Some(line),
+        Some(first) if line.contains("soft_reboot_cmd=") => Some(format!("{first} {line}")),
+        _ => found,
+    })
 }
 
 fn read(file: &Path) -> Option<String> {
@@ -97,7 +138,7 @@ mod tests {
     fn check(device: &str, files: &[(&str, &str)]) -> Result<(), String> {
         let root = tempfile::tempdir().unwrap();
         for (path, text) in [("dev/watchdog", ""), ("dev/watchdog1", "")].iter().chain(files) {
-            let path = root.path().join(path);
+            let path = root.path().join(if path.starts_with("dev") { "" } else { "sys" }).join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, format!("{text}\n")).unwrap();
         }
@@ -141,6 +182,26 @@ mod tests {
         assert!(logged(line(0) + &line(1)).unwrap_err().contains("soft_noboot"));
         assert!(logged("6,9,9,-;later news\n".into()).unwrap_err().contains("soft_noboot"));
         assert_eq!(logged(line(1) + &line(0)), Ok(()));
+    }
+
+    #[test]
+    fn a_softdog_is_fit_only_if_its_parameters_show_that_it_resets_at_once() {
+        let softdog = ("class/watchdog/watchdog0/identity", SOFTDOG_IDENTITY);
+        assert!(check("watchdog", &[softdog]).unwrap_err().contains("no longer in the kernel log"));
+        let loaded_with = |command| {
+            let first = "6,1,2,-;softdog: initialized. soft_noboot=0 soft_margin=60 sec (nowayout=0)";
+            let log =
+                format!("{first}\n6,2,2,-;softdog:      soft_reboot_cmd={command} soft_active_on_boot=0");
+            check("watchdog", &[softdog, ("dev/kmsg", &log)])
+        };
+        assert_eq!(loaded_with("<not set>"), Ok(()));
+        assert!(loaded_with("recovery").unwrap_err().contains("a minute late"));
+    }
+
+    #[test]
+    fn a_virtual_machines_watchdog_is_refused_with_the_way_to_allow_it() {
+        let problem = check("watchdog", &[("hypervisor/type", "xen")]).unwrap_err();
+        assert!(problem.contains("watchdog.allowVirtualMachines"), "{problem}");
     }
 
     proptest! {

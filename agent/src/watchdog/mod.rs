@@ -5,8 +5,10 @@ mod device;
 mod feeder;
 mod fitness;
 mod leases;
+mod virtualization;
 
 use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 use std::{io, thread};
@@ -38,14 +40,16 @@ pub struct Watchdog {
     wake_feeder: Condvar,
     /// The keys and addresses of the latest generation, and of the one that is held if that is another.
     armings: Mutex<Vec<v1::Arming>>,
+    /// The feeder sets it before the holder hears that the device is held.
+    timeouts_to_reset: AtomicU32,
     changes: Changes,
 }
 
 impl Watchdog {
     /// Looks the device over, and starts the thread that works it.
     pub fn start(mut device: Device, identity: Identity, changes: Changes) -> io::Result<Arc<Self>> {
-        let (holder, wake_feeder, armings) = Default::default();
-        let watchdog = Arc::new(Self { identity, holder, wake_feeder, armings, changes });
+        let (holder, wake_feeder, armings, timeouts_to_reset) = Default::default();
+        let watchdog = Arc::new(Self { identity, holder, wake_feeder, armings, timeouts_to_reset, changes });
         feeder::step(&watchdog, &mut device);
         let fed = watchdog.clone();
         thread::Builder::new().name("watchdog".into()).spawn(move || feeder::run(&fed, device))?;
@@ -82,8 +86,9 @@ impl Watchdog {
         });
         let latest = ours.map(|arming| arming.generation);
         let mut armings = lock(&self.armings);
+        let ours = ours.map(|arming| with_known_keys(arming.clone(), &armings));
         armings.retain(|old| Some(old.generation) == held && held != latest);
-        armings.extend(ours.cloned());
+        armings.extend(ours);
     }
 
     pub fn leader_granted(&self, grant: v1::Grant) {
@@ -107,7 +112,12 @@ impl Watchdog {
             WatchdogState::Holding(generation) => Some(State::Holding(generation)),
             WatchdogState::Closed(generation) => Some(State::Closed(generation)),
         };
-        v1::Watchdog { state, wants_lease: holder.generation().is_some() }
+        v1::Watchdog {
+            state,
+            wants_lease: holder.generation().is_some(),
+            timeouts_to_reset: self.timeouts_to_reset.load(Ordering::Relaxed),
+            lacks_witnesses: holder.lacks_witnesses(mono()),
+        }
     }
 
     /// Takes up no more offers, and keeps asking the API for leave to close.
@@ -208,6 +218,18 @@ impl Watchdog {
         }
         ControlFlow::Break(())
     }
+}
+
+/// A leader that has lost a generation's secret sends it without keys.
+fn with_known_keys(mut arming: v1::Arming, known: &[v1::Arming]) -> v1::Arming {
+    let known =
+        known.iter().filter(|known| known.generation == arming.generation).flat_map(|known| &known.witnesses);
+    for witness in arming.witnesses.iter_mut().filter(|witness| witness.key.is_empty()) {
+        if let Some(known) = known.clone().find(|known| known.uid == witness.uid) {
+            witness.key.clone_from(&known.key);
+        }
+    }
+    arming
 }
 
 fn checked(wire: &v1::Arming) -> Option<Arming> {

@@ -8,6 +8,7 @@ mod logs;
 mod peers;
 mod probes;
 mod relay;
+mod restarts;
 mod standing;
 mod stopping;
 mod transports;

@@ -15,11 +15,18 @@ pub const KEY: [u8; 32] = [7; 32];
 /// The shortest terms, so that a new witness grants after 2 s.
 pub fn warding(id: u64, revocation_id: Option<u64>) -> v1::Assignment {
     let terms = Some(v1::Terms { lease_ms: if revocation_id.is_some() { 600_000 } else { 1 }, timeout_s: 0 });
-    let ward = v1::Ward { holder_uid: "node".into(), generation: 1, terms, key: KEY.into(), revocation_id };
+    let ward = v1::Ward {
+        holder_uid: "node".into(),
+        generation: 1,
+        terms,
+        key: KEY.into(),
+        revocation_id,
+        disarmed: false,
+    };
     v1::Assignment { id, wards: vec![ward], ..v1::Assignment::default() }
 }
 
-async fn post(port: u16, body: Vec<u8>) -> reqwest::Response {
+pub async fn post(port: u16, body: Vec<u8>) -> reqwest::Response {
     peer_client()
         .unwrap()
         .post(format!("http://127.0.0.1:{port}{LEASE_PATH}"))

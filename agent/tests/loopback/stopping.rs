@@ -151,10 +151,11 @@ async fn a_restarted_agent_takes_up_only_the_generation_on_record() {
 async fn a_generation_for_another_boot_or_pod_is_ignored() {
     let tenant = Tenant::new().await;
     let node = Node::start(&tenant, 0).await;
+    let idle = Some(v1::Watchdog { timeouts_to_reset: 1, ..v1::Watchdog::default() });
     node.assign(1, Some(v1::Arming { boot_id: "other".into(), ..armed(&tenant, LONG_LEASE) }));
-    assert_eq!(node.agent.report().watchdog, Some(v1::Watchdog::default()));
+    assert_eq!(node.agent.report().watchdog, idle);
     node.assign(2, Some(v1::Arming { pod_uid: "other".into(), ..armed(&tenant, LONG_LEASE) }));
-    assert_eq!(node.agent.report().watchdog, Some(v1::Watchdog::default()));
+    assert_eq!(node.agent.report().watchdog, idle);
 }
 
 #[tokio::test]
@@ -168,6 +169,21 @@ async fn a_witness_alone_keeps_the_device_fed() {
         1,
         Some(v1::Arming { witnesses, ..armed(&tenant, v1::Terms { lease_ms: 2_000, timeout_s: 3 }) }),
     );
+    node.is_petted().await;
+}
+
+#[tokio::test]
+async fn a_holder_and_its_witness_keep_the_key_that_the_leader_has_lost() {
+    let (tenant, (witness, port)) = (Tenant::new().await, serving_agent());
+    let node = Node::start(&tenant, port).await;
+    for (id, key) in [(1, crate::peers::KEY.to_vec()), (2, Vec::new())] {
+        let mut warding = crate::peers::warding(id, None);
+        warding.wards[0].key.clone_from(&key);
+        witness.assign(&warding);
+        let witnesses = vec![v1::Witness { uid: "witness".into(), addresses: vec!["127.0.0.1".into()], key }];
+        let terms = v1::Terms { lease_ms: 2_000, timeout_s: 3 };
+        node.assign(id, Some(v1::Arming { witnesses, ..armed(&tenant, terms) }));
+    }
     node.is_petted().await;
 }
 

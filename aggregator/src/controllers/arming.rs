@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use fencepost_core::policy::Method;
 use fencepost_core::time::Mono;
-use fencepost_core::watchdog::{ArmingPhase, arming};
+use fencepost_core::watchdog::ArmingPhase;
+use fencepost_core::watchdog::arming::{self, LeaseKeys};
 use fencepost_proto::crd::NodeWatchdog;
 use fencepost_proto::{clock, names};
 use futures::StreamExt;
@@ -21,6 +22,7 @@ use crate::api;
 use crate::events::Event;
 use crate::index::{Index, watchdog_of};
 use crate::leader::Leading;
+use crate::tls::PeerKeys;
 
 const EVERY: Duration = Duration::from_millis(200);
 const RIGHTS_EVERY: Duration = Duration::from_secs(10);
@@ -65,6 +67,7 @@ enum Change {
 fn changes(index: &Index, rights: &str) -> Vec<Change> {
     let now = clock::now();
     let troubled: BTreeSet<_> = index.troubled_nodes().collect();
+    let key_id = PeerKeys::of(index).map(|keys| keys.id);
     let is_current = |stored: &NodeWatchdog| {
         index.node(&stored.name_any()).is_some_and(|it| it.facts.uid == stored.spec.node_uid)
     };
@@ -75,8 +78,15 @@ fn changes(index: &Index, rights: &str) -> Vec<Change> {
         if stored.is_some_and(|stored| !is_current(stored)) {
             return None;
         }
-        let mut watchdog =
-            watchdog_of(name, uid, arming::next(&index.cluster, node, troubled.contains(name), rights, now)?);
+        let keys = match key_id.as_deref() {
+            None => LeaseKeys::Missing,
+            current if stored.is_some_and(|stored| stored.key_id() != current) => LeaseKeys::Changed,
+            Some(_) => LeaseKeys::Unchanged,
+        };
+        let next = arming::next_with_keys(&index.cluster, node, troubled.contains(name), rights, keys, now)?;
+        let same_generation = stored.filter(|stored| stored.spec.generation == next.generation);
+        let key_id = same_generation.map_or(key_id.as_deref(), NodeWatchdog::key_id);
+        let mut watchdog = watchdog_of(name, uid, next, key_id.map(str::to_owned));
         match stored {
             Some(stored) => watchdog.metadata = stored.metadata.clone(),
             None => watchdog.metadata.owner_references = owned_by_node(name, uid.as_str()),

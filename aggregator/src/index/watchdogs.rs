@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use fencepost_core::ids::NodeUid;
 use fencepost_core::time::Mono;
-use fencepost_core::watchdog::Terms;
 use fencepost_core::watchdog::arming::Arming;
+use fencepost_core::watchdog::{ArmingPhase, Terms};
 use fencepost_proto::crd::{NodeWatchdog, NodeWatchdogSpec, NodeWatchdogStatus};
 use fencepost_proto::v1;
 use kube::ResourceExt;
@@ -15,9 +15,14 @@ use crate::watch::Mirrored;
 
 pub fn arming_of(watchdog: &NodeWatchdog) -> Arming {
     let spec = &watchdog.spec;
+    let NodeWatchdogStatus { phase, mut message, timeouts_to_reset, .. } =
+        watchdog.status.clone().unwrap_or_default();
+    if phase == ArmingPhase::Armed && timeouts_to_reset.is_none() {
+        message = "an earlier release armed it, and did not check that the device fires in time".to_owned();
+    }
     Arming {
         generation: spec.generation,
-        phase: watchdog.phase(),
+        phase,
         boot: spec.boot_id.clone(),
         pod: spec.pod_uid.clone(),
         terms: Terms {
@@ -26,11 +31,12 @@ pub fn arming_of(watchdog: &NodeWatchdog) -> Arming {
         },
         witnesses: spec.witnesses.clone(),
         rights: spec.agent_rights.clone(),
-        message: watchdog.status.as_ref().map(|status| status.message.clone()).unwrap_or_default(),
+        timeouts_to_reset,
+        message,
     }
 }
 
-pub fn watchdog_of(name: &str, node: &NodeUid, arming: Arming) -> NodeWatchdog {
+pub fn watchdog_of(name: &str, node: &NodeUid, arming: Arming, key_id: Option<String>) -> NodeWatchdog {
     let terms = v1::Terms::from(arming.terms);
     let spec = NodeWatchdogSpec {
         node_uid: node.clone(),
@@ -42,7 +48,8 @@ pub fn watchdog_of(name: &str, node: &NodeUid, arming: Arming) -> NodeWatchdog {
         witnesses: arming.witnesses,
         agent_rights: arming.rights,
     };
-    let status = Some(NodeWatchdogStatus { phase: arming.phase, message: arming.message });
+    let Arming { phase, message, timeouts_to_reset, .. } = arming;
+    let status = Some(NodeWatchdogStatus { phase, message, timeouts_to_reset, key_id });
     NodeWatchdog { status, ..NodeWatchdog::new(name, spec) }
 }
 

@@ -1,6 +1,7 @@
 //! The intake's certificates: a long-lived CA in a Secret, and a short-lived leaf in each replica's memory.
 
 mod authority;
+mod peer_keys;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -23,6 +24,7 @@ use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
 pub use self::authority::Authority;
+pub use self::peer_keys::PeerKeys;
 use crate::api;
 use crate::replica::Replica;
 
@@ -31,7 +33,7 @@ pub static PROVIDER: LazyLock<Arc<CryptoProvider>> =
 
 const CA_KEY: &str = "ca.key";
 /// The secret from which the keys between peers are derived.
-pub const LEASE_KEY: &str = "lease.key";
+const LEASE_KEY: &str = "lease.key";
 const CHECK_EVERY: Duration = Duration::from_secs(30);
 
 /// Keeps the CA stored and published, and `acceptor` supplied with a leaf of it. Open streams outlive a renewal.

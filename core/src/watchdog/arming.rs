@@ -1,5 +1,7 @@
 //! The leader's side of arming: Offered, Armed, Disarmed, and a new generation for any change.
 
+use std::time::Duration;
+
 use super::{ArmingPhase, Generation, Terms};
 use crate::cluster::Cluster;
 use crate::ids::{BootId, NodeUid, PodUid};
@@ -24,14 +26,31 @@ pub struct Arming {
     pub witnesses: Vec<NodeUid>,
     /// A digest of the agent's ServiceAccount, roles and bindings.
     pub rights: String,
+    /// How many timeouts the device may take to fire, as its agent reported when it was armed.
+    pub timeouts_to_reset: Option<u32>,
     /// Why it is not armed.
     pub message: String,
+}
+
+/// Whether the leader can still derive the keys that a node's stored generation was offered with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeaseKeys {
+    Unchanged,
+    Changed,
+    /// It can derive none at all.
+    Missing,
 }
 
 impl Arming {
     /// Whether a proof about `boot` can rest on this record.
     pub fn is_armed_for(&self, boot: &BootId) -> bool {
-        self.phase == ArmingPhase::Armed && self.boot == *boot
+        self.phase == ArmingPhase::Armed && self.boot == *boot && self.timeouts_to_reset.is_some()
+    }
+
+    /// T for this node's device. One that fires late also allows a later pet, and a later unclean close.
+    pub fn reset_within(&self) -> Duration {
+        let timeout = self.terms.timeout.saturating_mul(self.timeouts_to_reset.unwrap_or(1));
+        Terms { timeout, ..self.terms }.reset_within()
     }
 
     fn moved(&self, phase: ArmingPhase, message: impl Into<String>) -> Self {
@@ -51,13 +70,25 @@ impl Arming {
     }
 }
 
-/// What the node's record should become, if it should change. `rights` is the digest as last read,
-/// or empty if one of its objects is missing.
+/// As [`next_with_keys`], where the keys never change.
 pub fn next(
     cluster: &Cluster,
     node: &NodeView,
     has_incident: bool,
     rights: &str,
+    now: Now,
+) -> Option<Arming> {
+    next_with_keys(cluster, node, has_incident, rights, LeaseKeys::Unchanged, now)
+}
+
+/// What the node's record should become, if it should change. `rights` is the digest as last read,
+/// or empty if one of its objects is missing.
+pub fn next_with_keys(
+    cluster: &Cluster,
+    node: &NodeView,
+    has_incident: bool,
+    rights: &str,
+    keys: LeaseKeys,
     now: Now,
 ) -> Option<Arming> {
     let stored = cluster.armings.get(&node.facts.uid);
@@ -83,17 +114,27 @@ pub fn next(
     let today = offer(node, report, stored, rights, now);
     let too_early = in_force.is_none() && node.signs.vouched_lease(&report.boot).is_none();
     let waits = || too_early.then(|| "waiting for the kubelet's Lease, which a proof needs".to_owned());
-    if let Some(why) = obstacle(cluster, node, report, rights).or_else(waits) {
+    if let Some(why) = obstacle(cluster, node, report, rights, keys).or_else(waits) {
         let noted = stored.unwrap_or(&today).moved(ArmingPhase::Disarmed, why);
         return (stored != Some(&noted)).then_some(noted);
     }
+    let is_healthy = node.judgement.verdict == Verdict::Healthy;
     let Some(arming) = in_force else {
         // While the agent still holds the old generation, its witnesses must go on knowing it.
         let released = !matches!(report.watchdog, WatchdogState::Holding(_));
-        return (released && node.judgement.verdict == Verdict::Healthy).then_some(today);
+        return (released && is_healthy).then_some(today);
     };
     if let Some(why) = arming.outdated_by(&today) {
         return disarm(why);
+    }
+    if keys == LeaseKeys::Changed {
+        return disarm("the lease keys changed");
+    }
+    // The next generation is opened only once its witnesses grant.
+    if report.lacks_witnesses && is_healthy {
+        return disarm(
+            "too few witnesses grant it a lease, so an outage of the control plane would reset it",
+        );
     }
     match (arming.phase, &report.watchdog) {
         (_, WatchdogState::Closed(closed)) if *closed == arming.generation => {
@@ -102,9 +143,10 @@ pub fn next(
         (ArmingPhase::Armed, WatchdogState::Holding(held)) if *held != arming.generation => {
             disarm("the agent holds another generation")
         }
-        (ArmingPhase::Offered, WatchdogState::Holding(held)) if *held == arming.generation => {
-            Some(arming.moved(ArmingPhase::Armed, ""))
-        }
+        (ArmingPhase::Offered, WatchdogState::Holding(held)) if *held == arming.generation => Some(Arming {
+            timeouts_to_reset: report.timeouts_to_reset,
+            ..arming.moved(ArmingPhase::Armed, "")
+        }),
         _ => None,
     }
 }
@@ -121,10 +163,18 @@ fn forbidden(cluster: &Cluster, node: &NodeView, wanted: bool, now: Now) -> Opti
     reason.or_else(|| cluster.paused(node, now.wall))
 }
 
-fn obstacle(cluster: &Cluster, node: &NodeView, report: &Report, rights: &str) -> Option<String> {
+fn obstacle(
+    cluster: &Cluster,
+    node: &NodeView,
+    report: &Report,
+    rights: &str,
+    keys: LeaseKeys,
+) -> Option<String> {
+    let no_keys = || "the Secret fencepost-ca holds no key; delete it to have a new one made".to_owned();
     let missing = || "the agent's ServiceAccount, roles or bindings are missing".to_owned();
     unfit(cluster, node, report)
         .or_else(|| rights.is_empty().then(missing))
+        .or_else(|| (keys == LeaseKeys::Missing).then(no_keys))
         .or_else(|| node.maintenance().map(|maintenance| format!("the node is {maintenance}")))
 }
 
@@ -136,6 +186,10 @@ pub fn unfit(cluster: &Cluster, node: &NodeView, report: &Report) -> Option<Stri
         }
         WatchdogState::Absent => Some("the agent has no device; set the chart value watchdog.device".into()),
         WatchdogState::Unusable(why) => Some(why.clone()),
+        _ if report.timeouts_to_reset.is_none() => Some(
+            "the agent is too old to check that the device fires in time; upgrade the DaemonSet fencepost-agent"
+                .into(),
+        ),
         _ if !node.facts.has_address => Some("the node has no InternalIP, so it has no witnesses".into()),
         _ if cluster.members() < 3 || node.observers.len() < 2 => {
             Some("it needs at least three nodes".into())
@@ -157,6 +211,7 @@ fn offer(node: &NodeView, report: &Report, stored: Option<&Arming>, rights: &str
         terms: node.policy.timing.watchdog,
         witnesses,
         rights: rights.to_owned(),
+        timeouts_to_reset: None,
         message: "waiting for its witnesses to grant, and for the agent to open the device".to_owned(),
     }
 }

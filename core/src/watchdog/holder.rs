@@ -265,6 +265,12 @@ impl Holder {
         (withdrawn || at_risk || self.stopping).then_some(held.generation)
     }
 
+    /// Whether the timer runs on the leader's grants alone.
+    pub fn lacks_witnesses(&self, now: Mono) -> bool {
+        self.device == Device::Running
+            && self.tenure.as_ref().is_some_and(|(_, lease)| lease.lacks_witnesses(now))
+    }
+
     /// How long the driver may sleep after `begin` gave nothing, unless something arrives.
     pub fn rest(&self, now: Mono) -> Duration {
         let until_next_pet = self.last_action.map(|at| (at + PET_EVERY).since(now));

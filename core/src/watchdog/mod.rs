@@ -32,8 +32,9 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// T: from the last grant until the node is surely reset. One W is for a pet that is late, one for the
-    /// pet of an unclean close, and one for the watchdog to fire. The rest covers clocks that run 1% apart.
+    /// T, for a device that fires on time: from the last grant until the node is surely reset. One W is for a
+    /// pet that is late, one for the pet of an unclean close, and one for the watchdog to fire. The rest covers
+    /// clocks that run 1% apart.
     pub fn reset_within(self) -> Duration {
         let on_the_node = self.lease.saturating_add(self.timeout.saturating_mul(3));
         on_the_node.saturating_add((on_the_node / 100).max(Duration::from_secs(1)))

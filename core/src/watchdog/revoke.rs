@@ -108,7 +108,7 @@ impl Grantor {
             return Countdown::Promises { have: last_grants.len(), need };
         };
         let by_leader = self.granted_at.get(holder).map_or(self.elected_at, |at| self.elected_at.max(*at));
-        Countdown::ResetBy(by_witnesses.max(by_leader) + arming.terms.reset_within())
+        Countdown::ResetBy(by_witnesses.max(by_leader) + arming.reset_within())
     }
 
     fn in_force(&self, holder: &NodeUid, generation: Generation, now: Mono) -> Option<&Revocation> {

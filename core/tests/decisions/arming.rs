@@ -5,7 +5,7 @@ use fencepost_core::policy::{Method, Mode, Pause};
 use fencepost_core::report::WatchdogState;
 use fencepost_core::timing::Transport;
 use fencepost_core::watchdog::ArmingPhase::{Armed, Disarmed, Offered};
-use fencepost_core::watchdog::arming::{Arming, STILL_HELD};
+use fencepost_core::watchdog::arming::{Arming, LeaseKeys, STILL_HELD, next_with_keys};
 
 use crate::world::{API, World, ms, secs, uid};
 
@@ -30,7 +30,11 @@ const ORDERS: [(Change, &str); 5] = [
     (|world| world.machines[0].facts.deleting = true, "being deleted"),
 ];
 
-const OBSTACLES: [(Change, &str); 7] = [
+const OBSTACLES: [(Change, &str); 8] = [
+    (
+        |world| world.machines[0].agent.edit = |report| report.timeouts_to_reset = None,
+        "upgrade the DaemonSet",
+    ),
     (|world| world.machines[0].facts.maintenance = Some(Maintenance::Cordoned), "cordoned"),
     (|world| world.machines[0].agent.edit = |report| report.shutting_down = true, "shutting down"),
     (|world| world.machines[0].agent.edit = |report| report.watchdog = WatchdogState::Absent, "no device"),
@@ -112,7 +116,8 @@ fn an_order_or_an_obstacle_disarms_says_why_and_reboots_nothing() {
 
 #[test]
 fn any_change_is_a_disarm_and_a_new_generation() {
-    let changes: [(Change, &str); 6] = [
+    let changes: [(Change, &str); 7] = [
+        (|world| world.machines[0].agent.edit = |report| report.lacks_witnesses = true, "too few witnesses"),
         (|world| world.reboot(0), "rebooted"),
         (|world| world.machines[0].agent.edit = |report| report.pod = "new".into(), "pod was replaced"),
         (|world| world.set_policy(|policy| policy.timing.watchdog.timeout = secs(4)), "timing changed"),
@@ -210,4 +215,30 @@ fn a_record_that_the_agent_does_not_hold_is_disarmed() {
     world.machines[0].agent.edit = |report| report.watchdog = WatchdogState::Holding(1);
     world.until(|world| arming(world).phase != Armed);
     assert!(arming(&world).phase == Disarmed && arming(&world).message.contains("another generation"));
+}
+
+#[test]
+fn new_or_missing_keys_disarm_unless_a_proof_may_rest_on_the_record() {
+    let world = armed();
+    let next = |has_incident, keys| {
+        let node = world.cluster.node(&uid(0)).unwrap();
+        next_with_keys(&world.cluster, node, has_incident, &world.rights, keys, world.now())
+    };
+    assert_eq!(next(false, LeaseKeys::Unchanged), None);
+    for (keys, why) in [(LeaseKeys::Changed, "keys changed"), (LeaseKeys::Missing, "holds no key")] {
+        assert!(
+            next(false, keys).is_some_and(|it| it.phase == Disarmed && it.message.contains(why)),
+            "{why}"
+        );
+        assert_eq!(next(true, keys), None);
+    }
+}
+
+#[test]
+fn a_node_that_has_lost_its_peers_stays_armed_although_no_witness_grants() {
+    let mut world = armed();
+    world.hide(0, 1..5);
+    world.run(secs(1));
+    world.machines[0].agent.edit = |report| report.lacks_witnesses = true;
+    world.holds_for(secs(1), |world| arming(world).phase == Armed);
 }

@@ -46,6 +46,24 @@ fn a_node_that_is_cut_off_is_released_after_its_watchdog_has_fired() {
 }
 
 #[test]
+fn the_proof_waits_for_a_device_that_fires_at_its_second_expiry() {
+    let mut world = World::with(5, |world| {
+        world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
+        world.machines[0].agent.timeouts_to_reset = 2;
+    });
+    world.until(|world| world.cluster.armings[&uid(0)].phase == ArmingPhase::Armed);
+    world.partition(&[0]);
+    assert!((secs(24)..secs(25)).contains(&world.until(|world| world.is_released(0))));
+}
+
+#[test]
+fn an_arming_whose_device_was_never_checked_gives_no_proof_and_is_not_revoked() {
+    let mut world = cut_off();
+    world.cluster.armings.values_mut().for_each(|arming| arming.timeouts_to_reset = None);
+    world.holds_for(secs(40), |world| world.proof(0).is_none() && !is_revoked(world));
+}
+
+#[test]
 fn two_nodes_that_are_cut_off_together_cannot_keep_each_other_alive() {
     let mut world = World::fencing_by(&[Method::Watchdog]);
     world.set_policy(|policy| policy.budget.max_at_once = Limit::Nodes(2));

@@ -41,6 +41,10 @@ spec:
             - --boot-id-file=/host/boot_id
             {{- with $watchdog }}
             - --watchdog-device=/host{{ . }}
+            - --state-dir=/host/state
+            {{- if $.Values.watchdog.allowVirtualMachines }}
+            - --allow-virtual-machines
+            {{- end }}
             {{- end }}
             {{- if eq (toString .Values.logFormat) "json" }}
             - --log-format=json
@@ -81,6 +85,7 @@ spec:
             - {name: boot-id, mountPath: /host/boot_id, readOnly: true}
             {{- if $watchdog }}
             - {name: dev, mountPath: /host/dev}
+            - {name: state, mountPath: /host/state}
             {{- end }}
       volumes:
         - name: token
@@ -93,4 +98,7 @@ spec:
         # The whole folder, so that the agent starts on a node without the device, and says so.
         - name: dev
           hostPath: {path: /dev, type: Directory}
+        # A witness's wards. They must outlive the pod, which an upgrade or a graceful shutdown replaces.
+        - name: state
+          hostPath: {path: /var/lib/fencepost, type: DirectoryOrCreate}
         {{- end }}

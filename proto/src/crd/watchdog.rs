@@ -56,9 +56,19 @@ pub struct NodeWatchdogStatus {
     pub phase: ArmingPhase,
     /// Why the watchdog is not armed.
     pub message: String,
+    /// How many timeouts the device may take to fire. An arming without it gives no proof.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeouts_to_reset: Option<u32>,
+    /// Names the secret from which this generation's lease keys are derived.
+    #[serde(rename = "keyID", skip_serializing_if = "Option::is_none")]
+    pub key_id: Option<String>,
 }
 
 impl NodeWatchdog {
+    pub fn key_id(&self) -> Option<&str> {
+        self.status.as_ref()?.key_id.as_deref()
+    }
+
     pub fn phase(&self) -> ArmingPhase {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
     }

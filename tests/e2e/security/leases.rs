@@ -41,7 +41,7 @@ fn an_agent_gets_no_lease_of_another_node_and_none_twice() -> Result<()> {
 async fn the_leader_tells_it_nothing_meant_for_another(lab: &Scene) -> Result<()> {
     let token = lab.agent_token("n1", Some(TOKEN_AUDIENCE)).await?;
     let (own, other) = (lab.first_report("n1").await?, lab.first_report("n2").await?);
-    let watchdog = Some(Watchdog { wants_lease: true, state: None });
+    let watchdog = Some(Watchdog { wants_lease: true, ..Watchdog::default() });
     for (what, report) in [
         ("another node", Report { pod_uid: own.pod_uid.clone(), ..other.clone() }),
         ("another pod", Report { pod_uid: other.pod_uid, ..own }),

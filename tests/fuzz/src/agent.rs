@@ -40,6 +40,7 @@ fn directives() -> Vec<Vec<u8>> {
         terms: Some(v1::Terms { lease_ms: u32::MAX, timeout_s: u32::MAX }),
         key: KEY.into(),
         revocation_id: Some(7),
+        disarmed: false,
     };
     let directive = |nodes, addresses| {
         let targets = (0..nodes).map(|number| target(number, addresses)).collect();

@@ -35,7 +35,12 @@ fn reports() -> Vec<Vec<u8>> {
         boot_id: "boot".into(),
         pod_uid: "pod".into(),
         sightings: vec![sighting("n2", 0), sighting("n3", u64::MAX)],
-        watchdog: Some(v1::Watchdog { state, wants_lease: true }),
+        watchdog: Some(v1::Watchdog {
+            state,
+            wants_lease: true,
+            timeouts_to_reset: 2,
+            lacks_witnesses: true,
+        }),
         promises: vec![v1::Promise { revocation_id: 7, since_last_grant_ms: u64::MAX }],
         ..v1::Report::default()
     };

@@ -35,6 +35,7 @@ impl Record {
             terms: bounds.terms_of(self.design),
             witnesses: bounds.witnesses_of(self.design).collect(),
             rights: RIGHTS.into(),
+            timeouts_to_reset: (self.phase == ArmingPhase::Armed).then_some(bounds.timeouts_to_reset),
             message: String::new(),
         }
     }

@@ -58,7 +58,9 @@ impl Question {
         }
         cluster.tick(NOW);
         let watchdog = self.heard.clone();
-        let report = Report { boot: BOOT.into(), pod: POD.into(), watchdog, ..Report::default() };
+        let timeouts_to_reset = Some(bounds.timeouts_to_reset);
+        let report =
+            Report { boot: BOOT.into(), pod: POD.into(), watchdog, timeouts_to_reset, ..Report::default() };
         cluster.hear(&NODE.into(), report, NOW).expect("a first report is fresh");
         cluster.see_lease(&NODE.into(), "renewed".into(), NOW);
         cluster.armings.extend(self.stored.map(|record| (NODE.into(), record.for_leader(bounds))));

@@ -45,6 +45,8 @@ pub enum Allow {
     AgentPause,
     DeviceError,
     WitnessRestart,
+    /// Witnesses save their wards. A save may be slow or fail, and the file may be lost.
+    WitnessFile,
     Reboot,
     Late(Traffic),
     /// A request arrives and its answer does not. A lost request needs no leave: it is one that was not sent.
@@ -72,6 +74,8 @@ pub struct Bounds {
     /// Each witness stands for two that do the same at the same time.
     pub twins: bool,
     pub starts_armed: bool,
+    /// How many timeouts the device takes to fire.
+    pub timeouts_to_reset: u32,
     pub generations: u64,
     pub revocations: u64,
     /// The agent does its duty in every tick, and so the node must never be reset.
@@ -122,7 +126,7 @@ impl Bounds {
 
     pub fn longest_terms(&self) -> Terms {
         let longest = |ticks: fn(&Design) -> u32| self.designs.iter().map(ticks).max().unwrap_or(0);
-        self.terms(longest(|design| design.lease), longest(|design| design.timeout))
+        self.terms(longest(|design| design.lease), longest(|design| design.timeout) * self.timeouts_to_reset)
     }
 
     /// How many Ws a pet lasts. Where a search has no late pet or unclean close, each pet is given their time.

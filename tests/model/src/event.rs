@@ -1,12 +1,11 @@
 //! All that can happen next.
 
 use fencepost_core::watchdog::holder::Action;
-use fencepost_core::watchdog::witness::Witness;
 
 use crate::api::Comeback;
-use crate::bounds::{Allow, Bounds, LATE_AT_ONCE, NOW};
+use crate::bounds::{Allow, Bounds, LATE_AT_ONCE};
+use crate::disk::DiskEvent;
 use crate::network::{Errand, Fate};
-use crate::shared::Shared;
 use crate::world::World;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +21,7 @@ pub enum Event {
     CrashAgent,
     ExitAgent,
     RestartWitness(usize),
+    Disk(usize, DiskEvent),
     Reboot(Comeback),
     Fence {
         by: usize,
@@ -81,6 +81,9 @@ impl World {
         offer(self.api.agent_terminating, Event::ExitAgent);
         for witness in 0..self.witnesses.len() {
             offer(may(Allow::WitnessRestart), Event::RestartWitness(witness));
+            for event in DiskEvent::ALL {
+                offer(may(Allow::WitnessFile) && !bounds.dutiful, Event::Disk(witness, event));
+            }
         }
         for (index, replica) in self.replicas.iter().enumerate() {
             offer(may(Allow::Relent), Event::Relent(index));
@@ -137,7 +140,8 @@ impl World {
                 self.node.holder.as_ref().filter(|holder| !holder.is_engaged())?;
                 self.node.end_agent();
             }
-            Event::RestartWitness(witness) => self.witnesses[witness] = Shared::new(Witness::new(NOW)),
+            Event::RestartWitness(witness) => self.restart_witness(witness, bounds),
+            Event::Disk(witness, event) => self.work_disk(witness, event, bounds)?,
             Event::Reboot(comeback) => {
                 (self.api.comeback, self.pods_restarted) = (Some(comeback), !self.pods_terminating);
             }
@@ -163,6 +167,9 @@ impl World {
             Event::TogglePause => self.paused = !self.paused,
             Event::Edit => self.design += 1,
             Event::ToggleCut => self.cut_for = self.cut_for.xor(Some(0)),
+        }
+        if bounds.dutiful && bounds.allows(Allow::WitnessFile) {
+            self.save_all_wards(bounds);
         }
         Some(self)
     }

@@ -3,6 +3,7 @@
 mod api;
 mod arming;
 mod bounds;
+mod disk;
 mod election;
 mod event;
 mod exchange;
@@ -80,6 +81,6 @@ fn search(bounds: Bounds) -> Result<(), String> {
     if let Some(goal) = goals.iter().find(|goal| !found.contains_key(goal.name)) {
         return Err(format!("{name}: none of {states} states shows \"{}\"", goal.name));
     }
-    println!("{name:<20} holds in {states:>9} states, {steps:>10} steps, {:>5.1?}", began.elapsed());
+    println!("{name:<21} holds in {states:>9} states, {steps:>10} steps, {:>5.1?}", began.elapsed());
     Ok(())
 }

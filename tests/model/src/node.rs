@@ -93,7 +93,7 @@ impl Node {
 
 impl Device {
     fn pet(&mut self, bounds: &Bounds) {
-        self.left = Some(self.timeout * bounds.pet_lasts());
+        self.left = Some(self.timeout * bounds.timeouts_to_reset * bounds.pet_lasts());
     }
 
     fn perform(&mut self, action: Action, succeeds: bool, bounds: &Bounds) {

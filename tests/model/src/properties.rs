@@ -2,6 +2,7 @@
 
 use fencepost_core::report::WatchdogState;
 use fencepost_core::watchdog::revoke::Countdown;
+use fencepost_core::watchdog::witness::Witness;
 use stateright::{Model, Property};
 
 use crate::api::NODE;
@@ -63,6 +64,7 @@ pub enum Goal {
     LateClaim,
     LeaderWithoutLease,
     Resumed,
+    RestoredWitness,
 }
 
 impl Goal {
@@ -93,6 +95,13 @@ impl Goal {
             Self::Resumed => sometimes("a new agent is about to take over an Armed timer", |_, world| {
                 let Node { holder, device, .. } = &world.node;
                 world.is_armed() && !device.open && holder.as_ref().is_some_and(|holder| holder.is_engaged())
+            }),
+            Self::RestoredWitness => sometimes("a witness that has just restarted may grant", |_, world| {
+                let saved = &world.disks[0].durable;
+                let mut restored = Witness::restore(saved, NOW);
+                saved
+                    .iter()
+                    .any(|ward| restored.grant(&ward.holder, ward.generation, NOW.uptime(), NOW).is_ok())
             }),
             Self::LeaderWithoutLease => sometimes("a leader acts with no Lease", |_, world| {
                 world.lease.is_none() && world.leaders().count() == 1

@@ -64,6 +64,7 @@ fn sentence(event: Event, world: &World, bounds: &Bounds) -> String {
         Event::CrashAgent => "the agent crashes and starts again".into(),
         Event::ExitAgent => "the agent exits".into(),
         Event::RestartWitness(witness) => format!("witness {witness} restarts"),
+        Event::Disk(witness, event) => format!("on the disk of witness {witness}: {event:?}"),
         Event::Reboot(comeback) => format!("the node boots, and its kubelet writes its {comeback:?}"),
         Event::Fence { by, answered: false } => format!("replica {by} takes a step of the fence"),
         Event::Fence { by, answered: true } => format!("replica {by} gets the API's answer"),

@@ -8,6 +8,7 @@ use fencepost_core::watchdog::{ArmingPhase, Generation};
 
 use crate::api::{Api, Record};
 use crate::bounds::{Allow, Bounds};
+use crate::disk::Disk;
 use crate::election::{Candidate, Lease};
 use crate::leader::Office;
 use crate::network::{Errand, Fate, Message};
@@ -21,6 +22,7 @@ pub const LONG_CUT: u8 = 4;
 pub struct World {
     pub node: Node,
     pub witnesses: Vec<Shared<Witness>>,
+    pub disks: Vec<Disk>,
     pub replicas: Vec<Replica>,
     pub late: Vec<Message>,
     /// For how many ticks the outage or the loss of the peers has lasted.
@@ -66,6 +68,7 @@ impl World {
         let mut world = Self {
             node: Node::new(),
             witnesses: vec![Shared::new(Witness::new(Mono::default())); bounds.witnesses()],
+            disks: vec![Disk::default(); bounds.witnesses()],
             replicas: (0..bounds.replicas()).map(replica).collect(),
             late: Vec::new(),
             cut_for: None,

@@ -47,6 +47,11 @@ impl Lease {
         self.leader.since(now).max(self.left_from_witnesses(now))
     }
 
+    /// Whether too few witnesses have granted for a whole lease.
+    pub fn lacks_witnesses(&self, now: Mono) -> bool {
+        self.left_from_witnesses(now).is_zero() && now.since(self.first_asked) >= self.length
+    }
+
     /// Runs before each pet, so it does not allocate.
     pub fn left_from_witnesses(&self, now: Mono) -> Duration {
         let ends = || self.witnesses.values();

@@ -116,6 +116,19 @@ fn either_the_leader_or_the_witnesses_keep_it_petted_and_one_witness_does_not() 
 }
 
 #[test]
+fn it_says_when_only_the_leader_has_granted_for_a_whole_lease() {
+    let lacks = |node: &mut Node| node.holder.lacks_witnesses(node.now);
+    let mut resumed = Node::started_with(arming(1, true));
+    assert_eq!(resumed.grant(&["leader"]).run(), [Open, SET]);
+    for node in [&mut Node::holding(), &mut resumed] {
+        assert!(!lacks(node.wait(4_999)));
+        assert!(lacks(node.wait(1).grant(&["leader", "a"])));
+        assert!(!lacks(node.grant(&["b"])));
+    }
+    assert!(!lacks(Node::offered().wait(5_000)));
+}
+
+#[test]
 fn a_lease_runs_from_the_request_and_no_other_grant_extends_it() {
     let mut node = Node::holding();
     let asked_at = node.now;

@@ -103,6 +103,42 @@ fn memory_stays_bounded_when_many_wards_are_replaced_at_once() {
     assert_eq!(witness.histories.len(), MAX_HISTORIES);
 }
 
+fn save(witness: &mut Witness, second: u64) -> Vec<SavedWard> {
+    let saved = witness.to_save(at(second));
+    witness.begin_save();
+    witness.finish_save(&saved);
+    saved
+}
+
+#[test]
+fn a_restored_witness_grants_at_once_but_only_the_generation_that_it_was_free_to() {
+    let too_new = save(&mut witness_of_a(), R - 1);
+    assert_eq!(ask(&mut Witness::restore(&too_new, at(0)), "a", 1, 1), Err(Refusal::JustStarted));
+
+    let mut witness = Witness::restore(&save(&mut witness_of_a(), R), at(0));
+    let mut witness = Witness::restore(&save(&mut witness, 1), at(0));
+    assert_eq!(ask(&mut witness, "a", 1, 1), Ok(()));
+    witness.assign([ward("a", 2, None)], at(2));
+    assert_eq!(ask(&mut witness, "a", 2, 2), Err(Refusal::JustStarted));
+}
+
+#[test]
+fn a_promise_is_reported_only_once_a_restart_would_keep_it() {
+    let mut witness = witness_of_a();
+    save(&mut witness, 100);
+    witness.assign([ward("a", 1, Some(7))], at(100));
+    assert_eq!(witness.promises(at(100)), []);
+    witness.begin_save();
+    assert_eq!(witness.promises(at(100)), []);
+    let saved = save(&mut witness, 100);
+    assert_eq!(witness.promises(at(100)), [promise(7, 100)]);
+
+    let mut rebooted = Witness::restore(&saved, at(0));
+    assert_eq!(ask(&mut rebooted, "a", 1, R - 1), Err(Refusal::JustStarted));
+    rebooted.assign([ward("a", 1, Some(8))], at(R));
+    assert_eq!(rebooted.promises(at(R)), [], "what it read may not be durable");
+}
+
 #[derive(Clone, Debug)]
 enum Event {
     Assign(Option<(Generation, Option<u64>)>),

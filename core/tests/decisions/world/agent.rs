@@ -17,6 +17,7 @@ pub struct Agent {
     pub edit: fn(&mut Report),
     /// False for a watchdog that is held like any other, and never resets its machine.
     pub watchdog_works: bool,
+    pub timeouts_to_reset: u32,
     sequence: u64,
     due: Mono,
     probes: BTreeMap<usize, Probe>,
@@ -45,6 +46,7 @@ impl Default for Agent {
             runs: true,
             edit: |_| {},
             watchdog_works: true,
+            timeouts_to_reset: 1,
             sequence: 0,
             due: Mono::default(),
             probes: BTreeMap::new(),
@@ -62,7 +64,9 @@ impl Agent {
 
     /// As late as the protocol allows: three timeouts after the lease.
     pub(super) fn watchdog_fires(&self, now: Mono) -> bool {
-        let fires = |(arming, lease_ends): &(Arming, Mono)| now >= *lease_ends + arming.terms.timeout * 3;
+        let timeouts = 3 * self.timeouts_to_reset;
+        let fires =
+            |(arming, lease_ends): &(Arming, Mono)| now >= *lease_ends + arming.terms.timeout * timeouts;
         self.watchdog_works && self.holding.as_ref().is_some_and(fires)
     }
 }
@@ -180,6 +184,7 @@ impl World {
                 Some((arming, _)) => WatchdogState::Holding(arming.generation),
                 None => WatchdogState::Idle,
             },
+            timeouts_to_reset: Some(agent.timeouts_to_reset),
             promises: agent.wards.values().filter_map(promise).collect(),
             ..Report::default()
         };

@@ -159,6 +159,8 @@ impl World {
             shutting_down: agent.shutting_down,
             sightings: agent.watches.iter().map(|watch| watch.sighting(now)).collect(),
             watchdog: if watchdogs { agent.holder.state() } else { WatchdogState::Absent },
+            timeouts_to_reset: Some(1),
+            lacks_witnesses: agent.holder.lacks_witnesses(now),
             promises: agent.witness.promises(now),
         };
         let heartbeat = Rc::new(Heartbeat {
