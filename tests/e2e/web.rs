@@ -1,8 +1,9 @@
 //! The web page, in a real browser, through `fencepost ui`.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fencepost_lab::{Browser, PodSignal, Ui, tools};
 use fencepost_proto::core::proof::ProofMethod;
 use jiff::Timestamp;
@@ -19,15 +20,19 @@ const HOSTILE: &str = r#"'"><img src=x onerror=alert(1)></main><script>alert(2)<
 #[test]
 fn the_page_keeps_text_as_text_and_stays_live_through_a_failover_and_new_leaders() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
-        let ((node, writer), ui, browser) = tokio::try_join!(
+        let ((node, writer), (ui, start_page), browser) = tokio::try_join!(
             lab.protected_writer(json!({"fencing": {"afterRelease": "StayOff"}})),
             start_ui(lab),
             Browser::start()
         )?;
-        only_local_reads_are_served(lab, &ui).await?;
-        hostile_text_stays_text(lab, &ui, &browser).await?;
+        only_local_reads_with_the_token_are_served(lab, &ui).await?;
+        // From here on, the cookie that this leaves is all that the browser has.
+        browser.visit(&format!("file://{start_page}")).await?;
+        browser.wait_for("h1", "Every node is Healthy").await?;
+        let (home, _) = ui.url.split_once('?').context("the address has no token")?;
+        hostile_text_stays_text(lab, home, &browser).await?;
 
-        open(&browser, &ui.url).await?;
+        open(&browser, home).await?;
         browser.evaluate("window.neverReloaded = true").await?;
         let link = format!("document.querySelector('#nodes a[href=\"/nodes/{node}\"]')");
         browser.evaluate(&format!("{link}.focus()")).await?;
@@ -58,20 +63,22 @@ fn the_page_keeps_text_as_text_and_stays_live_through_a_failover_and_new_leaders
     })
 }
 
-/// With a browser that only writes down what it was asked to open.
-async fn start_ui(lab: &Scene) -> Result<Ui> {
+/// With a browser that only writes down what it was asked to open, which must be a private file. Returns its path too.
+async fn start_ui(lab: &Scene) -> Result<(Ui, String)> {
     let (program, opened) = (lab.logs().join("browser"), lab.logs().join("browser.opened"));
     tools::write_script(&program, r#"echo "$1" > "$0.opened""#)?;
     until("`fencepost ui` to open a browser", || async {
         let mut fencepost = lab.fencepost_command()?;
-        fencepost.env("BROWSER", &program);
+        fencepost.env("BROWSER", &program).env("TMPDIR", lab.logs());
         let ui = Ui::start(fencepost, &[]).await?;
-        until("the address", || async {
-            ensure!(fs::read_to_string(&opened)?.trim() == ui.url, "it opened another");
-            Ok(())
+        let start_page = until("the start page", || async {
+            let path = fs::read_to_string(&opened)?.trim().to_owned();
+            ensure!(fs::read_to_string(&path)?.contains(&ui.url), "it opened another");
+            ensure!(fs::metadata(&path)?.permissions().mode() & 0o077 == 0, "other users can read it");
+            Ok(path)
         })
         .await?;
-        Ok(ui)
+        Ok((ui, start_page))
     })
     .await
 }
@@ -88,17 +95,29 @@ async fn open(browser: &Browser, url: &str) -> Result<()> {
     .await
 }
 
-async fn only_local_reads_are_served(lab: &Scene, ui: &Ui) -> Result<()> {
-    let address = ui.url.trim_start_matches("http://").trim_end_matches('/');
-    for (method, host, status) in [("GET", "rebound.example", "403"), ("POST", address, "405")] {
+async fn only_local_reads_with_the_token_are_served(lab: &Scene, ui: &Ui) -> Result<()> {
+    let parts = ui.url.trim_start_matches("http://").split_once("/?token=");
+    let (address, token) = parts.context("the address has no token")?;
+    let port = address.trim_start_matches("127.0.0.1:");
+    let (good, short) = (format!("GET /?token={token}"), format!("GET /?token={}", &token[1..]));
+    for (request, host, cookie, status) in [
+        (good.as_str(), address, "", "200"),
+        ("GET /nodes", address, token, "200"),
+        ("GET /", address, "", "403"),
+        ("GET /nodes?token=", address, &token[1..], "403"),
+        (&short, address, "", "403"),
+        (&good, "rebound.example", token, "403"),
+        ("POST /", address, token, "405"),
+    ] {
+        let head = format!(
+            "{request} HTTP/1.1\r\nhost: {host}\r\ncookie: other=é; fencepost-{port}={cookie}\r\nconnection: close\r\n\r\n"
+        );
         let mut socket = TcpStream::connect(address).await?;
-        let request = format!("{method} / HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\n\r\n");
-        socket.write_all(request.as_bytes()).await?;
+        socket.write_all(head.as_bytes()).await?;
         let mut answer = String::new();
         socket.read_to_string(&mut answer).await?;
-        ensure!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{method} to {host}: {answer}");
+        ensure!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{head}{answer}");
     }
-    let port = address.trim_start_matches("127.0.0.1:");
     until("a port that is taken to be named", || async {
         let said = format!("{:?}", lab.fencepost(&["ui", "--port", port]).await);
         ensure!(said.contains(&format!("cannot listen on port {port}")), "{said}");
@@ -108,7 +127,7 @@ async fn only_local_reads_are_served(lab: &Scene, ui: &Ui) -> Result<()> {
 }
 
 /// Kubernetes holds the names of nodes and zones to letters and digits, but not those in an incident.
-async fn hostile_text_stays_text(lab: &Scene, ui: &Ui, browser: &Browser) -> Result<()> {
+async fn hostile_text_stays_text(lab: &Scene, home: &str, browser: &Browser) -> Result<()> {
     let (text, now) = (HOSTILE, Timestamp::now());
     let vote = json!({"observer": text, "zone": text, "vote": text, "detail": text});
     let incident = json!({
@@ -127,7 +146,7 @@ async fn hostile_text_stays_text(lab: &Scene, ui: &Ui, browser: &Browser) -> Res
     let stray_elements = "document.querySelectorAll('body script, img:not(.brand img)').length";
 
     // The text comes once with the page, and once with a refresh.
-    open(browser, &format!("{}incidents/hostile", ui.url)).await?;
+    open(browser, &format!("{home}incidents/hostile")).await?;
     browser.wait_for("#evidence tbody", &[text; 4].join(" ")).await?;
     browser.evaluate("document.querySelector('#timeline').remove()").await?;
     browser.wait_for("#timeline", &[text; 2].join(" ")).await?;

@@ -1,11 +1,11 @@
 //! `fencepost ui`
 
+mod browser;
 mod link;
+mod token;
 
 use std::convert::Infallible;
-use std::env;
 use std::net::Ipv4Addr;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,11 +21,12 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use serde_json::json;
 use tokio::net::TcpListener;
-use tokio::process::Command;
+use tokio::signal::ctrl_c;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use self::link::Link;
+use self::token::Token;
 use crate::cluster::Cluster;
 use crate::output::{Format, note};
 
@@ -50,15 +51,24 @@ impl Ui {
             listener.with_context(|| format!("cannot listen on port {port}, so name another with --port"))?;
         let link = Arc::new(Link::open(cluster).await?);
 
-        let url = format!("http://{}/", listener.local_addr()?);
+        let address = listener.local_addr()?;
+        let token = Token::new(address.port())?;
+        let url = format!("http://{address}/?{}", token.query());
         format.print_item(&json!({"url": url}), || url.clone())?;
-        note("The page is served until you press Ctrl-C.");
-        if !self.no_open {
-            tokio::spawn(open_browser(url));
+        note("The page is served until you press Ctrl-C. Whoever has this address can read it.");
+        let _start_page = if self.no_open { None } else { browser::open(&url) };
+
+        let routes = Router::new()
+            .fallback(relay)
+            .layer(middleware::from_fn_with_state(Arc::new(token), token::require))
+            .layer(middleware::from_fn(guard))
+            .with_state(link.clone());
+        tokio::select! {
+            never = serve(listener, routes) => match never {},
+            never = link.follow_leader(cluster) => match never {},
+            // Caught, so that the start page is deleted.
+            interrupted = ctrl_c() => Ok(interrupted?),
         }
-        let routes = Router::new().fallback(relay).layer(middleware::from_fn(guard)).with_state(link.clone());
-        let (never, _) = tokio::join!(serve(listener, routes), link.follow_leader(cluster));
-        match never {}
     }
 }
 
@@ -89,21 +99,4 @@ async fn relay(State(link): State<Arc<Link>>, uri: Uri) -> Response {
     link.get(path).await.unwrap_or_else(|why| {
         (StatusCode::BAD_GATEWAY, [(header::REFRESH, "2")], format!("{why:#}")).into_response()
     })
-}
-
-async fn open_browser(url: String) {
-    let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
-    let program = variable("BROWSER").or_else(|| match env::consts::OS {
-        "macos" => Some("open".to_owned()),
-        _ => variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).map(|_| "xdg-open".to_owned()),
-    });
-    let Some(program) = program else { return };
-    let mut browser = Command::new(&program);
-    browser.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    // Ctrl-C is for this command, and must not close the person's browser.
-    #[cfg(unix)]
-    browser.process_group(0);
-    if !browser.status().await.is_ok_and(|status| status.success()) {
-        note(&format!("`{program}` did not open the page. Open the address yourself."));
-    }
 }
