@@ -21,6 +21,7 @@ static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 static REDFISH: Shape = Shape::new("Redfish", 64, || regex(&format!("^{}$", patterns::REDFISH_SCHEME)));
+static PLAIN_HTTP: LazyLock<Regex> = LazyLock::new(|| regex(patterns::PLAIN_HTTP));
 
 const PRIVILEGES: [&str; 4] = ["callback", "user", "operator", "administrator"];
 
@@ -87,17 +88,20 @@ impl Conversion {
         if is_ipmi {
             device.agent = Some(address.ipmi(secret));
         } else {
-            let remark = match is_unverified {
-                true => "its certificate is not verified, as before: pin it with redfish.certSHA256",
-                false => {
-                    "unless a public CA signed its certificate, set redfish.caSecret or redfish.certSHA256"
-                }
+            let is_plain_http = PLAIN_HTTP.is_match(&address.url());
+            let remark = if is_plain_http {
+                "its password is sent unencrypted, as before, which needs redfish.insecureSkipVerify: \
+                 use HTTPS if the BMC has it"
+            } else if is_unverified {
+                "its certificate is not verified, as before: pin it with redfish.certSHA256"
+            } else {
+                "unless a public CA signed its certificate, set redfish.caSecret or redfish.certSHA256"
             };
             self.report.note(host, remark);
             device.redfish = Some(RedfishSpec {
                 address: address.url(),
                 credentials_secret: secret,
-                insecure_skip_verify: is_unverified.then_some(true),
+                insecure_skip_verify: (is_unverified || is_plain_http).then_some(true),
                 ..Default::default()
             });
         }

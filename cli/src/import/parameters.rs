@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use fencepost_proto::core::fence_agent;
+use fencepost_proto::crd::patterns;
 use regex::{NoExpand, Regex};
 
 use super::field::{Field, NAME, regex};
@@ -26,8 +27,9 @@ const SHORT_OPTIONS: [(&str, &str); 8] = [
     ("-x", "ssh"),
     ("-z", "ssl"),
 ];
-/// Beyond those that the driver hides. To move a harmless one into the Secret costs little.
-const SECRET_WORDS: [&str; 4] = ["pass", "pwd", "key", "credential"];
+/// Those that the API server refuses, and more: to move a harmless one into the Secret costs little.
+static SECRET_NAME: LazyLock<Regex> =
+    LazyLock::new(|| regex(&format!("{}|pass|key|credential", patterns::SECRET_PARAMETER)));
 
 /// By name, without the dashes.
 type Values = BTreeMap<String, String>;
@@ -146,8 +148,7 @@ fn option(key: &str, place: &Field<'_>, value: &Field<'_>) -> Result<(String, St
 }
 
 fn is_secret(name: &str, value: &str) -> bool {
-    let option = fence_agent::option(name);
     // As in https://user:password@host
     let has_login = value.rsplit_once('@').is_some_and(|(user, _)| user.contains(':'));
-    fence_agent::is_secret(name) || SECRET_WORDS.iter().any(|word| option.contains(word)) || has_login
+    fence_agent::is_secret(name) || SECRET_NAME.is_match(&fence_agent::option(name)) || has_login
 }

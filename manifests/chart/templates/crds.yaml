@@ -1048,6 +1048,13 @@ spec:
                     - message: an entry has a newline or another control character in its value
                       messageExpression: "'\"%s\" has a newline or another control character in its value'.format([self.filter(key, self[key].matches('[[:cntrl:]]'))[0]])"
                       rule: "!self.exists(key, self[key].matches('[[:cntrl:]]'))"
+                    - message: "an entry is a password or another secret: put it in the Secret that parametersSecret names"
+                      messageExpression: "'\"%s\" is a password or another secret: put it in the Secret that parametersSecret names'.format([self.filter(key, key.lowerAscii().matches('passw|passphrase|pwd|secret|token|community|apikey|[-_]key|[-_]kg') || self[key].matches('://[^/@]*:[^/@]*@'))[0]])"
+                      optionalOldSelf: true
+                      rule: >-
+                        self.all(key,
+                        !(key.lowerAscii().matches('passw|passphrase|pwd|secret|token|community|apikey|[-_]key|[-_]kg') || self[key].matches('://[^/@]*:[^/@]*@')) ||
+                        oldSelf.hasValue() && key in oldSelf.value() && oldSelf.value()[key] == self[key])
                   parametersSecret:
                     description: >-
                       A Secret in the namespace `fencepost`, each of whose keys is a further
@@ -1252,6 +1259,10 @@ spec:
                 must use ${nodeName} or ${instanceID} with a nodeSelector, or all its nodes
                 would share one switch
               rule: "!has(self.nodeSelector) || !has(self.agent) || has(self.agent.parameters) && self.agent.parameters.exists(key, self.agent.parameters[key].matches('[$][{](nodeName|instanceID)[}]')) || has(self.agent.parametersSecret) && self.agent.parametersSecret.matches('[$][{](nodeName|instanceID)[}]')"
+            - fieldPath: .redfish.address
+              message: "plain HTTP sends the password unencrypted: use HTTPS, or set insecureSkipVerify to accept that"
+              optionalOldSelf: true
+              rule: "!has(self.redfish) || !self.redfish.address.matches('^([-a-z0-9]+[+])?http://') || self.redfish.?insecureSkipVerify.orValue(false) || oldSelf.?redfish.?address.orValue('') == self.redfish.address && !oldSelf.?redfish.?insecureSkipVerify.orValue(false)"
           status:
             default:
               observedGeneration: 0

@@ -1,7 +1,13 @@
-use anyhow::Result;
+use anyhow::{Context, Result};
+use fencepost_lab::{eventually, resource};
+use fencepost_proto::crd;
+use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
-use super::{check_table, installed_lab};
+use super::{DEADLINE, bare_lab, check_table, install, installed_lab, refused_with, try_spec, verdict};
+
+const PLAIN_HTTP: &str = "plain HTTP sends the password unencrypted";
+const IS_SECRET: &str = "is a password or another secret";
 
 fn with(mut object: Value, more: Value) -> Value {
     for (key, value) in more.as_object().into_iter().flatten() {
@@ -37,10 +43,10 @@ fn good() -> Vec<Value> {
         redfish(json!({"certSHA256": "aB".repeat(32)})),
         redfish(json!({"certSHA256": (["0F"; 32].join(":"))})),
         redfish(json!({"insecureSkipVerify": true})),
-        at("http://192.0.2.1:8000/"),
+        redfish(json!({"address": "http://192.0.2.1:8000/", "insecureSkipVerify": true})),
         at("https://[2001:db8::1]:8443/redfish/v1/Systems/System.Embedded.1"),
         at("redfish://bmc.test/redfish/v1/Systems/1"),
-        at("redfish+http://bmc.test"),
+        redfish(json!({"address": "redfish+http://bmc.test", "insecureSkipVerify": true})),
         at("redfish-virtualmedia+https://bmc.test"),
         at("idrac-redfish://bmc.test"),
         at("idrac-virtualmedia://bmc.test"),
@@ -54,6 +60,8 @@ fn good() -> Vec<Value> {
             json!({"parameters": {"ip": "bmc.test", "lanplus": "1"}, "parametersSecret": "bmc", "timeout": "1m"}),
         ),
         given("method", "onoff"),
+        given("username", "root@pam"),
+        given("proxy", "http://proxy.test:3128/a@b"),
         for_many(given("plug", "${instanceID}")),
         for_many(agent(json!({"parametersSecret": "ipmi-${nodeName}"}))),
         with(agent(json!({})), json!({"bareMetalHost": {"namespace": "metal3", "name": "${nodeName}"}})),
@@ -90,7 +98,18 @@ fn bad() -> Vec<(Value, &'static str)> {
         (given("method", "cycle"), r#""method" would change the action"#),
         (given("action=on", ""), r#""action=on" is not a parameter name"#),
         (given("ip\naction", "on"), "is not a parameter name"),
+        (at("http://bmc.test"), PLAIN_HTTP),
+        (at("idrac-redfish+http://bmc.test"), PLAIN_HTTP),
+        (redfish(json!({"address": "http://bmc.test", "insecureSkipVerify": false})), PLAIN_HTTP),
+        (redfish(json!({"address": "http://bmc.test", "caSecret": "ca"})), PLAIN_HTTP),
+        (given("password", "x"), r#""password" is a password"#),
+        (given("proxy", "http://me:x@proxy.test"), r#""proxy" is a password"#),
     ];
+    for key in
+        ["Passwd", "snmp-priv-passwd", "secret_key", "access-key", "token", "community", "hexadecimal_kg"]
+    {
+        bad.push((given(key, "x"), IS_SECRET));
+    }
     for address in
         ["", "bmc.test", "ipmi://bmc.test", "https://", "https://a b", "https://b?c", "https://${node}"]
     {
@@ -105,4 +124,50 @@ fn bad() -> Vec<(Value, &'static str)> {
 #[tokio::test]
 async fn a_bad_device_is_refused_by_field() -> Result<()> {
     check_table(&installed_lab().await?, "FenceDevice", &good(), &bad()).await
+}
+
+fn without_rules(schema: &mut Value) {
+    if let Some(fields) = schema.as_object_mut() {
+        fields.remove("x-kubernetes-validations");
+        fields.values_mut().for_each(without_rules);
+    }
+}
+
+#[tokio::test]
+async fn a_device_that_was_stored_before_a_rule_can_be_updated_but_not_made_worse() -> Result<()> {
+    let lab = bare_lab().await?;
+    let definition = crd::definitions().into_iter().find(|it| it.spec.names.kind == "FenceDevice");
+    let mut lenient = json!(definition.context("no such definition")?);
+    without_rules(&mut lenient["spec"]["versions"][0]);
+    lab.apply(&lenient.to_string()).await?;
+    for (name, spec) in [("http", at("http://bmc.test")), ("inline", given("password", "old"))] {
+        let device = json!({"apiVersion": "fencepost.dev/v1alpha1", "kind": "FenceDevice", "metadata": {"name": name}});
+        let device = with(device, json!({"spec": spec})).to_string();
+        eventually("the device to be stored", DEADLINE, || lab.apply(&device)).await?;
+    }
+    install(&lab, &[]).await?;
+    eventually("the rules to take effect", DEADLINE, || async {
+        refused_with(try_spec(&lab, "FenceDevice", &at("http://bmc.test")).await?, PLAIN_HTTP)
+    })
+    .await?;
+
+    let (devices, params) = (resource(lab.client(), "FenceDevice"), PatchParams::default());
+    let change = async |name, spec| devices.patch(name, &params, &Patch::Merge(json!({"spec": spec}))).await;
+    for name in ["http", "inline"] {
+        devices
+            .patch_status(name, &params, &Patch::Merge(json!({"status": {"observedGeneration": 1}})))
+            .await?;
+        change(name, json!({"level": 2})).await?;
+    }
+    let parameters = |parameters| json!({"agent": {"parameters": parameters}});
+    change("inline", parameters(json!({"ip": "bmc.test"}))).await?;
+    for (name, spec, words) in [
+        ("http", json!({"redfish": {"address": "http://other.test"}}), PLAIN_HTTP),
+        ("inline", parameters(json!({"password": "new"})), IS_SECRET),
+        ("inline", parameters(json!({"token": "new"})), IS_SECRET),
+    ] {
+        refused_with(verdict(change(name, spec).await)?, words)?;
+    }
+    change("http", json!({"redfish": {"insecureSkipVerify": true}})).await?;
+    refused_with(verdict(change("http", json!({"redfish": {"insecureSkipVerify": null}})).await)?, PLAIN_HTTP)
 }

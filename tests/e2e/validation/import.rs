@@ -133,3 +133,23 @@ async fn imported_text_stays_text_and_the_printed_commands_make_the_secrets() ->
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_plain_http_host_and_a_template_with_passwords_give_devices_that_are_accepted() -> Result<()> {
+    let host = json!({
+        "apiVersion": "metal3.io/v1alpha1", "kind": "BareMetalHost", "metadata": {"name": "plain"},
+        "spec": {"bmc": {"address": "redfish+http://bmc.test", "credentialsName": "bmc"}},
+    });
+    let shared = json!({"--Password": "x", "--passphrase": "x", "--api-token": "x", "--proxy": "http://a:x@proxy.test"});
+    let spec =
+        json!({"agent": "fence_apc", "sharedparameters": shared, "nodeparameters": {"--plug": {"n1": 4}}});
+    let template = json!({
+        "apiVersion": "fence-agents-remediation.medik8s.io/v1alpha1", "kind": "FenceAgentsRemediationTemplate",
+        "metadata": {"name": "pdu"}, "spec": {"template": {"spec": spec}},
+    });
+    let devices = accepted(&installed_lab().await?, &format!("{template}\n---\n{host}"), "yaml").await?;
+    let agent = &devices[0]["spec"]["agent"];
+    assert_eq!((&agent["parameters"], &agent["parametersSecret"]), (&json!({"plug": "4"}), &json!("pdu")));
+    assert_eq!(devices[1]["spec"]["redfish"]["insecureSkipVerify"], true);
+    Ok(())
+}

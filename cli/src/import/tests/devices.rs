@@ -79,9 +79,18 @@ fn a_host_is_reached_as_metal3_reaches_it() {
     ] {
         assert_eq!(host(address).spec(0)["agent"]["parameters"], parameters);
     }
-    assert_eq!(host("redfish-uefihttp+http://bmc/s").spec(0)["redfish"]["address"], "redfish+http://bmc/s");
     host("irmc://bmc").says("neither Redfish nor IPMI");
     host("").says("no BMC address");
+}
+
+#[test]
+fn a_host_on_plain_http_says_so_in_its_device_and_in_a_note() {
+    let plain = host("redfish-uefihttp+HTTP://bmc/s");
+    let redfish =
+        json!({"address": "redfish+http://bmc/s", "credentialsSecret": "login", "insecureSkipVerify": true});
+    assert_eq!(plain.spec(0)["redfish"], redfish);
+    plain.says("its password is sent unencrypted");
+    assert_eq!(host("redfish-uefihttp+https://bmc/s").spec(0)["redfish"]["insecureSkipVerify"], Value::Null);
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use schemars::Schema;
 use serde_json::json;
 
-use super::{no_entry, rule, text};
-use crate::crd::patterns::{AGENT, REDFISH_SCHEME};
+use super::{Rule, no_entry, rule, text};
+use crate::crd::patterns::{AGENT, PLAIN_HTTP, REDFISH_SCHEME, SECRET_PARAMETER, URL_WITH_PASSWORD};
 
 const PLACEHOLDER: &str = "[$][{](nodeName|instanceID)[}]";
 /// The driver refuses these too, and more, also in a Secret. Its refusal shows in the device's status.
@@ -30,6 +30,40 @@ pub fn spec(schema: &mut Schema) {
     rule(format!("!has(self.nodeSelector) || !has(self.agent) || {parameters}"), why)
         .at(".agent.parameters")
         .add_to(schema);
+    no_new_plain_http().at(".redfish.address").add_to(schema);
+}
+
+/// For a rule that a stored device may break, and that lets it keep its value. Before Kubernetes 1.33, a plain rule
+/// would refuse every update of such a device's status.
+fn with_optional_old_self(Rule(mut rule): Rule) -> Rule {
+    rule.optional_old_self = Some(true);
+    Rule(rule)
+}
+
+fn no_new_plain_http() -> Rule {
+    let is_allowed = format!(
+        "!has(self.redfish) || !self.redfish.address.matches('{PLAIN_HTTP}') \
+         || self.redfish.?insecureSkipVerify.orValue(false)"
+    );
+    let is_as_stored = "oldSelf.?redfish.?address.orValue('') == self.redfish.address \
+                        && !oldSelf.?redfish.?insecureSkipVerify.orValue(false)";
+    with_optional_old_self(rule(
+        format!("{is_allowed} || {is_as_stored}"),
+        "plain HTTP sends the password unencrypted: use HTTPS, or set insecureSkipVerify to accept that",
+    ))
+}
+
+fn no_new_secret() -> Rule {
+    let is_secret =
+        format!("key.lowerAscii().matches('{SECRET_PARAMETER}') || self[key].matches('{URL_WITH_PASSWORD}')");
+    let is_as_stored = "oldSelf.hasValue() && key in oldSelf.value() && oldSelf.value()[key] == self[key]";
+    // The message cannot use an optional `oldSelf`, so it names any secret, new or not.
+    let Rule(mut rule) = no_entry(
+        &is_secret,
+        "is a password or another secret: put it in the Secret that parametersSecret names",
+    );
+    rule.rule = format!("self.all(key, !({is_secret}) || {is_as_stored})");
+    with_optional_old_self(Rule(rule))
 }
 
 pub fn one_way_to_trust(schema: &mut Schema) {
@@ -81,4 +115,5 @@ pub fn parameters(schema: &mut Schema) {
     no_entry(CHANGES_THE_ACTION, "would change the action, which fencepost chooses").add_to(schema);
     no_entry("self[key].matches('[[:cntrl:]]')", "has a newline or another control character in its value")
         .add_to(schema);
+    no_new_secret().add_to(schema);
 }
