@@ -13,16 +13,15 @@ use crate::support::{POLICY, Scene, merge, scenario, until};
 
 const AGGREGATOR: &str = "deployment/fencepost-aggregator";
 
-/// Moves the node to a copy of the scenario's policy, which fences by power alone and leaves it off.
-async fn keep_off_once_fenced(lab: &Scene, node: &str) -> Result<()> {
+/// Moves the node to a copy of the scenario's policy, which fences by power alone.
+async fn fence_by_power(lab: &Scene, node: &str) -> Result<()> {
     let policies = Api::<NodePolicy>::all(lab.client());
     let mut spec = json!(policies.get(POLICY).await?.spec);
-    let fencing = json!({"methods": ["Power"], "afterRelease": "StayOff"});
     let selector = json!({"matchLabels": {"kubernetes.io/hostname": node}});
-    merge(&mut spec, json!({"nodeSelector": selector, "priority": 1000, "fencing": fencing}));
-    policies.create(&Default::default(), &NodePolicy::new("stay-off", serde_json::from_value(spec)?)).await?;
+    merge(&mut spec, json!({"nodeSelector": selector, "priority": 1000, "fencing": {"methods": ["Power"]}}));
+    policies.create(&Default::default(), &NodePolicy::new("by-power", serde_json::from_value(spec)?)).await?;
     until("the node to be under it, and disarmed", || async {
-        ensure!(lab.seen(node).await?.policy == "stay-off" && !lab.watchdog(node).await?.running);
+        ensure!(lab.seen(node).await?.policy == "by-power" && !lab.watchdog(node).await?.running);
         Ok(())
     })
     .await
@@ -39,14 +38,13 @@ async fn uninstall_stops(lab: &Scene, node: &str, options: &[&str], words: &str)
     let outcome = lab.fencepost(&[&["uninstall"], options].concat()).await;
     let said = format!("{:#}", outcome.err().context("the uninstall went through")?);
     ensure!(said.contains(words), "{said}");
-    lab.kubectl(&["get", AGGREGATOR, "nodepolicy/stay-off", "-n", NAMESPACE]).await?;
+    lab.kubectl(&["get", AGGREGATOR, "nodepolicy/by-power", "-n", NAMESPACE]).await?;
     let incident = lab.incident(node).await?;
     ensure!(incident.is_open() && !incident.spec.abort_requested, "nothing would switch {node} on any more");
     Ok(())
 }
 
 async fn check_given_back(lab: &Scene, node: &str) -> Result<()> {
-    ensure!(lab.power(node).await?.on, "{node} was left off");
     lab.check_unmarked(node).await?;
     for other in lab.others(node) {
         lab.check_never_stopped(&other).await?;
@@ -55,8 +53,10 @@ async fn check_given_back(lab: &Scene, node: &str) -> Result<()> {
     Ok(())
 }
 
-async fn nothing_is_left(lab: &Scene) -> Result<()> {
-    let chart = lab.render(&[]).await?;
+async fn only_the_users_secrets_are_left(lab: &Scene) -> Result<()> {
+    let kept = lab.kubectl(&["get", "secrets,configmaps,leases", "--output=name", "-n", NAMESPACE]).await?;
+    ensure!(kept == "secret/bmc\nsecret/bmc-ca\nconfigmap/kube-root-ca.crt\n", "{kept}");
+    let chart = lab.render(&["namespace.create=false"]).await?;
     until("the chart's objects and its hook's to be gone", || async {
         let get = ["get", "--ignore-not-found", "--output=name"];
         let mut left = lab.kubectl_with_input(&[&get[..], &["--filename=-"]].concat(), &chart).await?;
@@ -70,18 +70,19 @@ async fn nothing_is_left(lab: &Scene) -> Result<()> {
 }
 
 #[test]
-fn uninstall_stops_while_a_node_cannot_be_switched_on_and_then_leaves_nothing() -> Result<()> {
+fn uninstall_stops_while_a_node_cannot_be_switched_on_and_then_leaves_nothing_of_its_own() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({"fencing": {"methods": ["Watchdog"]}})).await?;
-        keep_off_once_fenced(lab, &node).await?;
+        fence_by_power(lab, &node).await?;
         lab.armed(&lab.others(&node)).await?;
+        // The machine is found off, and ignores the power-on.
+        lab.set_bmc(&node, BmcMode::Stuck).await?;
         lab.partition(&[&node]).await?;
-        held_off(lab, &node, &writer).await?;
-
-        uninstall_stops(lab, &node, &[], "with these Secrets: bmc, bmc-ca").await?;
-        lab.blocked(&node, "StaysOff").await?;
-
+        lab.power_off(&node).await?;
+        lab.moved(&node, &writer).await?;
         lab.set_bmc(&node, BmcMode::Dead).await?;
+
+        uninstall_stops(lab, &node, &[], &format!("{node} is going to be switched on")).await?;
         uninstall_stops(lab, &node, &["--yes"], &format!("Cannot go on: {node} may still be off")).await?;
 
         lab.stop_aggregators().await?;
@@ -92,8 +93,9 @@ fn uninstall_stops_while_a_node_cannot_be_switched_on_and_then_leaves_nothing() 
         lab.kubectl(&["scale", AGGREGATOR, "--replicas=1", "-n", NAMESPACE]).await?;
         until("a leader", || lab.leader()).await?;
         lab.fencepost(&["uninstall", "--yes"]).await?;
+        ensure!(lab.power(&node).await?.on, "{node} was left off");
         check_given_back(lab, &node).await?;
-        nothing_is_left(lab).await?;
+        only_the_users_secrets_are_left(lab).await?;
 
         lab.heal().await?;
         lab.wait_for_node(&node).await?;
@@ -105,6 +107,8 @@ fn uninstall_stops_while_a_node_cannot_be_switched_on_and_then_leaves_nothing() 
 fn helm_installs_upgrades_and_uninstalls_in_the_middle_of_an_incident() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         lab.fencepost(&["uninstall", "--yes"]).await?;
+        // So that the namespace is the release's.
+        lab.kubectl(&["delete", "namespace", NAMESPACE]).await?;
         lab.helm_on_chart(&["install", "fencepost"], &["networkPolicy.enabled=true"]).await?;
         lab.commission(true).await?;
         let budget = "--for=jsonpath={.status.disruptionsAllowed}=1";
@@ -131,8 +135,9 @@ fn helm_installs_upgrades_and_uninstalls_in_the_middle_of_an_incident() -> Resul
         held_off(lab, &node, &writer).await?;
         lab.helm(&["uninstall", "fencepost"]).await?;
         check_given_back(lab, &node).await?;
-        nothing_is_left(lab).await?;
+        only_the_users_secrets_are_left(lab).await?;
 
+        lab.power_on(&node).await?;
         lab.wait_for_node(&node).await?;
         lab.install(true).await
     })

@@ -29,6 +29,7 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [fencepost], verbs: [get, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -39,6 +40,10 @@ rules:
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [fencepost-agent], verbs: [delete]}
   - {apiGroups: [apps], resources: [deployments], resourceNames: [fencepost-aggregator], verbs: [delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+  # What the aggregator made. Helm does not know of these.
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [fencepost-ca], verbs: [delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [fencepost], verbs: [delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

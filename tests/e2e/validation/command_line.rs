@@ -1,5 +1,7 @@
 //! What `fencepost` writes and refuses with no aggregator to answer it.
 
+mod removal;
+
 use std::path::PathBuf;
 use std::process::Stdio;
 

@@ -7,16 +7,18 @@
 //! It changes no Node and switches no power. The aggregator does, by its usual rules, and is removed only once it
 //! has nothing left to do. Every step reads the cluster first, so a second run goes on where the first stopped.
 
+mod helm;
 mod obstacles;
 mod remove;
 mod survey;
 mod undo;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use fencepost_proto::core::proof::{Proof, ProofMethod};
+use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::names::NAMESPACE;
 use serde_json::json;
 
@@ -44,48 +46,60 @@ impl Uninstall {
         let survey = Survey::take(cluster).await?;
         consequences(&survey).iter().for_each(|line| note(line));
         if !self.yes {
-            prompt::ask(&self.question(cluster).await?).await?;
+            prompt::ask(&self.question(cluster)).await?;
         }
 
+        let held_off = staying_off(survey.open_incidents());
         let not_ready = during("Undoing", undo::run(cluster, format, survey, self.timeout)).await?;
         during("Stopping", remove::stop_pods(cluster, format, &not_ready)).await?;
+        let last = Survey::take(cluster).await?;
         // Possible only if a leader that seemed to be gone woke up in the last moment.
-        let late = Survey::take(cluster).await?.has_changes();
         ensure!(
-            !late,
+            !last.has_changes(),
             "an aggregator changed a node as it stopped; install fencepost again, and then uninstall it"
         );
+        // An incident that closed earlier does not know whether someone has switched its machine on since.
+        let left_off: BTreeSet<_> = &held_off | &(&staying_off(last.latest_incidents()) & &not_ready);
+        remove::runtime_objects(cluster).await?;
         let release =
             if self.stop_only { None } else { during("Removing", remove::the_rest(cluster, format)).await? };
 
-        for node in &not_ready {
-            note(&format!("warning: {node} is not Ready, and nothing is going to fence it or switch it on"));
-        }
-        if let Some((name, namespace)) = release {
+        for node in &left_off {
             note(&format!(
-                "Helm still lists the release; `helm uninstall {name} --namespace {namespace} --no-hooks` ends that."
+                "warning: {node} is left off. To start it, remove the annotation reboot.metal3.io/fencepost from its \
+                 BareMetalHost, if it has one, and switch it on"
             ));
         }
-        let result = json!({"removed": !self.stop_only, "nodesNotReady": not_ready});
+        for node in not_ready.difference(&left_off) {
+            note(&format!("warning: {node} is not Ready, and nothing is going to fence it or switch it on"));
+        }
+        if let Some(advice) = helm::advice(cluster, release).await? {
+            note(&advice);
+        }
+        if !self.stop_only {
+            note(&format!(
+                "The namespace {NAMESPACE} stays, with your Secrets. `kubectl delete namespace {NAMESPACE}` deletes it."
+            ));
+        }
+        let result =
+            json!({"removed": !self.stop_only, "nodesNotReady": not_ready, "nodesLeftOff": left_off});
         format.print(&result, || {
             format!("fencepost is {}.", if self.stop_only { "stopped" } else { "removed" })
         })
     }
 
-    async fn question(&self, cluster: &Cluster) -> Result<String> {
+    fn question(&self, cluster: &Cluster) -> String {
         let server = cluster.server();
         if self.stop_only {
-            return Ok(format!("Stop fencepost in the cluster at {server}?"));
+            return format!("Stop fencepost in the cluster at {server}?");
         }
-        let secrets = remove::doomed_secrets(cluster).await?;
-        if !secrets.is_empty() {
-            note(&format!(
-                "The namespace {NAMESPACE} is deleted, with these Secrets: {}.",
-                secrets.join(", ")
-            ));
-        }
-        Ok(format!("Remove fencepost, and every policy, device and incident, from the cluster at {server}?"))
+        format!("Remove fencepost, and every policy, device and incident, from the cluster at {server}?")
     }
+}
+
+fn staying_off<'a>(incidents: impl Iterator<Item = &'a NodeIncident>) -> BTreeSet<String> {
+    let off = incidents.filter(|incident| incident.record().is_some_and(|record| record.stays_off));
+    off.map(|incident| incident.spec.node_name.clone()).collect()
 }
 
 /// What an operator may not expect.
@@ -93,11 +107,10 @@ fn consequences(survey: &Survey) -> Vec<String> {
     let mut lines = Vec::new();
     for incident in survey.open_incidents() {
         let (node, Some(record)) = (&incident.spec.node_name, incident.record()) else { continue };
-        if !record.switched_off.is_empty() {
-            let despite = if record.stays_off { ", although it was to stay off" } else { "" };
-            lines.push(format!("{node} is going to be switched on{despite}."));
-        } else if record.stays_off && record.proof.as_ref().map(Proof::method) == Some(ProofMethod::Manual) {
-            lines.push(format!("{node} was confirmed to be off by hand, and is yours to switch on."));
+        if record.stays_off {
+            lines.push(format!("{node} stays off, and is yours to switch on."));
+        } else if !record.switched_off.is_empty() {
+            lines.push(format!("{node} is going to be switched on."));
         } else if record.has_changes() && record.proof.is_none() {
             lines.push(format!("The pods of {node} are not going to be released."));
         }

@@ -43,6 +43,7 @@ const SEE_LOGS: &str = "see `kubectl -n fencepost logs deployment/fencepost-aggr
 /// `is_led` is false once no leader has been seen for a while: then nothing new can begin either.
 pub fn of_survey(survey: &Survey, is_led: bool) -> Vec<Obstacle> {
     let incidents = survey.open_incidents().filter_map(|incident| of_incident(incident, survey, is_led));
+    let incidents = incidents.chain(survey.incidents.iter().filter_map(of_closed_incident));
     let watchdogs = survey.watchdogs.iter().filter_map(of_watchdog);
     let checks = survey.repair_leases.iter().filter_map(of_repair_lease);
     of_policy(survey).filter(|_| is_led).into_iter().chain(incidents).chain(watchdogs).chain(checks).collect()
@@ -51,10 +52,11 @@ pub fn of_survey(survey: &Survey, is_led: bool) -> Vec<Obstacle> {
 /// Observe mode undoes everything up to the release. After it, an incident waits for its node, which may never come
 /// back. Its pods are gone from the API, so no boot starts them again, and the taints can go without the node.
 ///
-/// An abort gives up on a device that does not answer, where recovery keeps trying. So it waits for the power.
+/// An abort gives up on a device that does not answer, where recovery keeps trying. So it waits for the power,
+/// unless the machine is to stay off.
 pub fn may_abort(incident: &NodeIncident, survey: &Survey) -> bool {
     incident.record().is_some_and(|record| {
-        matches!(record.phase, Phase::Released | Phase::Recovering)
+        (record.stays_off || matches!(record.phase, Phase::Released | Phase::Recovering))
             && incident.spec.mode == Mode::Observe
             && !is_closing(incident)
             && hindrance(incident, record, survey).is_none()
@@ -92,15 +94,25 @@ fn of_incident(incident: &NodeIncident, survey: &Survey, is_led: bool) -> Option
     })
 }
 
+/// An incident closes although a device does not answer, and the aggregator goes on trying to switch that on.
+fn of_closed_incident(incident: &NodeIncident) -> Option<Obstacle> {
+    incident.record().filter(|record| !record.is_open() && !record.switched_off.is_empty())?;
+    let remedy = format!(
+        "fix its FenceDevice, or switch it on yourself and run `kubectl delete nodeincident {}`",
+        incident.name_any()
+    );
+    Some(Obstacle::new(format!("{} may still be off", incident.spec.node_name), remedy))
+}
+
 fn hindrance(incident: &NodeIncident, record: &Record, survey: &Survey) -> Option<Obstacle> {
     let node = &incident.spec.node_name;
     let abort = format!("`fencepost abort {node}`");
     let obstacle = if let Some(message) = blocked_with(incident, "NeverStopped") {
         let what = format!("the pods of {node} were released, but {message}");
         Obstacle::new(what, format!("reboot {node}")).stuck_if(true)
-    } else if may_be_held_off(record) {
+    } else if awaits_power_on(record) {
         let failure = blocked_with(incident, "Retrying");
-        let remedy = format!("mend its FenceDevice, or switch it on yourself and run {abort}");
+        let remedy = format!("fix its FenceDevice, or switch it on yourself and run {abort}");
         Obstacle::new(format!("{node} may still be off{}", because(failure)), remedy)
             .stuck_if(failure.is_some())
     } else if record.repair.as_ref().is_some_and(|repair| repair.has_changes()) {
@@ -120,13 +132,13 @@ fn hindrance(incident: &NodeIncident, record: &Record, survey: &Survey) -> Optio
     Some(obstacle)
 }
 
-fn may_be_held_off(record: &Record) -> bool {
-    // After a confirmation, recovery leaves the power to the operator, and only an abort tries the devices.
+fn awaits_power_on(record: &Record) -> bool {
+    // After a confirmation, the power is left to the operator.
     let is_confirmed = record.proof.as_ref().map(Proof::method) == Some(ProofMethod::Manual);
     // A device stays on the record after it has read On, for as long as a stray power-off could land.
     let mut since_proof = record.timeline.iter().rev().take_while(|entry| entry.step != "Fenced");
     let read_on = record.phase == Phase::Recovering && since_proof.any(|entry| entry.step == "PoweredOn");
-    !record.switched_off.is_empty() && !is_confirmed && !read_on
+    !record.switched_off.is_empty() && !record.stays_off && !is_confirmed && !read_on
 }
 
 fn blocked_with<'a>(incident: &'a NodeIncident, reason: &str) -> Option<&'a str> {

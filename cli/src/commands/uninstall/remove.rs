@@ -1,4 +1,7 @@
 //! Deleting fencepost's own objects, once nothing depends on them.
+//!
+//! The namespace is never one of them. People keep their Secrets in it, and nothing shows who made it: applying the
+//! manifests labels one that was there before.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,11 +9,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use fencepost_proto::crd;
 use fencepost_proto::names::{self, NAMESPACE};
-use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
-use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams};
+use k8s_openapi::api::core::v1::{Namespace, Pod};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use super::helm::Release;
 use super::survey::list;
 use crate::cluster::{Cluster, has_code};
 use crate::output::Format;
@@ -21,7 +26,6 @@ type Kind = (&'static str, &'static str, &'static str);
 const DAEMON_SET: Kind = ("apps", "v1", "DaemonSet");
 const DEPLOYMENT: Kind = ("apps", "v1", "Deployment");
 const CONFIG_MAP: Kind = ("", "v1", "ConfigMap");
-const NAMESPACE_KIND: Kind = ("", "v1", "Namespace");
 const DEFINITION: Kind = ("apiextensions.k8s.io", "v1", "CustomResourceDefinition");
 /// The chart's other kinds. The rights go before the admission policies that narrow them.
 const LABELLED: [Kind; 14] = [
@@ -40,7 +44,8 @@ const LABELLED: [Kind; 14] = [
     ("monitoring.coreos.com", "v1", "PodMonitor"),
     ("monitoring.coreos.com", "v1", "PrometheusRule"),
 ];
-const CHART_LABELS: &str = "app.kubernetes.io/name=fencepost,app.kubernetes.io/component";
+const CHART_LABELS: &str =
+    "app.kubernetes.io/name=fencepost,app.kubernetes.io/component in (agent,aggregator,monitoring,uninstall)";
 const PROGRAMS: &str = "app.kubernetes.io/name=fencepost,app.kubernetes.io/component in (agent,aggregator)";
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -62,7 +67,7 @@ pub async fn stop_pods(cluster: &Cluster, format: Format, not_ready: &BTreeSet<S
             "the pod {} does not go away; stop whatever keeps or makes it, such as a GitOps tool, and uninstall again",
             pod.name_any()
         );
-        // On a dead node they would keep the namespace for ever. They hold no data, and nothing replaces them.
+        // On a dead node they would stay for ever. They hold no data, and nothing replaces them.
         for pod in pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_some()) {
             let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
             if started.elapsed() >= PODS_LEAVE || node.is_some_and(|node| not_ready.contains(node)) {
@@ -74,39 +79,47 @@ pub async fn stop_pods(cluster: &Cluster, format: Format, not_ready: &BTreeSet<S
     }
 }
 
-/// Returns the name and the namespace of the Helm release, if there is one. Its record is not ours to delete: it may
-/// be that of a parent chart.
-pub async fn the_rest(cluster: &Cluster, format: Format) -> Result<Option<(String, String)>> {
+/// What the programs and the command made. No chart lists these, so Helm and GitOps tools would leave them.
+pub async fn runtime_objects(cluster: &Cluster) -> Result<()> {
+    let transport = ListParams::default().labels(names::configmap::TRANSPORT_LABEL);
+    for object in list(cluster, api(cluster, CONFIG_MAP, Some(NAMESPACE)), &transport).await? {
+        delete(cluster, CONFIG_MAP, Some(NAMESPACE), &object.name_any()).await?;
+    }
+    delete(cluster, CONFIG_MAP, Some(NAMESPACE), names::CA).await?;
+    delete(cluster, ("", "v1", "Secret"), Some(NAMESPACE), names::CA).await?;
+    delete(cluster, ("coordination.k8s.io", "v1", "Lease"), Some(NAMESPACE), names::LEADER_LEASE).await?;
+
+    // A later installation would begin paused.
+    let resume = Patch::Merge(json!({"metadata": {"annotations": {names::PAUSED: null}}}));
+    let namespaces = Api::<Namespace>::all(cluster.client());
+    unless_gone(cluster, namespaces.patch(NAMESPACE, &PatchParams::default(), &resume)).await
+}
+
+/// Returns the Helm release, if there is one. Its record is not ours to delete: it may be that of a parent chart.
+pub async fn the_rest(cluster: &Cluster, format: Format) -> Result<Option<Release>> {
     format.narrate("Removing the rights, the other objects and the resource definitions")?;
     for kind in LABELLED {
-        delete_labelled(cluster, kind, CHART_LABELS).await?;
+        let labelled =
+            list(cluster, api(cluster, kind, None), &ListParams::default().labels(CHART_LABELS)).await?;
+        for object in labelled.iter().filter(|object| is_from_the_chart(kind, object)) {
+            delete(cluster, kind, object.namespace().as_deref(), &object.name_any()).await?;
+        }
     }
-    let mut going = Vec::new();
-    if owns_namespace(cluster).await? {
-        going.push((NAMESPACE_KIND, NAMESPACE.to_owned()));
-    } else {
-        delete_labelled(cluster, CONFIG_MAP, names::configmap::TRANSPORT_LABEL).await?;
-        delete(cluster, CONFIG_MAP, Some(NAMESPACE), names::CA).await?;
-        delete(cluster, ("", "v1", "Secret"), Some(NAMESPACE), names::CA).await?;
-        delete(cluster, ("coordination.k8s.io", "v1", "Lease"), Some(NAMESPACE), names::LEADER_LEASE).await?;
-    }
-    // The definitions go last: while one is left, fencepost counts as installed, and this can be run again.
-    going.extend(crd::definitions().into_iter().map(|definition| (DEFINITION, definition.name_any())));
 
+    // The definitions go last: while one is left, fencepost counts as installed, and this can be run again.
+    let (api, going) = (api(cluster, DEFINITION, None), crd::definitions().map(|it| it.name_any()));
     let mut release = None;
-    for (kind, name) in &going {
-        let found = cluster.call(api(cluster, *kind, None).get_metadata_opt(name)).await?;
-        let helm = |key| found.as_ref()?.annotations().get(&format!("meta.helm.sh/release-{key}")).cloned();
-        release = release.or(helm("name").zip(helm("namespace")));
-        delete(cluster, *kind, None, name).await?;
+    for name in &going {
+        let found = cluster.call(api.get_metadata_opt(name)).await?;
+        release = release.or(found.as_ref().and_then(Release::of));
+        delete(cluster, DEFINITION, None, name).await?;
     }
     let started = Instant::now();
-    for (kind, name) in &going {
-        while cluster.call(api(cluster, *kind, None).get_metadata_opt(name)).await?.is_some() {
+    for name in &going {
+        while cluster.call(api.get_metadata_opt(name)).await?.is_some() {
             ensure!(
                 started.elapsed() < DELETION_DEADLINE,
-                "everything is undone and deleted, but {name} lingers; `kubectl describe {} {name}` says why",
-                kind.2.to_lowercase()
+                "everything is undone and deleted, but {name} lingers; `kubectl describe crd {name}` says why"
             );
             sleep(POLL_INTERVAL).await;
         }
@@ -114,21 +127,10 @@ pub async fn the_rest(cluster: &Cluster, format: Format) -> Result<Option<(Strin
     Ok(release)
 }
 
-/// The Secrets of the user's that go with the namespace.
-pub async fn doomed_secrets(cluster: &Cluster) -> Result<Vec<String>> {
-    if !owns_namespace(cluster).await? {
-        return Ok(Vec::new());
-    }
-    let api = Api::<Secret>::namespaced(cluster.client(), NAMESPACE);
-    let secrets = cluster.call(api.list_metadata(&ListParams::default())).await?;
-    Ok(secrets.iter().map(ResourceExt::name_any).filter(|name| name != names::CA).collect())
-}
-
-/// A namespace that the chart did not make is someone else's, with all that they keep in it.
-async fn owns_namespace(cluster: &Cluster) -> Result<bool> {
-    let namespace = cluster.call(Api::<Namespace>::all(cluster.client()).get_opt(NAMESPACE)).await?;
-    Ok(namespace
-        .is_some_and(|it| it.labels().get("app.kubernetes.io/name").is_some_and(|name| name == "fencepost")))
+/// People copy the chart's labels to objects of their own. Outside its namespace, the chart has only rights.
+fn is_from_the_chart((_, _, kind): Kind, object: &DynamicObject) -> bool {
+    let is_at_home = object.namespace().is_none_or(|namespace| namespace == NAMESPACE);
+    object.name_any().starts_with("fencepost") && (is_at_home || kind.starts_with("Role"))
 }
 
 fn api(cluster: &Cluster, (group, version, kind): Kind, namespace: Option<&str>) -> Api<DynamicObject> {
@@ -137,13 +139,6 @@ fn api(cluster: &Cluster, (group, version, kind): Kind, namespace: Option<&str>)
         Some(namespace) => Api::namespaced_with(cluster.client(), namespace, &resource),
         None => Api::all_with(cluster.client(), &resource),
     }
-}
-
-async fn delete_labelled(cluster: &Cluster, kind: Kind, labels: &str) -> Result<()> {
-    for object in list(cluster, api(cluster, kind, None), &ListParams::default().labels(labels)).await? {
-        delete(cluster, kind, object.namespace().as_deref(), &object.name_any()).await?;
-    }
-    Ok(())
 }
 
 async fn delete(cluster: &Cluster, kind: Kind, namespace: Option<&str>, name: &str) -> Result<()> {
@@ -164,8 +159,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_kind_in_the_chart_is_removed() {
-        let removed = LABELLED.into_iter().chain([DAEMON_SET, DEPLOYMENT, NAMESPACE_KIND, DEFINITION]);
+    fn every_kind_in_the_chart_but_the_namespace_is_removed() {
+        let removed = LABELLED.into_iter().chain([DAEMON_SET, DEPLOYMENT, DEFINITION]);
         let removed: BTreeSet<_> = removed.map(|(.., kind)| kind.to_owned()).collect();
         let mut in_chart = BTreeSet::new();
         for file in
@@ -176,6 +171,6 @@ mod tests {
                 .extend(template.lines().filter_map(|line| line.strip_prefix("kind: ")).map(str::to_owned));
         }
         assert!(in_chart.contains("DaemonSet"));
-        assert_eq!(in_chart.difference(&removed).next(), None);
+        assert_eq!(Vec::from_iter(in_chart.difference(&removed)), ["Namespace"]);
     }
 }

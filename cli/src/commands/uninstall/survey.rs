@@ -1,6 +1,6 @@
 //! One reading of everything that an uninstall has to wait for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
 use anyhow::Result;
@@ -52,6 +52,14 @@ impl Survey {
 
     pub fn open_incidents(&self) -> impl Iterator<Item = &NodeIncident> {
         self.incidents.iter().filter(|incident| incident.is_open())
+    }
+
+    /// The newest of each node.
+    pub fn latest_incidents(&self) -> impl Iterator<Item = &NodeIncident> {
+        let mut incidents: Vec<_> = self.incidents.iter().collect();
+        incidents.sort_by_key(|incident| incident.record().and_then(|record| record.opened_at));
+        BTreeMap::from_iter(incidents.into_iter().map(|incident| (&incident.spec.node_name, incident)))
+            .into_values()
     }
 
     pub fn has_changes(&self) -> bool {

@@ -85,7 +85,7 @@ fn give_up<T>(obstacles: &[Obstacle]) -> Result<T> {
         note(&format!("  Next: {remedy}"));
     }
     bail!(
-        "nothing was removed, and fencepost now only observes; uninstall again once that is mended, or call it off \
+        "nothing was removed, and fencepost now only observes; uninstall again once that is fixed, or cancel it \
          with `kubectl delete nodepolicy {UNINSTALL_POLICY}`"
     )
 }

@@ -75,6 +75,23 @@ fn an_incident_is_not_aborted_while_its_node_may_be_off() {
 }
 
 #[test]
+fn a_machine_that_stays_off_is_not_waited_for() {
+    for phase in ["Fenced", "Released"] {
+        assert!(
+            aborts(&recovering(json!({"phase": phase, "staysOff": true, "switchedOff": ["bmc"]}))),
+            "{phase}"
+        );
+    }
+}
+
+#[test]
+fn a_power_on_that_a_closed_incident_still_owes_is_waited_for() {
+    let closed = |devices: &[&str]| recovering(json!({"phase": "Closed", "switchedOff": devices}));
+    assert_eq!(of_survey(&closed(&[]), true), []);
+    assert!(only_obstacle(&closed(&["bmc"])).remedy.contains("kubectl delete nodeincident i"));
+}
+
+#[test]
 fn a_confirmed_node_is_given_back_without_a_word_from_its_device() {
     let mut proof = proof();
     proof["method"] = json!("Manual");

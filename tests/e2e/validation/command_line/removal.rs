@@ -1,0 +1,96 @@
+//! What an uninstall leaves alone.
+
+use anyhow::{Result, ensure};
+use fencepost_lab::{Lab, eventually};
+use fencepost_proto::names::{NAMESPACE, PAUSED};
+use serde_json::{Value, json};
+
+use super::User;
+use crate::validation::{DEADLINE, bare_lab, install};
+
+const NO_PODS: [&str; 2] = ["aggregator.replicas=0", "agent.nodeSelector.no-such=label"];
+
+/// Some have fencepost's labels, or names like its own.
+const THEIRS: &str = "
+apiVersion: v1
+kind: Secret
+metadata: {name: theirs, namespace: fencepost}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: medik8s-leases}
+---
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata: {name: node-n1, namespace: medik8s-leases}
+spec: {holderIdentity: node-maintenance}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: our-notes
+  namespace: fencepost
+  labels: {app.kubernetes.io/name: fencepost, app.kubernetes.io/component: aggregator}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: fencepost-dashboard
+  namespace: default
+  labels: {app.kubernetes.io/name: fencepost, app.kubernetes.io/component: monitoring, fencepost.dev/transport: report}
+";
+
+/// A namespace that is being deleted can still be read, but takes nothing new.
+async fn check_theirs_is_kept(lab: &Lab) -> Result<()> {
+    lab.kubectl_with_input(&["get", "--filename=-"], THEIRS).await?;
+    lab.kubectl(&["create", "configmap", "new", "-n", NAMESPACE, "--dry-run=server"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn uninstall_deletes_only_its_own_and_names_the_machines_that_stay_off() -> Result<()> {
+    let user = User::of_a_bare_lab().await?;
+    let lab = &user.lab;
+    lab.kubectl(&["create", "namespace", NAMESPACE]).await?;
+    lab.apply(THEIRS).await?;
+    install(lab, &[]).await?;
+    lab.kubectl(&["create", "secret", "generic", "fencepost-ca", "-n", NAMESPACE]).await?;
+    eventually("the resources to be discovered", DEADLINE, || user.succeeds("pause --all")).await?;
+
+    // n1 is Ready, so someone has switched it on since its incident.
+    lab.apply("apiVersion: v1\nkind: Node\nmetadata: {name: left-off}").await?;
+    for node in ["n1", "left-off"] {
+        let incident = json!({
+            "apiVersion": "fencepost.dev/v1alpha1", "kind": "NodeIncident", "metadata": {"name": node},
+            "spec": {"nodeName": node}, "status": {"phase": "Closed", "staysOff": true},
+        });
+        let incident = incident.to_string();
+        eventually("the incident to be stored", DEADLINE, || lab.apply(&incident)).await?;
+    }
+
+    let result: Value = serde_json::from_str(&user.succeeds("uninstall --yes -o json").await?)?;
+    check_theirs_is_kept(lab).await?;
+    assert_eq!(result["nodesLeftOff"], json!(["left-off"]));
+    let chart = lab.render(&["namespace.create=false"]).await?;
+    let left = lab.kubectl_with_input(&["get", "--ignore-not-found", "-o=name", "-f=-"], &chart).await?;
+    assert_eq!(left, "");
+    assert_eq!(lab.kubectl(&["get", "secrets", "-n", NAMESPACE, "-o=name"]).await?, "secret/theirs\n");
+    let namespace = lab.kubectl(&["get", "namespace", NAMESPACE, "-o=json"]).await?;
+    ensure!(!namespace.contains(PAUSED), "a new installation would begin paused");
+    Ok(())
+}
+
+#[tokio::test]
+async fn helm_keeps_the_namespace_and_installs_into_it_again() -> Result<()> {
+    let lab = bare_lab().await?;
+    lab.helm_on_chart(&["install", "first"], &NO_PODS).await?;
+    lab.apply(THEIRS).await?;
+    lab.helm_on_chart(&["upgrade", "first"], &[&NO_PODS[..], &["namespace.create=false"]].concat()).await?;
+    check_theirs_is_kept(&lab).await?;
+    // This lab has no image for the hook.
+    lab.helm(&["uninstall", "first", "--no-hooks", "--wait"]).await?;
+    check_theirs_is_kept(&lab).await?;
+
+    lab.helm_on_chart(&["install", "second"], &NO_PODS).await?;
+    lab.helm(&["uninstall", "second", "--no-hooks"]).await?;
+    check_theirs_is_kept(&lab).await
+}
