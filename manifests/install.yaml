@@ -10,6 +10,11 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
     pod-security.kubernetes.io/audit: privileged
     pod-security.kubernetes.io/warn: privileged
+  # People keep their own Secrets here, so no tool may delete it with fencepost.
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -1094,6 +1099,13 @@ spec:
                     - message: an entry has a newline or another control character in its value
                       messageExpression: "'\"%s\" has a newline or another control character in its value'.format([self.filter(key, self[key].matches('[[:cntrl:]]'))[0]])"
                       rule: "!self.exists(key, self[key].matches('[[:cntrl:]]'))"
+                    - message: "an entry is a password or another secret: put it in the Secret that parametersSecret names"
+                      messageExpression: "'\"%s\" is a password or another secret: put it in the Secret that parametersSecret names'.format([self.filter(key, key.lowerAscii().matches('passw|passphrase|pwd|secret|token|community|apikey|[-_]key|[-_]kg') || self[key].matches('://[^/@]*:[^/@]*@'))[0]])"
+                      optionalOldSelf: true
+                      rule: >-
+                        self.all(key,
+                        !(key.lowerAscii().matches('passw|passphrase|pwd|secret|token|community|apikey|[-_]key|[-_]kg') || self[key].matches('://[^/@]*:[^/@]*@')) ||
+                        oldSelf.hasValue() && key in oldSelf.value() && oldSelf.value()[key] == self[key])
                   parametersSecret:
                     description: >-
                       A Secret in the namespace `fencepost`, each of whose keys is a further
@@ -1298,6 +1310,10 @@ spec:
                 must use ${nodeName} or ${instanceID} with a nodeSelector, or all its nodes
                 would share one switch
               rule: "!has(self.nodeSelector) || !has(self.agent) || has(self.agent.parameters) && self.agent.parameters.exists(key, self.agent.parameters[key].matches('[$][{](nodeName|instanceID)[}]')) || has(self.agent.parametersSecret) && self.agent.parametersSecret.matches('[$][{](nodeName|instanceID)[}]')"
+            - fieldPath: .redfish.address
+              message: "plain HTTP sends the password unencrypted: use HTTPS, or set insecureSkipVerify to accept that"
+              optionalOldSelf: true
+              rule: "!has(self.redfish) || !self.redfish.address.matches('^([-a-z0-9]+[+])?http://') || self.redfish.?insecureSkipVerify.orValue(false) || oldSelf.?redfish.?address.orValue('') == self.redfish.address && !oldSelf.?redfish.?insecureSkipVerify.orValue(false)"
           status:
             default:
               observedGeneration: 0
@@ -2409,6 +2425,12 @@ spec:
         - key: node.gardener.cloud/critical-components-not-ready
           operator: Exists
       affinity:
+        # Root on a replica's node can read the BMCs' passwords, and the control plane is trusted already.
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             - topologyKey: kubernetes.io/hostname
@@ -2475,6 +2497,147 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: fencepost-aggregator-fields
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], resources: [nodes, nodes/status, pods/status], operations: [UPDATE]}
+      - {apiGroups: [metal3.io], apiVersions: ["*"], resources: [baremetalhosts], operations: [UPDATE]}
+      - {apiGroups: [kubevirt.io], apiVersions: ["*"], resources: [virtualmachineinstances], operations: [UPDATE]}
+  matchConditions:
+    - name: from-the-aggregator
+      expression: request.userInfo.username == 'system:serviceaccount:fencepost:fencepost-aggregator'
+  variables:
+    - name: ownFields
+      expression: >-
+        {
+        'Node': ['spec.taints', 'spec.unschedulable', 'status.conditions', 'metadata.labels.kubevirt.io/schedulable',
+        'metadata.annotations.fencepost.dev/out-of-service', 'metadata.annotations.fencepost.dev/cordoned',
+        'metadata.annotations.fencepost.dev/kubevirt-unschedulable'],
+        'Pod': ['status.conditions'],
+        'BareMetalHost': ['metadata.annotations.reboot.metal3.io/fencepost'],
+        'VirtualMachineInstance': ['status.phase', 'status.reason']
+        }[request.kind.kind]
+    - name: changedFields
+      expression: >-
+        [[oldObject.?metadata.orValue({}), object.?metadata.orValue({})]].map(both,
+        both[0].filter(key, !(key in both[1])).map(key, 'metadata.' + key)
+        + both[1].filter(key, !(key in both[0]) || both[0][key] != both[1][key]).map(key, 'metadata.' + key))[0]
+        + [[oldObject.?metadata.?labels.orValue({}), object.?metadata.?labels.orValue({})]].map(both,
+        both[0].filter(key, !(key in both[1])).map(key, 'metadata.labels.' + key)
+        + both[1].filter(key, !(key in both[0]) || both[0][key] != both[1][key]).map(key, 'metadata.labels.' + key))[0]
+        + [[oldObject.?metadata.?annotations.orValue({}), object.?metadata.?annotations.orValue({})]].map(both,
+        both[0].filter(key, !(key in both[1])).map(key, 'metadata.annotations.' + key)
+        + both[1].filter(key, !(key in both[0]) || both[0][key] != both[1][key]).map(key, 'metadata.annotations.' + key))[0]
+        + [[oldObject.?spec.orValue({}), object.?spec.orValue({})]].map(both,
+        both[0].filter(key, !(key in both[1])).map(key, 'spec.' + key)
+        + both[1].filter(key, !(key in both[0]) || both[0][key] != both[1][key]).map(key, 'spec.' + key))[0]
+        + [[oldObject.?status.orValue({}), object.?status.orValue({})]].map(both,
+        both[0].filter(key, !(key in both[1])).map(key, 'status.' + key)
+        + both[1].filter(key, !(key in both[0]) || both[0][key] != both[1][key]).map(key, 'status.' + key))[0]
+    # The API server keeps the last three itself.
+    - name: foreignFields
+      expression: >-
+        variables.changedFields.filter(field, !(field in variables.ownFields) && !(field in
+        ['metadata.labels', 'metadata.annotations', 'metadata.managedFields', 'metadata.generation', 'metadata.resourceVersion']))
+    - name: newTaints
+      expression: object.?spec.?taints.orValue([]).filter(taint, request.kind.kind == 'Node')
+    - name: newAnnotations
+      expression: object.metadata.?annotations.orValue({})
+    - name: newOtherConditions
+      expression: >-
+        object.?status.?conditions.orValue([])
+        .filter(condition, condition.type != (request.kind.kind == 'Pod' ? 'Ready' : 'PeerUnreachable'))
+    - name: oldTaints
+      expression: oldObject.?spec.?taints.orValue([]).filter(taint, request.kind.kind == 'Node')
+    - name: oldAnnotations
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: oldOtherConditions
+      expression: >-
+        oldObject.?status.?conditions.orValue([])
+        .filter(condition, condition.type != (request.kind.kind == 'Pod' ? 'Ready' : 'PeerUnreachable'))
+  validations:
+    - expression: size(variables.foreignFields) == 0
+      messageExpression: "'the aggregator may not change ' + variables.foreignFields[0]"
+      reason: Forbidden
+    - expression: >-
+        !('status.conditions' in variables.changedFields)
+        || size(variables.newOtherConditions) == size(variables.oldOtherConditions)
+        && variables.oldOtherConditions.all(condition, condition in variables.newOtherConditions)
+      message: the aggregator may not change a condition other than a Node's PeerUnreachable and a pod's Ready
+      reason: Forbidden
+    - expression: >-
+        variables.newTaints.all(taint, taint in variables.oldTaints
+        || taint.key == 'fencepost.dev/unreachable' && taint.effect == 'NoSchedule'
+        || taint.key == 'node.kubernetes.io/out-of-service' && 'fencepost.dev/out-of-service' in variables.newAnnotations)
+      message: the aggregator may not add a taint other than those of fencing
+      reason: Forbidden
+    # A NodePolicy can name any taint outside these prefixes as its readiness gate.
+    - expression: >-
+        variables.oldTaints.all(taint, taint in variables.newTaints
+        || taint.key in ['fencepost.dev/unreachable', 'fencepost.dev/not-ready']
+        || taint.key == 'node.kubernetes.io/out-of-service' && 'fencepost.dev/out-of-service' in variables.oldAnnotations
+        || !['fencepost.dev/', 'node.kubernetes.io/', 'node-role.kubernetes.io/', 'node.cloudprovider.kubernetes.io/']
+        .exists(prefix, taint.key.startsWith(prefix)))
+      message: the aggregator may not remove a taint that is neither its own nor a readiness gate
+      reason: Forbidden
+    - expression: >-
+        !('spec.unschedulable' in variables.changedFields) || 'fencepost.dev/cordoned' in
+        (object.spec.?unschedulable.orValue(false) ? variables.newAnnotations : variables.oldAnnotations)
+      message: the aggregator may not change a cordon that is not its own
+      reason: Forbidden
+    - expression: >-
+        ('fencepost.dev/cordoned' in variables.oldAnnotations || !('fencepost.dev/cordoned' in variables.newAnnotations)
+        || !oldObject.?spec.?unschedulable.orValue(false))
+        && ('fencepost.dev/out-of-service' in variables.oldAnnotations || !('fencepost.dev/out-of-service' in variables.newAnnotations)
+        || !variables.oldTaints.exists(taint, taint.key == 'node.kubernetes.io/out-of-service'))
+      message: the aggregator may not mark someone else's cordon or taint as its own
+      reason: Forbidden
+    - expression: >-
+        !('status.phase' in variables.changedFields) || object.status.?phase == optional.of('Failed')
+      message: the aggregator may not set a phase other than Failed
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: fencepost-node-deletion
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], resources: [nodes], operations: [DELETE]}
+  matchConditions:
+    # system:admin is the administrator on k3s, RKE2 and OpenShift. Some distributions' controllers lack the prefix.
+    - name: from-a-person
+      expression: >-
+        request.userInfo.username == 'system:admin'
+        || !request.userInfo.username.matches('^(system:|eks:|aksService$)|-controller-manager$')
+  variables:
+    - name: taints
+      expression: oldObject.?spec.?taints.orValue([])
+  validations:
+    # The out-of-service taint counts whoever put it there: it has released the pods, and fencepost adds no second one.
+    - expression: >-
+        !variables.taints.exists(taint, taint.key == 'fencepost.dev/unreachable')
+        || variables.taints.exists(taint, taint.key == 'node.kubernetes.io/out-of-service' && taint.effect == 'NoExecute')
+      messageExpression: >-
+        ('fencepost has contained NODE, and the machine may be running. If you delete its Node, its pods may run twice. '
+        + 'First run `fencepost fence NODE`, or `fencepost confirm NODE` once you have seen that it is off. '
+        + 'If it has come back, wait until its incident closes. '
+        + 'To delete it at your own risk, first run `fencepost abort NODE`.').replace('NODE', oldObject.metadata.name)
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: fencepost-node-leases
   labels:
     app.kubernetes.io/name: fencepost
@@ -2493,6 +2656,92 @@ spec:
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: fencepost-device-secrets
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [fencepost.dev], apiVersions: ["*"], resources: [fencedevices], operations: [CREATE, UPDATE]}
+  matchConditions:
+    # Any field may decide where the Secret goes: the address, the TLS settings, the agent, the nodes.
+    - name: changes-the-spec
+      expression: request.operation == 'CREATE' || object.spec != oldObject.spec
+  variables:
+    # Of any driver. A caSecret is sent nowhere.
+    - name: templates
+      expression: >-
+        object.spec
+        .filter(field, type(object.spec[field]) == map)
+        .map(field, object.spec[field].?credentialsSecret.or(object.spec[field].?parametersSecret).orValue(''))
+        .filter(name, name != '')
+    - name: secrets
+      expression: variables.templates.map(name, name.replace('${nodeName}', object.spec.?nodeName.orValue('${nodeName}')))
+  validations:
+    # A placeholder may stand for any name, and the empty name asks about all.
+    - expression: >-
+        variables.secrets.all(name, authorizer.group('').resource('secrets').namespace('fencepost')
+        .name(name.contains('${') ? '' : name).check('get').allowed())
+      messageExpression: >-
+        'this FenceDevice sends the Secret ' + variables.secrets[0] + ' to its address, so to write its spec you need the right to get '
+        + (variables.secrets[0].contains('${') ? 'every Secret' : 'that Secret') + ' in the namespace fencepost'
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: fencepost-status
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      # An incident's status holds copies of its devices, and a device's status holds the value of ${instanceID}.
+      - apiGroups: [fencepost.dev]
+        apiVersions: ["*"]
+        resources: [nodeincidents, fencedevices/status]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    - name: not-from-the-aggregator
+      expression: request.userInfo.username != 'system:serviceaccount:fencepost:fencepost-aggregator'
+    - name: changes-the-status
+      expression: "request.operation == 'CREATE' ? has(object.status) : object.?status != oldObject.?status"
+  validations:
+    - expression: authorizer.group('').resource('secrets').namespace('fencepost').check('get').allowed()
+      message: >-
+        leave the status to the aggregator: it decides where the BMCs' passwords are sent, so to write it you need
+        the right to get every Secret in the namespace fencepost
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: fencepost-aggregator-fields
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+spec:
+  policyName: fencepost-aggregator-fields
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: fencepost-node-deletion
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+spec:
+  policyName: fencepost-node-deletion
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: fencepost-node-leases
@@ -2501,4 +2750,26 @@ metadata:
     app.kubernetes.io/component: aggregator
 spec:
   policyName: fencepost-node-leases
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: fencepost-device-secrets
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+spec:
+  policyName: fencepost-device-secrets
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: fencepost-status
+  labels:
+    app.kubernetes.io/name: fencepost
+    app.kubernetes.io/component: aggregator
+spec:
+  policyName: fencepost-status
   validationActions: [Deny]

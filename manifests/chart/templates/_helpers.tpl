@@ -67,3 +67,21 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fencepost-{{ fi
 subjects:
   - {kind: ServiceAccount, name: fencepost-{{ first . }}, namespace: fencepost}
 {{- end }}
+
+{{/* Takes the name of a ValidatingAdmissionPolicy. Begins the policy, after the binding that enforces it. */}}
+{{- define "fencepost.admissionPolicy" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ . }}
+  labels: {{- include "fencepost.labels" "aggregator" | nindent 4 }}
+spec:
+  policyName: {{ . }}
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ . }}
+  labels: {{- include "fencepost.labels" "aggregator" | nindent 4 }}
+{{- end }}

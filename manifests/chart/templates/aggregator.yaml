@@ -29,6 +29,14 @@ spec:
         {{- with omit ($values.affinity | default dict) "podAntiAffinity" }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+        {{- if not (hasKey ($values.affinity | default dict) "nodeAffinity") }}
+        # Root on a replica's node can read the BMCs' passwords, and the control plane is trusted already.
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
+        {{- end }}
         {{- if ($values.affinity).podAntiAffinity }}
         {{- fail "aggregator.affinity.podAntiAffinity cannot be set: the chart's own keeps the replicas on different nodes" }}
         {{- end }}

@@ -30,11 +30,7 @@ subjects:
   - {kind: ServiceAccount, name: fencepost-aggregator, namespace: fencepost}
 {{- end }}
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: fencepost-node-leases
-  labels: {{- include "fencepost.labels" "aggregator" | nindent 4 }}
+{{ include "fencepost.admissionPolicy" "fencepost-node-leases" }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -47,12 +43,3 @@ spec:
     - expression: request.namespace in ['fencepost', 'medik8s-leases']
       message: the aggregator writes Leases only in fencepost and medik8s-leases
       reason: Forbidden
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: fencepost-node-leases
-  labels: {{- include "fencepost.labels" "aggregator" | nindent 4 }}
-spec:
-  policyName: fencepost-node-leases
-  validationActions: [Deny]

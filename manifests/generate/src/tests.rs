@@ -172,3 +172,14 @@ async fn the_network_policy_opens_the_ports_in_use_to_those_who_are_named() {
     assert_eq!((&narrowed["ingress"], &narrowed["egress"]), (&json!([health, intake]), &json!([{}])));
     assert_eq!(spec("transport=configmap").await["ingress"], json!([health]));
 }
+
+#[tokio::test]
+async fn the_aggregator_prefers_the_control_plane_unless_the_values_have_a_node_affinity() {
+    let own = "aggregator.affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution[0].weight=1";
+    for (values, prefers) in [(&[][..], true), (&["aggregator.affinity=null"], true), (&[own], false)] {
+        let chart = Rendered::with(values).await;
+        let affinity = &chart.of_kind("Deployment")[0]["spec"]["template"]["spec"]["affinity"];
+        assert_eq!(affinity["nodeAffinity"].to_string().contains("/control-plane"), prefers, "{values:?}");
+        assert!(affinity["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"].is_array());
+    }
+}

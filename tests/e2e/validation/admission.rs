@@ -1,4 +1,9 @@
-//! On the ConfigMap transport, an agent's token writes one report and nothing else.
+//! The chart's admission policies. On the ConfigMap transport, an agent's token writes one report and nothing else.
+
+mod aggregator;
+mod client;
+mod node_deletion;
+mod secrets;
 
 use anyhow::{Context, Result, bail, ensure};
 use fencepost_lab::{Lab, eventually};

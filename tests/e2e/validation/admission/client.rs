@@ -1,0 +1,48 @@
+//! Writing as someone else, and checking the API server's answers.
+
+use anyhow::{Result, bail, ensure};
+use fencepost_lab::Lab;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+
+/// Has the rights that RBAC gives to `user` and to `groups`.
+pub async fn client_of(lab: &Lab, user: &str, groups: &[&str]) -> Result<Client> {
+    let kubeconfig = Kubeconfig::read_from(lab.kubeconfig())?;
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+    config.auth_info.impersonate = Some(user.to_owned());
+    config.auth_info.impersonate_groups = Some(groups.iter().map(|group| (*group).to_owned()).collect());
+    config.proxy_url = None;
+    Ok(config.try_into()?)
+}
+
+/// A policy must have refused the request with these words. `None`: it must have passed.
+pub fn check<T>(answer: kube::Result<T>, refusal: Option<&str>) -> Result<()> {
+    match (answer, refusal) {
+        (Ok(_), None) => Ok(()),
+        (Ok(_), Some(words)) => bail!("accepted, though {words:?} was expected"),
+        (Err(kube::Error::Api(status)), Some(words)) => {
+            ensure!(
+                status.code == 403 && status.message.contains(words),
+                "not {words:?}: {}",
+                status.message
+            );
+            Ok(())
+        }
+        (Err(error), _) => Err(error.into()),
+    }
+}
+
+/// Collects the cases of a table that fail, so that one run shows them all.
+#[derive(Default)]
+pub struct Failures(Vec<String>);
+
+impl Failures {
+    pub fn check<T>(&mut self, case: impl ToString, answer: kube::Result<T>, refusal: Option<&str>) {
+        self.0.extend(check(answer, refusal).err().map(|error| format!("{}: {error}", case.to_string())));
+    }
+
+    pub fn into_result(self) -> Result<()> {
+        ensure!(self.0.is_empty(), "{}", self.0.join("\n"));
+        Ok(())
+    }
+}
