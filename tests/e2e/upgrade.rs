@@ -49,7 +49,7 @@ fn an_upgrade_resets_nobody_and_leaves_a_held_node_off_until_it_is_switched_on()
         lab.armed(&lab.nodes()).await?;
         let (incident, old_agent) = (lab.incident(HELD).await?.uid(), lab.agent("n1").await?.uid());
 
-        // The held node stalls the agents' rollout, so a new leader must keep old agents armed.
+        // The held node stalls the agents' rollout, so a new leader must disarm old agents, and reset none.
         until("Kubernetes to find the held node's agent unavailable", || async {
             let conditions = lab.agent(HELD).await?.status.and_then(|status| status.conditions);
             ensure!(conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "False"));
@@ -59,7 +59,15 @@ fn an_upgrade_resets_nobody_and_leaves_a_held_node_off_until_it_is_switched_on()
         lab.begin_upgrade().await?;
         nothing_is_switched(lab).await?;
         ensure!(lab.agent("n1").await?.uid() == old_agent, "the agents were replaced too soon for this test");
-        lab.armed(&lab.nodes()).await?;
+        until("the old agents to be disarmed", || async {
+            for node in lab.nodes() {
+                let record = lab.kubectl(&["get", "nodewatchdog", &node]).await?;
+                ensure!(record.contains("upgrade the DaemonSet"), "{record}");
+                ensure!(!lab.watchdog(&node).await?.running, "{node}'s watchdog is running");
+            }
+            Ok(())
+        })
+        .await?;
 
         lab.finish_upgrade().await?;
         ensure!(lab.agent("n1").await?.uid() != old_agent, "the upgrade replaced nothing");
