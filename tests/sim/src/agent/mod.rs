@@ -71,6 +71,7 @@ impl World {
     pub fn start_agent(&mut self, host: Host, pod: PodUid) {
         let (userland, clock) = (self.boot_of(host).userland, self.boot_of(host).clock);
         let (pid, now) = (self.runtime.fork(userland), clock.mono(self.now));
+        let witness = Witness::restore(&self.machines[host].saved_wards, now);
         self.boot_of(host).agent = Some(Agent {
             pid,
             pod,
@@ -78,7 +79,7 @@ impl World {
             sequence: now.uptime().as_micros() as u64,
             assignment: Rc::default(),
             watches: Vec::new(),
-            witness: Witness::new(now),
+            witness,
             holder: Holder::default(),
             held: None,
             streams: [None; REPLICAS],
@@ -143,7 +144,17 @@ impl World {
         let ours = assignment.arming.as_ref().filter(|offer| offer.boot == boot && offer.pod == agent.pod);
         agent.holder.assign(ours.map(|offer| offer.arming.clone()), now);
         agent.assignment = assignment;
+        self.save_wards(host);
         self.report(host);
+    }
+
+    /// Here a save takes no time, and never fails. The model check covers the rest.
+    fn save_wards(&mut self, host: Host) {
+        let (agent, now) = self.agent(host);
+        let saved = agent.witness.to_save(now);
+        agent.witness.begin_save();
+        agent.witness.finish_save(&saved);
+        self.machines[host].saved_wards = saved;
     }
 
     fn report(&mut self, host: Host) {

@@ -41,7 +41,8 @@ impl World {
         let (agent, now) = self.agent(witness);
         let answer = agent.witness.grant(&offer.node, offer.arming.generation, asked_at.uptime(), now);
         match answer {
-            Ok(()) | Err(Refusal::Stranger) => {}
+            Ok(()) => self.save_wards(witness),
+            Err(Refusal::Stranger) => {}
             Err(Refusal::Replayed) => self.tell_once(witness, "a witness refuses a repeated request"),
             Err(Refusal::JustStarted) => self.tell_once(witness, "a witness refuses, having just started"),
             Err(Refusal::Promised) => self.tell_once(witness, "a witness refuses, having promised"),

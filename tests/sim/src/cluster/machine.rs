@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fencepost_core::ids::BootId;
+use fencepost_core::watchdog::witness::SavedWard;
 
 use super::illness::{Cure, Illness};
 use super::kubernetes;
@@ -25,6 +26,8 @@ pub struct Machine {
     boots: u32,
     pub boot: Option<Boot>,
     pub illness: Option<Illness>,
+    /// The witness's file, which outlives a boot.
+    pub saved_wards: Vec<SavedWard>,
 }
 
 pub struct Boot {
@@ -55,6 +58,7 @@ impl Machine {
             boots: 0,
             boot: None,
             illness: None,
+            saved_wards: Vec::new(),
         }
     }
 
