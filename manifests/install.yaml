@@ -2420,6 +2420,11 @@ spec:
         - effect: NoSchedule
           key: node-role.kubernetes.io/control-plane
           operator: Exists
+        - effect: NoSchedule
+          key: node-role.kubernetes.io/master
+          operator: Exists
+        - key: CriticalAddonsOnly
+          operator: Exists
         - key: fencepost.dev/not-ready
           operator: Exists
         - key: node.gardener.cloud/critical-components-not-ready

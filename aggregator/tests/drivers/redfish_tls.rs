@@ -85,6 +85,17 @@ async fn a_port_that_speaks_plain_http_is_explained() {
     fault(Device::redfish(&bmc.url.replace("http", "https")).state().await, "TLSFailed");
 }
 
+#[test]
+fn plain_http_is_refused_unless_it_is_allowed_by_name() {
+    for address in ["http://bmc.test", "HTTP://bmc.test", "idrac-redfish+http://bmc.test"] {
+        let open = |spec| Device::redfish_with(address, spec).open();
+        for spec in [json!({}), json!({"insecureSkipVerify": false})] {
+            assert!(fault(open(spec), "BadParameter").contains("set insecureSkipVerify"));
+        }
+        open(json!({"insecureSkipVerify": true})).unwrap();
+    }
+}
+
 #[tokio::test]
 async fn trust_that_could_not_work_is_refused() {
     let (bmc, ca) = (Bmc::start().await, Identity::self_signed("ca"));

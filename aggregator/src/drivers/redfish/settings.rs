@@ -41,9 +41,10 @@ impl Settings {
         let (username, password) = (secret.get("username")?.to_owned(), secret.get("password")?.to_owned());
 
         let trust = Trust::resolve(spec, secrets)?;
-        if address.scheme() == "http" && matches!(trust, Trust::Authorities(_) | Trust::Pin(_)) {
+        if address.scheme() == "http" && trust != Trust::Anything {
             return Err(Fault::bad_parameter(
-                "redfish.address is plain HTTP, where caSecret and certSHA256 protect nothing; use https://",
+                "redfish.address is plain HTTP, which sends the password unencrypted and checks no certificate; \
+                 use HTTPS, or set insecureSkipVerify to accept that",
             ));
         }
         Ok(Self { address, system, credentials: Credentials { username, password }, trust })

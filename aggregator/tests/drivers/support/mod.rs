@@ -33,7 +33,7 @@ pub struct Device {
 
 impl Device {
     pub fn redfish(address: &str) -> Self {
-        Self::redfish_with(address, json!({}))
+        Self::redfish_with(address, json!({"insecureSkipVerify": address.contains("http://")}))
     }
 
     pub fn redfish_with(address: &str, mut spec: Value) -> Self {
