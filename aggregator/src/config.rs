@@ -28,6 +28,9 @@ pub struct Config {
     /// Whether to serve OpenShift's MachineHealthChecks.
     #[arg(long, value_enum, default_value_t)]
     pub machine_health_checks: Serving,
+    /// The control-plane nodes run no etcd, so they need no quorum among them.
+    #[arg(long)]
+    pub external_etcd: bool,
     /// How the log is written. RUST_LOG says how much.
     #[arg(long, value_enum, default_value_t)]
     pub log_format: LogFormat,

@@ -38,6 +38,11 @@ pub fn is_finished(pod: &Pod) -> bool {
     matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
 }
 
+pub fn has_persistent_volume(pod: &Pod) -> bool {
+    let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    volumes.any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some())
+}
+
 /// Whether the pod could be started elsewhere, and still has work to do.
 pub fn is_movable(pod: &Pod) -> bool {
     !is_mirror(pod) && !is_daemon(pod) && !is_finished(pod)

@@ -37,7 +37,9 @@ pub struct Replica {
 impl Replica {
     pub fn new(config: Config, client: Client) -> (Self, mpsc::Receiver<Event>) {
         let (events, queue) = events::queue();
-        let index = Mutex::new(Index::new(config.transport));
+        let mut index = Index::new(config.transport);
+        index.cluster.external_etcd = config.external_etcd;
+        let index = Mutex::new(index);
         (
             Self {
                 config,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use fencepost_core::incident::{Action, Blocked, Case, Orders, Record};
 use fencepost_core::policy::Mode;
-use fencepost_proto::crd::{BLOCKED, Finding, NodeIncident, set_condition};
-use fencepost_proto::names::UNDO_FINALIZER;
+use fencepost_proto::crd::{BLOCKED, Finding, HeldDevice, NodeIncident, set_condition};
+use fencepost_proto::names::{DRILL, UNDO_FINALIZER};
 use jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
@@ -33,6 +33,9 @@ impl Stored {
 pub fn orders(incident: &NodeIncident) -> Orders {
     Orders {
         fence: incident.spec.fence_requested,
+        fence_boot: incident.spec.request_boot_id.clone(),
+        fence_expires_at: incident.spec.request_expires_at,
+        drill: incident.labels().contains_key(DRILL),
         confirmed_boot: incident.spec.confirmed_boot_id.clone().filter(|boot| !boot.as_str().is_empty()),
         abort: incident.spec.abort_requested,
         deleted: incident.metadata.deletion_timestamp.is_some(),
@@ -44,6 +47,7 @@ pub struct Revision<'a> {
     pub case: &'a Case,
     pub blocked: Option<&'a Blocked>,
     pub mode: Mode,
+    pub held_devices: Vec<HeldDevice>,
 }
 
 pub struct Store {
@@ -73,10 +77,12 @@ impl Store {
         revision: Revision<'_>,
         actions: Vec<Action>,
     ) -> anyhow::Result<(Arc<NodeIncident>, Vec<Stored>)> {
-        let Revision { case, blocked, mode } = revision;
+        let Revision { case, blocked, mode, held_devices } = revision;
         let mut after = self.with_record(before, case.record.clone());
         after.spec.mode = mode;
         after.spec.fence_requested = case.orders.fence;
+        after.spec.request_boot_id = case.orders.fence_boot.clone();
+        after.spec.request_expires_at = case.orders.fence_expires_at;
         after.spec.confirmed_boot_id = case.orders.confirmed_boot.clone();
         let finding = Finding {
             type_: BLOCKED,
@@ -85,7 +91,9 @@ impl Store {
             message: blocked.map_or("", |blocked| &blocked.message),
             generation: None,
         };
-        set_condition(&mut after.status.get_or_insert_default().conditions, finding, Timestamp::now());
+        let status = after.status.get_or_insert_default();
+        status.held_devices = held_devices;
+        set_condition(&mut status.conditions, finding, Timestamp::now());
 
         let incident = if after == **before { before.clone() } else { self.write(after).await? };
         let stored =

@@ -30,7 +30,8 @@ impl Examined {
     /// tried, but nobody should count on it.
     pub fn working_methods(&self) -> Vec<&str> {
         let devices = &self.facts.devices;
-        let is_verified = |level| devices.iter().all(|it| it.level != level || it.trust == "Verified");
+        let is_verified =
+            |level| devices.iter().all(|it| it.level != level || (it.trust == "Verified" && it.identified));
         let works = |method: &&str| match *method {
             "Power" => devices.iter().any(|device| is_verified(device.level)),
             "Watchdog" => self.facts.watchdog_problem.is_empty(),

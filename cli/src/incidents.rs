@@ -1,12 +1,16 @@
 //! Finding a node's incident in the Kubernetes API, and writing a request into it.
 
+use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use fencepost_proto::core::ids::NodeUid;
+use anyhow::{Context, Result, bail};
+use fencepost_proto::core::ids::{BootId, NodeUid};
+use fencepost_proto::core::incident::REQUEST_LASTS;
 use fencepost_proto::core::time::backoff;
 use fencepost_proto::crd::{NodeIncident, NodeIncidentSpec};
 use fencepost_proto::names;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
@@ -23,6 +27,16 @@ pub enum Request {
     Set(NodeIncident, Value),
     /// It needs no change.
     Leave(NodeIncident),
+}
+
+/// The context of a write that may have landed, although it failed.
+#[derive(Debug)]
+pub struct Unanswered;
+
+impl fmt::Display for Unanswered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the request may or may not have been stored")
+    }
 }
 
 pub fn api(cluster: &Cluster) -> Api<NodeIncident> {
@@ -53,16 +67,46 @@ pub fn is_closing(incident: &NodeIncident) -> bool {
         || incident.record().is_some_and(|record| record.outcome.is_some())
 }
 
-/// The node's next incident, with a fence asked for.
-pub fn fence_request(node: &str, uid: &NodeUid, existing: &[NodeIncident]) -> NodeIncident {
-    let taken = existing.iter().filter_map(|incident| incident.metadata.name.as_deref());
-    let spec = NodeIncidentSpec {
-        node_name: node.to_owned(),
-        node_uid: Some(uid.clone()),
-        fence_requested: true,
-        ..NodeIncidentSpec::default()
-    };
-    NodeIncident::new(&names::next_incident(node, uid, taken), spec)
+/// A request to fence one boot of one Node, for a limited time.
+pub struct FenceRequest {
+    node: String,
+    pub uid: NodeUid,
+    boot: Option<BootId>,
+    /// It also tells this request from any other.
+    pub expires_at: Timestamp,
+}
+
+impl FenceRequest {
+    /// It lasts at least for as long as the command waits.
+    pub fn new(node: &Node, timeout: Duration) -> Result<Self> {
+        let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
+        Ok(Self {
+            node: node.name_any(),
+            uid: node.uid().context("the Node has no UID")?.into(),
+            boot: info.map(|info| info.boot_id.as_str().into()),
+            expires_at: Timestamp::now().checked_add(timeout.max(REQUEST_LASTS))?,
+        })
+    }
+
+    /// The node's next incident, with this request in it.
+    pub fn new_incident(&self, existing: &[NodeIncident]) -> NodeIncident {
+        let taken = existing.iter().filter_map(|incident| incident.metadata.name.as_deref());
+        let spec = NodeIncidentSpec {
+            node_name: self.node.clone(),
+            node_uid: Some(self.uid.clone()),
+            fence_requested: true,
+            request_boot_id: self.boot.clone(),
+            request_expires_at: Some(self.expires_at),
+            ..NodeIncidentSpec::default()
+        };
+        NodeIncident::new(&names::next_incident(&self.node, &self.uid, taken), spec)
+    }
+
+    pub fn add_to(&self, incident: &NodeIncident) -> Request {
+        let spec =
+            json!({"fenceRequested": true, "requestBootID": self.boot, "requestExpiresAt": self.expires_at});
+        Request::Set(incident.clone(), spec)
+    }
 }
 
 /// Reads, decides and writes, and starts again whenever someone else wrote in between.
@@ -75,19 +119,20 @@ pub async fn submit(
     for attempt in 1..=ATTEMPTS {
         let written = match decide(&of_node(cluster, node).await?)? {
             Request::Leave(incident) => return Ok(incident),
-            Request::Create(incident) => {
-                cluster.attempt(api.create(&PostParams::default(), &incident)).await?
-            }
+            Request::Create(incident) => cluster.attempt(api.create(&PostParams::default(), &incident)).await,
             Request::Set(incident, spec) => {
                 let guarded =
                     json!({"metadata": {"resourceVersion": incident.resource_version()}, "spec": spec});
                 let (name, patch) = (incident.name_any(), Patch::Merge(guarded));
-                cluster.attempt(api.patch(&name, &PatchParams::default(), &patch)).await?
+                cluster.attempt(api.patch(&name, &PatchParams::default(), &patch)).await
             }
         };
-        match written {
+        match written.context(Unanswered)? {
             Err(error) if has_code(&error, 409) || has_code(&error, 404) => {
                 sleep(backoff(attempt, Duration::from_millis(10), Duration::from_millis(500))).await;
+            }
+            Err(error) if !matches!(&error, kube::Error::Api(status) if status.code < 500) => {
+                return Err(cluster.explain(error).context(Unanswered));
             }
             written => return written.map_err(|error| cluster.explain(error)),
         }

@@ -126,6 +126,11 @@ pub struct LedgerEntry {
     pub open: bool,
     pub proved: bool,
     pub repairing: bool,
+    /// It has switched the machine off, or has decided that it stays off.
+    pub holds_power: bool,
+    pub stays_off: bool,
+    /// It stands for an incident that cannot be read. Unless its node is known, it counts against every policy.
+    pub unreadable: bool,
     /// When its fence began, or a remediation that counts as one.
     pub fence_started_at: Option<Timestamp>,
 }
@@ -140,8 +145,33 @@ impl LedgerEntry {
             open: record.is_open(),
             proved: record.proof.is_some(),
             repairing: record.has_begun_repair(),
+            holds_power: record.stays_off || !record.switched_off.is_empty(),
+            stays_off: record.stays_off,
+            unreadable: false,
             fence_started_at: record.spent_at(),
         }
+    }
+
+    /// An incident that cannot be read counts as a fence, since it may have been one.
+    pub fn unreadable(node: Option<&NodeView>, may_be_open: bool, written_at: Timestamp) -> Self {
+        let facts = node.map(|node| &node.facts);
+        Self {
+            node: facts.map(|it| it.uid.clone()).unwrap_or_default(),
+            node_name: facts.map(|it| it.name.clone()).unwrap_or_default(),
+            policy: node.and_then(|node| node.policy.name.clone()),
+            control_plane: facts.is_some_and(|it| it.control_plane),
+            open: may_be_open,
+            proved: false,
+            repairing: false,
+            holds_power: may_be_open,
+            stays_off: false,
+            unreadable: true,
+            fence_started_at: Some(written_at),
+        }
+    }
+
+    fn counts_against(&self, policy: &Option<String>) -> bool {
+        self.policy == *policy || (self.unreadable && self.node_name.is_empty())
     }
 
     /// What counts while either entry may be the stored one: budget is spent when a write leaves, and given
@@ -152,6 +182,7 @@ impl LedgerEntry {
             control_plane: self.control_plane || other.control_plane,
             proved: self.proved && other.proved,
             repairing: self.repairing || other.repairing,
+            holds_power: self.holds_power || other.holds_power,
             fence_started_at: self.fence_started_at.or(other.fence_started_at),
             ..self
         }
@@ -172,7 +203,7 @@ impl Ledger {
     }
 
     pub fn fences_in_last_hour(&self, policy: &Option<String>, now: Now) -> usize {
-        self.fences_within(HOUR, now).filter(|entry| entry.policy == *policy).count()
+        self.fences_within(HOUR, now).filter(|entry| entry.counts_against(policy)).count()
     }
 
     /// Whether one more fence may start.

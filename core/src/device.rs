@@ -25,31 +25,51 @@ pub enum PowerState {
 pub struct Reading {
     pub state: PowerState,
     pub uuid: Option<String>,
+    /// Why this Off may not mean that the machine's memory is gone.
+    pub doubt: Option<Doubt>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// A BMC can read Off under a running host, and this one has no chassis to compare with.
+    NoSecondSource,
+    /// The system reads Off, and its chassis does not.
+    ChassisOn,
+    /// A fence agent that may call a suspended or unknown machine off, and then sends it no power-off.
+    MayBeSuspended,
+}
+
+impl Reading {
+    pub fn is_surely_off(&self) -> bool {
+        self.state == PowerState::Off && self.doubt.is_none()
+    }
+
+    pub fn has_power(&self) -> bool {
+        self.state == PowerState::On || self.doubt == Some(Doubt::ChassisOn)
+    }
 }
 
 /// The result of checking a device while its node is healthy.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
-    /// It reads On. `uuid` is set if it also names the node's own machine.
+    /// It reads On. `identified` if it also names the node's own machine.
     Good {
-        uuid: Option<String>,
+        identified: bool,
     },
     /// It names another machine.
-    OtherMachine {
-        uuid: String,
-    },
+    OtherMachine,
     /// It reads Off. That is wrong only if the node is heard afterwards; it may just have lost power.
     ReadsOff,
     Inconclusive,
 }
 
 impl Check {
-    pub fn of(reading: &Reading, node_uuid: Option<&str>) -> Self {
-        match (same_machine(reading.uuid.as_deref(), node_uuid), reading.state) {
-            (Some(false), _) => Self::OtherMachine { uuid: reading.uuid.clone().unwrap_or_default() },
+    pub fn of(reading: &Reading, is_own_machine: Option<bool>) -> Self {
+        match (is_own_machine, reading.state) {
+            (Some(false), _) => Self::OtherMachine,
+            _ if reading.has_power() => Self::Good { identified: is_own_machine.is_some() },
             (_, PowerState::Off) => Self::ReadsOff,
-            (_, PowerState::Changing) => Self::Inconclusive,
-            (same, PowerState::On) => Self::Good { uuid: same.and(node_uuid).map(str::to_owned) },
+            _ => Self::Inconclusive,
         }
     }
 }
@@ -66,6 +86,14 @@ impl Trust {
     }
 }
 
+/// Who wants the fence, which decides what a device must have shown beforehand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Requester {
+    Fencepost,
+    Operator,
+    Drill,
+}
+
 /// A device as an incident sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Device {
@@ -74,85 +102,59 @@ pub struct Device {
     pub trust: Trust,
     /// The system UUID on which the device and the node agreed.
     pub uuid: Option<String>,
+    /// It is taken to switch the node's own machine: by that UUID, an instance ID, a drill, or its owner's word.
+    pub identified: bool,
+    /// It reads On whether or not the machine behind it is switched on.
+    pub is_outlet: bool,
     /// What its last check found wrong.
     pub problem: String,
 }
 
 impl Device {
-    pub fn usable(&self, requested: bool) -> bool {
-        matches!(self.trust, Trust::Verified | Trust::Failing)
-            || (requested && self.trust == Trust::Unchecked)
+    /// A device that was never checked must still name the node's machine when it is read.
+    pub fn usable(&self, requester: Requester) -> bool {
+        match self.trust {
+            Trust::Verified | Trust::Failing => self.identified || requester == Requester::Drill,
+            Trust::Unchecked => requester != Requester::Fencepost,
+            Trust::Wrong => false,
+        }
     }
 }
 
-/// The levels that can switch the node off, in rising order. A level with one unusable device cannot.
-pub fn usable_levels(devices: &[Device], requested: bool) -> Vec<Vec<&Device>> {
+/// The levels whose every device is usable, in rising order. One device that is not spoils its whole level.
+pub fn usable_levels(devices: &[Device], is_usable: impl Fn(&Device) -> bool) -> Vec<Vec<&Device>> {
     let mut sorted: Vec<_> = devices.iter().collect();
     sorted.sort_by_key(|device| (device.level, &device.name));
     let levels = sorted.chunk_by(|a, b| a.level == b.level);
-    levels.filter(|level| level.iter().all(|device| device.usable(requested))).map(<[_]>::to_vec).collect()
+    levels.filter(|level| level.iter().all(|device| is_usable(device))).map(<[_]>::to_vec).collect()
 }
 
-/// The level that a fence would begin with, if each of its devices can say whose machine it reads.
+/// The level that fencepost would begin a fence with by itself.
+pub fn first_level(devices: &[Device]) -> Option<Vec<&Device>> {
+    usable_levels(devices, |device| device.usable(Requester::Fencepost)).into_iter().next()
+}
+
+/// That level, if each of its devices can say whose machine it reads.
 pub fn naming_level(devices: &[Device]) -> Option<Vec<Device>> {
-    let first = usable_levels(devices, false).into_iter().next()?;
-    first.into_iter().map(|device| device.uuid.is_some().then(|| device.clone())).collect()
-}
-
-/// Whether two system UUIDs name one machine; `None` unless both name any.
-pub fn same_machine(a: Option<&str>, b: Option<&str>) -> Option<bool> {
-    let (a, b) = (parse_uuid(a?)?, parse_uuid(b?)?);
-    // Some firmware gives the first three fields in the other byte order.
-    let mut swapped = a;
-    for field in [0..4, 4..6, 6..8] {
-        swapped[field].reverse();
-    }
-    Some(a == b || swapped == b)
-}
-
-fn parse_uuid(text: &str) -> Option<[u8; 16]> {
-    // What boards report when their maker set none.
-    const PLACEHOLDERS: [u128; 4] =
-        [0, u128::MAX, 0x03000200_0400_0500_0006_000700080009, 0x00020003_0004_0005_0006_000700080009];
-    let digits = text.trim().replace('-', "");
-    let number = u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32)?;
-    (!PLACEHOLDERS.contains(&number)).then(|| number.to_be_bytes())
+    first_level(devices)?.into_iter().map(|device| device.uuid.is_some().then(|| device.clone())).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const OURS: &str = "4c4c4544-0042-3510-8056-b7c04f565031";
-    const THEIRS: &str = "4c4c4544-0042-3510-8056-b7c04f565032";
-
-    fn check(state: PowerState, uuid: Option<&str>) -> Check {
-        Check::of(&Reading { state, uuid: uuid.map(str::to_owned) }, Some(OURS))
-    }
-
-    #[test]
-    fn uuids_match_in_either_case_and_byte_order() {
-        assert_eq!(same_machine(Some(&OURS.to_uppercase()), Some(OURS)), Some(true));
-        assert_eq!(same_machine(Some("44454c4c-4200-1035-8056-b7c04f565031"), Some(OURS)), Some(true));
-        assert_eq!(same_machine(Some(THEIRS), Some(OURS)), Some(false));
-    }
-
-    #[test]
-    fn a_placeholder_names_no_machine() {
-        for text in
-            ["", "n/a", "00000000-0000-0000-0000-000000000000", "03000200-0400-0500-0006-000700080009"]
-        {
-            assert_eq!(same_machine(Some(text), Some(text)), None, "{text}");
-        }
-    }
-
     #[test]
     fn a_check_wants_the_right_machine_and_on() {
-        assert_eq!(check(PowerState::On, Some(OURS)), Check::Good { uuid: Some(OURS.into()) });
-        assert_eq!(check(PowerState::On, None), Check::Good { uuid: None });
-        assert_eq!(check(PowerState::On, Some(THEIRS)), Check::OtherMachine { uuid: THEIRS.into() });
-        assert_eq!(check(PowerState::Off, Some(OURS)), Check::ReadsOff);
-        assert_eq!(check(PowerState::Changing, None), Check::Inconclusive);
+        let check = |state, doubt, own| Check::of(&Reading { state, uuid: None, doubt }, own);
+        assert_eq!(check(PowerState::On, None, Some(true)), Check::Good { identified: true });
+        assert_eq!(check(PowerState::On, None, None), Check::Good { identified: false });
+        assert_eq!(check(PowerState::On, None, Some(false)), Check::OtherMachine);
+        assert_eq!(check(PowerState::Off, None, Some(true)), Check::ReadsOff);
+        assert_eq!(
+            check(PowerState::Off, Some(Doubt::ChassisOn), Some(true)),
+            Check::Good { identified: true }
+        );
+        assert_eq!(check(PowerState::Changing, None, None), Check::Inconclusive);
     }
 
     #[test]

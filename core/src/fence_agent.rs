@@ -2,8 +2,29 @@
 //! to run code in the aggregator, or to make a running machine read as Off.
 
 /// Their Off is a closed switch port, a revoked key or a posted message. The machine may be running.
-const NOT_POWER: [&str; 9] =
-    ["brocade", "cisco_mds", "compute", "evacuate", "ifmib", "mpath", "sanbox2", "sbd", "scsi"];
+const NOT_POWER: [&str; 12] = [
+    "aws_vpc_net",
+    "brocade",
+    "cisco_mds",
+    "compute",
+    "evacuate",
+    "heuristics_ping",
+    "ifmib",
+    "kdump",
+    "mpath",
+    "sanbox2",
+    "sbd",
+    "scsi",
+];
+
+/// `fence_ipmilan` under each of its names. It asks for the power of the chassis.
+const IPMI: [&str; 7] = ["idrac", "ilo3", "ilo4", "ilo5", "imm", "ipmilan", "ipmilanplus"];
+/// These say Off only of an outlet that is off.
+const EXACT_OUTLETS: [&str; 8] =
+    ["apc", "cyberpower_ssh", "eaton_snmp", "eaton_ssh", "netio", "raritan", "raritan_px3", "wti"];
+/// These are not known to tell Off from a state that they do not know.
+const OTHER_OUTLETS: [&str; 9] =
+    ["apc_snmp", "cdu", "emerson", "eps", "epsr2", "ipdu", "lindy_pdu", "shelly", "tripplite_snmp"];
 
 /// Agents take either name of each pair.
 const ALIASES: [(&str, &str); 4] =
@@ -14,8 +35,22 @@ const FREE_TEXT: [&str; 5] = ["password", "snmp_priv_passwd", "community", "cmd_
 
 const SECRET_WORDS: [&str; 7] = ["passw", "secret", "token", "community", "apikey", "_key", "_kg"];
 
+fn is_among(agent: &str, kinds: &[&str]) -> bool {
+    agent.strip_prefix("fence_").is_some_and(|kind| kinds.contains(&kind))
+}
+
 pub fn switches_power(agent: &str) -> bool {
-    !agent.strip_prefix("fence_").is_some_and(|kind| NOT_POWER.contains(&kind))
+    !is_among(agent, &NOT_POWER)
+}
+
+/// The allow-list: agents whose Off means that the machine has no power. `fence_redfish` is not on it, since it
+/// reads no chassis, and sends no power-off to a system that reads Off.
+pub fn reads_true_power(agent: &str) -> bool {
+    is_among(agent, &IPMI) || is_among(agent, &EXACT_OUTLETS)
+}
+
+pub fn switches_outlets(agent: &str) -> bool {
+    is_among(agent, &EXACT_OUTLETS) || is_among(agent, &OTHER_OUTLETS)
 }
 
 /// The same for every spelling of one option.
@@ -27,6 +62,10 @@ pub fn option(key: &str) -> String {
 pub fn is_secret(key: &str) -> bool {
     let option = option(key);
     SECRET_WORDS.iter().any(|word| option.contains(word))
+}
+
+pub fn is_credential(key: &str) -> bool {
+    option(key) == "username" || is_secret(key)
 }
 
 /// Why an agent could not read the parameter back as it is.
@@ -75,5 +114,17 @@ pub fn forbidden(key: &str, value: &str) -> Option<&'static str> {
             Some("it makes the agent read or write the aggregator's files; remove it")
         }
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_agents_that_are_known_to_read_true_power_are_on_the_allow_list() {
+        assert!(["fence_ipmilan", "fence_idrac", "fence_apc"].into_iter().all(reads_true_power));
+        let others = ["fence_vmware_rest", "fence_virsh", "fence_lpar", "fence_redfish", "fence_unheard_of"];
+        assert!(!others.into_iter().any(reads_true_power));
     }
 }

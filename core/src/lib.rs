@@ -12,6 +12,7 @@ pub mod device;
 pub mod election;
 pub mod fence_agent;
 pub mod gate;
+pub mod identity;
 pub mod ids;
 pub mod incident;
 pub mod machine;

@@ -20,7 +20,14 @@ pub struct NodeFacts {
     /// A node with no InternalIP cannot be probed. It observes nobody, and its silence means nothing.
     pub has_address: bool,
     pub ready: Readiness,
+    /// As its firmware gives it.
+    pub system_uuid: Option<String>,
+    /// It runs an API server, etcd, or both.
     pub control_plane: bool,
+    /// It is labelled as a member of etcd.
+    pub etcd: bool,
+    /// It runs etcd, and no API server.
+    pub etcd_only: bool,
     pub deleting: bool,
     pub excluded: bool,
     pub maintenance: Option<Maintenance>,
@@ -90,7 +97,6 @@ impl NodeView {
     }
 
     pub fn maintenance(&self) -> Option<Maintenance> {
-        let shutting_down = self.signs.report().is_some_and(|report| report.shutting_down);
-        self.facts.maintenance.or(shutting_down.then_some(Maintenance::ShuttingDown))
+        self.facts.maintenance.or(self.signs.is_shutting_down().then_some(Maintenance::ShuttingDown))
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::ids::{BootId, LeaseStamp};
+use crate::node::{Maintenance, NodeFacts, Readiness};
 use crate::report::Report;
 use crate::time::Mono;
 use crate::timing::Timing;
@@ -11,6 +12,10 @@ use crate::timing::Timing;
 const LEASE_STILL: Duration = Duration::from_secs(40);
 /// A kubelet renews its Lease every ten seconds.
 const LEASE_RENEWAL: Duration = Duration::from_secs(12);
+/// The longest that a working kubelet's Lease stands still: ten seconds, 4% of jitter, and the write.
+const LONGEST_RENEWAL: Duration = Duration::from_secs(11);
+/// The most that waiting for such a renewal may add to `downAfter`.
+const MOST_ADDED_FOR_RENEWAL: Duration = Duration::from_secs(2);
 /// No report is on its way for longer.
 const LONGEST_DELAY: Duration = Duration::from_secs(5 * 60);
 
@@ -53,6 +58,8 @@ pub struct Signs {
     vouched: Option<(BootId, LeaseStamp)>,
     /// When its devices were last asked, and read Off.
     off_at: Option<Mono>,
+    /// Its kubelet has announced a shutdown. Kubernetes overwrites that once the node falls silent.
+    announced_shutdown: bool,
     /// When this replica first saw the node's present boot.
     appeared_at: Mono,
 }
@@ -66,6 +73,7 @@ impl Signs {
             lease: None,
             vouched: None,
             off_at: None,
+            announced_shutdown: false,
             appeared_at: now,
         }
     }
@@ -94,6 +102,11 @@ impl Signs {
     /// When its machine was found to be off, unless there has been any sign of life since.
     pub fn found_off_at(&self) -> Option<Mono> {
         self.off_at.filter(|at| Some(*at) > self.last().max(self.lease_seen_at()) && *at > self.appeared_at)
+    }
+
+    /// Its agent or its kubelet has said so.
+    pub fn is_shutting_down(&self) -> bool {
+        self.announced_shutdown || self.report().is_some_and(|report| report.shutting_down)
     }
 
     pub fn appeared_at(&self) -> Mono {
@@ -126,6 +139,13 @@ impl Signs {
         // waits for as long as the next renewal would take.
         let patience = if lease.renewed { LEASE_STILL.max(timing.down_after) } else { LEASE_RENEWAL };
         lease.seen_at > silent_since + timing.lost_after() && now.since(lease.seen_at) < patience
+    }
+
+    /// Whether a working kubelet's next renewal is still to come, and soon enough to wait for. Without that wait, a
+    /// node that has lost only its peers would be Down or Isolated by the luck of when its renewals fall.
+    pub fn awaits_renewal(&self, timing: &Timing, now: Mono) -> bool {
+        timing.down_after + MOST_ADDED_FOR_RENEWAL >= LONGEST_RENEWAL
+            && self.lease_seen_at().is_some_and(|at| now.since(at) < LONGEST_RENEWAL)
     }
 
     /// The last renewal of the kubelet's Lease that came while this boot's agent was still heard. A later
@@ -173,6 +193,11 @@ impl Signs {
         self.off_at = self.off_at.max(Some(at));
     }
 
+    pub(crate) fn see_status(&mut self, facts: &NodeFacts) {
+        self.announced_shutdown = facts.maintenance == Some(Maintenance::ShuttingDown)
+            || (self.announced_shutdown && facts.ready != Readiness::True);
+    }
+
     pub(crate) fn see_lease(&mut self, stamp: LeaseStamp, timing: &Timing, now: Mono) {
         if self.lease.as_ref().is_none_or(|lease| lease.stamp != stamp) {
             self.lease = Some(Lease { stamp, seen_at: now, renewed: self.lease.is_some() });
@@ -182,7 +207,7 @@ impl Signs {
 
     /// The Node has a new boot ID. What the old boot's agent said last no longer describes it.
     pub(crate) fn rebooted(&mut self, from: &BootId, to: &BootId, now: Mono) {
-        (self.previous_boot, self.appeared_at) = (Some(from.clone()), now);
+        (self.previous_boot, self.appeared_at, self.announced_shutdown) = (Some(from.clone()), now, false);
         self.heartbeat.take_if(|heartbeat| heartbeat.report.boot != *to);
     }
 

@@ -93,8 +93,9 @@ pub fn judge(node: &NodeView, poll: &Poll<'_>, hearing_since: Mono, now: Mono) -
 
     let found_off = signs.found_off_at() >= Some(hearing_since) && silence >= timing.two_reports();
 
-    let verdict = if (silence >= timing.down_after || found_off) && poll.quorum(unreachable) && !lease_arrives
-    {
+    let silent_enough = silence >= timing.down_after && !signs.awaits_renewal(timing, now);
+
+    let verdict = if (silent_enough || found_off) && poll.quorum(unreachable) && !lease_arrives {
         Verdict::Down
     } else if no_heartbeat && poll.quorum(no_http) && node.facts.ready == Readiness::Unknown && !lease_arrives
     {
@@ -134,6 +135,9 @@ pub fn explain(node: &NodeView, poll: &Poll<'_>) -> Evidence {
             format!("it has {live} live observers, and a quorum takes {}", poll.smallest_quorum())
         }
         Verdict::Suspect if poll.majority(reached) => format!("{found}, but its heartbeat is late"),
+        Verdict::Suspect if node.judgement.silence >= timing.down_after && poll.quorum(unreachable) => {
+            format!("{lost}; silent for {silence}, but its kubelet may yet renew its Lease")
+        }
         Verdict::Suspect => {
             format!("{lost}; silent for {silence}, and Down takes {}", Spoken(timing.down_after))
         }

@@ -48,6 +48,8 @@ pub const UNINSTALL_POLICY: &str = "fencepost-uninstall";
 /// In the message of a NodeWatchdog whose device runs and cannot be stopped.
 pub const UNSTOPPABLE_WATCHDOG: &str = "the node resets if the agent exits";
 
+/// The ConfigMap with the templates from which MachineHealthChecks have made objects.
+pub const HEALTH_CHECK_TEMPLATES: &str = "fencepost-machine-health-checks";
 /// Where medik8s' Leases say who is repairing a node.
 pub const REPAIR_LEASES: &str = "medik8s-leases";
 /// How the holder of such a Lease begins, if it is a MachineHealthCheck that fencepost serves.
@@ -85,6 +87,11 @@ pub fn next_incident<'a>(node: &str, uid: &NodeUid, existing: impl IntoIterator<
     let prefix = format!("{}-{}-", shortened(node), short_hash(uid.as_str()));
     let episodes = existing.into_iter().filter_map(|name| name.strip_prefix(&prefix)?.parse::<u32>().ok());
     format!("{prefix}{}", episodes.max().unwrap_or(0).saturating_add(1))
+}
+
+/// The node in a name that [`next_incident`] made.
+pub fn node_of_incident(incident: &str) -> Option<&str> {
+    incident.rsplitn(3, '-').nth(2)
 }
 
 /// Leaves room for a prefix or a suffix in a name of at most 253 characters.

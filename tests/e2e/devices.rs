@@ -1,17 +1,26 @@
 //! FenceDevices: the checks on a quiet day, fence agents, levels and selectors.
 
+mod changes;
+mod false_off;
+
 use anyhow::{Context, Result, bail, ensure};
 use fencepost_lab::BmcMode;
 use fencepost_proto::core::device::Trust;
 use fencepost_proto::core::incident::{Outcome, Record};
 use fencepost_proto::core::proof::ProofMethod;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::Cluster::ThreeNodes;
 use crate::support::{briefly, device, scenario, until};
 
 fn read_off(record: &Record) -> &[String] {
     record.proof.as_ref().map_or(&[], |proof| proof.devices())
+}
+
+/// A device that is used with no drill.
+fn taken_on_trust(name: &str, mut spec: Value) -> Value {
+    spec["unsafeSkipIdentityCheck"] = json!(true);
+    device(name, spec)
 }
 
 #[test]
@@ -66,14 +75,55 @@ fn a_redfish_device_for_another_machine_is_caught_and_never_used() -> Result<()>
 }
 
 #[test]
-fn an_ipmi_device_for_another_machine_releases_nothing_and_gives_the_power_back() -> Result<()> {
+fn the_off_of_a_mistyped_address_is_no_proof() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let (node, writer) = lab.protected_writer(json!({})).await?;
+        lab.strand(&node).await?;
+        // The spare machine is off.
+        let redfish = lab.redfish("n4").await?;
+        lab.replace_device(&node, &[device("mistyped", json!({"nodeName": node, "redfish": redfish}))])
+            .await?;
+        let failure = lab.fencepost(&["fence", &node, "--yes"]).await.expect_err("it was fenced");
+        ensure!(format!("{failure:#}").contains("another machine"), "{failure:#}");
+        lab.trusted("mistyped", &node, Trust::Wrong).await?;
+        lab.stays_unreleased(&node, &writer).await?;
+        ensure!(!lab.power("n4").await?.on, "the other machine was switched on");
+        Ok(())
+    })
+}
+
+#[test]
+fn an_ipmi_device_that_no_drill_has_proved_switches_nothing() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let (node, writer) = lab.protected_writer(json!({})).await?;
+        // A running machine that is no node.
+        lab.partition(&["n4"]).await?;
+        lab.power_on("n4").await?;
+        let agent = lab.ipmilan("n4").await?;
+        lab.replace_device(&node, &[device("miswired", json!({"nodeName": node, "agent": agent}))]).await?;
+        lab.trusted("miswired", &node, Trust::Verified).await?;
+
+        lab.partition(&[&node]).await?;
+        let why = lab.blocked(&node, "NoProof").await?;
+        ensure!(why.contains("no drill has proved it"), "{why}");
+        lab.fencepost(&["fence", &node, "--yes", "--no-wait"]).await?;
+        lab.stays_unreleased(&node, &writer).await?;
+        ensure!(lab.power("n4").await?.on, "the other machine was switched off");
+        lab.fencepost(&["abort", &node]).await?;
+        lab.power_off("n4").await
+    })
+}
+
+#[test]
+fn a_trusted_device_for_another_node_releases_nothing_and_gives_the_power_back() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         let leader = lab.leader_node().await?;
         let bystander =
             lab.others(&node).into_iter().find(|other| *other != leader).context("no third node")?;
         let agent = lab.ipmilan(&bystander).await?;
-        lab.replace_device(&node, &[device("miswired", json!({"nodeName": node, "agent": agent}))]).await?;
+        lab.replace_device(&node, &[taken_on_trust("miswired", json!({"nodeName": node, "agent": agent}))])
+            .await?;
         // IPMI names no machine, so no check can tell.
         lab.trusted("miswired", &node, Trust::Verified).await?;
 
@@ -92,7 +142,8 @@ fn fence_ipmilan_fences_a_node() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         let agent = lab.ipmilan(&node).await?;
-        lab.replace_device(&node, &[device("ipmi", json!({"nodeName": node, "agent": agent}))]).await?;
+        lab.replace_device(&node, &[taken_on_trust("ipmi", json!({"nodeName": node, "agent": agent}))])
+            .await?;
         lab.trusted("ipmi", &node, Trust::Verified).await?;
 
         lab.partition(&[&node]).await?;
@@ -112,7 +163,7 @@ fn every_device_of_a_level_must_read_off() -> Result<()> {
         lab.partition(&[OUTLET]).await?;
         lab.power_on(OUTLET).await?;
         let agent = lab.ipmilan(OUTLET).await?;
-        lab.add_devices(&[device("outlet", json!({"nodeName": node, "agent": agent}))]).await?;
+        lab.add_devices(&[taken_on_trust("outlet", json!({"nodeName": node, "agent": agent}))]).await?;
         lab.trusted("outlet", &node, Trust::Verified).await?;
 
         lab.set_bmc(OUTLET, BmcMode::Stuck).await?;
@@ -142,7 +193,7 @@ fn the_second_level_takes_over_when_the_first_fails() -> Result<()> {
         let (bmc, mut first) = (lab.bmc(&node).await?, lab.ipmilan(&node).await?);
         lab.add_secret("first", json!({"username": bmc.username, "password": bmc.password})).await?;
         first["parametersSecret"] = json!("first");
-        let first = device("first", json!({"nodeName": node, "agent": first}));
+        let first = taken_on_trust("first", json!({"nodeName": node, "agent": first}));
         let second =
             device("second", json!({"nodeName": node, "level": 2, "redfish": lab.redfish(&node).await?}));
         lab.replace_device(&node, &[first, second]).await?;
@@ -183,11 +234,14 @@ fn a_node_cannot_redirect_its_fence_by_editing_its_own_object() -> Result<()> {
         let as_bystander = json!({"metadata": {"labels": rack("b")}, "spec": {"providerID": id}});
         lab.change_node(bystander, as_bystander.clone()).await?;
         let racks = [
-            device(
+            taken_on_trust(
                 "rack-a",
                 json!({"nodeSelector": {"matchLabels": rack("a")}, "level": 2, "agent": by_name}),
             ),
-            device("rack-b", json!({"nodeSelector": {"matchLabels": rack("b")}, "agent": by_instance})),
+            taken_on_trust(
+                "rack-b",
+                json!({"nodeSelector": {"matchLabels": rack("b")}, "agent": by_instance}),
+            ),
         ];
         lab.replace_device(&node, &racks).await?;
         lab.trusted("rack-a", &node, Trust::Verified).await?;

@@ -19,7 +19,7 @@ async fn is_left_alone(lab: &Scene, mark: Value, reason: &str) -> Result<()> {
 }
 
 #[test]
-fn a_cordoned_node_is_fenced_only_after_its_grace_and_stays_cordoned() -> Result<()> {
+fn a_cordoned_node_that_is_off_is_fenced_only_after_its_grace_and_stays_off_and_cordoned() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         lab.kubectl(&["cordon", &node]).await?;
@@ -29,6 +29,9 @@ fn a_cordoned_node_is_fenced_only_after_its_grace_and_stays_cordoned() -> Result
 
         lab.change_policy(json!({"maintenanceGrace": "5s"})).await?;
         lab.moved(&node, &writer).await?;
+        lab.blocked(&node, "StaysOff").await?;
+        ensure!(!lab.power(&node).await?.on, "it was switched on");
+        lab.power_on(&node).await?;
         lab.recovered(&node, ProofMethod::Power).await?;
         ensure!(
             lab.node(&node).await?.spec.unwrap_or_default().unschedulable == Some(true),

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use fencepost_lab::BmcMode;
 use fencepost_proto::core::incident::Outcome;
 use fencepost_proto::core::proof::ProofMethod;
+use fencepost_proto::crd::{NodeIncident, NodeIncidentSpec};
 use serde_json::json;
 
 use crate::support::Cluster::ThreeNodes;
@@ -93,5 +94,55 @@ fn a_pause_of_the_node_its_policy_or_everything_holds_the_fence() -> Result<()> 
         }
         lab.moved(&node, &writer).await?;
         lab.recovered(&node, ProofMethod::Power).await.map(drop)
+    })
+}
+
+#[test]
+fn a_fence_that_fails_leaves_no_request_behind() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let (node, writer) = lab.protected_writer(json!({})).await?;
+        lab.fencepost(&["pause", "--all"]).await?;
+        let failure = lab.fencepost(&["fence", &node, "--yes"]).await.expect_err("the pause did not hold");
+        ensure!(format!("{failure:#}").contains("the request is withdrawn"), "{failure:#}");
+        lab.fencepost(&["resume", "--all"]).await?;
+        lab.closed(&node, Outcome::CameBack).await?;
+        lab.stays_untouched(&node, &writer).await
+    })
+}
+
+#[test]
+fn a_programs_request_fences_once_and_not_again_when_a_backup_restores_it() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let (node, _) = lab.protected_writer(json!({})).await?;
+        let spec = NodeIncidentSpec { node_name: node.clone(), fence_requested: true, ..Default::default() };
+        lab.incident_api().create(&Default::default(), &NodeIncident::new("by-program", spec)).await?;
+        lab.recovered(&node, ProofMethod::Power).await?;
+
+        let backup = NodeIncident::new("by-program", lab.incident(&node).await?.spec);
+        lab.kubectl(&["delete", "nodeincident", "by-program"]).await?;
+        lab.incident_api().create(&Default::default(), &backup).await?;
+        lab.closed(&node, Outcome::CameBack).await?;
+        lab.check_only_rebooted(&[&node]).await
+    })
+}
+
+#[test]
+fn the_only_etcd_node_is_neither_drilled_nor_fenced() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let (node, writer) = lab.protected_writer(json!({})).await?;
+        let role = |value| json!({"metadata": {"labels": {"node-role.kubernetes.io/etcd": value}}});
+        lab.change_node(&node, role(Some("true"))).await?;
+        until("`doctor` to say so", || async {
+            ensure!(lab.fencepost(&["doctor", &node]).await.is_err());
+            Ok(())
+        })
+        .await?;
+        let refusal = lab.fencepost(&["drill", &node, "--yes"]).await.expect_err("it was drilled");
+        ensure!(format!("{refusal:#}").contains("etcd needs 1 of its 1 members"), "{refusal:#}");
+        lab.fencepost(&["fence", &node, "--yes", "--no-wait"]).await?;
+        lab.blocked(&node, "ControlPlane").await?;
+        lab.stays_unfenced(&node, &writer).await?;
+        lab.fencepost(&["abort", &node]).await?;
+        lab.change_node(&node, role(None)).await
     })
 }

@@ -134,6 +134,7 @@ fn helm_installs_upgrades_and_uninstalls_in_the_middle_of_an_incident() -> Resul
         lab.power_off(&node).await?;
         held_off(lab, &node, &writer).await?;
         lab.helm(&["uninstall", "fencepost"]).await?;
+        ensure!(!lab.power(&node).await?.on, "{node} was to stay off");
         check_given_back(lab, &node).await?;
         only_the_users_secrets_are_left(lab).await?;
 

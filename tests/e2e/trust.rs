@@ -75,14 +75,9 @@ fn a_drill_from_observe_mode_moves_the_pod_proves_the_device_and_counts_against_
         lab.trusted("ipmi", &node, Trust::Verified).await?;
         let (drill, explain) = (format!("drill {node} --yes"), format!("explain {node}"));
 
-        says(lab, "doctor", 0, &[UNPROVED, "Probes      ok", "Versions    ok", "3 of 3 nodes"]).await?;
-        says(
-            lab,
-            &explain,
-            0,
-            &["In Enforce mode, fencepost would contain it, fence it by Power and move 1 pod"],
-        )
-        .await?;
+        says(lab, "doctor", 1, &[UNPROVED, "Probes      ok", "Versions    ok", "2 of 3 nodes"]).await?;
+        says(lab, &explain, 0, &["In Enforce mode, fencepost would contain it, but has no working method"])
+            .await?;
         says(lab, &drill, 1, &["Observe mode", "--print-policy"]).await?;
         lab.apply(&says(lab, &format!("drill {node} --print-policy"), 0, &[]).await?).await?;
         says(lab, &format!("drill {node}"), 1, &["This is a real fence", "nothing was done"]).await?;
@@ -135,7 +130,7 @@ fn doctor_finds_real_faults_and_an_interrupted_drill_is_called_off() -> Result<(
         kill_process(id, Signal::INT)?;
         let output = drill.wait_with_output().await?;
         let said = all_of(&output);
-        ensure!(output.status.code() == Some(130) && said.contains("the drill is called off"), "{said}");
+        ensure!(output.status.code() == Some(130) && said.contains("the request is withdrawn"), "{said}");
         lab.closed(&node, Outcome::CameBack).await?;
         lab.check_never_stopped(&node).await
     })

@@ -1,13 +1,14 @@
 //! A pod with a ReadWriteOnce volume, under Kubernetes' own attach-detach controller.
 
 use anyhow::{Result, ensure};
-use fencepost_lab::Options;
+use fencepost_lab::{BmcMode, Options};
 use serde_json::json;
 
-use crate::support::{PATIENCE, SeatedLab, until};
+use crate::support::{PATIENCE, SeatedLab, briefly, until};
 
 #[tokio::test]
-async fn a_volume_follows_its_pod_without_the_six_minute_wait_and_the_node_recovers() -> Result<()> {
+async fn a_pod_with_a_volume_stays_ready_until_the_proof_and_its_volume_then_follows_it_at_once() -> Result<()>
+{
     let lab = SeatedLab::start(Options { csi: true, ..Options::default() }).await?;
     let spec = json!({"mode": "Enforce", "recovery": {"healthyFor": "1s"}});
     let policy = json!({"apiVersion": "fencepost.dev/v1alpha1", "kind": "NodePolicy", "metadata": {"name": "all"}, "spec": spec});
@@ -15,7 +16,22 @@ async fn a_volume_follows_its_pod_without_the_six_minute_wait_and_the_node_recov
     let node = lab.nodes_without_replicas().await?.remove(0);
     let writer = lab.writer_on_volume("db", &node).await?;
 
+    let is_ready = || async {
+        let ready = "--output=jsonpath={.items[0].status.conditions[?(@.type=='Ready')].status}";
+        ensure!(lab.kubectl(&["get", "pods", ready]).await? == "True", "the pod is not ready");
+        Ok(())
+    };
+    until("the pod to be ready", is_ready).await?;
+    lab.set_bmc(&node, BmcMode::Dead).await?;
     lab.power_off(&node).await?;
+    until("the node to be contained", || async {
+        ensure!(lab.kubectl(&["get", "node", &node, "--output=json"]).await?.contains("PeerUnreachable"));
+        Ok(())
+    })
+    .await?;
+    briefly("no operator to take its cue to promote a replica", is_ready).await?;
+
+    lab.set_bmc(&node, BmcMode::Ok).await?;
     let moved = writer.moved_from(&node, PATIENCE).await?;
     let attached_to = lab.kubectl(&["get", "volumeattachments", "--output=jsonpath={..nodeName}"]).await?;
     ensure!(attached_to == moved.node, "the volume is attached to {attached_to:?}");

@@ -1,11 +1,12 @@
 //! Removes old incidents, and marks that no incident owns.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use fencepost_core::budget::DAY;
 use fencepost_core::ids::NodeUid;
+use fencepost_core::incident::Record;
 use fencepost_core::time::Now;
 use fencepost_proto::clock;
 use fencepost_proto::crd::NodeIncident;
@@ -13,10 +14,12 @@ use kube::api::{DeleteParams, Preconditions};
 use kube::{Api, ResourceExt};
 use tracing::warn;
 
+use super::complain;
 use crate::api;
 use crate::events::Event;
 use crate::index::Index;
 use crate::leader::Leading;
+use crate::store::Store;
 use crate::writer::Writer;
 
 const EVERY: Duration = Duration::from_secs(2);
@@ -27,9 +30,11 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
     let mut suspects = BTreeSet::new();
     loop {
         leading.pace(EVERY).await;
-        let (orphans, expired) = {
+        let (orphans, expired, endless) = {
             let index = leading.replica.index();
-            (orphans(&index), expired(index.incidents.values(), clock::now()))
+            let endless: Vec<_> =
+                index.incidents.values().filter(|it| has_endless_request(it)).cloned().collect();
+            (orphans(&index), expired(index.incidents.values(), clock::now()), endless)
         };
         // Twice in a row, since the Node's watch may be behind the incident's.
         for (name, uid) in orphans.intersection(&suspects) {
@@ -38,6 +43,11 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
             }
         }
         suspects = orphans;
+        for incident in endless {
+            if let Err(error) = end_request(&leading, &incident).await {
+                complain(&error, format_args!("NodeIncident {}", incident.name_any()));
+            }
+        }
         for incident in expired {
             if let Err(error) = delete(&leading, &incident).await {
                 warn!(incident = incident.name_any(), "cannot delete an old incident: {error:#}");
@@ -74,20 +84,46 @@ async fn unmark(leading: &Leading, name: &str, uid: &NodeUid) -> anyhow::Result<
     Ok(())
 }
 
-/// The closed incidents beyond their age or the cap. One that still counts against a budget always stays.
+/// The closed incidents beyond their age or the cap. Those in which fencepost acted are the last to go, and then
+/// those of the nodes that have the fewest. One that is active, or still counts against a budget, always stays.
 fn expired<'a>(incidents: impl Iterator<Item = &'a Arc<NodeIncident>>, now: Now) -> Vec<Arc<NodeIncident>> {
-    let mut closed: Vec<_> =
-        incidents.filter_map(|it| Some((now.age_of(it.record()?.closed_at?), it))).collect();
-    closed.sort_by_key(|(age, _)| *age);
-    let needed = |incident: &NodeIncident| {
-        incident
-            .record()
-            .is_some_and(|it| it.suppressing || it.spent_at().is_some_and(|at| now.age_of(at) < DAY))
-    };
-    (closed.into_iter().enumerate())
-        .filter(|(rank, (age, incident))| (*rank >= KEEP_AT_MOST || *age >= KEEP_FOR) && !needed(incident))
-        .map(|(_, (_, incident))| incident.clone())
+    let mut closed: Vec<_> = incidents
+        .filter_map(|incident| {
+            Some((now.age_of(incident.record()?.closed_at?), incident.record()?, incident))
+        })
+        .collect();
+    closed.sort_by_key(|(age, ..)| *age);
+    let mut newer = BTreeMap::new();
+    let mut ranked: Vec<_> = (closed.into_iter())
+        .map(|(age, record, incident)| {
+            let is_minor = !record.is_admitted() && record.proof.is_none();
+            let place: &mut usize = newer.entry((&incident.spec.node_name, is_minor)).or_default();
+            *place += 1;
+            ((is_minor, *place, age), record, incident)
+        })
+        .collect();
+    ranked.sort_by_key(|(rank, ..)| *rank);
+    let needed =
+        |record: &Record| record.is_active() || record.spent_at().is_some_and(|at| now.age_of(at) < DAY);
+    (ranked.into_iter().enumerate())
+        .filter(|(place, ((.., age), record, _))| {
+            (*place >= KEEP_AT_MOST || *age >= KEEP_FOR) && !needed(record)
+        })
+        .map(|(_, (.., incident))| incident.clone())
         .collect()
+}
+
+/// An earlier release stored requests with no end, which would fence again if a backup restored them.
+fn has_endless_request(incident: &NodeIncident) -> bool {
+    incident.spec.fence_requested && incident.spec.request_expires_at.is_none() && !incident.is_open()
+}
+
+async fn end_request(leading: &Leading, incident: &NodeIncident) -> anyhow::Result<()> {
+    let record = incident.record().cloned().unwrap_or_default();
+    let mut ended = incident.clone();
+    (ended.spec.request_boot_id, ended.spec.request_expires_at) =
+        (Some(record.boot.clone()), Some(record.closed_at.unwrap_or_default()));
+    Store::new(leading).put(&ended, record).await.map(drop)
 }
 
 async fn delete(leading: &Leading, incident: &NodeIncident) -> anyhow::Result<()> {
@@ -100,27 +136,37 @@ async fn delete(leading: &Leading, incident: &NodeIncident) -> anyhow::Result<()
 
 #[cfg(test)]
 mod tests {
-    use fencepost_core::incident::Record;
-    use fencepost_proto::crd::NodeIncidentStatus;
+    use fencepost_core::incident::Phase;
+    use fencepost_proto::crd::{NodeIncidentSpec, NodeIncidentStatus};
 
     use super::*;
 
     fn closed(name: &str, ago: Duration, fenced: bool, now: Now) -> Arc<NodeIncident> {
         let at = Some(now.wall - ago);
-        let record = Record { closed_at: at, fence_started_at: at.filter(|_| fenced), ..Record::default() };
+        let record = Record {
+            phase: Phase::Closed,
+            closed_at: at,
+            fence_started_at: at.filter(|_| fenced),
+            ..Record::default()
+        };
         let status = Some(NodeIncidentStatus { record, ..NodeIncidentStatus::default() });
-        Arc::new(NodeIncident { status, ..NodeIncident::new(name, Default::default()) })
+        let spec = NodeIncidentSpec { node_name: name.to_owned(), ..NodeIncidentSpec::default() };
+        Arc::new(NodeIncident { status, ..NodeIncident::new(name, spec) })
     }
 
     #[test]
-    fn a_flapping_node_cannot_push_a_recent_fence_out_of_the_ledger() {
+    fn a_flapping_node_pushes_out_only_its_own_incidents() {
         let (now, hour) = (clock::now(), Duration::from_secs(3600));
         let mut incidents = vec![closed("flap", hour, false, now); KEEP_AT_MOST];
-        incidents
-            .extend([closed("fenced", 2 * hour, true, now), closed("over the cap", 3 * hour, false, now)]);
-        let names: Vec<_> =
-            expired(incidents.iter(), now).iter().map(|incident| incident.name_any()).collect();
-        assert_eq!(names, ["over the cap"]);
+        incidents.extend([
+            closed("fenced today", 2 * hour, true, now),
+            closed("fenced last week", 7 * DAY, true, now),
+            closed("flap", 7 * DAY, true, now),
+            closed("came back", 7 * DAY, false, now),
+        ]);
+        let expired = expired(incidents.iter(), now);
+        assert_eq!(expired.len(), 4);
+        assert!(expired.iter().all(|it| Arc::ptr_eq(it, &incidents[0])));
     }
 
     #[test]

@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use tracing::debug;
 
 use crate::leader::Leading;
+use crate::power::read_power;
 
 pub async fn run(leading: Leading) -> anyhow::Result<()> {
     let mut ticks = leading.replica.ticks.subscribe();
@@ -35,7 +36,7 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
 async fn look(leading: Leading, name: String, uid: NodeUid, level: Vec<Device>, rest: Duration) -> NodeUid {
     let (replica, asked_at) = (&leading.replica, clock::mono());
     let devices: Vec<_> = level.iter().map(|device| device.name.clone()).collect();
-    match replica.read_power(&name, &uid, &devices).await {
+    match read_power(replica.open_devices(&name, &uid, &devices, &[])).await {
         Ok(readings) => {
             let is_off = replica.index().cluster.see_power(&uid, &level, &readings, asked_at);
             if is_off {

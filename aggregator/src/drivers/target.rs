@@ -17,7 +17,7 @@ pub fn instance_id(provider_id: &str) -> Option<String> {
 
 impl Target {
     /// Replaces the placeholders in `template`, which is the value of `field`.
-    pub(super) fn fill(&self, field: &str, template: &str) -> Result<String, Fault> {
+    pub(crate) fn fill(&self, field: &str, template: &str) -> Result<String, Fault> {
         let mut parts = template.split("${");
         let mut filled = parts.next().unwrap_or_default().to_owned();
         for part in parts {

@@ -4,10 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fencepost_core::device::{Device, Trust};
+use fencepost_core::fence_agent;
+use fencepost_core::identity::is_unique_instance_id;
 use fencepost_core::ids::NodeUid;
 use fencepost_core::time::Mono;
-use fencepost_proto::crd::{FenceDevice, TargetStatus};
+use fencepost_proto::crd::{FenceDevice, FenceDeviceSpec, TargetStatus};
+use fencepost_proto::names;
 use kube::ResourceExt;
+use kube::core::error_boundary::InvalidObject;
 use kube::core::{Selector, SelectorExt};
 
 use super::{Index, NodeDetails};
@@ -40,6 +44,21 @@ fn pinned<'a>(device: &'a FenceDevice, name: &str, uid: &NodeUid) -> Option<&'a 
     target_status(device, name, uid).filter(|target| target.trust != Trust::Unchecked)
 }
 
+pub(super) fn level(spec: &FenceDeviceSpec) -> u8 {
+    spec.level.unwrap_or(1)
+}
+
+pub(super) fn is_outlet(spec: &FenceDeviceSpec) -> bool {
+    spec.agent.as_ref().is_some_and(|agent| fence_agent::switches_outlets(&agent.name))
+}
+
+/// The agent is told which machine to switch by an ID that only the node's own has.
+fn names_instance(spec: &FenceDeviceSpec, target: &Target) -> bool {
+    let mut parameters = spec.agent.iter().flat_map(|agent| &agent.parameters);
+    parameters.any(|(key, value)| fence_agent::option(key) == "plug" && value == "${instanceID}")
+        && target.instance_id.as_deref().is_some_and(is_unique_instance_id)
+}
+
 impl Index {
     /// A node that has passed a check keeps its device, whatever becomes of its labels.
     pub fn devices_of<'a>(
@@ -55,21 +74,64 @@ impl Index {
         }))
     }
 
-    /// The node's devices, as its incident sees them.
+    /// The node's devices, as a new incident would see them.
     pub fn fence_devices(&self, name: &str) -> Vec<Device> {
-        let Some(node) = self.nodes.get(name) else { return Vec::new() };
-        let device = |device: &Arc<FenceDevice>| {
-            let status = target_status(device, name, &node.uid).cloned().unwrap_or_default();
+        let Some((details, node)) = self.nodes.get(name).zip(self.node(name)) else { return Vec::new() };
+        let objects: Vec<_> = self.devices_of(name, details).collect();
+        let device = |object: &&Arc<FenceDevice>| {
+            let (spec, level) = (&object.spec, level(&object.spec));
+            let status = target_status(object, name, &details.uid).cloned().unwrap_or_default();
+            let uuid =
+                status.system_uuid.filter(|it| self.cluster.is_own_machine(node, Some(it)) == Some(true));
+            // A drill of two outlets says nothing about one of them alone.
+            let is_beside = |name: &String| {
+                objects.iter().any(|it| it.name_any() == *name && self::level(&it.spec) == level)
+            };
+            let target = self.target(object, name, &details.uid);
+            let is_drilled = status.proved_at.is_some()
+                && status.proved_with.iter().flatten().all(is_beside)
+                && self.has_secret_parameters(spec, &target, status.secret_parameters.as_ref());
+            let rival = self.rival(object, name);
             Device {
-                name: device.name_any(),
-                level: device.spec.level.unwrap_or(1),
-                trust: status.trust,
-                uuid: status.system_uuid,
+                name: object.name_any(),
+                level,
+                // It still belongs to its level, which is Off only if every device in it is.
+                trust: if rival.is_some() { Trust::Wrong } else { status.trust },
+                identified: uuid.is_some()
+                    || is_drilled
+                    || names_instance(spec, &target)
+                    || spec.unsafe_skip_identity_check == Some(true),
+                uuid,
+                is_outlet: is_outlet(spec),
                 problem: status.message,
             }
         };
-        let own = self.devices_of(name, node).filter(|device| self.rival(device, name).is_none());
-        own.map(device).collect()
+        objects.iter().map(device).collect()
+    }
+
+    /// A short digest of what an agent's Secret holds beside credentials, such as an address. Editing that changes no
+    /// generation. `None` while the Secret is missing.
+    pub fn secret_parameters(&self, spec: &FenceDeviceSpec, target: &Target) -> Option<String> {
+        let mut text = Vec::new();
+        if let Some(template) = &spec.agent.as_ref()?.parameters_secret {
+            let secret = self.secrets.get(&target.fill("agent.parametersSecret", template).ok()?)?;
+            for (key, value) in
+                secret.data.iter().flatten().filter(|(key, _)| !fence_agent::is_credential(key))
+            {
+                text.extend([key.as_bytes(), b"=", value.0.trim_ascii_end(), b"\n"].concat());
+            }
+        }
+        Some(names::sha256_hex(&text)[..8].to_owned())
+    }
+
+    /// False only if they are known to have changed.
+    pub(super) fn has_secret_parameters(
+        &self,
+        spec: &FenceDeviceSpec,
+        target: &Target,
+        digest: Option<&String>,
+    ) -> bool {
+        digest.zip(self.secret_parameters(spec, target)).is_none_or(|(stored, present)| *stored == present)
     }
 
     /// A kubelet picks its own labels and instance ID, so it could claim another Node's machine. This names
@@ -130,4 +192,17 @@ impl Mirrored for FenceDevice {
             devices.naming.remove(&node);
         }
     }
+
+    /// It keeps its place in its level, as a device that has not been checked.
+    fn unreadable(InvalidObject { metadata, .. }: InvalidObject, index: &mut Index, now: Mono) {
+        let known = metadata.name.as_ref().and_then(|name| index.devices.all.get(name));
+        if let Some(FenceDeviceSpec { node_name, node_selector, level, .. }) = known.map(|it| it.spec.clone())
+        {
+            let spec = FenceDeviceSpec { node_name, node_selector, level, ..FenceDeviceSpec::default() };
+            Self { metadata, spec, status: None }.apply(index, now);
+        }
+    }
 }
+
+#[cfg(test)]
+mod tests;

@@ -6,6 +6,8 @@ use fencepost_core::budget::LedgerEntry;
 use fencepost_core::incident::Record;
 use fencepost_core::time::Mono;
 use fencepost_proto::crd::NodeIncident;
+use fencepost_proto::names::{self, UNDO_FINALIZER};
+use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::core::error_boundary::InvalidObject;
 
@@ -63,8 +65,19 @@ impl Index {
         self.update_ledger(name);
     }
 
+    /// Only their metadata is known. It is looked at again on each tick, since their Nodes may be listed later.
+    pub(super) fn count_unreadable_incidents(&mut self) {
+        for (name, metadata) in &self.unreadable_incidents {
+            let node = names::node_of_incident(name).and_then(|node| self.node(node));
+            let may_be_open = metadata.finalizers.iter().flatten().any(|it| it == UNDO_FINALIZER);
+            let created_at = metadata.creation_timestamp.as_ref().map(|time| time.0).filter(|_| !may_be_open);
+            let entry = LedgerEntry::unreadable(node, may_be_open, created_at.unwrap_or_else(Timestamp::now));
+            self.cluster.ledger.0.insert(name.clone(), entry);
+        }
+    }
+
     fn update_ledger(&mut self, name: &str) {
-        if self.worked.contains(name) {
+        if self.worked.contains(name) || self.unreadable_incidents.contains_key(name) {
             return;
         }
         let entry =
@@ -86,8 +99,40 @@ impl Mirrored for NodeIncident {
     }
 
     fn unreadable(object: InvalidObject, index: &mut Index, _: Mono) {
-        let name = object.metadata.name.unwrap_or_default();
+        let name = object.metadata.name.clone().unwrap_or_default();
         index.remove_incident(&name);
-        index.unreadable_incidents.insert(name);
+        index.unreadable_incidents.insert(name, object.metadata);
+        index.count_unreadable_incidents();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fencepost_core::timing::Transport;
+    use fencepost_proto::clock;
+    use k8s_openapi::api::core::v1::Node;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_incident_that_cannot_be_read_counts_as_a_fence() {
+        let (mut index, now) = (Index::new(Transport::Grpc), clock::now());
+        for name in ["db-1-cba06b57-4", "by-hand"] {
+            let metadata =
+                serde_json::from_value(json!({"name": name, "finalizers": [UNDO_FINALIZER]})).unwrap();
+            NodeIncident::unreadable(InvalidObject { metadata, error: String::new() }, &mut index, now.mono);
+        }
+        let node: Node = serde_json::from_value(json!({"metadata": {"name": "db-1", "uid": "old"}})).unwrap();
+        node.apply(&mut index, now.mono);
+        index.tick(now.mono);
+
+        let fences = |index: &Index, policy: Option<&str>| {
+            index.cluster.ledger.fences_in_last_hour(&policy.map(str::to_owned), now)
+        };
+        assert_eq!((fences(&index, None), fences(&index, Some("another"))), (2, 1));
+        assert!(index.cluster.ledger.0["db-1-cba06b57-4"].open);
+        index.remove_incident("by-hand");
+        assert_eq!(fences(&index, None), 1);
     }
 }

@@ -3,6 +3,7 @@
 
 mod agents;
 mod devices;
+mod held;
 mod incidents;
 mod live;
 mod nodes;
@@ -26,6 +27,7 @@ use fencepost_proto::crd::{NodeIncident, NodeWatchdog};
 use fencepost_proto::names;
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::ResourceExt;
+use kube::api::ObjectMeta;
 use tokio::sync::{broadcast, watch};
 
 pub use self::agents::AgentDetails;
@@ -75,7 +77,7 @@ pub struct Index {
     pub secrets_version: u64,
     pub mailboxes: BTreeMap<String, Mailbox>,
     /// Incidents that this release cannot read, since a later one wrote them.
-    pub unreadable_incidents: BTreeSet<String>,
+    pub unreadable_incidents: BTreeMap<String, ObjectMeta>,
     kubelet_leases: BTreeMap<String, LeaseStamp>,
     /// The incidents whose ledger entry is their worker's to keep, as it runs ahead of the API.
     worked: BTreeSet<String>,
@@ -112,7 +114,7 @@ impl Index {
             secrets: BTreeMap::new(),
             secrets_version: 0,
             mailboxes: BTreeMap::new(),
-            unreadable_incidents: BTreeSet::new(),
+            unreadable_incidents: BTreeMap::new(),
             kubelet_leases: BTreeMap::new(),
             worked: BTreeSet::new(),
             wards: BTreeMap::new(),
@@ -132,6 +134,7 @@ impl Index {
 
     pub fn tick(&mut self, now: Mono) -> Vec<Change> {
         self.update_hearing(now);
+        self.count_unreadable_incidents();
         let changes = self.cluster.tick(now);
         for change in &changes {
             match change {

@@ -20,6 +20,7 @@ use crate::{drivers, marks};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 const CONTROL_PLANE: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+const ETCD: &str = "node-role.kubernetes.io/etcd";
 const EXCLUDED: &str = "remediation.medik8s.io/exclude-from-remediation";
 const KURED: &str = "weave.works/kured-reboot-in-progress";
 const KUBELET_PORT: u16 = 10250;
@@ -38,7 +39,6 @@ pub struct NodeDetails {
     pub addresses: Vec<IpAddr>,
     pub kubelet_port: u16,
     pub instance_id: Option<String>,
-    pub system_uuid: Option<String>,
     /// It carries a taint or a condition of fencepost's.
     pub marked: bool,
 }
@@ -125,6 +125,13 @@ pub fn boot_id(node: &Node) -> BootId {
     info.map(|info| info.boot_id.as_str()).unwrap_or_default().into()
 }
 
+/// A kubelet that finds no UUID in the firmware gives the machine ID in its place, which has no dashes.
+fn system_uuid(node: &Node) -> Option<String> {
+    let info = node.status.as_ref()?.node_info.as_ref()?;
+    let is_machine_id = info.system_uuid == info.machine_id && !info.machine_id.contains('-');
+    (!is_machine_id).then(|| info.system_uuid.clone())
+}
+
 pub fn details_of(node: &Node) -> NodeDetails {
     let status = node.status.as_ref();
     let internal =
@@ -159,7 +166,6 @@ pub fn details_of(node: &Node) -> NodeDetails {
             .filter(|port| *port != 0)
             .unwrap_or(KUBELET_PORT),
         instance_id: node.spec.as_ref().and_then(|spec| drivers::instance_id(spec.provider_id.as_ref()?)),
-        system_uuid: status.and_then(|it| it.node_info.as_ref()).map(|info| info.system_uuid.clone()),
         marked: marks::is_marked(node),
     }
 }
@@ -168,7 +174,6 @@ pub(super) fn facts_of(node: &Node, details: &NodeDetails, policy: &Policy) -> N
     let ready = marks::condition(node, "Ready");
     let maintenance = [
         (node.annotations().contains_key(KURED), Maintenance::Kured),
-        (details.cordoned && !node.annotations().contains_key(CORDON_OWNER), Maintenance::Cordoned),
         // What a kubelet says during its graceful node shutdown.
         (
             ready.is_some_and(|it| {
@@ -176,7 +181,10 @@ pub(super) fn facts_of(node: &Node, details: &NodeDetails, policy: &Policy) -> N
             }),
             Maintenance::ShuttingDown,
         ),
+        (details.cordoned && !node.annotations().contains_key(CORDON_OWNER), Maintenance::Cordoned),
     ];
+    let serves_api = CONTROL_PLANE.iter().any(|label| details.labels.contains_key(*label));
+    let etcd = details.labels.contains_key(ETCD);
     NodeFacts {
         name: node.name_any(),
         uid: details.uid.clone(),
@@ -188,7 +196,10 @@ pub(super) fn facts_of(node: &Node, details: &NodeDetails, policy: &Policy) -> N
             Some("Unknown") => Readiness::Unknown,
             _ => Readiness::False,
         },
-        control_plane: CONTROL_PLANE.iter().any(|label| details.labels.contains_key(*label)),
+        system_uuid: system_uuid(node),
+        control_plane: serves_api || etcd,
+        etcd,
+        etcd_only: etcd && !serves_api,
         deleting: node.metadata.deletion_timestamp.is_some(),
         excluded: details.labels.get(EXCLUDED).is_some_and(|value| value == "true"),
         maintenance: maintenance.into_iter().find_map(|(holds, maintenance)| holds.then_some(maintenance)),
@@ -202,6 +213,25 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    fn facts(node: serde_json::Value) -> NodeFacts {
+        let node: Node = serde_json::from_value(node).unwrap();
+        facts_of(&node, &details_of(&node), &Policy::defaults(fencepost_core::timing::Transport::Grpc))
+    }
+
+    #[test]
+    fn the_machine_id_is_no_system_uuid() {
+        let (uuid, id) = ("4c4c4544-0042-3510-8056-b7c04f565031", "4c4c4544004235108056b7c04f565031");
+        let given =
+            |uuid| facts(json!({"status": {"nodeInfo": {"systemUUID": uuid, "machineID": id}}})).system_uuid;
+        assert_eq!((given(uuid).as_deref(), given(id)), (Some(uuid), None));
+    }
+
+    #[test]
+    fn a_node_with_only_the_etcd_role_is_of_the_control_plane() {
+        let facts = facts(json!({"metadata": {"labels": {ETCD: "true"}}}));
+        assert!(facts.control_plane && facts.etcd && facts.etcd_only);
+    }
 
     #[test]
     fn only_internal_addresses_of_other_machines_are_probed() {

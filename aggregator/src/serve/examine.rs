@@ -54,7 +54,8 @@ fn examine(index: &Index, names: &[String]) -> Vec<v1::Examination> {
 fn examination(index: &Index, node: &NodeView, now: Now) -> v1::Examination {
     let (name, policy) = (&node.facts.name, &node.policy);
     let devices = index.fence_devices(name);
-    let outlook = Outlook::of(Facts { cluster: &index.cluster, devices: &devices }, node, now);
+    let outlook =
+        Outlook::of(Facts { cluster: &index.cluster, node_name: name, devices: &devices }, node, now);
     let obstacle = outlook.obstacle.map(|blocked| v1::Obstacle {
         reason: blocked.reason.to_owned(),
         message: blocked.message,
@@ -130,7 +131,7 @@ fn device(index: &Index, node: &NodeView, device: Device) -> v1::Device {
     v1::Device {
         level: device.level.into(),
         trust: word(device.trust),
-        identified: device.uuid.is_some() || target.is_some_and(|target| target.proved_at.is_some()),
+        identified: device.identified,
         reason: target.map(|target| target.reason.clone()).unwrap_or_default(),
         problem: device.problem,
         name: device.name,

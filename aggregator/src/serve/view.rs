@@ -88,7 +88,8 @@ impl<'a> NodeViews<'a> {
     pub fn of(&self, node: &NodeView) -> v1::Node {
         let (cluster, name) = (&self.index.cluster, &node.facts.name);
         let evidence = cluster.explain(node, self.now.mono);
-        let methods = ready_methods(Facts { cluster, devices: &self.index.fence_devices(name) }, node);
+        let methods =
+            ready_methods(Facts { cluster, node_name: name, devices: &self.index.fence_devices(name) }, node);
         let watchdog = match node.signs.report().map(|report| &report.watchdog) {
             Some(WatchdogState::Unusable(why)) => why.clone(),
             _ => cluster.armings.get(&node.facts.uid).map(|arming| word(arming.phase)).unwrap_or_default(),

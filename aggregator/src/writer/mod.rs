@@ -2,36 +2,30 @@
 //!
 //! - Every write asks [`Leading`] just before it leaves.
 //! - Every change takes an [`Enforce`], which exists only while the node's policy says so. Undoing takes none.
-//! - The out-of-service taint and forced deletion take a proof, which must cover the Node as read live: [`release`].
+//! - The out-of-service taint and forced deletion take a proof, which must still be stored, and cover the Node
+//!   as read live: [`release`].
 
 mod gate;
+mod power;
 mod release;
 mod repair;
 mod workloads;
 
-use std::time::Duration;
-
 use anyhow::{Context, bail, ensure};
-use fencepost_core::device::PowerState;
 use fencepost_core::ids::NodeUid;
 use fencepost_core::policy::Mode;
-use fencepost_proto::clock;
-use fencepost_proto::crd::FenceDevice;
 use futures::StreamExt;
-use futures::future::join_all;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 
-use crate::drivers::{Switch, metal3};
+pub use self::release::ProofCheck;
 use crate::leader::Leading;
-use crate::power::Wired;
 use crate::{api, marks, pods};
 
 const CONFLICT_TRIES: usize = 5;
 const PODS_AT_ONCE: usize = 16;
-const POWER_ON_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The node's policy was in Enforce mode a moment ago.
 pub struct Enforce(());
@@ -56,74 +50,11 @@ impl Writer<'_> {
         self.mark_pods(enforce, is_proved).await
     }
 
-    /// Once there is a proof, marking the pods that are about to be deleted would only hold that up.
+    /// Some operators promote a replica when a pod turns not ready, so a pod with a persistent volume is left to the
+    /// release. Once there is a proof, marking the pods that are about to be deleted would only hold that up.
     pub async fn mark_pods(&self, _: Enforce, is_proved: impl Fn() -> bool) -> anyhow::Result<()> {
-        self.patch_pods(|pod| marks::mark_not_ready(pod).filter(|_| !(pods::is_released(pod) && is_proved())))
-            .await
-    }
-
-    /// `allowed` is the last look at the verdict. The drivers ask it as the request is about to leave. A fence
-    /// agent may take long to get that far, so it is also ended as soon as the answer turns to no.
-    pub async fn power_off(
-        &self,
-        _: Enforce,
-        switches: &[Wired],
-        already_off: bool,
-        allowed: impl Fn() -> bool + Sync,
-    ) -> anyhow::Result<()> {
-        let allowed = || allowed() && self.leading.check().is_ok();
-        let switch_off = async |(device, switch): &Wired| {
-            metal3::hold_off(self.client(), device, switch, &allowed).await?;
-            if already_off { Ok(()) } else { switch.power_off(&allowed).await }
-        };
-        let withdrawn = async {
-            let mut ticks = self.leading.replica.ticks.subscribe();
-            while ticks.changed().await.is_ok() && allowed() {}
-        };
-        let results = tokio::select! {
-            results = join_all(switches.iter().map(switch_off)) => results,
-            () = withdrawn => bail!("the power-off was called off while it was under way"),
-        };
-        for ((device, _), result) in switches.iter().zip(results) {
-            result.with_context(|| format!("FenceDevice {}", device.name_any()))?;
-        }
-        Ok(())
-    }
-
-    /// Returns how many devices were not On. A later level may feed an earlier one's BMC, so it goes first,
-    /// and one device that fails does not keep the others off.
-    pub async fn power_on(&self, switches: Vec<anyhow::Result<Wired>>) -> anyhow::Result<usize> {
-        let mut results = Vec::new();
-        for wired in switches.into_iter().rev() {
-            let switch_on = async {
-                let (device, switch) = wired?;
-                self.switch_on(&device, &switch)
-                    .await
-                    .with_context(|| format!("FenceDevice {}", device.name_any()))
-            };
-            results.push(switch_on.await);
-        }
-        results.into_iter().map(|was_off| was_off.map(usize::from)).sum()
-    }
-
-    async fn switch_on(&self, device: &FenceDevice, switch: &Switch) -> anyhow::Result<bool> {
-        self.leading.check()?;
-        metal3::let_go(self.client(), device, switch).await?;
-        let (deadline, mut was_off, mut asked) = (clock::mono() + POWER_ON_DEADLINE, false, false);
-        loop {
-            let state = switch.read().await?.state;
-            if state == PowerState::On {
-                return Ok(was_off);
-            }
-            ensure!(clock::mono() < deadline, "it was asked to power on, but does not read On");
-            was_off = true;
-            // A machine that is still on its way down may ignore the request.
-            if state == PowerState::Off && !std::mem::replace(&mut asked, true) {
-                switch.power_on(&|| self.leading.check().is_ok()).await?;
-            } else {
-                tokio::time::sleep(Duration::from_millis(500)).await;
-            }
-        }
+        let is_left = |pod: &Pod| pods::has_persistent_volume(pod) || (pods::is_released(pod) && is_proved());
+        self.patch_pods(|pod| marks::mark_not_ready(pod).filter(|_| !is_left(pod))).await
     }
 
     pub async fn lift_out_of_service(&self) -> anyhow::Result<()> {
@@ -139,6 +70,15 @@ impl Writer<'_> {
             self.patch_pods(marks::mark_ready).await?;
         }
         self.patch_node(|node| Ok(marks::remove_condition(node))).await.map(drop)
+    }
+
+    /// Drops the work at the first tick at which it is no longer allowed.
+    async fn as_long_as<T>(&self, allowed: impl Fn() -> bool, work: impl Future<Output = T>) -> Option<T> {
+        let mut ticks = self.leading.replica.ticks.subscribe();
+        tokio::select! {
+            done = work => Some(done),
+            () = async { while ticks.changed().await.is_ok() && allowed() {} } => None,
+        }
     }
 
     fn client(&self) -> &Client {

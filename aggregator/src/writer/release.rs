@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use fencepost_core::proof::Proof;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use serde_json::Value;
+use tokio::time::{sleep, timeout};
 
 use super::{Enforce, Writer};
 use crate::index::boot_id;
@@ -19,44 +20,66 @@ const DELETIONS_SPREAD: Duration = Duration::from_millis(200);
 /// A pod whose deletion hangs, perhaps on a webhook that ran on this node, is left to the second round.
 const FIRST_PATIENCE: Duration = Duration::from_secs(1);
 
+const WITHDRAWN: &str = "the proof was withdrawn, or the incident aborted, during the release";
+
 type Taint = fn(&Node) -> Option<Value>;
+
+/// Whether the incident still stores the proof that a release began with, and has not been aborted.
+pub trait ProofCheck: Sync {
+    fn proof(&self) -> &Proof;
+    /// By what the replica knows.
+    fn stands(&self) -> bool;
+    /// Reads the incident live, so that the replica knows.
+    fn refresh(&self) -> impl Future<Output = anyhow::Result<()>> + Send;
+}
 
 impl Writer<'_> {
     /// An ordinary deletion, which leaves each pod in place until its kubelet or a release removes it.
-    pub async fn terminate(&self, _: Enforce) -> anyhow::Result<usize> {
+    pub async fn terminate(&self, _: Enforce, allowed: impl Fn() -> bool + Sync) -> anyhow::Result<usize> {
         let mut pods = self.released_pods().await?;
         pods.retain(|pod| !pods::is_daemon(pod));
-        self.each_pod(pods, |pod| self.terminate_pod(pod)).await
+        let terminate = async |pod| {
+            ensure!(allowed(), "the incident was aborted or taken over");
+            self.terminate_pod(pod).await
+        };
+        self.each_pod(pods, terminate).await
+    }
+
+    /// Ends as soon as the proof no longer stands.
+    pub async fn release(&self, enforce: Enforce, check: &impl ProofCheck) -> anyhow::Result<usize> {
+        self.as_long_as(|| check.stands(), self.delete_and_taint(enforce, check)).await.context(WITHDRAWN)?
     }
 
     /// The pods go before the out-of-service taint. That taint has Kubernetes evict the node's pods by name,
     /// which would race with a StatefulSet and hit the replacement.
-    pub async fn release(&self, enforce: Enforce, proof: &Proof) -> anyhow::Result<usize> {
-        let deleted = self.taint_and_delete(&enforce, proof, marks::add_unreachable, FIRST_PATIENCE).await;
-        if deleted.is_err() {
-            // Containment left these to the release. Services must not go on sending to one that stays.
-            let _ = tokio::time::timeout(FIRST_PATIENCE, self.patch_pods(marks::mark_not_ready)).await;
-        }
-        tokio::time::sleep(DELETIONS_SPREAD).await;
+    async fn delete_and_taint(&self, enforce: Enforce, check: &impl ProofCheck) -> anyhow::Result<usize> {
+        let deleted = self.taint_and_delete(&enforce, check, marks::add_unreachable, FIRST_PATIENCE).await;
+        // Containment left some pods to the release. Services must not go on sending to one that stays.
+        let mark_the_rest = async {
+            self.taint_if_still_off(check, marks::add_unreachable).await?;
+            self.patch_pods(|pod| marks::mark_not_ready(pod).filter(|_| check.stands())).await
+        };
+        let _ = tokio::join!(timeout(FIRST_PATIENCE, mark_the_rest), sleep(DELETIONS_SPREAD));
         // Even if a pod could not be deleted: the others' volumes need the taint in order to detach.
-        self.taint_and_delete(&enforce, proof, marks::add_out_of_service, Duration::MAX).await?;
+        self.taint_and_delete(&enforce, check, marks::add_out_of_service, Duration::MAX).await?;
         deleted
     }
 
     async fn taint_and_delete(
         &self,
         _: &Enforce,
-        proof: &Proof,
+        check: &impl ProofCheck,
         taint: Taint,
         patience: Duration,
     ) -> anyhow::Result<usize> {
         // Pods first, Node second: if the proof still covers the Node, none of these pods is of a later boot.
         let pods = self.released_pods().await?;
         if !pods.is_empty() {
-            self.taint_if_still_off(proof, marks::add_unreachable).await?;
+            self.taint_if_still_off(check, marks::add_unreachable).await?;
         }
         let terminate = async |pod: Pod| {
-            let terminated = tokio::time::timeout(patience, self.terminate_pod(pod.clone())).await;
+            ensure!(check.stands(), WITHDRAWN);
+            let terminated = timeout(patience, self.terminate_pod(pod.clone())).await;
             terminated.context("its deletion is slow")?.map(|()| pod)
         };
         let (mut terminating, mut failure) = (Vec::new(), Ok(()));
@@ -65,9 +88,12 @@ impl Writer<'_> {
         }
         pods::sort_by_priority(&mut terminating);
 
-        self.taint_if_still_off(proof, taint).await?;
-        let deleted = self.each_pod(terminating, |pod| self.delete(pod, 0)).await;
-        failure.and(deleted)
+        self.taint_if_still_off(check, taint).await?;
+        let delete = async |pod| {
+            ensure!(check.stands(), WITHDRAWN);
+            self.delete(pod, 0).await
+        };
+        failure.and(self.each_pod(terminating, delete).await)
     }
 
     async fn released_pods(&self) -> anyhow::Result<Vec<Pod>> {
@@ -76,11 +102,15 @@ impl Writer<'_> {
         Ok(pods)
     }
 
-    async fn taint_if_still_off(&self, proof: &Proof, taint: Taint) -> anyhow::Result<()> {
-        let lease = self.leading.replica.read_kubelet_lease(self.name).await?;
-        ensure!(!proof.is_outlived_by(lease.as_ref()), "the kubelet has renewed its Lease since the proof");
+    async fn taint_if_still_off(&self, check: &impl ProofCheck, taint: Taint) -> anyhow::Result<()> {
+        let proof = check.proof();
+        let (lease, refreshed) =
+            tokio::join!(self.leading.replica.read_kubelet_lease(self.name), check.refresh());
+        refreshed?;
+        ensure!(!proof.is_outlived_by(lease?.as_ref()), "the kubelet has renewed its Lease since the proof");
         let taint = |node: &Node| {
             ensure!(proof.covers(self.uid, &boot_id(node)), "the node has booted again since the proof");
+            ensure!(check.stands(), WITHDRAWN);
             Ok(taint(node))
         };
         self.patch_node(taint).await?.map(drop).context("the Node is gone")

@@ -5,6 +5,7 @@
 mod agent_parameters;
 mod agent_processes;
 mod cache;
+mod false_off;
 mod metal3;
 mod real_agents;
 mod redfish;

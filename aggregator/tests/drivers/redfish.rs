@@ -68,7 +68,7 @@ async fn a_refused_reset_is_judged_by_the_power_state() {
 
         switch.read().await.unwrap();
         bmc.firmware().power = "Off".into();
-        switch.power_off(&yes).await.unwrap();
+        assert_eq!(switch.power_off(&yes).await.is_ok(), status != 500, "this BMC has no chassis");
     }
 }
 

@@ -26,10 +26,10 @@ impl Abort {
         if incidents::of_node(cluster, node).await?.is_empty() {
             cluster.node(node).await?;
         }
-        let incident = incidents::submit(cluster, node, |existing| {
+        let submit = incidents::submit(cluster, node, |existing| {
             let open = incidents::open(existing).with_context(|| format!("{node} has no open incident"))?;
             Ok(Request::Set(open.clone(), json!({"abortRequested": true})))
         });
-        self.follow.run(cluster, format, incident.await?, Asked::Abort).await
+        self.follow.run(cluster, format, node, Asked::Abort, submit).await
     }
 }

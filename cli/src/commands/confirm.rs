@@ -44,7 +44,7 @@ impl Confirm {
                 .await?;
         }
 
-        let incident = incidents::submit(cluster, node, |existing| {
+        let submit = incidents::submit(cluster, node, |existing| {
             let (open, boot_now) = confirmable(node, existing)?;
             ensure!(
                 open.uid() == asked_about.uid() && boot_now == boot,
@@ -52,7 +52,7 @@ impl Confirm {
             );
             Ok(Request::Set(open.clone(), json!({"confirmedBootID": boot})))
         });
-        self.follow.run(cluster, format, incident.await?, Asked::Confirm).await
+        self.follow.run(cluster, format, node, Asked::Confirm, submit).await
     }
 }
 
@@ -70,7 +70,7 @@ fn confirmable<'a>(node: &str, existing: &'a [NodeIncident]) -> Result<(&'a Node
     );
     ensure!(
         !record.boot.as_str().is_empty(),
-        "{node} has never reported a boot ID, so there is no boot to vouch for"
+        "{node} has never reported a boot ID, so there is no boot to confirm"
     );
     Ok((open, &record.boot))
 }

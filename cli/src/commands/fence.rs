@@ -1,17 +1,17 @@
 //! `fencepost fence`
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use fencepost_proto::core::ids::NodeUid;
 use fencepost_proto::core::incident::Phase;
 use fencepost_proto::crd::NodeIncident;
+use jiff::Timestamp;
 use kube::ResourceExt;
-use serde_json::json;
 
 use crate::aggregator::Aggregator;
 use crate::cluster::Cluster;
 use crate::follow::{Asked, Follow};
-use crate::incidents::{self, Request};
+use crate::incidents::{self, FenceRequest, Request};
 use crate::output::{Format, note};
 use crate::{arguments, prompt};
 
@@ -30,7 +30,7 @@ pub struct Fence {
 impl Fence {
     pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
         let node = &self.node;
-        let uid = NodeUid::from(cluster.node(node).await?.uid().context("the Node has no UID")?);
+        let object = cluster.node(node).await?;
         let verdict = check_with_aggregator(cluster, node).await?;
         if !self.yes {
             let state = verdict.map(|verdict| format!("{node} is {verdict}. ")).unwrap_or_default();
@@ -39,8 +39,10 @@ impl Fence {
             ));
             prompt::ask(&format!("Fence {node}?")).await?;
         }
-        let incident = incidents::submit(cluster, node, |existing| request(node, &uid, existing)).await?;
-        self.follow.run(cluster, format, incident, Asked::Fence).await
+        let fence = FenceRequest::new(&object, self.follow.timeout)?;
+        let submit =
+            incidents::submit(cluster, node, |existing| request(node, &fence, self.follow.no_wait, existing));
+        self.follow.run(cluster, format, node, Asked::Fence(fence.expires_at), submit).await
     }
 }
 
@@ -55,14 +57,15 @@ async fn check_with_aggregator(cluster: &Cluster, name: &str) -> Result<Option<S
         "{name} is in Observe mode, in which nothing is fenced; select it with a NodePolicy that has `mode: Enforce`"
     );
     if !node.paused.is_empty() {
-        note(&format!("warning: the fence will wait for the end of a pause ({})", node.paused));
+        note(&format!("warning: nothing is fenced during a pause ({})", node.paused));
     }
     Ok(Some(node.verdict))
 }
 
-fn request(node: &str, uid: &NodeUid, existing: &[NodeIncident]) -> Result<Request> {
-    let Some(open) = incidents::open(existing.iter().filter(|incident| is_about(incident, uid))) else {
-        return Ok(Request::Create(incidents::fence_request(node, uid, existing)));
+fn request(node: &str, fence: &FenceRequest, no_wait: bool, existing: &[NodeIncident]) -> Result<Request> {
+    let Some(open) = incidents::open(existing.iter().filter(|incident| is_about(incident, &fence.uid)))
+    else {
+        return Ok(Request::Create(fence.new_incident(existing)));
     };
     let name = open.name_any();
     ensure!(!incidents::is_closing(open), "the incident {name} is closing; fence {node} once it has closed");
@@ -71,7 +74,10 @@ fn request(node: &str, uid: &NodeUid, existing: &[NodeIncident]) -> Result<Reque
         open.record().is_none_or(|record| record.phase != Phase::Recovering),
         "{node} is recovering from a fence; to fence it again, wait for the incident {name} to close, or abort it"
     );
-    Ok(Request::Set(open.clone(), json!({"fenceRequested": true})))
+    // A command that gives up withdraws its own request, and must not take an earlier one with it.
+    let is_asked_for =
+        open.spec.fence_requested && open.spec.request_expires_at.is_some_and(|end| Timestamp::now() < end);
+    Ok(if is_asked_for && !no_wait { Request::Leave(open.clone()) } else { fence.add_to(open) })
 }
 
 /// False for an incident of an earlier Node with the same name.
@@ -83,14 +89,21 @@ fn is_about(incident: &NodeIncident, uid: &NodeUid) -> bool {
 #[cfg(test)]
 mod tests {
     use fencepost_proto::names;
-    use serde_json::Value;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::incidents::tests::{incident, proof};
 
     fn after(status: Value) -> Result<Request> {
-        let uid = NodeUid::from("uid");
-        request("n1", &uid, &[incident(&names::next_incident("n1", &uid, []), json!({}), status)])
+        let node =
+            json!({"metadata": {"name": "n1", "uid": "uid"}, "status": {"nodeInfo": {"bootID": "boot"}}});
+        let fence = FenceRequest::new(&serde_json::from_value(node)?, Default::default())?;
+        request(
+            "n1",
+            &fence,
+            false,
+            &[incident(&names::next_incident("n1", &fence.uid, []), json!({}), status)],
+        )
     }
 
     #[test]
@@ -104,6 +117,7 @@ mod tests {
         for status in [json!({"nodeUID": "uid", "phase": "Closed"}), json!({"nodeUID": "earlier"})] {
             let Ok(Request::Create(new)) = after(status) else { panic!("nothing was created") };
             assert!(new.name_any().ends_with("-2") && new.spec.fence_requested && new.status.is_none());
+            assert!(new.spec.request_boot_id == Some("boot".into()) && new.spec.request_expires_at.is_some());
         }
     }
 

@@ -2,14 +2,22 @@
 
 use fencepost_proto::core::incident::{Outcome, Phase, Record};
 use fencepost_proto::crd::NodeIncident;
+use jiff::Timestamp;
 use kube::ResourceExt;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Asked {
-    Fence,
+    /// With the end of the request, by which it is known.
+    Fence(Timestamp),
     Confirm,
     Abort,
-    Drill,
+    Drill(Timestamp),
+}
+
+impl Asked {
+    pub fn is_drill(self) -> bool {
+        matches!(self, Self::Drill(_))
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -32,29 +40,37 @@ pub fn progress(incident: &NodeIncident, asked: Asked) -> Progress {
         || (is_past_release && record.timeline.iter().any(|entry| entry.step == "Released"));
 
     match (asked, &record.proof) {
-        (Asked::Abort, _) if !record.is_open() => Progress::Done(format!("The incident {name} is closed.")),
-        (Asked::Drill, _) if !record.is_open() => match why_drill_failed(record, is_released) {
+        (Asked::Abort, _) if !record.is_open() => Progress::Done(match record.switched_off.is_empty() {
+            _ if record.stays_off => {
+                format!("The incident {name} is closed. {node} stays off until you switch it on.")
+            }
+            true => format!("The incident {name} is closed."),
+            false => format!(
+                "The incident {name} is closed. {node} may be off: fencepost is still trying to switch it on."
+            ),
+        }),
+        (Asked::Drill(_), _) if !record.is_open() => match why_drill_failed(record, is_released) {
             Some(why) => Progress::Failed(format!("the drill failed: {why}")),
             None => Progress::Done(String::new()),
         },
         // A server takes minutes to boot, and one that stays off waits for a person.
-        (Asked::Drill, Some(_)) => Progress::Waiting(match incident.blocked() {
+        (Asked::Drill(_), Some(_)) => Progress::Waiting(match incident.blocked() {
             Some(blocked) => blocked.message.clone(),
             None if record.out_of_service => format!("{node} has not booted yet"),
             None => format!("{node} is not back in service yet"),
         }),
-        (Asked::Fence | Asked::Confirm, Some(proof)) if is_released => Progress::Done(format!(
+        (Asked::Fence(_) | Asked::Confirm, Some(proof)) if is_released => Progress::Done(format!(
             "{node} is fenced (proof: {:?}), and its pods are released.",
             proof.method()
         )),
-        (Asked::Fence | Asked::Confirm, Some(_)) if is_past_release => {
+        (Asked::Fence(_) | Asked::Confirm, Some(_)) if is_past_release => {
             Progress::Failed(format!("{node} was fenced, but the release of its pods did not finish"))
         }
         _ if !record.is_open() => {
             let outcome = record.outcome.map(|outcome| format!(" as {outcome:?},")).unwrap_or_default();
             Progress::Failed(format!("the incident {name} closed{outcome} without a proof"))
         }
-        (Asked::Fence | Asked::Drill, None) if !spec.fence_requested => {
+        (Asked::Fence(_) | Asked::Drill(_), None) if !spec.fence_requested => {
             Progress::Failed(format!("the request to fence {node} was dropped{}", refusal(record)))
         }
         (Asked::Confirm, None) if spec.confirmed_boot_id.is_none() => {
@@ -65,7 +81,7 @@ pub fn progress(incident: &NodeIncident, asked: Asked) -> Progress {
                 "the incident {name} is blocked: {}",
                 blocked.message.trim_end_matches('.')
             )),
-            None if asked == Asked::Drill => {
+            None if asked.is_drill() => {
                 Progress::Waiting(format!("there is no proof yet that {node} has stopped"))
             }
             None => Progress::Waiting(format!("the incident {name} is still {}", record.phase)),
@@ -113,7 +129,7 @@ mod tests {
     }
 
     fn fence(status: Value) -> Progress {
-        of(Asked::Fence, json!({"fenceRequested": true}), status)
+        of(Asked::Fence(Timestamp::MAX), json!({"fenceRequested": true}), status)
     }
 
     #[test]
@@ -148,12 +164,15 @@ mod tests {
             Progress::Failed(refused.into())
         );
         let dropped = "the request to fence n1 was dropped: said in RequestDropped";
-        assert_eq!(of(Asked::Fence, json!({}), status("RequestDropped")), Progress::Failed(dropped.into()));
+        assert_eq!(
+            of(Asked::Fence(Timestamp::MAX), json!({}), status("RequestDropped")),
+            Progress::Failed(dropped.into())
+        );
     }
 
     #[test]
     fn a_drill_passes_only_if_the_node_was_stopped_and_came_back() {
-        let drill = |status| of(Asked::Drill, json!({"fenceRequested": true}), status);
+        let drill = |status| of(Asked::Drill(Timestamp::MAX), json!({"fenceRequested": true}), status);
         assert!(matches!(drill(json!({"phase": "Released", "proof": proof()})), Progress::Waiting(_)));
         for (outcome, steps, passes) in [
             ("Recovered", &["PowerOff", "Released"][..], true),

@@ -1,6 +1,7 @@
 //! Following an incident until a request has had its effect, or plainly will not.
 
 mod judge;
+mod withdraw;
 
 use std::fmt;
 use std::time::Duration;
@@ -16,7 +17,9 @@ use tokio::time::{Instant, sleep};
 
 pub use self::judge::Asked;
 use self::judge::{Progress, progress};
+use self::withdraw::withdraw;
 use crate::cluster::{Cluster, has_code};
+use crate::incidents::Unanswered;
 use crate::output::{ClosedPipe, Format};
 use crate::progress::Spinner;
 use crate::{arguments, incidents, text};
@@ -24,17 +27,20 @@ use crate::{arguments, incidents, text};
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A request often lifts a block, and a failed method is retried, so a block must last before it is believed.
 const BLOCKED_FOR: Duration = Duration::from_secs(10);
-/// A drill is called off when it is given up on, so a second level of devices gets its turn first.
+/// A confirmation counts only once the kubelet's Lease has stood still for 12 s.
+const CONFIRMATION_BLOCKED_FOR: Duration = Duration::from_secs(20);
+/// A slow server takes a minute to act on a power-off, and a second level of devices gets its turn too.
+const POWER_OFF_BLOCKED_FOR: Duration = Duration::from_secs(90);
 const DRILL_BLOCKED_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Follow {
     /// Return once the request is stored
     #[arg(long)]
-    no_wait: bool,
-    /// How long to wait. The request stands afterwards
+    pub no_wait: bool,
+    /// How long to wait. A fence or a confirmation that has no proof by then is withdrawn
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = arguments::duration)]
-    timeout: Duration,
+    pub timeout: Duration,
 }
 
 impl Follow {
@@ -42,21 +48,17 @@ impl Follow {
         &self,
         cluster: &Cluster,
         format: Format,
-        mut incident: NodeIncident,
+        node: &str,
         asked: Asked,
+        submit: impl Future<Output = Result<NodeIncident>>,
     ) -> Result<()> {
-        let stands = match asked {
-            Asked::Abort => "the request stands".to_owned(),
-            _ => format!("the request stands until `fencepost abort {}`", incident.spec.node_name),
-        };
-        let outcome = if self.no_wait {
-            Ok(format!("The request is stored in the incident {}.", incident.name_any()))
+        let follower = Follower::new(cluster, format, asked, self.timeout)?;
+        let (incident, outcome) = if self.no_wait {
+            let incident = follower.submit(node, submit).await?;
+            let stored = format!("The request is stored in the incident {}.", incident.name_any());
+            (incident, Ok(stored))
         } else {
-            let outcome =
-                Follower::new(cluster, format, asked, self.timeout)?.until_settled(&mut incident).await;
-            outcome.map_err(|error| {
-                if error.is::<Unsettled>() { Unsettled::followed_by(error, &stands) } else { error }
-            })
+            follower.run(node, submit).await?
         };
         let summary = outcome.as_deref().map(text::printable).unwrap_or_default();
         format.print(&incident, || summary)?;
@@ -64,7 +66,7 @@ impl Follow {
     }
 }
 
-/// The wait has ended, but the request has not.
+/// The wait has ended before the request had its effect.
 #[derive(Debug)]
 pub struct Unsettled {
     why: String,
@@ -77,7 +79,7 @@ impl Unsettled {
     }
 
     /// Adds what has become of the request.
-    pub fn followed_by(error: anyhow::Error, rest: &str) -> anyhow::Error {
+    fn followed_by(error: anyhow::Error, rest: &str) -> anyhow::Error {
         if error.is::<ClosedPipe>() {
             return error;
         }
@@ -110,8 +112,41 @@ impl<'a> Follower<'a> {
         Ok(Self { cluster, format, asked, timeout, signals })
     }
 
+    /// Stores the request, and follows it. If that fails, the request is withdrawn.
+    pub async fn run(
+        mut self,
+        node: &str,
+        submit: impl Future<Output = Result<NodeIncident>>,
+    ) -> Result<(NodeIncident, Result<String>)> {
+        let mut incident = self.submit(node, submit).await?;
+        let outcome = match self.until_settled(&mut incident).await {
+            Err(error) => Err(self.withdraw_after(node, error).await),
+            settled => settled,
+        };
+        Ok((incident, outcome))
+    }
+
+    /// A write that got no answer may have landed all the same.
+    async fn submit(
+        &self,
+        node: &str,
+        submit: impl Future<Output = Result<NodeIncident>>,
+    ) -> Result<NodeIncident> {
+        match submit.await {
+            Err(error) if error.is::<Unanswered>() => Err(self.withdraw_after(node, error).await),
+            submitted => submitted,
+        }
+    }
+
+    async fn withdraw_after(&self, node: &str, error: anyhow::Error) -> anyhow::Error {
+        match withdraw(self.cluster, node, self.asked).await {
+            Some(what_is_left) => Unsettled::followed_by(error, &what_is_left),
+            None => error,
+        }
+    }
+
     /// Keeps `incident` up to date, and prints its steps as they come.
-    pub async fn until_settled(mut self, incident: &mut NodeIncident) -> Result<String> {
+    async fn until_settled(&mut self, incident: &mut NodeIncident) -> Result<String> {
         let mut signals = std::mem::take(&mut self.signals);
         let signalled = futures::future::select_all(signals.iter_mut().map(|it| Box::pin(it.recv())));
         tokio::select! {
@@ -123,7 +158,6 @@ impl<'a> Follower<'a> {
     async fn poll(&self, incident: &mut NodeIncident) -> Result<String> {
         let Self { cluster, asked, timeout, .. } = *self;
         let (api, name) = (incidents::api(cluster), incident.name_any());
-        let patience = if asked == Asked::Drill { DRILL_BLOCKED_FOR } else { BLOCKED_FOR };
         let (started, spinner) = (Instant::now(), Spinner::new());
         let mut last_unblocked = started;
         let mut shown: Vec<Entry> = Vec::new();
@@ -139,7 +173,7 @@ impl<'a> Follower<'a> {
             let state = match (unreadable.take(), progress(incident, asked)) {
                 (None, Progress::Done(summary)) => return Ok(summary),
                 (None, Progress::Failed(why)) => bail!(why),
-                (None, Progress::Blocked(why)) if last_unblocked.elapsed() >= patience => {
+                (None, Progress::Blocked(why)) if last_unblocked.elapsed() >= self.patience(incident) => {
                     bail!(Unsettled::because(why))
                 }
                 (None, Progress::Blocked(why)) => why,
@@ -169,11 +203,22 @@ impl<'a> Follower<'a> {
         }
     }
 
+    fn patience(&self, incident: &NodeIncident) -> Duration {
+        let awaits_power =
+            incident.record().is_some_and(|it| it.proof.is_none() && !it.switched_off.is_empty());
+        match self.asked {
+            Asked::Fence(_) | Asked::Drill(_) if awaits_power => POWER_OFF_BLOCKED_FOR,
+            Asked::Drill(_) => DRILL_BLOCKED_FOR,
+            Asked::Confirm => CONFIRMATION_BLOCKED_FOR,
+            Asked::Fence(_) | Asked::Abort => BLOCKED_FOR,
+        }
+    }
+
     /// A drill is timed from its start.
     fn line(&self, entry: &Entry, first: &Entry) -> String {
         let Entry { time, step, message } = entry;
         match self.asked {
-            Asked::Drill => {
+            Asked::Drill(_) => {
                 format!("{:>7.2}s  {step:<13}  {message}", text::between(first.time, *time).as_secs_f64())
             }
             _ => text::event(*time, step, message),

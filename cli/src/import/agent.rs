@@ -89,6 +89,7 @@ impl Conversion {
                 parameters: sorted.plain,
                 parameters_secret: (!recipe.is_empty()).then(|| self.secrets.name_for(recipe)),
                 timeout: Some(timeout.clone()),
+                off_is_stopped: None,
             };
             let device = FenceDeviceSpec {
                 node_name: node.map(str::to_owned),

@@ -171,7 +171,7 @@ impl<'a> Address<'a> {
             name: "fence_ipmilan".to_owned(),
             parameters: parameters.collect(),
             parameters_secret: Some(secret),
-            timeout: None,
+            ..AgentSpec::default()
         }
     }
 }

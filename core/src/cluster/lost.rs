@@ -1,7 +1,8 @@
 //! A node that a quorum has lost, and whose device already reads Off, need not wait out `downAfter`.
 
 use super::Cluster;
-use crate::device::{Device, PowerState, Reading, same_machine};
+use crate::device::{Device, Reading};
+use crate::identity::same_machine;
 use crate::ids::NodeUid;
 use crate::node::NodeView;
 use crate::policy::Method;
@@ -46,7 +47,7 @@ impl Cluster {
         asked_at: Mono,
     ) -> bool {
         let is_off = |(device, reading): (&Device, &Reading)| {
-            reading.state == PowerState::Off
+            reading.is_surely_off()
                 && same_machine(reading.uuid.as_deref(), device.uuid.as_deref()) == Some(true)
         };
         let off =

@@ -1,6 +1,8 @@
 //! One replica's picture of the cluster. Facts go in as they arrive, and [`Cluster::tick`] judges them.
 
 mod assign;
+mod control_plane;
+mod identity;
 mod lost;
 mod tick;
 mod triggers;
@@ -15,6 +17,7 @@ use jiff::Timestamp;
 pub use tick::{Change, TICK};
 
 use crate::budget::{BreakerState, Ledger, Standing};
+use crate::identity::SystemUuid;
 use crate::ids::{LeaseStamp, NodeUid};
 use crate::incident::Evidence;
 use crate::machine::Loans;
@@ -42,6 +45,10 @@ pub struct Cluster {
     standings: BTreeMap<Option<String>, Standing>,
     /// The nodes whose incidents the standings count.
     counted: BTreeSet<NodeUid>,
+    /// How many Nodes have each.
+    system_uuids: BTreeMap<SystemUuid, usize>,
+    /// The control-plane nodes run no etcd.
+    pub external_etcd: bool,
     pub ledger: Ledger,
     pub loans: Loans,
     pub armings: BTreeMap<NodeUid, Arming>,
@@ -113,14 +120,20 @@ impl Cluster {
     }
 
     pub fn upsert(&mut self, facts: NodeFacts, policy: Arc<Policy>, now: Mono) {
+        let old_uuid = self.node(&facts.uid).and_then(|node| node.facts.system_uuid.clone());
+        if old_uuid != facts.system_uuid {
+            self.replace_system_uuid(old_uuid.as_deref(), facts.system_uuid.as_deref());
+        }
         let Some(node) = self.nodes.get_mut(&facts.uid) else {
             self.ring_outdated = true;
+            let mut signs = Signs::new(now);
+            signs.see_status(&facts);
             let mut timers = Timers::default();
             timers.see(&facts.vitals, &policy.repair);
             let view = NodeView {
                 facts,
                 policy,
-                signs: Signs::new(now),
+                signs,
                 judgement: Judgement::default(),
                 timers,
                 observers: Vec::new(),
@@ -136,12 +149,16 @@ impl Cluster {
             node.judgement = Judgement::default();
             node.timers.rebooted();
         }
+        node.signs.see_status(&facts);
         node.timers.see(&facts.vitals, &policy.repair);
         (node.facts, node.policy) = (facts, policy);
     }
 
     pub fn remove(&mut self, uid: &NodeUid) {
-        self.ring_outdated |= self.nodes.shift_remove(uid).is_some();
+        if let Some(node) = self.nodes.shift_remove(uid) {
+            self.ring_outdated = true;
+            self.replace_system_uuid(node.facts.system_uuid.as_deref(), None);
+        }
     }
 
     /// Takes in a report that is known to come from this node's agent.

@@ -28,15 +28,12 @@ pub enum Action {
     /// Annotate the remediation object as timed out, unless it has succeeded or is gone.
     GiveUp(TemplateRef),
 
-    /// Add the NoSchedule taint and the condition, and mark the pods not ready.
+    /// Add the NoSchedule taint and the condition, and mark the pods that have no persistent volume not ready.
     Contain,
     /// Mark the pods not ready again, where a live kubelet has undone it.
     MarkPods,
-    /// Keep others from powering the node on, and switch it off unless it is off already.
-    PowerOff {
-        devices: Vec<String>,
-        already_off: bool,
-    },
+    /// Keep others from powering the node on, and switch it off, even if it reads Off.
+    PowerOff(Vec<String>),
     /// Delete the pods with a grace period, so that a rebooted kubelet does not start them.
     Terminate,
     /// Delete the pods by force, and add both taints.
@@ -83,7 +80,7 @@ impl Action {
     /// Whether this must not start while `other` runs: a reading would be void, or an undo overtaken.
     pub(super) fn waits_for(&self, other: &Self) -> bool {
         let power =
-            |action: &Self| matches!(action, Self::ReadPower(_) | Self::PowerOff { .. } | Self::PowerOn(_));
+            |action: &Self| matches!(action, Self::ReadPower(_) | Self::PowerOff(_) | Self::PowerOn(_));
         let undo =
             |action: &Self| matches!(action, Self::PowerOn(_) | Self::LiftOutOfService | Self::Uncontain);
         let change = |action: &Self| {

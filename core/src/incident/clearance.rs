@@ -1,12 +1,13 @@
 //! What must hold before a node is contained, and before each attempt to fence it.
 
 use super::plan::{Plan, UNDECIDED};
-use super::{Action, Blocked, Facts, Record};
+use super::{Action, Blocked, Facts, Orders, Record};
 use crate::cluster::Cluster;
-use crate::device::usable_levels;
+use crate::device::first_level;
 use crate::node::NodeView;
 use crate::policy::{Method, Mode};
 use crate::time::{Now, Spoken};
+use crate::verdict::Verdict;
 
 /// `Err(None)` while an answer is on its way.
 pub(super) type Clearance = Result<(), Option<Blocked>>;
@@ -76,6 +77,10 @@ impl Plan<'_> {
                 cluster.loans.check_control_plane(peers, self.now.wall)?;
             }
         }
+        // A node that is Down may be found off, which takes no power-off.
+        if takes_a_fence && node.judgement.verdict != Verdict::Down {
+            cluster.check_dispensable(node)?;
+        }
         if takes_a_fence && !spent {
             cluster.ledger.check_rates(node, self.now)?;
         }
@@ -118,7 +123,8 @@ pub(super) fn check_standing(
 }
 
 /// The last look before a power-off leaves, with the verdict of this very instant.
-pub fn may_switch_off(cluster: &Cluster, record: &Record, requested: bool, now: Now) -> bool {
+pub fn may_switch_off(cluster: &Cluster, record: &Record, orders: &Orders, now: Now) -> bool {
+    let requested = orders.asks_for_fence(&record.boot, now.wall);
     cluster.node(&record.node).is_some_and(|node| {
         node.facts.boot == record.boot
             && node.policy.mode == Mode::Enforce
@@ -126,13 +132,14 @@ pub fn may_switch_off(cluster: &Cluster, record: &Record, requested: bool, now: 
                 || (record.is_at_fence_step(node) && cluster.has_let_speak(node, record, now))
                 || cluster.judge(node, now.mono).verdict.calls_for_fence())
             && check_standing(cluster, node, requested, now).is_ok()
+            && cluster.check_dispensable(node).is_ok()
     })
 }
 
 /// The policy's methods that could fence the node now.
 pub fn ready_methods(facts: Facts<'_>, node: &NodeView) -> Vec<Method> {
     let ready = |method: &Method| match method {
-        Method::Power => !usable_levels(facts.devices, false).is_empty(),
+        Method::Power => first_level(facts.devices).is_some(),
         Method::Watchdog => facts
             .cluster
             .armings

@@ -27,6 +27,7 @@ impl Plan<'_> {
         if !enforcing {
             self.stand_down();
         }
+        self.check_fence_request();
         // The taint of a proof that was withdrawn has Kubernetes delete pods by force.
         if self.record.out_of_service {
             return self.lift_out_of_service();
@@ -43,9 +44,15 @@ impl Plan<'_> {
             return self.let_return(node, rebooted);
         }
         if !enforcing {
-            self.restore_power();
+            if self.record.stays_off {
+                self.block(Blocked::new("StaysOff", "the machine stays off until someone switches it on"));
+            } else {
+                self.restore_power();
+            }
+            self.watch_pending_power_off(Some(node));
             return self.observe(node);
         }
+        self.store_lease(node);
         self.memory.on_since = None;
         if self.take_confirmation(node) {
             return;
@@ -64,12 +71,14 @@ impl Plan<'_> {
             Err(blocked) => {
                 self.memory.methods_started.clear();
                 blocked.into_iter().for_each(|blocked| self.block(blocked));
+                self.watch_pending_power_off(Some(node));
             }
         }
     }
 
     fn let_return(&mut self, node: &NodeView, rebooted: bool) {
         self.drop_attempts();
+        self.record.stays_off = false;
         // A new boot that is in trouble needs an incident of its own.
         let settled = self.record.switched_off.is_empty()
             || (rebooted && node.judgement.verdict.calls_for_fence())
@@ -119,7 +128,7 @@ impl Plan<'_> {
 
     fn contain(&mut self, node: &NodeView) {
         if !std::mem::replace(&mut self.record.contained, true) {
-            self.note("Contained", "tainting the node NoSchedule, and marking its pods not ready");
+            self.note("Contained", "tainting the node NoSchedule, and marking its pods not ready unless they have a persistent volume");
         }
         // The taint is added once, so that it does not come back when someone removes it by hand.
         let action = match self.memory.contained_at {
@@ -159,9 +168,11 @@ impl Plan<'_> {
         }
         if !pending {
             let (problems, name) = (problems.join(". "), &node.facts.name);
+            let reason =
+                self.facts.cluster.check_dispensable(node).map_or_else(|it| it.reason, |()| "NoProof");
             let message =
                 format!("{problems}. Still trying. If you know that it is off: `fencepost confirm {name}`");
-            self.block(Blocked::new("NoProof", message));
+            self.block(Blocked::new(reason, message));
         }
     }
 
@@ -170,52 +181,23 @@ impl Plan<'_> {
             return Attempt::Failed("it applies only to a node that is Down".to_owned());
         }
         self.prove(
+            node,
             ProofMethod::UnsafeAssumeOff,
             Vec::new(),
             "assuming that the node is off, as its policy says",
         )
     }
 
-    /// An operator's word is a proof, unless the node is seen to run.
-    fn take_confirmation(&mut self, node: &NodeView) -> bool {
-        let Some(boot) = &self.orders.confirmed_boot else {
-            self.memory.confirmed_at = None;
-            return false;
-        };
-        let quiet_after = node.policy.timing.quiet_after();
-        let confirmed_at = *self.memory.confirmed_at.get_or_insert(self.now.mono);
-        let after = confirmed_at + quiet_after;
-        let heard = node.signs.heartbeat().is_some_and(|heartbeat| heartbeat.at > after)
-            || node.signs.lease_renewed_at() > Some(after);
-        let heard_since = heard || (self.is_back(node) && self.now.mono > after);
-        let refusal = if *boot != self.record.boot {
-            Some("it names another boot than the incident's")
-        } else if node.signs.report().is_some_and(|report| report.boot != *boot) {
-            Some("the node has booted since")
-        } else {
-            heard_since.then_some("the node is still running")
-        };
-        if let Some(why) = refusal {
-            // Left in place, it would release the pods at the next mere partition.
-            self.orders.confirmed_boot = None;
-            self.note("ConfirmationRefused", why);
-            return false;
-        }
-        let paused = self.facts.cluster.paused(node, self.now.wall).is_some();
-        let quiet = !self.is_running(node)
-            && !node.signs.kubelet_may_run(self.now.mono)
-            && self.has_lasted(Some(node.signs.appeared_at()), quiet_after);
-        if quiet && !paused {
-            self.prove(ProofMethod::Manual, Vec::new(), "an operator confirmed that the node is off");
-        }
-        quiet && !paused
-    }
-
-    pub(super) fn prove(&mut self, method: ProofMethod, devices: Vec<String>, message: &str) -> Attempt {
-        let (node, boot) = (self.record.node.clone(), self.record.boot.clone());
-        let lease = self.facts.cluster.node(&node).and_then(|node| node.signs.lease());
-        self.record.proof = Some(Proof::new(method, node, boot, self.now.wall, devices).beside(lease));
-        self.record.phase = Phase::Fenced;
+    pub(super) fn prove(
+        &mut self,
+        node: &NodeView,
+        method: ProofMethod,
+        devices: Vec<String>,
+        message: &str,
+    ) -> Attempt {
+        let (uid, boot) = (self.record.node.clone(), self.record.boot.clone());
+        let proof = Proof::new(method, uid, boot, self.now.wall, devices).beside(node.signs.lease());
+        (self.record.proof, self.record.phase) = (Some(proof), Phase::Fenced);
         self.drop_attempts();
         self.note("Fenced", message);
         Attempt::Proved
@@ -229,7 +211,8 @@ impl Plan<'_> {
 
     /// Observe mode drops what was asked for, and what was under way.
     fn stand_down(&mut self) {
-        if std::mem::take(&mut self.orders.fence) | self.orders.confirmed_boot.take().is_some() {
+        self.respect_confirmation();
+        if self.orders.drop_fence() | self.orders.confirmed_boot.take().is_some() {
             self.note("RequestDropped", "nothing is fenced or released in Observe mode");
         }
         self.record.phase = Phase::Detected;

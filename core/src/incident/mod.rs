@@ -14,9 +14,11 @@ mod action;
 mod clearance;
 mod fence;
 mod ladder;
+mod orders;
 mod outlook;
 mod plan;
 mod power;
+mod power_on;
 mod record;
 mod recover;
 mod release;
@@ -30,6 +32,7 @@ mod wrong_machine;
 
 pub use action::{Action, Answer};
 pub use clearance::{may_switch_off, ready_methods};
+pub use orders::{Orders, REQUEST_LASTS};
 pub use outlook::Outlook;
 pub use record::*;
 pub use repair::may_repair;
@@ -37,24 +40,15 @@ pub use repair::may_repair;
 use self::plan::{Memory, Plan};
 use crate::cluster::Cluster;
 use crate::device::Device;
-use crate::ids::BootId;
 use crate::node::NodeView;
 use crate::time::Now;
-
-/// What people have asked for in the incident's spec.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Orders {
-    pub fence: bool,
-    pub confirmed_boot: Option<BootId>,
-    pub abort: bool,
-    /// The object is being deleted.
-    pub deleted: bool,
-}
 
 #[derive(Clone, Copy)]
 pub struct Facts<'a> {
     pub cluster: &'a Cluster,
-    /// The node's fence devices.
+    /// The incident's Node may be gone, and a later one have its name.
+    pub node_name: &'a str,
+    /// The node's fence devices, and those that the incident holds.
     pub devices: &'a [Device],
 }
 
@@ -102,7 +96,7 @@ impl Record {
             policy: node.policy.name.clone(),
             control_plane: node.facts.control_plane,
             opened_at: Some(now.wall),
-            shutting_down: node.signs.report().is_some_and(|report| report.shutting_down),
+            shutting_down: node.signs.is_shutting_down(),
             kubelet_lease: node.signs.vouched_lease(&node.facts.boot).cloned(),
             evidence: Some(evidence),
             ..Self::default()

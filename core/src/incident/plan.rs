@@ -68,8 +68,9 @@ impl<'a> Plan<'a> {
         let node = self.facts.cluster.node(&self.record.node);
         if self.record.is_open() {
             self.advance(node);
-        } else if node.is_none_or(|node| self.has_outlived_abort(node)) {
-            self.record.suppressing = false;
+        } else {
+            self.record.suppressing &= node.is_some_and(|node| !self.has_outlived_abort(node));
+            self.settle_power();
         }
         if !self.revoking {
             self.memory.reset = ResetAttempt::default();
@@ -81,10 +82,13 @@ impl<'a> Plan<'a> {
     }
 
     fn advance(&mut self, node: Option<&'a NodeView>) {
+        if let Some(node) = node {
+            self.follow_shutdown(node);
+        }
         match node {
             _ if self.record.outcome.is_some() => {}
             None if self.awaits_replacement() => {}
-            None => self.let_go(),
+            None => self.end(Outcome::NodeGone, "the Node was deleted"),
             Some(_) if self.orders.abort => self.end(Outcome::Aborted, "an operator aborted the incident"),
             Some(_) if self.orders.deleted => self.end(Outcome::Aborted, "the incident was deleted"),
             Some(node) => self.pursue(node),
@@ -92,6 +96,17 @@ impl<'a> Plan<'a> {
         if self.record.outcome.is_some() {
             self.wind_up();
         }
+    }
+
+    /// Keeps what is stored of a shutdown up to date, since a new leader may never have heard of it.
+    fn follow_shutdown(&mut self, node: &NodeView) {
+        if node.facts.boot != self.record.boot {
+            self.record.stays_off = false;
+            return;
+        }
+        let is_in_service = node.judgement.verdict == Verdict::Healthy && node.is_ready();
+        self.record.shutting_down =
+            node.signs.is_shutting_down() || (self.record.shutting_down && !is_in_service);
     }
 
     fn pursue(&mut self, node: &'a NodeView) {

@@ -6,14 +6,16 @@ use super::fence::Attempt;
 use super::plan::{ANSWER_LASTS, Plan};
 use super::tasks::Finished;
 use super::{Action, Answer};
-use crate::device::{Device, PowerState, Reading, Trust, same_machine, usable_levels};
-use crate::node::NodeView;
+use crate::device::{Device, Doubt, PowerState, Reading, Requester, Trust, usable_levels};
+use crate::node::{Maintenance, NodeView};
 use crate::proof::ProofMethod;
-use crate::time::{Mono, backoff};
+use crate::time::{Mono, Spoken, backoff};
 
 /// After a power-off: when a device that is still on is called a problem, and when the next level is tried.
 const OVERDUE: Duration = Duration::from_secs(5);
 const GIVE_UP: Duration = Duration::from_secs(15);
+/// How long a slow server takes to act on a power-off.
+pub(super) const TIME_TO_LAND: Duration = Duration::from_secs(60);
 const READ_EVERY: Duration = Duration::from_millis(200);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(8);
@@ -25,6 +27,8 @@ pub(super) struct PowerAttempt {
     /// The level that `stage` is about.
     devices: Vec<String>,
     stage: Stage,
+    /// The devices that did not read Off, and then accepted a power-off. Their Off is beyond doubt.
+    switched: Vec<String>,
     next_read: Mono,
     problem: Option<String>,
 }
@@ -40,7 +44,7 @@ enum Stage {
     #[default]
     Look,
     Cut {
-        already_off: bool,
+        were_on: Vec<String>,
     },
     Await {
         cut_at: Mono,
@@ -51,16 +55,13 @@ enum Stage {
     Wrong,
 }
 
-impl Plan<'_> {
+impl<'a> Plan<'a> {
     /// Without `may_cut`, it only follows up on a power-off that was already sent.
     pub(super) fn by_power(&mut self, node: &NodeView, may_cut: bool) -> Attempt {
-        let mut levels = usable_levels(self.facts.devices, self.orders.fence);
-        levels.retain(|level| {
-            may_cut || level.iter().all(|device| self.record.switched_off.contains(&device.name))
-        });
+        let levels = self.levels(may_cut);
         let Some(level) = levels.get(self.memory.power.turn % levels.len().max(1)) else {
             self.memory.power = PowerAttempt::default();
-            return Attempt::Failed(why_no_level(self.facts.devices));
+            return Attempt::Failed(why_no_level(self.facts.devices, self.orders.requester()));
         };
         let devices: Vec<_> = level.iter().map(|device| device.name.clone()).collect();
         if self.memory.power.devices != devices {
@@ -72,25 +73,23 @@ impl Plan<'_> {
         {
             self.next_level(problem, levels.len());
         }
+        let now = self.now.mono;
         match self.memory.power.stage.clone() {
             Stage::Cut { .. } if !may_cut => self.memory.power.stage = Stage::Look,
-            Stage::Cut { already_off } => {
-                match self.memory.tasks.poll(&Action::PowerOff { devices, already_off }, self.now.mono) {
-                    Some(Finished { result: Err(problem), .. }) => self.next_level(problem, levels.len()),
-                    Some(_) => {
-                        self.memory.power.stage = Stage::Await { cut_at: self.now.mono };
-                        self.memory.power.next_read = self.now.mono;
-                        self.memory
-                            .tasks
-                            .poll(&Action::ReadPower(self.memory.power.devices.clone()), self.now.mono);
-                    }
-                    None => {}
+            Stage::Cut { were_on } => match self.memory.tasks.poll(&Action::PowerOff(devices.clone()), now) {
+                Some(Finished { result: Err(problem), .. }) => self.next_level(problem, levels.len()),
+                Some(_) => {
+                    let attempt = &mut self.memory.power;
+                    attempt.switched.extend(were_on);
+                    (attempt.stage, attempt.next_read) = (Stage::Await { cut_at: now }, now);
+                    self.memory.tasks.poll(&Action::ReadPower(devices), now);
                 }
-            }
+                None => {}
+            },
             Stage::Off { since } => match self.is_right_machine(node, level, since) {
                 Ok(true) if self.read_off_lately(node) => {
                     let message = format!("{} read back Off", spoken(&devices));
-                    return self.prove(ProofMethod::Power, devices, &message);
+                    return self.prove(node, ProofMethod::Power, devices, &message);
                 }
                 Ok(_) => return Attempt::Pending,
                 Err(why) => self.distrust(why),
@@ -98,6 +97,23 @@ impl Plan<'_> {
             Stage::Look | Stage::Await { .. } | Stage::Wrong => {}
         }
         self.memory.power.problem.clone().map_or(Attempt::Pending, Attempt::Failed)
+    }
+
+    /// The levels to try, in order. One that was sent a power-off stays usable when the request for it ends.
+    fn levels(&self, may_cut: bool) -> Vec<Vec<&'a Device>> {
+        let requester = self.orders.requester();
+        let mut levels = usable_levels(self.facts.devices, |device| {
+            (may_cut && device.usable(requester)) || (self.holds(device) && device.trust != Trust::Wrong)
+        });
+        if requester == Requester::Drill {
+            // Or a level behind one that works could never be drilled.
+            levels.sort_by_key(|level| level.iter().all(|it| it.identified || it.trust == Trust::Unchecked));
+        }
+        levels
+    }
+
+    fn holds(&self, device: &Device) -> bool {
+        self.record.switched_off.contains(&device.name)
     }
 
     fn read_level(&mut self, node: &NodeView, level: &[&Device], may_cut: bool) -> Result<(), String> {
@@ -113,51 +129,116 @@ impl Plan<'_> {
             Answer::Readings(readings) if readings.len() == level.len() => readings,
             _ => return Err("not every device gave a reading".to_owned()),
         };
-        for (device, reading) in level.iter().zip(&readings) {
-            if same_machine(reading.uuid.as_deref(), device.uuid.as_deref()) == Some(false) {
-                self.distrust(format!("FenceDevice {} now names another machine", device.name));
-                return Ok(());
-            }
+        if let Some(name) = self.other_machine(node, &devices, &readings) {
+            self.distrust(format!("FenceDevice {name} names another machine than the node's"));
+            return Ok(());
         }
-        let off = all_off(&readings);
+        let doubt = self.doubt(&devices, &readings);
+        let off = all_off(&readings) && doubt.is_none();
         self.memory.off_reading = off.then_some(OffReading { asked_at: read.started, answered_at: now });
         // Off is no longer sure to be the work of the last request: that one, or an earlier one, may land yet.
         self.record.stray_power_off |= matches!(self.memory.power.stage, Stage::Look)
             && devices.iter().any(|name| self.record.switched_off.contains(name));
         self.memory.power.next_read = now + READ_EVERY;
+        let problem = || doubt.map_or_else(|| still_on(&devices), |(name, doubt)| in_doubt(name, doubt));
         self.memory.power.stage = match self.memory.power.stage {
-            Stage::Look if may_cut => self.prepare_cut(node, level, &readings),
+            Stage::Look if matches!(doubt, Some((_, Doubt::MayBeSuspended))) => return Err(problem()),
+            Stage::Look if may_cut => self.prepare_cut(node, level, &readings)?,
             Stage::Off { since } if off => Stage::Off { since },
             _ if off => Stage::Off { since: now },
-            Stage::Await { cut_at } if now.since(cut_at) < GIVE_UP => {
+            Stage::Await { cut_at } => {
+                let only_waits = all_off(&readings) && matches!(doubt, Some((_, Doubt::NoSecondSource)));
+                if now.since(cut_at) >= GIVE_UP && !only_waits {
+                    return Err(problem());
+                }
                 if now.since(cut_at) >= OVERDUE {
-                    self.memory.power.problem = Some(still_on(&devices));
+                    self.memory.power.problem = Some(problem());
                     self.memory.power.next_read = now + FIRST_RETRY;
                 }
                 Stage::Await { cut_at }
             }
-            _ => return Err(still_on(&devices)),
+            _ => return Err(problem()),
         };
         Ok(())
     }
 
+    /// The first device whose Off cannot be believed, and why.
+    fn doubt<'d>(&mut self, devices: &'d [String], readings: &[Reading]) -> Option<(&'d String, Doubt)> {
+        let (now, attempt) = (self.now.mono, &mut self.memory.power);
+        for (name, reading) in devices.iter().zip(readings) {
+            let is_off = reading.state == PowerState::Off;
+            let is_switched = match attempt.stage {
+                Stage::Await { cut_at } => {
+                    !is_off
+                        || (reading.doubt == Some(Doubt::NoSecondSource) && now.since(cut_at) >= TIME_TO_LAND)
+                }
+                _ => false,
+            };
+            if !is_off || is_switched {
+                attempt.switched.retain(|it| it != name);
+            }
+            attempt.switched.extend(is_switched.then(|| name.clone()));
+        }
+        let doubts = devices.iter().zip(readings).filter_map(|(name, it)| Some((name, it.doubt?)));
+        // Waiting cures only one kind, so the others come first.
+        doubts
+            .filter(|(name, _)| !attempt.switched.contains(name))
+            .min_by_key(|(_, doubt)| *doubt == Doubt::NoSecondSource)
+    }
+
     /// Records the power-off that is about to be sent.
-    fn prepare_cut(&mut self, node: &NodeView, level: &[&Device], readings: &[Reading]) -> Stage {
-        let (devices, already_off) = (self.memory.power.devices.clone(), all_off(readings));
+    fn prepare_cut(
+        &mut self,
+        node: &NodeView,
+        level: &[&Device],
+        readings: &[Reading],
+    ) -> Result<Stage, String> {
+        self.check_identity(node, level, readings)?;
+        let (devices, surely_off) =
+            (self.memory.power.devices.clone(), readings.iter().all(Reading::is_surely_off));
+        let stage = match self.facts.cluster.check_dispensable(node) {
+            Ok(()) => {
+                let not_off = devices.iter().zip(readings).filter(|(_, it)| it.state != PowerState::Off);
+                Stage::Cut { were_on: not_off.map(|(name, _)| name.clone()).collect() }
+            }
+            Err(_) if surely_off => Stage::Off { since: self.now.mono },
+            Err(blocked) => return Err(blocked.message),
+        };
         // It is Down early because it was off. If it is on again, it gets its whole time to boot.
-        let too_soon = node.is_down_early() && !already_off && !self.wants_fence(node);
+        let too_soon = node.is_down_early() && !surely_off && !self.wants_fence(node);
         if too_soon || !self.list_the_silent(node, level, readings) {
-            return Stage::Look;
+            return Ok(Stage::Look);
         }
         let new: Vec<_> =
             devices.iter().filter(|name| !self.record.switched_off.contains(name)).cloned().collect();
         if !new.is_empty() {
-            let what =
-                if already_off { "already reads Off; holding it off" } else { "reads On; switching it off" };
+            let what = match readings.iter().any(Reading::has_power) {
+                _ if surely_off => "already reads Off; holding it off",
+                true => "reads On; switching it off",
+                false => "may be off already; switching it off to be sure",
+            };
             self.note("PowerOff", format!("{} {what}", spoken(&devices)));
+            self.note_found_off(node, level, readings);
             self.record.switched_off.extend(new);
         }
-        Stage::Cut { already_off }
+        Ok(stage)
+    }
+
+    /// A machine that is off during maintenance may have somebody's hands in it.
+    fn note_found_off(&mut self, node: &NodeView, level: &[&Device], readings: &[Reading]) {
+        if !self.record.switched_off.is_empty() {
+            return;
+        }
+        self.record.found_off = !readings.iter().any(Reading::has_power);
+        let may_be_off = readings.iter().all(|it| it.state != PowerState::On)
+            || level.iter().all(|device| device.is_outlet);
+        // Any sign counts here, even one that a remediator may have left.
+        let maintenance =
+            node.maintenance().or(self.record.shutting_down.then_some(Maintenance::ShuttingDown));
+        if let Some(maintenance) = maintenance.filter(|_| may_be_off && !self.is_running(node)) {
+            self.record.stays_off = true;
+            self.note("StaysOff", format!("the node is {maintenance}, so its machine stays off"));
+        }
     }
 
     /// A reading is void once it is old, or once a kubelet has been heard since it was asked for.
@@ -200,11 +281,31 @@ fn still_on(devices: &[String]) -> String {
     format!("{} was asked to power off, but does not read Off", spoken(devices))
 }
 
-fn why_no_level(devices: &[Device]) -> String {
-    let Some(device) = devices.iter().find(|device| !device.usable(false)) else {
+fn in_doubt(device: &str, doubt: Doubt) -> String {
+    let why = match doubt {
+        Doubt::NoSecondSource => format!(
+            "it has no chassis to confirm that, so the proof waits {} for a power-off to land",
+            Spoken(TIME_TO_LAND)
+        ),
+        Doubt::ChassisOn => "its chassis does not".to_owned(),
+        Doubt::MayBeSuspended => {
+            "fencepost did not switch it off, and its agent may say that of a suspended \
+                                  machine (agent.offIsStopped says that it does not)"
+                .to_owned()
+        }
+    };
+    format!("FenceDevice {device} reads Off, but {why}")
+}
+
+fn why_no_level(devices: &[Device], requester: Requester) -> String {
+    let Some(device) = devices.iter().find(|device| !device.usable(requester)) else {
         return "no FenceDevice names this node".to_owned();
     };
-    let state = if device.trust == Trust::Wrong { "is marked wrong" } else { "has never passed a check" };
+    let state = match device.trust {
+        Trust::Wrong => "is marked wrong",
+        Trust::Unchecked => "has never passed a check",
+        Trust::Verified | Trust::Failing => "shows no identity, and no drill has proved it for this node",
+    };
     let problem = if device.problem.is_empty() { String::new() } else { format!(" ({})", device.problem) };
     format!("FenceDevice {} {state}{problem}", device.name)
 }

@@ -59,7 +59,7 @@ pub struct Record {
     /// When the incident opened. The maintenance grace runs from here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub opened_at: Option<Timestamp>,
-    /// The agent's last report said that the machine was shutting down.
+    /// The agent or the kubelet said that the machine was shutting down.
     #[serde(skip_serializing_if = "is_false")]
     pub shutting_down: bool,
     /// The node may carry fencepost's NoSchedule taint and condition, and its pods may be marked not ready.
@@ -74,9 +74,15 @@ pub struct Record {
     /// When the budget admitted the fence.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fence_started_at: Option<Timestamp>,
-    /// The FenceDevices that may hold the node off, in the order in which they were used.
+    /// The FenceDevices that may hold the node off, in the order in which they were used. fencepost owes them a
+    /// power-on, and goes on trying after the incident has closed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub switched_off: Vec<String>,
+    /// The machine was already off when the first power-off was sent.
+    #[serde(skip_serializing_if = "is_false")]
+    pub found_off: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending_power_off: Option<PendingPowerOff>,
     /// A power-off was repeated or lost sight of, so one may land even after the devices have read Off.
     #[serde(skip_serializing_if = "is_false")]
     pub stray_power_off: bool,
@@ -86,12 +92,16 @@ pub struct Record {
     /// The last renewal of the kubelet's Lease that is known to come from this boot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubelet_lease: Option<LeaseStamp>,
+    /// The kubelet's Lease as seen before any confirmation. A confirmation counts only while it stands so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_lease: Option<LeaseStamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proof: Option<Proof>,
     /// The node may carry fencepost's out-of-service taint.
     #[serde(skip_serializing_if = "is_false")]
     pub out_of_service: bool,
-    /// The machine is left off for someone else to switch on, even if its Node is deleted.
+    /// The machine is left off for someone else to switch on, whatever becomes of the incident, its policy or its
+    /// Node.
     #[serde(skip_serializing_if = "is_false")]
     pub stays_off: bool,
     /// Why the incident is closed, or is being undone in order to close.
@@ -108,6 +118,15 @@ pub struct Record {
     pub evidence: Option<Evidence>,
     /// Each step with its time. A long one loses entries from its middle.
     pub timeline: Vec<Entry>,
+}
+
+/// A power-off that was never seen to land. If it does, the machine is switched on again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PendingPowerOff {
+    /// The FenceDevices that were sent it.
+    pub devices: Vec<String>,
+    /// A machine that still runs at this time is taken to have escaped it.
+    pub until: Timestamp,
 }
 
 fn is_false(flag: &bool) -> bool {
@@ -169,12 +188,34 @@ impl Record {
         self.phase != Phase::Closed
     }
 
+    /// Whether no other incident may open for its node.
+    pub fn occupies_node(&self) -> bool {
+        self.is_open() || self.suppressing
+    }
+
+    /// Whether it has any step left to take.
+    pub fn is_active(&self) -> bool {
+        self.occupies_node() || self.held_devices().next().is_some()
+    }
+
+    /// The FenceDevices that it may yet have to switch on.
+    pub fn held_devices(&self) -> impl Iterator<Item = &String> {
+        self.switched_off.iter().chain(self.pending_power_off.iter().flat_map(|it| &it.devices))
+    }
+
     /// Whether closing would have something to undo.
     pub fn has_changes(&self) -> bool {
-        self.contained
-            || self.out_of_service
-            || !self.switched_off.is_empty()
-            || self.repair.as_ref().is_some_and(Repair::has_changes)
+        self.has_marks() || (self.is_open() && !self.switched_off.is_empty())
+    }
+
+    /// Whether there is something to undo in the cluster itself.
+    pub(super) fn has_marks(&self) -> bool {
+        self.contained || self.out_of_service || self.repair.as_ref().is_some_and(Repair::has_changes)
+    }
+
+    /// Whether a release that began with this proof may go on.
+    pub fn is_releasing_by(&self, proof: &Proof) -> bool {
+        self.phase == Phase::Fenced && self.outcome.is_none() && self.proof.as_ref() == Some(proof)
     }
 
     /// Whether the budget has let its fence or its repair begin.

@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::plan::Plan;
 use super::{Action, Blocked, Outcome, Phase};
 use crate::node::NodeView;
-use crate::policy::AfterRelease;
 use crate::proof::{Proof, ProofMethod};
 use crate::time::Spoken;
 use crate::verdict::Verdict;
@@ -15,9 +14,7 @@ const OVERDUE: Duration = Duration::from_secs(10 * 60);
 
 impl Plan<'_> {
     pub(super) fn hold_off(&mut self, node: &NodeView) {
-        let stays_off =
-            node.policy.after_release == AfterRelease::StayOff || self.proved_by(ProofMethod::Manual);
-        self.record.stays_off = stays_off && !self.has_returned(node);
+        self.record.stays_off &= !self.has_returned(node);
         if self.record.stays_off {
             let blocked = self.same_boot_answers(node).unwrap_or_else(|| {
                 Blocked::new(
@@ -37,6 +34,7 @@ impl Plan<'_> {
         if !pending && !self.record.switched_off.is_empty() {
             self.switch_on(self.record.switched_off.clone());
         }
+        self.watch_pending_power_off(Some(node));
         self.await_return(node);
         if pending {
             self.block(power_off_pending(node));
@@ -90,7 +88,7 @@ impl Plan<'_> {
             && self.has_lasted(self.memory.on_since, healthy_for)
             && self.has_lasted(self.memory.healthy_since, healthy_for)
         {
-            self.record.switched_off.clear();
+            self.stop_holding();
             return true;
         }
         false

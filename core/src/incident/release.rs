@@ -3,8 +3,9 @@
 use super::plan::Plan;
 use super::power::{OffReading, all_off, spoken};
 use super::{Action, Answer, Phase};
+use crate::device::{Reading, Trust};
 use crate::node::NodeView;
-use crate::policy::Mode;
+use crate::policy::{AfterRelease, Mode};
 use crate::proof::{Proof, ProofMethod};
 
 impl Plan<'_> {
@@ -23,20 +24,23 @@ impl Plan<'_> {
                 "the node booted again before the release was done; no more pods are deleted",
             );
         }
+        // This is stored together with the proof, and nothing but the machine's return takes it back.
+        self.record.stays_off |=
+            proof.method() == ProofMethod::Manual || node.policy.after_release == AfterRelease::StayOff;
+        self.store_lease(node);
         if node.policy.mode == Mode::Observe {
             return self.withdraw_proof("the policy is now in Observe mode");
         }
         if self.is_running(node) {
-            return self.withdraw_proof("the node answers again");
+            return self.find_running("the node answers again");
         }
-        let trusted = |name: &String| {
-            self.facts.devices.iter().any(|it| it.name == *name && it.usable(self.orders.fence))
-        };
+        let trusted =
+            |name: &String| self.facts.devices.iter().any(|it| it.name == *name && it.trust != Trust::Wrong);
         if !proof.devices().iter().all(trusted) {
-            return self.withdraw_proof("one of its devices was edited, deleted or marked wrong");
+            return self.withdraw_proof("one of its devices is marked wrong, or is gone");
         }
         if proof.method() == ProofMethod::Manual && proof.is_outlived_by(node.signs.lease()) {
-            return self.withdraw_proof("the kubelet has renewed its Lease since the confirmation");
+            return self.find_running("the kubelet has renewed its Lease since the confirmation");
         }
         if proof.method() == ProofMethod::Power && !self.still_off(node, &proof) {
             // A device that can no longer be read must not stand in the way of an operator's word.
@@ -64,12 +68,25 @@ impl Plan<'_> {
         }
         let read = Action::ReadPower(proof.devices().to_vec());
         let Some((asked_at, Answer::Readings(readings))) = self.insist_timed(&read) else { return false };
-        let off = readings.len() == proof.devices().len() && all_off(&readings);
-        self.memory.off_reading = off.then_some(OffReading { asked_at, answered_at: self.now.mono });
-        if !off {
-            self.withdraw_proof(&format!("{} no longer reads Off", spoken(proof.devices())));
+        // A Lease that has moved may be a later boot's, which nobody has switched off.
+        let is_sure =
+            !proof.is_outlived_by(node.signs.lease()) || readings.iter().all(Reading::is_surely_off);
+        let off = readings.len() == proof.devices().len() && all_off(&readings) && is_sure;
+        self.memory.off_reading = None;
+        if let Some(name) = self.other_machine(node, proof.devices(), &readings) {
+            self.withdraw_proof(&format!("FenceDevice {name} now names another machine"));
+        } else if off {
+            self.memory.off_reading = Some(OffReading { asked_at, answered_at: self.now.mono });
+        } else {
+            self.find_running(&format!("{} no longer reads Off for certain", spoken(proof.devices())));
         }
         self.read_off_lately(node)
+    }
+
+    /// Somebody has switched the machine on, so nobody means it to stay off.
+    fn find_running(&mut self, how: &str) {
+        self.record.stays_off = false;
+        self.withdraw_proof(how);
     }
 
     fn withdraw_proof(&mut self, why: &str) {

@@ -149,13 +149,13 @@ impl Plan<'_> {
         self.block(Blocked::new("ObserveMode", message));
     }
 
-    /// Someone else's maintenance. Drains and remediators cordon too, and remediators shut their nodes down.
+    /// Someone else's maintenance. Remediators cordon their nodes too, and shut them down.
     pub(super) fn maintenance(&self, node: &NodeView) -> Option<Maintenance> {
-        let said_so = self.record.shutting_down || node.signs.report().is_some_and(|it| it.shutting_down);
+        let said_so = self.record.shutting_down || node.signs.is_shutting_down();
         let had_its_turn = self.record.repair.iter().flat_map(|it| &it.remediations).any(|it| it.given_up);
         let signs = [node.facts.maintenance, said_so.then_some(Maintenance::ShuttingDown)];
         signs.into_iter().flatten().find(|sign| match sign {
-            Maintenance::Cordoned => !self.record.has_begun_repair(),
+            Maintenance::Cordoned => self.record.remediated_at.is_none(),
             Maintenance::ShuttingDown => !had_its_turn,
             Maintenance::Kured => true,
         })

@@ -41,6 +41,9 @@ impl Plan<'_> {
             }
             _ => return Attempt::Failed("not armed".to_owned()),
         };
+        if let Err(blocked) = cluster.check_dispensable(node) {
+            return Attempt::Failed(blocked.message);
+        }
         if let Some(stamp) = node.signs.vouched_lease(&self.record.boot) {
             self.record.kubelet_lease = Some(stamp.clone());
         }
@@ -48,7 +51,7 @@ impl Plan<'_> {
         if self.memory.reset.generation != Some(arming.generation) {
             self.memory.reset =
                 ResetAttempt { generation: Some(arming.generation), ..ResetAttempt::default() };
-            let within = Spoken(arming.terms.reset_within());
+            let within = Spoken(arming.reset_within());
             self.note_once(
                 "Revoking",
                 format!("revoking the watchdog's lease; the node resets within {within} of its last one"),
@@ -103,7 +106,7 @@ impl Plan<'_> {
                 Stage::Proved => {
                     let message =
                         "the watchdog has reset the node, and nothing shows that it disarmed or came back";
-                    return Ok(self.prove(ProofMethod::Watchdog, Vec::new(), message));
+                    return Ok(self.prove(node, ProofMethod::Watchdog, Vec::new(), message));
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use super::plan::Plan;
 use super::power::spoken;
-use crate::device::{Device, PowerState, Reading, Trust};
+use crate::device::{Device, PowerState, Reading, Requester, Trust};
 use crate::node::NodeView;
 use crate::time::Mono;
 
@@ -10,6 +10,43 @@ use crate::time::Mono;
 const MAX_SILENT_BEFORE: usize = 512;
 
 impl Plan<'_> {
+    /// The first device whose reading names another machine than the node's.
+    pub(super) fn other_machine<'d>(
+        &self,
+        node: &NodeView,
+        devices: &'d [String],
+        readings: &[Reading],
+    ) -> Option<&'d String> {
+        let is_other =
+            |it: &Reading| self.facts.cluster.is_own_machine(node, it.uuid.as_deref()) == Some(false);
+        devices.iter().zip(readings).find_map(|(name, reading)| is_other(reading).then_some(name))
+    }
+
+    /// A device is sent a power-off only if it is known to switch the node's machine, or in the drill that finds out.
+    pub(super) fn check_identity(
+        &self,
+        node: &NodeView,
+        level: &[&Device],
+        readings: &[Reading],
+    ) -> Result<(), String> {
+        // A node that is already silent stays so whichever machine is switched off.
+        let is_drill = self.orders.requester() == Requester::Drill && !node.is_quiet();
+        let may_switch = |(device, reading): &(&&Device, &Reading)| {
+            device.identified
+                || self.facts.cluster.is_own_machine(node, reading.uuid.as_deref()) == Some(true)
+                || match reading.state {
+                    PowerState::On => is_drill,
+                    PowerState::Off | PowerState::Changing => self.record.switched_off.contains(&device.name),
+                }
+        };
+        level.iter().zip(readings).find(|it| !may_switch(it)).map_or(Ok(()), |(device, _)| {
+            Err(format!(
+                "FenceDevice {} shows no identity, so only a drill of a running node may use it",
+                device.name
+            ))
+        })
+    }
+
     /// Before a power-off by a level with no UUID, records whose silence will not be its fault.
     /// False while the replica has not listened for long enough to know.
     pub(super) fn list_the_silent(
@@ -86,6 +123,14 @@ impl Plan<'_> {
             && self.insist(&distrust).is_some()
         {
             self.memory.distrust = None;
+        }
+        if self.record.found_off {
+            // Whichever machine such a device reads, somebody else switched it off.
+            let is_strange = |device: &Device| device.trust == Trust::Wrong && device.uuid.is_none();
+            let devices = self.facts.devices;
+            self.record
+                .switched_off
+                .retain(|name| !devices.iter().any(|it| it.name == *name && is_strange(it)));
         }
         let devices: Vec<_> =
             self.record.switched_off.iter().filter(|name| self.is_wrong(name)).cloned().collect();

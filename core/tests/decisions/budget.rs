@@ -31,7 +31,7 @@ fn is_fenced_and_recovers(world: &mut World, node: usize) {
 
 fn with_control_plane() -> World {
     let mut world = with_budget(7, |budget| budget.max_at_once = Limit::Nodes(3));
-    world.machines[..3].iter_mut().for_each(|machine| machine.facts.control_plane = true);
+    world.machines[..5].iter_mut().for_each(|machine| machine.facts.control_plane = true);
     move_to_another_policy(&mut world, 1);
     world
 }

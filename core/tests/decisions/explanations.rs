@@ -107,7 +107,7 @@ fn the_watchdog_is_called_ready_only_while_this_boot_is_armed() {
     let ready_after = |change: fn(&mut Arming)| {
         let mut world = World::fencing_by(&[Method::Watchdog]);
         change(world.cluster.armings.get_mut(&uid(0)).unwrap());
-        ready_methods(Facts { cluster: &world.cluster, devices: &[] }, world.view(0))
+        ready_methods(Facts { cluster: &world.cluster, node_name: "n0", devices: &[] }, world.view(0))
     };
     assert_eq!(ready_after(|_| {}), [Method::Watchdog]);
     assert_eq!(ready_after(|arming| arming.phase = ArmingPhase::Offered), []);

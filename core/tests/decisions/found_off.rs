@@ -23,7 +23,7 @@ fn a_node_that_reads_off_is_released_long_before_down_after_and_comes_back() {
     lose_power(&mut world, [0]);
     assert!(world.until(|world| world.verdict(0) == Verdict::Down) <= ms(800));
     assert!(world.until(|world| world.is_released(0)) <= ms(700));
-    assert_eq!((world.proof(0), world.switch("bmc0").cuts), (Some(ProofMethod::Power), 0));
+    assert_eq!((world.proof(0), world.switch("bmc0").cuts), (Some(ProofMethod::Power), 1));
     assert!(world.record(0).evidence.as_ref().is_some_and(|it| it.reason.contains("reads Off")));
     assert_eq!(world.closes(0), Outcome::Recovered);
 }
@@ -96,7 +96,8 @@ fn a_machine_that_is_switched_on_again_is_not_switched_off_before_down_after() {
 fn any_later_sign_of_life_voids_the_reading() {
     let mut world = World::with(5, |world| world.set_policy(|policy| policy.mode = Mode::Observe));
     let level = [world.switch("bmc0").device.clone()];
-    let off = fencepost_core::device::Reading { state: PowerState::Off, uuid: level[0].uuid.clone() };
+    let off =
+        fencepost_core::device::Reading { state: PowerState::Off, uuid: level[0].uuid.clone(), doubt: None };
     let now = world.now().mono;
     assert!(world.cluster.see_power(&crate::world::uid(0), &level, &[off], now));
     world.run(secs(1));

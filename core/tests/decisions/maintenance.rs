@@ -150,3 +150,14 @@ fn an_answer_that_came_during_a_pause_is_not_taken_for_news() {
     (world.machines[0].pods, world.cluster.pause) = (0, Pause::None);
     world.rests_blocked(0, "NothingToMove", secs(1));
 }
+
+#[test]
+fn a_shutdown_is_forgotten_once_the_node_is_back_in_service() {
+    let mut world = World::of(5);
+    world.cluster.pause = Pause::Indefinite;
+    world.machines[0].agent.edit = |report| report.shutting_down = true;
+    world.order(0, |orders| orders.fence = true);
+    world.until(|world| world.record(0).shutting_down);
+    world.machines[0].agent.edit = |_| {};
+    world.until(|world| !world.record(0).shutting_down);
+}

@@ -1,7 +1,7 @@
 //! The Power method: what counts as Off, levels, and how long a reading lasts.
 
 use fencepost_core::device::{PowerState, Trust};
-use fencepost_core::incident::{Outcome, Phase, may_switch_off};
+use fencepost_core::incident::{Orders, Outcome, Phase, may_switch_off};
 use fencepost_core::policy::{Mode, Pause};
 use fencepost_core::verdict::Verdict;
 
@@ -44,11 +44,11 @@ fn a_slow_device_gives_a_proof_once_it_reads_off() {
 }
 
 #[test]
-fn a_device_that_is_already_off_gives_a_proof() {
+fn a_device_that_is_already_off_is_sent_a_power_off_and_gives_a_proof() {
     let mut world = World::of(5);
     world.set_power(0, PowerState::Off);
     assert_eq!(world.closes(0), Outcome::Recovered);
-    assert_eq!(world.switch("bmc0").cuts, 0);
+    assert_eq!(world.switch("bmc0").cuts, 1);
 }
 
 #[test]
@@ -97,7 +97,8 @@ fn while_a_power_off_may_land_a_device_that_cannot_be_read_keeps_the_incident_op
 #[test]
 fn the_last_look_calls_a_power_off_off_if_anything_has_changed() {
     let world = sent_to(Behaviour::Stuck);
-    let may = |world: &World| may_switch_off(&world.cluster, world.record(0), false, world.now());
+    let may =
+        |world: &World| may_switch_off(&world.cluster, world.record(0), &Orders::default(), world.now());
     assert!(may(&world));
     let changes: [fn(&mut World); 6] = [
         |world| world.heal(),
@@ -123,7 +124,8 @@ fn not_even_a_requested_power_off_leaves_for_another_boot() {
     world.stalled = true;
     world.machines[0].facts.boot = "another".into();
     world.tick();
-    assert!(!may_switch_off(&world.cluster, world.record(0), true, world.now()));
+    let orders = Orders { fence: true, ..Orders::default() };
+    assert!(!may_switch_off(&world.cluster, world.record(0), &orders, world.now()));
 }
 
 #[test]
@@ -225,11 +227,19 @@ fn a_withdrawn_proof_takes_the_out_of_service_taint_with_it() {
 }
 
 #[test]
-fn a_proof_whose_device_turns_out_wrong_or_is_edited_is_withdrawn() {
-    for trust in [Trust::Wrong, Trust::Unchecked] {
+fn a_proof_whose_device_turns_out_wrong_or_to_name_another_machine_is_withdrawn() {
+    let changes: [fn(&mut World); 2] = [
+        |world| world.switch("bmc0").device.trust = Trust::Wrong,
+        |world| {
+            world.switch("bmc0").wired_to = 99;
+            world.change_leader();
+        },
+    ];
+    for change in changes {
         let mut world = fenced();
-        world.switch("bmc0").device.trust = trust;
+        change(&mut world);
         world.failing.clear();
+        world.until(|world| world.proof(0).is_none());
         world.holds_for(secs(3), |world| world.proof(0).is_none() && !world.is_released(0));
     }
 }

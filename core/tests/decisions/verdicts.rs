@@ -215,3 +215,20 @@ fn a_replica_that_has_just_started_calls_no_node_isolated() {
     world.restart_aggregator();
     assert_eq!(turns(&mut world, Verdict::Isolated), ms(2_500));
 }
+
+#[test]
+fn on_balanced_a_node_whose_kubelet_goes_on_renewing_is_isolated_whenever_the_renewal_falls() {
+    let balanced = Timing::of(Profile::Balanced, Transport::Grpc);
+    let mut world = World::with(5, |world| world.set_policy(|policy| policy.timing = balanced));
+    for _ in 0..25 {
+        world.run(ms(400));
+        let (mut isolated, mut partitioned) = (world.clone(), world.clone());
+        isolated.hide(0, 1..5);
+        isolated.cut(0, [1, 2, 3, 4, AGGREGATOR]);
+        isolated.holds_for(secs(15), |world| world.verdict(0) != Verdict::Down);
+        assert_eq!(isolated.verdict(0), Verdict::Isolated);
+
+        partitioned.partition(&[0]);
+        assert!(partitioned.until(|world| world.verdict(0) == Verdict::Down) <= secs(11));
+    }
+}

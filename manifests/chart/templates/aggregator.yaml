@@ -68,6 +68,9 @@ spec:
             {{- if has .Values.machineHealthChecks (list "Observe" "Enforce") }}
             - --machine-health-checks={{ .Values.machineHealthChecks }}
             {{- end }}
+            {{- if .Values.externalEtcd }}
+            - --external-etcd
+            {{- end }}
             {{- if eq (toString .Values.logFormat) "json" }}
             - --log-format=json
             {{- end }}

@@ -1029,6 +1029,9 @@ spec:
                     x-kubernetes-validations:
                     - message: must be the name of a fence agent, such as fence_ipmilan, with no path
                       rule: self.matches(r'^fence_[a-z0-9_]+$')
+                  offIsStopped:
+                    description: "Believe this agent whenever it says Off, although it is not on the allow-list. Set it only if the machine can never be suspended, paused or in an unknown state. Default: false."
+                    type: boolean
                   parameters:
                     additionalProperties:
                       maxLength: 4096
@@ -1243,6 +1246,9 @@ spec:
                 x-kubernetes-validations:
                 - message: set at most one of caSecret, certSHA256 and insecureSkipVerify
                   rule: "[has(self.caSecret), has(self.certSHA256), has(self.insecureSkipVerify) && self.insecureSkipVerify].filter(isSet, isSet).size() <= 1"
+              unsafeSkipIdentityCheck:
+                description: "Use the device although neither a system UUID, an instance ID nor a drill has shown that it switches the node's machine. A wrong address then stops another machine, and the node's pods run twice. Default: false."
+                type: boolean
             type: object
             x-kubernetes-validations:
             - message: set exactly one of nodeName and nodeSelector
@@ -1346,14 +1352,26 @@ spec:
                       description: "With no system UUID: when a drill showed that the device switches this node's machine."
                       format: date-time
                       type: string
+                    provedWith:
+                      description: >-
+                        The other devices that were switched in that drill. It counts only while they
+                        are in this one's level.
+                      items:
+                        type: string
+                      type: array
                     reason:
                       description: What is wrong, in a word.
+                      type: string
+                    secretParameters:
+                      description: >-
+                        A digest of the parameters in its Secret that are no credentials. A drill
+                        counts only while they stay the same.
                       type: string
                     systemUUID:
                       description: The system UUID on which the device and the node agreed.
                       type: string
                     trust:
-                      description: "Unchecked: used only by `fencepost fence`. Verified, or Failing since a good check: used. Wrong: never used."
+                      description: "Unchecked: used only by `fencepost fence`. Verified, or Failing since a good check: used, once it is known to switch this machine. Wrong: never used."
                       enum:
                       - Unchecked
                       - Verified
@@ -1435,7 +1453,9 @@ spec:
                 description: Undo what can be undone, and close. `fencepost abort` sets it.
                 type: boolean
               confirmedBootID:
-                description: Someone vouches that this boot has stopped. `fencepost confirm` sets it.
+                description: >-
+                  Someone confirms that the machine is off, in this boot. `fencepost confirm`
+                  sets it. It is refused if the kubelet's Lease is no longer `status.lastLease`.
                 type: string
               fenceRequested:
                 default: false
@@ -1461,6 +1481,13 @@ spec:
                 description: >-
                   If set, the incident is about the Node with this UID, and not a later one of
                   the same name.
+                type: string
+              requestBootID:
+                description: "The request for a fence holds only for this boot. Default: the one in which the aggregator first sees it."
+                type: string
+              requestExpiresAt:
+                description: "The request for a fence is dropped at this time, unless there is a proof by then. Default: after ten minutes."
+                format: date-time
                 type: string
             required:
             - nodeName
@@ -1571,8 +1598,52 @@ spec:
                 description: When the budget admitted the fence.
                 format: date-time
                 type: string
+              foundOff:
+                description: The machine was already off when the first power-off was sent.
+                type: boolean
+              heldDevices:
+                description: >-
+                  How to reach each device that may have to be switched on again, whatever
+                  becomes of its FenceDevice.
+                items:
+                  description: A FenceDevice as it was when the incident first used it.
+                  properties:
+                    identified:
+                      description: It was known to switch the node's machine.
+                      type: boolean
+                    instanceID:
+                      description: The value of `${instanceID}`.
+                      type: string
+                    name:
+                      description: The FenceDevice's name.
+                      type: string
+                    nodeSystemUUID:
+                      description: The node's system UUID. A machine that gives another is not switched on.
+                      type: string
+                    secretParameters:
+                      description: >-
+                        As in the FenceDevice's status. If they change, the Secret may lead to another
+                        machine, and is not used.
+                      type: string
+                    spec:
+                      description: The FenceDevice's spec, which holds no secret.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    systemUUID:
+                      description: The system UUID on which the device and the node had agreed.
+                      type: string
+                    wrong:
+                      description: Why it has since been marked wrong.
+                      type: string
+                  type: object
+                type: array
               kubeletLease:
                 description: The last renewal of the kubelet's Lease that is known to come from this boot.
+                type: string
+              lastLease:
+                description: >-
+                  The kubelet's Lease as seen before any confirmation. A confirmation counts only
+                  while it stands so.
                 type: string
               leader:
                 description: >-
@@ -1600,6 +1671,24 @@ spec:
                 - Aborted
                 - Duplicate
                 type: string
+              pendingPowerOff:
+                description: >-
+                  A power-off that was never seen to land. If it does, the machine is switched on
+                  again.
+                properties:
+                  devices:
+                    description: The FenceDevices that were sent it.
+                    items:
+                      type: string
+                    type: array
+                  until:
+                    description: A machine that still runs at this time is taken to have escaped it.
+                    format: date-time
+                    type: string
+                required:
+                - devices
+                - until
+                type: object
               phase:
                 description: >-
                   Detected, Repairing, Fencing, Fenced (a proof is stored), Released, Recovering
@@ -1746,7 +1835,7 @@ spec:
                     type: boolean
                 type: object
               shuttingDown:
-                description: The agent's last report said that the machine was shutting down.
+                description: The agent or the kubelet said that the machine was shutting down.
                 type: boolean
               silentBefore:
                 description: >-
@@ -1757,8 +1846,8 @@ spec:
                 type: array
               staysOff:
                 description: >-
-                  The machine is left off for someone else to switch on, even if its Node is
-                  deleted.
+                  The machine is left off for someone else to switch on, whatever becomes of the
+                  incident, its policy or its Node.
                 type: boolean
               strayPowerOff:
                 description: >-
@@ -1771,7 +1860,8 @@ spec:
               switchedOff:
                 description: >-
                   The FenceDevices that may hold the node off, in the order in which they were
-                  used.
+                  used. fencepost owes them a power-on, and goes on trying after the incident has
+                  closed.
                 items:
                   type: string
                 type: array

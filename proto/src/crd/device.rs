@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use fencepost_core::device::Trust;
+use fencepost_core::fence_agent;
 use fencepost_core::ids::NodeUid;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -67,6 +68,34 @@ pub struct FenceDeviceSpec {
     /// The Metal3 host to hold off during a fence. By default, the one whose BMC has this device's address.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bare_metal_host: Option<HostReference>,
+    /// Use the device although neither a system UUID, an instance ID nor a drill has shown that it switches the node's
+    /// machine. A wrong address then stops another machine, and the node's pods run twice. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unsafe_skip_identity_check: Option<bool>,
+}
+
+impl FenceDeviceSpec {
+    /// Without any password that an earlier release let into the parameters.
+    pub fn without_secrets(&self) -> Self {
+        let mut spec = self.clone();
+        if let Some(agent) = &mut spec.agent {
+            agent.parameters.retain(|key, _| !fence_agent::is_secret(key));
+        }
+        spec
+    }
+
+    /// Whether both lead to the same switch, whatever their levels and credentials. An agent's Secret may also hold
+    /// its address, and is not looked at.
+    pub fn has_same_switch(&self, other: &Self) -> bool {
+        let switch = |spec: &Self| {
+            let agent = spec.agent.clone().map(|AgentSpec { name, mut parameters, .. }| {
+                parameters.retain(|key, _| !fence_agent::is_credential(key));
+                (name, parameters)
+            });
+            (spec.redfish.as_ref().map(|redfish| redfish.address.clone()), agent)
+        };
+        switch(self) == switch(other)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -113,6 +142,10 @@ pub struct AgentSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = rules::duration("1s", "10m"))]
     pub timeout: Option<String>,
+    /// Believe this agent whenever it says Off, although it is not on the allow-list. Set it only if the machine can
+    /// never be suspended, paused or in an unknown state. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub off_is_stopped: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -145,7 +178,8 @@ pub struct TargetStatus {
     /// The Node that was checked. A later one of the same name is checked afresh.
     #[serde(rename = "nodeUID")]
     pub node_uid: NodeUid,
-    /// Unchecked: used only by `fencepost fence`. Verified, or Failing since a good check: used. Wrong: never used.
+    /// Unchecked: used only by `fencepost fence`. Verified, or Failing since a good check: used, once it is known to
+    /// switch this machine. Wrong: never used.
     pub trust: Trust,
     /// The value of `${instanceID}`, pinned by the first good check.
     #[serde(rename = "instanceID", skip_serializing_if = "Option::is_none")]
@@ -159,6 +193,12 @@ pub struct TargetStatus {
     /// With no system UUID: when a drill showed that the device switches this node's machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proved_at: Option<Timestamp>,
+    /// The other devices that were switched in that drill. It counts only while they are in this one's level.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proved_with: Option<Vec<String>>,
+    /// A digest of the parameters in its Secret that are no credentials. A drill counts only while they stay the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_parameters: Option<String>,
     /// What is wrong, in a word.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,

@@ -6,10 +6,12 @@ use fencepost_core::incident::Record;
 use fencepost_core::policy::Mode;
 use jiff::Timestamp;
 use kube::CustomResource;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{BLOCKED, CLOSED, Condition, Finding, RELEASED, rules, set_condition, true_condition};
+use super::{
+    BLOCKED, CLOSED, Condition, FenceDeviceSpec, Finding, RELEASED, rules, set_condition, true_condition,
+};
 
 /// The node, and what people have asked for.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,7 +53,14 @@ pub struct NodeIncidentSpec {
     /// Fence the node whatever its verdict. `fencepost fence` sets it.
     #[serde(default)]
     pub fence_requested: bool,
-    /// Someone vouches that this boot has stopped. `fencepost confirm` sets it.
+    /// The request for a fence holds only for this boot. Default: the one in which the aggregator first sees it.
+    #[serde(rename = "requestBootID", skip_serializing_if = "Option::is_none")]
+    pub request_boot_id: Option<BootId>,
+    /// The request for a fence is dropped at this time, unless there is a proof by then. Default: after ten minutes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_expires_at: Option<Timestamp>,
+    /// Someone confirms that the machine is off, in this boot. `fencepost confirm` sets it. It is refused if the
+    /// kubelet's Lease is no longer `status.lastLease`.
     #[serde(rename = "confirmedBootID", skip_serializing_if = "Option::is_none")]
     pub confirmed_boot_id: Option<BootId>,
     /// Undo what can be undone, and close. `fencepost abort` sets it.
@@ -72,6 +81,42 @@ pub struct NodeIncidentStatus {
     /// once the incident has come that far.
     #[serde(default)]
     pub conditions: Vec<Condition>,
+    /// How to reach each device that may have to be switched on again, whatever becomes of its FenceDevice.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_devices: Vec<HeldDevice>,
+}
+
+/// A FenceDevice as it was when the incident first used it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct HeldDevice {
+    /// The FenceDevice's name.
+    pub name: String,
+    /// The FenceDevice's spec, which holds no secret.
+    #[schemars(schema_with = "any_object")]
+    pub spec: FenceDeviceSpec,
+    /// The value of `${instanceID}`.
+    #[serde(rename = "instanceID", skip_serializing_if = "Option::is_none")]
+    pub instance_id: Option<String>,
+    /// The node's system UUID. A machine that gives another is not switched on.
+    #[serde(rename = "nodeSystemUUID", skip_serializing_if = "Option::is_none")]
+    pub node_system_uuid: Option<String>,
+    /// The system UUID on which the device and the node had agreed.
+    #[serde(rename = "systemUUID", skip_serializing_if = "Option::is_none")]
+    pub system_uuid: Option<String>,
+    /// It was known to switch the node's machine.
+    pub identified: bool,
+    /// As in the FenceDevice's status. If they change, the Secret may lead to another machine, and is not used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_parameters: Option<String>,
+    /// Why it has since been marked wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wrong: Option<String>,
+}
+
+/// A FenceDevice's own rules must not apply, or a stricter release could refuse an incident's next step.
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 impl NodeIncidentStatus {
@@ -95,6 +140,10 @@ impl NodeIncident {
 
     pub fn is_open(&self) -> bool {
         self.record().is_none_or(Record::is_open)
+    }
+
+    pub fn held_devices(&self) -> &[HeldDevice] {
+        self.status.as_ref().map_or(&[], |status| &status.held_devices)
     }
 
     pub fn blocked(&self) -> Option<&Condition> {

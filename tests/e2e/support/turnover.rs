@@ -54,6 +54,11 @@ impl Scene {
         self.heal().await?;
         for node in &self.nodes {
             self.set_bmc(node, BmcMode::Ok).await?;
+            until("late power-offs to land", || async {
+                ensure!(self.bmc(node).await?.pending_power_offs == 0, "one has not");
+                Ok(())
+            })
+            .await?;
             self.power_on(node).await?;
         }
         self.settled().await?;

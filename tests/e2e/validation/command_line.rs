@@ -108,12 +108,13 @@ async fn the_command_stores_its_requests_where_the_aggregator_reads_them() -> Re
     user.fails("fence n1", "nothing was done").await?;
     assert!(incidents.list(&ListParams::default()).await?.items.is_empty());
 
-    let (first, second) = tokio::join!(
-        user.succeeds("fence n1 --yes --no-wait -o json"),
-        user.fails("fence n1 --yes --timeout 1s", "stands until `fencepost abort n1`"),
-    );
-    second?;
-    let name = serde_json::from_str::<NodeIncident>(&first?)?.name_any();
+    user.fails("fence n1 --yes --timeout 1s", "the request is withdrawn").await?;
+    let all = incidents.list(&ListParams::default()).await?.items;
+    assert!(all.len() == 1 && !all[0].spec.fence_requested, "{all:?}");
+
+    let stored = user.succeeds("fence n1 --yes --no-wait -o json").await?;
+    let name = serde_json::from_str::<NodeIncident>(&stored)?.name_any();
+    user.fails("fence n1 --yes --timeout 1s", "another request to fence it stands").await?;
     let all = incidents.list(&ListParams::default()).await?.items;
     assert!(all.len() == 1 && all[0].spec.fence_requested && all[0].status.is_none(), "{all:?}");
 

@@ -2,7 +2,8 @@
 
 use fencepost_aggregator::drivers::agent_output::{last_words, power_state};
 use fencepost_aggregator::drivers::redfish_schema::{self as schema, ActionInfo, Collection, System};
-use fencepost_core::device::{PowerState, same_machine};
+use fencepost_core::device::PowerState;
+use fencepost_core::identity::same_machine;
 use reqwest::Url;
 use serde_json::{Value, json};
 

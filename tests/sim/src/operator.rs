@@ -11,7 +11,6 @@ use fencepost_core::watchdog::ArmingPhase;
 
 use crate::clock::Clock;
 use crate::cluster::api::{Incident, RepairLease};
-use crate::cluster::machine::Machine;
 use crate::cluster::power::Cause;
 use crate::replica::REPLICAS;
 use crate::runtime::{Millis, Pid, SECOND};
@@ -77,6 +76,7 @@ impl World {
             }
             false => self.api.incidents.remove(&name),
         }
+        self.end_proofs(host);
     }
 
     /// Deleting a Node has Kubernetes delete its pods, so it is done only where that is safe.
@@ -160,10 +160,6 @@ impl World {
 
     /// Once the faults have stopped, the operator does only what nature or an incident's message calls for.
     pub fn tidy_up(&mut self) {
-        // A budget of 100% lets an operator fence the last machine that fencepost itself could run on.
-        if self.setup.replicas_on_nodes && self.machines.iter().all(Machine::is_stopped) {
-            self.switch_on_by_hand(0);
-        }
         for host in 0..self.machines.len() {
             let incident = self.api.open_incident(host).map(|(name, row)| (name.clone(), row.clone()));
             let blocked =

@@ -61,7 +61,6 @@ pub fn check(
         }),
         None => index.open(&leading.replica.drivers, device, &target),
     };
-    let node_uuid = index.nodes.get(&node.facts.name).and_then(|details| details.system_uuid.clone());
     let (leading, uid, boot) = (leading.clone(), node.facts.uid.clone(), node.facts.boot.clone());
     async move {
         let reading = match async { switch?.read_once().await }.await {
@@ -71,12 +70,20 @@ pub fn check(
         let wrong = |reason, what: String| {
             Finding::Wrong(Fault { reason, message: format!("{what}; {HOW_TO_CLEAR}") })
         };
-        match Check::of(&reading, node_uuid.as_deref()) {
-            Check::Good { uuid } => Finding::Good { uuid, instance_id: target.instance_id },
-            Check::OtherMachine { uuid } => wrong(
-                "WrongMachine",
-                format!("its system UUID is {uuid}, but the node's is {}", node_uuid.unwrap_or_default()),
-            ),
+        let (is_own, node_uuid) = {
+            let index = leading.replica.index();
+            let Some(node) = index.cluster.node(&uid) else { return Finding::Inconclusive };
+            (index.cluster.is_own_machine(node, reading.uuid.as_deref()), node.facts.system_uuid.clone())
+        };
+        match Check::of(&reading, is_own) {
+            Check::Good { identified } => {
+                Finding::Good { uuid: node_uuid.filter(|_| identified), instance_id: target.instance_id }
+            }
+            Check::OtherMachine => {
+                let (given, own) =
+                    (reading.uuid.unwrap_or_default(), node_uuid.unwrap_or("unknown".to_owned()));
+                wrong("WrongMachine", format!("its system UUID is {given}, but the node's is {own}"))
+            }
             Check::ReadsOff if goes_on_running(&leading, &uid, &boot).await => {
                 wrong("ReadsOff", "it reads Off while the node is running".to_owned())
             }

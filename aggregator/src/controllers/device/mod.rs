@@ -22,7 +22,7 @@ use kube::{Api, ResourceExt};
 use tokio::task::JoinSet;
 
 use self::check::{Finding, check};
-use self::drills::Drills;
+use self::drills::{Drills, Wiring};
 use super::complain;
 use crate::api;
 use crate::events::Event;
@@ -103,9 +103,8 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
             }
             review_at = clock::mono() + REVIEW_GAP_FOR_EACH_PAIR * count(checker.schedules.len());
             let drills = Drills::among(index.incidents.values().filter_map(|incident| incident.record()));
-            let status = |device: &Arc<FenceDevice>| {
-                (device.clone(), checker.status(&index, device, &troubled, &drills))
-            };
+            let status =
+                |device: &Arc<FenceDevice>| (device.clone(), checker.status(&index, device, &drills));
             index.devices.all.values().map(status).collect::<Vec<_>>()
         };
         for (device, status) in statuses {
@@ -181,26 +180,19 @@ impl Checker {
         }
     }
 
-    fn status(
-        &self,
-        index: &Index,
-        device: &FenceDevice,
-        troubled: &BTreeSet<&str>,
-        drills: &Drills<'_>,
-    ) -> FenceDeviceStatus {
+    fn status(&self, index: &Index, device: &FenceDevice, drills: &Drills<'_>) -> FenceDeviceStatus {
         let (name, now) = (device.name_any(), Timestamp::now());
         let present =
             self.schedules.range(pairs_of(device)).map(|(Pair { node, node_uid, .. }, schedule)| {
                 let stored = target_status(device, node, node_uid).cloned();
                 let mut target = stored.unwrap_or_else(|| status::unchecked(node, node_uid));
                 schedule.finding.iter().for_each(|finding| finding.apply_to(&mut target));
-                drills.apply_to(&name, &mut target, now);
+                if target.system_uuid.is_none() {
+                    drills.apply_to(&name, &mut target, Wiring::of(index, device, node, node_uid), now);
+                }
                 target
             });
-        // An incident whose Node was deleted still needs the pinned target, to switch the machine on again.
-        let needed =
-            |it: &TargetStatus| troubled.contains(&*it.node) && index.cluster.node(&it.node_uid).is_none();
-        status::of(device, present.chain(stored_targets(device).filter(needed)).collect())
+        status::of(device, present.collect())
     }
 }
 

@@ -36,7 +36,9 @@ pub fn of(device: &FenceDevice, mut targets: Vec<TargetStatus>) -> FenceDeviceSt
             (VERIFIED, "it reads On, and its system UUID is the node's".to_owned())
         }
         None => {
-            (VERIFIED, "it reads On; there is no system UUID to show that it is the right machine".to_owned())
+            let message =
+                "it reads On, but gives no system UUID; `fencepost doctor` says if it needs a drill";
+            (VERIFIED, message.to_owned())
         }
     };
 

@@ -20,6 +20,8 @@ const WARNINGS: &[&str] = &[
     "ProofWithdrawn",
     "ConfirmationRefused",
     "PowerOnFailed",
+    "RequestDropped",
+    "StaysOff",
 ];
 
 /// Logs the timeline's entries of this moment, and publishes them as Events on the Node.

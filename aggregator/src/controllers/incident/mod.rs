@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use fencepost_core::incident::Record;
 use fencepost_core::node::NodeView;
 use fencepost_proto::crd::{NodeIncident, NodeIncidentSpec};
 use fencepost_proto::names;
@@ -67,7 +68,7 @@ async fn take_over(leading: &Leading) -> anyhow::Result<()> {
         let incident = leading.replica.index().put_incident(incident);
         if let Some(record) = incident.record().filter(|record| record.is_open()).cloned() {
             claims.push(async move {
-                match store.put(&incident, record).await {
+                match store.put(&open::with_request_end(&incident), record).await {
                     // An incident that the API server refuses to store must not hold up all the others.
                     Err(error) if is_rejection(&error) => {
                         warn!(incident = incident.name_any(), "cannot take over: {error}")
@@ -90,13 +91,14 @@ fn unworked(index: &Index, worked: &BTreeMap<String, String>) -> Vec<Arc<NodeInc
     if !index.cluster.is_hearing() {
         return Vec::new();
     }
-    let live = |incident: &&Arc<NodeIncident>| {
-        incident.is_open() || incident.record().is_some_and(|it| it.suppressing)
-    };
-    let mut busy: BTreeSet<_> = worked.values().map(String::as_str).collect();
+    let occupies = |incident: &Arc<NodeIncident>| incident.record().is_none_or(Record::occupies_node);
+    // A worker's incident is in the index only once it is stored.
+    let opening = worked.iter().filter(|(name, _)| !index.incidents.contains_key(*name));
+    let mut busy: BTreeSet<_> = opening.map(|(_, node)| node.as_str()).collect();
     let mut incidents = Vec::new();
-    for (name, incident) in index.incidents.iter().filter(|(_, incident)| live(incident)) {
-        busy.insert(&incident.spec.node_name);
+    for (name, incident) in index.incidents.iter().filter(|(_, it)| it.record().is_none_or(Record::is_active))
+    {
+        busy.extend(occupies(incident).then_some(incident.spec.node_name.as_str()));
         incidents.extend((!worked.contains_key(name)).then(|| incident.clone()));
     }
     let sick = |node: &&NodeView| index.cluster.needs_incident(node);
@@ -104,7 +106,7 @@ fn unworked(index: &Index, worked: &BTreeMap<String, String>) -> Vec<Arc<NodeInc
         let name = names::next_incident(
             &node.facts.name,
             &node.facts.uid,
-            index.incidents.keys().chain(&index.unreadable_incidents).map(String::as_str),
+            index.incidents.keys().chain(index.unreadable_incidents.keys()).map(String::as_str),
         );
         let spec = NodeIncidentSpec {
             node_name: node.facts.name.clone(),

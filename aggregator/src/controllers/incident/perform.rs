@@ -3,8 +3,10 @@
 mod repair;
 
 use anyhow::{Context, ensure};
+use fencepost_core::device::Reading;
 use fencepost_core::ids::LeaseStamp;
 use fencepost_core::incident::{Action, Answer, Record, may_switch_off};
+use fencepost_core::proof::Proof;
 use fencepost_core::watchdog::revoke::Inspection;
 use fencepost_proto::crd::{NodeIncident, NodeWatchdog};
 use fencepost_proto::{clock, names};
@@ -14,11 +16,11 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
 use crate::controllers::{arming, device};
-use crate::index::{arming_of, boot_id};
+use crate::index::{Index, arming_of, boot_id};
 use crate::leader::Leading;
-use crate::power::Wired;
-use crate::store::{self, Stored};
-use crate::writer::Writer;
+use crate::power::{DeviceHandle, read_power};
+use crate::store::{self, Store, Stored};
+use crate::writer::{ProofCheck, Writer};
 use crate::{api, marks, pods};
 
 pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answer> {
@@ -42,9 +44,7 @@ pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answe
             Ok(Answer::Count(pods::count_worth_moving(client, job.node, &filter).await?))
         }
         Action::CountLeftovers => Ok(Answer::Count(pods::count_leftovers(client, job.node).await?)),
-        Action::ReadPower(devices) => {
-            leading.replica.read_power(job.node, &record.node, devices).await.map(Answer::Readings)
-        }
+        Action::ReadPower(devices) => job.read_power(devices).await.map(Answer::Readings),
         Action::Inspect => Ok(Answer::Inspection(Box::new(job.inspect().await?))),
 
         Action::HoldLease => job.hold_lease(&writer).await,
@@ -59,33 +59,31 @@ pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answe
 
         Action::Contain => writer.contain(writer.enforce()?, || job.is_proved()).await.map(done),
         Action::MarkPods => writer.mark_pods(writer.enforce()?, || job.is_proved()).await.map(done),
-        Action::PowerOff { devices, already_off } => {
+        Action::PowerOff(devices) => {
             job.look_live().await?;
-            let switches: Vec<_> = job.switches(devices).into_iter().collect::<Result<_, _>>()?;
-            writer
-                .power_off(writer.enforce()?, &switches, *already_off, || job.may_switch_off())
-                .await
-                .map(done)
+            let handles: Vec<_> = job.open_devices(devices).into_iter().collect::<Result<_, _>>()?;
+            writer.power_off(writer.enforce()?, &handles, || job.may_switch_off()).await.map(done)
         }
         Action::Terminate => {
             job.look_live().await?;
-            writer.terminate(writer.enforce()?).await.map(Answer::Count)
+            writer.terminate(writer.enforce()?, || job.latest_is(|_, _| true)).await.map(Answer::Count)
         }
         Action::Release(_) => {
             // The proof that counts is the one that came back from the API server.
             let proof = record.proof.as_ref().context("the incident stores no proof")?;
             job.look_live().await?;
-            writer.release(writer.enforce()?, proof).await.map(Answer::Count)
+            writer.release(writer.enforce()?, &Release { job: &job, proof }).await.map(Answer::Count)
         }
         Action::Distrust { devices, why } => {
+            let names: Vec<_> = devices.iter().filter_map(|name| job.present_name(name)).collect();
             try_join_all(
-                devices.iter().map(|name| device::distrust(leading, name, job.node, &record.node, why)),
+                names.iter().map(|name| device::distrust(leading, name, job.node, &record.node, why)),
             )
             .await?;
             Ok(Answer::Done)
         }
 
-        Action::PowerOn(devices) => writer.power_on(job.switches(devices)).await.map(Answer::Count),
+        Action::PowerOn(devices) => writer.power_on(job.open_devices(devices)).await.map(Answer::Count),
         Action::LiftOutOfService => writer.lift_out_of_service().await.map(done),
         Action::Uncontain => {
             let is_ready =
@@ -104,9 +102,54 @@ struct Job<'a> {
     record: &'a Record,
 }
 
+struct Release<'a> {
+    job: &'a Job<'a>,
+    proof: &'a Proof,
+}
+
+impl ProofCheck for Release<'_> {
+    fn proof(&self) -> &Proof {
+        self.proof
+    }
+
+    fn stands(&self) -> bool {
+        self.job.latest_is(|_, latest| latest.record().is_some_and(|it| it.is_releasing_by(self.proof)))
+    }
+
+    async fn refresh(&self) -> anyhow::Result<()> {
+        Store::new(self.job.leading).load(&self.job.incident.name_any()).await?;
+        Ok(())
+    }
+}
+
 impl Job<'_> {
-    fn switches(&self, devices: &[String]) -> Vec<anyhow::Result<Wired>> {
-        self.leading.replica.switches(self.node, &self.record.node, devices)
+    fn open_devices(&self, devices: &[String]) -> Vec<anyhow::Result<DeviceHandle>> {
+        self.leading.replica.open_devices(self.node, &self.record.node, devices, self.incident.held_devices())
+    }
+
+    /// A reading through a device's old address must not pass for one through its new address.
+    async fn read_power(&self, devices: &[String]) -> anyhow::Result<Vec<Reading>> {
+        let specs = || {
+            let index = self.leading.replica.index();
+            devices
+                .iter()
+                .map(|name| index.devices.all.get(name).map(|it| it.spec.clone()))
+                .collect::<Vec<_>>()
+        };
+        let before = specs();
+        let readings = read_power(self.open_devices(devices)).await?;
+        ensure!(specs() == before, "a FenceDevice was edited while it was being read");
+        Ok(readings)
+    }
+
+    /// The name that one of the incident's devices has by now.
+    fn present_name(&self, name: &str) -> Option<String> {
+        match self.incident.held_devices().iter().find(|held| held.name == name) {
+            Some(held) => {
+                self.leading.replica.index().present_object(held, self.node).map(|it| it.name_any())
+            }
+            None => Some(name.to_owned()),
+        }
     }
 
     /// The incident has not been aborted, deleted or taken over since this action was stored.
@@ -125,11 +168,16 @@ impl Job<'_> {
         latest.is_some_and(|record| record.proof.is_some())
     }
 
-    fn may_switch_off(&self) -> bool {
+    /// Whether the incident still stands, as far as the replica knows, and passes the test.
+    fn latest_is(&self, test: impl FnOnce(&Index, &NodeIncident) -> bool) -> bool {
         let index = self.leading.replica.index();
-        index.incidents.get(&self.incident.name_any()).is_some_and(|latest| {
-            self.stands(latest)
-                && may_switch_off(&index.cluster, self.record, latest.spec.fence_requested, clock::now())
+        let latest = index.incidents.get(&self.incident.name_any());
+        latest.is_some_and(|latest| self.stands(latest) && test(&index, latest))
+    }
+
+    fn may_switch_off(&self) -> bool {
+        self.latest_is(|index, latest| {
+            may_switch_off(&index.cluster, self.record, &store::orders(latest), clock::now())
         })
     }
 

@@ -8,7 +8,7 @@ use fencepost_core::incident::{Action, Answer, Case, Facts, Step};
 use fencepost_core::policy::Mode;
 use fencepost_core::time::{Now, backoff};
 use fencepost_proto::clock;
-use fencepost_proto::crd::NodeIncident;
+use fencepost_proto::crd::{HeldDevice, NodeIncident};
 use kube::ResourceExt;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -23,7 +23,7 @@ use crate::leader::Leading;
 use crate::replica::Replica;
 use crate::store::{self, Revision, Store};
 
-/// Returns once the incident is closed or gone, or could not be opened; it then gets a new worker if it needs one.
+/// Returns once the incident is done or gone, or could not be opened; it then gets a new worker if it needs one.
 pub async fn run(leading: Leading, incident: Arc<NodeIncident>, mut turns: Turns) {
     let (store, name) = (Store::new(&leading), incident.name_any());
     if incident.metadata.resource_version.is_none() {
@@ -73,6 +73,13 @@ impl Drop for Reservation {
     }
 }
 
+struct Decision {
+    step: Step,
+    mode: Mode,
+    held_devices: Vec<HeldDevice>,
+    now: Now,
+}
+
 struct Worker {
     leading: Leading,
     store: Store,
@@ -91,7 +98,7 @@ impl Worker {
     async fn run(&mut self) {
         let mut ticks = self.leading.replica.ticks.subscribe();
         let (mut failures, mut has_result) = (0, false);
-        while self.case.record.is_open() || self.case.record.suppressing {
+        while self.case.record.is_active() {
             // A result would grow stale in the queue, so it is taken in without a turn.
             if !std::mem::take(&mut has_result) && self.actions.is_empty() {
                 self.await_turn().await;
@@ -171,11 +178,11 @@ impl Worker {
     async fn step(&mut self) -> anyhow::Result<()> {
         let decided = self.decide();
         // A grant is always safe, and a node that has come back cannot wait for a write.
-        if !decided.as_ref().is_some_and(|(step, ..)| step.revoking) {
+        if !decided.as_ref().is_some_and(|it| it.step.revoking) {
             self.revoke(false);
         }
-        let Some((step, mode, now)) = decided else { return Ok(()) };
-        let revision = Revision { case: &step.case, blocked: step.blocked.as_ref(), mode };
+        let Some(Decision { step, mode, held_devices, now }) = decided else { return Ok(()) };
+        let revision = Revision { case: &step.case, blocked: step.blocked.as_ref(), mode, held_devices };
         let (incident, actions) = self.store.commit(&self.incident, revision, step.actions).await?;
         if incident.resource_version() != self.incident.resource_version() {
             self.unsettled = None;
@@ -196,7 +203,7 @@ impl Worker {
     }
 
     /// Decides and reserves under one lock, so that two incidents cannot both take the last of a budget.
-    fn decide(&mut self) -> Option<(Step, Mode, Now)> {
+    fn decide(&mut self) -> Option<Decision> {
         let mut index = self.leading.replica.index();
         if !index.cluster.is_hearing() {
             return None;
@@ -204,9 +211,9 @@ impl Worker {
         let (node_name, now) = (&self.incident.spec.node_name, clock::now());
         let stored = LedgerEntry::of(node_name, &self.case.record);
         index.reserve(&self.name, stored.clone());
-        let devices = index.fence_devices(node_name);
+        let devices = index.incident_devices(&self.incident);
         index.notes.mark_filed(node_name, &self.case.record.timeline);
-        let mut step = self.case.step(Facts { cluster: &index.cluster, devices: &devices }, now);
+        let mut step = self.case.step(Facts { cluster: &index.cluster, node_name, devices: &devices }, now);
         if self.case.record.is_open() {
             let opened_at = self.case.record.opened_at;
             for entry in index.notes.unfiled(node_name).filter(|entry| Some(entry.time) >= opened_at) {
@@ -220,7 +227,9 @@ impl Worker {
         index.reserve(&self.name, entry);
 
         let node = index.cluster.node(&self.case.record.node).filter(|_| self.case.record.is_open());
-        Some((step, node.map_or(self.incident.spec.mode, |node| node.policy.mode), now))
+        let mode = node.map_or(self.incident.spec.mode, |node| node.policy.mode);
+        let held_devices = index.devices_to_hold(&self.incident, &step.case.record);
+        Some(Decision { step, mode, held_devices, now })
     }
 
     fn revoke(&mut self, revoking: bool) {

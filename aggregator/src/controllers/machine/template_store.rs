@@ -20,7 +20,7 @@ use crate::api;
 use crate::leader::Leading;
 use crate::medik8s::{Error, Template};
 
-const NAME: &str = "fencepost-machine-health-checks";
+const NAME: &str = fencepost_proto::names::HEALTH_CHECK_TEMPLATES;
 
 #[derive(Serialize, Deserialize)]
 struct Entry {

@@ -7,7 +7,7 @@ mod settings;
 
 use std::sync::Arc;
 
-use fencepost_core::device::Reading;
+use fencepost_core::device::{Doubt, PowerState, Reading};
 
 use self::output::{last_words, power_state};
 pub use self::runner::Runner;
@@ -29,7 +29,8 @@ impl Agent {
         let output = self.runner.run(&self.settings, Action::Status, &|| true).await?;
         let state = power_state(output.status.code(), &output.stdout);
         let state = state.ok_or_else(|| self.failure("gave no clear status", &output))?;
-        Ok(Reading { state, uuid: None })
+        let is_in_doubt = state == PowerState::Off && !self.settings.off_is_stopped;
+        Ok(Reading { state, uuid: None, doubt: is_in_doubt.then_some(Doubt::MayBeSuspended) })
     }
 
     pub(super) async fn set(&self, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {
@@ -38,10 +39,16 @@ impl Agent {
             Power::Off => Action::Off,
         };
         let output = self.runner.run(&self.settings, action, allowed).await?;
-        if output.status.success() {
-            return Ok(());
+        if !output.status.success() {
+            return Err(self.failure(&format!("could not power {}", action.name()), &output));
         }
-        Err(self.failure(&format!("could not power {}", action.name()), &output))
+        // The machine may have been suspended since it read On.
+        if power == Power::Off && !self.settings.off_is_stopped && output.stdout.contains("Already OFF") {
+            let message =
+                format!("{} took the machine to be off, and sent it no power-off", self.settings.name);
+            return Err(Fault::new("NotSwitched", message));
+        }
+        Ok(())
     }
 
     fn failure(&self, what: &str, output: &Output) -> Fault {

@@ -1,6 +1,6 @@
 //! One parameter of an agent, as it goes to its standard input.
 
-use fencepost_core::fence_agent::{forbidden, is_secret, malformed, option};
+use fencepost_core::fence_agent::{forbidden, is_credential, malformed, option};
 
 use crate::drivers::Fault;
 
@@ -23,7 +23,7 @@ impl Parameter {
     }
 
     pub fn is_credential(&self) -> bool {
-        self.option == "username" || is_secret(&self.key)
+        is_credential(&self.key)
     }
 
     pub fn line(&self) -> String {

@@ -18,6 +18,8 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 pub struct Settings {
     pub(super) name: String,
     pub(super) timeout: Duration,
+    /// Its Off means that the machine has no power.
+    pub(super) off_is_stopped: bool,
     /// Sorted by option.
     parameters: Vec<Parameter>,
 }
@@ -49,7 +51,8 @@ impl Settings {
                 twice.option
             )));
         }
-        Ok(Self { name: spec.name.clone(), timeout, parameters })
+        let off_is_stopped = spec.off_is_stopped.unwrap_or_else(|| fence_agent::reads_true_power(&spec.name));
+        Ok(Self { name: spec.name.clone(), timeout, off_is_stopped, parameters })
     }
 
     pub fn bmc(&self) -> Option<Endpoint> {

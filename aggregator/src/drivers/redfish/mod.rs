@@ -8,13 +8,13 @@ mod tls;
 
 use std::sync::Mutex;
 
-use fencepost_core::device::{PowerState, Reading};
+use fencepost_core::device::{Doubt, PowerState, Reading};
 use reqwest::Url;
 use serde_json::json;
 
 use self::http::Http;
 pub use self::login::Logins;
-use self::schema::{ActionInfo, Collection, ResetAction, System};
+use self::schema::{ActionInfo, Chassis, Collection, ResetAction, System};
 pub use self::settings::Settings;
 use super::{Allowed, Fault, Power, lock};
 
@@ -58,7 +58,17 @@ impl Redfish {
             let reset = self.reset_for(&system, Power::Off).await?;
             lock(&self.known).force_off = Some(reset);
         }
-        Ok(Reading { state, uuid: system.uuid() })
+        let doubt = if state == PowerState::Off { self.doubt_off(&system).await } else { None };
+        Ok(Reading { state, uuid: system.uuid(), doubt })
+    }
+
+    /// OpenBMC derives a system's state from its host's, which can read Off while the host runs.
+    async fn doubt_off(&self, system: &System) -> Option<Doubt> {
+        let is_off = async {
+            let chassis: Chassis = self.http.get(self.http.link(system.chassis()?).ok()?).await.ok()?;
+            chassis.is_off()
+        };
+        is_off.await.map_or(Some(Doubt::NoSecondSource), |is_off| (!is_off).then_some(Doubt::ChassisOn))
     }
 
     pub(super) async fn set(&self, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {
@@ -67,7 +77,7 @@ impl Redfish {
             Some(reset) => reset,
             None => {
                 let system = self.system().await?;
-                if system.is(power) {
+                if power == Power::On && system.is(power) {
                     return Ok(());
                 }
                 if power == Power::On && system.is_turning(Power::Off) {
@@ -85,8 +95,7 @@ impl Redfish {
         if answer.status.is_success() {
             return Ok(());
         }
-        // BMCs refuse to switch to the state that they are in, and do not agree on the status for it.
-        if self.system().await.is_ok_and(|system| system.is(power) || system.is_turning(power)) {
+        if self.was_needless(power, answer.status.as_u16()).await {
             return Ok(());
         }
         lock(&self.known).force_off = None;
@@ -94,6 +103,20 @@ impl Redfish {
             403 => Fault::new("NotPermitted", "the BMC's account may not switch power; make it an Operator"),
             _ => Fault::new("ResetRefused", format!("the BMC refused {}: {}", reset.kind, answer.complaint)),
         })
+    }
+
+    /// BMCs refuse to switch to the state that they are in, and do not agree on the status for it. But a BMC that has
+    /// failed may read Off for the same reason, so after such a status it takes the chassis' word.
+    async fn was_needless(&self, power: Power, status: u16) -> bool {
+        let Ok(system) = self.system().await else { return false };
+        if power == Power::On || !system.is(power) {
+            return system.is(power) || system.is_turning(power);
+        }
+        match self.doubt_off(&system).await {
+            None => true,
+            Some(Doubt::NoSecondSource) => matches!(status, 400 | 409),
+            Some(Doubt::ChassisOn | Doubt::MayBeSuspended) => false,
+        }
     }
 
     async fn system(&self) -> Result<System, Fault> {
@@ -136,7 +159,9 @@ impl Redfish {
             Power::Off => &["ForceOff"],
             Power::On => &["On", "ForceOn"],
         };
-        let offered = self.offered(action).await?;
+        // Some BMCs list ForceOff only while they take the system to be on.
+        let is_repeated = power == Power::Off && system.is(power);
+        let offered = if is_repeated { Vec::new() } else { self.offered(action).await? };
         let is_offered = |kind: &&str| offered.is_empty() || offered.iter().any(|offer| offer == kind);
         let kind = kinds.iter().copied().find(is_offered).ok_or_else(|| {
             let (kinds, offered) = (kinds.join(" or "), offered.join(", "));

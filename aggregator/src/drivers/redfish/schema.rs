@@ -35,6 +35,25 @@ pub struct System {
     #[serde(rename = "UUID")]
     uuid: Option<String>,
     actions: Option<Actions>,
+    /// Untyped, since a system is read well enough without it.
+    #[serde(default)]
+    links: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Chassis {
+    power_state: Option<String>,
+    #[serde(default)]
+    links: Value,
+}
+
+impl Chassis {
+    /// `None` if it does not say, or holds other systems too.
+    pub fn is_off(&self) -> Option<bool> {
+        let systems = self.links["ComputerSystems"].as_array().map_or(0, Vec::len);
+        self.power_state.as_deref().filter(|_| systems <= 1).map(|state| state == "Off")
+    }
 }
 
 #[derive(Deserialize)]
@@ -82,6 +101,10 @@ impl System {
         let is_uuid =
             (32..=36).contains(&uuid.len()) && uuid.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
         is_uuid.then(|| uuid.to_owned())
+    }
+
+    pub fn chassis(&self) -> Option<&str> {
+        self.links["Chassis"][0]["@odata.id"].as_str()
     }
 
     pub fn reset_action(&self) -> Option<&ResetAction> {

@@ -97,7 +97,7 @@ impl NodeRow {
             name: facts.name.clone(),
             policy: node.policy.clone(),
             verdict: node.judgement.verdict,
-            fenceable: !ready_methods(Facts { cluster, devices }, node).is_empty(),
+            fenceable: !ready_methods(Facts { cluster, node_name: &facts.name, devices }, node).is_empty(),
             paused,
             left_alone: paused || facts.excluded || facts.deleting || node.maintenance().is_some(),
             watchdog: node.policy.methods.contains(&Method::Watchdog).then(|| Watchdog::of(index, node)),

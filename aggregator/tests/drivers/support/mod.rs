@@ -120,7 +120,9 @@ pub async fn goes_off_and_on(switch: &Switch) {
     becomes(switch, PowerState::On).await;
     switch.power_off(&yes).await.unwrap();
     becomes(switch, PowerState::Off).await;
-    switch.power_off(&yes).await.unwrap();
+    if let Err(fault) = switch.power_off(&yes).await {
+        assert_eq!(fault.reason, "NotSwitched", "{fault}");
+    }
     switch.power_on(&yes).await.unwrap();
     becomes(switch, PowerState::On).await;
 }

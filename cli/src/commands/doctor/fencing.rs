@@ -30,8 +30,8 @@ fn methods(it: &Examined) -> Vec<Finding> {
         findings.extend(facts.devices.iter().filter_map(|own| device(name, own, severity)));
     }
     if !facts.watchdog_problem.is_empty() {
-        let fix = "set the chart value watchdog.device to a device that nothing else holds, and open ports.agent \
-                   (TCP 9741) between the nodes; `kubectl get nodewatchdogs` follows the arming";
+        let fix = "fix what was seen; a watchdog needs the chart value watchdog.device, and ports.agent (TCP 9741) \
+                   open between the nodes; `kubectl get nodewatchdogs` follows the arming";
         let finding = Finding::new(severity, Watchdogs, "the node's watchdog cannot be relied on", fix);
         findings.push(finding.at(name, &facts.watchdog_problem));
     }
@@ -48,9 +48,9 @@ fn device(node: &str, device: &Device, severity: Severity) -> Option<Finding> {
     let (severity, summary, fix) = match device.trust.as_str() {
         "Verified" if device.identified => return None,
         "Verified" => (
-            Warning,
-            "the node's FenceDevice has no system UUID, and no drill has shown that it switches this machine",
-            "run `fencepost drill NODE` once",
+            severity,
+            "the node's FenceDevice is not used: it shows no identity, and no drill has shown that it switches this machine",
+            "run `fencepost drill NODE` once for each such level, or set unsafeSkipIdentityCheck on the device",
         ),
         "Wrong" => (severity, "the node's FenceDevice is marked wrong, and is never used", mend),
         "Failing" => (severity, "the node's FenceDevice fails its checks", mend),
@@ -130,6 +130,13 @@ fn obstacle(it: &Examined) -> Option<Finding> {
             Budget,
             "the breaker holds back every fence",
             "bring nodes back, and wait for budget.cooldown",
+        ),
+        "ControlPlane" => (
+            Problem,
+            Budget,
+            "the cluster cannot do without the node",
+            "wait for the other control-plane nodes, or add some; set the chart value externalEtcd if etcd runs \
+             elsewhere; or label the node remediation.medik8s.io/exclude-from-remediation=true",
         ),
         _ => (
             Problem,

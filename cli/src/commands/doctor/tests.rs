@@ -53,7 +53,9 @@ fn a_sound_cluster_has_no_finding() {
 
 #[test]
 fn a_problem_names_exactly_the_nodes_that_could_not_be_fenced() {
-    let cases: [(Change, &str, &str); 13] = [
+    let cases: [(Change, &str, &str); 15] = [
+        (|it| it.nodes[0].facts.devices[0].identified = false, "n1", "no drill has shown"),
+        (|it| hold(it, "ControlPlane"), "n1", "externalEtcd"),
         (|it| it.nodes[0].facts.devices.clear(), "n1", "has no FenceDevice"),
         (|it| it.nodes[0].facts.devices[0].trust = "Failing".into(), "n1", "fails its checks"),
         (|it| it.nodes[0].facts.devices[0].trust = "Wrong".into(), "n1", "marked wrong"),
@@ -97,9 +99,8 @@ fn what_leaves_every_node_fenceable_is_no_problem() {
     let overlap = |it: &mut Survey| {
         it.nodes[0].facts.overridden = vec![Overridden { policy: "db".into(), same_priority: true }];
     };
-    let cases: [(Change, Severity, &str); 15] = [
+    let cases: [(Change, Severity, &str); 14] = [
         (|it| it.nodes[0].node.mode = "Observe".into(), Note, "the policy all is in Observe mode"),
-        (|it| it.nodes[0].facts.devices[0].identified = false, Warning, "no drill has shown"),
         (|it| it.nodes[0].facts.devices.push(device("pdu", 2, "Wrong")), Warning, "marked wrong"),
         (|it| it.nodes[0].facts.methods = vec!["UnsafeAssumeOff".into()], Warning, "no proof"),
         (

@@ -8,18 +8,16 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use fencepost_proto::core::ids::NodeUid;
 use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::names;
 use kube::ResourceExt;
-use serde_json::json;
 
 use self::result::Drilled;
 use super::doctor::Survey;
 use crate::cluster::Cluster;
 use crate::examined::Examined;
-use crate::follow::{Asked, Follower, Unsettled};
-use crate::incidents::{self, Request};
+use crate::follow::{Asked, Follower};
+use crate::incidents::{self, FenceRequest, Request};
 use crate::output::{Format, note};
 use crate::{arguments, prompt, text};
 
@@ -45,19 +43,19 @@ impl Drill {
         if self.print_policy {
             return policy::print(cluster, format, name).await;
         }
-        let mut node = refusal::check(&Survey::take(cluster, Some(name)).await?, name)?;
+        let mut node = refusal::check(Survey::take(cluster, Some(name)).await?, name)?;
         if !self.yes {
             warning(&node).iter().for_each(|line| note(line));
             prompt::ask(&format!("Drill {name}?")).await?;
             // The answer may have taken minutes.
-            node = refusal::check(&Survey::take(cluster, Some(name)).await?, name)?;
+            node = refusal::check(Survey::take(cluster, Some(name)).await?, name)?;
         }
 
-        let follower = Follower::new(cluster, format, Asked::Drill, self.timeout)?;
-        let uid = NodeUid::from(node.node.uid.as_str());
-        let mut incident = incidents::submit(cluster, name, |existing| request(name, &uid, existing)).await?;
-        if let Err(error) = follower.until_settled(&mut incident).await {
-            let error = Unsettled::followed_by(error, &call_off(cluster, &incident).await);
+        let fence = FenceRequest::new(&cluster.node(name).await?, self.timeout)?;
+        let follower = Follower::new(cluster, format, Asked::Drill(fence.expires_at), self.timeout)?;
+        let submit = incidents::submit(cluster, name, |existing| request(name, &fence, existing));
+        let (incident, outcome) = follower.run(name, submit).await?;
+        if let Err(error) = outcome {
             // The failure is what has to be told, even if standard output has gone.
             let _ = format.print(&Drilled::of(&incident, &node, false), String::new);
             return Err(error);
@@ -90,41 +88,12 @@ fn warning(it: &Examined) -> [String; 2] {
 }
 
 /// A drill never joins an incident: that one is about a real fault.
-fn request(node: &str, uid: &NodeUid, existing: &[NodeIncident]) -> Result<Request> {
+fn request(node: &str, fence: &FenceRequest, existing: &[NodeIncident]) -> Result<Request> {
     ensure!(
         incidents::open(existing).is_none(),
         "{node} has an open incident; see `fencepost explain {node}`"
     );
-    let mut incident = incidents::fence_request(node, uid, existing);
+    let mut incident = fence.new_incident(existing);
     incident.labels_mut().insert(names::DRILL.to_owned(), "true".to_owned());
     Ok(Request::Create(incident))
-}
-
-/// A request that was left standing could stop the node hours later, with nobody watching. Says what is left.
-async fn call_off(cluster: &Cluster, incident: &NodeIncident) -> String {
-    let node = &incident.spec.node_name;
-    let is_proved = |incident: &NodeIncident| incident.record().is_some_and(|record| record.proof.is_some());
-    let stored = incidents::submit(cluster, node, |existing| {
-        let own = existing.iter().find(|it| it.uid() == incident.uid());
-        Ok(match own {
-            Some(own) if own.is_open() && !is_proved(own) => {
-                Request::Set(own.clone(), json!({"fenceRequested": false}))
-            }
-            Some(own) => Request::Leave(own.clone()),
-            None => Request::Leave(NodeIncident { status: None, ..incident.clone() }),
-        })
-    });
-    let explain = format!("`fencepost explain {node}`");
-    match stored.await {
-        Err(why) => {
-            format!("the drill could not be called off ({why:#}), and stands until `fencepost abort {node}`")
-        }
-        Ok(stored) if !stored.is_open() => format!("{explain} tells the rest"),
-        Ok(stored) if is_proved(&stored) => {
-            format!("{node} is fenced, and its recovery goes on: follow it with {explain}")
-        }
-        Ok(_) => format!(
-            "the drill is called off, but if {node} has already stopped, it is fenced and recovered: see {explain}"
-        ),
-    }
 }

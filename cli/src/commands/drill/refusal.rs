@@ -7,9 +7,11 @@ use crate::commands::doctor::{Severity, Survey};
 use crate::examined::Examined;
 
 /// The node, if it may be drilled.
-pub fn check(survey: &Survey, name: &str) -> Result<Examined> {
+pub fn check(mut survey: Survey, name: &str) -> Result<Examined> {
+    // A drill may use a device that shows no identity: that is how it gets one.
+    survey.nodes.iter_mut().flat_map(|it| &mut it.facts.devices).for_each(|device| device.identified = true);
     let node = survey.nodes.iter().find(|it| it.node.name == name).context("the node was not examined")?;
-    refusal(survey, node)
+    refusal(&survey, node)
         .map_or_else(|| Ok(node.clone()), |why| Err(anyhow!("{name} was not drilled: {why}")))
 }
 
@@ -63,18 +65,18 @@ mod tests {
     fn refused(change: Change) -> Option<String> {
         let mut survey = sound(3);
         change(&mut survey);
-        check(&survey, "n1").err().map(|error| error.to_string())
+        check(survey, "n1").err().map(|error| error.to_string())
     }
 
     #[test]
-    fn neither_a_warning_nor_another_nodes_device_stops_a_drill() {
+    fn neither_a_device_with_no_identity_nor_another_nodes_device_stops_a_drill() {
         assert_eq!(refused(|it| it.nodes[0].facts.devices[0].identified = false), None);
         assert_eq!(refused(|it| it.nodes[1].facts.devices.clear()), None);
     }
 
     #[test]
     fn a_drill_is_refused_for_whatever_the_budget_or_doctor_would_refuse() {
-        let cases: [(Change, &str); 10] = [
+        let cases: [(Change, &str); 11] = [
             (
                 |it| it.nodes[0].node.mode = "Observe".into(),
                 "fencepost drill n1 --print-policy | kubectl apply",
@@ -82,6 +84,7 @@ mod tests {
             (|it| it.nodes[0].node.incident = "i".into(), "open incident"),
             (|it| it.nodes[0].node.verdict = "Suspect".into(), "needs a Healthy node"),
             (|it| hold(it, "FencesPerHour"), "held by FencesPerHour"),
+            (|it| hold(it, "ControlPlane"), "held by ControlPlane"),
             (|it| hold(it, "Excluded"), "held by Excluded"),
             (|it| it.overview.policies[0].unhealthy = 1, "maxUnhealthy"),
             (|it| it.nodes[0].facts.devices[0].trust = "Unchecked".into(), "`fencepost doctor n1`"),

@@ -85,7 +85,9 @@ pub async fn runtime_objects(cluster: &Cluster) -> Result<()> {
     for object in list(cluster, api(cluster, CONFIG_MAP, Some(NAMESPACE)), &transport).await? {
         delete(cluster, CONFIG_MAP, Some(NAMESPACE), &object.name_any()).await?;
     }
-    delete(cluster, CONFIG_MAP, Some(NAMESPACE), names::CA).await?;
+    for name in [names::CA, names::HEALTH_CHECK_TEMPLATES] {
+        delete(cluster, CONFIG_MAP, Some(NAMESPACE), name).await?;
+    }
     delete(cluster, ("", "v1", "Secret"), Some(NAMESPACE), names::CA).await?;
     delete(cluster, ("coordination.k8s.io", "v1", "Lease"), Some(NAMESPACE), names::LEADER_LEASE).await?;
 

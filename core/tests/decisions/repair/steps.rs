@@ -173,7 +173,7 @@ fn the_last_look_calls_off_what_a_node_that_has_just_recovered_no_longer_needs()
     let mut world = at("Draining");
     let looks = |world: &World| {
         let (cluster, record, now) = (&world.cluster, world.record(0), world.now());
-        (may_repair(cluster, record, now), may_switch_off(cluster, record, false, now))
+        (may_repair(cluster, record, now), may_switch_off(cluster, record, &Default::default(), now))
     };
     assert_eq!(looks(&world), (true, false));
     world.reach(0, "Fencing");

@@ -136,3 +136,11 @@ fn a_change_that_is_slow_to_land_is_waited_for_and_then_undone() {
         world.holds_for(secs(4), |world| world.machines[0].workshop.is_clear());
     }
 }
+
+#[test]
+fn an_operators_cordon_holds_back_the_next_step_of_a_repair_that_has_begun() {
+    let mut world = ill(&[drain(), fence()]);
+    world.reach(0, "Draining");
+    world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);
+    world.holds_for(secs(30), |world| world.count("PowerOff") == 0);
+}

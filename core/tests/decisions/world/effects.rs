@@ -1,6 +1,6 @@
 //! What each action does to the world, and the promises that it is held to. An action takes one tick.
 
-use fencepost_core::device::{PowerState, Trust};
+use fencepost_core::device::Trust;
 use fencepost_core::incident::{Action, Answer, may_switch_off};
 use fencepost_core::policy::Mode;
 use fencepost_core::proof::{Proof, ProofMethod};
@@ -24,9 +24,7 @@ impl World {
         let (record, machine) = (&self.incidents[index].record, &self.machines[self.incidents[index].node]);
         let recorded = match &action {
             Action::Contain | Action::MarkPods => Some(record.contained),
-            Action::PowerOff { devices, .. } => {
-                Some(devices.iter().all(|it| record.switched_off.contains(it)))
-            }
+            Action::PowerOff(devices) => Some(devices.iter().all(|it| record.switched_off.contains(it))),
             Action::Terminate => Some(record.fence_started_at.is_some()),
             Action::Release(proof) => Some(record.out_of_service && record.proof.as_ref() == Some(proof)),
             _ => repair::is_recorded(&action, record),
@@ -94,15 +92,13 @@ impl World {
                 return switched.sum::<Result<_, _>>().map(Answer::Count);
             }
             Action::Release(proof) => return Ok(self.release(node, proof)),
-            Action::PowerOff { devices, .. } => {
+            Action::PowerOff(devices) => {
                 let incident = &self.incidents[index];
-                if !may_switch_off(&self.cluster, &incident.record, incident.orders.fence, now) {
+                if !may_switch_off(&self.cluster, &incident.record, &incident.orders, now) {
                     return Err("the power-off was called off".to_owned());
                 }
                 for name in devices {
-                    if self.switch(name).state != PowerState::Off {
-                        self.switch(name).switch_off(now.mono)?;
-                    }
+                    self.switch(name).switch_off(now.mono)?;
                 }
             }
             Action::Distrust { devices, .. } => {

@@ -85,7 +85,7 @@ impl World {
                 (incident.case.record, incident.case.orders) = landed.clone();
                 (incident.record, incident.orders) = landed;
             }
-            if incident.record.is_open() || incident.record.suppressing {
+            if incident.record.is_active() {
                 self.step(index);
             }
         }
@@ -123,7 +123,8 @@ impl World {
 
     fn step(&mut self, index: usize) {
         let node = self.incidents[index].node;
-        let facts = Facts { cluster: &self.cluster, devices: &self.devices_of(node) };
+        let facts =
+            Facts { cluster: &self.cluster, node_name: &format!("n{node}"), devices: &self.devices_of(node) };
         let step = self.incidents[index].case.step(facts, self.now());
         let (record, orders) = (&step.case.record, &step.case.orders);
         let incident = &mut self.incidents[index];

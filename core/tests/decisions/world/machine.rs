@@ -10,6 +10,7 @@ use fencepost_core::time::Mono;
 
 use super::agent::Agent;
 use super::repair::Workshop;
+use super::switch::system_uuid;
 use super::{API, World, secs, uid};
 
 const LEASE_RENEWAL: Duration = secs(10);
@@ -55,6 +56,7 @@ impl Machine {
             name: format!("n{node}"),
             uid: uid(node),
             boot: "boot-1".into(),
+            system_uuid: Some(system_uuid(node)),
             has_address: true,
             ready: Readiness::True,
             ..NodeFacts::default()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fencepost_core::device::{Device, PowerState, Reading, Trust};
+use fencepost_core::device::{Device, Doubt, PowerState, Reading, Trust};
 use fencepost_core::time::Mono;
 
 use super::World;
@@ -26,23 +26,30 @@ pub struct Switch {
     pub wired_to: usize,
     pub behaviour: Behaviour,
     pub state: PowerState,
+    /// What comes with each Off that it reads.
+    pub doubt: Option<Doubt>,
+    /// It reads Off, with this doubt, while its machine has power.
+    pub false_off: Option<Doubt>,
+    /// The UUID that it gives is that of the machine that it is wired to.
+    pub gives_uuid: bool,
     /// How many power-offs it was sent.
     pub cuts: usize,
     lands_at: Option<Mono>,
 }
 
-fn system_uuid(node: usize) -> String {
+pub(super) fn system_uuid(node: usize) -> String {
     format!("4c4c4544-0042-3510-8056-{node:012x}")
 }
 
 impl Switch {
     pub fn bmc(name: &str, node: usize) -> Self {
         let mut switch = Self::outlet(name, node, 1);
-        switch.device.uuid = Some(system_uuid(node));
+        (switch.device.uuid, switch.device.is_outlet, switch.gives_uuid) =
+            (Some(system_uuid(node)), false, true);
         switch
     }
 
-    /// A device that cannot name its machine.
+    /// A device that cannot name its machine, and that a drill has proved.
     pub fn outlet(name: &str, node: usize, level: u8) -> Self {
         Self {
             device: Device {
@@ -50,12 +57,17 @@ impl Switch {
                 level,
                 trust: Trust::Verified,
                 uuid: None,
+                identified: true,
+                is_outlet: true,
                 problem: String::new(),
             },
             node,
             wired_to: node,
             behaviour: Behaviour::Works,
             state: PowerState::On,
+            doubt: None,
+            false_off: None,
+            gives_uuid: false,
             cuts: 0,
             lands_at: None,
         }
@@ -65,14 +77,21 @@ impl Switch {
         if self.behaviour == Behaviour::Dead {
             return Err(format!("{} does not answer", self.device.name));
         }
-        Ok(Reading { state: self.state, uuid: self.device.uuid.as_ref().map(|_| system_uuid(self.wired_to)) })
+        let (state, doubt) = match self.state {
+            PowerState::Off => (PowerState::Off, self.doubt),
+            _ if self.false_off.is_some() => (PowerState::Off, self.false_off),
+            state => (state, None),
+        };
+        Ok(Reading { state, uuid: self.gives_uuid.then(|| system_uuid(self.wired_to)), doubt })
     }
 
     pub(super) fn switch_off(&mut self, now: Mono) -> Result<(), String> {
         self.read()?;
         self.cuts += 1;
         match self.behaviour {
+            _ if self.false_off == Some(Doubt::MayBeSuspended) => {}
             Behaviour::Works => self.state = PowerState::Off,
+            Behaviour::Dithers if self.state == PowerState::Off => {}
             Behaviour::Dithers => self.state = PowerState::Changing,
             Behaviour::Slow(delay) => self.lands_at = self.lands_at.or(Some(now + delay)),
             Behaviour::Dead | Behaviour::Stuck => {}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fencepost_core::device::same_machine;
+use fencepost_core::identity::same_machine;
 use fencepost_core::policy::{Limit, Pause};
 use fencepost_proto::crd::parse_duration;
 use fencepost_proto::names::{configmap, next_incident};

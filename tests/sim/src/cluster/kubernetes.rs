@@ -4,6 +4,7 @@ use fencepost_core::ids::NodeUid;
 use fencepost_core::node::{NodeFacts, Readiness};
 
 use super::api::{AgentPod, Node, Pod};
+use super::power::system_uuid;
 use crate::runtime::{Millis, SECOND, Task};
 use crate::world::{Host, World, name};
 
@@ -64,6 +65,7 @@ impl World {
             zone: format!("z{}", host % self.setup.zones + 1),
             has_address: true,
             ready: Readiness::True,
+            system_uuid: Some(system_uuid(host)),
             control_plane: host < self.setup.control_plane_nodes,
             ..NodeFacts::default()
         };

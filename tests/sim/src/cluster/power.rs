@@ -115,11 +115,11 @@ impl World {
     fn read_switch(&self, host: Host, switch: usize) -> Reading {
         let state = |on| if on { PowerState::On } else { PowerState::Off };
         match self.machines[host].switches[switch].kind {
-            Kind::Outlet { on } => Reading { state: state(on), uuid: None },
+            Kind::Outlet { on } => Reading { state: state(on), uuid: None, doubt: None },
             Kind::Bmc { of, changing_until } => {
                 let changing = self.now < changing_until;
                 let state = if changing { PowerState::Changing } else { state(self.machines[of].chassis_on) };
-                Reading { state, uuid: Some(system_uuid(of)) }
+                Reading { state, uuid: Some(system_uuid(of)), doubt: None }
             }
         }
     }

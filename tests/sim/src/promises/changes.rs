@@ -8,6 +8,7 @@ use super::{EDIT_SEEN_WITHIN, Promise};
 use crate::clock::millis;
 use crate::cluster::api::Incident;
 use crate::runtime::{MINUTE, Millis, SECOND};
+use crate::weather::{Deed, Fault};
 use crate::world::{Host, World};
 
 /// Longer than the longest wait that is part of a fence: a watchdog's reset on Cautious, twice over.
@@ -27,7 +28,7 @@ impl World {
         let Some(record) = &incident.record else { return };
         let is_recorded = match action {
             Action::Contain | Action::MarkPods | Action::Terminate => record.contained,
-            Action::PowerOff { devices, .. } => devices.iter().all(|it| record.switched_off.contains(it)),
+            Action::PowerOff(devices) => devices.iter().all(|it| record.switched_off.contains(it)),
             Action::Release(_) => record.contained && record.out_of_service,
             Action::HoldLease => record.repair.as_ref().is_some_and(|repair| repair.leased),
             Action::Cordon | Action::Evict => record.repair.as_ref().is_some_and(|repair| repair.cordoned),
@@ -51,7 +52,7 @@ impl World {
         let news = &record.timeline[last_known.map_or(0, |index| index + 1)..];
         for entry in news.iter().filter(|entry| entry.step != "Blocked") {
             self.truth.nodes[host].left_off |=
-                entry.step == "PowerOnFailed" || entry.message.contains("stays off");
+                ["stays off", "switch it on yourself"].iter().any(|words| entry.message.contains(words));
             self.tell(host, format!("{}: {}", entry.step, entry.message));
         }
         if let Some(blocked) =
@@ -61,7 +62,7 @@ impl World {
         }
 
         if let Some(proof) = record.proof.as_ref().filter(|proof| was.proof.as_ref() != Some(proof)) {
-            self.truth.nodes[host].proofs.push(proof.clone());
+            self.truth.nodes[host].proofs.push((proof.clone(), Millis::MAX));
             if proof.method() != ProofMethod::UnsafeAssumeOff && self.machines[host].runs(&record.boot) {
                 self.breach(
                     Promise::Proof,
@@ -70,6 +71,7 @@ impl World {
                 );
             }
         }
+        self.end_proofs(host);
         if (was.spent_at().is_none() && record.spent_at().is_some())
             || (!is_in_hand(was) && is_in_hand(record))
         {
@@ -100,8 +102,11 @@ impl World {
         }
     }
 
-    /// Whether a power-off that took this long is past the time for which fencepost says it looks out for one.
+    /// Whether a power-off that took this long may land after its incident has closed, in a run where an operator may
+    /// then have deleted that incident, or have paused or shut down the node.
     pub fn is_past_watching(&self, host: Host, took: Millis) -> bool {
+        let mut deeds = [Deed::Abort, Deed::Pause, Deed::Maintain].into_iter().map(Fault::Operator);
         took > millis(self.policy_of(host).healthy_for).min(30 * SECOND)
+            && deeds.any(|deed| self.setup.faults.contains(&deed))
     }
 }

@@ -12,14 +12,16 @@ use crate::world::{Host, World};
 
 impl World {
     /// Why this replica has no grounds to fence the node, going by what truly reached it.
-    /// The fence of a machine that has had no power since it was last heard may begin early, but its power-off may not.
+    /// The fence of a machine that has had no power since it was last heard may begin early, and so may its
+    /// power-off if it still reads Off.
     pub fn objection(&self, slot: usize, host: Host, to_power_off: bool) -> Option<&'static str> {
         let replica = &self.replicas[slot];
         let node = replica.cluster.node(&replica.mirror.api.nodes.get(&host)?.facts.uid)?;
         let timing = &node.policy.timing;
         let drift = millis(timing.down_after) / 100 + 5;
         let is_recent = |at: Millis| {
-            let was_off = !to_power_off && self.truth.nodes[host].off_until >= at;
+            let truth = &self.truth.nodes[host];
+            let was_off = (!to_power_off || truth.read_off) && truth.off_until >= at;
             self.now - at < millis(timing.down_after) - drift && !was_off
         };
         let own = replica.heard[host].as_ref().filter(|heard| heard.heartbeat.report.boot == node.facts.boot);

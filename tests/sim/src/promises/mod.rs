@@ -74,7 +74,10 @@ pub struct NodeTruth {
     unwell_at: Option<Millis>,
     /// For each observer, its last probe that was not answered at once.
     missed_by: Vec<(Host, Millis)>,
-    proofs: Vec<Proof>,
+    /// Each with the time at which it was withdrawn, or its incident aborted or closed.
+    proofs: Vec<(Proof, Millis)>,
+    /// The last reading that an incident got was Off.
+    pub read_off: bool,
     /// An incident has told the operator that the machine is theirs to switch on.
     pub left_off: bool,
 }

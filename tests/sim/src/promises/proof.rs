@@ -6,13 +6,34 @@ use fencepost_core::proof::{Proof, ProofMethod};
 use super::Promise;
 use crate::cluster::api::Node;
 use crate::cluster::kubernetes::is_deployment;
+use crate::runtime::Millis;
 use crate::world::{Host, World, name};
 
 impl World {
     /// `UnsafeAssumeOff` promises nothing about the boot that it was used on.
     fn is_assumed_off(&self, host: Host) -> bool {
-        let assumed = |proof: &&Proof| proof.method() == ProofMethod::UnsafeAssumeOff;
-        self.truth.nodes[host].proofs.iter().any(|proof| assumed(&proof))
+        self.truth.nodes[host].proofs.iter().any(|(proof, _)| proof.method() == ProofMethod::UnsafeAssumeOff)
+    }
+
+    /// Ends each proof that no incident stands by any more.
+    pub fn end_proofs(&mut self, host: Host) {
+        let stands = |proof: &Proof| {
+            let mut live =
+                self.api.incidents.rows.values().filter(|it| !it.orders.abort && !it.orders.deleted);
+            live.any(|it| {
+                it.record.as_ref().is_some_and(|it| it.outcome.is_none() && it.proof.as_ref() == Some(proof))
+            })
+        };
+        for (_, end) in self.truth.nodes[host].proofs.iter_mut().filter(|(proof, _)| !stands(proof)) {
+            *end = self.now.min(*end);
+        }
+    }
+
+    /// A release goes on to its next stage, which began at `since`.
+    pub fn check_proof_stood(&mut self, host: Host, proof: &Proof, since: Millis) {
+        if !self.truth.nodes[host].proofs.iter().any(|(stored, end)| stored == proof && *end >= since) {
+            self.breach(Promise::Proof, host, "is released by a proof that no longer stands");
+        }
     }
 
     /// A termination lands. It was meant for `boot`, which has stopped, but a later one may have started the pod.
@@ -41,10 +62,10 @@ impl World {
         }
     }
 
-    pub fn check_forced_deletion(&mut self, host: Host, pod: u64) {
+    pub fn check_forced_deletion(&mut self, host: Host, pod: u64, terminated_at: Millis) {
         let runs = self.machines[host].boot.as_ref().is_some_and(|boot| boot.pods.contains(&pod));
-        if self.truth.nodes[host].proofs.is_empty() {
-            self.breach(Promise::Proof, host, "had a pod deleted by force with no proof stored");
+        if self.truth.nodes[host].proofs.iter().all(|(_, end)| *end < terminated_at) {
+            self.breach(Promise::Proof, host, "had a pod deleted by force with no proof that still stood");
         } else if runs && self.api.pods.get(&pod).is_some() && !self.is_assumed_off(host) {
             self.breach(Promise::Proof, host, "had a pod deleted by force that it is running");
         }
@@ -56,7 +77,7 @@ impl World {
             if !self.truth.nodes[host]
                 .proofs
                 .iter()
-                .any(|proof| proof.covers(&after.facts.uid, &after.facts.boot))
+                .any(|(proof, _)| proof.covers(&after.facts.uid, &after.facts.boot))
             {
                 self.breach(Promise::Proof, host, "was tainted out of service with no proof for this boot");
             }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use fencepost_core::budget::BreakerState;
 use fencepost_core::device::{Check, Device, Trust, naming_level};
+use fencepost_core::identity::same_machine;
 use fencepost_core::time::Now;
 use fencepost_core::verdict::Verdict;
 use fencepost_core::watchdog::arming;
@@ -15,7 +16,7 @@ use super::perform::Writer;
 use super::{Replica, worker};
 use crate::clock::millis;
 use crate::cluster::api::{Devices, NodePolicy, Watchdog};
-use crate::cluster::power::system_uuid;
+use crate::cluster::power::{Kind, system_uuid};
 use crate::runtime::{Millis, SECOND};
 use crate::world::{Host, World};
 
@@ -178,11 +179,15 @@ async fn check_devices(leading: Leading, host: Host) {
         let before = devices.clone();
         for (switch, device) in devices.iter_mut().enumerate() {
             let asked = leading.task.read_switch(from, host, switch);
-            match asked.await.map(|reading| Check::of(&reading, Some(&system_uuid(host)))) {
-                Ok(Check::Good { uuid }) => {
-                    (device.trust, device.uuid) = (device.trust.passed(uuid.is_some()), uuid)
+            let own = system_uuid(host);
+            match asked.await.map(|it| Check::of(&it, same_machine(it.uuid.as_deref(), Some(&own)))) {
+                Ok(Check::Good { identified }) => {
+                    (device.trust, device.uuid) =
+                        (device.trust.passed(identified), identified.then_some(own));
+                    // Each outlet has been drilled.
+                    device.identified = true;
                 }
-                Ok(Check::OtherMachine { .. }) => device.trust = Trust::Wrong,
+                Ok(Check::OtherMachine) => device.trust = Trust::Wrong,
                 Ok(Check::ReadsOff | Check::Inconclusive) => {}
                 Err(_) => device.trust = device.trust.failed(),
             }
@@ -207,6 +212,8 @@ impl World {
                 level: switch.level,
                 trust: Trust::Unchecked,
                 uuid: None,
+                identified: false,
+                is_outlet: matches!(switch.kind, Kind::Outlet { .. }),
                 problem: String::new(),
             })
             .collect()

@@ -64,12 +64,14 @@ impl Api {
 
 fn unworked(replica: &Replica) -> Vec<(String, Option<Row<Incident>>, Incident)> {
     let api = &replica.mirror.api;
-    let is_live =
-        |incident: &Incident| incident.is_open() || incident.record.as_ref().is_some_and(|it| it.suppressing);
-    let live = || api.incidents.rows.iter().filter(|(_, incident)| is_live(incident));
-    let stored = live().filter(|(name, _)| !replica.worked.contains_key(*name));
-    let is_busy =
-        |host| replica.worked.values().any(|it| *it == host) || live().any(|(_, it)| it.host == host);
+    let active = api.incidents.rows.iter().filter(|(_, it)| it.record.as_ref().is_none_or(Record::is_active));
+    let stored = active.filter(|(name, _)| !replica.worked.contains_key(*name));
+    let is_busy = |host| {
+        let occupies =
+            |it: &Row<Incident>| it.host == host && it.record.as_ref().is_none_or(Record::occupies_node);
+        replica.worked.iter().any(|(name, it)| *it == host && api.incidents.get(name).is_none())
+            || api.incidents.rows.values().any(occupies)
+    };
     let sick = api.nodes.rows.iter().filter(|(host, node)| {
         let view = replica.cluster.node(&node.facts.uid);
         view.is_some_and(|view| replica.cluster.needs_incident(view)) && !is_busy(**host)
@@ -188,7 +190,7 @@ struct Worker<'a> {
 impl Worker<'_> {
     async fn run(&mut self) {
         let mut failures = 0;
-        while self.case.record.is_open() || self.case.record.suppressing {
+        while self.case.record.is_active() {
             match self.refresh_and_step(failures > 0).await {
                 Ok(false) => return,
                 Ok(true) => failures = 0,
@@ -278,7 +280,7 @@ impl Worker<'_> {
         let stored = LedgerEntry::of(&node_name, &self.case.record);
         replica.reserve(self.name, stored.clone());
         let devices = replica.devices(host).or(unchecked.as_deref()).unwrap_or_default();
-        let step = self.case.step(Facts { cluster: &replica.cluster, devices }, now);
+        let step = self.case.step(Facts { cluster: &replica.cluster, node_name: &node_name, devices }, now);
 
         let entry =
             LedgerEntry::of(&node_name, &step.case.record).or(self.unsettled.as_ref().unwrap_or(&stored));

@@ -37,6 +37,7 @@ pub async fn perform(leading: &Leading, name: &str, incident: &Incident, action:
             for switch in job.switches(devices) {
                 readings.push(job.read_power(switch).await?);
             }
+            leading.world().truth.nodes[host].read_off = readings.iter().all(Reading::is_surely_off);
             Ok(Answer::Readings(readings))
         }
         Action::Inspect => {
@@ -49,7 +50,7 @@ pub async fn perform(leading: &Leading, name: &str, incident: &Incident, action:
             Ok(Answer::Done)
         }
         Action::MarkPods => job.enforce(false).map(done),
-        Action::PowerOff { devices, already_off } => job.power_off(devices, *already_off).await.map(done),
+        Action::PowerOff(devices) => job.power_off(devices).await.map(done),
         Action::Terminate => {
             job.look_live().await?;
             job.enforce(true)?;
@@ -217,17 +218,16 @@ impl Job<'_> {
             .await
     }
 
-    async fn power_off(&self, devices: &[String], already_off: bool) -> Outcome<()> {
+    async fn power_off(&self, devices: &[String]) -> Outcome<()> {
         self.look_live().await?;
         self.enforce(true)?;
-        for switch in self.switches(devices).into_iter().filter(|_| !already_off) {
+        for switch in self.switches(devices) {
             let (now, latest) = (
                 self.leading.now(),
                 self.leading.replica().mirror.api.incidents.rows.get(self.name).cloned(),
             );
             let latest = latest.filter(|latest| self.stands(latest)).ok_or("the power-off was called off")?;
-            let allowed =
-                may_switch_off(&self.leading.replica().cluster, self.record, latest.orders.fence, now);
+            let allowed = may_switch_off(&self.leading.replica().cluster, self.record, &latest.orders, now);
             ensure(allowed, "the power-off was called off")?;
             self.leading.world().check_power_off(self.leading.slot, &latest, switch);
             self.flip(switch, false).await?;
@@ -283,10 +283,12 @@ impl Job<'_> {
             self.taint_if_still_off(proof, |node| node.contained = true).await?;
         }
         let terminating = self.terminate(&pods).await;
+        let terminated_at = self.leading.world().now;
         self.taint_if_still_off(proof, taint).await?;
         for &uid in &terminating {
+            ensure(self.proof_stands(proof), "the proof was withdrawn during the release")?;
             let delete = move |world: &mut World| {
-                world.check_forced_deletion(host, uid);
+                world.check_forced_deletion(host, uid, terminated_at);
                 world.api.pods.remove(&uid);
             };
             self.leading.write(delete).await?;
@@ -294,9 +296,25 @@ impl Job<'_> {
         ensure(terminating == pods, "a pod could not be terminated").map(|()| pods.len())
     }
 
+    fn proof_stands(&self, proof: &Proof) -> bool {
+        let latest = self.leading.replica().mirror.api.incidents.rows.get(self.name).cloned();
+        latest.is_some_and(|it| {
+            self.stands(&it) && it.record.as_ref().is_some_and(|it| it.is_releasing_by(proof))
+        })
+    }
+
     async fn taint_if_still_off(&self, proof: &Proof, taint: fn(&mut Node)) -> Outcome<()> {
-        let host = self.incident.host;
-        let lease = self.leading.read(move |world| world.api.kubelet_leases.get(&host).cloned()).await?;
+        let (host, name, began) = (self.incident.host, self.name.to_owned(), self.leading.world().now);
+        let read = move |World { api, .. }: &mut World| {
+            (api.kubelet_leases.get(&host).cloned(), api.incidents.get(&name).cloned())
+        };
+        let (lease, incident) = self.leading.read(read).await?;
+        self.leading.replica().put_incident(self.name, incident);
+        if !self.proof_stands(proof) {
+            self.leading.world().tell(host, "a release finds that its proof no longer stands");
+            return Err("the proof was withdrawn during the release".to_owned());
+        }
+        self.leading.world().check_proof_stood(host, proof, began);
         if proof.is_outlived_by(lease.as_deref()) {
             self.leading.world().tell(host, "a release finds that the kubelet has renewed its Lease");
             return Err("the kubelet has renewed its Lease since the proof".to_owned());

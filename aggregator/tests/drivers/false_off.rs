@@ -1,0 +1,66 @@
+//! What each driver says of an Off that may not be one.
+
+use fencepost_core::device::Doubt;
+use serde_json::json;
+
+use crate::support::bmc::{Bmc, Quirk, RESET, SYSTEM, error};
+use crate::support::{Device, fault, yes};
+
+#[tokio::test]
+async fn only_a_chassis_of_its_own_confirms_a_systems_off() {
+    const CHASSIS: &str = "/redfish/v1/Chassis/1";
+    let chassis = |state, systems: usize| {
+        let systems = vec![json!({"@odata.id": SYSTEM}); systems];
+        Quirk::Answer(200, json!({"PowerState": state, "Links": {"ComputerSystems": systems}}))
+    };
+    for (answer, doubt) in [
+        (chassis(Some("Off"), 1), None),
+        (chassis(Some("On"), 1), Some(Doubt::ChassisOn)),
+        (chassis(Some("PoweringOff"), 1), Some(Doubt::ChassisOn)),
+        (chassis(Some("On"), 4), Some(Doubt::NoSecondSource)),
+        (chassis(None, 1), Some(Doubt::NoSecondSource)),
+        (error(500, "Oops"), Some(Doubt::NoSecondSource)),
+    ] {
+        let bmc = Bmc::start().await;
+        let actions = json!({"#ComputerSystem.Reset": {"target": RESET}});
+        let system =
+            json!({"PowerState": "Off", "Actions": actions, "Links": {"Chassis": [{"@odata.id": CHASSIS}]}});
+        bmc.quirk(SYSTEM, Quirk::Answer(200, system));
+        bmc.quirk(CHASSIS, answer);
+        bmc.quirk(RESET, error(500, "Oops"));
+        let switch = Device::redfish(&bmc.url).open().unwrap();
+        assert_eq!(switch.read().await.unwrap().doubt, doubt);
+        assert_eq!(switch.power_off(&yes).await.is_ok(), doubt.is_none(), "{doubt:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_system_that_reads_off_is_sent_the_power_off_and_a_busy_bmc_has_not_taken_it() {
+    let bmc = Bmc::start().await;
+    bmc.firmware().power = "Off".into();
+    let switch = Device::redfish(&bmc.url).open().unwrap();
+    assert_eq!(switch.read().await.unwrap().doubt, Some(Doubt::NoSecondSource));
+    switch.power_off(&yes).await.unwrap();
+    assert_eq!(bmc.resets(), ["ForceOff"]);
+
+    bmc.quirk(RESET, error(503, "Busy"));
+    fault(switch.power_off(&yes).await, "ResetRefused");
+}
+
+#[tokio::test]
+async fn an_agent_that_is_not_on_the_allow_list_is_believed_only_on_its_owners_word() {
+    for off_is_stopped in [None, Some(true)] {
+        let saying = |say, code| {
+            let mut device = Device::agent("fence_say", json!({"say": say, "code": code}));
+            device.object.spec.agent.as_mut().unwrap().off_is_stopped = off_is_stopped;
+            device.open().unwrap()
+        };
+        let doubt = saying("Status:+OFF", "2").read().await.unwrap().doubt;
+        assert_eq!(doubt, off_is_stopped.is_none().then_some(Doubt::MayBeSuspended));
+        let skipped = saying("Success:+Already+OFF", "0").power_off(&yes).await;
+        assert_eq!(
+            skipped.err().map(|fault| fault.reason),
+            off_is_stopped.is_none().then_some("NotSwitched")
+        );
+    }
+}
