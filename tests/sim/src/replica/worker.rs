@@ -249,7 +249,10 @@ impl Worker<'_> {
             self.unsettled = None;
         }
         self.case = case;
-        self.leading.world().check_explained(&self.incident, progress, &mut self.explained_at);
+        // A replica that wakes from a long pause has nothing to explain: its term is over.
+        if self.leading.check().is_ok() {
+            self.leading.world().check_explained(&self.incident, progress, &mut self.explained_at);
+        }
 
         self.revoke(revoking);
         for action in actions {
