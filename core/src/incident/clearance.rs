@@ -126,11 +126,16 @@ pub(super) fn check_standing(
 pub fn may_switch_off(cluster: &Cluster, record: &Record, orders: &Orders, now: Now) -> bool {
     let requested = orders.asks_for_fence(&record.boot, now.wall);
     cluster.node(&record.node).is_some_and(|node| {
+        let judgement = cluster.judge(node, now.mono);
+        // Only a machine that read Off may be held off before `downAfter`, which may have grown since.
+        let is_early = judgement.verdict == Verdict::Down
+            && judgement.silence < node.policy.timing.down_after
+            && !record.found_off;
         node.facts.boot == record.boot
             && node.policy.mode == Mode::Enforce
             && (requested
                 || (record.is_at_fence_step(node) && cluster.has_let_speak(node, record, now))
-                || cluster.judge(node, now.mono).verdict.calls_for_fence())
+                || (judgement.verdict.calls_for_fence() && !is_early))
             && check_standing(cluster, node, requested, now).is_ok()
             && cluster.check_dispensable(node).is_ok()
     })

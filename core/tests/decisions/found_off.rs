@@ -1,7 +1,7 @@
 //! The shortcut for a node that has lost power, and everything that it must not shorten.
 
 use fencepost_core::device::{PowerState, Trust};
-use fencepost_core::incident::Outcome;
+use fencepost_core::incident::{Orders, Outcome, may_switch_off};
 use fencepost_core::policy::{Method, Mode};
 use fencepost_core::proof::ProofMethod;
 use fencepost_core::verdict::Verdict;
@@ -90,6 +90,23 @@ fn a_machine_that_is_switched_on_again_is_not_switched_off_before_down_after() {
     world.set_power(0, PowerState::On);
     world.holds_for(ms(2_200) - down, |world| world.switches[0].cuts == 0 && world.proof(0).is_none());
     world.until(|world| world.switches[0].cuts == 1);
+}
+
+#[test]
+fn a_power_off_for_a_machine_that_read_on_does_not_leave_once_down_after_has_been_lengthened() {
+    let mut world = World::of(5);
+    world.machines[0].boot_takes = secs(60);
+    world.switch("bmc0").behaviour = Behaviour::Stuck;
+    lose_power(&mut world, [0]);
+    world.until(|world| world.verdict(0) == Verdict::Down);
+    world.set_power(0, PowerState::On);
+    world.until(|world| world.steps(0).contains(&"PowerOff"));
+    let may =
+        |world: &World| may_switch_off(&world.cluster, world.record(0), &Orders::default(), world.now());
+    assert!(may(&world));
+    world.set_policy(|policy| policy.timing.down_after = secs(30));
+    world.tick();
+    assert!(world.verdict(0) == Verdict::Down && !may(&world));
 }
 
 #[test]

@@ -167,7 +167,10 @@ impl World {
             let left_off = self.truth.nodes[host].left_off || blocked == Some("StaysOff");
             match self.machines[host].stopped_by {
                 Some(Cause::Fencepost { late: false }) if !left_off => {}
-                Some(_) => self.switch_on_by_hand(host),
+                Some(_) => {
+                    self.truth.nodes[host].left_off = false;
+                    self.switch_on_by_hand(host);
+                }
                 None if blocked == Some("NeverStopped") => self.reboot(host),
                 None => {}
             }

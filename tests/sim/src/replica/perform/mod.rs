@@ -229,6 +229,7 @@ impl Job<'_> {
             let latest = latest.filter(|latest| self.stands(latest)).ok_or("the power-off was called off")?;
             let allowed = may_switch_off(&self.leading.replica().cluster, self.record, &latest.orders, now);
             ensure(allowed, "the power-off was called off")?;
+            self.leading.check()?;
             self.leading.world().check_power_off(self.leading.slot, &latest, switch);
             self.flip(switch, false).await?;
         }
