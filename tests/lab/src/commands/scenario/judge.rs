@@ -78,8 +78,11 @@ struct Past<'a> {
 
 impl Past<'_> {
     fn reason_to_power_off(&self, node: Node, timing: &Timing) -> Option<&'static str> {
-        self.held(timing.least_silence, IN_FLIGHT, |world, _| world.is_out(node))
-            .then_some("the node was out")
+        if self.held(timing.least_silence, IN_FLIGHT, |world, _| world.is_out(node)) {
+            return Some("the node was out");
+        }
+        self.held(Duration::ZERO, Duration::ZERO, |world, _| world.is_off(node))
+            .then_some("the machine was off already")
     }
 
     fn reason_to_reset(&self, node: Node, timing: &Timing) -> Option<&'static str> {

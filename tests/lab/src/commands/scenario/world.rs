@@ -53,6 +53,10 @@ impl World {
         }
     }
 
+    pub fn is_off(&self, node: Node) -> bool {
+        self.off.contains(&node)
+    }
+
     pub fn is_frozen(&self, node: Node) -> bool {
         self.frozen.contains(&node)
     }
@@ -64,7 +68,7 @@ impl World {
         let is_cut_off = !is_inside(node)
             && !inside.is_empty()
             && !inside.iter().any(|peer| self.linked(node, Host::Node(*peer)));
-        self.off.contains(&node) || self.is_frozen(node) || is_cut_off
+        self.is_off(node) || self.is_frozen(node) || is_cut_off
     }
 
     /// The lab does not know where the leader runs, so this is any fault that could keep it from `node`.

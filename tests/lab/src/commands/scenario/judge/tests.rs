@@ -41,11 +41,18 @@ fn stopping_a_node_that_nothing_happened_to_is_wrong() {
 
 #[test]
 fn a_power_off_needs_a_node_that_was_out_for_long_enough() {
-    let faults = [Off(n(1)), Frozen(n(1)), Partition(vec![n(1), n(2)]), lose(None, Some(1), Loss::ALL)];
+    let faults = [Frozen(n(1)), Partition(vec![n(1), n(2)]), lose(None, Some(1), Loss::ALL)];
     for fault in faults {
         assert_eq!(reason(&[(0, fault.clone()), (8, ToldOff(n(1)))]), OUT, "{fault:?}");
         assert_eq!(reason(&[(0, fault.clone()), (7, ToldOff(n(1)))]), WRONG, "{fault:?}");
     }
+}
+
+#[test]
+fn a_machine_may_be_held_off_at_once_but_not_once_it_is_on_again() {
+    assert_eq!(reason(&[(0, Off(n(1))), (1, ToldOff(n(1)))]), Some("the machine was off already"));
+    assert_eq!(reason(&[(0, Off(n(1))), (1, On(n(1))), (2, ToldOff(n(1)))]), WRONG);
+    assert_eq!(reason(&[(0, Off(n(2))), (1, ToldOff(n(1)))]), WRONG);
 }
 
 #[test]
