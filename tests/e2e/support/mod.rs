@@ -13,7 +13,7 @@ mod steps;
 mod turnover;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::thread;
 use std::time::Duration;
@@ -41,6 +41,7 @@ pub struct Scene {
     lab: Lab,
     nodes: Vec<String>,
     at_start: BTreeMap<String, Counters>,
+    objects_at_start: BTreeSet<String>,
     writers: RefCell<Vec<Writer>>,
     status: Cell<Option<Channel>>,
     reusable: Cell<bool>,
@@ -77,11 +78,13 @@ impl Scene {
             lab,
             nodes: (1..=count).map(|number| format!("n{number}")).collect(),
             at_start: BTreeMap::new(),
+            objects_at_start: BTreeSet::new(),
             writers: RefCell::default(),
             status: Cell::default(),
             reusable: Cell::new(cluster != Cluster::ConfigMaps),
         };
         scene.prepare().await?;
+        scene.objects_at_start = scene.namespace_objects().await?;
         for node in scene.nodes() {
             scene.at_start.insert(node.clone(), Counters::read(&scene, &node).await?);
         }

@@ -1,5 +1,7 @@
 //! Between scenarios: clearing up after one, and making the cluster what the next expects.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use fencepost_lab::{BmcMode, NAMESPACE};
 use fencepost_proto::core::device::Trust;
@@ -66,7 +68,17 @@ impl Scene {
             self.check_unmarked(node).await?;
             self.remove_marks(node).await?;
         }
+        for added in self.namespace_objects().await?.difference(&self.objects_at_start) {
+            self.kubectl(&["delete", added, "--ignore-not-found", "-n", NAMESPACE]).await?;
+        }
         Ok(())
+    }
+
+    /// What a scenario may add to fencepost's namespace. The next one must not find it there.
+    pub(super) async fn namespace_objects(&self) -> Result<BTreeSet<String>> {
+        let names =
+            self.kubectl(&["get", "secrets,configmaps,leases", "--output=name", "-n", NAMESPACE]).await?;
+        Ok(names.lines().map(str::to_owned).collect())
     }
 
     async fn settled(&self) -> Result<()> {
