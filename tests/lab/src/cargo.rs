@@ -49,6 +49,8 @@ pub async fn build(binaries: &[&str], release: bool) -> Result<PathBuf> {
         let target = format!("{}-unknown-linux-gnu", env::consts::ARCH);
         folder.push("static");
         cargo.args(["--release", "--locked", "--target", &target, "--target-dir"]).arg(&folder);
+        // The simulator would turn on tokio's test clock for every package.
+        cargo.args(["--workspace", "--exclude", "fencepost-sim"]);
         cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
         folder.push(target);
     }
