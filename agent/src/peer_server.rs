@@ -11,7 +11,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::{get, post};
-use fencepost_core::crowd::Crowd;
+use fencepost_core::connection_limit::ConnectionLimit;
 use fencepost_proto::peer::{LEASE_PATH, MAX_BODY_BYTES};
 use fencepost_proto::v1::LeaseRequest;
 use fencepost_telemetry::Page;
@@ -56,7 +56,7 @@ pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT).max_buf_size(MAX_HEAD_BYTES);
 
-    let mut connections = Crowd::<AbortOnDropHandle<_>>::of_at_most(MAX_CONNECTIONS);
+    let mut connections = ConnectionLimit::<AbortOnDropHandle<_>>::of_at_most(MAX_CONNECTIONS);
     loop {
         match listener.accept().await {
             Ok((stream, from)) => {

@@ -81,7 +81,11 @@ fn wards(index: &Index, witness: &NodeView, keys: &Keys) -> Vec<v1::Ward> {
             generation: arming.generation,
             terms: Some(arming.terms.into()),
             key: keys.between(holder, &witness.facts.uid, arming.generation),
-            revocation_id: index.cluster.grantor.as_ref().and_then(|grantor| grantor.revocation_id(holder)),
+            revocation_id: index
+                .cluster
+                .lease_issuer
+                .as_ref()
+                .and_then(|lease_issuer| lease_issuer.revocation_id(holder)),
             disarmed: arming.phase == ArmingPhase::Disarmed,
         })
         .collect()

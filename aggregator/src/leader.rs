@@ -24,7 +24,7 @@ const CALL_DEADLINE: Duration = Duration::from_millis(1500);
 
 /// The right to act for one term. Ask it just before each write: the process may have been paused.
 #[derive(Clone)]
-pub struct Leading {
+pub struct LeaderGuard {
     pub replica: Arc<Replica>,
     /// Names the term in what it stores.
     pub name: String,
@@ -35,7 +35,7 @@ pub struct Leading {
 #[error("this replica is no longer the leader")]
 pub struct Deposed;
 
-impl Leading {
+impl LeaderGuard {
     pub fn check(&self) -> Result<(), Deposed> {
         let index = self.replica.index();
         index.term(clock::mono()).filter(|term| term.began == self.began).map(drop).ok_or(Deposed)
@@ -61,7 +61,7 @@ impl Candidate {
         Self { replica, api, identity, election, controllers: JoinSet::new(), began: None, terms: 0 }
     }
 
-    pub async fn run<F>(&mut self, controllers: impl Fn(Leading) -> F) -> anyhow::Result<()>
+    pub async fn run<F>(&mut self, controllers: impl Fn(LeaderGuard) -> F) -> anyhow::Result<()>
     where
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
@@ -82,7 +82,11 @@ impl Candidate {
                 self.terms += 1;
                 self.replica.metrics.activity.terms.inc();
                 let name = format!("{}/{}", self.identity, self.terms);
-                self.controllers.spawn(controllers(Leading { replica: self.replica.clone(), name, began }));
+                self.controllers.spawn(controllers(LeaderGuard {
+                    replica: self.replica.clone(),
+                    name,
+                    began,
+                }));
             }
             self.began = began;
             if let Some(stopped) = self.controllers.try_join_next() {

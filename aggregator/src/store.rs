@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fencepost_core::incident::{Action, Blocked, Case, Orders, Record};
+use fencepost_core::incident::{Action, Blocked, IncidentState, Record, Requests};
 use fencepost_core::policy::Mode;
 use fencepost_proto::crd::{BLOCKED, Finding, HeldDevice, NodeIncident, set_condition};
 use fencepost_proto::names::{DRILL, UNDO_FINALIZER};
@@ -11,7 +11,7 @@ use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 
 use crate::api;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
 /// An action whose step is in the API.
 pub struct Stored {
@@ -30,8 +30,8 @@ impl Stored {
     }
 }
 
-pub fn orders(incident: &NodeIncident) -> Orders {
-    Orders {
+pub fn requests(incident: &NodeIncident) -> Requests {
+    Requests {
         fence: incident.spec.fence_requested,
         fence_boot: incident.spec.request_boot_id.clone(),
         fence_expires_at: incident.spec.request_expires_at,
@@ -44,26 +44,26 @@ pub fn orders(incident: &NodeIncident) -> Orders {
 
 /// What one step makes of an incident.
 pub struct Revision<'a> {
-    pub case: &'a Case,
+    pub state: &'a IncidentState,
     pub blocked: Option<&'a Blocked>,
     pub mode: Mode,
     pub held_devices: Vec<HeldDevice>,
 }
 
 pub struct Store {
-    leading: Leading,
+    guard: LeaderGuard,
     api: Api<NodeIncident>,
 }
 
 impl Store {
-    pub fn new(leading: &Leading) -> Self {
-        Self { leading: leading.clone(), api: Api::all(leading.replica.client.clone()) }
+    pub fn new(guard: &LeaderGuard) -> Self {
+        Self { guard: guard.clone(), api: Api::all(guard.replica.client.clone()) }
     }
 
     /// Reads the incident live.
     pub async fn load(&self, name: &str) -> Result<Option<Arc<NodeIncident>>, api::Error> {
         let found = api::call(self.api.get_opt(name)).await?;
-        let mut index = self.leading.replica.index();
+        let mut index = self.guard.replica.index();
         if found.is_none() {
             index.remove_incident(name);
         }
@@ -77,13 +77,13 @@ impl Store {
         revision: Revision<'_>,
         actions: Vec<Action>,
     ) -> anyhow::Result<(Arc<NodeIncident>, Vec<Stored>)> {
-        let Revision { case, blocked, mode, held_devices } = revision;
-        let mut after = self.with_record(before, case.record.clone());
+        let Revision { state, blocked, mode, held_devices } = revision;
+        let mut after = self.with_record(before, state.record.clone());
         after.spec.mode = mode;
-        after.spec.fence_requested = case.orders.fence;
-        after.spec.request_boot_id = case.orders.fence_boot.clone();
-        after.spec.request_expires_at = case.orders.fence_expires_at;
-        after.spec.confirmed_boot_id = case.orders.confirmed_boot.clone();
+        after.spec.fence_requested = state.requests.fence;
+        after.spec.request_boot_id = state.requests.fence_boot.clone();
+        after.spec.request_expires_at = state.requests.fence_expires_at;
+        after.spec.confirmed_boot_id = state.requests.confirmed_boot.clone();
         let finding = Finding {
             type_: BLOCKED,
             holds: blocked.is_some(),
@@ -117,20 +117,20 @@ impl Store {
         }
         incident.metadata.finalizers = Some(finalizers).filter(|finalizers| !finalizers.is_empty());
         let status = incident.status.get_or_insert_default();
-        (status.record, status.leader) = (record, self.leading.name.clone());
+        (status.record, status.leader) = (record, self.guard.name.clone());
         status.mark_milestones(Timestamp::now());
         incident
     }
 
     /// Guarded by the resourceVersion that the incident carries, or by its name if it is new.
     async fn write(&self, incident: NodeIncident) -> anyhow::Result<Arc<NodeIncident>> {
-        self.leading.check()?;
+        self.guard.check()?;
         let (name, params) = (incident.name_any(), PostParams::default());
         let stored = match incident.metadata.resource_version {
             Some(_) => api::call(self.api.replace(&name, &params, &incident)).await?,
             None => api::call(self.api.create(&params, &incident)).await?,
         };
-        let mut index = self.leading.replica.index();
+        let mut index = self.guard.replica.index();
         index.put_incident(stored.clone());
         // The write that takes off the last finalizer of a deleted object also removes it.
         if incident.metadata.deletion_timestamp.is_some() && incident.finalizers().is_empty() {

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use fencepost_proto::core::time::Spoken;
+use fencepost_proto::core::time::HumanDuration;
 use fencepost_proto::names;
 use fencepost_proto::v1::status_client::StatusClient;
 use fencepost_proto::v1::{self, Change, Incident, Node, Overview};
@@ -51,7 +51,7 @@ impl Aggregator {
             .map(|(place, pod)| async move {
                 sleep(HEAD_START * place).await;
                 let attempt = timeout(CONNECT_DEADLINE, Self::connect_to(cluster, pod)).await;
-                let silent = |_| Err(anyhow!("silent for {}", Spoken(CONNECT_DEADLINE)));
+                let silent = |_| Err(anyhow!("silent for {}", HumanDuration(CONNECT_DEADLINE)));
                 (pod.name_any(), attempt.unwrap_or_else(silent))
             })
             .collect();

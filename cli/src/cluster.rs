@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
-use fencepost_proto::core::time::Spoken;
+use fencepost_proto::core::time::HumanDuration;
 use fencepost_proto::crd::NodeIncident;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{ApiResource, DynamicObject, ListParams};
@@ -141,7 +141,7 @@ impl Cluster {
             anyhow!(
                 "the cluster at {} did not answer within {}; check your network, and --context",
                 self.server,
-                Spoken(deadline)
+                HumanDuration(deadline)
             )
         };
         timeout(deadline, request).await.map_err(|_| silent())

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use comfy_table::presets::NOTHING;
 use comfy_table::{ColumnConstraint, ContentArrangement, Table};
-use fencepost_proto::core::time::Spoken;
+use fencepost_proto::core::time::HumanDuration;
 use jiff::Timestamp;
 use terminal_size::{Width, terminal_size_of};
 
@@ -68,7 +68,7 @@ pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
 /// A span in its largest sensible unit: `250ms`, `2.5s`, `17m`, `5h`, `3d`.
 pub fn age(span: Duration) -> String {
     match span.as_secs() {
-        0..60 => Spoken(span).to_string(),
+        0..60 => HumanDuration(span).to_string(),
         seconds @ 60..7_200 => format!("{}m", seconds / 60),
         seconds @ 7_200..172_800 => format!("{}h", seconds / 3_600),
         seconds => format!("{}d", seconds / 86_400),
@@ -77,7 +77,7 @@ pub fn age(span: Duration) -> String {
 
 /// A span that came over the wire, and may be senseless.
 pub fn seconds(seconds: f64) -> String {
-    Spoken(Duration::try_from_secs_f64(seconds).unwrap_or_default()).to_string()
+    HumanDuration(Duration::try_from_secs_f64(seconds).unwrap_or_default()).to_string()
 }
 
 /// Zero if the clocks disagree about the order.

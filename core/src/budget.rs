@@ -11,7 +11,7 @@ use crate::ids::NodeUid;
 use crate::incident::{Blocked, Record};
 use crate::node::NodeView;
 use crate::policy::Budget;
-use crate::time::{Mono, Now, Spoken};
+use crate::time::{HumanDuration, Mono, Now};
 
 pub(crate) const HOUR: Duration = Duration::from_secs(60 * 60);
 /// The longest time for which an incident counts against a limit.
@@ -52,13 +52,13 @@ impl Census {
 
 /// Where one policy stands against its budget.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Standing {
+pub struct BudgetState {
     pub census: Census,
     pub breaker: BreakerState,
     cooling_since: Mono,
 }
 
-impl Standing {
+impl BudgetState {
     pub(crate) fn update(&mut self, census: Census, budget: &Budget, now: Mono) {
         self.census = census;
         if census.unhealthy > budget.max_unhealthy.of(census.nodes) {
@@ -83,7 +83,10 @@ impl Standing {
             )),
             BreakerState::CoolingDown => Err(Blocked::new(
                 "CoolingDown",
-                format!("the breaker was open, and stays so for a cooldown of {}", Spoken(budget.cooldown)),
+                format!(
+                    "the breaker was open, and stays so for a cooldown of {}",
+                    HumanDuration(budget.cooldown)
+                ),
             )),
         }
     }

@@ -26,11 +26,11 @@ pub struct Reading {
     pub state: PowerState,
     pub uuid: Option<String>,
     /// Why this Off may not mean that the machine's memory is gone.
-    pub doubt: Option<Doubt>,
+    pub doubt: Option<OffUncertainty>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doubt {
+pub enum OffUncertainty {
     /// A BMC can read Off under a running host, and this one has no chassis to compare with.
     NoSecondSource,
     /// The system reads Off, and its chassis does not.
@@ -45,7 +45,7 @@ impl Reading {
     }
 
     pub fn has_power(&self) -> bool {
-        self.state == PowerState::On || self.doubt == Some(Doubt::ChassisOn)
+        self.state == PowerState::On || self.doubt == Some(OffUncertainty::ChassisOn)
     }
 }
 
@@ -151,7 +151,7 @@ mod tests {
         assert_eq!(check(PowerState::On, None, Some(false)), Check::OtherMachine);
         assert_eq!(check(PowerState::Off, None, Some(true)), Check::ReadsOff);
         assert_eq!(
-            check(PowerState::Off, Some(Doubt::ChassisOn), Some(true)),
+            check(PowerState::Off, Some(OffUncertainty::ChassisOn), Some(true)),
             Check::Good { identified: true }
         );
         assert_eq!(check(PowerState::Changing, None, None), Check::Inconclusive);

@@ -5,9 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::ids::{BootId, NodeUid};
+use crate::liveness::Liveness;
 use crate::policy::{Pause, Policy};
 use crate::repair::{Timers, Vitals};
-use crate::signs::Signs;
 use crate::verdict::{Judgement, Verdict};
 
 /// What the Node object says.
@@ -65,7 +65,7 @@ impl fmt::Display for Maintenance {
 pub struct NodeView {
     pub facts: NodeFacts,
     pub policy: Arc<Policy>,
-    pub signs: Signs,
+    pub liveness: Liveness,
     pub judgement: Judgement,
     pub timers: Timers,
     pub observers: Vec<NodeUid>,
@@ -97,6 +97,6 @@ impl NodeView {
     }
 
     pub fn maintenance(&self) -> Option<Maintenance> {
-        self.facts.maintenance.or(self.signs.is_shutting_down().then_some(Maintenance::ShuttingDown))
+        self.facts.maintenance.or(self.liveness.is_shutting_down().then_some(Maintenance::ShuttingDown))
     }
 }

@@ -46,7 +46,7 @@ impl Proof {
     }
 
     /// The machine is known to have been off since the kubelet's Lease came to read this.
-    pub(crate) fn beside(self, kubelet_lease: Option<&LeaseStamp>) -> Self {
+    pub(crate) fn with_lease(self, kubelet_lease: Option<&LeaseStamp>) -> Self {
         Self { kubelet_lease: kubelet_lease.cloned(), ..self }
     }
 

@@ -58,9 +58,9 @@ pub fn backoff(failures: u32, first: Duration, most: Duration) -> Duration {
 }
 
 /// Shows a duration as people say it: `250ms`, `2.5s`, `30m`.
-pub struct Spoken(pub Duration);
+pub struct HumanDuration(pub Duration);
 
-impl fmt::Display for Spoken {
+impl fmt::Display for HumanDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let millis = i64::try_from(self.0.as_millis()).unwrap_or(i64::MAX);
         if (1_000..60_000).contains(&millis) {
@@ -76,7 +76,7 @@ mod tests {
 
     #[test]
     fn durations_are_spoken_briefly() {
-        let spoken = |millis| Spoken(Duration::from_millis(millis)).to_string();
+        let spoken = |millis| HumanDuration(Duration::from_millis(millis)).to_string();
         assert_eq!([250, 2_540, 10_000, 1_800_000].map(spoken), ["250ms", "2.5s", "10s", "30m"]);
     }
 

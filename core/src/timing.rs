@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::time::Spoken;
+use crate::time::HumanDuration;
 use crate::watchdog::Terms;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -40,7 +40,7 @@ pub struct Timing {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("timing.{field} must be at least {}", Spoken(*.least))]
+#[error("timing.{field} must be at least {}", HumanDuration(*.least))]
 pub struct UnsafeTiming {
     field: &'static str,
     least: Duration,

@@ -6,9 +6,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::incident::{Evidence, Testimony};
+use crate::incident::{Evidence, RecordedVote};
 use crate::node::{NodeView, Readiness};
-use crate::time::{Mono, Spoken};
+use crate::time::{HumanDuration, Mono};
 use crate::vote::{Ballot, Poll, Vote};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -60,24 +60,24 @@ pub(crate) fn unreachable(vote: Vote) -> bool {
     matches!(vote, Vote::Unreachable { .. })
 }
 
-pub(crate) fn silence(node: &NodeView, hearing_since: Mono, now: Mono) -> Duration {
-    now.since(node.signs.last().unwrap_or_default().max(hearing_since).max(node.signs.appeared_at()))
+pub(crate) fn silence(node: &NodeView, synced_since: Mono, now: Mono) -> Duration {
+    now.since(node.liveness.last().unwrap_or_default().max(synced_since).max(node.liveness.appeared_at()))
 }
 
-/// `hearing_since` is when this replica last started, woke from a pause, or regained its watches.
-pub fn judge(node: &NodeView, poll: &Poll<'_>, hearing_since: Mono, now: Mono) -> Judgement {
-    let (signs, timing) = (&node.signs, &node.policy.timing);
-    let listening_since = hearing_since.max(signs.appeared_at());
+/// `synced_since` is when this replica last started, woke from a pause, or regained its watches.
+pub fn judge(node: &NodeView, poll: &Poll<'_>, synced_since: Mono, now: Mono) -> Judgement {
+    let (liveness, timing) = (&node.liveness, &node.policy.timing);
+    let listening_since = synced_since.max(liveness.appeared_at());
     let quiet_since = |last: Option<Mono>| now.since(last.unwrap_or_default().max(listening_since));
-    let heard_at = signs.heartbeat().map(|heartbeat| heartbeat.at);
+    let heard_at = liveness.heartbeat().map(|heartbeat| heartbeat.at);
 
-    let silence = silence(node, hearing_since, now);
+    let silence = silence(node, synced_since, now);
     let no_heartbeat = quiet_since(heard_at) >= timing.down_after;
-    let heartbeat_fresh = signs.heard_within(timing.stale_after(), now);
-    let lease_arrives = signs.lease_outlives_silence(timing, now);
+    let heartbeat_fresh = liveness.heard_within(timing.stale_after(), now);
+    let lease_arrives = liveness.lease_outlives_silence(timing, now);
     // A node that has just died was heard a moment after it was last reached. That is not isolation.
     let heartbeat_arrives =
-        heartbeat_fresh && heard_at > signs.reached_at().map(|at| at + timing.lost_after());
+        heartbeat_fresh && heard_at > liveness.reached_at().map(|at| at + timing.lost_after());
 
     let long_unreachable =
         |vote| matches!(vote, Vote::Unreachable { silent_for } if silent_for >= timing.down_after);
@@ -91,9 +91,9 @@ pub fn judge(node: &NodeView, poll: &Poll<'_>, hearing_since: Mono, now: Mono) -
     let partly_reached = heartbeat_fresh && poll.count(reached) > 0;
     let still_heard = heartbeat_arrives || partly_reached || (lease_arrives && silence >= timing.down_after);
 
-    let found_off = signs.found_off_at() >= Some(hearing_since) && silence >= timing.two_reports();
+    let found_off = liveness.found_off_at() >= Some(synced_since) && silence >= timing.two_reports();
 
-    let silent_enough = silence >= timing.down_after && !signs.awaits_renewal(timing, now);
+    let silent_enough = silence >= timing.down_after && !liveness.awaits_renewal(timing, now);
 
     let verdict = if (silent_enough || found_off) && poll.quorum(unreachable) && !lease_arrives {
         Verdict::Down
@@ -118,7 +118,7 @@ pub fn judge(node: &NodeView, poll: &Poll<'_>, hearing_since: Mono, now: Mono) -
 pub fn explain(node: &NodeView, poll: &Poll<'_>) -> Evidence {
     let Judgement { verdict, silence } = node.judgement;
     let timing = &node.policy.timing;
-    let (live, silence) = (poll.live(), Spoken(silence));
+    let (live, silence) = (poll.live(), HumanDuration(silence));
     let lost = format!("{} of {live} live observers cannot reach it", poll.count(unreachable));
     let found = format!("{} of {live} live observers reach it", poll.count(reached));
     let reason = match verdict {
@@ -139,10 +139,10 @@ pub fn explain(node: &NodeView, poll: &Poll<'_>) -> Evidence {
             format!("{lost}; silent for {silence}, but its kubelet may yet renew its Lease")
         }
         Verdict::Suspect => {
-            format!("{lost}; silent for {silence}, and Down takes {}", Spoken(timing.down_after))
+            format!("{lost}; silent for {silence}, and Down takes {}", HumanDuration(timing.down_after))
         }
     };
-    let testimony = |ballot: &Ballot<'_>| Testimony {
+    let testimony = |ballot: &Ballot<'_>| RecordedVote {
         observer: ballot.observer.to_owned(),
         zone: ballot.zone.to_owned(),
         vote: ballot.vote.word().to_owned(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::node::NodeView;
 use crate::report::Sighting;
-use crate::time::{Mono, Spoken};
+use crate::time::{HumanDuration, Mono};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vote {
@@ -44,7 +44,7 @@ impl Vote {
     ) -> Result<Self, Abstention> {
         let abstain_if = |condition: bool, why| if condition { Err(why) } else { Ok(()) };
         let timing = &target.policy.timing;
-        let heartbeat = observer.signs.heartbeat().ok_or(Abstention::NoReport)?;
+        let heartbeat = observer.liveness.heartbeat().ok_or(Abstention::NoReport)?;
         let report = &heartbeat.report;
         abstain_if(heartbeat.age(now) >= timing.stale_after(), Abstention::Stale)?;
         abstain_if(report.late, Abstention::Late)?;
@@ -82,8 +82,10 @@ impl Vote {
 impl fmt::Display for Vote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Reached { http_silent_for } => write!(f, "no HTTP answer for {}", Spoken(http_silent_for)),
-            Self::Unreachable { silent_for } => write!(f, "no answer for {}", Spoken(silent_for)),
+            Self::Reached { http_silent_for } => {
+                write!(f, "no HTTP answer for {}", HumanDuration(http_silent_for))
+            }
+            Self::Unreachable { silent_for } => write!(f, "no answer for {}", HumanDuration(silent_for)),
             Self::Abstain(why) => f.write_str(match why {
                 Abstention::NoReport => "its agent has not reported",
                 Abstention::Stale => "its report is stale",

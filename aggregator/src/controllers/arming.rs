@@ -17,38 +17,38 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tracing::{info, warn};
 
-use super::{complain, owned_by_node};
+use super::{log_write_error, owned_by_node};
 use crate::api;
 use crate::events::Event;
 use crate::index::{Index, watchdog_of};
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::tls::PeerKeys;
 
 const EVERY: Duration = Duration::from_millis(200);
 const RIGHTS_EVERY: Duration = Duration::from_secs(10);
 
-pub async fn run(leading: Leading) -> anyhow::Result<()> {
+pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     // Until it has been read, nothing is armed, and whatever has to be disarmed still is.
     let (mut rights, mut read_again_at) = (String::new(), Mono::default());
     loop {
-        leading.pace(EVERY).await;
-        if !is_needed(&leading.replica.index()) {
+        guard.pace(EVERY).await;
+        if !is_needed(&guard.replica.index()) {
             continue;
         }
         if clock::mono() >= read_again_at {
-            let read = read_rights(&leading.replica.client).await;
+            let read = read_rights(&guard.replica.client).await;
             read_again_at = clock::mono() + if read.is_ok() { RIGHTS_EVERY } else { Duration::from_secs(1) };
             match read {
                 Ok(digest) => rights = digest,
                 Err(error) => warn!(%error, "cannot read the agent's rights"),
             }
         }
-        let changes = changes(&leading.replica.index(), &rights);
-        let writes: Vec<_> = changes.into_iter().map(|change| write(&leading, change)).collect();
+        let changes = changes(&guard.replica.index(), &rights);
+        let writes: Vec<_> = changes.into_iter().map(|change| write(&guard, change)).collect();
         let results: Vec<_> = futures::stream::iter(writes).buffer_unordered(16).collect().await;
         if let Some(error) = results.into_iter().find_map(Result::err) {
-            complain(&error, "a NodeWatchdog");
-            leading.pace(EVERY).await;
+            log_write_error(&error, "a NodeWatchdog");
+            guard.pace(EVERY).await;
         }
     }
 }
@@ -96,9 +96,9 @@ fn changes(index: &Index, rights: &str) -> Vec<Change> {
     orphans.chain(writes).collect()
 }
 
-async fn write(leading: &Leading, change: Change) -> anyhow::Result<()> {
-    let api = Api::<NodeWatchdog>::all(leading.replica.client.clone());
-    leading.check()?;
+async fn write(guard: &LeaderGuard, change: Change) -> anyhow::Result<()> {
+    let api = Api::<NodeWatchdog>::all(guard.replica.client.clone());
+    guard.check()?;
     let watchdog = match change {
         Change::Write(watchdog) => watchdog,
         Change::Delete(orphan) => {
@@ -118,9 +118,9 @@ async fn write(leading: &Leading, change: Change) -> anyhow::Result<()> {
     match phase {
         ArmingPhase::Offered => {}
         ArmingPhase::Armed => {
-            leading.replica.events.publish(event("WatchdogArmed", "the node resets if it loses its lease"))
+            guard.replica.events.publish(event("WatchdogArmed", "the node resets if it loses its lease"))
         }
-        ArmingPhase::Disarmed => leading.replica.events.publish(event("WatchdogDisarmed", &message)),
+        ArmingPhase::Disarmed => guard.replica.events.publish(event("WatchdogDisarmed", &message)),
     }
     Ok(())
 }

@@ -14,11 +14,11 @@ use kube::api::{DeleteParams, Preconditions};
 use kube::{Api, ResourceExt};
 use tracing::warn;
 
-use super::complain;
+use super::log_write_error;
 use crate::api;
 use crate::events::Event;
 use crate::index::Index;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::store::Store;
 use crate::writer::Writer;
 
@@ -26,30 +26,30 @@ const EVERY: Duration = Duration::from_secs(2);
 const KEEP_FOR: Duration = DAY.saturating_mul(30);
 const KEEP_AT_MOST: usize = 1000;
 
-pub async fn run(leading: Leading) -> anyhow::Result<()> {
+pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     let mut suspects = BTreeSet::new();
     loop {
-        leading.pace(EVERY).await;
+        guard.pace(EVERY).await;
         let (orphans, expired, endless) = {
-            let index = leading.replica.index();
+            let index = guard.replica.index();
             let endless: Vec<_> =
                 index.incidents.values().filter(|it| has_endless_request(it)).cloned().collect();
             (orphans(&index), expired(index.incidents.values(), clock::now()), endless)
         };
         // Twice in a row, since the Node's watch may be behind the incident's.
         for (name, uid) in orphans.intersection(&suspects) {
-            if let Err(error) = unmark(&leading, name, uid).await {
+            if let Err(error) = unmark(&guard, name, uid).await {
                 warn!(node = name, "cannot remove leftover taints: {error:#}");
             }
         }
         suspects = orphans;
         for incident in endless {
-            if let Err(error) = end_request(&leading, &incident).await {
-                complain(&error, format_args!("NodeIncident {}", incident.name_any()));
+            if let Err(error) = end_request(&guard, &incident).await {
+                log_write_error(&error, format_args!("NodeIncident {}", incident.name_any()));
             }
         }
         for incident in expired {
-            if let Err(error) = delete(&leading, &incident).await {
+            if let Err(error) = delete(&guard, &incident).await {
                 warn!(incident = incident.name_any(), "cannot delete an old incident: {error:#}");
             }
         }
@@ -70,12 +70,12 @@ fn orphans(index: &Index) -> BTreeSet<(String, NodeUid)> {
     marked.map(|(name, node)| (name.clone(), node.uid.clone())).collect()
 }
 
-async fn unmark(leading: &Leading, name: &str, uid: &NodeUid) -> anyhow::Result<()> {
-    let writer = Writer { leading, name, uid };
+async fn unmark(guard: &LeaderGuard, name: &str, uid: &NodeUid) -> anyhow::Result<()> {
+    let writer = Writer { guard, name, uid };
     writer.lift_out_of_service().await?;
     writer.uncontain(|_| false).await?;
     writer.uncordon().await?;
-    leading.replica.events.publish(Event::on_node(
+    guard.replica.events.publish(Event::on_node(
         name,
         uid,
         "Uncontained",
@@ -118,19 +118,19 @@ fn has_endless_request(incident: &NodeIncident) -> bool {
     incident.spec.fence_requested && incident.spec.request_expires_at.is_none() && !incident.is_open()
 }
 
-async fn end_request(leading: &Leading, incident: &NodeIncident) -> anyhow::Result<()> {
+async fn end_request(guard: &LeaderGuard, incident: &NodeIncident) -> anyhow::Result<()> {
     let record = incident.record().cloned().unwrap_or_default();
     let mut ended = incident.clone();
     (ended.spec.request_boot_id, ended.spec.request_expires_at) =
         (Some(record.boot.clone()), Some(record.closed_at.unwrap_or_default()));
-    Store::new(leading).put(&ended, record).await.map(drop)
+    Store::new(guard).put(&ended, record).await.map(drop)
 }
 
-async fn delete(leading: &Leading, incident: &NodeIncident) -> anyhow::Result<()> {
-    let api = Api::<NodeIncident>::all(leading.replica.client.clone());
+async fn delete(guard: &LeaderGuard, incident: &NodeIncident) -> anyhow::Result<()> {
+    let api = Api::<NodeIncident>::all(guard.replica.client.clone());
     let params =
         DeleteParams::default().preconditions(Preconditions { uid: incident.uid(), resource_version: None });
-    leading.check()?;
+    guard.check()?;
     Ok(api::unless_gone(api::call(api.delete(&incident.name_any(), &params)).await)?)
 }
 

@@ -9,32 +9,32 @@ use fencepost_proto::clock;
 use tokio::task::JoinSet;
 use tracing::debug;
 
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::power::read_power;
 
-pub async fn run(leading: Leading) -> anyhow::Result<()> {
-    let mut ticks = leading.replica.ticks.subscribe();
+pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
+    let mut ticks = guard.replica.ticks.subscribe();
     let (mut looks, mut looking_at) = (JoinSet::new(), BTreeSet::new());
     loop {
         ticks.changed().await?;
         while let Some(uid) = looks.try_join_next() {
             looking_at.remove(&uid?);
         }
-        let index = leading.replica.index();
+        let index = guard.replica.index();
         for node in index.cluster.lost_nodes(clock::mono()) {
             let (name, uid) = (&node.facts.name, &node.facts.uid);
             if let Some(level) = naming_level(&index.fence_devices(name))
                 && looking_at.insert(uid.clone())
             {
                 let rest = node.policy.timing.lost_after();
-                looks.spawn(look(leading.clone(), name.clone(), uid.clone(), level, rest));
+                looks.spawn(look(guard.clone(), name.clone(), uid.clone(), level, rest));
             }
         }
     }
 }
 
-async fn look(leading: Leading, name: String, uid: NodeUid, level: Vec<Device>, rest: Duration) -> NodeUid {
-    let (replica, asked_at) = (&leading.replica, clock::mono());
+async fn look(guard: LeaderGuard, name: String, uid: NodeUid, level: Vec<Device>, rest: Duration) -> NodeUid {
+    let (replica, asked_at) = (&guard.replica, clock::mono());
     let devices: Vec<_> = level.iter().map(|device| device.name.clone()).collect();
     match read_power(replica.open_devices(&name, &uid, &devices, &[])).await {
         Ok(readings) => {

@@ -17,19 +17,19 @@ use super::owned_by_node;
 use crate::api;
 use crate::assign::assignment;
 use crate::index::{Index, Note};
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
 const EVERY: Duration = Duration::from_millis(250);
 const CONTROLLER: &str = "transport";
 /// Each is an Event, and more would say nothing new.
 const MAX_REFUSALS: usize = 16;
 
-pub async fn run(leading: Leading) -> anyhow::Result<()> {
+pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     let mut told = BTreeSet::new();
     loop {
-        leading.pace(EVERY).await;
+        guard.pace(EVERY).await;
         let (outdated, refused) = {
-            let index = leading.replica.index();
+            let index = guard.replica.index();
             let mut served: Vec<_> = index.cluster.nodes().filter(|node| node.facts.has_address).collect();
             // Past the limit, the nodes that are served stay served.
             served.sort_by_cached_key(|node| {
@@ -38,11 +38,11 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
             let refused = served.split_off(served.len().min(MAX_NODES)).into_iter().take(MAX_REFUSALS);
             (outdated(&index, served), refused.map(|node| node.facts.name.clone()).collect::<BTreeSet<_>>())
         };
-        told.difference(&refused).for_each(|node| leading.withdraw_notes(node, CONTROLLER));
-        refused.difference(&told).for_each(|node| leading.note(node, refusal()));
+        told.difference(&refused).for_each(|node| guard.withdraw_notes(node, CONTROLLER));
+        refused.difference(&told).for_each(|node| guard.note(node, refusal()));
         told = refused;
         for (wanted, exists) in outdated {
-            if let Err(error) = write(&leading, &wanted, exists).await {
+            if let Err(error) = write(&guard, &wanted, exists).await {
                 warn!(configmap = wanted.name_any(), "cannot write a ConfigMap: {error:#}");
             }
         }
@@ -93,9 +93,9 @@ fn config_map(name: String, node: &NodeView) -> ConfigMap {
     ConfigMap { metadata, ..ConfigMap::default() }
 }
 
-async fn write(leading: &Leading, wanted: &ConfigMap, exists: bool) -> anyhow::Result<()> {
-    let api = Api::<ConfigMap>::namespaced(leading.replica.client.clone(), names::NAMESPACE);
-    leading.check()?;
+async fn write(guard: &LeaderGuard, wanted: &ConfigMap, exists: bool) -> anyhow::Result<()> {
+    let api = Api::<ConfigMap>::namespaced(guard.replica.client.clone(), names::NAMESPACE);
+    guard.check()?;
     if !exists {
         match api::call(api.create(&PostParams::default(), wanted)).await {
             Err(error) if error.is_conflict() => {}

@@ -24,37 +24,37 @@ use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
 use crate::api;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
-pub async fn run(leading: Leading) -> anyhow::Result<()> {
-    leading.pace(Duration::ZERO).await;
-    policy::restore_breakers(&leading);
-    repair::resume_timers(&leading);
-    machine::restore_loans(&leading).await;
+pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
+    guard.pace(Duration::ZERO).await;
+    policy::restore_breakers(&guard);
+    repair::resume_timers(&guard);
+    machine::restore_leases(&guard).await;
 
     let mut controllers = JoinSet::new();
-    controllers.spawn(incident::run(leading.clone()));
-    controllers.spawn(lookout::run(leading.clone()));
-    controllers.spawn(device::run(leading.clone()));
-    controllers.spawn(arming::run(leading.clone()));
-    controllers.spawn(policy::run(leading.clone()));
-    controllers.spawn(janitor::run(leading.clone()));
-    controllers.spawn(repair::run(leading.clone()));
-    controllers.spawn(gate::run(leading.clone()));
-    controllers.spawn(machine::run(leading.clone()));
-    controllers.spawn(workloads::run(leading.clone()));
-    if leading.replica.config.transport == Transport::ConfigMap {
-        controllers.spawn(mailbox::run(leading));
+    controllers.spawn(incident::run(guard.clone()));
+    controllers.spawn(lookout::run(guard.clone()));
+    controllers.spawn(device::run(guard.clone()));
+    controllers.spawn(arming::run(guard.clone()));
+    controllers.spawn(policy::run(guard.clone()));
+    controllers.spawn(janitor::run(guard.clone()));
+    controllers.spawn(repair::run(guard.clone()));
+    controllers.spawn(gate::run(guard.clone()));
+    controllers.spawn(machine::run(guard.clone()));
+    controllers.spawn(workloads::run(guard.clone()));
+    if guard.replica.config.transport == Transport::ConfigMap {
+        controllers.spawn(mailbox::run(guard));
     }
     controllers.join_next().await.unwrap_or(Ok(Ok(())))?
 }
 
-impl Leading {
+impl LeaderGuard {
     /// Waits this long, and then for as long as the index is not up to date.
     async fn pace(&self, pause: Duration) {
         tokio::time::sleep(pause).await;
         let mut ticks = self.replica.ticks.subscribe();
-        while !self.replica.index().cluster.is_hearing() && ticks.changed().await.is_ok() {}
+        while !self.replica.index().cluster.is_synced() && ticks.changed().await.is_ok() {}
     }
 }
 
@@ -70,7 +70,7 @@ fn owned_by_node(name: &str, uid: &str) -> Option<Vec<OwnerReference>> {
 }
 
 /// Logs a write that will be tried again. A conflict only means that the index was a moment behind.
-fn complain(error: &anyhow::Error, what: impl Display) {
+fn log_write_error(error: &anyhow::Error, what: impl Display) {
     if error.downcast_ref().is_some_and(api::Error::is_conflict) {
         debug!("{what} has changed since it was read");
     } else {

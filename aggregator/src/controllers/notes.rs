@@ -5,9 +5,9 @@ use tracing::info;
 
 use crate::events::Event;
 use crate::index::Note;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
-impl Leading {
+impl LeaderGuard {
     /// Shows the note in the status service, in place of the controller's last one on that subject. If it is
     /// news, it also goes to the log, to an Event on the Node, and to the timeline of an open incident.
     pub fn note(&self, node: &str, note: Note) {

@@ -14,11 +14,11 @@ use jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 
-use super::complain;
+use super::log_write_error;
 use crate::api;
 use crate::events::Event;
 use crate::index::{Index, PolicyEntry};
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
 const EVERY: Duration = Duration::from_millis(250);
 
@@ -26,8 +26,8 @@ fn stored_breaker(policy: &NodePolicy) -> BreakerState {
     policy.status.as_ref().map(|status| status.breaker).unwrap_or_default()
 }
 
-pub fn restore_breakers(leading: &Leading) {
-    let mut index = leading.replica.index();
+pub fn restore_breakers(guard: &LeaderGuard) {
+    let mut index = guard.replica.index();
     let tripped =
         index.policies.iter().filter(|(_, entry)| stored_breaker(&entry.object) != BreakerState::Closed);
     for name in tripped.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
@@ -35,11 +35,11 @@ pub fn restore_breakers(leading: &Leading) {
     }
 }
 
-pub async fn run(leading: Leading) -> anyhow::Result<()> {
+pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     loop {
-        leading.pace(EVERY).await;
+        guard.pace(EVERY).await;
         let changed: Vec<_> = {
-            let index = leading.replica.index();
+            let index = guard.replica.index();
             let statuses = index
                 .policies
                 .values()
@@ -51,14 +51,14 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
                 .collect()
         };
         for (policy, status) in changed {
-            if let Err(error) = store(&leading, &policy, status).await {
-                complain(&error, format_args!("the status of NodePolicy {}", policy.name_any()));
+            if let Err(error) = store(&guard, &policy, status).await {
+                log_write_error(&error, format_args!("the status of NodePolicy {}", policy.name_any()));
             }
         }
     }
 }
 
-async fn store(leading: &Leading, policy: &NodePolicy, status: NodePolicyStatus) -> anyhow::Result<()> {
+async fn store(guard: &LeaderGuard, policy: &NodePolicy, status: NodePolicyStatus) -> anyhow::Result<()> {
     let event = match (stored_breaker(policy), status.breaker) {
         (BreakerState::Closed, BreakerState::Open | BreakerState::CoolingDown) => {
             let note = "more nodes are unhealthy than budget.maxUnhealthy allows; nothing new is contained or fenced";
@@ -70,10 +70,10 @@ async fn store(leading: &Leading, policy: &NodePolicy, status: NodePolicyStatus)
         _ => None,
     };
     let changed = NodePolicy { status: Some(status), ..policy.clone() };
-    let api = Api::<NodePolicy>::all(leading.replica.client.clone());
-    leading.check()?;
+    let api = Api::<NodePolicy>::all(guard.replica.client.clone());
+    guard.check()?;
     api::call(api.replace_status(&policy.name_any(), &PostParams::default(), &changed)).await?;
-    event.into_iter().for_each(|event| leading.replica.events.publish(event));
+    event.into_iter().for_each(|event| guard.replica.events.publish(event));
     Ok(())
 }
 
@@ -118,7 +118,7 @@ fn status(index: &Index, entry: &PolicyEntry) -> NodePolicyStatus {
         entry.policy.repair.steps.iter().any(|step| matches!(step.remedy, Remedy::Template(_)));
     set_ready(&mut conditions, has_templates, generation);
 
-    let standing = index.cluster.standing(&entry.policy.name);
+    let standing = index.cluster.budget_state(&entry.policy.name);
     let (nodes, unhealthy) = (count(standing.census.nodes), count(standing.census.sick));
     let stored = entry.object.status.as_ref().map_or(&[][..], |status| &status.timers);
     let timers = index.cluster.timers_to_store(&entry.object.name_any(), stored, clock::now());

@@ -13,10 +13,10 @@ use jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 
-use super::complain;
+use super::log_write_error;
 use crate::api;
 use crate::index::{Index, Note, PolicyEntry};
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::medik8s::{self, Owner, Remediator, Template};
 use crate::writer::Writer;
 
@@ -25,39 +25,39 @@ const EVERY: Duration = Duration::from_secs(1);
 const CHECK_USABLE_AGAIN: Duration = Duration::from_secs(60);
 const CHECK_UNUSABLE_AGAIN: Duration = Duration::from_secs(3);
 
-pub async fn run(leading: Leading) -> anyhow::Result<()> {
-    tokio::join!(tend_nodes(&leading), tend_policies(&leading));
+pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
+    tokio::join!(tend_nodes(&guard), tend_policies(&guard));
     Ok(())
 }
 
 /// A replica that has only just started knows of running timers only what its predecessor stored.
-pub fn resume_timers(leading: &Leading) {
-    let index = &mut *leading.replica.index();
+pub fn resume_timers(guard: &LeaderGuard) {
+    let index = &mut *guard.replica.index();
     for status in index.policies.values().filter_map(|entry| entry.object.status.as_ref()) {
         index.cluster.resume_timers(&status.timers, clock::now());
     }
 }
 
-async fn tend_nodes(leading: &Leading) {
+async fn tend_nodes(guard: &LeaderGuard) {
     let mut shown = BTreeSet::new();
     loop {
-        leading.pace(EVERY).await;
+        guard.pace(EVERY).await;
         let (unreadable, lifted) = {
-            let index = leading.replica.index();
+            let index = guard.replica.index();
             (unreadable_heartbeats(&index), lifted_cordons(&index))
         };
         for (node, _) in shown.difference(&unreadable) {
-            leading.withdraw_notes(node, CONTROLLER);
+            guard.withdraw_notes(node, CONTROLLER);
         }
         for (node, annotation) in &unreadable {
             let message = format!("the annotation {annotation} is not an RFC 3339 time, so it trips nothing");
             let (subject, reason) = (annotation.clone(), "HeartbeatUnreadable");
-            leading.note(node, Note { controller: CONTROLLER, subject, reason, message, warning: true });
+            guard.note(node, Note { controller: CONTROLLER, subject, reason, message, warning: true });
         }
         shown = unreadable;
         for (name, uid) in &lifted {
-            if let Err(error) = (Writer { leading, name, uid }).disown_lifted_cordon().await {
-                complain(&error, format_args!("Node {name}"));
+            if let Err(error) = (Writer { guard, name, uid }).disown_lifted_cordon().await {
+                log_write_error(&error, format_args!("Node {name}"));
             }
         }
     }
@@ -76,13 +76,13 @@ fn lifted_cordons(index: &Index) -> Vec<(String, NodeUid)> {
     lifted.map(|(name, node)| (name.clone(), node.uid.clone())).collect()
 }
 
-async fn tend_policies(leading: &Leading) {
+async fn tend_policies(guard: &LeaderGuard) {
     // By the policy's UID and generation.
     let mut checked_at = BTreeMap::<_, Mono>::new();
     let version = |policy: &NodePolicy| (policy.uid(), policy.metadata.generation);
     loop {
-        leading.pace(EVERY).await;
-        let policies: Vec<_> = leading.replica.index().policies.values().filter_map(to_check).collect();
+        guard.pace(EVERY).await;
+        let policies: Vec<_> = guard.replica.index().policies.values().filter_map(to_check).collect();
         checked_at.retain(|checked, _| policies.iter().any(|(policy, _)| version(policy) == *checked));
         for (policy, templates) in policies {
             let usable =
@@ -91,10 +91,10 @@ async fn tend_policies(leading: &Leading) {
             if checked_at.get(&version(&policy)).is_some_and(|at| clock::mono().since(*at) < rest) {
                 continue;
             }
-            match report_on_templates(leading, &policy, &templates).await {
+            match report_on_templates(guard, &policy, &templates).await {
                 Ok(()) => drop(checked_at.insert(version(&policy), clock::mono())),
                 Err(error) => {
-                    complain(&error, format_args!("the status of NodePolicy {}", policy.name_any()))
+                    log_write_error(&error, format_args!("the status of NodePolicy {}", policy.name_any()))
                 }
             }
         }
@@ -113,11 +113,11 @@ fn to_check(entry: &PolicyEntry) -> Option<(NodePolicy, Vec<Template>)> {
 }
 
 async fn report_on_templates(
-    leading: &Leading,
+    guard: &LeaderGuard,
     policy: &NodePolicy,
     templates: &[Template],
 ) -> anyhow::Result<()> {
-    let problem = match check_templates(leading, policy, templates).await {
+    let problem = match check_templates(guard, policy, templates).await {
         Err(error) if error.is_passing() => return Err(error.into()),
         checked => checked.err(),
     };
@@ -133,31 +133,31 @@ async fn report_on_templates(
     set_condition(conditions, finding, Timestamp::now());
     conditions.retain(|condition| condition.type_ != TEMPLATES_USABLE || !templates.is_empty());
     if changed.status != policy.status {
-        let api = Api::<NodePolicy>::all(leading.replica.client.clone());
-        leading.check()?;
+        let api = Api::<NodePolicy>::all(guard.replica.client.clone());
+        guard.check()?;
         api::call(api.replace_status(&policy.name_any(), &PostParams::default(), &changed)).await?;
     }
     Ok(())
 }
 
 async fn check_templates(
-    leading: &Leading,
+    guard: &LeaderGuard,
     policy: &NodePolicy,
     templates: &[Template],
 ) -> Result<(), medik8s::Error> {
     for template in templates {
-        let remediator = Remediator::discover(leading, template).await?;
+        let remediator = Remediator::discover(guard, template).await?;
         remediator.check_template(&Owner::of(policy)).await?;
-        remove_strays(leading, &remediator).await?;
+        remove_strays(guard, &remediator).await?;
     }
     Ok(())
 }
 
 /// A request that timed out may make its object after the incident has closed.
-async fn remove_strays(leading: &Leading, remediator: &Remediator) -> Result<(), medik8s::Error> {
+async fn remove_strays(guard: &LeaderGuard, remediator: &Remediator) -> Result<(), medik8s::Error> {
     for remediation in remediator.list().await? {
         let owner = {
-            let index = leading.replica.index();
+            let index = guard.replica.index();
             let closed = index.incidents.values().filter(|incident| !incident.is_open());
             closed.map(|incident| Owner::of(&**incident)).find(|owner| remediation.is_made_for(owner))
         };

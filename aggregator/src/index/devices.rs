@@ -91,12 +91,12 @@ impl Index {
             let is_drilled = status.proved_at.is_some()
                 && status.proved_with.iter().flatten().all(is_beside)
                 && self.has_secret_parameters(spec, &target, status.secret_parameters.as_ref());
-            let rival = self.rival(object, name);
+            let conflicting_node = self.conflicting_node(object, name);
             Device {
                 name: object.name_any(),
                 level,
                 // It still belongs to its level, which is Off only if every device in it is.
-                trust: if rival.is_some() { Trust::Wrong } else { status.trust },
+                trust: if conflicting_node.is_some() { Trust::Wrong } else { status.trust },
                 identified: uuid.is_some()
                     || is_drilled
                     || names_instance(spec, &target)
@@ -136,7 +136,7 @@ impl Index {
 
     /// A kubelet picks its own labels and instance ID, so it could claim another Node's machine. This names
     /// that Node. One whose target is already pinned has no rival.
-    pub fn rival(&self, device: &FenceDevice, name: &str) -> Option<&str> {
+    pub fn conflicting_node(&self, device: &FenceDevice, name: &str) -> Option<&str> {
         let node = self.nodes.get(name).filter(|node| pinned(device, name, &node.uid).is_none())?;
         let instance = node.instance_id.as_ref()?;
         let by_instance =

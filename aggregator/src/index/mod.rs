@@ -22,7 +22,7 @@ use fencepost_core::ids::{LeaseStamp, NodeUid};
 use fencepost_core::policy::{Pause, Policy};
 use fencepost_core::time::Mono;
 use fencepost_core::timing::Transport;
-use fencepost_core::watchdog::revoke::Grantor;
+use fencepost_core::watchdog::revoke::LeaseIssuer;
 use fencepost_proto::crd::{NodeIncident, NodeWatchdog};
 use fencepost_proto::names;
 use k8s_openapi::api::core::v1::{Namespace, Secret};
@@ -133,7 +133,7 @@ impl Index {
     }
 
     pub fn tick(&mut self, now: Mono) -> Vec<Change> {
-        self.update_hearing(now);
+        self.update_synced(now);
         self.count_unreadable_incidents();
         let changes = self.cluster.tick(now);
         for change in &changes {
@@ -176,7 +176,7 @@ impl Index {
     pub fn set_term(&mut self, term: Option<Term>) {
         let began = |term: Option<Term>| term.map(|term| term.began);
         if began(term) != began(self.term) {
-            self.cluster.grantor = began(term).map(|began| Grantor::new(began, fastrand::u64(..)));
+            self.cluster.lease_issuer = began(term).map(|began| LeaseIssuer::new(began, fastrand::u64(..)));
             self.notes = Notes::default();
             self.reassign();
         }
@@ -199,7 +199,7 @@ impl Index {
     fn list_again(&mut self, now: Mono) {
         self.listed.values_mut().for_each(|listed| *listed = false);
         self.relist.send_replace(());
-        self.update_hearing(now);
+        self.update_synced(now);
     }
 
     /// Registers a watch. What it returns fires when the watch has to list again.
@@ -215,7 +215,7 @@ impl Index {
     pub fn set_listed(&mut self, kind: &str, listed: bool, now: Mono) {
         self.listed.insert(kind.to_owned(), listed);
         if !listed {
-            self.update_hearing(now);
+            self.update_synced(now);
         }
     }
 
@@ -224,13 +224,13 @@ impl Index {
     }
 
     /// Hearing ends at once, but begins only with a tick: until then, the nodes that were listed have no observers.
-    fn update_hearing(&mut self, now: Mono) {
+    fn update_synced(&mut self, now: Mono) {
         let api_answers = self.api_answered_at.is_some_and(|at| now.since(at) < API_SILENCE);
         let hearing = api_answers && self.has_listed_all();
-        if hearing != self.cluster.is_hearing() {
+        if hearing != self.cluster.is_synced() {
             self.reassign();
         }
-        self.cluster.set_hearing(hearing, now);
+        self.cluster.set_synced(hearing, now);
     }
 }
 

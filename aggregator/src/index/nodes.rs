@@ -95,8 +95,8 @@ impl Mirrored for Node {
     fn remove(name: &str, index: &mut Index, _: Mono) {
         let Some(details) = index.nodes.remove(name) else { return };
         index.cluster.remove(&details.uid);
-        if let Some(grantor) = &mut index.cluster.grantor {
-            grantor.forget(&details.uid);
+        if let Some(lease_issuer) = &mut index.cluster.lease_issuer {
+            lease_issuer.forget(&details.uid);
         }
         index.agents.remove(name);
         index.notes.forget(name);

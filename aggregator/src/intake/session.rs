@@ -72,7 +72,7 @@ impl Session {
                 () = seat.taken() => break Status::aborted("a newer stream of this node takes this one's place"),
                 () = &mut expiry => {
                     // While the API is away, no new stream could be authenticated.
-                    if self.replica.index().cluster.is_hearing() {
+                    if self.replica.index().cluster.is_synced() {
                         return;
                     }
                     expiry.set(sleep(STREAM_AGE));
@@ -120,10 +120,10 @@ impl Session {
             }
             Err(Dropped::Malformed | Dropped::Oversized) => return Ok(()),
         }
-        let leading = index.term(now).is_some();
+        let guard = index.term(now).is_some();
         if wants_lease
-            && leading
-            && index.cluster.grantor.as_mut().is_some_and(|grantor| grantor.grant(&node, now))
+            && guard
+            && index.cluster.lease_issuer.as_mut().is_some_and(|lease_issuer| lease_issuer.grant(&node, now))
         {
             self.send(Kind::Grant(v1::Grant { asked_at_us }));
         }
@@ -133,7 +133,7 @@ impl Session {
         self.node = Some(node);
         // Another leader's assignment may have overtaken ours.
         let is_lost = self.sent.is_none_or(|(id, at)| id != assignment_id && now.since(at) >= RESEND_AFTER);
-        if leading && (is_lost || is_outdated) {
+        if guard && (is_lost || is_outdated) {
             self.assign(is_lost);
         }
         Ok(())
@@ -144,7 +144,7 @@ impl Session {
         let now = clock::mono();
         // A leader that has not listed everything would take targets and wards away.
         let node = self.node.as_ref().and_then(|uid| index.cluster.node(uid));
-        let Some(node) = node.filter(|_| index.term(now).is_some() && index.cluster.is_hearing()) else {
+        let Some(node) = node.filter(|_| index.term(now).is_some() && index.cluster.is_synced()) else {
             self.sent = None;
             return;
         };

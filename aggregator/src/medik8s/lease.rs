@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{Error, Owner};
 use crate::api;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
 const DURATION_SECONDS: i32 = 600;
 /// The least that is left of a Lease after [`take`].
@@ -22,21 +22,21 @@ pub const LASTS: SignedDuration = SignedDuration::from_secs(DURATION_SECONDS as 
 pub const RENEW_EVERY: Duration = Duration::from_secs(120);
 
 /// Takes or renews the node's Lease. [`Error::Held`] means wait.
-pub async fn take(leading: &Leading, owner: &Owner, node: &str) -> Result<(), Error> {
-    let (api, name, params) = (leases(leading), name(node), PostParams::default());
+pub async fn take(guard: &LeaderGuard, owner: &Owner, node: &str) -> Result<(), Error> {
+    let (api, name, params) = (leases(guard), name(node), PostParams::default());
     let stored = api::call(api.get_opt(&name)).await.map_err(failed("get", &name))?;
     let mut lease = stored.clone().unwrap_or_default();
     if !claim(&mut lease, &name, &owner.holder(), Timestamp::now())? {
         return Ok(());
     }
     lease.metadata.name = Some(name.clone());
-    let uid = leading.replica.index().nodes.get(node).map(|details| details.uid.to_string());
+    let uid = guard.replica.index().nodes.get(node).map(|details| details.uid.to_string());
     lease.metadata.owner_references = uid.map(|uid| {
         let (api_version, kind) = ("v1".into(), "Node".into());
         vec![OwnerReference { api_version, kind, name: node.into(), uid, ..OwnerReference::default() }]
     });
 
-    leading.check()?;
+    guard.check()?;
     if stored.is_some() {
         return api::call(api.replace(&name, &params, &lease))
             .await
@@ -45,20 +45,20 @@ pub async fn take(leading: &Leading, owner: &Owner, node: &str) -> Result<(), Er
     }
     let mut created = api::call(api.create(&params, &lease)).await;
     if created.as_ref().is_err_and(api::Error::is_not_found) {
-        make_namespace(leading).await?;
-        leading.check()?;
+        make_namespace(guard).await?;
+        guard.check()?;
         created = api::call(api.create(&params, &lease)).await;
     }
     created.map(drop).map_err(failed("create", &name))
 }
 
 /// Deletes the node's Lease if it is the owner's.
-pub async fn give_back(leading: &Leading, owner: &Owner, node: &str) -> Result<(), Error> {
-    let (api, name) = (leases(leading), name(node));
+pub async fn give_back(guard: &LeaderGuard, owner: &Owner, node: &str) -> Result<(), Error> {
+    let (api, name) = (leases(guard), name(node));
     let stored = api::call(api.get_opt(&name)).await.map_err(failed("get", &name))?;
     let Some(lease) = stored.filter(|lease| is_held_by(lease, owner)) else { return Ok(()) };
     let preconditions = Some(Preconditions { uid: lease.uid(), resource_version: lease.resource_version() });
-    leading.check()?;
+    guard.check()?;
     match api::call(api.delete(&name, &DeleteParams { preconditions, ..DeleteParams::default() })).await {
         Err(error) if !error.is_not_found() => Err(failed("delete", &name)(error)),
         _ => Ok(()),
@@ -72,9 +72,8 @@ pub struct Holding {
 }
 
 /// Every Lease that has a holder, expired or not.
-pub async fn list(leading: &Leading) -> Result<Vec<Holding>, Error> {
-    let listed =
-        api::call(leases(leading).list(&ListParams::default())).await.map_err(failed("list", "*"))?;
+pub async fn list(guard: &LeaderGuard) -> Result<Vec<Holding>, Error> {
+    let listed = api::call(leases(guard).list(&ListParams::default())).await.map_err(failed("list", "*"))?;
     let holding = |lease: Lease| {
         let until = end(&lease).unwrap_or_default();
         let node = lease.metadata.name?.strip_prefix("node-")?.to_owned();
@@ -118,10 +117,10 @@ fn claim(lease: &mut Lease, name: &str, holder: &str, now: Timestamp) -> Result<
 }
 
 /// Applied, not created, since RBAC can then limit the right to this one name.
-async fn make_namespace(leading: &Leading) -> Result<(), Error> {
+async fn make_namespace(guard: &LeaderGuard) -> Result<(), Error> {
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}});
-    let api = Api::<Namespace>::all(leading.replica.client.clone());
-    leading.check()?;
+    let api = Api::<Namespace>::all(guard.replica.client.clone());
+    guard.check()?;
     let applied =
         api::call(api.patch(NAMESPACE, &PatchParams::apply("fencepost"), &Patch::Apply(namespace))).await;
     let action = format!("create the namespace {NAMESPACE}");
@@ -143,8 +142,8 @@ fn name(node: &str) -> String {
     }
 }
 
-fn leases(leading: &Leading) -> Api<Lease> {
-    Api::namespaced(leading.replica.client.clone(), NAMESPACE)
+fn leases(guard: &LeaderGuard) -> Api<Lease> {
+    Api::namespaced(guard.replica.client.clone(), NAMESPACE)
 }
 
 fn failed(verb: &str, name: &str) -> impl FnOnce(api::Error) -> Error + use<> {

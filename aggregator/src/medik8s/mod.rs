@@ -5,7 +5,7 @@
 //! ```
 //!
 //! Every call reads the API first and is safe to repeat, also by another leader. Every write asks
-//! [`Leading::check`](crate::leader::Leading::check). Whether the mode allows a write is the caller's to ask.
+//! [`LeaderGuard::check`](crate::leader::Leading::check). Whether the mode allows a write is the caller's to ask.
 
 mod error;
 pub mod lease;
@@ -22,7 +22,7 @@ pub use self::error::Error;
 pub use self::object::{Remediation, Subject};
 pub use self::remediator::Remediator;
 pub use self::template::Template;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
 /// Whether a Node's or a Machine's labels exclude it from remediation.
 pub fn is_excluded(labels: &BTreeMap<String, String>) -> bool {
@@ -74,12 +74,12 @@ impl Owner {
 /// Deletes the owner's object for this subject, if there is one; the template need not exist any more.
 /// Returns the object for as long as it is still there: its remediator's finalizer may be cleaning up.
 pub async fn withdraw(
-    leading: &Leading,
+    guard: &LeaderGuard,
     template: &Template,
     owner: &Owner,
     subject: &Subject,
 ) -> Result<Option<Remediation>, Error> {
-    let remediator = match Remediator::discover(leading, template).await {
+    let remediator = match Remediator::discover(guard, template).await {
         Err(Error::NoSuchKind { .. } | Error::BadTemplate { .. }) => return Ok(None),
         other => other?,
     };

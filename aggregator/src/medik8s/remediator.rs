@@ -11,14 +11,14 @@ use serde_json::json;
 use super::object::TIMED_OUT;
 use super::{Error, Owner, Remediation, Subject, Template};
 use crate::api;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
 const REMEDY: &str =
     "grant that in a ClusterRole labelled rbac.ext-remediation/aggregate-to-ext-remediation=true";
 
 /// A template whose kinds the cluster serves. Discover it again for each pass: CRDs come and go.
 pub struct Remediator {
-    leading: Leading,
+    guard: LeaderGuard,
     template: Template,
     templates: Api<DynamicObject>,
     objects: Api<DynamicObject>,
@@ -27,9 +27,9 @@ pub struct Remediator {
 }
 
 impl Remediator {
-    pub async fn discover(leading: &Leading, template: &Template) -> Result<Self, Error> {
+    pub async fn discover(guard: &LeaderGuard, template: &Template) -> Result<Self, Error> {
         let made = template.makes()?;
-        let client = &leading.replica.client;
+        let client = &guard.replica.client;
         let served = match api::call(client.list_api_group_resources(&template.api_version)).await {
             Err(error) if error.is_not_found() => Vec::new(),
             other => other.map_err(failed("discover", &template.api_version))?.resources,
@@ -53,14 +53,7 @@ impl Remediator {
         };
         let (templates, ..) = locate(&template.kind)?;
         let (objects, resource, namespace) = locate(made)?;
-        Ok(Self {
-            leading: leading.clone(),
-            template: template.clone(),
-            templates,
-            objects,
-            resource,
-            namespace,
-        })
+        Ok(Self { guard: guard.clone(), template: template.clone(), templates, objects, resource, namespace })
     }
 
     /// Every object of the kind in the template's namespace, whoever made it.
@@ -93,7 +86,7 @@ impl Remediator {
             return Err(Error::NotOurs { object: theirs.to_string() });
         }
         let draft = self.draft(owner, subject).await?;
-        self.leading.check()?;
+        self.guard.check()?;
         match api::call(self.objects.create(&PostParams::default(), &draft.object)).await {
             Ok(made) => Ok((self.wrap(made), true)),
             // An earlier try has landed after all, or an object from another template has the name.
@@ -114,11 +107,11 @@ impl Remediator {
         object.annotations_mut().insert(TIMED_OUT.into(), format!("{:.0}", Timestamp::now()));
         let patch = json!({"metadata": {"uid": object.uid(), "annotations": {TIMED_OUT: object.annotations()[TIMED_OUT]}}});
         let (name, params) = (remediation.name(), PatchParams::default());
-        self.leading.check()?;
+        self.guard.check()?;
         let written = match api::call(self.objects.patch(name, &params, &Patch::Merge(patch))).await {
             // medik8s replaces the object, so a remediator may grant `update` alone.
             Err(api::Error::Refused(status)) if status.code == 403 => {
-                self.leading.check()?;
+                self.guard.check()?;
                 api::call(self.objects.replace(name, &PostParams::default(), &object)).await
             }
             other => other,
@@ -143,7 +136,7 @@ impl Remediator {
         }
         let preconditions = Some(Preconditions { uid: remediation.object.uid(), resource_version: None });
         let params = DeleteParams { preconditions, ..DeleteParams::default() };
-        self.leading.check()?;
+        self.guard.check()?;
         match api::call(self.objects.delete(remediation.name(), &params)).await {
             Ok(answer) => Ok(answer.left().map(|object| self.wrap(object)).filter(Remediation::is_leaving)),
             Err(error) if error.is_not_found() || error.is_conflict() => Ok(None),

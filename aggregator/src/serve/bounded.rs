@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use axum::Router;
-use fencepost_core::crowd::Crowd;
+use fencepost_core::connection_limit::ConnectionLimit;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
@@ -22,7 +22,7 @@ pub async fn serve(listener: TcpListener, routes: Router) -> Infallible {
         .max_header_list_size(MAX_HEAD_BYTES)
         .initial_connection_window_size(WINDOW_BYTES);
 
-    let mut connections = Crowd::<AbortOnDropHandle<_>>::of_at_most(MAX_CONNECTIONS);
+    let mut connections = ConnectionLimit::<AbortOnDropHandle<_>>::of_at_most(MAX_CONNECTIONS);
     loop {
         let (socket, from) = super::accept(&listener).await;
         let _ = socket.set_nodelay(true);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fencepost_core::device::Device;
-use fencepost_core::incident::{Facts, Outlook};
+use fencepost_core::incident::{Facts, Forecast};
 use fencepost_core::node::NodeView;
 use fencepost_core::policy::{Method, Mode};
 use fencepost_core::time::Now;
@@ -54,14 +54,14 @@ fn examine(index: &Index, names: &[String]) -> Vec<v1::Examination> {
 fn examination(index: &Index, node: &NodeView, now: Now) -> v1::Examination {
     let (name, policy) = (&node.facts.name, &node.policy);
     let devices = index.fence_devices(name);
-    let outlook =
-        Outlook::of(Facts { cluster: &index.cluster, node_name: name, devices: &devices }, node, now);
-    let obstacle = outlook.obstacle.map(|blocked| v1::Obstacle {
+    let forecast =
+        Forecast::of(Facts { cluster: &index.cluster, node_name: name, devices: &devices }, node, now);
+    let obstacle = forecast.obstacle.map(|blocked| v1::Obstacle {
         reason: blocked.reason.to_owned(),
         message: blocked.message,
-        ends_at: outlook.obstacle_ends.map(|time| format!("{time:.0}")).unwrap_or_default(),
+        ends_at: forecast.obstacle_ends.map(|time| format!("{time:.0}")).unwrap_or_default(),
     });
-    let triggers = outlook.triggers.into_iter();
+    let triggers = forecast.triggers.into_iter();
     v1::Examination {
         node: None,
         kubernetes_ready: word(node.facts.ready),
@@ -90,14 +90,14 @@ fn seconds(duration: Duration) -> f64 {
 }
 
 fn is_heard(node: &NodeView, now: Now) -> bool {
-    node.signs.heard_within(node.policy.timing.down_after, now.mono)
+    node.liveness.heard_within(node.policy.timing.down_after, now.mono)
 }
 
 /// Only a silence of `downAfter` counts, so that a lost packet is not taken for a firewall.
 fn probes(index: &Index, node: &NodeView, now: Now) -> Vec<v1::Probe> {
     let (uid, patience) = (&node.facts.uid, node.policy.timing.down_after);
     let probe = |observer: &NodeView| {
-        let seen = observer.signs.report()?.sightings.iter().find(|seen| seen.target == *uid)?;
+        let seen = observer.liveness.report()?.sightings.iter().find(|seen| seen.target == *uid)?;
         let is_silent =
             |age: Option<Duration>| age.unwrap_or(Duration::MAX).min(seen.watched_for) >= patience;
         let agent = index.agents.get(&observer.facts.name)?;
@@ -146,7 +146,7 @@ fn watchdog_problem(index: &Index, node: &NodeView) -> Option<String> {
     {
         return None;
     }
-    let Some(report) = node.signs.report() else { return Some("its agent does not report".to_owned()) };
+    let Some(report) = node.liveness.report() else { return Some("its agent does not report".to_owned()) };
     let stored = record.map(|record| record.message.as_str()).filter(|message| !message.is_empty());
     arming::unfit(&index.cluster, node, report).or_else(|| {
         (node.policy.mode == Mode::Enforce).then(|| stored.unwrap_or("it is not armed yet").to_owned())

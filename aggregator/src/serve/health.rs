@@ -29,7 +29,7 @@ async fn alive(State(replica): State<Arc<Replica>>) -> (StatusCode, &'static str
 }
 
 async fn ready(State(replica): State<Arc<Replica>>) -> (StatusCode, &'static str) {
-    if replica.index().cluster.is_hearing() {
+    if replica.index().cluster.is_synced() {
         (StatusCode::OK, "ok\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "the watches are not up to date\n")

@@ -33,7 +33,7 @@ pub fn overview(config: &Config, index: &Index, now: Now) -> v1::Overview {
         *verdicts.entry(node.judgement.verdict.to_string()).or_default() += 1;
     }
     let policy = |policy: &Policy| {
-        let standing = index.cluster.standing(&policy.name);
+        let standing = index.cluster.budget_state(&policy.name);
         v1::Policy {
             name: policy.name.clone().unwrap_or_default(),
             mode: word(policy.mode),
@@ -53,7 +53,7 @@ pub fn overview(config: &Config, index: &Index, now: Now) -> v1::Overview {
         replica: config.pod_name.clone(),
         leader: index.leader.clone(),
         transport: if config.transport == Transport::Grpc { "grpc" } else { "configmap" }.to_owned(),
-        hearing: index.cluster.is_hearing(),
+        hearing: index.cluster.is_synced(),
         verdicts,
         open_incidents: count(index.open_incidents().count()),
         policies: named.chain(Some(policy(&index.defaults)).filter(|defaults| defaults.nodes > 0)).collect(),
@@ -90,7 +90,7 @@ impl<'a> NodeViews<'a> {
         let evidence = cluster.explain(node, self.now.mono);
         let methods =
             ready_methods(Facts { cluster, node_name: name, devices: &self.index.fence_devices(name) }, node);
-        let watchdog = match node.signs.report().map(|report| &report.watchdog) {
+        let watchdog = match node.liveness.report().map(|report| &report.watchdog) {
             Some(WatchdogState::Unusable(why)) => why.clone(),
             _ => cluster.armings.get(&node.facts.uid).map(|arming| word(arming.phase)).unwrap_or_default(),
         };
@@ -102,7 +102,7 @@ impl<'a> NodeViews<'a> {
             verdict: evidence.verdict.to_string(),
             reason: evidence.reason,
             heartbeat_age_seconds: node
-                .signs
+                .liveness
                 .heartbeat()
                 .map(|it| self.now.mono.since(it.at).as_millis() as f64 / 1e3),
             votes: votes

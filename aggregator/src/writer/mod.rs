@@ -1,6 +1,6 @@
 //! The only code that changes Nodes, pods and power.
 //!
-//! - Every write asks [`Leading`] just before it leaves.
+//! - Every write asks [`LeaderGuard`] just before it leaves.
 //! - Every change takes an [`Enforce`], which exists only while the node's policy says so. Undoing takes none.
 //! - The out-of-service taint and forced deletion take a proof, which must still be stored, and cover the Node
 //!   as read live: [`release`].
@@ -21,7 +21,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 
 pub use self::release::ProofCheck;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::{api, marks, pods};
 
 const CONFLICT_TRIES: usize = 5;
@@ -32,14 +32,14 @@ pub struct Enforce(());
 
 /// Writes to one Node, never to a later one of the same name.
 pub struct Writer<'a> {
-    pub leading: &'a Leading,
+    pub guard: &'a LeaderGuard,
     pub name: &'a str,
     pub uid: &'a NodeUid,
 }
 
 impl Writer<'_> {
     pub fn enforce(&self) -> anyhow::Result<Enforce> {
-        let mode = self.leading.replica.index().cluster.node(self.uid).map(|node| node.policy.mode);
+        let mode = self.guard.replica.index().cluster.node(self.uid).map(|node| node.policy.mode);
         ensure!(mode == Some(Mode::Enforce), "the node's policy is not in Enforce mode");
         Ok(Enforce(()))
     }
@@ -74,7 +74,7 @@ impl Writer<'_> {
 
     /// Drops the work at the first tick at which it is no longer allowed.
     async fn as_long_as<T>(&self, allowed: impl Fn() -> bool, work: impl Future<Output = T>) -> Option<T> {
-        let mut ticks = self.leading.replica.ticks.subscribe();
+        let mut ticks = self.guard.replica.ticks.subscribe();
         tokio::select! {
             done = work => Some(done),
             () = async { while ticks.changed().await.is_ok() && allowed() {} } => None,
@@ -82,7 +82,7 @@ impl Writer<'_> {
     }
 
     fn client(&self) -> &Client {
-        &self.leading.replica.client
+        &self.guard.replica.client
     }
 
     /// Reads the Node live and applies what `edit` makes of it. `None` if the Node is gone.
@@ -97,7 +97,7 @@ impl Writer<'_> {
                 return Ok(None);
             };
             let Some(patch) = edit(&node)? else { return Ok(Some(node)) };
-            self.leading.check()?;
+            self.guard.check()?;
             let patched = match patch.get("status") {
                 Some(_) => api::call(api.patch_status(self.name, &params, &Patch::Strategic(&patch))).await,
                 None => api::call(api.patch(self.name, &params, &Patch::Merge(&patch))).await,
@@ -112,7 +112,7 @@ impl Writer<'_> {
     async fn patch_pods(&self, edit: impl Fn(&Pod) -> Option<Value>) -> anyhow::Result<()> {
         let patch = async |pod: Pod| {
             let Some(patch) = edit(&pod) else { return Ok(()) };
-            self.leading.check()?;
+            self.guard.check()?;
             let (api, name) = (self.pod_api(&pod), pod.name_any());
             match api::call(api.patch_status(&name, &PatchParams::default(), &Patch::Strategic(&patch))).await
             {
@@ -128,7 +128,7 @@ impl Writer<'_> {
         let preconditions =
             Preconditions { uid: Some(pod.uid().unwrap_or_default()), resource_version: None };
         let params = DeleteParams::default().grace_period(grace_seconds).preconditions(preconditions);
-        self.leading.check()?;
+        self.guard.check()?;
         Ok(api::unless_gone(api::call(self.pod_api(&pod).delete(&pod.name_any(), &params)).await)?)
     }
 

@@ -24,7 +24,7 @@ impl Writer<'_> {
         handles: &[DeviceHandle],
         allowed: impl Fn() -> bool + Sync,
     ) -> anyhow::Result<()> {
-        let allowed = || allowed() && self.leading.check().is_ok();
+        let allowed = || allowed() && self.guard.check().is_ok();
         let switch_off = async |DeviceHandle { device, switch, .. }: &DeviceHandle| {
             metal3::hold_off(self.client(), device, switch, &allowed).await?;
             switch.power_off(&allowed).await
@@ -55,7 +55,7 @@ impl Writer<'_> {
 
     async fn switch_on(&self, handle: &DeviceHandle) -> anyhow::Result<bool> {
         let DeviceHandle { device, switch, expected_uuid } = handle;
-        self.leading.check()?;
+        self.guard.check()?;
         metal3::let_go(self.client(), device, switch).await?;
         let (deadline, mut was_off, mut asked) = (clock::mono() + POWER_ON_DEADLINE, false, false);
         loop {
@@ -71,7 +71,7 @@ impl Writer<'_> {
             was_off = true;
             // A machine that is still on its way down may ignore the request.
             if reading.state == PowerState::Off && !std::mem::replace(&mut asked, true) {
-                switch.power_on(&|| self.leading.check().is_ok()).await?;
+                switch.power_on(&|| self.guard.check().is_ok()).await?;
             } else {
                 tokio::time::sleep(Duration::from_millis(500)).await;
             }

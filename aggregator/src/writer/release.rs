@@ -105,7 +105,7 @@ impl Writer<'_> {
     async fn taint_if_still_off(&self, check: &impl ProofCheck, taint: Taint) -> anyhow::Result<()> {
         let proof = check.proof();
         let (lease, refreshed) =
-            tokio::join!(self.leading.replica.read_kubelet_lease(self.name), check.refresh());
+            tokio::join!(self.guard.replica.read_kubelet_lease(self.name), check.refresh());
         refreshed?;
         ensure!(!proof.is_outlived_by(lease?.as_ref()), "the kubelet has renewed its Lease since the proof");
         let taint = |node: &Node| {

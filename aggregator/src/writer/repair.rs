@@ -38,7 +38,7 @@ impl Writer<'_> {
             let preconditions = Preconditions { uid: pod.uid(), resource_version: None };
             let delete_options = Some(DeleteParams::default().preconditions(preconditions));
             let params = EvictParams { delete_options, ..EvictParams::default() };
-            self.leading.check()?;
+            self.guard.check()?;
             match api::call(self.pod_api(&pod).evict(&pod.name_any(), &params)).await {
                 Err(api::Error::Refused(status)) if status.code == TOO_MANY_REQUESTS => {
                     let cause = status.details.iter().flat_map(|details| &details.causes).next();
@@ -57,7 +57,7 @@ impl Writer<'_> {
     }
 
     pub async fn hold_lease(&self, _: Enforce, owner: &Owner) -> Result<(), medik8s::Error> {
-        lease::take(self.leading, owner, self.name).await
+        lease::take(self.guard, owner, self.name).await
     }
 
     pub async fn remediate(
@@ -66,7 +66,7 @@ impl Writer<'_> {
         template: &Template,
         owner: &Owner,
     ) -> Result<(), medik8s::Error> {
-        let remediator = Remediator::discover(self.leading, template).await?;
+        let remediator = Remediator::discover(self.guard, template).await?;
         remediator.make(owner, &Subject::Node(self.name.to_owned())).await.map(drop)
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use fencepost_core::workloads::Stance;
+use fencepost_core::workloads::EffectiveMode;
 use fencepost_core::workloads::kubevirt::{
     FAILED, HEARTBEAT, MARKED_AT, Marking, NODE_UNRESPONSIVE, SCHEDULABLE,
 };
@@ -16,15 +16,15 @@ use super::{Enforce, Writer};
 use crate::api;
 use crate::drivers::Fault;
 use crate::drivers::patroni::{Login, Patroni, Unswitched};
-use crate::leader::{Deposed, Leading};
+use crate::leader::{Deposed, LeaderGuard};
 
 /// VMIs are failed one at a time, so a webhook that hangs on one must not have long.
 const VMI_DEADLINE: Duration = Duration::from_secs(3);
 
 impl Enforce {
     /// A workload's controller also obeys pauses, and may act for a Node that is gone.
-    pub fn by_stance(stance: Stance) -> anyhow::Result<Self> {
-        ensure!(stance == Stance::Acting, "{}", stance.restraint().unwrap_or_default());
+    pub fn by_mode(mode: EffectiveMode) -> anyhow::Result<Self> {
+        ensure!(mode == EffectiveMode::Acting, "{}", mode.restraint().unwrap_or_default());
         Ok(Self(()))
     }
 }
@@ -58,7 +58,7 @@ fn relabel(node: &Node, label: Option<&str>, marked_at: Option<&String>) -> Valu
     json!({"metadata": metadata})
 }
 
-impl Leading {
+impl LeaderGuard {
     /// Fails this very version of the VMI. False if the API server said yes and a webhook undid it.
     pub async fn fail_vmi(
         &self,

@@ -1,6 +1,6 @@
 //! What each driver says of an Off that may not be one.
 
-use fencepost_core::device::Doubt;
+use fencepost_core::device::OffUncertainty;
 use serde_json::json;
 
 use crate::support::bmc::{Bmc, Quirk, RESET, SYSTEM, error};
@@ -15,11 +15,11 @@ async fn only_a_chassis_of_its_own_confirms_a_systems_off() {
     };
     for (answer, doubt) in [
         (chassis(Some("Off"), 1), None),
-        (chassis(Some("On"), 1), Some(Doubt::ChassisOn)),
-        (chassis(Some("PoweringOff"), 1), Some(Doubt::ChassisOn)),
-        (chassis(Some("On"), 4), Some(Doubt::NoSecondSource)),
-        (chassis(None, 1), Some(Doubt::NoSecondSource)),
-        (error(500, "Oops"), Some(Doubt::NoSecondSource)),
+        (chassis(Some("On"), 1), Some(OffUncertainty::ChassisOn)),
+        (chassis(Some("PoweringOff"), 1), Some(OffUncertainty::ChassisOn)),
+        (chassis(Some("On"), 4), Some(OffUncertainty::NoSecondSource)),
+        (chassis(None, 1), Some(OffUncertainty::NoSecondSource)),
+        (error(500, "Oops"), Some(OffUncertainty::NoSecondSource)),
     ] {
         let bmc = Bmc::start().await;
         let actions = json!({"#ComputerSystem.Reset": {"target": RESET}});
@@ -39,7 +39,7 @@ async fn a_system_that_reads_off_is_sent_the_power_off_and_a_busy_bmc_has_not_ta
     let bmc = Bmc::start().await;
     bmc.firmware().power = "Off".into();
     let switch = Device::redfish(&bmc.url).open().unwrap();
-    assert_eq!(switch.read().await.unwrap().doubt, Some(Doubt::NoSecondSource));
+    assert_eq!(switch.read().await.unwrap().doubt, Some(OffUncertainty::NoSecondSource));
     switch.power_off(&yes).await.unwrap();
     assert_eq!(bmc.resets(), ["ForceOff"]);
 
@@ -56,7 +56,7 @@ async fn an_agent_that_is_not_on_the_allow_list_is_believed_only_on_its_owners_w
             device.open().unwrap()
         };
         let doubt = saying("Status:+OFF", "2").read().await.unwrap().doubt;
-        assert_eq!(doubt, off_is_stopped.is_none().then_some(Doubt::MayBeSuspended));
+        assert_eq!(doubt, off_is_stopped.is_none().then_some(OffUncertainty::MayBeSuspended));
         let skipped = saying("Success:+Already+OFF", "0").power_off(&yes).await;
         assert_eq!(
             skipped.err().map(|fault| fault.reason),

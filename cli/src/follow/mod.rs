@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::Args;
 use fencepost_proto::core::incident::Entry;
-use fencepost_proto::core::time::Spoken;
+use fencepost_proto::core::time::HumanDuration;
 use fencepost_proto::crd::NodeIncident;
 use kube::ResourceExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -183,7 +183,7 @@ impl<'a> Follower<'a> {
                 }
             };
             if started.elapsed() >= timeout {
-                bail!(Unsettled::because(format!("after {}, {state}", Spoken(timeout))));
+                bail!(Unsettled::because(format!("after {}, {state}", HumanDuration(timeout))));
             }
 
             if started.elapsed() >= POLL_INTERVAL {

@@ -51,9 +51,9 @@ impl Cluster {
         }
         let stale_after = node.policy.timing.stale_after();
         // To a replica that has only just begun to hear, every observer looks dead.
-        self.hearing_since.filter(|since| now.since(*since) >= stale_after)?;
+        self.synced_since.filter(|since| now.since(*since) >= stale_after)?;
         let reports = |uid: &&NodeUid| {
-            self.nodes.get(*uid).is_some_and(|peer| peer.signs.heard_within(stale_after, now))
+            self.nodes.get(*uid).is_some_and(|peer| peer.liveness.heard_within(stale_after, now))
         };
         let mut stand_ins: Vec<_> = node.stand_ins.iter().filter(reports).cloned().collect();
         let missing = node

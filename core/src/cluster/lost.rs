@@ -25,16 +25,16 @@ impl Cluster {
         if lost.len() > MOST_READ_AT_ONCE {
             return Vec::new();
         }
-        lost.into_iter().filter(|node| self.knows_who_fell_with(node)).collect()
+        lost.into_iter().filter(|node| self.peer_states_known(node)).collect()
     }
 
     /// Nodes that fail together must reach the budget together. So each other node has been heard since this
     /// one stopped, or counts as silent already.
-    fn knows_who_fell_with(&self, node: &NodeView) -> bool {
-        let stopped_by = node.signs.last().map(|last| last + node.policy.timing.report_interval());
-        self.nodes()
-            .filter(|other| other.facts.has_address && other.facts.uid != node.facts.uid)
-            .all(|other| other.is_silent() || stopped_by.is_some_and(|stop| other.signs.last() > Some(stop)))
+    fn peer_states_known(&self, node: &NodeView) -> bool {
+        let stopped_by = node.liveness.last().map(|last| last + node.policy.timing.report_interval());
+        self.nodes().filter(|other| other.facts.has_address && other.facts.uid != node.facts.uid).all(
+            |other| other.is_silent() || stopped_by.is_some_and(|stop| other.liveness.last() > Some(stop)),
+        )
     }
 
     /// Takes in the `readings` of a lost node's [`naming_level`](crate::device::naming_level), which were asked
@@ -52,6 +52,6 @@ impl Cluster {
         };
         let off =
             !level.is_empty() && level.len() == readings.len() && level.iter().zip(readings).all(is_off);
-        self.nodes.get_mut(uid).filter(|_| off).map(|node| node.signs.found_off(asked_at)).is_some()
+        self.nodes.get_mut(uid).filter(|_| off).map(|node| node.liveness.found_off(asked_at)).is_some()
     }
 }

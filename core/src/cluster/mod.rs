@@ -16,22 +16,22 @@ use jiff::Timestamp;
 
 pub use tick::{Change, TICK};
 
-use crate::budget::{BreakerState, Ledger, Standing};
+use crate::budget::{BreakerState, BudgetState, Ledger};
 use crate::identity::SystemUuid;
 use crate::ids::{LeaseStamp, NodeUid};
 use crate::incident::Evidence;
-use crate::machine::Loans;
+use crate::liveness::{Liveness, Stale};
+use crate::machine::RemediationLeases;
 use crate::node::{NodeFacts, NodeView};
 use crate::observers::Ring;
 use crate::policy::{Pause, Policy};
 use crate::repair::Timers;
 use crate::report::Report;
-use crate::signs::{Signs, Stale};
 use crate::time::Mono;
 use crate::verdict::{self, Judgement};
 use crate::vote::{Ballot, Poll, Vote};
 use crate::watchdog::arming::Arming;
-use crate::watchdog::revoke::Grantor;
+use crate::watchdog::revoke::LeaseIssuer;
 
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
@@ -40,9 +40,9 @@ pub struct Cluster {
     ring: Ring,
     ring_outdated: bool,
     /// `None` while the replica has lost its watches.
-    hearing_since: Option<Mono>,
+    synced_since: Option<Mono>,
     last_tick: Option<Mono>,
-    standings: BTreeMap<Option<String>, Standing>,
+    budget_states: BTreeMap<Option<String>, BudgetState>,
     /// The nodes whose incidents the standings count.
     counted: BTreeSet<NodeUid>,
     /// How many Nodes have each.
@@ -50,10 +50,10 @@ pub struct Cluster {
     /// The control-plane nodes run no etcd.
     pub external_etcd: bool,
     pub ledger: Ledger,
-    pub loans: Loans,
+    pub remediation_leases: RemediationLeases,
     pub armings: BTreeMap<NodeUid, Arming>,
     /// Present while this replica leads.
-    pub grantor: Option<Grantor>,
+    pub lease_issuer: Option<LeaseIssuer>,
     /// The pause on everything.
     pub pause: Pause,
 }
@@ -72,8 +72,8 @@ impl Cluster {
         self.ring.size()
     }
 
-    pub fn standing(&self, policy: &Option<String>) -> Standing {
-        self.standings.get(policy).copied().unwrap_or_default()
+    pub fn budget_state(&self, policy: &Option<String>) -> BudgetState {
+        self.budget_states.get(policy).copied().unwrap_or_default()
     }
 
     /// Whether every node with an open incident counted as unhealthy at the last tick.
@@ -84,8 +84,8 @@ impl Cluster {
         self.ledger.0.values().filter(|entry| entry.open).map(|entry| &entry.node).all(is_counted)
     }
 
-    pub fn is_hearing(&self) -> bool {
-        self.hearing_since.is_some()
+    pub fn is_synced(&self) -> bool {
+        self.synced_since.is_some()
     }
 
     /// Says which pause holds the node, if any does.
@@ -104,8 +104,8 @@ impl Cluster {
 
     /// The node's verdict at this instant, for a step that cannot be undone.
     pub fn judge(&self, node: &NodeView, now: Mono) -> Judgement {
-        let hearing_since = self.hearing_since.filter(|_| !self.was_paused(now)).unwrap_or(now);
-        verdict::judge(node, &self.poll(node, now), hearing_since, now)
+        let synced_since = self.synced_since.filter(|_| !self.was_paused(now)).unwrap_or(now);
+        verdict::judge(node, &self.poll(node, now), synced_since, now)
     }
 
     pub fn poll(&self, node: &NodeView, now: Mono) -> Poll<'_> {
@@ -126,14 +126,14 @@ impl Cluster {
         }
         let Some(node) = self.nodes.get_mut(&facts.uid) else {
             self.ring_outdated = true;
-            let mut signs = Signs::new(now);
-            signs.see_status(&facts);
+            let mut liveness = Liveness::new(now);
+            liveness.see_status(&facts);
             let mut timers = Timers::default();
             timers.see(&facts.vitals, &policy.repair);
             let view = NodeView {
                 facts,
                 policy,
-                signs,
+                liveness,
                 judgement: Judgement::default(),
                 timers,
                 observers: Vec::new(),
@@ -145,11 +145,11 @@ impl Cluster {
         };
         self.ring_outdated |= (&node.facts.zone, node.facts.has_address) != (&facts.zone, facts.has_address);
         if node.facts.boot != facts.boot {
-            node.signs.rebooted(&node.facts.boot, &facts.boot, now);
+            node.liveness.rebooted(&node.facts.boot, &facts.boot, now);
             node.judgement = Judgement::default();
             node.timers.rebooted();
         }
-        node.signs.see_status(&facts);
+        node.liveness.see_status(&facts);
         node.timers.see(&facts.vitals, &policy.repair);
         (node.facts, node.policy) = (facts, policy);
     }
@@ -168,37 +168,37 @@ impl Cluster {
         let reached: Vec<_> =
             assigned.filter_map(|seen| Some((seen.target.clone(), now.minus(seen.any()?)))).collect();
         let promises = report.promises.clone();
-        node.signs.hear(report, &node.policy.timing, now)?;
+        node.liveness.hear(report, &node.policy.timing, now)?;
 
         for (target, at) in reached {
             if let Some(target) = self.nodes.get_mut(&target) {
-                target.signs.reached(at);
+                target.liveness.reached(at);
             }
         }
-        if let Some(grantor) = &mut self.grantor {
-            grantor.take_promises(from, &promises, now);
+        if let Some(lease_issuer) = &mut self.lease_issuer {
+            lease_issuer.take_promises(from, &promises, now);
         }
         Ok(())
     }
 
     pub fn see_lease(&mut self, uid: &NodeUid, stamp: LeaseStamp, now: Mono) {
         if let Some(node) = self.nodes.get_mut(uid) {
-            node.signs.see_lease(stamp, &node.policy.timing, now);
+            node.liveness.see_lease(stamp, &node.policy.timing, now);
         }
     }
 
     /// Tells whether the replica's watches are working.
-    pub fn set_hearing(&mut self, hearing: bool, now: Mono) {
-        self.hearing_since = hearing.then(|| self.hearing_since.unwrap_or(now));
+    pub fn set_synced(&mut self, hearing: bool, now: Mono) {
+        self.synced_since = hearing.then(|| self.synced_since.unwrap_or(now));
         // A follower that is cut off sees everyone fall silent before it notices. That is no reason for a
         // cooldown later on: it will read the leader's stored breakers if it takes over.
-        if !hearing && self.grantor.is_none() {
-            self.standings.clear();
+        if !hearing && self.lease_issuer.is_none() {
+            self.budget_states.clear();
         }
     }
 
     /// A new leader found that this policy's stored breaker is not closed. Its cooldown starts again.
     pub fn trip(&mut self, policy: String) {
-        self.standings.entry(Some(policy)).or_default().breaker = BreakerState::Open;
+        self.budget_states.entry(Some(policy)).or_default().breaker = BreakerState::Open;
     }
 }

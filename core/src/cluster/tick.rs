@@ -26,9 +26,9 @@ pub enum Change {
 impl Cluster {
     pub fn tick(&mut self, now: Mono) -> Vec<Change> {
         if self.was_paused(now) {
-            self.hearing_since = self.hearing_since.map(|_| now);
+            self.synced_since = self.synced_since.map(|_| now);
         }
-        let heard_from = self.hearing_since.zip(self.last_tick).map_or(now, |(since, last)| since.max(last));
+        let heard_from = self.synced_since.zip(self.last_tick).map_or(now, |(since, last)| since.max(last));
         self.run_timers(now.since(heard_from));
         let last_tick = self.last_tick.replace(now);
 
@@ -37,7 +37,7 @@ impl Cluster {
         if self.top_up(now) | reseated {
             changes.push(Change::Targets);
         }
-        if self.is_hearing() {
+        if self.is_synced() {
             changes.extend(self.count(now));
         }
         changes
@@ -53,10 +53,10 @@ impl Cluster {
     fn judge_all(&mut self, last_tick: Option<Mono>, now: Mono) -> Vec<Change> {
         let is_at_rest = |node: &NodeView| {
             node.judgement.verdict == Verdict::Healthy
-                && node.signs.heard_within(node.policy.timing.probe_interval, now)
-                && node.signs.heartbeat().is_some_and(|heartbeat| Some(heartbeat.at) < last_tick)
+                && node.liveness.heard_within(node.policy.timing.probe_interval, now)
+                && node.liveness.heartbeat().is_some_and(|heartbeat| Some(heartbeat.at) < last_tick)
         };
-        let judge = |node: &NodeView| match self.hearing_since.filter(|_| is_at_rest(node)) {
+        let judge = |node: &NodeView| match self.synced_since.filter(|_| is_at_rest(node)) {
             Some(since) => Judgement { silence: verdict::silence(node, since, now), ..node.judgement },
             None => self.judge(node, now),
         };
@@ -80,15 +80,15 @@ impl Cluster {
             census.count(node, open.get(&node.facts.uid).copied());
         }
         self.counted = open.into_keys().cloned().collect();
-        self.standings.retain(|policy, _| counts.contains_key(policy));
+        self.budget_states.retain(|policy, _| counts.contains_key(policy));
 
         let mut changes = Vec::new();
         for (policy, (census, budget)) in counts {
-            let standing = self.standings.entry(policy.clone()).or_default();
-            let before = standing.breaker;
-            standing.update(census, budget, now);
-            if standing.breaker != before {
-                changes.push(Change::Breaker(policy.clone(), standing.breaker));
+            let budget_state = self.budget_states.entry(policy.clone()).or_default();
+            let before = budget_state.breaker;
+            budget_state.update(census, budget, now);
+            if budget_state.breaker != before {
+                changes.push(Change::Breaker(policy.clone(), budget_state.breaker));
             }
         }
         changes

@@ -14,15 +14,15 @@ const MAX_STORED_TIMERS: usize = 128;
 impl Cluster {
     /// Whether to open an incident for the node, unless it has one that is open or suppressing.
     pub fn needs_incident(&self, node: &NodeView) -> bool {
-        self.is_hearing()
+        self.is_synced()
             && !node.facts.deleting
             && (node.judgement.verdict.is_sick() || node.timers.is_tripped())
     }
 
     /// While this replica could not hear, the node may not have been able to write that it has recovered.
-    pub(crate) fn has_let_speak(&self, node: &NodeView, record: &Record, now: Now) -> bool {
+    pub(crate) fn has_fresh_status(&self, node: &NodeView, record: &Record, now: Now) -> bool {
         let time = node.timers.time_to_speak(record.repair.as_ref().map_or(&[], |repair| &repair.causes));
-        self.hearing_since.is_some_and(|since| now.mono.since(since) >= time)
+        self.synced_since.is_some_and(|since| now.mono.since(since) >= time)
     }
 
     pub(super) fn run_timers(&mut self, heard_for: Duration) {

@@ -1,20 +1,20 @@
 //! What must hold before a node is contained, and before each attempt to fence it.
 
 use super::plan::{Plan, UNDECIDED};
-use super::{Action, Blocked, Facts, Orders, Record};
+use super::{Action, Blocked, Facts, Record, Requests};
 use crate::cluster::Cluster;
 use crate::device::first_level;
 use crate::node::NodeView;
 use crate::policy::{Method, Mode};
-use crate::time::{Now, Spoken};
+use crate::time::{HumanDuration, Now};
 use crate::verdict::Verdict;
 
 /// `Err(None)` while an answer is on its way.
-pub(super) type Clearance = Result<(), Option<Blocked>>;
+pub(super) type Admission = Result<(), Option<Blocked>>;
 
 impl Plan<'_> {
-    pub(super) fn may_contain(&mut self, node: &NodeView) -> Clearance {
-        check_standing(self.facts.cluster, node, self.orders.fence, self.now)?;
+    pub(super) fn may_contain(&mut self, node: &NodeView) -> Admission {
+        check_standing(self.facts.cluster, node, self.requests.fence, self.now)?;
         self.await_count()?;
         let Some(maintenance) = self.maintenance(node).filter(|_| !self.is_committed()) else {
             return Ok(());
@@ -29,7 +29,7 @@ impl Plan<'_> {
         if self.record.opened_at.is_some_and(|opened| self.now.age_of(opened) < grace) {
             let message = format!(
                 "the node is {maintenance}, so it gets {} to come back; `fencepost fence {}` does not wait",
-                Spoken(grace),
+                HumanDuration(grace),
                 node.facts.name
             );
             return Err(Some(Blocked::new("Maintenance", message)));
@@ -37,10 +37,10 @@ impl Plan<'_> {
         Ok(())
     }
 
-    pub(super) fn may_fence(&mut self, node: &NodeView) -> Clearance {
+    pub(super) fn may_fence(&mut self, node: &NodeView) -> Admission {
         if self.wants_fence(node) {
-            if !self.orders.fence && !node.judgement.verdict.calls_for_fence() {
-                self.let_speak(node)?;
+            if !self.requests.fence && !node.judgement.verdict.calls_for_fence() {
+                self.await_fresh_status(node)?;
             }
             return Ok(self.check_limits(node, true)?);
         }
@@ -49,7 +49,7 @@ impl Plan<'_> {
             return Err(Some(Blocked::new("Isolated", message)));
         }
         self.check_remediator()?;
-        self.facts.cluster.loans.check(&node.facts.name, self.now.wall)?;
+        self.facts.cluster.remediation_leases.check(&node.facts.name, self.now.wall)?;
         // The limits come first, or a lost zone's nodes would all have their pods listed for as long as they wait.
         self.check_limits(node, true)?;
         if !self.is_committed() && self.count(Action::CountPods).ok_or(None)? == 0 {
@@ -60,7 +60,7 @@ impl Plan<'_> {
 
     /// An operator or a Fence step asks for the fence, whatever the verdict.
     pub(super) fn wants_fence(&self, node: &NodeView) -> bool {
-        self.orders.fence || self.record.is_at_fence_step(node)
+        self.requests.fence || self.record.is_at_fence_step(node)
     }
 
     /// An incident takes the control plane's one turn, and one fence of the rates, only once.
@@ -74,7 +74,7 @@ impl Plan<'_> {
             cluster.ledger.check_control_plane(node, started, cluster.nodes().filter(peer))?;
             if !started {
                 let peers = cluster.nodes().filter(peer).map(|peer| peer.facts.name.as_str());
-                cluster.loans.check_control_plane(peers, self.now.wall)?;
+                cluster.remediation_leases.check_control_plane(peers, self.now.wall)?;
             }
         }
         // A node that is Down may be found off, which takes no power-off.
@@ -88,13 +88,13 @@ impl Plan<'_> {
     }
 
     /// Incidents that open between two ticks must not all pass a breaker that has counted none of them.
-    fn await_count(&self) -> Clearance {
+    fn await_count(&self) -> Admission {
         if self.record.is_admitted() || self.facts.cluster.has_counted_all() { Ok(()) } else { Err(None) }
     }
 
     /// Someone asked for the fence, or it has begun: whether it is worthwhile is no longer the question.
     fn is_committed(&self) -> bool {
-        self.orders.fence || self.record.fence_started_at.is_some()
+        self.requests.fence || self.record.fence_started_at.is_some()
     }
 }
 
@@ -114,17 +114,17 @@ pub(super) fn check_standing(
         let message = "the node has the label remediation.medik8s.io/exclude-from-remediation=true";
         return Err(Blocked::new("Excluded", message));
     }
-    let standing = cluster.standing(&node.policy.name);
-    if standing.census.nodes == 0 {
+    let budget_state = cluster.budget_state(&node.policy.name);
+    if budget_state.census.nodes == 0 {
         return Err(Blocked::new(UNDECIDED, "the policy's nodes have not been counted yet"));
     }
-    standing.check_breaker(&node.policy.budget)?;
-    if requested { Ok(()) } else { standing.check_at_once(node) }
+    budget_state.check_breaker(&node.policy.budget)?;
+    if requested { Ok(()) } else { budget_state.check_at_once(node) }
 }
 
 /// The last look before a power-off leaves, with the verdict of this very instant.
-pub fn may_switch_off(cluster: &Cluster, record: &Record, orders: &Orders, now: Now) -> bool {
-    let requested = orders.asks_for_fence(&record.boot, now.wall);
+pub fn may_switch_off(cluster: &Cluster, record: &Record, requests: &Requests, now: Now) -> bool {
+    let requested = requests.asks_for_fence(&record.boot, now.wall);
     cluster.node(&record.node).is_some_and(|node| {
         let judgement = cluster.judge(node, now.mono);
         // Only a machine that read Off may be held off before `downAfter`, which may have grown since.
@@ -134,7 +134,7 @@ pub fn may_switch_off(cluster: &Cluster, record: &Record, orders: &Orders, now: 
         node.facts.boot == record.boot
             && node.policy.mode == Mode::Enforce
             && (requested
-                || (record.is_at_fence_step(node) && cluster.has_let_speak(node, record, now))
+                || (record.is_at_fence_step(node) && cluster.has_fresh_status(node, record, now))
                 || (judgement.verdict.calls_for_fence() && !is_early))
             && check_standing(cluster, node, requested, now).is_ok()
             && cluster.check_dispensable(node).is_ok()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::clearance::{Clearance, ready_methods};
+use super::clearance::{Admission, ready_methods};
 use super::plan::{Plan, UNDECIDED};
 use super::{Action, Blocked, Outcome, Phase};
 use crate::node::NodeView;
@@ -39,7 +39,8 @@ impl Plan<'_> {
             return;
         }
         let rebooted = node.facts.boot != self.record.boot;
-        if rebooted || (self.is_back(node) && !self.wants_fence(node) && self.orders.confirmed_boot.is_none())
+        if rebooted
+            || (self.is_back(node) && !self.wants_fence(node) && self.requests.confirmed_boot.is_none())
         {
             return self.let_return(node, rebooted);
         }
@@ -92,7 +93,7 @@ impl Plan<'_> {
         }
     }
 
-    fn is_sick(&self, node: &NodeView) -> Clearance {
+    fn is_sick(&self, node: &NodeView) -> Admission {
         let verdict = node.judgement.verdict;
         if verdict.is_sick() || self.wants_fence(node) {
             return Ok(());
@@ -103,7 +104,7 @@ impl Plan<'_> {
         )))
     }
 
-    fn contain_and_admit(&mut self, node: &NodeView) -> Clearance {
+    fn contain_and_admit(&mut self, node: &NodeView) -> Admission {
         self.is_sick(node)?;
         self.may_contain(node)?;
         self.contain(node);
@@ -114,7 +115,7 @@ impl Plan<'_> {
             self.record.policy = node.policy.name.clone();
             self.record.control_plane = node.facts.control_plane;
             self.record.evidence = Some(self.facts.cluster.explain(node, self.now.mono));
-            let why = if self.orders.fence {
+            let why = if self.requests.fence {
                 "an operator asked for it"
             } else if self.record.is_at_fence_step(node) {
                 "the repair has come to its Fence step"
@@ -136,7 +137,7 @@ impl Plan<'_> {
             last if node.judgement.verdict == Verdict::Isolated && self.is_due(last) => Action::MarkPods,
             Some(_) => return,
         };
-        if self.insist(&action).is_some() {
+        if self.retry(&action).is_some() {
             self.memory.contained_at = Some(self.now.mono);
         }
     }
@@ -196,7 +197,7 @@ impl Plan<'_> {
         message: &str,
     ) -> Attempt {
         let (uid, boot) = (self.record.node.clone(), self.record.boot.clone());
-        let proof = Proof::new(method, uid, boot, self.now.wall, devices).beside(node.signs.lease());
+        let proof = Proof::new(method, uid, boot, self.now.wall, devices).with_lease(node.liveness.lease());
         (self.record.proof, self.record.phase) = (Some(proof), Phase::Fenced);
         self.drop_attempts();
         self.note("Fenced", message);
@@ -212,7 +213,7 @@ impl Plan<'_> {
     /// Observe mode drops what was asked for, and what was under way.
     fn stand_down(&mut self) {
         self.respect_confirmation();
-        if self.orders.drop_fence() | self.orders.confirmed_boot.take().is_some() {
+        if self.requests.drop_fence() | self.requests.confirmed_boot.take().is_some() {
             self.note("RequestDropped", "nothing is fenced or released in Observe mode");
         }
         self.record.phase = Phase::Detected;

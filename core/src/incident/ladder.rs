@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::clearance::{Clearance, check_standing};
+use super::clearance::{Admission, check_standing};
 use super::plan::{LOOK_AGAIN, Plan, UNDECIDED};
 use super::{Action, Answer, Blocked, Phase};
 use crate::node::NodeView;
@@ -14,7 +14,7 @@ const TRIES: u32 = 3;
 
 /// What a leader knows of a repair beyond its record.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Climb {
+pub(super) struct RepairState {
     /// The last answer to each action that is repeated or is taken once in a term.
     answers: Vec<(Action, Mono, Answer)>,
     /// The remediations that have been annotated as timed out.
@@ -22,7 +22,7 @@ pub(super) struct Climb {
     node_is_gone: bool,
 }
 
-impl Climb {
+impl RepairState {
     /// What was read while the Node existed may be out of date.
     pub fn lose_node(&mut self) {
         if !std::mem::replace(&mut self.node_is_gone, true) {
@@ -71,15 +71,15 @@ impl Plan<'_> {
         }
     }
 
-    pub(super) fn may_begin(&mut self, node: &NodeView, step: &RepairStep) -> Clearance {
+    pub(super) fn may_begin(&mut self, node: &NodeView, step: &RepairStep) -> Admission {
         if !self.progress().is_called_for(node) {
             let message =
                 "the node is in another unhealthy condition, which has not yet held for long enough";
             return Err(Some(Blocked::new(UNDECIDED, message)));
         }
-        self.let_speak(node)?;
+        self.await_fresh_status(node)?;
         self.may_contain(node)?;
-        self.facts.cluster.standing(&node.policy.name).check_ailing(&node.policy.budget)?;
+        self.facts.cluster.budget_state(&node.policy.name).check_ailing(&node.policy.budget)?;
         Ok(self.check_limits(node, step.remedy != Remedy::Drain)?)
     }
 
@@ -137,9 +137,9 @@ impl Plan<'_> {
     }
 
     /// What a step that has begun needs for each further change.
-    pub(super) fn may_go_on(&mut self, node: &NodeView) -> Clearance {
+    pub(super) fn may_go_on(&mut self, node: &NodeView) -> Admission {
         check_standing(self.facts.cluster, node, false, self.now)?;
-        self.let_speak(node)?;
+        self.await_fresh_status(node)?;
         self.check_lease()
     }
 
@@ -148,7 +148,7 @@ impl Plan<'_> {
         (self.now.wall >= ends).then_some("timed out, and the node has not recovered")
     }
 
-    fn check_lease(&mut self) -> Clearance {
+    fn check_lease(&mut self) -> Admission {
         self.progress().leased = true;
         self.renew_lease();
         match self.memory.climb.last(&Action::HoldLease) {
@@ -176,7 +176,7 @@ impl Plan<'_> {
     fn ask_quietly(&mut self, action: &Action, every: Duration) {
         let (now, memory) = (self.now.mono, &mut self.memory);
         if memory.climb.last(action).is_none_or(|(at, _)| now.since(at) >= every)
-            && let Some((started, answer)) = memory.tasks.insist(action, now)
+            && let Some((started, answer)) = memory.tasks.retry(action, now)
         {
             // The interval runs from the answer, but a Lease from the request.
             let at = if *action == Action::HoldLease { started } else { now };

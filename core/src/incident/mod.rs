@@ -6,16 +6,15 @@
 //!    └──────────────┴─► Closed, with everything undone
 //! ```
 //!
-//! [`Case::step`] looks at the facts and returns the next state and the actions to start. The caller stores
-//! the state **first**, then starts the actions, and hands each result to [`Case::finished`]. Every action is
+//! [`IncidentState::step`] looks at the facts and returns the next state and the actions to start. The caller stores
+//! the state **first**, then starts the actions, and hands each result to [`IncidentState::finished`]. Every action is
 //! safe to repeat, so a new leader resumes from the [`Record`] alone.
 
 mod action;
 mod clearance;
 mod fence;
+mod forecast;
 mod ladder;
-mod orders;
-mod outlook;
 mod plan;
 mod power;
 mod power_on;
@@ -24,6 +23,7 @@ mod recover;
 mod release;
 mod remediate;
 mod repair;
+mod requests;
 mod reset;
 mod tasks;
 mod undo;
@@ -32,10 +32,10 @@ mod wrong_machine;
 
 pub use action::{Action, Answer};
 pub use clearance::{may_switch_off, ready_methods};
-pub use orders::{Orders, REQUEST_LASTS};
-pub use outlook::Outlook;
+pub use forecast::Forecast;
 pub use record::*;
 pub use repair::may_repair;
+pub use requests::{REQUEST_LASTS, Requests};
 
 use self::plan::{Memory, Plan};
 use crate::cluster::Cluster;
@@ -54,25 +54,25 @@ pub struct Facts<'a> {
 
 /// An incident in the hands of one leader, for one term.
 #[derive(Clone, Debug)]
-pub struct Case {
+pub struct IncidentState {
     pub record: Record,
-    pub orders: Orders,
+    pub requests: Requests,
     memory: Memory,
 }
 
 #[derive(Clone, Debug)]
 pub struct Step {
     /// Replaces the case once its record and orders are stored.
-    pub case: Case,
+    pub state: IncidentState,
     pub actions: Vec<Action>,
     pub blocked: Option<Blocked>,
     /// Whether the node's watchdog lease is to be revoked, or else granted.
     pub revoking: bool,
 }
 
-impl Case {
-    pub fn resume(record: Record, orders: Orders, now: Now) -> Self {
-        Self { record, orders, memory: Memory::new(now.mono) }
+impl IncidentState {
+    pub fn resume(record: Record, requests: Requests, now: Now) -> Self {
+        Self { record, requests, memory: Memory::new(now.mono) }
     }
 
     pub fn step(&self, facts: Facts<'_>, now: Now) -> Step {
@@ -96,8 +96,8 @@ impl Record {
             policy: node.policy.name.clone(),
             control_plane: node.facts.control_plane,
             opened_at: Some(now.wall),
-            shutting_down: node.signs.is_shutting_down(),
-            kubelet_lease: node.signs.vouched_lease(&node.facts.boot).cloned(),
+            shutting_down: node.liveness.is_shutting_down(),
+            kubelet_lease: node.liveness.boot_verified_lease(&node.facts.boot).cloned(),
             evidence: Some(evidence),
             ..Self::default()
         };

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::ladder::Climb;
+use super::ladder::RepairState;
 use super::power::{OffReading, PowerAttempt};
 use super::reset::ResetAttempt;
 use super::tasks::Tasks;
-use super::{Action, Answer, Blocked, Case, Entry, Facts, Orders, Outcome, Phase, Record, Step};
+use super::{Action, Answer, Blocked, Entry, Facts, IncidentState, Outcome, Phase, Record, Requests, Step};
 use crate::node::NodeView;
 use crate::policy::Method;
 use crate::time::{Mono, Now};
@@ -30,7 +30,7 @@ pub(super) struct Memory {
     pub methods_started: Vec<(Method, Mono)>,
     pub power: PowerAttempt,
     pub reset: ResetAttempt,
-    pub climb: Climb,
+    pub climb: RepairState,
     /// The marking of a wrong device, until it is stored.
     pub distrust: Option<Action>,
     /// The last time that the proof's devices read Off.
@@ -50,7 +50,7 @@ impl Memory {
 
 pub(super) struct Plan<'a> {
     pub record: Record,
-    pub orders: Orders,
+    pub requests: Requests,
     pub memory: Memory,
     pub facts: Facts<'a>,
     pub now: Now,
@@ -59,8 +59,12 @@ pub(super) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(Case { record, orders, memory }: Case, facts: Facts<'a>, now: Now) -> Self {
-        Self { record, orders, memory, facts, now, revoking: false, blocked: None }
+    pub fn new(
+        IncidentState { record, requests, memory }: IncidentState,
+        facts: Facts<'a>,
+        now: Now,
+    ) -> Self {
+        Self { record, requests, memory, facts, now, revoking: false, blocked: None }
     }
 
     pub fn run(mut self) -> Step {
@@ -77,8 +81,8 @@ impl<'a> Plan<'a> {
         }
         self.note_block();
         let actions = self.memory.tasks.end_step();
-        let case = Case { record: self.record, orders: self.orders, memory: self.memory };
-        Step { case, actions, blocked: self.blocked, revoking: self.revoking }
+        let state = IncidentState { record: self.record, requests: self.requests, memory: self.memory };
+        Step { state, actions, blocked: self.blocked, revoking: self.revoking }
     }
 
     fn advance(&mut self, node: Option<&'a NodeView>) {
@@ -89,12 +93,12 @@ impl<'a> Plan<'a> {
             _ if self.record.outcome.is_some() => {}
             None if self.awaits_replacement() => {}
             None => self.end(Outcome::NodeGone, "the Node was deleted"),
-            Some(_) if self.orders.abort => self.end(Outcome::Aborted, "an operator aborted the incident"),
-            Some(_) if self.orders.deleted => self.end(Outcome::Aborted, "the incident was deleted"),
+            Some(_) if self.requests.abort => self.end(Outcome::Aborted, "an operator aborted the incident"),
+            Some(_) if self.requests.deleted => self.end(Outcome::Aborted, "the incident was deleted"),
             Some(node) => self.pursue(node),
         }
         if self.record.outcome.is_some() {
-            self.wind_up();
+            self.undo_and_close();
         }
     }
 
@@ -106,7 +110,7 @@ impl<'a> Plan<'a> {
         }
         let is_in_service = node.judgement.verdict == Verdict::Healthy && node.is_ready();
         self.record.shutting_down =
-            node.signs.is_shutting_down() || (self.record.shutting_down && !is_in_service);
+            node.liveness.is_shutting_down() || (self.record.shutting_down && !is_in_service);
     }
 
     fn pursue(&mut self, node: &'a NodeView) {
@@ -132,7 +136,7 @@ impl<'a> Plan<'a> {
     /// Peers reach the node again, and more than its kernel is running.
     pub fn is_back(&self, node: &NodeView) -> bool {
         match node.judgement.verdict {
-            Verdict::AgentDown => node.signs.lease_renewed_at().is_some_and(|renewed| {
+            Verdict::AgentDown => node.liveness.lease_renewed_at().is_some_and(|renewed| {
                 renewed > self.memory.last_sick_at && self.has_lasted(Some(renewed), STATUS_FOLLOWS)
             }),
             verdict => verdict == Verdict::Healthy,
@@ -141,8 +145,9 @@ impl<'a> Plan<'a> {
 
     /// The node's agent or most of its observers contradict anyone who says that it is off.
     pub fn is_running(&self, node: &NodeView) -> bool {
-        let heard = node.signs.heard_within(node.policy.timing.quiet_after(), self.now.mono);
-        (heard && node.signs.found_off_at().is_none()) || (node.judgement.verdict.is_up() && !node.is_quiet())
+        let heard = node.liveness.heard_within(node.policy.timing.quiet_after(), self.now.mono);
+        (heard && node.liveness.found_off_at().is_none())
+            || (node.judgement.verdict.is_up() && !node.is_quiet())
     }
 
     pub fn has_lasted(&self, since: Option<Mono>, duration: Duration) -> bool {
@@ -171,13 +176,13 @@ impl<'a> Plan<'a> {
     }
 
     /// Keeps trying the action, and gives its answer in the one step that follows its success.
-    pub fn insist(&mut self, action: &Action) -> Option<Answer> {
-        self.insist_timed(action).map(|(_, answer)| answer)
+    pub fn retry(&mut self, action: &Action) -> Option<Answer> {
+        self.retry_timed(action).map(|(_, answer)| answer)
     }
 
     /// Also says when the action began.
-    pub fn insist_timed(&mut self, action: &Action) -> Option<(Mono, Answer)> {
-        let answer = self.memory.tasks.insist(action, self.now.mono);
+    pub fn retry_timed(&mut self, action: &Action) -> Option<(Mono, Answer)> {
+        let answer = self.memory.tasks.retry(action, self.now.mono);
         self.show_failure(action);
         answer
     }
@@ -196,7 +201,7 @@ impl<'a> Plan<'a> {
             .last_count
             .take_if(|(counted, at, _)| *counted != action || now.since(*at) >= ANSWER_LASTS);
         if self.is_due(self.memory.last_count.as_ref().map(|(_, at, _)| *at))
-            && let Some(answer) = self.insist(&action)
+            && let Some(answer) = self.retry(&action)
         {
             self.memory.last_count = Some((action, now, answer.count()));
         }

@@ -6,10 +6,10 @@ use super::fence::Attempt;
 use super::plan::{ANSWER_LASTS, Plan};
 use super::tasks::Finished;
 use super::{Action, Answer};
-use crate::device::{Device, Doubt, PowerState, Reading, Requester, Trust, usable_levels};
+use crate::device::{Device, OffUncertainty, PowerState, Reading, Requester, Trust, usable_levels};
 use crate::node::{Maintenance, NodeView};
 use crate::proof::ProofMethod;
-use crate::time::{Mono, Spoken, backoff};
+use crate::time::{HumanDuration, Mono, backoff};
 
 /// After a power-off: when a device that is still on is called a problem, and when the next level is tried.
 const OVERDUE: Duration = Duration::from_secs(5);
@@ -61,7 +61,7 @@ impl<'a> Plan<'a> {
         let levels = self.levels(may_cut);
         let Some(level) = levels.get(self.memory.power.turn % levels.len().max(1)) else {
             self.memory.power = PowerAttempt::default();
-            return Attempt::Failed(why_no_level(self.facts.devices, self.orders.requester()));
+            return Attempt::Failed(why_no_level(self.facts.devices, self.requests.requester()));
         };
         let devices: Vec<_> = level.iter().map(|device| device.name.clone()).collect();
         if self.memory.power.devices != devices {
@@ -101,7 +101,7 @@ impl<'a> Plan<'a> {
 
     /// The levels to try, in order. One that was sent a power-off stays usable when the request for it ends.
     fn levels(&self, may_cut: bool) -> Vec<Vec<&'a Device>> {
-        let requester = self.orders.requester();
+        let requester = self.requests.requester();
         let mut levels = usable_levels(self.facts.devices, |device| {
             (may_cut && device.usable(requester)) || (self.holds(device) && device.trust != Trust::Wrong)
         });
@@ -142,12 +142,15 @@ impl<'a> Plan<'a> {
         self.memory.power.next_read = now + READ_EVERY;
         let problem = || doubt.map_or_else(|| still_on(&devices), |(name, doubt)| in_doubt(name, doubt));
         self.memory.power.stage = match self.memory.power.stage {
-            Stage::Look if matches!(doubt, Some((_, Doubt::MayBeSuspended))) => return Err(problem()),
+            Stage::Look if matches!(doubt, Some((_, OffUncertainty::MayBeSuspended))) => {
+                return Err(problem());
+            }
             Stage::Look if may_cut => self.prepare_cut(node, level, &readings)?,
             Stage::Off { since } if off => Stage::Off { since },
             _ if off => Stage::Off { since: now },
             Stage::Await { cut_at } => {
-                let only_waits = all_off(&readings) && matches!(doubt, Some((_, Doubt::NoSecondSource)));
+                let only_waits =
+                    all_off(&readings) && matches!(doubt, Some((_, OffUncertainty::NoSecondSource)));
                 if now.since(cut_at) >= GIVE_UP && !only_waits {
                     return Err(problem());
                 }
@@ -163,14 +166,19 @@ impl<'a> Plan<'a> {
     }
 
     /// The first device whose Off cannot be believed, and why.
-    fn doubt<'d>(&mut self, devices: &'d [String], readings: &[Reading]) -> Option<(&'d String, Doubt)> {
+    fn doubt<'d>(
+        &mut self,
+        devices: &'d [String],
+        readings: &[Reading],
+    ) -> Option<(&'d String, OffUncertainty)> {
         let (now, attempt) = (self.now.mono, &mut self.memory.power);
         for (name, reading) in devices.iter().zip(readings) {
             let is_off = reading.state == PowerState::Off;
             let is_switched = match attempt.stage {
                 Stage::Await { cut_at } => {
                     !is_off
-                        || (reading.doubt == Some(Doubt::NoSecondSource) && now.since(cut_at) >= TIME_TO_LAND)
+                        || (reading.doubt == Some(OffUncertainty::NoSecondSource)
+                            && now.since(cut_at) >= TIME_TO_LAND)
                 }
                 _ => false,
             };
@@ -183,7 +191,7 @@ impl<'a> Plan<'a> {
         // Waiting cures only one kind, so the others come first.
         doubts
             .filter(|(name, _)| !attempt.switched.contains(name))
-            .min_by_key(|(_, doubt)| *doubt == Doubt::NoSecondSource)
+            .min_by_key(|(_, doubt)| *doubt == OffUncertainty::NoSecondSource)
     }
 
     /// Records the power-off that is about to be sent.
@@ -206,7 +214,7 @@ impl<'a> Plan<'a> {
         };
         // It is Down early because it was off. If it is on again, it gets its whole time to boot.
         let too_soon = node.is_down_early() && !surely_off && !self.wants_fence(node);
-        if too_soon || !self.list_the_silent(node, level, readings) {
+        if too_soon || !self.record_silent_nodes(node, level, readings) {
             return Ok(Stage::Look);
         }
         let new: Vec<_> =
@@ -244,7 +252,7 @@ impl<'a> Plan<'a> {
     /// A reading is void once it is old, or once a kubelet has been heard since it was asked for.
     pub(super) fn read_off_lately(&self, node: &NodeView) -> bool {
         self.memory.off_reading.is_some_and(|OffReading { asked_at, answered_at }| {
-            self.now.mono.since(answered_at) < ANSWER_LASTS && node.signs.lease_seen_at() <= Some(asked_at)
+            self.now.mono.since(answered_at) < ANSWER_LASTS && node.liveness.lease_seen_at() <= Some(asked_at)
         })
     }
 
@@ -281,14 +289,14 @@ fn still_on(devices: &[String]) -> String {
     format!("{} was asked to power off, but does not read Off", spoken(devices))
 }
 
-fn in_doubt(device: &str, doubt: Doubt) -> String {
+fn in_doubt(device: &str, doubt: OffUncertainty) -> String {
     let why = match doubt {
-        Doubt::NoSecondSource => format!(
+        OffUncertainty::NoSecondSource => format!(
             "it has no chassis to confirm that, so the proof waits {} for a power-off to land",
-            Spoken(TIME_TO_LAND)
+            HumanDuration(TIME_TO_LAND)
         ),
-        Doubt::ChassisOn => "its chassis does not".to_owned(),
-        Doubt::MayBeSuspended => {
+        OffUncertainty::ChassisOn => "its chassis does not".to_owned(),
+        OffUncertainty::MayBeSuspended => {
             "fencepost did not switch it off, and its agent may say that of a suspended \
                                   machine (agent.offIsStopped says that it does not)"
                 .to_owned()

@@ -8,7 +8,7 @@ use super::power::{TIME_TO_LAND, spoken};
 use super::{Action, Outcome, PendingPowerOff};
 use crate::node::NodeView;
 use crate::proof::Proof;
-use crate::time::Spoken;
+use crate::time::HumanDuration;
 
 /// How often a device that does not answer is tried before the incident goes on without it.
 const POWER_ON_TRIES: u32 = 3;
@@ -36,13 +36,13 @@ impl<'a> Plan<'a> {
         }
         let message = format!(
             "a power-off was sent and may still land; watching the power for {}",
-            Spoken(WATCHED_WHILE_OPEN)
+            HumanDuration(WATCHED_WHILE_OPEN)
         );
         self.note_once("PowerOffPending", message);
     }
 
     pub(super) fn switch_on(&mut self, devices: Vec<String>) {
-        if self.insist(&Action::PowerOn(devices.clone())).is_some() {
+        if self.retry(&Action::PowerOn(devices.clone())).is_some() {
             self.switched_on(&devices, self.power_off_may_land());
         }
     }
@@ -77,7 +77,7 @@ impl<'a> Plan<'a> {
         if !self.is_due(self.memory.on_read_at) {
             return None;
         }
-        let were_off = self.insist(&action)?.count();
+        let were_off = self.retry(&action)?.count();
         self.memory.on_since = self.memory.on_since.filter(|_| were_off == 0).or(Some(self.now.mono));
         self.memory.on_read_at = Some(self.now.mono);
         let reads_on = format!("{} reads On", spoken(&self.record.switched_off));
@@ -114,7 +114,7 @@ impl<'a> Plan<'a> {
     pub(super) fn write_off_if_heard(&mut self) -> bool {
         let is_heard = |node: &NodeView| {
             let has_booted = node.facts.uid == self.record.node && node.facts.boot != self.record.boot;
-            has_booted || (self.is_running(node) && node.signs.last() > Some(self.memory.last_sick_at))
+            has_booted || (self.is_running(node) && node.liveness.last() > Some(self.memory.last_sick_at))
         };
         let is_wrong = self.record.switched_off.iter().any(|name| self.is_wrong(name));
         let heard = !is_wrong && self.present_node().is_some_and(is_heard);
@@ -167,7 +167,7 @@ impl<'a> Plan<'a> {
     pub(super) fn watch_pending_power_off(&mut self, node: Option<&NodeView>) {
         let Some(PendingPowerOff { devices, until }) = self.record.pending_power_off.clone() else { return };
         let is_meant_off =
-            self.record.stays_off || (self.record.is_open() && self.orders.confirmed_boot.is_some());
+            self.record.stays_off || (self.record.is_open() && self.requests.confirmed_boot.is_some());
         if is_meant_off || !self.record.switched_off.is_empty() {
             return;
         }
@@ -187,7 +187,7 @@ impl<'a> Plan<'a> {
         if !self.is_due(self.memory.on_read_at) {
             return;
         }
-        let Some(were_off) = self.insist(&Action::PowerOn(devices.clone())).map(|it| it.count()) else {
+        let Some(were_off) = self.retry(&Action::PowerOn(devices.clone())).map(|it| it.count()) else {
             return;
         };
         self.memory.on_read_at = Some(self.now.mono);

@@ -141,12 +141,12 @@ pub struct Evidence {
     /// Why, in a sentence.
     pub reason: String,
     /// One for each observer.
-    pub votes: Vec<Testimony>,
+    pub votes: Vec<RecordedVote>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Testimony {
+pub struct RecordedVote {
     /// The node that voted.
     pub observer: String,
     /// The observer's zone.

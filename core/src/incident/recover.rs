@@ -6,7 +6,7 @@ use super::plan::Plan;
 use super::{Action, Blocked, Outcome, Phase};
 use crate::node::NodeView;
 use crate::proof::{Proof, ProofMethod};
-use crate::time::Spoken;
+use crate::time::HumanDuration;
 use crate::verdict::Verdict;
 
 /// A recovery that takes longer than a slow server's boot is worth an operator's attention.
@@ -62,12 +62,12 @@ impl Plan<'_> {
             && self.has_lasted(self.memory.healthy_since, node.policy.healthy_for)
         {
             let message =
-                format!("the node has been Ready and Healthy for {}", Spoken(node.policy.healthy_for));
+                format!("the node has been Ready and Healthy for {}", HumanDuration(node.policy.healthy_for));
             self.end(Outcome::Recovered, &message);
         } else {
             self.wait_for(format!(
                 "the node has not been Ready and Healthy for {}",
-                Spoken(node.policy.healthy_for)
+                HumanDuration(node.policy.healthy_for)
             ));
         }
     }
@@ -110,9 +110,9 @@ impl Plan<'_> {
     }
 
     fn same_boot_answers(&self, node: &NodeView) -> Option<Blocked> {
-        let same_boot = node.signs.report().is_some_and(|report| report.boot == self.record.boot);
+        let same_boot = node.liveness.report().is_some_and(|report| report.boot == self.record.boot);
         // The last report from before the fence stays fresh for a while, and a new kernel may answer by then.
-        let heard = node.signs.heard_within(node.policy.timing.quiet_after(), self.now.mono);
+        let heard = node.liveness.heard_within(node.policy.timing.quiet_after(), self.now.mono);
         let message = "the node is running the very boot that was taken to be off; reboot it";
         (same_boot && heard && node.judgement.verdict == Verdict::Healthy)
             .then(|| Blocked::new("NeverStopped", message))
@@ -126,7 +126,7 @@ impl Plan<'_> {
 }
 
 fn power_off_pending(node: &NodeView) -> Blocked {
-    let healthy_for = Spoken(node.policy.healthy_for);
+    let healthy_for = HumanDuration(node.policy.healthy_for);
     let message =
         format!("a power-off was sent and may still land; the node must be Healthy and On for {healthy_for}");
     Blocked::new("PowerOffPending", message)

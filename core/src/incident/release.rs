@@ -39,21 +39,21 @@ impl Plan<'_> {
         if !proof.devices().iter().all(trusted) {
             return self.withdraw_proof("one of its devices is marked wrong, or is gone");
         }
-        if proof.method() == ProofMethod::Manual && proof.is_outlived_by(node.signs.lease()) {
+        if proof.method() == ProofMethod::Manual && proof.is_outlived_by(node.liveness.lease()) {
             return self.find_running("the kubelet has renewed its Lease since the confirmation");
         }
         if proof.method() == ProofMethod::Power && !self.still_off(node, &proof) {
             // A device that can no longer be read must not stand in the way of an operator's word.
-            if self.orders.confirmed_boot.is_some() && self.record.proof.is_some() {
+            if self.requests.confirmed_boot.is_some() && self.record.proof.is_some() {
                 self.withdraw_proof("an operator's confirmation takes its place");
             }
             return self.show_failure(&Action::Release(proof));
         }
-        let proof = self.record.proof.insert(proof.beside(node.signs.lease()));
+        let proof = self.record.proof.insert(proof.with_lease(node.liveness.lease()));
         let release = Action::Release(proof.clone());
         // A confirmed node may never have been contained, and must not get the replacements.
         (self.record.contained, self.record.out_of_service) = (true, true);
-        if let Some(answer) = self.insist(&release) {
+        if let Some(answer) = self.retry(&release) {
             self.record.phase = Phase::Released;
             self.note(
                 "Released",
@@ -67,10 +67,10 @@ impl Plan<'_> {
             return true;
         }
         let read = Action::ReadPower(proof.devices().to_vec());
-        let Some((asked_at, Answer::Readings(readings))) = self.insist_timed(&read) else { return false };
+        let Some((asked_at, Answer::Readings(readings))) = self.retry_timed(&read) else { return false };
         // A Lease that has moved may be a later boot's, which nobody has switched off.
         let is_sure =
-            !proof.is_outlived_by(node.signs.lease()) || readings.iter().all(Reading::is_surely_off);
+            !proof.is_outlived_by(node.liveness.lease()) || readings.iter().all(Reading::is_surely_off);
         let off = readings.len() == proof.devices().len() && all_off(&readings) && is_sure;
         self.memory.off_reading = None;
         if let Some(name) = self.other_machine(node, proof.devices(), &readings) {
@@ -91,7 +91,7 @@ impl Plan<'_> {
 
     fn withdraw_proof(&mut self, why: &str) {
         if self.record.proof.take().is_some_and(|proof| proof.method() == ProofMethod::Manual) {
-            self.orders.confirmed_boot = None;
+            self.requests.confirmed_boot = None;
         }
         self.record.phase = match self.record.fence_started_at {
             Some(_) => Phase::Fencing,

@@ -1,6 +1,6 @@
 //! The Template step: hand the node to a medik8s remediator, and follow what it says.
 
-use super::clearance::Clearance;
+use super::clearance::Admission;
 use super::plan::{LOOK_AGAIN, Plan};
 use super::{Action, Answer, Blocked, Outcome};
 use crate::node::NodeView;
@@ -15,7 +15,7 @@ impl Plan<'_> {
         };
         if !remediation.made {
             let make = Action::Remediate(template.clone());
-            if cleared && self.insist(&make).is_some() {
+            if cleared && self.retry(&make).is_some() {
                 self.remediation(template)?.made = true;
                 self.note("RemediationMade", format!("made the remediation object from {template}"));
                 return None;
@@ -49,14 +49,14 @@ impl Plan<'_> {
 
     pub(super) fn tell_remediators(&mut self) {
         for template in self.untold() {
-            if self.memory.tasks.insist(&Action::GiveUp(template.clone()), self.now.mono).is_some() {
+            if self.memory.tasks.retry(&Action::GiveUp(template.clone()), self.now.mono).is_some() {
                 self.memory.climb.told.push(template);
             }
         }
     }
 
     /// A remediator is told to stop before the next step begins, unless it cannot be.
-    pub(super) fn check_told(&self) -> Clearance {
+    pub(super) fn check_told(&self) -> Admission {
         let tried = |template| self.keeps_failing(&Action::GiveUp(template));
         if self.untold().into_iter().all(tried) { Ok(()) } else { Err(None) }
     }
@@ -65,7 +65,7 @@ impl Plan<'_> {
     pub(super) fn awaits_replacement(&mut self) -> bool {
         let awaited = self.record.repair.as_ref().and_then(|repair| repair.awaited(self.now));
         let Some(template) = awaited.map(|it| it.template.clone()) else { return false };
-        if self.orders.abort || self.orders.deleted {
+        if self.requests.abort || self.requests.deleted {
             return false;
         }
         let read = Action::ReadRemediation(template.clone());

@@ -14,7 +14,7 @@ pub fn may_repair(cluster: &Cluster, record: &Record, now: Now) -> bool {
     cluster.node(&record.node).zip(record.repair.as_ref()).is_some_and(|(node, repair)| {
         node.policy.mode == Mode::Enforce
             && repair.is_needed(node)
-            && cluster.has_let_speak(node, record, now)
+            && cluster.has_fresh_status(node, record, now)
             && check_standing(cluster, node, false, now).is_ok()
     })
 }
@@ -61,7 +61,10 @@ impl Plan<'_> {
             self.note("Unhealthy", message);
         }
         let Some(repair) = &self.record.repair else { return false };
-        if self.orders.fence || self.orders.confirmed_boot.is_some() || !self.record.switched_off.is_empty() {
+        if self.requests.fence
+            || self.requests.confirmed_boot.is_some()
+            || !self.record.switched_off.is_empty()
+        {
             return false;
         }
         if !repair.follows(&node.policy.repair) {
@@ -114,12 +117,12 @@ impl Plan<'_> {
         true
     }
 
-    pub(super) fn let_speak(&self, node: &NodeView) -> Result<(), Blocked> {
+    pub(super) fn await_fresh_status(&self, node: &NodeView) -> Result<(), Blocked> {
         let message =
             "the aggregator has only just begun to hear, so the node gets time to say that it has recovered";
         self.facts
             .cluster
-            .has_let_speak(node, &self.record, self.now)
+            .has_fresh_status(node, &self.record, self.now)
             .then_some(())
             .ok_or_else(|| Blocked::new(UNDECIDED, message))
     }
@@ -151,10 +154,10 @@ impl Plan<'_> {
 
     /// Someone else's maintenance. Remediators cordon their nodes too, and shut them down.
     pub(super) fn maintenance(&self, node: &NodeView) -> Option<Maintenance> {
-        let said_so = self.record.shutting_down || node.signs.is_shutting_down();
+        let said_so = self.record.shutting_down || node.liveness.is_shutting_down();
         let had_its_turn = self.record.repair.iter().flat_map(|it| &it.remediations).any(|it| it.given_up);
-        let signs = [node.facts.maintenance, said_so.then_some(Maintenance::ShuttingDown)];
-        signs.into_iter().flatten().find(|sign| match sign {
+        let liveness = [node.facts.maintenance, said_so.then_some(Maintenance::ShuttingDown)];
+        liveness.into_iter().flatten().find(|sign| match sign {
             Maintenance::Cordoned => self.record.remediated_at.is_none(),
             Maintenance::ShuttingDown => !had_its_turn,
             Maintenance::Kured => true,

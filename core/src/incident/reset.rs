@@ -7,7 +7,7 @@ use super::plan::{LOOK_AGAIN, Plan};
 use super::{Action, Answer};
 use crate::node::NodeView;
 use crate::proof::ProofMethod;
-use crate::time::{Mono, Spoken};
+use crate::time::{HumanDuration, Mono};
 use crate::watchdog::Generation;
 use crate::watchdog::arming::Arming;
 use crate::watchdog::confirm::{Confirmation, Stage};
@@ -26,7 +26,7 @@ pub(super) struct ResetAttempt {
 }
 
 impl ResetAttempt {
-    fn standing(&self) -> Attempt {
+    fn budget_state(&self) -> Attempt {
         self.problem.clone().map_or(Attempt::Pending, Attempt::Failed)
     }
 }
@@ -44,22 +44,22 @@ impl Plan<'_> {
         if let Err(blocked) = cluster.check_dispensable(node) {
             return Attempt::Failed(blocked.message);
         }
-        if let Some(stamp) = node.signs.vouched_lease(&self.record.boot) {
+        if let Some(stamp) = node.liveness.boot_verified_lease(&self.record.boot) {
             self.record.kubelet_lease = Some(stamp.clone());
         }
         self.revoking = true;
         if self.memory.reset.generation != Some(arming.generation) {
             self.memory.reset =
                 ResetAttempt { generation: Some(arming.generation), ..ResetAttempt::default() };
-            let within = Spoken(arming.reset_within());
+            let within = HumanDuration(arming.reset_within());
             self.note_once(
                 "Revoking",
                 format!("revoking the watchdog's lease; the node resets within {within} of its last one"),
             );
         }
 
-        let Some(grantor) = &cluster.grantor else { return Attempt::Pending };
-        let countdown = grantor.countdown(&self.record.node, arming, now);
+        let Some(lease_issuer) = &cluster.lease_issuer else { return Attempt::Pending };
+        let countdown = lease_issuer.countdown(&self.record.node, arming, now);
         let is_reset = self.memory.reset.confirmation.follow(countdown, now);
         let is_short = matches!(countdown, Countdown::Promises { .. });
         self.memory.reset.short_since = is_short.then(|| self.memory.reset.short_since.unwrap_or(now));
@@ -73,7 +73,7 @@ impl Plan<'_> {
                 attempt.confirmation.start_over(now + LOOK_AGAIN);
                 Attempt::Failed(attempt.problem.insert(problem).clone())
             }),
-            _ => self.memory.reset.standing(),
+            _ => self.memory.reset.budget_state(),
         }
     }
 
@@ -110,6 +110,6 @@ impl Plan<'_> {
                 }
             }
         }
-        Ok(self.memory.reset.standing())
+        Ok(self.memory.reset.budget_state())
     }
 }

@@ -56,7 +56,7 @@ impl Tasks {
     }
 
     /// Like [`Self::poll`], but tries again after a failure, ever more slowly.
-    pub fn insist(&mut self, action: &Action, now: Mono) -> Option<(Mono, Answer)> {
+    pub fn retry(&mut self, action: &Action, now: Mono) -> Option<(Mono, Answer)> {
         let earlier = self.failure(action);
         if earlier.is_some_and(|failure| now < failure.retry_at) {
             return None;

@@ -11,7 +11,7 @@ impl Plan<'_> {
         self.note(&format!("{outcome:?}"), message);
     }
 
-    pub(super) fn wind_up(&mut self) {
+    pub(super) fn undo_and_close(&mut self) {
         self.respect_confirmation();
         if self.record.stays_off {
             self.leave_off();
@@ -33,7 +33,7 @@ impl Plan<'_> {
             }
             self.record.phase = Phase::Closed;
             self.record.closed_at = Some(self.now.wall);
-            self.record.suppressing = self.orders.abort && self.record.outcome == Some(Outcome::Aborted);
+            self.record.suppressing = self.requests.abort && self.record.outcome == Some(Outcome::Aborted);
             if let Some(repair) = self.record.repair.as_mut().filter(|_| self.record.suppressing) {
                 let node = self.facts.cluster.node(&self.record.node);
                 repair.aborted_while_up =
@@ -47,7 +47,7 @@ impl Plan<'_> {
     fn what_is_left(&self) -> String {
         let owed = spoken(&self.record.switched_off);
         match &self.record.pending_power_off {
-            _ if !self.record.switched_off.is_empty() && self.orders.deleted => {
+            _ if !self.record.switched_off.is_empty() && self.requests.deleted => {
                 format!("{owed} may have left the machine off; switch it on yourself")
             }
             _ if !self.record.switched_off.is_empty() => format!(
@@ -65,14 +65,14 @@ impl Plan<'_> {
 
     pub(super) fn uncontain(&mut self) {
         self.memory.contained_at = None;
-        if self.record.contained && self.insist(&Action::Uncontain).is_some() {
+        if self.record.contained && self.retry(&Action::Uncontain).is_some() {
             self.record.contained = false;
             self.note("Uncontained", "lifted the NoSchedule taint");
         }
     }
 
     pub(super) fn lift_out_of_service(&mut self) {
-        if self.insist(&Action::LiftOutOfService).is_some() {
+        if self.retry(&Action::LiftOutOfService).is_some() {
             self.record.out_of_service = false;
             self.note("BackInService", "lifted the out-of-service taint");
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::ladder::Climb;
+use super::ladder::RepairState;
 use super::plan::{LOOK_AGAIN, Plan};
 use super::{Action, Answer, Blocked};
 use crate::node::NodeView;
@@ -13,7 +13,7 @@ impl Plan<'_> {
     /// Runs in every phase of an incident that has no outcome yet.
     pub(super) fn tend_repair(&mut self, node: &NodeView) {
         let fencing =
-            self.orders.fence || self.record.proof.is_some() || !self.record.switched_off.is_empty();
+            self.requests.fence || self.record.proof.is_some() || !self.record.switched_off.is_empty();
         let Some(repair) = &mut self.record.repair else { return };
         if node.policy.mode == Mode::Observe && (repair.begun || repair.has_changes()) {
             repair.undoing = true;
@@ -24,7 +24,7 @@ impl Plan<'_> {
             let repair = self.progress();
             if !repair.has_changes() {
                 (repair.undoing, repair.begun) = (false, false);
-                self.memory.climb = Climb::default();
+                self.memory.climb = RepairState::default();
             }
         } else if repair.begun {
             repair.remediations.iter_mut().for_each(|it| it.given_up |= fencing);
@@ -40,7 +40,7 @@ impl Plan<'_> {
                 self.progress().remediations.retain(|it| it != remediation);
             }
         }
-        if repair.cordoned && self.insist(&Action::Uncordon).is_some() {
+        if repair.cordoned && self.retry(&Action::Uncordon).is_some() {
             self.progress().cordoned = false;
             self.note("Uncordoned", "the node no longer has a cordon of fencepost's");
         }
@@ -49,7 +49,7 @@ impl Plan<'_> {
         if repair.leased
             && !repair.cordoned
             && repair.remediations.is_empty()
-            && (self.insist(&Action::DropLease).is_some() || self.keeps_failing(&Action::DropLease))
+            && (self.retry(&Action::DropLease).is_some() || self.keeps_failing(&Action::DropLease))
         {
             self.progress().leased = false;
         }
@@ -59,8 +59,9 @@ impl Plan<'_> {
     fn remove_remediation(&mut self, Remediation { template, made, .. }: &Remediation) -> bool {
         // A node that has failed meanwhile needs its next incident now.
         let node = self.facts.cluster.node(&self.record.node);
-        let cannot_wait =
-            self.orders.abort || self.orders.deleted || node.is_none_or(|it| it.judgement.verdict.is_sick());
+        let cannot_wait = self.requests.abort
+            || self.requests.deleted
+            || node.is_none_or(|it| it.judgement.verdict.is_sick());
         let remove = Action::RemoveRemediation(template.clone());
         let object = format!("the remediation object from {template}");
         match self.ask(&remove, if cannot_wait { Duration::MAX } else { LOOK_AGAIN }) {

@@ -30,7 +30,7 @@ impl Plan<'_> {
         readings: &[Reading],
     ) -> Result<(), String> {
         // A node that is already silent stays so whichever machine is switched off.
-        let is_drill = self.orders.requester() == Requester::Drill && !node.is_quiet();
+        let is_drill = self.requests.requester() == Requester::Drill && !node.is_quiet();
         let may_switch = |(device, reading): &(&&Device, &Reading)| {
             device.identified
                 || self.facts.cluster.is_own_machine(node, reading.uuid.as_deref()) == Some(true)
@@ -49,7 +49,7 @@ impl Plan<'_> {
 
     /// Before a power-off by a level with no UUID, records whose silence will not be its fault.
     /// False while the replica has not listened for long enough to know.
-    pub(super) fn list_the_silent(
+    pub(super) fn record_silent_nodes(
         &mut self,
         node: &NodeView,
         level: &[&Device],
@@ -70,7 +70,7 @@ impl Plan<'_> {
         }
         let unheard = |other: &&NodeView| {
             other
-                .signs
+                .liveness
                 .last()
                 .is_none_or(|last| self.now.mono.since(last) >= other.policy.timing.quiet_after())
         };
@@ -91,7 +91,7 @@ impl Plan<'_> {
     ) -> Result<bool, String> {
         let devices = spoken(&level.iter().map(|device| device.name.clone()).collect::<Vec<_>>());
         let timing = &node.policy.timing;
-        if node.signs.last() > Some(off_since + timing.down_after) {
+        if node.liveness.last() > Some(off_since + timing.down_after) {
             return Err(format!("{devices} reads Off, but the node still answers"));
         }
         if !node.is_quiet() {
@@ -102,7 +102,7 @@ impl Plan<'_> {
         }
         // With no UUID to go by, every other node has to be heard again after the power went off.
         let unheard = |other: &&NodeView| {
-            other.signs.last() <= Some(off_since + other.policy.timing.probe_interval)
+            other.liveness.last() <= Some(off_since + other.policy.timing.probe_interval)
                 && !self.record.silent_before.contains(&other.facts.name)
         };
         if let Some(victim) = self.others(node).filter(unheard).find(|other| other.is_quiet()) {
@@ -120,7 +120,7 @@ impl Plan<'_> {
     /// Marks a wrong device, so that it is not used again, and then switches back on what it switched off.
     pub(super) fn restore_wrong_machine(&mut self) {
         if let Some(distrust) = self.memory.distrust.clone()
-            && self.insist(&distrust).is_some()
+            && self.retry(&distrust).is_some()
         {
             self.memory.distrust = None;
         }

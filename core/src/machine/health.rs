@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::{Condition, Criteria, Node, Target};
 use crate::ids::NodeUid;
-use crate::time::Spoken;
+use crate::time::HumanDuration;
 
 /// After this long without a look, a node may have been well in between.
 const LONGEST_GAP: Duration = Duration::from_secs(60);
@@ -38,7 +38,7 @@ pub struct Judged {
 /// For one check, since when each condition has been in one listed status or another. A Node tells only of its
 /// last transition, so without these a node that flaps between False and Unknown would never time out.
 #[derive(Debug, Default)]
-pub struct Spells {
+pub struct ConditionTimers {
     running: BTreeMap<(NodeUid, String), Spell>,
     /// For each Machine with no node: its `lastUpdated`, and since when it has had that value.
     starting: BTreeMap<String, (Timestamp, Timestamp)>,
@@ -53,7 +53,7 @@ struct Spell {
     since: Timestamp,
 }
 
-impl Spells {
+impl ConditionTimers {
     pub fn judge(&mut self, criteria: &Criteria, targets: Vec<Target>, now: Timestamp) -> Vec<Judged> {
         let (mut earlier, mut starting) =
             (std::mem::take(&mut self.running), std::mem::take(&mut self.starting));
@@ -119,7 +119,7 @@ impl Spell {
 fn without_node(timeout: Duration, since: Option<Timestamp>, now: Timestamp) -> Health {
     match since.filter(|_| !timeout.is_zero()) {
         Some(since) => {
-            let cause = format!("has no node (nodeStartupTimeout is {})", Spoken(timeout));
+            let cause = format!("has no node (nodeStartupTimeout is {})", HumanDuration(timeout));
             timed(cause, after(since, timeout), now)
         }
         None => Health::Ailing { cause: "has no node yet".into(), due: None },

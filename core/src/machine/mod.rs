@@ -6,18 +6,18 @@
 
 mod health;
 mod hold;
+mod leases;
 mod limit;
-mod loans;
 mod plan;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub use self::health::{Health, Judged, Spells};
+pub use self::health::{ConditionTimers, Health, Judged};
 pub use self::hold::hold;
+pub use self::leases::RemediationLeases;
 pub use self::limit::{MaxUnhealthy, Tally};
-pub use self::loans::Loans;
 pub use self::plan::{Notice, Object, Plan, Remedy, Removal, Situation};
 use crate::ids::NodeUid;
 

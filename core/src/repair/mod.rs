@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use self::drain::{DrainOptions, DrainedPod, LeftPods};
 pub use self::progress::{Cause, Remediation, Repair, Reply};
 pub use self::timers::{StoredTimer, Timers};
-use crate::time::Spoken;
+use crate::time::HumanDuration;
 
 /// The least for which the medik8s Lease holds after each [`Action::HoldLease`](crate::incident::Action::HoldLease).
 pub const LEASE_LASTS: Duration = Duration::from_secs(120);
@@ -93,7 +93,7 @@ impl fmt::Display for RepairStep {
             Remedy::Template(template) => write!(f, "remediate the node by {template}")?,
             Remedy::Fence => f.write_str("fence the node")?,
         }
-        self.timeout.map_or(Ok(()), |timeout| write!(f, " for up to {}", Spoken(timeout)))
+        self.timeout.map_or(Ok(()), |timeout| write!(f, " for up to {}", HumanDuration(timeout)))
     }
 }
 

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Rules, Vitals, is_time};
-use crate::time::{Now, Spoken};
+use crate::time::{HumanDuration, Now};
 
 const SPELL: &str = "any unhealthy condition";
 /// Three times as long as a kubelet or node-problem-detector takes to try a write again.
@@ -169,14 +169,14 @@ impl Timers {
     pub(crate) fn causes(&self) -> impl Iterator<Item = (Cause, String)> {
         let spell = self.triggers.iter().find(|timer| timer.kind == Kind::Spell && timer.has_run_out());
         self.triggers.iter().filter_map(move |timer| {
-            let (trigger, length) = (&timer.trigger, Spoken(timer.length));
+            let (trigger, length) = (&timer.trigger, HumanDuration(timer.length));
             let words = match (timer.kind, timer.has_run_out()) {
                 (Kind::Heartbeat, true) => format!("its heartbeat {trigger} has not changed for {length}"),
                 (Kind::Condition, true) => format!("{trigger} has held for {length}"),
                 (Kind::Condition, false) => {
                     format!(
                         "one unhealthy condition or another has held for {}, now {trigger}",
-                        Spoken(spell?.length)
+                        HumanDuration(spell?.length)
                     )
                 }
                 _ => return None,

@@ -96,7 +96,7 @@ pub fn next_with_keys(
     let disarm = |why: &str| in_force.map(|arming| arming.moved(ArmingPhase::Disarmed, why));
 
     let wanted = node.policy.methods.contains(&Method::Watchdog);
-    let report = node.signs.report().filter(|report| report.boot == node.facts.boot);
+    let report = node.liveness.report().filter(|report| report.boot == node.facts.boot);
     if let Some(why) = forbidden(cluster, node, wanted, now) {
         let message = match report.map(|report| &report.watchdog) {
             Some(WatchdogState::Unusable(problem)) => format!("{why}; {problem}"),
@@ -108,11 +108,11 @@ pub fn next_with_keys(
         return Some(stored?.moved(ArmingPhase::Disarmed, message)).filter(|noted| Some(noted) != stored);
     }
     // The record of a node that is in trouble is what a proof rests on, so it stays as it is.
-    let heard = node.signs.heard_within(node.policy.timing.stale_after(), now.mono);
+    let heard = node.liveness.heard_within(node.policy.timing.stale_after(), now.mono);
     let report = report.filter(|_| heard && !has_incident)?;
 
     let today = offer(node, report, stored, rights, now);
-    let too_early = in_force.is_none() && node.signs.vouched_lease(&report.boot).is_none();
+    let too_early = in_force.is_none() && node.liveness.boot_verified_lease(&report.boot).is_none();
     let waits = || too_early.then(|| "waiting for the kubelet's Lease, which a proof needs".to_owned());
     if let Some(why) = obstacle(cluster, node, report, rights, keys).or_else(waits) {
         let noted = stored.unwrap_or(&today).moved(ArmingPhase::Disarmed, why);

@@ -11,7 +11,7 @@ use crate::time::Mono;
 
 /// One term's grants and revocations.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Grantor {
+pub struct LeaseIssuer {
     /// Stands for every grant of earlier leaders.
     elected_at: Mono,
     granted_at: BTreeMap<NodeUid, Mono>,
@@ -38,7 +38,7 @@ pub enum Countdown {
     ResetBy(Mono),
 }
 
-impl Grantor {
+impl LeaseIssuer {
     /// `first_id` must be random, so that no promise made to another leader is taken for an answer.
     pub fn new(elected_at: Mono, first_id: u64) -> Self {
         Self { elected_at, granted_at: BTreeMap::new(), revocations: BTreeMap::new(), next_id: first_id }
@@ -73,13 +73,13 @@ impl Grantor {
     }
 
     /// Grants again. True if it had stopped.
-    pub fn relent(&mut self, holder: &NodeUid) -> bool {
+    pub fn cancel_revocation(&mut self, holder: &NodeUid) -> bool {
         self.revocations.remove(holder).is_some()
     }
 
     pub fn forget(&mut self, holder: &NodeUid) {
         self.granted_at.remove(holder);
-        self.relent(holder);
+        self.cancel_revocation(holder);
     }
 
     /// The name under which the holder's witnesses are asked to promise.
@@ -116,7 +116,7 @@ impl Grantor {
     }
 }
 
-impl Age for Grantor {
+impl Age for LeaseIssuer {
     fn age(&mut self, aging: &Aging) {
         let Self { elected_at, granted_at, revocations, next_id: _ } = self;
         let age_grant = |at| aging.event(at, aging.terms.reset_within());

@@ -15,13 +15,13 @@ pub type Entries = BTreeMap<String, String>;
 
 /// Whether a controller may act, or only say what it would do. The greater is the freer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stance {
+pub enum EffectiveMode {
     Observing,
     Paused,
     Acting,
 }
 
-impl Stance {
+impl EffectiveMode {
     pub fn of(cluster: &Cluster, policy: &Policy, node: Pause, now: Timestamp) -> Self {
         match policy.mode {
             Mode::Observe => Self::Observing,
@@ -54,17 +54,17 @@ mod tests {
 
     #[test]
     fn observe_mode_and_each_pause_hold_a_controller_back() {
-        let stance = |mode, [node, policy, everything]: [Pause; 3]| {
+        let effective_mode = |mode, [node, policy, everything]: [Pause; 3]| {
             let mut cluster = Cluster::default();
             cluster.pause = everything;
             let policy = Policy { mode, pause: policy, ..Policy::defaults(Transport::Grpc) };
-            Stance::of(&cluster, &policy, node, Timestamp::UNIX_EPOCH)
+            EffectiveMode::of(&cluster, &policy, node, Timestamp::UNIX_EPOCH)
         };
         let (no, yes) = (Pause::None, Pause::Indefinite);
-        assert_eq!(stance(Mode::Enforce, [no, no, no]), Stance::Acting);
-        assert_eq!(stance(Mode::Observe, [no, no, no]), Stance::Observing);
+        assert_eq!(effective_mode(Mode::Enforce, [no, no, no]), EffectiveMode::Acting);
+        assert_eq!(effective_mode(Mode::Observe, [no, no, no]), EffectiveMode::Observing);
         for pauses in [[yes, no, no], [no, yes, no], [no, no, yes]] {
-            assert_eq!(stance(Mode::Enforce, pauses), Stance::Paused);
+            assert_eq!(effective_mode(Mode::Enforce, pauses), EffectiveMode::Paused);
         }
     }
 }

@@ -94,7 +94,7 @@ fn a_node_that_answers_at_any_time_beyond_down_after_shows_that_its_device_is_wr
     // No report falls on the very instant.
     world.set_policy(|policy| policy.timing.down_after = ms(2_550));
     world.switch("pdu").wired_to = 99;
-    world.order(0, |orders| orders.fence = true);
+    world.order(0, |requests| requests.fence = true);
     assert!(world.until(|world| world.says(0, "is marked wrong")) < secs(4));
 }
 
@@ -122,7 +122,7 @@ fn a_power_off_that_lands_on_the_next_boot_is_undone_by_the_incident_that_sent_i
 #[test]
 fn in_a_drill_the_nodes_own_silence_is_not_blamed_on_its_outlet() {
     let mut world = on_an_outlet();
-    world.order(0, |orders| orders.fence = true);
+    world.order(0, |requests| requests.fence = true);
     assert_eq!(world.closes(0), Outcome::Recovered);
     assert_eq!(world.switch("pdu").device.trust, Trust::Verified);
 }

@@ -14,7 +14,7 @@ fn with_budget(nodes: usize, edit: impl Fn(&mut Budget)) -> World {
 }
 
 fn breaker(world: &World) -> BreakerState {
-    world.cluster.standing(&world.view(0).policy.name).breaker
+    world.cluster.budget_state(&world.view(0).policy.name).breaker
 }
 
 fn move_to_another_policy(world: &mut World, node: usize) {
@@ -69,7 +69,7 @@ fn a_requested_fence_does_not_wait_for_kubernetes() {
     let mut world = World::of(5);
     world.partition(&[0, 1]);
     world.until(|world| world.is_blocked(0, "TooManyAtOnce"));
-    world.order(0, |orders| orders.fence = true);
+    world.order(0, |requests| requests.fence = true);
     assert!(world.until(|world| world.is_released(0)) < secs(1));
 }
 
@@ -78,7 +78,7 @@ fn three_of_five_nodes_cut_off_open_the_breaker_even_to_a_request() {
     let mut world = with_budget(5, |budget| budget.max_at_once = Limit::Nodes(5));
     world.partition(&[0, 1, 2]);
     world.rests_blocked(0, "BreakerOpen", secs(2));
-    world.order(0, |orders| orders.fence = true);
+    world.order(0, |requests| requests.fence = true);
     world.holds_for(secs(3), World::is_untouched);
 }
 
@@ -108,12 +108,12 @@ fn a_new_leader_starts_the_cooldown_of_a_stored_breaker_again() {
 #[test]
 fn a_follower_that_was_itself_cut_off_keeps_no_cooldown() {
     let mut world = World::of(5);
-    world.cluster.grantor = None;
+    world.cluster.lease_issuer = None;
     world.partition(&[0, 1, 2, 3, 4]);
     world.until(|world| breaker(world) == BreakerState::Open);
-    world.cluster.set_hearing(false, world.now().mono);
+    world.cluster.set_synced(false, world.now().mono);
     world.heal();
-    world.cluster.set_hearing(true, world.now().mono);
+    world.cluster.set_synced(true, world.now().mono);
     world.holds_for(secs(1), |world| breaker(world) == BreakerState::Closed);
 }
 
@@ -153,7 +153,7 @@ fn fences_per_hour_holds_within_one_tick_and_across_a_restart() {
     world.crash(1);
     assert_eq!(world.closes(0), Outcome::Recovered);
     world.restart_aggregator();
-    world.order(1, |orders| orders.fence = true);
+    world.order(1, |requests| requests.fence = true);
     world.rests_blocked(1, "FencesPerHour", secs(1));
     world.set_policy(|policy| policy.budget.cooldown = ms(0));
     world.skip(secs(3_570));
@@ -228,9 +228,9 @@ fn a_control_plane_node_waits_while_a_machine_health_check_remediates_another() 
     let mut world =
         World::with(5, |world| world.machines[..3].iter_mut().for_each(|it| it.facts.control_plane = true));
     let until = world.now().wall + secs(600);
-    world.cluster.loans.lend("n1", "a check", until);
-    world.order(0, |orders| orders.fence = true);
+    world.cluster.remediation_leases.hold("n1", "a check", until);
+    world.order(0, |requests| requests.fence = true);
     world.rests_blocked(0, "ControlPlane", secs(5));
-    world.cluster.loans.end("n1", "a check");
+    world.cluster.remediation_leases.end("n1", "a check");
     world.until(|world| world.is_released(0));
 }

@@ -1,6 +1,6 @@
 //! fencepost never stops a node that it needs in order to start that node again.
 
-use fencepost_core::device::{Doubt, PowerState};
+use fencepost_core::device::{OffUncertainty, PowerState};
 use fencepost_core::incident::Outcome;
 use fencepost_core::node::NodeFacts;
 use fencepost_core::policy::{Limit, Method};
@@ -35,7 +35,7 @@ fn a_node_is_stopped_only_if_etcd_keeps_its_quorum_and_an_api_server_is_left() {
     ] {
         let mut world = with_roles(roles);
         world.cluster.external_etcd = external_etcd;
-        world.order(0, |orders| orders.fence = true);
+        world.order(0, |requests| requests.fence = true);
         world.run(secs(2));
         assert_eq!(world.count("PowerOff") == 1, is_stopped, "{roles}\n{}", world.story());
         assert_eq!(world.is_blocked(0, "ControlPlane"), !is_stopped, "{roles}");
@@ -54,7 +54,7 @@ fn a_silent_member_that_the_quorum_needs_is_sent_no_power_off() {
 
 #[test]
 fn without_a_quorum_a_machine_that_is_found_off_is_proved_only_by_a_second_source() {
-    for doubt in [None, Some(Doubt::NoSecondSource)] {
+    for doubt in [None, Some(OffUncertainty::NoSecondSource)] {
         let mut world = with_roles("cc");
         world.switch("bmc0").doubt = doubt;
         world.set_power(0, PowerState::Off);
@@ -84,7 +84,7 @@ fn the_last_node_that_is_up_is_not_stopped() {
     world.crash(1);
     world.crash(2);
     world.run(secs(3));
-    world.order(0, |orders| orders.fence = true);
+    world.order(0, |requests| requests.fence = true);
     world.rests_blocked(0, "ControlPlane", secs(3));
     assert_eq!(world.switch("bmc0").cuts, 0);
 }

@@ -125,9 +125,9 @@ fn one_failure_of_an_action_is_not_shown_and_the_second_is() {
 
 #[test]
 fn observe_mode_says_so_when_it_drops_a_request_or_a_confirmation_alone() {
-    let orders: [fn(&mut World); 2] =
-        [|world| world.order(0, |orders| orders.fence = true), |world| world.confirm(0)];
-    for order in orders {
+    let requests: [fn(&mut World); 2] =
+        [|world| world.order(0, |requests| requests.fence = true), |world| world.confirm(0)];
+    for order in requests {
         let mut world = observed();
         order(&mut world);
         assert_eq!(world.closes(0), Outcome::CameBack);

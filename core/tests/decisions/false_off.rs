@@ -1,13 +1,13 @@
 //! Devices that read Off while the machine's memory is still there.
 
-use fencepost_core::device::{Doubt, PowerState};
+use fencepost_core::device::{OffUncertainty, PowerState};
 use fencepost_core::incident::Outcome;
 use fencepost_core::verdict::Verdict;
 
 use crate::world::{Behaviour, World, ms, secs};
 
 /// `n0` is cut off and goes on running, while its device reads Off.
-fn misread(doubt: Doubt, behaviour: Behaviour) -> World {
+fn misread(doubt: OffUncertainty, behaviour: Behaviour) -> World {
     let mut world = World::of(5);
     (world.switch("bmc0").false_off, world.switch("bmc0").behaviour) = (Some(doubt), behaviour);
     world.partition(&[0]);
@@ -17,7 +17,7 @@ fn misread(doubt: Doubt, behaviour: Behaviour) -> World {
 
 #[test]
 fn a_system_that_reads_off_is_proved_only_once_its_chassis_agrees() {
-    let mut world = misread(Doubt::ChassisOn, Behaviour::Stuck);
+    let mut world = misread(OffUncertainty::ChassisOn, Behaviour::Stuck);
     world.holds_for(secs(90), |world| world.proof(0).is_none());
     assert!(world.says(0, "its chassis does not"));
     world.switch("bmc0").behaviour = Behaviour::Works;
@@ -26,8 +26,8 @@ fn a_system_that_reads_off_is_proved_only_once_its_chassis_agrees() {
 
 #[test]
 fn with_no_second_source_the_proof_waits_until_the_power_off_has_had_time_to_land() {
-    let mut world = misread(Doubt::NoSecondSource, Behaviour::Slow(secs(55)));
-    world.switch("bmc0").doubt = Some(Doubt::NoSecondSource);
+    let mut world = misread(OffUncertainty::NoSecondSource, Behaviour::Slow(secs(55)));
+    world.switch("bmc0").doubt = Some(OffUncertainty::NoSecondSource);
     world.until(|world| world.says(0, "the proof waits 1m"));
     assert!((secs(54)..secs(57)).contains(&world.until(|world| world.is_released(0))));
     assert_eq!(world.switch("bmc0").cuts, 1);
@@ -35,16 +35,16 @@ fn with_no_second_source_the_proof_waits_until_the_power_off_has_had_time_to_lan
 
 #[test]
 fn an_agent_that_may_call_a_suspended_machine_off_gives_no_proof_and_resumes_nothing() {
-    let mut world = misread(Doubt::MayBeSuspended, Behaviour::Works);
+    let mut world = misread(OffUncertainty::MayBeSuspended, Behaviour::Works);
     world.rests_blocked(0, "NoProof", secs(90));
     assert!(world.says(0, "offIsStopped"));
-    world.order(0, |orders| orders.abort = true);
+    world.order(0, |requests| requests.abort = true);
     assert_eq!((world.closes(0), world.count("Power")), (Outcome::Aborted, 0));
 }
 
 #[test]
 fn any_device_is_believed_that_read_on_and_then_switched_the_machine() {
-    for doubt in [Doubt::NoSecondSource, Doubt::ChassisOn, Doubt::MayBeSuspended] {
+    for doubt in [OffUncertainty::NoSecondSource, OffUncertainty::ChassisOn, OffUncertainty::MayBeSuspended] {
         let mut world = World::of(5);
         world.switch("bmc0").doubt = Some(doubt);
         world.partition(&[0]);
@@ -55,7 +55,7 @@ fn any_device_is_believed_that_read_on_and_then_switched_the_machine() {
 #[test]
 fn a_proof_is_not_carried_over_to_a_later_boot_that_was_suspended() {
     let mut world = crate::power::fenced();
-    world.switch("bmc0").false_off = Some(Doubt::MayBeSuspended);
+    world.switch("bmc0").false_off = Some(OffUncertainty::MayBeSuspended);
     world.set_power(0, PowerState::On);
     world.machines[0].boot_takes = secs(600);
     world.cluster.see_lease(&crate::world::uid(0), "a later boot's".into(), world.now().mono);

@@ -1,7 +1,7 @@
 //! The shortcut for a node that has lost power, and everything that it must not shorten.
 
 use fencepost_core::device::{PowerState, Trust};
-use fencepost_core::incident::{Orders, Outcome, may_switch_off};
+use fencepost_core::incident::{Outcome, Requests, may_switch_off};
 use fencepost_core::policy::{Method, Mode};
 use fencepost_core::proof::ProofMethod;
 use fencepost_core::verdict::Verdict;
@@ -102,7 +102,7 @@ fn a_power_off_for_a_machine_that_read_on_does_not_leave_once_down_after_has_bee
     world.set_power(0, PowerState::On);
     world.until(|world| world.steps(0).contains(&"PowerOff"));
     let may =
-        |world: &World| may_switch_off(&world.cluster, world.record(0), &Orders::default(), world.now());
+        |world: &World| may_switch_off(&world.cluster, world.record(0), &Requests::default(), world.now());
     assert!(may(&world));
     world.set_policy(|policy| policy.timing.down_after = secs(30));
     world.tick();

@@ -1,20 +1,20 @@
 //! What a replica keeps of what it has heard, and what it makes of a node's last words.
 
-use fencepost_core::budget::{BreakerState, Standing};
+use fencepost_core::budget::{BreakerState, BudgetState};
 use fencepost_core::node::Maintenance;
 use fencepost_core::timing::{Profile, Timing, Transport};
 use fencepost_core::verdict::Verdict;
 
 use crate::world::{World, ms, secs, uid};
 
-fn standing(world: &World) -> Standing {
-    world.cluster.standing(&world.view(0).policy.name)
+fn budget_state(world: &World) -> BudgetState {
+    world.cluster.budget_state(&world.view(0).policy.name)
 }
 
 #[test]
 fn a_silent_node_is_unhealthy_before_it_is_sick() {
     let mut world = World::of(5);
-    let counts = |world: &World| (standing(world).census.unhealthy, standing(world).census.sick);
+    let counts = |world: &World| (budget_state(world).census.unhealthy, budget_state(world).census.sick);
     world.crash(0);
     world.until(|world| counts(world) == (1, 0));
     world.until(|world| world.verdict(0) == Verdict::Down);
@@ -25,11 +25,11 @@ fn a_silent_node_is_unhealthy_before_it_is_sick() {
 fn only_a_follower_that_loses_its_watches_forgets_an_open_breaker() {
     let breaker_after = |leads: bool, hears: bool| {
         let mut world = World::of(5);
-        world.cluster.grantor.take_if(|_| !leads);
+        world.cluster.lease_issuer.take_if(|_| !leads);
         world.cluster.trip("all".to_owned());
-        world.cluster.set_hearing(hears, world.now().mono);
-        assert_eq!(world.cluster.is_hearing(), hears);
-        standing(&world).breaker
+        world.cluster.set_synced(hears, world.now().mono);
+        assert_eq!(world.cluster.is_synced(), hears);
+        budget_state(&world).breaker
     };
     assert_eq!(breaker_after(false, false), BreakerState::Closed);
     assert_eq!([breaker_after(false, true), breaker_after(true, false)], [BreakerState::Open; 2]);
@@ -53,7 +53,7 @@ fn a_node_that_reports_within_two_probes_of_being_last_reached_and_then_dies_is_
         let mut world = World::with(5, |world| {
             world.set_policy(|policy| policy.timing = Timing::of(Profile::Balanced, Transport::ConfigMap));
         });
-        world.until(|world| world.view(0).signs.heard_within(ms(1), world.now().mono));
+        world.until(|world| world.view(0).liveness.heard_within(ms(1), world.now().mono));
         world.run(last_words_after);
         let report = world.next_report(0);
         world.cluster.hear(&uid(0), report, world.now().mono).unwrap();

@@ -17,7 +17,7 @@ mod identity;
 mod incidents;
 mod maintenance;
 mod observe;
-mod orders;
+mod operator;
 mod power;
 mod power_on;
 mod properties;

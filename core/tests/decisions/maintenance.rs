@@ -41,15 +41,15 @@ fn a_node_under_maintenance_gets_its_grace_first() {
 #[test]
 fn a_node_with_a_checks_remediator_is_fenced_only_once_the_lease_ends_or_on_request() {
     let ways: [fn(&mut World, &str); 3] = [
-        |world, node| world.cluster.loans.end(node, "check"),
+        |world, node| world.cluster.remediation_leases.end(node, "check"),
         |world, _| world.run(secs(20)),
-        |world, _| world.order(0, |orders| orders.fence = true),
+        |world, _| world.order(0, |requests| requests.fence = true),
     ];
     for way in ways {
         let mut world = World::of(5);
         let (node, until) = (world.view(0).facts.name.clone(), world.now().wall + secs(30));
-        world.cluster.loans.lend(&node, "check", until);
-        world.cluster.loans.end(&node, "another check");
+        world.cluster.remediation_leases.hold(&node, "check", until);
+        world.cluster.remediation_leases.end(&node, "another check");
         world.crash(0);
         world.until(|world| world.is_blocked(0, "LeaseHeld"));
         world.holds_for(secs(10), |world| world.record(0).fence_started_at.is_none());
@@ -110,7 +110,7 @@ fn a_pause_of_the_node_its_policy_or_everything_stops_even_a_requested_fence_unt
         pause(&mut world, Pause::Until(end));
         world.crash(0);
         world.rests_blocked(0, "Paused", secs(1));
-        world.order(0, |orders| orders.fence = true);
+        world.order(0, |requests| requests.fence = true);
         world.until(|world| !world.is_untouched());
         assert_eq!(world.now().wall, end);
     }
@@ -156,7 +156,7 @@ fn a_shutdown_is_forgotten_once_the_node_is_back_in_service() {
     let mut world = World::of(5);
     world.cluster.pause = Pause::Indefinite;
     world.machines[0].agent.edit = |report| report.shutting_down = true;
-    world.order(0, |orders| orders.fence = true);
+    world.order(0, |requests| requests.fence = true);
     world.until(|world| world.record(0).shutting_down);
     world.machines[0].agent.edit = |_| {};
     world.until(|world| !world.record(0).shutting_down);

@@ -45,11 +45,11 @@ fn a_request_or_a_confirmation_is_dropped_and_does_not_wait_for_enforce_mode() {
     let mut world = observed();
     world.hide(0, 1..5);
     world.until(|world| world.has_open_incident(0));
-    world.order(0, |orders| orders.fence = true);
+    world.order(0, |requests| requests.fence = true);
     world.confirm(0);
     world.tick();
     assert!(world.steps(0).contains(&"RequestDropped"));
-    assert_eq!(world.incidents[0].orders, Default::default());
+    assert_eq!(world.incidents[0].requests, Default::default());
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The Power method: what counts as Off, levels, and how long a reading lasts.
 
 use fencepost_core::device::{PowerState, Trust};
-use fencepost_core::incident::{Orders, Outcome, Phase, may_switch_off};
+use fencepost_core::incident::{Outcome, Phase, Requests, may_switch_off};
 use fencepost_core::policy::{Mode, Pause};
 use fencepost_core::verdict::Verdict;
 
@@ -74,7 +74,7 @@ fn a_power_off_that_lands_after_the_node_came_back_is_undone() {
 fn a_closing_incident_undoes_each_landing_of_a_repeated_power_off() {
     let mut world = sent_to(Behaviour::Stuck);
     world.until(|world| world.record(0).stray_power_off);
-    world.order(0, |orders| orders.abort = true);
+    world.order(0, |requests| requests.abort = true);
     world.until(|world| world.steps(0).contains(&"PowerOffPending"));
     for _ in 0..2 {
         world.set_power(0, PowerState::Off);
@@ -98,7 +98,7 @@ fn while_a_power_off_may_land_a_device_that_cannot_be_read_keeps_the_incident_op
 fn the_last_look_calls_a_power_off_off_if_anything_has_changed() {
     let world = sent_to(Behaviour::Stuck);
     let may =
-        |world: &World| may_switch_off(&world.cluster, world.record(0), &Orders::default(), world.now());
+        |world: &World| may_switch_off(&world.cluster, world.record(0), &Requests::default(), world.now());
     assert!(may(&world));
     let changes: [fn(&mut World); 6] = [
         |world| world.heal(),
@@ -124,8 +124,8 @@ fn not_even_a_requested_power_off_leaves_for_another_boot() {
     world.stalled = true;
     world.machines[0].facts.boot = "another".into();
     world.tick();
-    let orders = Orders { fence: true, ..Orders::default() };
-    assert!(!may_switch_off(&world.cluster, world.record(0), &orders, world.now()));
+    let requests = Requests { fence: true, ..Requests::default() };
+    assert!(!may_switch_off(&world.cluster, world.record(0), &requests, world.now()));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Which machines stay off, and which are owed a power-on.
 
-use fencepost_core::device::{Doubt, PowerState};
+use fencepost_core::device::{OffUncertainty, PowerState};
 use fencepost_core::incident::{Outcome, Phase};
 use fencepost_core::node::{Maintenance, Readiness};
 use fencepost_core::policy::{AfterRelease, Mode, Pause};
@@ -16,8 +16,8 @@ const CHANGES_OF_MIND: [Change; 5] = [
         world
             .set_policy(|policy| (policy.mode, policy.after_release) = (Mode::Observe, AfterRelease::PowerOn))
     },
-    |world| world.order(0, |orders| orders.abort = true),
-    |world| world.order(0, |orders| orders.deleted = true),
+    |world| world.order(0, |requests| requests.abort = true),
+    |world| world.order(0, |requests| requests.deleted = true),
     |world| world.machines[0].registered = false,
 ];
 
@@ -57,7 +57,7 @@ fn a_machine_that_was_sent_a_power_off_stays_off_once_it_is_confirmed() {
 fn a_machine_that_is_found_off_during_maintenance_is_released_and_stays_off() {
     let ends_of_grace: [Change; 2] = [
         |world| world.set_policy(|policy| policy.maintenance_grace = secs(1)),
-        |world| world.order(0, |orders| orders.fence = true),
+        |world| world.order(0, |requests| requests.fence = true),
     ];
     for end in ends_of_grace {
         let mut world =
@@ -202,7 +202,7 @@ fn a_confirmation_that_is_withdrawn_keeps_no_machine_off() {
     world.cluster.pause = Pause::Indefinite;
     world.confirm(0);
     world.run(secs(1));
-    world.order(0, |orders| orders.confirmed_boot = None);
+    world.order(0, |requests| requests.confirmed_boot = None);
     world.cluster.pause = Pause::None;
     world.switch("bmc0").behaviour = Behaviour::Works;
     world.until(|world| world.machines[0].boots == 2);
@@ -212,7 +212,7 @@ fn a_confirmation_that_is_withdrawn_keeps_no_machine_off() {
 fn a_system_that_is_off_during_maintenance_stays_off_whatever_its_chassis_reads() {
     let mut world = World::with(5, |world| world.machines[0].facts.maintenance = Some(Maintenance::Cordoned));
     world.set_policy(|policy| policy.maintenance_grace = secs(1));
-    world.switch("bmc0").doubt = Some(Doubt::ChassisOn);
+    world.switch("bmc0").doubt = Some(OffUncertainty::ChassisOn);
     world.set_power(0, PowerState::Off);
     world.until(|world| world.count("PowerOff") == 1);
     stays_off_whatever_follows(&world);
@@ -227,7 +227,7 @@ fn a_debt_outlasts_a_later_incident_that_uses_another_device() {
     world.crash(0);
     world.until(|world| world.proof(0).is_some());
     world.switch("first").behaviour = Behaviour::Dead;
-    world.order(0, |orders| orders.deleted = true);
+    world.order(0, |requests| requests.deleted = true);
     world.until(|world| world.incidents.len() == 2);
     world.failing.clear();
     world.until(|world| world.incidents.len() == 2 && world.is_released(0) && world.count("PowerOff") == 2);

@@ -89,8 +89,8 @@ pub fn happen(world: &mut World, event: Event) {
         Event::Device(node, behaviour) => world.switches[node].behaviour = behaviour,
         // A watchdog that is disarmed meanwhile leaves a request blocked until someone aborts it.
         Event::Fence(node) if world.machines[node].policy.methods == [Method::Watchdog] => {}
-        Event::Fence(node) => world.order(node, |orders| orders.fence = true),
-        Event::Abort(node) => world.order(node, |orders| orders.abort = true),
+        Event::Fence(node) => world.order(node, |requests| requests.fence = true),
+        Event::Abort(node) => world.order(node, |requests| requests.abort = true),
         Event::Mode(mode) => world.set_policy(|policy| policy.mode = mode),
         Event::Pause(pause) => world.cluster.pause = pause,
         Event::Store(store) => world.store = store,

@@ -54,7 +54,7 @@ fn a_renewed_lease_voids_a_confirmation() {
     hear_a_kubelet(&mut world);
     world.failing.clear();
     world.holds_for(secs(5), |world| !world.is_released(0));
-    assert!(world.proof(0).is_none() && world.incidents[0].orders.confirmed_boot.is_none());
+    assert!(world.proof(0).is_none() && world.incidents[0].requests.confirmed_boot.is_none());
 }
 
 #[test]
@@ -73,8 +73,8 @@ fn a_deposed_leaders_power_off_that_lands_during_the_recovery_is_undone() {
 fn fences_that_are_requested_in_the_same_instant_all_count_against_max_unhealthy() {
     let mut world =
         World::with(5, |world| world.set_policy(|it| it.budget.max_unhealthy = Limit::Percent(20)));
-    world.order(0, |orders| orders.fence = true);
-    world.order(1, |orders| orders.fence = true);
+    world.order(0, |requests| requests.fence = true);
+    world.order(1, |requests| requests.fence = true);
     world.rests_blocked(1, "BreakerOpen", secs(1));
     assert!(world.is_in(1, Phase::Detected) && !world.machines[1].contained, "{}", world.story());
 }

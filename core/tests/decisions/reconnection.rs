@@ -25,7 +25,7 @@ fn five_thousand_agents_that_reconnect_slowly_bring_at_worst_a_warning() {
         let facts = NodeFacts { uid, name, ready, has_address: true, ..NodeFacts::default() };
         cluster.upsert(facts, policy.clone(), start);
     }
-    cluster.set_hearing(true, start);
+    cluster.set_synced(true, start);
     cluster.tick(start);
 
     // All report at step 0. The last are back at step 6, which is later than `downAfter`.

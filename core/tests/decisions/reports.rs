@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use fencepost_core::liveness::Stale;
 use fencepost_core::report::{Promise, Report, Sighting};
-use fencepost_core::signs::Stale;
 use fencepost_core::verdict::Verdict;
 use fencepost_core::vote::{Abstention, Vote};
 
@@ -20,7 +20,7 @@ fn a_repeated_or_overtaken_report_is_dropped() {
     assert_eq!(hear(&mut world, 0, second.clone()), Ok(()));
     assert_eq!(hear(&mut world, 0, second.clone()), Err(Stale));
     assert_eq!(hear(&mut world, 0, first), Err(Stale));
-    assert_eq!(world.view(0).signs.report(), Some(&second));
+    assert_eq!(world.view(0).liveness.report(), Some(&second));
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_report_that_was_long_on_its_way_is_a_heartbeat_but_casts_no_vote() {
     world.cut(1, [AGGREGATOR]);
     world.run(secs(2));
     assert_eq!(hear(&mut world, 1, delayed), Err(Stale));
-    assert!(world.view(1).signs.heard_within(ms(1), world.now().mono));
+    assert!(world.view(1).liveness.heard_within(ms(1), world.now().mono));
     assert_eq!(world.vote(1, 0), Vote::Abstain(Abstention::Stale));
     world.heal();
     assert!(world.until(|world| world.vote(1, 0).is_live()) <= ms(200));
@@ -67,7 +67,7 @@ fn a_late_report_of_the_old_boot_does_not_silence_the_new_one() {
     let old = world.next_report(0);
     world.machines[0].kubelet_runs = false;
     world.reboot(0);
-    world.until(|world| world.view(0).signs.report().is_some_and(|report| report.boot != old.boot));
+    world.until(|world| world.view(0).liveness.report().is_some_and(|report| report.boot != old.boot));
     hear(&mut world, 0, old).ok();
     let new = world.next_report(0);
     assert_eq!(hear(&mut world, 0, new), Ok(()));

@@ -1,7 +1,7 @@
 //! A request holds only for the situation in which it was made.
 
 use fencepost_core::device::PowerState;
-use fencepost_core::incident::{Orders, Outcome, REQUEST_LASTS, may_switch_off};
+use fencepost_core::incident::{Outcome, REQUEST_LASTS, Requests, may_switch_off};
 use fencepost_core::policy::Pause;
 
 use crate::incidents::without_proof;
@@ -13,10 +13,10 @@ fn a_request_for_an_earlier_boot_or_past_its_end_is_dropped() {
     for other_boot in [true, false] {
         let mut world = World::of(5);
         let now = world.now().wall;
-        world.order(0, |orders| {
-            orders.fence = true;
-            orders.fence_boot = other_boot.then(|| "last month's".into());
-            orders.fence_expires_at = (!other_boot).then_some(now);
+        world.order(0, |requests| {
+            requests.fence = true;
+            requests.fence_boot = other_boot.then(|| "last month's".into());
+            requests.fence_expires_at = (!other_boot).then_some(now);
         });
         assert_eq!(world.closes(0), Outcome::CameBack);
         assert!(world.is_untouched() && world.steps(0).contains(&"RequestDropped"));
@@ -27,9 +27,9 @@ fn a_request_for_an_earlier_boot_or_past_its_end_is_dropped() {
 fn a_bare_request_is_bound_to_its_boot_and_does_not_outlast_a_long_pause() {
     let mut world = World::of(5);
     world.cluster.pause = Pause::Indefinite;
-    world.order(0, |orders| orders.fence = true);
+    world.order(0, |requests| requests.fence = true);
     world.until(|world| world.is_blocked(0, "Paused"));
-    assert_eq!(world.incidents[0].orders.fence_boot, Some("boot-1".into()));
+    assert_eq!(world.incidents[0].requests.fence_boot, Some("boot-1".into()));
     world.skip(REQUEST_LASTS);
     world.cluster.pause = Pause::None;
     assert_eq!(world.closes(0), Outcome::CameBack);
@@ -43,8 +43,8 @@ fn no_power_off_leaves_for_a_request_that_has_just_expired() {
     world.run(secs(1));
     let now = world.now();
     let may = |end| {
-        let orders = Orders { fence: true, fence_expires_at: Some(end), ..Orders::default() };
-        may_switch_off(&world.cluster, world.record(0), &orders, now)
+        let requests = Requests { fence: true, fence_expires_at: Some(end), ..Requests::default() };
+        may_switch_off(&world.cluster, world.record(0), &requests, now)
     };
     assert!(may(now.wall + secs(1)) && !may(now.wall));
 }

@@ -6,7 +6,7 @@ use fencepost_core::policy::Method;
 use fencepost_core::report::{Promise, Report};
 use fencepost_core::time::Mono;
 use fencepost_core::watchdog::arming::Arming;
-use fencepost_core::watchdog::revoke::{Countdown, Grantor};
+use fencepost_core::watchdog::revoke::{Countdown, LeaseIssuer};
 
 use crate::world::{World, ms, secs, uid};
 
@@ -23,16 +23,16 @@ impl Revoking {
     fn by_leader_of(age: Duration) -> Self {
         let mut world = World::fencing_by(&[Method::Watchdog]);
         let (arming, now) = (world.cluster.armings[&uid(0)].clone(), world.now().mono);
-        world.cluster.grantor.insert(Grantor::new(now.minus(age), 7)).revoke(&uid(0), &arming, now);
+        world.cluster.lease_issuer.insert(LeaseIssuer::new(now.minus(age), 7)).revoke(&uid(0), &arming, now);
         Self { world, arming, now }
     }
 
-    fn grantor(&mut self) -> &mut Grantor {
-        self.world.cluster.grantor.as_mut().expect("a leader")
+    fn lease_issuer(&mut self) -> &mut LeaseIssuer {
+        self.world.cluster.lease_issuer.as_mut().expect("a leader")
     }
 
     fn id(&mut self) -> u64 {
-        self.grantor().revocation_id(&uid(0)).expect("a revocation")
+        self.lease_issuer().revocation_id(&uid(0)).expect("a revocation")
     }
 
     fn promise(
@@ -56,7 +56,7 @@ impl Revoking {
 
     fn countdown(&mut self, after: Duration) -> Countdown {
         let (arming, now) = (self.arming.clone(), self.now + after);
-        self.grantor().countdown(&uid(0), &arming, now)
+        self.lease_issuer().countdown(&uid(0), &arming, now)
     }
 }
 
@@ -82,9 +82,9 @@ fn a_new_leader_counts_its_election_as_the_last_grant() {
 fn the_leader_grants_unless_it_is_revoking_and_its_own_last_grant_counts() {
     let mut it = Revoking::by_leader_of(secs(100));
     let (arming, now) = (it.arming.clone(), it.now);
-    assert!(!it.grantor().grant(&uid(0), now));
-    assert!(it.grantor().relent(&uid(0)) && it.grantor().grant(&uid(0), now));
-    it.grantor().revoke(&uid(0), &arming, now);
+    assert!(!it.lease_issuer().grant(&uid(0), now));
+    assert!(it.lease_issuer().cancel_revocation(&uid(0)) && it.lease_issuer().grant(&uid(0), now));
+    it.lease_issuer().revoke(&uid(0), &arming, now);
     assert_eq!(it.promised().countdown(ms(0)), Countdown::ResetBy(now + T));
 }
 
@@ -102,17 +102,17 @@ fn promises_are_asked_for_again_before_they_run_out() {
     let mut it = Revoking::by_leader_of(secs(100)).promised();
     let (arming, now, first) = (it.arming.clone(), it.now, it.id());
     assert!(matches!(it.countdown(ms(28_400)), Countdown::ResetBy(_)));
-    assert!(!it.grantor().revoke(&uid(0), &arming, now + ms(28_400)));
+    assert!(!it.lease_issuer().revoke(&uid(0), &arming, now + ms(28_400)));
     assert_eq!(it.countdown(ms(28_500)), Countdown::Promises { have: 0, need: 3 });
-    assert!(it.grantor().revoke(&uid(0), &arming, now + ms(28_500)));
+    assert!(it.lease_issuer().revoke(&uid(0), &arming, now + ms(28_500)));
     assert_ne!(it.id(), first);
 }
 
 #[test]
 fn the_witnesses_of_a_node_that_is_gone_are_no_longer_asked_to_promise() {
     let mut it = Revoking::by_leader_of(secs(100));
-    it.grantor().forget(&uid(0));
-    assert_eq!(it.grantor().revocation_id(&uid(0)), None);
+    it.lease_issuer().forget(&uid(0));
+    assert_eq!(it.lease_issuer().revocation_id(&uid(0)), None);
 }
 
 #[test]

@@ -124,7 +124,7 @@ fn an_abort_at_every_step_undoes_everything() {
         world,
         |world| world.machines[0].boots == 2,
         |world| {
-            world.order(0, |orders| orders.abort = true);
+            world.order(0, |requests| requests.abort = true);
             assert_eq!(world.closes(0), Outcome::Aborted);
         },
     );

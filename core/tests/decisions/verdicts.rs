@@ -153,7 +153,7 @@ fn a_node_with_no_address_is_unknown_and_spends_no_budget() {
     let mut world = World::with(5, |world| world.machines[0].facts.has_address = false);
     world.crash(0);
     world.holds_for(secs(5), |world| world.verdict(0) == Verdict::Unknown);
-    assert_eq!(world.cluster.standing(&world.view(0).policy.name).census.unhealthy, 0);
+    assert_eq!(world.cluster.budget_state(&world.view(0).policy.name).census.unhealthy, 0);
 }
 
 #[test]
@@ -169,10 +169,10 @@ fn a_replica_that_hears_no_agent_calls_every_node_unknown() {
 #[test]
 fn a_replica_that_lost_its_watches_counts_from_when_it_has_them_again() {
     let mut world = observed();
-    world.cluster.set_hearing(false, world.now().mono);
+    world.cluster.set_synced(false, world.now().mono);
     world.crash(0);
     world.holds_for(secs(5), |world| world.incidents.is_empty());
-    world.cluster.set_hearing(true, world.now().mono);
+    world.cluster.set_synced(true, world.now().mono);
     assert_eq!(turns(&mut world, Verdict::Down), ms(2_500));
 }
 

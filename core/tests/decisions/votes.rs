@@ -18,7 +18,7 @@ fn in_zones(zones: [&str; 5]) -> World {
 #[test]
 fn an_observer_loses_its_target_after_two_probe_intervals() {
     let mut world = World::of(5);
-    world.until(|world| world.view(1).signs.heard_within(ms(1), world.now().mono));
+    world.until(|world| world.view(1).liveness.heard_within(ms(1), world.now().mono));
     world.crash(0);
     assert_eq!(world.until(|world| is_unreachable(world.vote(1, 0))), ms(400));
 }
@@ -41,7 +41,7 @@ fn an_observer_with_no_agent_abstains() {
 #[test]
 fn an_observer_abstains_once_its_report_is_half_of_down_after_old() {
     let mut world = World::of(5);
-    world.until(|world| world.view(1).signs.heard_within(ms(1), world.now().mono));
+    world.until(|world| world.view(1).liveness.heard_within(ms(1), world.now().mono));
     world.cut(1, [AGGREGATOR]);
     assert_eq!(world.until(|world| world.vote(1, 0) == Vote::Abstain(Abstention::Stale)), ms(1_300));
 }

@@ -16,7 +16,7 @@ fn cut_off() -> World {
 }
 
 fn is_revoked(world: &World) -> bool {
-    world.cluster.grantor.as_ref().is_some_and(|grantor| grantor.revocation_id(&uid(0)).is_some())
+    world.cluster.lease_issuer.as_ref().is_some_and(|grantor| grantor.revocation_id(&uid(0)).is_some())
 }
 
 type Tamper = fn(&mut Inspection);
@@ -83,7 +83,7 @@ fn the_watchdog_takes_over_from_a_bmc_that_died_with_its_server() {
 fn a_requested_fence_takes_the_lease_from_a_healthy_node() {
     let mut world = World::fencing_by(&[Method::Watchdog]);
     world.machines[0].boot_takes = secs(5);
-    world.order(0, |orders| orders.fence = true);
+    world.order(0, |requests| requests.fence = true);
     assert_eq!((world.closes(0), world.proof(0)), (Outcome::Recovered, Some(ProofMethod::Watchdog)));
 }
 
@@ -169,7 +169,7 @@ fn a_leader_that_never_heard_the_agent_makes_no_proof() {
 #[test]
 fn a_watchdog_that_evidently_did_not_fire_is_no_proof() {
     let ways: [fn(&mut World); 2] =
-        [|world| world.order(0, |orders| orders.fence = true), |world| world.freeze(0)];
+        [|world| world.order(0, |requests| requests.fence = true), |world| world.freeze(0)];
     for way in ways {
         let mut world = World::fencing_by(&[Method::Watchdog]);
         world.machines[0].agent.watchdog_works = false;

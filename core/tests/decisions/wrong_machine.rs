@@ -69,7 +69,7 @@ fn a_replica_that_has_only_just_started_finds_out_who_is_silent_before_it_cuts()
     world.partition(&[0]);
     (1..5).for_each(|node| world.cut(node, [AGGREGATOR]));
     world.restart_aggregator();
-    world.order(0, |orders| orders.fence = true);
+    world.order(0, |requests| requests.fence = true);
     world.run(ms(200));
     world.heal();
     world.partition(&[0]);
@@ -82,7 +82,7 @@ fn a_device_that_reads_off_under_a_node_that_still_answers_is_wrong() {
     let mut world = World::of(5);
     world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
     world.switch("pdu").wired_to = 99;
-    world.order(0, |orders| orders.fence = true);
+    world.order(0, |requests| requests.fence = true);
     world.until(|world| world.says(0, "is marked wrong"));
     world.run(ms(200));
     assert_eq!((world.proof(0), world.switch("pdu").state), (None, PowerState::On));
@@ -139,8 +139,8 @@ fn a_reading_that_grew_old_during_the_wait_for_the_others_is_no_proof() {
     world.crash(0);
     world.until(|world| world.count("ReadPower") == 2);
     world.slow = Some(("ReadPower", secs(20)));
-    world.cluster.set_hearing(false, world.now().mono);
+    world.cluster.set_synced(false, world.now().mono);
     world.run(secs(10));
-    world.cluster.set_hearing(true, world.now().mono);
+    world.cluster.set_synced(true, world.now().mono);
     world.holds_for(secs(5), |world| world.proof(0).is_none());
 }

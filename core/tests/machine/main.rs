@@ -71,8 +71,8 @@ enum Is {
     Unhealthy,
 }
 
-fn look(spells: &mut Spells, criteria: &Criteria, target: Target, now: i64) -> Is {
-    match spells.judge(criteria, vec![target], at(now)).remove(0).health {
+fn look(condition_timers: &mut ConditionTimers, criteria: &Criteria, target: Target, now: i64) -> Is {
+    match condition_timers.judge(criteria, vec![target], at(now)).remove(0).health {
         Health::Healthy => Is::Healthy,
         Health::Ailing { due: Some(due), .. } => Is::DueAt(due.duration_since(at(0)).as_secs()),
         Health::Ailing { due: None, .. } => Is::Waiting,
@@ -81,7 +81,7 @@ fn look(spells: &mut Spells, criteria: &Criteria, target: Target, now: i64) -> I
 }
 
 /// A leader that has watched the targets all along, and so saw each transition at the time that it names.
-fn watching(criteria: &Criteria, targets: &[Target]) -> Spells {
+fn watching(criteria: &Criteria, targets: &[Target]) -> ConditionTimers {
     let as_of = |now: Timestamp, mut target: Target| {
         target.last_updated.take_if(|updated| *updated > now);
         if let Node::Present { conditions, .. } = &mut target.node {
@@ -89,11 +89,15 @@ fn watching(criteria: &Criteria, targets: &[Target]) -> Spells {
         }
         target
     };
-    let mut spells = Spells::default();
+    let mut condition_timers = ConditionTimers::default();
     for now in (-700..0).map(at) {
-        spells.judge(criteria, targets.iter().map(|target| as_of(now, target.clone())).collect(), now);
+        condition_timers.judge(
+            criteria,
+            targets.iter().map(|target| as_of(now, target.clone())).collect(),
+            now,
+        );
     }
-    spells
+    condition_timers
 }
 
 fn watched(criteria: &Criteria, target: Target) -> Is {

@@ -71,7 +71,7 @@ fn one_agent_condemns_nobody(report: &Report) {
         let facts = NodeFacts { name, uid, ready, has_address: true, ..NodeFacts::default() };
         cluster.upsert(facts, policy.clone(), start);
     }
-    cluster.set_hearing(true, start);
+    cluster.set_synced(true, start);
     for step in 0..8 {
         let elapsed = Duration::from_millis(500 * step);
         let (sequence, uptime) = (report.sequence.wrapping_add(step), report.uptime + elapsed);

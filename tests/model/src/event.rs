@@ -150,7 +150,7 @@ impl World {
                 self.replicas[replica]
                     .office
                     .as_mut()?
-                    .edit(bounds.still(), (), |office, ()| office.relent());
+                    .edit(bounds.still(), (), |office, ()| office.cancel_revocation());
             }
             Event::Watch(replica) => self.replicas[replica].lag -= 1,
             Event::Takeover { lag } => {

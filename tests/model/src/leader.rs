@@ -1,11 +1,11 @@
-//! One term of a leader: the real `Grantor` and `Confirmation`, driven as an incident's worker drives them.
+//! One term of a leader: the real `LeaseIssuer` and `Confirmation`, driven as an incident's worker drives them.
 
 use std::time::Duration;
 
 use fencepost_core::aging::{Age, Aging};
 use fencepost_core::watchdog::arming::Arming;
 use fencepost_core::watchdog::confirm::{Confirmation, Stage};
-use fencepost_core::watchdog::revoke::Grantor;
+use fencepost_core::watchdog::revoke::LeaseIssuer;
 
 use crate::api::{Api, BOOT, NODE, RENEWAL, Record};
 use crate::bounds::{Bounds, NOW};
@@ -14,7 +14,7 @@ use crate::world::World;
 
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Office {
-    pub grantor: Grantor,
+    pub grantor: LeaseIssuer,
     confirmation: Confirmation,
     pub call: Option<Call>,
 }
@@ -38,9 +38,9 @@ impl Age for Office {
 }
 
 impl Office {
-    pub fn relent(&mut self) {
+    pub fn cancel_revocation(&mut self) {
         (self.confirmation, self.call) = Default::default();
-        self.grantor.relent(&NODE.into());
+        self.grantor.cancel_revocation(&NODE.into());
     }
 
     /// Takes in the countdown, and the answer to the call if it has come. Says what is to be done next.
@@ -67,7 +67,7 @@ impl Office {
 impl World {
     pub fn take_office(&mut self, replica: usize) {
         // In place of a random number: no two revocations get the same name.
-        let grantor = Grantor::new(NOW, self.revocations);
+        let grantor = LeaseIssuer::new(NOW, self.revocations);
         let office = Office { grantor, confirmation: Confirmation::default(), call: None };
         self.replicas[replica].office = Some(Shared::new(office));
     }
@@ -92,7 +92,7 @@ impl World {
             office.edit(bounds.still(), input, |office, (record, api, answered, bounds)| {
                 let arming = record.map(|record| record.for_leader(bounds));
                 let Some(arming) = arming.filter(|arming| arming.is_armed_for(&BOOT.into())) else {
-                    office.relent();
+                    office.cancel_revocation();
                     return (false, false);
                 };
                 let next = office.confirm(&arming, answered, bounds);

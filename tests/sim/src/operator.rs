@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fencepost_core::incident::{Orders, Record};
+use fencepost_core::incident::{Record, Requests};
 use fencepost_core::node::Maintenance;
 use fencepost_core::policy::{Method, Mode, Pause, Policy};
 use fencepost_core::timing::Profile;
@@ -42,25 +42,25 @@ impl World {
             Deed::TakeLease => {
                 drop(self.api.repair_leases.put(host, RepairLease { holder: None, until: self.now + length }))
             }
-            Deed::Fence => self.order(host, |orders| orders.fence = true),
+            Deed::Fence => self.order(host, |requests| requests.fence = true),
             Deed::Confirm => {
                 // An honest operator pulls the plug first.
                 self.change_power(host, Cause::Nature, |machine| machine.chassis_on = false);
                 self.after(length, Pid::NATURE, move |world| world.revive(host));
                 let boot = self.api.nodes.get(&host).map(|node| node.facts.boot.clone());
-                self.order(host, |orders| orders.confirmed_boot = boot);
+                self.order(host, |requests| requests.confirmed_boot = boot);
             }
             Deed::Abort => self.abort(host),
             Deed::PressPowerButton => self.switch_on_by_hand(host),
         }
     }
 
-    fn order(&mut self, host: Host, order: impl FnOnce(&mut Orders)) {
+    fn order(&mut self, host: Host, order: impl FnOnce(&mut Requests)) {
         if let Some(name) = self.api.open_incident(host).map(|(name, _)| name.clone()) {
-            self.api.incidents.edit(name, |incident| order(&mut incident.orders));
+            self.api.incidents.edit(name, |incident| order(&mut incident.requests));
         } else if let Some(node) = self.api.nodes.get(&host) {
             let (name, mut incident) = self.api.next_incident(host, &node.facts.uid);
-            order(&mut incident.orders);
+            order(&mut incident.requests);
             let uid = self.api.uid();
             self.api.incidents.put(name, Incident { uid, ..incident });
         }
@@ -70,9 +70,9 @@ impl World {
         let Some((name, incident)) = self.api.open_incident(host) else { return };
         let (name, has_finalizer) = (name.clone(), incident.record.as_ref().is_some_and(Record::has_changes));
         match self.chance(70) {
-            true => self.api.incidents.edit(name, |incident| incident.orders.abort = true),
+            true => self.api.incidents.edit(name, |incident| incident.requests.abort = true),
             false if has_finalizer => {
-                self.api.incidents.edit(name, |incident| incident.orders.deleted = true)
+                self.api.incidents.edit(name, |incident| incident.requests.deleted = true)
             }
             false => self.api.incidents.remove(&name),
         }
@@ -178,11 +178,11 @@ impl World {
                 !matches!(reason, "PowerOffPending" | "StaysOff" | "NeverStopped" | "RecoveryOverdue")
             };
             if let Some((name, incident)) = incident.filter(|_| blocked.is_some_and(is_refused))
-                && incident.orders.fence
-                && !incident.orders.abort
+                && incident.requests.fence
+                && !incident.requests.abort
             {
                 self.tell(host, "the operator gives up the fence that they asked for");
-                self.api.incidents.edit(name, |incident| incident.orders.abort = true);
+                self.api.incidents.edit(name, |incident| incident.requests.abort = true);
             }
         }
     }

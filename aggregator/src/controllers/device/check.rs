@@ -10,7 +10,7 @@ use fencepost_proto::crd::{FenceDevice, TargetStatus};
 use super::status::HOW_TO_CLEAR;
 use crate::drivers::Fault;
 use crate::index::Index;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
 #[derive(Clone, Debug)]
 pub enum Finding {
@@ -48,20 +48,22 @@ impl Finding {
 
 /// Takes what it needs from the index, and returns the check to run without it.
 pub fn check(
-    leading: &Leading,
+    guard: &LeaderGuard,
     index: &Index,
     device: &FenceDevice,
     node: &NodeView,
 ) -> impl Future<Output = Finding> + use<> {
     let target = index.target(device, &node.facts.name, &node.facts.uid);
-    let switch = match index.rival(device, &node.facts.name) {
-        Some(rival) => Err(Fault {
+    let switch = match index.conflicting_node(device, &node.facts.name) {
+        Some(conflicting_node) => Err(Fault {
             reason: "SharedMachine",
-            message: format!("{rival} has the same instance ID, so it could be that node's machine"),
+            message: format!(
+                "{conflicting_node} has the same instance ID, so it could be that node's machine"
+            ),
         }),
-        None => index.open(&leading.replica.drivers, device, &target),
+        None => index.open(&guard.replica.drivers, device, &target),
     };
-    let (leading, uid, boot) = (leading.clone(), node.facts.uid.clone(), node.facts.boot.clone());
+    let (guard, uid, boot) = (guard.clone(), node.facts.uid.clone(), node.facts.boot.clone());
     async move {
         let reading = match async { switch?.read_once().await }.await {
             Ok(reading) => reading,
@@ -71,7 +73,7 @@ pub fn check(
             Finding::Wrong(Fault { reason, message: format!("{what}; {HOW_TO_CLEAR}") })
         };
         let (is_own, node_uuid) = {
-            let index = leading.replica.index();
+            let index = guard.replica.index();
             let Some(node) = index.cluster.node(&uid) else { return Finding::Inconclusive };
             (index.cluster.is_own_machine(node, reading.uuid.as_deref()), node.facts.system_uuid.clone())
         };
@@ -84,7 +86,7 @@ pub fn check(
                     (reading.uuid.unwrap_or_default(), node_uuid.unwrap_or("unknown".to_owned()));
                 wrong("WrongMachine", format!("its system UUID is {given}, but the node's is {own}"))
             }
-            Check::ReadsOff if goes_on_running(&leading, &uid, &boot).await => {
+            Check::ReadsOff if goes_on_running(&guard, &uid, &boot).await => {
                 wrong("ReadsOff", "it reads Off while the node is running".to_owned())
             }
             Check::ReadsOff | Check::Inconclusive => Finding::Inconclusive,
@@ -93,16 +95,16 @@ pub fn check(
 }
 
 /// A node that has just lost power is Healthy for a moment longer. That must not cost it its device.
-async fn goes_on_running(leading: &Leading, uid: &NodeUid, boot: &BootId) -> bool {
+async fn goes_on_running(guard: &LeaderGuard, uid: &NodeUid, boot: &BootId) -> bool {
     let read_at = clock::mono();
-    let Some(timing) = leading.replica.index().cluster.node(uid).map(|node| node.policy.timing) else {
+    let Some(timing) = guard.replica.index().cluster.node(uid).map(|node| node.policy.timing) else {
         return false;
     };
     tokio::time::sleep(timing.quiet_after() + timing.report_interval()).await;
-    let index = leading.replica.index();
+    let index = guard.replica.index();
     index.cluster.node(uid).is_some_and(|node| {
         let heard = node
-            .signs
+            .liveness
             .heartbeat()
             .is_some_and(|it| it.report.boot == *boot && it.at > read_at + timing.lost_after());
         heard && node.judgement.verdict == Verdict::Healthy

@@ -23,11 +23,11 @@ use tokio::task::JoinSet;
 
 use self::check::{Finding, check};
 use self::drills::{Drills, Wiring};
-use super::complain;
+use super::log_write_error;
 use crate::api;
 use crate::events::Event;
 use crate::index::{Index, target_status};
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
 const EVERY: Duration = Duration::from_millis(250);
 const CHECK_EVERY: Duration = Duration::from_secs(60);
@@ -73,19 +73,19 @@ impl Schedule {
 }
 
 struct Checker {
-    leading: Leading,
+    guard: LeaderGuard,
     schedules: BTreeMap<Pair, Schedule>,
     checks: JoinSet<(Pair, Finding, bool)>,
     secrets_version: u64,
 }
 
-pub async fn run(leading: Leading) -> anyhow::Result<()> {
-    let replica = leading.replica.clone();
+pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
+    let replica = guard.replica.clone();
     let mut checker =
-        Checker { leading, schedules: BTreeMap::new(), checks: JoinSet::new(), secrets_version: 0 };
+        Checker { guard, schedules: BTreeMap::new(), checks: JoinSet::new(), secrets_version: 0 };
     let mut review_at = Mono::default();
     loop {
-        checker.leading.pace(EVERY).await;
+        checker.guard.pace(EVERY).await;
         while let Some(finished) = checker.checks.try_join_next() {
             let (pair, finding, is_agent) = finished?;
             checker.schedules.get_mut(&pair).into_iter().for_each(|it| it.finish(finding.clone(), is_agent));
@@ -108,12 +108,12 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
             index.devices.all.values().map(status).collect::<Vec<_>>()
         };
         for (device, status) in statuses {
-            match store(&checker.leading, &device, status).await {
+            match store(&checker.guard, &device, status).await {
                 Ok(()) => {
                     checker.schedules.range_mut(pairs_of(&device)).for_each(|(_, it)| it.finding = None)
                 }
                 Err(error) => {
-                    complain(&error, format_args!("the status of FenceDevice {}", device.name_any()))
+                    log_write_error(&error, format_args!("the status of FenceDevice {}", device.name_any()))
                 }
             }
         }
@@ -143,7 +143,7 @@ impl Checker {
         if !gone.is_empty() {
             let kept: BTreeSet<_> =
                 self.schedules.keys().map(|it| (it.device_uid.as_deref(), &*it.node)).collect();
-            self.leading.replica.drivers.retain(|device, node| kept.contains(&(Some(device), node)));
+            self.guard.replica.drivers.retain(|device, node| kept.contains(&(Some(device), node)));
         }
         // New credentials are tried at once, whether they mend a device or break one.
         if std::mem::replace(&mut self.secrets_version, index.secrets_version) != index.secrets_version {
@@ -174,7 +174,7 @@ impl Checker {
                 continue;
             }
             let (check, pair, is_agent) =
-                (check(&self.leading, index, device, node), pair.clone(), device.spec.agent.is_some());
+                (check(&self.guard, index, device, node), pair.clone(), device.spec.agent.is_some());
             schedule.running = true;
             self.checks.spawn(async move { (pair, check.await, is_agent) });
         }
@@ -203,13 +203,13 @@ fn stored_targets(device: &FenceDevice) -> impl Iterator<Item = TargetStatus> {
 }
 
 /// Writes the status if it has changed, guarded by the version that it was made from.
-async fn store(leading: &Leading, device: &FenceDevice, status: FenceDeviceStatus) -> anyhow::Result<()> {
+async fn store(guard: &LeaderGuard, device: &FenceDevice, status: FenceDeviceStatus) -> anyhow::Result<()> {
     if device.status.as_ref() == Some(&status) {
         return Ok(());
     }
     let changed = FenceDevice { status: Some(status), ..device.clone() };
-    let api = Api::<FenceDevice>::all(leading.replica.client.clone());
-    leading.check()?;
+    let api = Api::<FenceDevice>::all(guard.replica.client.clone());
+    guard.check()?;
     let stored = api::call(api.replace_status(&device.name_any(), &PostParams::default(), &changed)).await?;
     for target in
         stored.status.iter().flat_map(|status| &status.targets).filter(|target| status::is_faulty(target))
@@ -217,7 +217,7 @@ async fn store(leading: &Leading, device: &FenceDevice, status: FenceDeviceStatu
         if target_status(device, &target.node, &target.node_uid).is_none_or(|old| old.reason != target.reason)
         {
             let note = format!("{}: {}", target.node, target.message);
-            leading.replica.events.publish(Event::on(&stored, &target.reason, note).warning());
+            guard.replica.events.publish(Event::on(&stored, &target.reason, note).warning());
         }
     }
     Ok(())
@@ -225,24 +225,24 @@ async fn store(leading: &Leading, device: &FenceDevice, status: FenceDeviceStatu
 
 /// Marks the device wrong for this node, after it switched another machine.
 pub async fn distrust(
-    leading: &Leading,
+    guard: &LeaderGuard,
     device: &str,
     node: &str,
     uid: &NodeUid,
     why: &str,
 ) -> anyhow::Result<()> {
     let Some(device) =
-        api::call(Api::<FenceDevice>::all(leading.replica.client.clone()).get_opt(device)).await?
+        api::call(Api::<FenceDevice>::all(guard.replica.client.clone()).get_opt(device)).await?
     else {
         return Ok(());
     };
     let mut targets: Vec<_> = stored_targets(&device).filter(|it| it.node_uid != *uid).collect();
     targets.push(TargetStatus {
         trust: Trust::Wrong,
-        instance_id: leading.replica.index().target(&device, node, uid).instance_id,
+        instance_id: guard.replica.index().target(&device, node, uid).instance_id,
         reason: "WrongMachine".to_owned(),
         message: format!("{why}; {}", status::HOW_TO_CLEAR),
         ..status::unchecked(node, uid)
     });
-    store(leading, &device, status::of(&device, targets)).await
+    store(guard, &device, status::of(&device, targets)).await
 }

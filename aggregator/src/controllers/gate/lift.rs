@@ -21,14 +21,14 @@ use super::Subject;
 use super::facts::{self, Source, api_for};
 use crate::api;
 use crate::index::LiveRules;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::writer::Writer;
 
 /// For how long one read of what nodes have in common serves those that were already waiting.
 const SHARED_FOR: Duration = Duration::from_millis(500);
 
 pub struct Lifter {
-    leading: Leading,
+    guard: LeaderGuard,
     gate: Gate,
     last_read: Mutex<Option<Arc<Common>>>,
 }
@@ -42,8 +42,8 @@ struct Common {
 }
 
 impl Lifter {
-    pub fn new(leading: Leading, gate: Gate) -> Self {
-        Self { leading, gate, last_read: Mutex::default() }
+    pub fn new(guard: LeaderGuard, gate: Gate) -> Self {
+        Self { guard, gate, last_read: Mutex::default() }
     }
 
     /// False if the API does not bear out what the watches said at `seemed_ready_at`.
@@ -58,19 +58,19 @@ impl Lifter {
                 &pods,
                 &drivers,
             );
-            let index = self.leading.replica.index();
+            let index = self.guard.replica.index();
             index.agrees_with(Some(node), &common.rules)
                 && Subject::find(&index, name)
                     .is_some_and(|it| it.gate == self.gate && it.hold(&findings).is_none())
         };
-        let writer = Writer { leading: &self.leading, name, uid };
+        let writer = Writer { guard: &self.guard, name, uid };
         let Ok(enforce) = writer.enforce() else { return Ok(false) };
         writer.lift_gate(enforce, &self.gate, may_open).await
     }
 
     /// The node's critical pods, and its CSI drivers if they need any.
     async fn read_own(&self, node: &str) -> anyhow::Result<(Vec<gate::Pod>, Vec<String>)> {
-        let client = &self.leading.replica.client;
+        let client = &self.guard.replica.client;
         let here = self.critical().fields(&format!("spec.nodeName={node}"));
         let listed =
             api::call(api_for::<Pod>(client, &self.gate).list(&here)).await.context("cannot list Pods")?;
@@ -92,7 +92,7 @@ impl Lifter {
         if let Some(read) = last_read.clone().filter(serves) {
             return Ok(read);
         }
-        let (replica, critical) = (&self.leading.replica, self.critical());
+        let (replica, critical) = (&self.guard.replica, self.critical());
         let daemon_sets = api_for::<DaemonSet>(&replica.client, &self.gate);
         let failed = |what: &'static str| move |error: api::Error| anyhow::Error::from(error).context(what);
         let (daemon_sets, rules) = tokio::try_join!(

@@ -22,7 +22,7 @@ use self::subject::{CONTROLLER, Subject};
 use self::watches::{Blind, Touched, Watches};
 use crate::events::Event;
 use crate::index::Edit;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
 /// However many nodes arrive, an incident's calls share the API server with only this many lifts.
 const LIFTS_AT_ONCE: usize = 8;
@@ -34,7 +34,7 @@ const TIMERS_EVERY: Duration = Duration::from_millis(100);
 const REPEAT_EVERY: Duration = Duration::from_secs(45 * 60);
 
 struct Keeper {
-    leading: Leading,
+    guard: LeaderGuard,
     gates: BTreeMap<Gate, (Watches, Arc<Lifter>)>,
     touched: mpsc::Sender<Touched>,
     gated: BTreeMap<String, Progress>,
@@ -44,13 +44,13 @@ struct Keeper {
     turns: Arc<Semaphore>,
 }
 
-pub async fn run(leading: Leading) -> anyhow::Result<()> {
-    let mut edits = leading.replica.index().edits.subscribe();
+pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
+    let mut edits = guard.replica.index().edits.subscribe();
     let (touched, mut touches) = mpsc::channel(TOUCHES);
     let (mut timers, mut repeats) = (interval(TIMERS_EVERY), interval(REPEAT_EVERY));
     timers.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut keeper = Keeper {
-        leading,
+        guard,
         gates: BTreeMap::new(),
         touched,
         gated: BTreeMap::new(),
@@ -80,7 +80,7 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
 impl Keeper {
     /// Keeps one set of watches for each distinct gate, and none while there is no gate.
     fn follow_policies(&mut self) {
-        let replica = &self.leading.replica;
+        let replica = &self.guard.replica;
         let index = replica.index();
         let mut wanted = BTreeSet::new();
         for entry in index.policies.values() {
@@ -100,14 +100,14 @@ impl Keeper {
         self.gates.retain(|gate, _| wanted.contains(gate));
         for gate in wanted {
             self.gates.entry(gate).or_insert_with_key(|gate| {
-                let lifter = Lifter::new(self.leading.clone(), gate.clone());
+                let lifter = Lifter::new(self.guard.clone(), gate.clone());
                 (Watches::start(&replica.client, gate, &self.touched), Arc::new(lifter))
             });
         }
     }
 
     async fn look_at_some(&mut self) {
-        self.leading.pace(Duration::ZERO).await;
+        self.guard.pace(Duration::ZERO).await;
         for _ in 0..LOOKS_AT_ONCE {
             let Some(name) = self.due.pop_first() else { return };
             self.look(&name);
@@ -115,11 +115,11 @@ impl Keeper {
     }
 
     fn look(&mut self, name: &str) {
-        let (leading, now) = (&self.leading, clock::mono());
-        let found = Subject::find(&leading.replica.index(), name);
+        let (guard, now) = (&self.guard, clock::mono());
+        let found = Subject::find(&guard.replica.index(), name);
         let Some(subject) = found else {
             if self.gated.remove(name).is_some() {
-                leading.withdraw_notes(name, CONTROLLER);
+                guard.withdraw_notes(name, CONTROLLER);
             }
             return;
         };
@@ -130,14 +130,14 @@ impl Keeper {
             Ok(findings) => findings,
             Err(Blind::Listing) => return,
             Err(Blind::Failing(why)) => {
-                return subject.warn(leading, &Findings::default(), Some(stuck(&why)));
+                return subject.warn(guard, &Findings::default(), Some(stuck(&why)));
             }
         };
         if let Some(hold) = subject.hold(&findings) {
             progress.held(subject.pause.is_some(), now);
-            return subject.warn(leading, &findings, Some(hold));
+            return subject.warn(guard, &findings, Some(hold));
         }
-        subject.warn(leading, &findings, progress.failure.as_deref().map(stuck));
+        subject.warn(guard, &findings, progress.failure.as_deref().map(stuck));
         if progress.begin_lift() {
             let (lifter, turns) = (lifter.clone(), self.turns.clone());
             self.lifts.spawn(async move {
@@ -150,7 +150,7 @@ impl Keeper {
 
     fn finish(&mut self, (subject, lifted): (Subject, anyhow::Result<bool>)) {
         if matches!(lifted, Ok(true)) {
-            subject.announce_lift(&self.leading);
+            subject.announce_lift(&self.guard);
         }
         if let Some(progress) = self.gated.get_mut(&subject.node.name) {
             progress.end_lift(lifted, clock::mono());
@@ -169,7 +169,7 @@ impl Keeper {
     /// Has every warning published again.
     fn repeat(&mut self) {
         for name in self.gated.keys() {
-            self.leading.withdraw_notes(name, CONTROLLER);
+            self.guard.withdraw_notes(name, CONTROLLER);
             self.due.insert(name.clone());
         }
     }

@@ -9,7 +9,7 @@ use tracing::info;
 use super::facts;
 use crate::events::Event;
 use crate::index::{Index, Note};
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
 pub const CONTROLLER: &str = "gate";
 /// Of the DaemonSets that a gate shuts out. A node has room for only so many notes.
@@ -46,7 +46,7 @@ impl Subject {
     }
 
     /// A warning for each DaemonSet that the gate shuts out, and one for whatever keeps the taint on.
-    pub fn warn(&self, leading: &Leading, findings: &Findings, hold: Option<Remark>) {
+    pub fn warn(&self, guard: &LeaderGuard, findings: &Findings, hold: Option<Remark>) {
         let shut_out = findings.shut_out.iter().take(MAX_SHUT_OUT);
         let remarks = shut_out.map(|name| (name.clone(), self.gate.shuts_out(name)));
         let notes: Vec<_> = (remarks.chain(hold.map(|hold| (String::new(), hold))))
@@ -59,7 +59,7 @@ impl Subject {
             })
             .collect();
 
-        let (name, mut index) = (&self.node.name, leading.replica.index());
+        let (name, mut index) = (&self.node.name, guard.replica.index());
         if !index.nodes.contains_key(name) {
             return;
         }
@@ -71,19 +71,19 @@ impl Subject {
         }
         drop(index);
         for Note { subject, reason, message, .. } in news {
-            self.publish(leading, &subject, Remark { reason, message }, true);
+            self.publish(guard, &subject, Remark { reason, message }, true);
         }
     }
 
-    pub fn announce_lift(&self, leading: &Leading) {
-        self.publish(leading, "", self.gate.lifted(), false);
+    pub fn announce_lift(&self, guard: &LeaderGuard) {
+        self.publish(guard, "", self.gate.lifted(), false);
     }
 
     /// Nodes come by the thousand, so these Events keep out of the queue that incidents use.
-    fn publish(&self, leading: &Leading, about: &str, Remark { reason, message }: Remark, warning: bool) {
+    fn publish(&self, guard: &LeaderGuard, about: &str, Remark { reason, message }: Remark, warning: bool) {
         let node = &self.node.name;
         info!(node, reason, detail = message, "readiness gate");
         let event = Event::on_node(node, &self.uid, reason, message).warning_if(warning);
-        leading.replica.events.publish_at_leisure(format!("{CONTROLLER} {node} {about}"), event);
+        guard.replica.events.publish_at_leisure(format!("{CONTROLLER} {node} {about}"), event);
     }
 }

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use tracing::info;
 
 use crate::events::Event;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
 const WARNINGS: &[&str] = &[
     "Detected",
@@ -25,13 +25,13 @@ const WARNINGS: &[&str] = &[
 ];
 
 /// Logs the timeline's entries of this moment, and publishes them as Events on the Node.
-pub fn announce(leading: &Leading, incident: &NodeIncident, moment: Timestamp) {
+pub fn announce(guard: &LeaderGuard, incident: &NodeIncident, moment: Timestamp) {
     let Some(record) = incident.record() else { return };
     let node = &incident.spec.node_name;
     for entry @ Entry { step, message, .. } in record.timeline.iter().filter(|entry| entry.time == moment) {
-        leading.replica.metrics.activity.count_step(record, entry);
+        guard.replica.metrics.activity.count_step(record, entry);
         info!(node, incident = incident.name_any(), step, detail = message, "incident step");
         let event = Event::on_node(node, &record.node, step, message).related_to(incident);
-        leading.replica.events.publish(event.warning_if(WARNINGS.contains(&step.as_str())));
+        guard.replica.events.publish(event.warning_if(WARNINGS.contains(&step.as_str())));
     }
 }

@@ -24,26 +24,26 @@ use tracing::warn;
 use self::turns::Turns;
 use crate::api;
 use crate::index::Index;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::store::Store;
 
-pub async fn run(leading: Leading) -> anyhow::Result<()> {
-    while let Err(error) = take_over(&leading).await {
+pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
+    while let Err(error) = take_over(&guard).await {
         warn!("cannot take over the open incidents: {error:#}");
-        leading.pace(Duration::from_millis(250)).await;
+        guard.pace(Duration::from_millis(250)).await;
     }
 
-    let mut ticks = leading.replica.ticks.subscribe();
+    let mut ticks = guard.replica.ticks.subscribe();
     let (mut workers, turns) = (JoinSet::new(), Turns::new());
     // For each incident that has a worker, its node.
     let mut worked = BTreeMap::new();
     loop {
-        for incident in unworked(&leading.replica.index(), &worked) {
+        for incident in unworked(&guard.replica.index(), &worked) {
             let name = incident.name_any();
             worked.insert(name.clone(), incident.spec.node_name.clone());
-            let (leading, turns) = (leading.clone(), turns.join());
+            let (guard, turns) = (guard.clone(), turns.join());
             workers.spawn(async move {
-                worker::run(leading, incident, turns).await;
+                worker::run(guard, incident, turns).await;
                 name
             });
         }
@@ -59,13 +59,13 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
 
 /// Reads the ledger live, and rewrites each open incident. After that, no write of an earlier leader can land,
 /// so the budget is known before any of it is spent.
-async fn take_over(leading: &Leading) -> anyhow::Result<()> {
-    let api = Api::<DeserializeGuard<NodeIncident>>::all(leading.replica.client.clone());
+async fn take_over(guard: &LeaderGuard) -> anyhow::Result<()> {
+    let api = Api::<DeserializeGuard<NodeIncident>>::all(guard.replica.client.clone());
     let listed = api::call(api.list(&ListParams::default())).await?;
-    let store = &Store::new(leading);
+    let store = &Store::new(guard);
     let mut claims = Vec::new();
     for incident in listed.into_iter().filter_map(|guard| guard.0.ok()) {
-        let incident = leading.replica.index().put_incident(incident);
+        let incident = guard.replica.index().put_incident(incident);
         if let Some(record) = incident.record().filter(|record| record.is_open()).cloned() {
             claims.push(async move {
                 match store.put(&open::with_request_end(&incident), record).await {
@@ -88,7 +88,7 @@ fn is_rejection(error: &anyhow::Error) -> bool {
 
 /// The stored incidents that need a worker, and a new one for each sick node that has none.
 fn unworked(index: &Index, worked: &BTreeMap<String, String>) -> Vec<Arc<NodeIncident>> {
-    if !index.cluster.is_hearing() {
+    if !index.cluster.is_synced() {
         return Vec::new();
     }
     let occupies = |incident: &Arc<NodeIncident>| incident.record().is_none_or(Record::occupies_node);

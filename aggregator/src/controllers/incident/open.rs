@@ -14,7 +14,7 @@ use kube::ResourceExt;
 
 use super::announce::announce;
 use crate::index::Index;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::store::Store;
 
 /// Velero's label on each object that it restores.
@@ -22,7 +22,7 @@ const RESTORED: &str = "velero.io/restore-name";
 
 /// Gives a record to an incident that has none: a new one, or one that `fencepost fence` made.
 pub async fn adopt(
-    leading: &Leading,
+    guard: &LeaderGuard,
     store: &Store,
     incident: Arc<NodeIncident>,
 ) -> anyhow::Result<Arc<NodeIncident>> {
@@ -31,15 +31,12 @@ pub async fn adopt(
     }
     let (name, now) = (incident.name_any(), clock::now());
     let record = {
-        let mut index = leading.replica.index();
+        let mut index = guard.replica.index();
         let record = first_record(&index, &incident, now);
         index.reserve(&name, LedgerEntry::of(&incident.spec.node_name, &record));
         record
     };
-    store
-        .put(&with_request_end(&incident), record)
-        .await
-        .inspect(|stored| announce(leading, stored, now.wall))
+    store.put(&with_request_end(&incident), record).await.inspect(|stored| announce(guard, stored, now.wall))
 }
 
 /// The incident, with an end on a request for a fence that has none.

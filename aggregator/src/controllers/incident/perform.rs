@@ -17,24 +17,24 @@ use kube::{Api, ResourceExt};
 
 use crate::controllers::{arming, device};
 use crate::index::{Index, arming_of, boot_id};
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::power::{DeviceHandle, read_power};
 use crate::store::{self, Store, Stored};
 use crate::writer::{ProofCheck, Writer};
 use crate::{api, marks, pods};
 
-pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answer> {
+pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Answer> {
     let spec = &stored.incident().spec;
     let record = stored.incident().record().context("the API server did not store the incident's status")?;
-    let job = Job { leading, incident: stored.incident(), node: &spec.node_name, record };
-    let writer = Writer { leading, name: job.node, uid: &record.node };
-    let client = &leading.replica.client;
+    let job = Job { guard, incident: stored.incident(), node: &spec.node_name, record };
+    let writer = Writer { guard, name: job.node, uid: &record.node };
+    let client = &guard.replica.client;
     let done = |()| Answer::Done;
 
     match stored.action() {
         Action::CountPods => {
             let filter = {
-                let index = leading.replica.index();
+                let index = guard.replica.index();
                 index
                     .cluster
                     .node(&record.node)
@@ -60,26 +60,24 @@ pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answe
         Action::Contain => writer.contain(writer.enforce()?, || job.is_proved()).await.map(done),
         Action::MarkPods => writer.mark_pods(writer.enforce()?, || job.is_proved()).await.map(done),
         Action::PowerOff(devices) => {
-            job.look_live().await?;
+            job.revalidate().await?;
             let handles: Vec<_> = job.open_devices(devices).into_iter().collect::<Result<_, _>>()?;
             writer.power_off(writer.enforce()?, &handles, || job.may_switch_off()).await.map(done)
         }
         Action::Terminate => {
-            job.look_live().await?;
+            job.revalidate().await?;
             writer.terminate(writer.enforce()?, || job.latest_is(|_, _| true)).await.map(Answer::Count)
         }
         Action::Release(_) => {
             // The proof that counts is the one that came back from the API server.
             let proof = record.proof.as_ref().context("the incident stores no proof")?;
-            job.look_live().await?;
+            job.revalidate().await?;
             writer.release(writer.enforce()?, &Release { job: &job, proof }).await.map(Answer::Count)
         }
         Action::Distrust { devices, why } => {
             let names: Vec<_> = devices.iter().filter_map(|name| job.present_name(name)).collect();
-            try_join_all(
-                names.iter().map(|name| device::distrust(leading, name, job.node, &record.node, why)),
-            )
-            .await?;
+            try_join_all(names.iter().map(|name| device::distrust(guard, name, job.node, &record.node, why)))
+                .await?;
             Ok(Answer::Done)
         }
 
@@ -96,7 +94,7 @@ pub async fn perform(leading: &Leading, stored: &Stored) -> anyhow::Result<Answe
 }
 
 struct Job<'a> {
-    leading: &'a Leading,
+    guard: &'a LeaderGuard,
     incident: &'a NodeIncident,
     node: &'a str,
     record: &'a Record,
@@ -117,20 +115,20 @@ impl ProofCheck for Release<'_> {
     }
 
     async fn refresh(&self) -> anyhow::Result<()> {
-        Store::new(self.job.leading).load(&self.job.incident.name_any()).await?;
+        Store::new(self.job.guard).load(&self.job.incident.name_any()).await?;
         Ok(())
     }
 }
 
 impl Job<'_> {
     fn open_devices(&self, devices: &[String]) -> Vec<anyhow::Result<DeviceHandle>> {
-        self.leading.replica.open_devices(self.node, &self.record.node, devices, self.incident.held_devices())
+        self.guard.replica.open_devices(self.node, &self.record.node, devices, self.incident.held_devices())
     }
 
     /// A reading through a device's old address must not pass for one through its new address.
     async fn read_power(&self, devices: &[String]) -> anyhow::Result<Vec<Reading>> {
         let specs = || {
-            let index = self.leading.replica.index();
+            let index = self.guard.replica.index();
             devices
                 .iter()
                 .map(|name| index.devices.all.get(name).map(|it| it.spec.clone()))
@@ -145,51 +143,49 @@ impl Job<'_> {
     /// The name that one of the incident's devices has by now.
     fn present_name(&self, name: &str) -> Option<String> {
         match self.incident.held_devices().iter().find(|held| held.name == name) {
-            Some(held) => {
-                self.leading.replica.index().present_object(held, self.node).map(|it| it.name_any())
-            }
+            Some(held) => self.guard.replica.index().present_object(held, self.node).map(|it| it.name_any()),
             None => Some(name.to_owned()),
         }
     }
 
     /// The incident has not been aborted, deleted or taken over since this action was stored.
     fn stands(&self, latest: &NodeIncident) -> bool {
-        let orders = store::orders(latest);
+        let requests = store::requests(latest);
         let leader = latest.status.as_ref().map(|status| &status.leader);
         latest.uid() == self.incident.uid()
-            && !orders.abort
-            && !orders.deleted
-            && leader == Some(&self.leading.name)
+            && !requests.abort
+            && !requests.deleted
+            && leader == Some(&self.guard.name)
     }
 
     fn is_proved(&self) -> bool {
-        let index = self.leading.replica.index();
+        let index = self.guard.replica.index();
         let latest = index.incidents.get(&self.incident.name_any()).and_then(|latest| latest.record());
         latest.is_some_and(|record| record.proof.is_some())
     }
 
     /// Whether the incident still stands, as far as the replica knows, and passes the test.
     fn latest_is(&self, test: impl FnOnce(&Index, &NodeIncident) -> bool) -> bool {
-        let index = self.leading.replica.index();
+        let index = self.guard.replica.index();
         let latest = index.incidents.get(&self.incident.name_any());
         latest.is_some_and(|latest| self.stands(latest) && test(&index, latest))
     }
 
     fn may_switch_off(&self) -> bool {
         self.latest_is(|index, latest| {
-            may_switch_off(&index.cluster, self.record, &store::orders(latest), clock::now())
+            may_switch_off(&index.cluster, self.record, &store::requests(latest), clock::now())
         })
     }
 
     async fn read_node(&self) -> Result<(Option<Node>, Option<LeaseStamp>), api::Error> {
-        let replica = &self.leading.replica;
+        let replica = &self.guard.replica;
         let nodes = Api::all(replica.client.clone());
         tokio::try_join!(api::call(nodes.get_opt(self.node)), replica.read_kubelet_lease(self.node))
     }
 
     /// Comes before each step that cannot be undone, since the watches may have missed an operator's word.
-    async fn look_live(&self) -> anyhow::Result<()> {
-        let replica = &self.leading.replica;
+    async fn revalidate(&self) -> anyhow::Result<()> {
+        let replica = &self.guard.replica;
         let (incidents, name) = (Api::all(replica.client.clone()), self.incident.name_any());
         let ((node, lease), incident, rules) =
             tokio::try_join!(self.read_node(), api::call(incidents.get(&name)), replica.read_live_rules())?;
@@ -204,7 +200,7 @@ impl Job<'_> {
     }
 
     async fn inspect(&self) -> Result<Inspection, api::Error> {
-        let client = &self.leading.replica.client;
+        let client = &self.guard.replica.client;
         let watchdogs = Api::<NodeWatchdog>::all(client.clone());
         let pods = Api::<Pod>::namespaced(client.clone(), names::NAMESPACE);
         let on_node = ListParams::default().fields(&format!("spec.nodeName={}", self.node));

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fencepost_core::cluster::TICK;
-use fencepost_core::incident::Orders;
+use fencepost_core::incident::Requests;
 use fencepost_proto::convert::count;
 use fencepost_proto::crd::NodeIncident;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::store;
 
 const AT_ONCE: usize = 16;
@@ -59,12 +59,12 @@ impl Turns {
 }
 
 /// Ends once the budget or an operator has singled the incident out. There are few of those, and they never wait.
-pub async fn urgency(leading: &Leading, name: &str) {
+pub async fn urgency(guard: &LeaderGuard, name: &str) {
     let is_urgent = |incident: &Arc<NodeIncident>| {
-        store::orders(incident) != Orders::default()
+        store::requests(incident) != Requests::default()
             || incident.record().is_some_and(|record| record.is_admitted() || record.proof.is_some())
     };
-    while !leading.replica.index().incidents.get(name).is_some_and(is_urgent) {
+    while !guard.replica.index().incidents.get(name).is_some_and(is_urgent) {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fencepost_core::budget::LedgerEntry;
-use fencepost_core::incident::{Action, Answer, Case, Facts, Step};
+use fencepost_core::incident::{Action, Answer, Facts, IncidentState, Step};
 use fencepost_core::policy::Mode;
 use fencepost_core::time::{Now, backoff};
 use fencepost_proto::clock;
@@ -18,23 +18,23 @@ use super::announce::announce;
 use super::open::adopt;
 use super::perform::perform;
 use super::turns::{Turns, urgency};
-use crate::controllers::complain;
-use crate::leader::Leading;
+use crate::controllers::log_write_error;
+use crate::leader::LeaderGuard;
 use crate::replica::Replica;
 use crate::store::{self, Revision, Store};
 
 /// Returns once the incident is done or gone, or could not be opened; it then gets a new worker if it needs one.
-pub async fn run(leading: Leading, incident: Arc<NodeIncident>, mut turns: Turns) {
-    let (store, name) = (Store::new(&leading), incident.name_any());
+pub async fn run(guard: LeaderGuard, incident: Arc<NodeIncident>, mut turns: Turns) {
+    let (store, name) = (Store::new(&guard), incident.name_any());
     if incident.metadata.resource_version.is_none() {
         turns.take().await;
-        let index = leading.replica.index();
+        let index = guard.replica.index();
         if !index.node(&incident.spec.node_name).is_some_and(|node| index.cluster.needs_incident(node)) {
             return;
         }
     }
-    let _reservation = Reservation { replica: leading.replica.clone(), name: name.clone() };
-    let incident = match adopt(&leading, &store, incident).await {
+    let _reservation = Reservation { replica: guard.replica.clone(), name: name.clone() };
+    let incident = match adopt(&guard, &store, incident).await {
         Ok(incident) => incident,
         Err(error) => {
             warn!(incident = name, "cannot open the incident: {error:#}");
@@ -44,14 +44,17 @@ pub async fn run(leading: Leading, incident: Arc<NodeIncident>, mut turns: Turns
             return tokio::time::sleep(Duration::from_millis(500)).await;
         }
     };
-    let case =
-        Case::resume(incident.record().cloned().unwrap_or_default(), store::orders(&incident), clock::now());
+    let state = IncidentState::resume(
+        incident.record().cloned().unwrap_or_default(),
+        store::requests(&incident),
+        clock::now(),
+    );
     Worker {
-        leading,
+        guard,
         store,
         name,
         incident,
-        case,
+        state,
         turns,
         actions: JoinSet::new(),
         unsettled: None,
@@ -81,12 +84,12 @@ struct Decision {
 }
 
 struct Worker {
-    leading: Leading,
+    guard: LeaderGuard,
     store: Store,
     name: String,
     /// As last stored or read.
     incident: Arc<NodeIncident>,
-    case: Case,
+    state: IncidentState,
     turns: Turns,
     actions: JoinSet<(Action, Result<Answer, String>)>,
     /// What is stored, with every write since that was not seen to succeed. Any of them may land until one has.
@@ -96,9 +99,9 @@ struct Worker {
 
 impl Worker {
     async fn run(&mut self) {
-        let mut ticks = self.leading.replica.ticks.subscribe();
+        let mut ticks = self.guard.replica.ticks.subscribe();
         let (mut failures, mut has_result) = (0, false);
-        while self.case.record.is_active() {
+        while self.state.record.is_active() {
             // A result would grow stale in the queue, so it is taken in without a turn.
             if !std::mem::take(&mut has_result) && self.actions.is_empty() {
                 self.await_turn().await;
@@ -115,7 +118,7 @@ impl Worker {
                 Err(error) => {
                     failures += 1;
                     self.turns.pass();
-                    complain(&error, format_args!("NodeIncident {}", self.name));
+                    log_write_error(&error, format_args!("NodeIncident {}", self.name));
                     tokio::time::sleep(backoff(failures, Duration::from_millis(10), Duration::from_secs(2)))
                         .await;
                     continue;
@@ -126,7 +129,7 @@ impl Worker {
                 _ = ticks.changed() => {}
                 Some(finished) = self.actions.join_next() => match finished {
                     Ok((action, result)) => {
-                        self.case.finished(&action, result);
+                        self.state.finished(&action, result);
                         has_result = true;
                     }
                     Err(error) => std::panic::resume_unwind(error.into_panic()),
@@ -138,7 +141,7 @@ impl Worker {
     async fn await_turn(&mut self) {
         tokio::select! {
             biased;
-            () = urgency(&self.leading, &self.name) => {}
+            () = urgency(&self.guard, &self.name) => {}
             () = self.turns.take() => {}
         }
     }
@@ -149,13 +152,13 @@ impl Worker {
         }
         self.turns.pass();
         if let Some(rest) = self.turns.rest() {
-            let _ = timeout(rest, urgency(&self.leading, &self.name)).await;
+            let _ = timeout(rest, urgency(&self.guard, &self.name)).await;
         }
     }
 
     /// Takes in what others have made of the incident. False if it is gone.
     async fn refresh(&mut self, live: bool) -> anyhow::Result<bool> {
-        let cached = self.leading.replica.index().incidents.get(&self.name).cloned();
+        let cached = self.guard.replica.index().incidents.get(&self.name).cloned();
         let latest = match cached.filter(|cached| !live && cached.uid() == self.incident.uid()) {
             Some(cached) => Some(cached),
             None => self.store.load(&self.name).await?,
@@ -168,8 +171,8 @@ impl Worker {
         {
             self.unsettled.take_if(|_| latest.resource_version() != self.incident.resource_version());
             // A replace by hand may have left the status out.
-            self.case.record = latest.record().unwrap_or(&self.case.record).clone();
-            self.case.orders = store::orders(&latest);
+            self.state.record = latest.record().unwrap_or(&self.state.record).clone();
+            self.state.requests = store::requests(&latest);
             self.incident = latest;
         }
         Ok(true)
@@ -182,19 +185,19 @@ impl Worker {
             self.revoke(false);
         }
         let Some(Decision { step, mode, held_devices, now }) = decided else { return Ok(()) };
-        let revision = Revision { case: &step.case, blocked: step.blocked.as_ref(), mode, held_devices };
+        let revision = Revision { state: &step.state, blocked: step.blocked.as_ref(), mode, held_devices };
         let (incident, actions) = self.store.commit(&self.incident, revision, step.actions).await?;
         if incident.resource_version() != self.incident.resource_version() {
             self.unsettled = None;
-            announce(&self.leading, &incident, now.wall);
+            announce(&self.guard, &incident, now.wall);
         }
-        (self.incident, self.case) = (incident, step.case);
+        (self.incident, self.state) = (incident, step.state);
 
         self.revoke(step.revoking);
         for stored in actions {
-            let leading = self.leading.clone();
+            let guard = self.guard.clone();
             self.actions.spawn(async move {
-                let result = perform(&leading, &stored).await.map_err(|error| format!("{error:#}"));
+                let result = perform(&guard, &stored).await.map_err(|error| format!("{error:#}"));
                 debug!(node = stored.incident().spec.node_name, action = ?stored.action(), ?result, "action finished");
                 (stored.action().clone(), result)
             });
@@ -204,31 +207,31 @@ impl Worker {
 
     /// Decides and reserves under one lock, so that two incidents cannot both take the last of a budget.
     fn decide(&mut self) -> Option<Decision> {
-        let mut index = self.leading.replica.index();
-        if !index.cluster.is_hearing() {
+        let mut index = self.guard.replica.index();
+        if !index.cluster.is_synced() {
             return None;
         }
         let (node_name, now) = (&self.incident.spec.node_name, clock::now());
-        let stored = LedgerEntry::of(node_name, &self.case.record);
+        let stored = LedgerEntry::of(node_name, &self.state.record);
         index.reserve(&self.name, stored.clone());
         let devices = index.incident_devices(&self.incident);
-        index.notes.mark_filed(node_name, &self.case.record.timeline);
-        let mut step = self.case.step(Facts { cluster: &index.cluster, node_name, devices: &devices }, now);
-        if self.case.record.is_open() {
-            let opened_at = self.case.record.opened_at;
+        index.notes.mark_filed(node_name, &self.state.record.timeline);
+        let mut step = self.state.step(Facts { cluster: &index.cluster, node_name, devices: &devices }, now);
+        if self.state.record.is_open() {
+            let opened_at = self.state.record.opened_at;
             for entry in index.notes.unfiled(node_name).filter(|entry| Some(entry.time) >= opened_at) {
-                step.case.record.note(entry.clone());
+                step.state.record.note(entry.clone());
             }
         }
 
         let entry =
-            LedgerEntry::of(node_name, &step.case.record).or(self.unsettled.as_ref().unwrap_or(&stored));
+            LedgerEntry::of(node_name, &step.state.record).or(self.unsettled.as_ref().unwrap_or(&stored));
         self.unsettled = Some(entry.clone());
         index.reserve(&self.name, entry);
 
-        let node = index.cluster.node(&self.case.record.node).filter(|_| self.case.record.is_open());
+        let node = index.cluster.node(&self.state.record.node).filter(|_| self.state.record.is_open());
         let mode = node.map_or(self.incident.spec.mode, |node| node.policy.mode);
-        let held_devices = index.devices_to_hold(&self.incident, &step.case.record);
+        let held_devices = index.devices_to_hold(&self.incident, &step.state.record);
         Some(Decision { step, mode, held_devices, now })
     }
 
@@ -237,12 +240,12 @@ impl Worker {
         if !std::mem::replace(&mut self.revoking, revoking) && !revoking {
             return;
         }
-        let mut index = self.leading.replica.index();
-        let (cluster, node) = (&mut index.cluster, &self.case.record.node);
-        let Some(grantor) = &mut cluster.grantor else { return };
+        let mut index = self.guard.replica.index();
+        let (cluster, node) = (&mut index.cluster, &self.state.record.node);
+        let Some(lease_issuer) = &mut cluster.lease_issuer else { return };
         let changed = match cluster.armings.get(node).filter(|_| revoking) {
-            Some(arming) => grantor.revoke(node, arming, clock::mono()),
-            None => grantor.relent(node),
+            Some(arming) => lease_issuer.revoke(node, arming, clock::mono()),
+            None => lease_issuer.cancel_revocation(node),
         };
         if changed {
             index.reassign();

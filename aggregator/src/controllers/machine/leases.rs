@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fencepost_core::machine::Loans;
+use fencepost_core::machine::RemediationLeases;
 use fencepost_proto::names::HEALTH_CHECK_HOLDER;
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use crate::config::Serving;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::medik8s::{Error, Owner, lease};
 
 /// A new leader's fences wait no longer than this to learn of the checks' Leases.
@@ -34,10 +34,15 @@ impl Leases {
     }
 
     /// Holds the Leases of these nodes, and of no other.
-    pub async fn keep(&mut self, leading: &Leading, owner: &Owner, needed: &BTreeSet<String>) -> Vec<Error> {
+    pub async fn keep(
+        &mut self,
+        guard: &LeaderGuard,
+        owner: &Owner,
+        needed: &BTreeSet<String>,
+    ) -> Vec<Error> {
         let (holder, now, mut errors) = (owner.holder(), Instant::now(), Vec::new());
         if !self.listed {
-            match lease::list(leading).await {
+            match lease::list(guard).await {
                 Ok(all) => {
                     self.held
                         .extend(all.into_iter().filter(|it| it.holder == holder).map(|it| (it.node, now)));
@@ -48,12 +53,12 @@ impl Leases {
         }
         for node in self.held.keys().chain(needed).cloned().collect::<BTreeSet<_>>() {
             let kept = if !needed.contains(&node) {
-                leading.replica.index().cluster.loans.end(&node, &holder);
-                lease::give_back(leading, owner, &node).await.map(|()| self.held.remove(&node))
+                guard.replica.index().cluster.remediation_leases.end(&node, &holder);
+                lease::give_back(guard, owner, &node).await.map(|()| self.held.remove(&node))
             } else if self.held.get(&node).is_none_or(|due| *due <= now) {
-                lend(leading, owner, &node);
+                hold(guard, owner, &node);
                 self.tried(&node);
-                lease::take(leading, owner, &node)
+                lease::take(guard, owner, &node)
                     .await
                     .map(|()| self.held.insert(node, now + lease::RENEW_EVERY))
             } else {
@@ -66,20 +71,24 @@ impl Leases {
 }
 
 /// Keeps fences off the node until [`Leases::keep`] finds it not needed.
-pub fn lend(leading: &Leading, owner: &Owner, node: &str) {
-    leading.replica.index().cluster.loans.lend(node, &owner.holder(), Timestamp::now() + lease::LASTS);
+pub fn hold(guard: &LeaderGuard, owner: &Owner, node: &str) {
+    guard.replica.index().cluster.remediation_leases.hold(
+        node,
+        &owner.holder(),
+        Timestamp::now() + lease::LASTS,
+    );
 }
 
 /// Reads what the last leader's checks held, before any incident takes a step.
-pub async fn restore_loans(leading: &Leading) {
-    let mut loans = Loans::default();
-    if !matches!(leading.replica.config.machine_health_checks, Serving::Off) {
-        match timeout(RESTORE_DEADLINE, lease::list(leading)).await {
+pub async fn restore_leases(guard: &LeaderGuard) {
+    let mut remediation_leases = RemediationLeases::default();
+    if !matches!(guard.replica.config.machine_health_checks, Serving::Off) {
+        match timeout(RESTORE_DEADLINE, lease::list(guard)).await {
             Ok(Ok(all)) => (all.iter().filter(|it| it.holder.starts_with(HEALTH_CHECK_HOLDER)))
-                .for_each(|it| loans.lend(&it.node, &it.holder, it.until)),
+                .for_each(|it| remediation_leases.hold(&it.node, &it.holder, it.until)),
             Ok(Err(error)) => warn!(%error, "fences go on without knowing the checks' Leases"),
             Err(_) => warn!("the checks' Leases were not listed in time; fences go on without knowing them"),
         }
     }
-    leading.replica.index().cluster.loans = loans;
+    guard.replica.index().cluster.remediation_leases = remediation_leases;
 }

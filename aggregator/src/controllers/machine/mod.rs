@@ -25,13 +25,13 @@ use kube::api::ObjectMeta;
 use kube::runtime::watcher::Config;
 use tokio::task::JoinSet;
 
-pub use self::leases::restore_loans;
+pub use self::leases::restore_leases;
 use self::openshift::{Machine, MachineHealthCheck};
 use self::turns::Turns;
 use self::worker::Worker;
 use crate::config::Serving;
 use crate::events::Event;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::optional::{Optional, Unavailable};
 
 /// A check's namespace and name.
@@ -39,15 +39,15 @@ type Key = (String, String);
 
 #[derive(Clone)]
 struct Context {
-    leading: Leading,
+    guard: LeaderGuard,
     mode: Mode,
     checks: Optional<MachineHealthCheck>,
     machines: Optional<Machine>,
     turns: Arc<Turns>,
 }
 
-pub async fn run(leading: Leading) -> anyhow::Result<()> {
-    let replica = leading.replica.clone();
+pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
+    let replica = guard.replica.clone();
     let mode = match replica.config.machine_health_checks {
         Serving::Off => return std::future::pending().await,
         Serving::Observe => Mode::Observe,
@@ -55,9 +55,9 @@ pub async fn run(leading: Leading) -> anyhow::Result<()> {
     };
     let checks = Optional::watch(&replica, Api::all(replica.client.clone()), Config::default());
     let machines = Optional::watch(&replica, Api::all(replica.client.clone()), Config::default());
-    let mut context = Context { leading, mode, checks, machines, turns: Arc::default() };
+    let mut context = Context { guard, mode, checks, machines, turns: Arc::default() };
 
-    let mut stored = template_store::load(&context.leading).await;
+    let mut stored = template_store::load(&context.guard).await;
     let (mut workers, mut refusal) = (JoinSet::new(), None);
     loop {
         let seen = match context.checks.read().clone() {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::openshift::MachineHealthCheck;
 use crate::api;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
 const ALLOWED: &str = "RemediationAllowed";
 /// Present only while it is False.
@@ -16,7 +16,7 @@ const TEMPLATE: &str = "ExternalRemediationTemplateAvailable";
 
 /// Writes the status if it has changed. `tally` is an error for a check whose Machines cannot be counted.
 pub async fn store(
-    leading: &Leading,
+    guard: &LeaderGuard,
     check: &MachineHealthCheck,
     tally: Result<Tally, &Notice>,
     template: Option<&Notice>,
@@ -27,8 +27,8 @@ pub async fn store(
     }
     let patch = json!({"metadata": {"resourceVersion": check.resource_version()}, "status": status});
     let namespace = check.namespace().unwrap_or_default();
-    let api = Api::<MachineHealthCheck>::namespaced(leading.replica.client.clone(), &namespace);
-    leading.check()?;
+    let api = Api::<MachineHealthCheck>::namespaced(guard.replica.client.clone(), &namespace);
+    guard.check()?;
     let written =
         api::call(api.patch_status(&check.name_any(), &PatchParams::default(), &Patch::Merge(patch))).await;
     // After a conflict, the watch brings the newer check, and with it another pass.

@@ -17,7 +17,7 @@ use tracing::warn;
 
 use super::Key;
 use crate::api;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::medik8s::{Error, Template};
 
 const NAME: &str = fencepost_proto::names::HEALTH_CHECK_TEMPLATES;
@@ -30,15 +30,15 @@ struct Entry {
 }
 
 /// Tries until it has an answer, since no check can be served without one.
-pub async fn load(leading: &Leading) -> BTreeMap<Key, Template> {
+pub async fn load(guard: &LeaderGuard) -> BTreeMap<Key, Template> {
     let mut failures = 0;
     let stored = loop {
-        match api::call(config_maps(leading).get_opt(NAME)).await {
+        match api::call(config_maps(guard).get_opt(NAME)).await {
             Ok(stored) => break stored.and_then(|stored| stored.data).unwrap_or_default(),
             Err(error) => warn!(%error, "no MachineHealthCheck is served until the ConfigMap {NAME} is read"),
         }
         failures = u32::saturating_add(failures, 1);
-        leading.pace(backoff(failures, Duration::from_millis(250), Duration::from_secs(10))).await;
+        guard.pace(backoff(failures, Duration::from_millis(250), Duration::from_secs(10))).await;
     };
     let entries = stored.values().filter_map(|text| {
         let entry = serde_json::from_str::<Entry>(text);
@@ -49,7 +49,7 @@ pub async fn load(leading: &Leading) -> BTreeMap<Key, Template> {
 
 /// `None` removes the check's entry.
 pub async fn store(
-    leading: &Leading,
+    guard: &LeaderGuard,
     (namespace, name): &Key,
     template: Option<&Template>,
 ) -> Result<(), Error> {
@@ -58,19 +58,19 @@ pub async fn store(
     });
     // A namespace and a name together can be longer than a key may be.
     let key = names::sha256_hex(format!("{namespace}/{name}").as_bytes());
-    let (api, patch) = (config_maps(leading), Patch::Merge(json!({"data": {&key: entry}})));
-    leading.check()?;
+    let (api, patch) = (config_maps(guard), Patch::Merge(json!({"data": {&key: entry}})));
+    guard.check()?;
     let written = match (api::call(api.patch(NAME, &PatchParams::default(), &patch)).await, entry) {
         (Err(error), None) if error.is_not_found() => return Ok(()),
         (Err(error), Some(entry)) if error.is_not_found() => {
             let labels = Some([("app.kubernetes.io/name".to_owned(), "fencepost".to_owned())].into());
             let metadata = ObjectMeta { name: Some(NAME.to_owned()), labels, ..ObjectMeta::default() };
             let first = ConfigMap { metadata, data: Some([(key, entry)].into()), ..ConfigMap::default() };
-            leading.check()?;
+            guard.check()?;
             match api::call(api.create(&PostParams::default(), &first)).await {
                 // Another check's worker has just made it.
                 Err(error) if error.is_conflict() => {
-                    leading.check()?;
+                    guard.check()?;
                     api::call(api.patch(NAME, &PatchParams::default(), &patch)).await
                 }
                 created => created,
@@ -81,6 +81,6 @@ pub async fn store(
     written.map(drop).map_err(|source| Error::Api { action: format!("write the ConfigMap {NAME}"), source })
 }
 
-fn config_maps(leading: &Leading) -> Api<ConfigMap> {
-    Api::namespaced(leading.replica.client.clone(), names::NAMESPACE)
+fn config_maps(guard: &LeaderGuard) -> Api<ConfigMap> {
+    Api::namespaced(guard.replica.client.clone(), names::NAMESPACE)
 }

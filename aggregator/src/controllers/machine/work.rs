@@ -6,11 +6,11 @@ use fencepost_core::machine::{Object, Remedy};
 use fencepost_core::policy::Mode;
 
 use super::{Key, template_store};
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::medik8s::{Error, Owner, Remediation, Remediator, Template};
 
 pub struct Work {
-    leading: Leading,
+    guard: LeaderGuard,
     mode: Mode,
     pub owner: Owner,
     /// What `objects` are made from. It outlasts a change to the check until ours are gone.
@@ -29,8 +29,8 @@ pub struct Survey {
 }
 
 impl Work {
-    pub fn new(leading: Leading, mode: Mode, owner: Owner, stored: Option<Template>) -> Self {
-        Self { leading, mode, owner, template: stored.clone(), stored, objects: None }
+    pub fn new(guard: LeaderGuard, mode: Mode, owner: Owner, stored: Option<Template>) -> Self {
+        Self { guard, mode, owner, template: stored.clone(), stored, objects: None }
     }
 
     /// Keeps the template stored from before the first object is made until the check has no more use for it.
@@ -38,7 +38,7 @@ impl Work {
         let in_use = will_make || !self.is_done() || self.is_stored();
         let wanted = self.template.clone().filter(|_| in_use);
         if wanted != self.stored {
-            template_store::store(&self.leading, key, wanted.as_ref()).await?;
+            template_store::store(&self.guard, key, wanted.as_ref()).await?;
             self.stored = wanted;
         }
         Ok(())
@@ -62,7 +62,7 @@ impl Work {
             return Survey { remedy: Remedy::Unset, remediator: None, error: None };
         };
         let listed = async {
-            let remediator = Remediator::discover(&self.leading, template).await?;
+            let remediator = Remediator::discover(&self.guard, template).await?;
             Ok::<_, Error>((remediator.list().await?, remediator))
         };
         match listed.await {

@@ -5,7 +5,7 @@ mod pass;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fencepost_core::machine::{Health, Judged, Notice, Spells};
+use fencepost_core::machine::{ConditionTimers, Health, Judged, Notice};
 use fencepost_core::time::backoff;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
@@ -32,7 +32,7 @@ pub struct Worker {
     key: Key,
     /// As last seen. It outlasts the check, until what was made for it is gone.
     check: Arc<MachineHealthCheck>,
-    spells: Spells,
+    condition_timers: ConditionTimers,
     work: Work,
     leases: Leases,
     voice: Voice,
@@ -50,17 +50,17 @@ struct Look {
 
 impl Worker {
     pub fn new(context: Context, key: Key, check: Arc<MachineHealthCheck>, stored: Option<Template>) -> Self {
-        let work = Work::new(context.leading.clone(), context.mode, Owner::of(&*check), stored);
-        let series = context.leading.replica.metrics.checks.series(&key.0, &key.1);
-        let (spells, leases, voice) = Default::default();
-        Self { context, key, check, spells, work, leases, voice, series }
+        let work = Work::new(context.guard.clone(), context.mode, Owner::of(&*check), stored);
+        let series = context.guard.replica.metrics.checks.series(&key.0, &key.1);
+        let (condition_timers, leases, voice) = Default::default();
+        Self { context, key, check, condition_timers, work, leases, voice, series }
     }
 
     pub async fn run(mut self) -> Key {
         let (mut last, mut next_pass, mut repeats) = (None, Instant::now(), 0_u32);
         loop {
-            self.context.leading.pace(SETTLE).await;
-            let mut edits = self.context.leading.replica.index().edits.subscribe();
+            self.context.guard.pace(SETTLE).await;
+            let mut edits = self.context.guard.replica.index().edits.subscribe();
             let mut wake = Instant::now() + BUSY;
             if let Some(look) = self.look() {
                 let changed = last.as_ref() != Some(&look);
@@ -112,12 +112,13 @@ impl Worker {
                 (Err(Notice::warning("MachinesUnavailable", message)), Vec::new())
             }
             (Ok(spec), Ok(machines)) => {
-                let index = self.context.leading.replica.index();
+                let index = self.context.guard.replica.index();
                 let targets = look::targets(&index, (&check, &spec), machines.values());
                 (Ok(spec), targets)
             }
         };
-        let judged = spec.as_ref().map(|spec| self.spells.judge(&spec.criteria, targets, Timestamp::now()));
+        let judged =
+            spec.as_ref().map(|spec| self.condition_timers.judge(&spec.criteria, targets, Timestamp::now()));
         Some(Look { check, judged: judged.unwrap_or_default(), spec: Some(spec) })
     }
 }

@@ -10,7 +10,7 @@ use kube::Api;
 use super::{Survey, Workload};
 use crate::api;
 use crate::index::Note;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
 /// Messages quote other people's programs, and go into an incident's timeline.
 const LONGEST_MESSAGE: usize = 800;
@@ -20,7 +20,7 @@ const LONGEST_MESSAGE: usize = 800;
 pub struct Outdated;
 
 pub struct Charge {
-    pub leading: Leading,
+    pub guard: LeaderGuard,
     pub node: String,
     controller: &'static str,
     /// By subject. The index keeps only a few notes, and none for a Node that is gone, so it cannot tell what
@@ -29,9 +29,9 @@ pub struct Charge {
 }
 
 impl Charge {
-    pub fn new(leading: &Leading, controller: &'static str, node: &str) -> Self {
+    pub fn new(guard: &LeaderGuard, controller: &'static str, node: &str) -> Self {
         Self {
-            leading: leading.clone(),
+            guard: guard.clone(),
             node: node.to_owned(),
             controller,
             said: Mutex::new(Some(BTreeMap::new())),
@@ -40,8 +40,8 @@ impl Charge {
 
     /// The last look before a write, since a task is dropped only a moment after its need has changed.
     pub fn check_need<W: Workload>(&self, workload: &W, need: &W::Need) -> anyhow::Result<()> {
-        let index = self.leading.replica.index();
-        ensure!(index.cluster.is_hearing(), "the aggregator's view of the cluster is not up to date");
+        let index = self.guard.replica.index();
+        ensure!(index.cluster.is_synced(), "the aggregator's view of the cluster is not up to date");
         let same = workload.need(&Survey::of(&index), &self.node).as_ref() == Some(need);
         ensure!(same, Outdated);
         Ok(())
@@ -49,7 +49,7 @@ impl Charge {
 
     /// The same for a write that cannot be undone, since a watch may have missed an operator's word.
     pub async fn check_need_live<W: Workload>(&self, workload: &W, need: &W::Need) -> anyhow::Result<()> {
-        let replica = &self.leading.replica;
+        let replica = &self.guard.replica;
         let node = api::call(Api::<Node>::all(replica.client.clone()).get_opt(&self.node)).await?;
         ensure!(replica.is_up_to_date(node.as_ref()).await?, Outdated);
         self.check_need(workload, need)
@@ -67,13 +67,13 @@ impl Charge {
     pub fn retract(&self, outdated: impl Fn(&Note) -> bool) {
         let mut said = self.said();
         for (subject, _) in said.iter_mut().flat_map(|said| said.extract_if(.., |_, note| outdated(note))) {
-            self.leading.replica.index().notes.retract(&self.node, self.controller, &subject);
+            self.guard.replica.index().notes.retract(&self.node, self.controller, &subject);
         }
     }
 
     pub(super) fn close(&self) {
         self.said().take();
-        self.leading.withdraw_notes(&self.node, self.controller);
+        self.guard.withdraw_notes(&self.node, self.controller);
     }
 
     fn note(&self, subject: &str, reason: &'static str, mut message: String, warning: bool) {
@@ -83,7 +83,7 @@ impl Charge {
         if let Some(said) = self.said().as_mut()
             && said.insert(subject.to_owned(), note.clone()).as_ref() != Some(&note)
         {
-            self.leading.note(&self.node, note);
+            self.guard.note(&self.node, note);
         }
     }
 

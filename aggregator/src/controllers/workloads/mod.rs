@@ -18,7 +18,7 @@ use k8s_openapi::api::core::v1::Pod;
 use self::charge::Charge;
 pub use self::pods::full_name;
 use self::survey::Survey;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
 trait Workload: Default + Send + Sync + 'static {
     /// As in the status service.
@@ -35,7 +35,7 @@ trait Workload: Default + Send + Sync + 'static {
     fn tend(&self, charge: &Arc<Charge>, need: Self::Need) -> impl Future<Output = ()> + Send;
 
     /// Runs only while some policy names the workload.
-    fn watch(&self, _: &Leading) -> impl Future<Output = ()> + Send {
+    fn watch(&self, _: &LeaderGuard) -> impl Future<Output = ()> + Send {
         std::future::pending()
     }
 
@@ -45,20 +45,20 @@ trait Workload: Default + Send + Sync + 'static {
     }
 }
 
-pub async fn run(leading: Leading) -> anyhow::Result<()> {
+pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     tokio::select! {
-        stopped = roster::run::<kubevirt::KubeVirt>(&leading) => stopped,
-        stopped = roster::run::<patroni::Primaries>(&leading) => stopped,
+        stopped = roster::run::<kubevirt::KubeVirt>(&guard) => stopped,
+        stopped = roster::run::<patroni::Primaries>(&guard) => stopped,
     }
 }
 
 /// Whether eviction is the way in which this pod is meant to move, although it has `emptyDir` volumes. KubeVirt
 /// answers it by the VM's eviction strategy. A Patroni member is evicted only while another leads, with the data.
-pub fn moves_by_eviction(leading: &Leading, node: &str, pod: &Pod) -> bool {
-    kubevirt::is_launcher(pod) || patroni::is_member(leading, node, pod)
+pub fn moves_by_eviction(guard: &LeaderGuard, node: &str, pod: &Pod) -> bool {
+    kubevirt::is_launcher(pod) || patroni::is_member(guard, node, pod)
 }
 
 /// Takes out of the pods that a drain would evict those that must wait, and says what for.
-pub async fn make_way(leading: &Leading, node: &str, pods: &mut Vec<Pod>) -> Option<String> {
-    patroni::hold_back(leading, node, pods).await
+pub async fn make_way(guard: &LeaderGuard, node: &str, pods: &mut Vec<Pod>) -> Option<String> {
+    patroni::hold_back(guard, node, pods).await
 }

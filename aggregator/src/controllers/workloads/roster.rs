@@ -9,13 +9,13 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use super::{Charge, Survey, Workload};
 use crate::index::Edit;
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 
 /// Heartbeats age and pauses end with no edit.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 struct Roster<'a, W: Workload> {
-    leading: &'a Leading,
+    guard: &'a LeaderGuard,
     workload: Arc<W>,
     tended: BTreeMap<String, Tended<W::Need>>,
     watch: Option<AbortHandle>,
@@ -28,10 +28,10 @@ struct Tended<N> {
     task: AbortHandle,
 }
 
-pub async fn run<W: Workload>(leading: &Leading) -> anyhow::Result<()> {
-    let mut edits = leading.replica.index().edits.subscribe();
+pub async fn run<W: Workload>(guard: &LeaderGuard) -> anyhow::Result<()> {
+    let mut edits = guard.replica.index().edits.subscribe();
     let mut roster = Roster::<W> {
-        leading,
+        guard,
         workload: Arc::default(),
         tended: BTreeMap::new(),
         watch: None,
@@ -41,8 +41,8 @@ pub async fn run<W: Workload>(leading: &Leading) -> anyhow::Result<()> {
     clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut only = None;
     loop {
-        if !leading.replica.index().cluster.is_hearing() {
-            leading.pace(Duration::ZERO).await;
+        if !guard.replica.index().cluster.is_synced() {
+            guard.pace(Duration::ZERO).await;
         }
         roster.review(only);
         only = tokio::select! {
@@ -61,7 +61,7 @@ pub async fn run<W: Workload>(leading: &Leading) -> anyhow::Result<()> {
 impl<W: Workload> Roster<'_, W> {
     /// One node, or all.
     fn review(&mut self, only: Option<String>) {
-        let index = self.leading.replica.index();
+        let index = self.guard.replica.index();
         let survey = Survey::of(&index);
         let is_named = survey.policies().any(|(_, spec)| W::is_named_by(spec));
         let nodes: BTreeSet<_> = match only {
@@ -86,15 +86,14 @@ impl<W: Workload> Roster<'_, W> {
         if let Some(watch) = self.watch.take_if(|_| !wanted) {
             watch.abort();
         } else if wanted && self.watch.is_none() {
-            let (workload, leading) = (self.workload.clone(), self.leading.clone());
-            self.watch = Some(self.tasks.spawn(async move { workload.watch(&leading).await }));
+            let (workload, guard) = (self.workload.clone(), self.guard.clone());
+            self.watch = Some(self.tasks.spawn(async move { workload.watch(&guard).await }));
         }
     }
 
     fn replace(&mut self, node: String, need: Option<W::Need>) {
         let old = self.tended.remove(&node).inspect(|old| old.task.abort());
-        let charge =
-            old.map_or_else(|| Arc::new(Charge::new(self.leading, W::NAME, &node)), |old| old.charge);
+        let charge = old.map_or_else(|| Arc::new(Charge::new(self.guard, W::NAME, &node)), |old| old.charge);
         let Some(need) = need else { return charge.close() };
         let (workload, own, needed) = (self.workload.clone(), charge.clone(), need.clone());
         let task = self.tasks.spawn(async move { workload.tend(&own, needed).await });

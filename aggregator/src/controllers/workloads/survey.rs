@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use fencepost_core::incident::Record;
 use fencepost_core::policy::Policy;
 use fencepost_core::time::Now;
-use fencepost_core::workloads::Stance;
+use fencepost_core::workloads::EffectiveMode;
 use fencepost_proto::clock;
 use fencepost_proto::crd::NodePolicySpec;
 
@@ -30,10 +30,10 @@ impl<'a> Survey<'a> {
     }
 
     /// The policy that governs the node, and how far it lets a controller go there.
-    pub fn policy(&self, node: &str) -> Option<(&'a NodePolicySpec, Stance)> {
+    pub fn policy(&self, node: &str) -> Option<(&'a NodePolicySpec, EffectiveMode)> {
         let node = self.index.node(node)?;
         let spec = self.index.spec_of(&node.policy)?;
-        Some((spec, Stance::of(&self.index.cluster, &node.policy, node.facts.pause, self.now.wall)))
+        Some((spec, EffectiveMode::of(&self.index.cluster, &node.policy, node.facts.pause, self.now.wall)))
     }
 
     /// The node's open incident.

@@ -7,7 +7,7 @@ mod settings;
 
 use std::sync::Arc;
 
-use fencepost_core::device::{Doubt, PowerState, Reading};
+use fencepost_core::device::{OffUncertainty, PowerState, Reading};
 
 use self::output::{last_words, power_state};
 pub use self::runner::Runner;
@@ -30,7 +30,7 @@ impl Agent {
         let state = power_state(output.status.code(), &output.stdout);
         let state = state.ok_or_else(|| self.failure("gave no clear status", &output))?;
         let is_in_doubt = state == PowerState::Off && !self.settings.off_is_stopped;
-        Ok(Reading { state, uuid: None, doubt: is_in_doubt.then_some(Doubt::MayBeSuspended) })
+        Ok(Reading { state, uuid: None, doubt: is_in_doubt.then_some(OffUncertainty::MayBeSuspended) })
     }
 
     pub(super) async fn set(&self, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use fencepost_core::time::Spoken;
+use fencepost_core::time::HumanDuration;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
@@ -67,7 +67,7 @@ impl Runner {
         action: Action,
         allowed: Allowed<'_>,
     ) -> Result<Output, Fault> {
-        let (name, limit) = (&agent.name, Spoken(agent.timeout));
+        let (name, limit) = (&agent.name, HumanDuration(agent.timeout));
         let slots = match action {
             Action::Status => &self.reads,
             Action::On | Action::Off => &self.switches,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use fencepost_core::time::{Spoken, backoff};
+use fencepost_core::time::{HumanDuration, backoff};
 
 use super::settings::Credentials;
 use crate::drivers::{Fault, lock};
@@ -74,7 +74,7 @@ impl Login {
         let message = format!(
             "the BMC rejected the login; correct username and password in the credentialsSecret. \
              So that the account is not locked, the same ones are tried again only after {}",
-            Spoken(self.pause())
+            HumanDuration(self.pause())
         );
         Fault::new("LoginRejected", message)
     }

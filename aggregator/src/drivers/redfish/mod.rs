@@ -8,7 +8,7 @@ mod tls;
 
 use std::sync::Mutex;
 
-use fencepost_core::device::{Doubt, PowerState, Reading};
+use fencepost_core::device::{OffUncertainty, PowerState, Reading};
 use reqwest::Url;
 use serde_json::json;
 
@@ -63,12 +63,14 @@ impl Redfish {
     }
 
     /// OpenBMC derives a system's state from its host's, which can read Off while the host runs.
-    async fn doubt_off(&self, system: &System) -> Option<Doubt> {
+    async fn doubt_off(&self, system: &System) -> Option<OffUncertainty> {
         let is_off = async {
             let chassis: Chassis = self.http.get(self.http.link(system.chassis()?).ok()?).await.ok()?;
             chassis.is_off()
         };
-        is_off.await.map_or(Some(Doubt::NoSecondSource), |is_off| (!is_off).then_some(Doubt::ChassisOn))
+        is_off.await.map_or(Some(OffUncertainty::NoSecondSource), |is_off| {
+            (!is_off).then_some(OffUncertainty::ChassisOn)
+        })
     }
 
     pub(super) async fn set(&self, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {
@@ -114,8 +116,8 @@ impl Redfish {
         }
         match self.doubt_off(&system).await {
             None => true,
-            Some(Doubt::NoSecondSource) => matches!(status, 400 | 409),
-            Some(Doubt::ChassisOn | Doubt::MayBeSuspended) => false,
+            Some(OffUncertainty::NoSecondSource) => matches!(status, 400 | 409),
+            Some(OffUncertainty::ChassisOn | OffUncertainty::MayBeSuspended) => false,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use fencepost_core::crowd::{Crowd, Ticket};
+use fencepost_core::connection_limit::{ConnectionLimit, Ticket};
 use tokio::sync::oneshot;
 
 /// Room for every agent of the largest cluster at once.
@@ -12,7 +12,7 @@ pub const MAX_STRANGERS_PER_ADDRESS: usize = 64;
 
 /// Dropping a sender displaces its connection.
 #[derive(Clone)]
-pub struct Lobby(Arc<Mutex<Crowd<oneshot::Sender<()>>>>);
+pub struct Lobby(Arc<Mutex<ConnectionLimit<oneshot::Sender<()>>>>);
 
 pub struct Place {
     lobby: Lobby,
@@ -22,7 +22,7 @@ pub struct Place {
 
 impl Lobby {
     pub fn new() -> Self {
-        Self(Arc::new(Mutex::new(Crowd::of_at_most(MAX_STRANGERS))))
+        Self(Arc::new(Mutex::new(ConnectionLimit::of_at_most(MAX_STRANGERS))))
     }
 
     /// `None` if the address has had its share. Displacing its oldest would keep agents behind one proxy
@@ -35,7 +35,7 @@ impl Lobby {
         })
     }
 
-    fn crowd(&self) -> MutexGuard<'_, Crowd<oneshot::Sender<()>>> {
+    fn crowd(&self) -> MutexGuard<'_, ConnectionLimit<oneshot::Sender<()>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

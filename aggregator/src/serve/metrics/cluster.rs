@@ -80,12 +80,12 @@ fn show_policies(registry: &mut Registry, survey: &Survey) {
     let unhealthy = tally("policy_unhealthy_nodes", "Nodes that count against budget.maxUnhealthy");
     let allowed = tally("policy_max_unhealthy_nodes", "budget.maxUnhealthy, as a number of nodes");
     let breaker = tally("policy_breaker", "1 for the state that the breaker is in");
-    for PolicyRow { policy, standing, ready } in &survey.policies {
+    for PolicyRow { policy, budget, ready } in &survey.policies {
         add(&readiness, policy, &[], *ready);
-        add(&unhealthy, policy, &[], standing.census.unhealthy);
-        add(&allowed, policy, &[], policy.budget.max_unhealthy.of(standing.census.nodes));
+        add(&unhealthy, policy, &[], budget.census.unhealthy);
+        add(&allowed, policy, &[], policy.budget.max_unhealthy.of(budget.census.nodes));
         for state in BREAKER_STATES {
-            add(&breaker, policy, &[("state", &word(state))], state == standing.breaker);
+            add(&breaker, policy, &[("state", &word(state))], state == budget.breaker);
         }
     }
 }

@@ -56,12 +56,12 @@ impl Metrics {
 
 /// True if this replica leads, and its picture of the cluster is up to date.
 fn show_replica(registry: &mut Registry, index: &Index, now: Now) -> bool {
-    let (leads, hears) = (index.term(now.mono).is_some(), index.cluster.is_hearing());
+    let (leads, hears) = (index.term(now.mono).is_some(), index.cluster.is_synced());
     show(registry, "leader", "1 while this replica leads", leads);
     show(registry, "hearing", "1 while this replica's watches are up to date", hears);
 
     let nodes = index.cluster.nodes();
-    let heard = nodes.filter(|node| node.signs.heard_within(node.policy.timing.stale_after(), now.mono));
+    let heard = nodes.filter(|node| node.liveness.heard_within(node.policy.timing.stale_after(), now.mono));
     show(registry, "agents_heard", "Agents from which this replica has a fresh report", heard.count());
 
     let dropped = Family::<_, Counter>::default();

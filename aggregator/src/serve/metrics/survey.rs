@@ -3,7 +3,7 @@
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, MutexGuard};
 
-use fencepost_core::budget::Standing;
+use fencepost_core::budget::BudgetState;
 use fencepost_core::incident::{Facts, ready_methods};
 use fencepost_core::node::NodeView;
 use fencepost_core::policy::{Method, Policy};
@@ -25,7 +25,7 @@ pub struct Survey {
 
 pub struct PolicyRow {
     pub policy: Arc<Policy>,
-    pub standing: Standing,
+    pub budget: BudgetState,
     pub ready: bool,
 }
 
@@ -65,7 +65,7 @@ impl Survey {
     fn without_nodes(index: &Index) -> Self {
         let row = |policy: &Arc<Policy>, ready| PolicyRow {
             policy: policy.clone(),
-            standing: index.cluster.standing(&policy.name),
+            budget: index.cluster.budget_state(&policy.name),
             ready,
         };
         let named = index.policies.values().map(|entry| {
@@ -110,7 +110,7 @@ impl Watchdog {
 
     fn of(index: &Index, node: &NodeView) -> Self {
         let phase = index.cluster.armings.get(&node.facts.uid).map(|arming| arming.phase);
-        match (node.signs.report().map(|report| &report.watchdog), phase) {
+        match (node.liveness.report().map(|report| &report.watchdog), phase) {
             (Some(WatchdogState::Absent | WatchdogState::Unusable(_)), _) => Self::Unusable,
             (_, Some(ArmingPhase::Offered)) => Self::Offered,
             (_, Some(ArmingPhase::Armed)) => Self::Armed,

@@ -22,7 +22,7 @@ fn leader_of(nodes: usize, now: Now) -> Index {
         serde_json::from_value::<Node>(node).unwrap().apply(&mut index, now.mono);
     }
     index.set_term(Some(Term { began: now.mono, ends: now.mono + Duration::from_secs(4) }));
-    index.cluster.set_hearing(true, now.mono);
+    index.cluster.set_synced(true, now.mono);
     index
 }
 
@@ -89,7 +89,7 @@ async fn only_a_leader_that_hears_speaks_for_the_cluster() {
     for (leads, hears) in [(true, true), (true, false), (false, true)] {
         let mut index = leader_of(3, now);
         index.set_term(index.term(now.mono).filter(|_| leads));
-        index.cluster.set_hearing(hears, now.mono);
+        index.cluster.set_synced(hears, now.mono);
         let (samples, _) = samples(&Metrics::default(), index, now).await;
         assert_has(&samples, &[&format!("fencepost_leader {}", u8::from(leads))]);
         assert_eq!(samples.iter().any(|sample| sample.starts_with("fencepost_nodes{")), leads && hears);

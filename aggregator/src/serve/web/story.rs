@@ -1,7 +1,7 @@
 //! An incident, as the page tells it.
 
 use fencepost_core::incident::{Entry, Evidence};
-use fencepost_core::time::Spoken;
+use fencepost_core::time::HumanDuration;
 use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::v1;
 use jiff::Timestamp;
@@ -28,7 +28,7 @@ impl<'a> Story<'a> {
     }
 
     /// How long after the first step this one came.
-    pub fn delay(&self, entry: &Entry) -> Spoken {
+    pub fn delay(&self, entry: &Entry) -> HumanDuration {
         let first = self.timeline.first().unwrap_or(entry);
         let delay = entry.time.duration_since(first.time).try_into().unwrap_or_default();
         roughly(&delay)

@@ -139,7 +139,7 @@ impl Row {
             policy: node.policy.name.clone().unwrap_or_default(),
             verdict,
             reason: reason.unwrap_or_default(),
-            heartbeat_age: node.signs.heartbeat().map(|heartbeat| now.since(heartbeat.at)),
+            heartbeat_age: node.liveness.heartbeat().map(|heartbeat| now.since(heartbeat.at)),
             votes: poll.ballots.iter().map(|ballot| (ballot.zone.to_owned(), ballot.vote)).collect(),
             incident: None,
         }

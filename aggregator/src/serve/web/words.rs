@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fencepost_core::time::Spoken;
+use fencepost_core::time::HumanDuration;
 
 /// The class that gives a verdict, a vote, a phase or a breaker's state its colour and its symbol.
 pub fn tone(word: impl ToString) -> &'static str {
@@ -24,8 +24,8 @@ pub fn counted(count: impl ToString, noun: &str) -> String {
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
-pub fn roughly(span: &Duration) -> Spoken {
-    Spoken(if span.as_secs() < 60 { *span } else { Duration::from_secs(span.as_secs()) })
+pub fn roughly(span: &Duration) -> HumanDuration {
+    HumanDuration(if span.as_secs() < 60 { *span } else { Duration::from_secs(span.as_secs()) })
 }
 
 /// Escaping keeps text from becoming markup. This keeps it from reordering the text around it.

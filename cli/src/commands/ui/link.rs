@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use axum::body::{Body, to_bytes};
 use axum::http::{Request, header};
 use axum::response::Response;
-use fencepost_proto::core::time::{Spoken, backoff};
+use fencepost_proto::core::time::{HumanDuration, backoff};
 use fencepost_proto::web::LEADS;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
@@ -94,7 +94,7 @@ impl Replica {
             (*page.status_mut(), *page.headers_mut()) = (head.status, head.headers);
             Ok(page)
         };
-        let silent = |_| Err(anyhow!("silent for {}", Spoken(PAGE_DEADLINE)));
+        let silent = |_| Err(anyhow!("silent for {}", HumanDuration(PAGE_DEADLINE)));
         let page = timeout(PAGE_DEADLINE, exchange).await.unwrap_or_else(silent);
         page.with_context(|| format!("{} does not answer", self.pod))
     }

@@ -78,6 +78,6 @@ fn a_repair_takes_the_control_planes_one_turn() {
     world.reach(0, "Drained");
     world.crash(1);
     world.rests_blocked(1, "ControlPlane", secs(5));
-    world.order(0, |orders| orders.abort = true);
+    world.order(0, |requests| requests.abort = true);
     world.until(|world| world.is_released(1));
 }

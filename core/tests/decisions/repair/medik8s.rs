@@ -92,7 +92,7 @@ fn a_node_counts_as_unhealthy_until_its_remediator_lets_the_object_go() {
     world.cure(0);
     world.rests_blocked(0, "RemediationRemains", secs(10));
     assert!(world.object(0, "reboot").deleted && world.machines[0].workshop.lease == Some(Holder::Us));
-    assert_eq!(world.cluster.standing(&Some("all".to_owned())).census.unhealthy, 1);
+    assert_eq!(world.cluster.budget_state(&Some("all".to_owned())).census.unhealthy, 1);
     world.object(0, "reboot").finalizer = false;
     assert_eq!(world.closes(0), Outcome::CameBack);
 }

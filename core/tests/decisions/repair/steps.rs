@@ -55,9 +55,9 @@ fn a_node_that_recovered_during_an_api_outage_gets_time_to_say_so() {
         let mut world = ill(&ladder());
         world.failing.push("ReadPower");
         world.reach(0, step);
-        world.cluster.set_hearing(false, world.now().mono);
+        world.cluster.set_synced(false, world.now().mono);
         world.skip(secs(100));
-        world.cluster.set_hearing(true, world.now().mono);
+        world.cluster.set_synced(true, world.now().mono);
         world.failing.clear();
         let remediations = world.count("Remediate(");
         world.run(TRIPS / 3);

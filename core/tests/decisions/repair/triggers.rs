@@ -109,9 +109,9 @@ fn time_in_which_the_aggregator_could_not_hear_does_not_count() {
     let mut world = ill(&ladder());
     world.run(secs(4));
     world.skip(secs(3_600));
-    world.cluster.set_hearing(false, world.now().mono);
+    world.cluster.set_synced(false, world.now().mono);
     world.holds_for(TRIPS, World::is_quiet);
-    world.cluster.set_hearing(true, world.now().mono);
+    world.cluster.set_synced(true, world.now().mono);
     world.tick();
     world.skip(secs(3_600));
     assert_about(opens(&mut world), secs(6));

@@ -40,8 +40,8 @@ fn a_new_leader_undoes_it_just_the_same() {
 #[test]
 fn so_do_an_abort_and_the_deletion_of_the_incident_or_the_node() {
     let ends: [(fn(&mut World), _); 3] = [
-        (|world| world.order(0, |orders| orders.abort = true), Outcome::Aborted),
-        (|world| world.order(0, |orders| orders.deleted = true), Outcome::Aborted),
+        (|world| world.order(0, |requests| requests.abort = true), Outcome::Aborted),
+        (|world| world.order(0, |requests| requests.deleted = true), Outcome::Aborted),
         (|world| world.machines[0].registered = false, Outcome::NodeGone),
     ];
     at_every_moment(|world| {
@@ -77,7 +77,7 @@ fn observe_mode_only_says_what_it_would_do() {
 #[test]
 fn an_abort_lasts_until_the_node_has_recovered_or_dies() {
     let mut aborted = at("Drained");
-    aborted.order(0, |orders| orders.abort = true);
+    aborted.order(0, |requests| requests.abort = true);
     aborted.closes(0);
     aborted.restart_aggregator();
     aborted.holds_for(TRIPS * 2, |world| world.incidents.len() == 1);
@@ -131,7 +131,7 @@ fn a_change_that_is_slow_to_land_is_waited_for_and_then_undone() {
         let mut world = ill(&ladder());
         world.slow = Some((action, secs(3)));
         world.until(|world| world.count(action) == 1);
-        world.order(0, |orders| orders.abort = true);
+        world.order(0, |requests| requests.abort = true);
         world.closes(0);
         world.holds_for(secs(4), |world| world.machines[0].workshop.is_clear());
     }

@@ -104,7 +104,7 @@ impl World {
             } else {
                 agent.probes.remove(&other);
             }
-            let revocation = self.cluster.grantor.as_ref().and_then(|it| it.revocation_id(&other_uid));
+            let revocation = self.cluster.lease_issuer.as_ref().and_then(|it| it.revocation_id(&other_uid));
             if let Some((revocation, arming)) = revocation.zip(self.cluster.armings.get(&other_uid))
                 && arming.witnesses.contains(&view.facts.uid)
             {
@@ -152,7 +152,7 @@ impl World {
             }
         }
         let by_leader = self.linked(node, AGGREGATOR)
-            && self.cluster.grantor.as_mut().is_some_and(|grantor| grantor.grant(&uid(node), now));
+            && self.cluster.lease_issuer.as_mut().is_some_and(|grantor| grantor.grant(&uid(node), now));
         if by_leader || grants >= grants_needed(held.witnesses.len()) {
             lease_ends = now + held.terms.lease;
         }

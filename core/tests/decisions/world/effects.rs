@@ -67,7 +67,7 @@ impl World {
             match errand.result.take_if(|_| is_due) {
                 None => self.errands.push(errand),
                 Some(_) if errand.disowned => {}
-                Some(result) => self.incidents[errand.incident].case.finished(&errand.action, result),
+                Some(result) => self.incidents[errand.incident].state.finished(&errand.action, result),
             }
         }
     }
@@ -94,7 +94,7 @@ impl World {
             Action::Release(proof) => return Ok(self.release(node, proof)),
             Action::PowerOff(devices) => {
                 let incident = &self.incidents[index];
-                if !may_switch_off(&self.cluster, &incident.record, &incident.orders, now) {
+                if !may_switch_off(&self.cluster, &incident.record, &incident.requests, now) {
                     return Err("the power-off was called off".to_owned());
                 }
                 for name in devices {

@@ -3,9 +3,9 @@
 use fencepost_core::budget::LedgerEntry;
 use fencepost_core::cluster::Cluster;
 use fencepost_core::device::naming_level;
-use fencepost_core::incident::{Blocked, Case, Facts, Orders, Record};
+use fencepost_core::incident::{Blocked, Facts, IncidentState, Record, Requests};
 use fencepost_core::watchdog::arming;
-use fencepost_core::watchdog::revoke::Grantor;
+use fencepost_core::watchdog::revoke::LeaseIssuer;
 
 use super::{World, uid};
 
@@ -14,11 +14,11 @@ pub struct Incident {
     pub node: usize,
     /// What the API holds.
     pub record: Record,
-    pub orders: Orders,
+    pub requests: Requests,
     pub blocked: Option<Blocked>,
-    pub(super) case: Case,
+    pub(super) state: IncidentState,
     /// A write that the leader took to have failed.
-    landing: Option<(Record, Orders)>,
+    landing: Option<(Record, Requests)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,7 +36,7 @@ impl World {
     pub fn change_leader(&mut self) {
         let now = self.now();
         self.terms += 1;
-        self.cluster.grantor = Some(Grantor::new(now.mono, self.terms << 32));
+        self.cluster.lease_issuer = Some(LeaseIssuer::new(now.mono, self.terms << 32));
         for index in 0..self.incidents.len() {
             self.resume(index);
         }
@@ -46,22 +46,22 @@ impl World {
     pub fn restart_aggregator(&mut self) {
         let old = std::mem::take(&mut self.cluster);
         (self.cluster.armings, self.cluster.pause) = (old.armings, old.pause);
-        self.cluster.set_hearing(true, self.mono);
+        self.cluster.set_synced(true, self.mono);
         self.watch_nodes();
         self.cluster.tick(self.mono);
         self.change_leader();
     }
 
     /// Edits the spec of the node's open incident, or of a new one.
-    pub fn order(&mut self, node: usize, edit: impl Fn(&mut Orders)) {
+    pub fn order(&mut self, node: usize, edit: impl Fn(&mut Requests)) {
         if !self.has_open_incident(node) {
             self.open(node);
         }
         let incident = self.incidents.iter_mut().rfind(|it| it.node == node).expect("an open incident");
         // The edit changes the version by which a write that is still on its way is guarded.
         incident.landing = None;
-        edit(&mut incident.orders);
-        edit(&mut incident.case.orders);
+        edit(&mut incident.requests);
+        edit(&mut incident.state.requests);
     }
 
     pub(super) fn lead(&mut self) {
@@ -82,8 +82,8 @@ impl World {
         for index in 0..self.incidents.len() {
             let incident = &mut self.incidents[index];
             if let Some(landed) = incident.landing.take() {
-                (incident.case.record, incident.case.orders) = landed.clone();
-                (incident.record, incident.orders) = landed;
+                (incident.state.record, incident.state.requests) = landed.clone();
+                (incident.record, incident.requests) = landed;
             }
             if incident.record.is_active() {
                 self.step(index);
@@ -102,13 +102,13 @@ impl World {
 
     fn open(&mut self, node: usize) {
         let record = Record::open(&self.cluster, self.view(node), self.now());
-        let case = Case::resume(record.clone(), Orders::default(), self.now());
+        let state = IncidentState::resume(record.clone(), Requests::default(), self.now());
         self.incidents.push(Incident {
             node,
             record,
-            orders: Orders::default(),
+            requests: Requests::default(),
             blocked: None,
-            case,
+            state,
             landing: None,
         });
     }
@@ -116,7 +116,7 @@ impl World {
     fn resume(&mut self, index: usize) {
         let now = self.now();
         let incident = &mut self.incidents[index];
-        incident.case = Case::resume(incident.record.clone(), incident.orders.clone(), now);
+        incident.state = IncidentState::resume(incident.record.clone(), incident.requests.clone(), now);
         enter(&mut self.cluster, index, incident.node, &incident.record);
         self.disown_errands(index);
     }
@@ -125,36 +125,36 @@ impl World {
         let node = self.incidents[index].node;
         let facts =
             Facts { cluster: &self.cluster, node_name: &format!("n{node}"), devices: &self.devices_of(node) };
-        let step = self.incidents[index].case.step(facts, self.now());
-        let (record, orders) = (&step.case.record, &step.case.orders);
+        let step = self.incidents[index].state.step(facts, self.now());
+        let (record, requests) = (&step.state.record, &step.state.requests);
         let incident = &mut self.incidents[index];
         let entry = entry(node, record).or(&entry(node, &incident.record));
         self.cluster.ledger.0.insert(index.to_string(), entry);
 
-        if (record, orders, &step.blocked) != (&incident.record, &incident.orders, &incident.blocked) {
+        if (record, requests, &step.blocked) != (&incident.record, &incident.requests, &incident.blocked) {
             self.writes += 1;
             match self.store {
                 Store::Works => {}
                 Store::Refuses => return,
                 Store::FailsOnce | Store::LandsLate => {
                     let lands = std::mem::replace(&mut self.store, Store::Works) == Store::LandsLate;
-                    incident.landing = lands.then(|| (record.clone(), orders.clone()));
+                    incident.landing = lands.then(|| (record.clone(), requests.clone()));
                     return;
                 }
             }
             let new_proof =
                 record.proof.as_ref().filter(|proof| incident.record.proof.as_ref() != Some(proof));
-            (incident.record, incident.orders, incident.blocked) =
-                (record.clone(), orders.clone(), step.blocked);
+            (incident.record, incident.requests, incident.blocked) =
+                (record.clone(), requests.clone(), step.blocked);
             new_proof.inspect(|proof| self.check_proof(node, proof));
         }
-        enter(&mut self.cluster, index, node, &step.case.record);
-        self.incidents[index].case = step.case;
+        enter(&mut self.cluster, index, node, &step.state.record);
+        self.incidents[index].state = step.state;
 
-        if let Some(grantor) = &mut self.cluster.grantor {
+        if let Some(lease_issuer) = &mut self.cluster.lease_issuer {
             match self.cluster.armings.get(&uid(node)).filter(|_| step.revoking) {
-                Some(arming) => grantor.revoke(&uid(node), arming, self.mono),
-                None => grantor.relent(&uid(node)),
+                Some(arming) => lease_issuer.revoke(&uid(node), arming, self.mono),
+                None => lease_issuer.cancel_revocation(&uid(node)),
             };
         }
         for action in step.actions {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fencepost_core::device::{Device, Doubt, PowerState, Reading, Trust};
+use fencepost_core::device::{Device, OffUncertainty, PowerState, Reading, Trust};
 use fencepost_core::time::Mono;
 
 use super::World;
@@ -27,9 +27,9 @@ pub struct Switch {
     pub behaviour: Behaviour,
     pub state: PowerState,
     /// What comes with each Off that it reads.
-    pub doubt: Option<Doubt>,
+    pub doubt: Option<OffUncertainty>,
     /// It reads Off, with this doubt, while its machine has power.
-    pub false_off: Option<Doubt>,
+    pub false_off: Option<OffUncertainty>,
     /// The UUID that it gives is that of the machine that it is wired to.
     pub gives_uuid: bool,
     /// How many power-offs it was sent.
@@ -89,7 +89,7 @@ impl Switch {
         self.read()?;
         self.cuts += 1;
         match self.behaviour {
-            _ if self.false_off == Some(Doubt::MayBeSuspended) => {}
+            _ if self.false_off == Some(OffUncertainty::MayBeSuspended) => {}
             Behaviour::Works => self.state = PowerState::Off,
             Behaviour::Dithers if self.state == PowerState::Off => {}
             Behaviour::Dithers => self.state = PowerState::Changing,

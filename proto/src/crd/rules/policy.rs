@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fencepost_core::time::Spoken;
+use fencepost_core::time::HumanDuration;
 use fencepost_core::timing::{Profile, Timing, Transport};
 use schemars::{Schema, SchemaGenerator, json_schema};
 
@@ -46,8 +46,8 @@ struct Figure {
 }
 
 impl Figure {
-    fn in_profile(&self, profile: Profile) -> Spoken {
-        Spoken((self.of)(Timing::of(profile, Transport::Grpc)))
+    fn in_profile(&self, profile: Profile) -> HumanDuration {
+        HumanDuration((self.of)(Timing::of(profile, Transport::Grpc)))
     }
 
     /// CEL for the field's text, or else the profile's.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use fencepost_core::budget::BreakerState;
 use fencepost_core::device::Device;
 use fencepost_core::ids::{LeaseStamp, NodeUid, PodUid};
-use fencepost_core::incident::{Blocked, Orders, Record};
+use fencepost_core::incident::{Blocked, Record, Requests};
 use fencepost_core::node::NodeFacts;
 use fencepost_core::policy::{Pause, Policy};
 use fencepost_core::repair::StoredTimer;
@@ -132,7 +132,7 @@ pub struct Incident {
     pub uid: u64,
     pub host: Host,
     pub node: NodeUid,
-    pub orders: Orders,
+    pub requests: Requests,
     pub record: Option<Record>,
     pub blocked: Option<Blocked>,
     /// The term that wrote it last.

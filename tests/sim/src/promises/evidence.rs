@@ -1,6 +1,6 @@
 //! No fence, and no repair, without evidence.
 
-use fencepost_core::incident::{Case, Record};
+use fencepost_core::incident::{IncidentState, Record};
 
 use super::{EDIT_SEEN_WITHIN, Promise};
 use crate::clock::millis;
@@ -46,12 +46,18 @@ impl World {
         objections.into_iter().find_map(|(holds, objection)| holds.then_some(objection))
     }
 
-    pub fn check_decision(&mut self, host: Host, before: &Case, after: &Case, objection: Option<&str>) {
+    pub fn check_decision(
+        &mut self,
+        host: Host,
+        before: &IncidentState,
+        after: &IncidentState,
+        objection: Option<&str>,
+    ) {
         let begins = before.record.fence_started_at.is_none() && after.record.fence_started_at.is_some();
         let begins_repair = !before.record.has_begun_repair() && after.record.has_begun_repair();
-        if begins_repair || (begins && self.is_at_fence_step(host, &after.record) && !after.orders.fence) {
+        if begins_repair || (begins && self.is_at_fence_step(host, &after.record) && !after.requests.fence) {
             self.check_unwell(host, "began to be repaired");
-        } else if let Some(objection) = objection.filter(|_| begins && !after.orders.fence) {
+        } else if let Some(objection) = objection.filter(|_| begins && !after.requests.fence) {
             self.breach(Promise::Evidence, host, format!("began to be fenced although {objection}"));
         }
     }
@@ -60,7 +66,7 @@ impl World {
         let host = incident.host;
         self.tell(host, format!("a power-off leaves for {}", self.machines[host].switches[switch].name));
         self.check_harm(host, "was sent a power-off");
-        if incident.orders.fence {
+        if incident.requests.fence {
             return;
         }
         if incident.record.as_ref().is_some_and(|record| self.is_at_fence_step(host, record)) {

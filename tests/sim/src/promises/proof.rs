@@ -19,7 +19,7 @@ impl World {
     pub fn end_proofs(&mut self, host: Host) {
         let stands = |proof: &Proof| {
             let mut live =
-                self.api.incidents.rows.values().filter(|it| !it.orders.abort && !it.orders.deleted);
+                self.api.incidents.rows.values().filter(|it| !it.requests.abort && !it.requests.deleted);
             live.any(|it| {
                 it.record.as_ref().is_some_and(|it| it.outcome.is_none() && it.proof.as_ref() == Some(proof))
             })

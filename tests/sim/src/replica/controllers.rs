@@ -11,7 +11,7 @@ use fencepost_core::time::Now;
 use fencepost_core::verdict::Verdict;
 use fencepost_core::watchdog::arming;
 
-use super::leader::Leading;
+use super::leader::LeaderGuard;
 use super::perform::Writer;
 use super::{Replica, worker};
 use crate::clock::millis;
@@ -23,7 +23,7 @@ use crate::world::{Host, World};
 const CHECK_EVERY: Millis = 60 * SECOND;
 const RIGHTS_EVERY: Millis = 10 * SECOND;
 
-pub async fn run(leading: Leading) {
+pub async fn run(leading: LeaderGuard) {
     leading.pace(0).await;
     let now = leading.now();
     resume_policies(&mut leading.replica(), now);
@@ -56,14 +56,14 @@ fn resume_policies(replica: &mut Replica, now: Now) {
     }
 }
 
-async fn store_policies(leading: Leading) {
+async fn store_policies(leading: LeaderGuard) {
     loop {
         leading.pace(500).await;
         let changed = {
             let now = leading.now();
             let replica = leading.replica();
             replica.mirror.api.policies.rows.iter().find_map(|(key, stored)| {
-                let breaker = replica.cluster.standing(&stored.policy.name).breaker;
+                let breaker = replica.cluster.budget_state(&stored.policy.name).breaker;
                 let timers =
                     replica.cluster.timers_to_store(stored.policy.name.as_deref()?, &stored.timers, now);
                 let differs = breaker != stored.breaker || timers != stored.timers;
@@ -78,7 +78,7 @@ async fn store_policies(leading: Leading) {
     }
 }
 
-async fn arm(leading: Leading) {
+async fn arm(leading: LeaderGuard) {
     let (mut rights, mut read_again_at, machines) = (String::new(), 0, leading.world().machines.len());
     loop {
         let nap = 2 * leading.world().setup.tick;
@@ -130,7 +130,7 @@ fn store_arming(world: &mut World, host: Host, read: Option<u64>, next: Option<W
 }
 
 /// Reads the power of the nodes that their peers have just lost, one look at a time for each.
-async fn look_out(leading: Leading) {
+async fn look_out(leading: LeaderGuard) {
     let looking_at = Rc::new(RefCell::new(BTreeSet::new()));
     loop {
         let nap = leading.world().setup.tick;
@@ -162,7 +162,7 @@ async fn look_out(leading: Leading) {
     }
 }
 
-async fn check_devices(leading: Leading, host: Host) {
+async fn check_devices(leading: LeaderGuard, host: Host) {
     let unchecked = leading.world().unchecked_devices(host);
     let mut nap = SECOND;
     while !unchecked.is_empty() {
@@ -221,7 +221,7 @@ impl World {
 }
 
 /// The real one looks only for the templates that a policy still names.
-async fn remove_stray_remediations(leading: Leading) {
+async fn remove_stray_remediations(leading: LeaderGuard) {
     loop {
         leading.pace(CHECK_EVERY).await;
         let Ok(objects) = leading.read(|world| world.api.remediations.rows.clone()).await else { continue };
@@ -242,7 +242,7 @@ async fn remove_stray_remediations(leading: Leading) {
 }
 
 /// Removes marks that no incident owns, once it has seen them twice.
-async fn sweep(leading: Leading) {
+async fn sweep(leading: LeaderGuard) {
     let mut suspects = Vec::new();
     loop {
         leading.pace(2 * SECOND).await;

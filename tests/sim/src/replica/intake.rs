@@ -43,8 +43,8 @@ impl World {
         }
         let stale = replica.cluster.hear(&node.facts.uid, heartbeat.report.clone(), mono).is_err();
         if replica.term(now).is_some() {
-            let grantor = replica.cluster.grantor.as_mut().filter(|_| heartbeat.wants_lease);
-            let granted = grantor.is_some_and(|grantor| grantor.grant(&node.facts.uid, mono));
+            let lease_issuer = replica.cluster.lease_issuer.as_mut().filter(|_| heartbeat.wants_lease);
+            let granted = lease_issuer.is_some_and(|lease_issuer| lease_issuer.grant(&node.facts.uid, mono));
             let behind = replica.sent[from].as_ref().is_none_or(|(sent, at)| {
                 now - at >= RESEND_AFTER
                     && !Rc::ptr_eq(sent, &heartbeat.assignment)
@@ -74,7 +74,7 @@ impl World {
     fn assign(&mut self, slot: usize, to: Host, even_if_sent: bool) {
         let replica = &mut self.replicas[slot];
         let node = replica.mirror.api.nodes.get(&to).and_then(|node| replica.cluster.node(&node.facts.uid));
-        let leading = replica.term(self.now).is_some() && replica.cluster.is_hearing();
+        let leading = replica.term(self.now).is_some() && replica.cluster.is_synced();
         let Some((node, heard)) = node.zip(replica.heard[to].as_ref()).filter(|_| leading) else {
             return replica.sent[to] = None;
         };
@@ -92,7 +92,7 @@ fn assignment(cluster: &Cluster, node: &NodeView) -> Assignment {
     let targets = || node.targets.iter().filter_map(|uid| cluster.node(uid));
     let report_interval = targets().chain([node]).map(|node| node.policy.timing.report_interval()).min();
     let arming = cluster.armings.get(uid).filter(|arming| arming.phase != ArmingPhase::Disarmed);
-    let revocation = |holder: &NodeUid| cluster.grantor.as_ref()?.revocation_id(holder);
+    let revocation = |holder: &NodeUid| cluster.lease_issuer.as_ref()?.revocation_id(holder);
     Assignment {
         report_interval: millis(report_interval.unwrap_or_default()),
         targets: targets()

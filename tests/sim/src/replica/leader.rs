@@ -4,7 +4,7 @@ use std::cell::RefMut;
 
 use fencepost_core::election::{Election, LeaseView, Term};
 use fencepost_core::time::{Mono, Now};
-use fencepost_core::watchdog::revoke::Grantor;
+use fencepost_core::watchdog::revoke::LeaseIssuer;
 
 use super::{Replica, controllers};
 use crate::cluster::api::{DEADLINE, Row};
@@ -15,7 +15,7 @@ const CALL_DEADLINE: Millis = 1_500;
 
 /// A task of one term.
 #[derive(Clone)]
-pub struct Leading {
+pub struct LeaderGuard {
     pub task: Task,
     pub slot: usize,
     /// Names the term in what it stores.
@@ -23,7 +23,7 @@ pub struct Leading {
     began: Mono,
 }
 
-impl Leading {
+impl LeaderGuard {
     pub fn world(&self) -> RefMut<'_, World> {
         self.task.world()
     }
@@ -50,7 +50,7 @@ impl Leading {
     /// Waits this long, and then for as long as the replica is not up to date.
     pub async fn pace(&self, pause: Millis) {
         self.task.sleep(pause).await;
-        while !self.replica().cluster.is_hearing() {
+        while !self.replica().cluster.is_synced() {
             self.task.sleep(200).await;
         }
     }
@@ -128,7 +128,8 @@ fn begin_or_end_term(task: &Task, slot: usize, term: Option<Term>, controllers: 
     }
     let first_id = world.rng.u64(..);
     let replica = &mut world.replicas[slot];
-    (replica.cluster.grantor, replica.reassign) = (began.map(|began| Grantor::new(began, first_id)), true);
+    (replica.cluster.lease_issuer, replica.reassign) =
+        (began.map(|began| LeaseIssuer::new(began, first_id)), true);
     for name in std::mem::take(&mut replica.worked).keys() {
         replica.unreserve(name);
     }
@@ -140,6 +141,6 @@ fn begin_or_end_term(task: &Task, slot: usize, term: Option<Term>, controllers: 
         world.check_single_leader(slot);
         world.tell(None, format!("replica {slot} leads"));
         let (pid, name) = (*controllers.insert(world.runtime.fork(task.pid)), world.api.uid());
-        world.spawn(pid, |task| controllers::run(Leading { task, slot, name, began }));
+        world.spawn(pid, |task| controllers::run(LeaderGuard { task, slot, name, began }));
     }
 }

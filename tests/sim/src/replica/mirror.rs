@@ -65,7 +65,11 @@ impl World {
                 let uid = live.nodes.get(&host).map(|node| &node.facts.uid);
                 if let Some(before) = before.filter(|before| Some(&before.facts.uid) != uid) {
                     replica.cluster.remove(&before.facts.uid);
-                    replica.cluster.grantor.iter_mut().for_each(|grantor| grantor.forget(&before.facts.uid));
+                    replica
+                        .cluster
+                        .lease_issuer
+                        .iter_mut()
+                        .for_each(|lease_issuer| lease_issuer.forget(&before.facts.uid));
                 }
                 replica.govern(host, setup, mono);
             }
@@ -119,15 +123,15 @@ impl Replica {
     pub(super) fn saw_api(&mut self, now: Mono) {
         if self.mirror.answered_at.replace(now).is_some_and(|last| now.since(last) >= API_SILENCE) {
             self.mirror.listed = false;
-            self.update_hearing(now);
+            self.update_synced(now);
         }
     }
 
-    pub(super) fn update_hearing(&mut self, now: Mono) {
+    pub(super) fn update_synced(&mut self, now: Mono) {
         let hearing =
             self.mirror.listed && self.mirror.answered_at.is_some_and(|at| now.since(at) < API_SILENCE);
-        self.reassign |= hearing != self.cluster.is_hearing();
-        self.cluster.set_hearing(hearing, now);
+        self.reassign |= hearing != self.cluster.is_synced();
+        self.cluster.set_synced(hearing, now);
     }
 
     pub(super) fn devices(&self, host: Host) -> Option<&[Device]> {

@@ -75,7 +75,7 @@ impl Replica {
     }
 
     pub fn is_deaf(&self, now: Millis) -> bool {
-        !self.cluster.is_hearing() || now - self.ticked_at > SURELY_PAUSED
+        !self.cluster.is_synced() || now - self.ticked_at > SURELY_PAUSED
     }
 }
 
@@ -132,7 +132,7 @@ impl World {
         if replica.is_deaf(now) {
             replica.deaf_until = now;
         }
-        replica.update_hearing(mono);
+        replica.update_synced(mono);
         replica.ticked_at = now;
         let leading = replica.term(now).is_some();
         for change in replica.cluster.tick(mono) {

@@ -5,11 +5,11 @@ use std::rc::Rc;
 
 use fencepost_core::budget::LedgerEntry;
 use fencepost_core::ids::NodeUid;
-use fencepost_core::incident::{Action, Answer, Case, Facts, Orders, Outcome, Record, Step};
+use fencepost_core::incident::{Action, Answer, Facts, IncidentState, Outcome, Record, Requests, Step};
 use fencepost_core::time::Now;
 
 use super::Replica;
-use super::leader::Leading;
+use super::leader::LeaderGuard;
 use super::perform::perform;
 use crate::cluster::api::{Api, Conflict, Incident, Row, Version};
 use crate::runtime::Millis;
@@ -18,7 +18,7 @@ use crate::world::{Host, World, name};
 /// How soon a worker notices that an action has finished.
 const PROMPTLY: Millis = 40;
 
-pub async fn open_and_resume(leading: Leading) {
+pub async fn open_and_resume(leading: LeaderGuard) {
     while take_over(&leading).await.is_err() {
         leading.pace(250).await;
     }
@@ -40,7 +40,7 @@ pub async fn open_and_resume(leading: Leading) {
 }
 
 /// Rewrites each open incident, so that no write of an earlier leader can land any more.
-async fn take_over(leading: &Leading) -> Result<(), String> {
+async fn take_over(leading: &LeaderGuard) -> Result<(), String> {
     for (name, stored) in leading.read(|world| world.api.incidents.rows.clone()).await? {
         leading.replica().put_incident(&name, Some(stored.clone()));
         if stored.record.as_ref().is_some_and(Record::is_open) {
@@ -57,8 +57,8 @@ impl Api {
         let prefix = format!("{node}-");
         let episodes = self.incidents.rows.keys().filter_map(|name| name.strip_prefix(&prefix)?.parse().ok());
         let name = format!("{prefix}{}", episodes.max().unwrap_or(0_u32) + 1);
-        let (node, orders) = (node.clone(), Orders::default());
-        (name, Incident { uid: 0, host, node, orders, record: None, blocked: None, leader: 0 })
+        let (node, requests) = (node.clone(), Requests::default());
+        (name, Incident { uid: 0, host, node, requests, record: None, blocked: None, leader: 0 })
     }
 }
 
@@ -83,7 +83,7 @@ fn unworked(replica: &Replica) -> Vec<(String, Option<Row<Incident>>, Incident)>
 }
 
 async fn store(
-    leading: &Leading,
+    leading: &LeaderGuard,
     name: &str,
     read: Option<Version>,
     mut incident: Incident,
@@ -98,7 +98,7 @@ async fn store(
     Ok(stored)
 }
 
-async fn load(leading: &Leading, name: &str) -> Result<Option<Row<Incident>>, String> {
+async fn load(leading: &LeaderGuard, name: &str) -> Result<Option<Row<Incident>>, String> {
     let key = name.to_owned();
     let found = leading.read(move |world| world.api.incidents.get(&key).cloned()).await?;
     leading.replica().put_incident(name, found.clone());
@@ -120,7 +120,7 @@ impl World {
         let stored =
             stored.inspect_err(|_| self.tell_once(host, "a write of an incident meets a conflict"))?;
         self.check_stored(before.as_deref(), &stored);
-        let goes = stored.orders.deleted && !stored.record.as_ref().is_some_and(Record::has_changes);
+        let goes = stored.requests.deleted && !stored.record.as_ref().is_some_and(Record::has_changes);
         if goes {
             self.api.incidents.remove(&name);
         }
@@ -128,7 +128,7 @@ impl World {
     }
 }
 
-async fn work(leading: &Leading, name: &str, stored: Option<Row<Incident>>, mut incident: Incident) {
+async fn work(leading: &LeaderGuard, name: &str, stored: Option<Row<Incident>>, mut incident: Incident) {
     let adopted = match stored {
         Some(stored) if stored.record.is_some() => Ok(stored),
         stored => {
@@ -143,14 +143,17 @@ async fn work(leading: &Leading, name: &str, stored: Option<Row<Incident>>, mut 
         let _ = load(leading, name).await;
         return leading.task.sleep(500).await;
     };
-    let case =
-        Case::resume(incident.record.clone().unwrap_or_default(), incident.orders.clone(), leading.now());
+    let state = IncidentState::resume(
+        incident.record.clone().unwrap_or_default(),
+        incident.requests.clone(),
+        leading.now(),
+    );
     let explained_at = leading.world().now;
     let mut worker = Worker {
         leading,
         name,
         incident,
-        case,
+        state,
         finished: Rc::default(),
         running: 0,
         unsettled: None,
@@ -175,10 +178,10 @@ fn first_record(replica: &Replica, name: &str, incident: &Incident, now: Now) ->
 type Results = Vec<(Action, Result<Answer, String>)>;
 
 struct Worker<'a> {
-    leading: &'a Leading,
+    leading: &'a LeaderGuard,
     name: &'a str,
     incident: Row<Incident>,
-    case: Case,
+    state: IncidentState,
     finished: Rc<RefCell<Results>>,
     running: usize,
     unsettled: Option<LedgerEntry>,
@@ -190,7 +193,7 @@ struct Worker<'a> {
 impl Worker<'_> {
     async fn run(&mut self) {
         let mut failures = 0;
-        while self.case.record.is_active() {
+        while self.state.record.is_active() {
             match self.refresh_and_step(failures > 0).await {
                 Ok(false) => return,
                 Ok(true) => failures = 0,
@@ -200,8 +203,9 @@ impl Worker<'_> {
                     continue;
                 }
             }
-            let Case { record, orders, .. } = &self.case;
-            let is_urgent = record.is_admitted() || record.proof.is_some() || *orders != Orders::default();
+            let IncidentState { record, requests, .. } = &self.state;
+            let is_urgent =
+                record.is_admitted() || record.proof.is_some() || *requests != Requests::default();
             let rest = if is_urgent || self.running > 0 { 0 } else { self.leading.world().setup.rest };
             let mut until_tick = self.leading.world().setup.tick.max(rest);
             while until_tick > 0 && self.finished.borrow().is_empty() {
@@ -211,7 +215,7 @@ impl Worker<'_> {
             }
             for (action, result) in self.finished.take() {
                 self.running -= 1;
-                self.case.finished(&action, result);
+                self.state.finished(&action, result);
             }
         }
     }
@@ -225,8 +229,8 @@ impl Worker<'_> {
         };
         let Some(latest) = latest.filter(|latest| latest.uid == self.incident.uid) else { return Ok(false) };
         if latest.version > self.incident.version {
-            self.case.record = latest.record.as_ref().unwrap_or(&self.case.record).clone();
-            self.case.orders = latest.orders.clone();
+            self.state.record = latest.record.as_ref().unwrap_or(&self.state.record).clone();
+            self.state.requests = latest.requests.clone();
             (self.incident, self.unsettled) = (latest, None);
         }
         self.step().await.map(|()| true)
@@ -237,18 +241,19 @@ impl Worker<'_> {
         if !decided.as_ref().is_some_and(|step| step.revoking) {
             self.revoke(false);
         }
-        let Some(Step { case, actions, blocked, revoking }) = decided else { return Ok(()) };
+        let Some(Step { state, actions, blocked, revoking }) = decided else { return Ok(()) };
         let known = &self.incident;
-        let progress = known.record.as_ref() != Some(&case.record);
+        let progress = known.record.as_ref() != Some(&state.record);
         if progress
-            || (&known.orders, &known.blocked, known.leader) != (&case.orders, &blocked, self.leading.name)
+            || (&known.requests, &known.blocked, known.leader)
+                != (&state.requests, &blocked, self.leading.name)
         {
-            let (record, orders) = (Some(case.record.clone()), case.orders.clone());
-            let revised = Incident { record, orders, blocked, node: known.node.clone(), ..**known };
+            let (record, requests) = (Some(state.record.clone()), state.requests.clone());
+            let revised = Incident { record, requests, blocked, node: known.node.clone(), ..**known };
             self.incident = store(self.leading, self.name, Some(known.version), revised).await?;
             self.unsettled = None;
         }
-        self.case = case;
+        self.state = state;
         // A replica that wakes from a long pause has nothing to explain: its term is over.
         if self.leading.check().is_ok() {
             self.leading.world().check_explained(&self.incident, progress, &mut self.explained_at);
@@ -274,24 +279,24 @@ impl Worker<'_> {
     fn decide(&mut self) -> Option<Step> {
         let (now, host, slot) = (self.leading.now(), self.incident.host, self.leading.slot);
         let mut world = self.leading.world();
-        if !world.replicas[slot].cluster.is_hearing() {
+        if !world.replicas[slot].cluster.is_synced() {
             self.explained_at = world.now;
             return None;
         }
         let unchecked = world.replicas[slot].devices(host).is_none().then(|| world.unchecked_devices(host));
         let (replica, node_name) = (&mut world.replicas[slot], name(host));
-        let stored = LedgerEntry::of(&node_name, &self.case.record);
+        let stored = LedgerEntry::of(&node_name, &self.state.record);
         replica.reserve(self.name, stored.clone());
         let devices = replica.devices(host).or(unchecked.as_deref()).unwrap_or_default();
-        let step = self.case.step(Facts { cluster: &replica.cluster, node_name: &node_name, devices }, now);
+        let step = self.state.step(Facts { cluster: &replica.cluster, node_name: &node_name, devices }, now);
 
         let entry =
-            LedgerEntry::of(&node_name, &step.case.record).or(self.unsettled.as_ref().unwrap_or(&stored));
+            LedgerEntry::of(&node_name, &step.state.record).or(self.unsettled.as_ref().unwrap_or(&stored));
         self.unsettled = Some(entry.clone());
         replica.reserve(self.name, entry);
 
         let objection = replica.objections.iter().find(|(of, _)| *of == host).and_then(|(_, it)| *it);
-        world.check_decision(host, &self.case, &step.case, objection);
+        world.check_decision(host, &self.state, &step.state, objection);
         Some(step)
     }
 
@@ -300,11 +305,11 @@ impl Worker<'_> {
             return;
         }
         let (now, mut replica) = (self.leading.now().mono, self.leading.replica());
-        let (cluster, node) = (&mut replica.cluster, &self.case.record.node);
-        let Some(grantor) = &mut cluster.grantor else { return };
+        let (cluster, node) = (&mut replica.cluster, &self.state.record.node);
+        let Some(lease_issuer) = &mut cluster.lease_issuer else { return };
         replica.reassign |= match cluster.armings.get(node).filter(|_| revoking) {
-            Some(arming) => grantor.revoke(node, arming, now),
-            None => grantor.relent(node),
+            Some(arming) => lease_issuer.revoke(node, arming, now),
+            None => lease_issuer.cancel_revocation(node),
         };
     }
 }

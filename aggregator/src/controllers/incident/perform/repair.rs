@@ -30,18 +30,18 @@ impl Job<'_> {
     }
 
     pub(super) async fn drop_lease(&self) -> anyhow::Result<()> {
-        Ok(lease::give_back(self.leading, &self.owner(), self.node).await?)
+        Ok(lease::give_back(self.guard, &self.owner(), self.node).await?)
     }
 
     pub(super) async fn evict(&self, writer: &Writer<'_>) -> anyhow::Result<Answer> {
-        let mut pods = pods::on(&self.leading.replica.client, self.node).await?;
+        let mut pods = pods::on(&self.guard.replica.client, self.node).await?;
         pods.retain(|pod| self.is_drained(pod));
         let count = pods.len();
         pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
 
         let ((options, is_last_step), mut left) = (self.drain_step(), LeftPods::default());
         pods.retain(|pod| left.check(&workloads::full_name(pod), self.describe(pod), options));
-        let mut obstacles = vec![workloads::make_way(self.leading, self.node, &mut pods).await];
+        let mut obstacles = vec![workloads::make_way(self.guard, self.node, &mut pods).await];
         if !pods.is_empty() {
             self.check_still_wanted().await?;
             ensure!(self.drain_step().0 == options, "the Drain step has just been edited");
@@ -60,7 +60,7 @@ impl Job<'_> {
     /// The present step's options, and whether it is the last. They are no part of the stored steps, so that
     /// setting one lets a drain go on where it stands.
     fn drain_step(&self) -> (DrainOptions, bool) {
-        let index = self.leading.replica.index();
+        let index = self.guard.replica.index();
         let spec = index.cluster.node(&self.record.node).and_then(|node| index.spec_of(&node.policy));
         let steps = spec.and_then(|spec| spec.remediation.as_deref()).unwrap_or_default();
         let place = self.record.repair.as_ref().map_or(0, |repair| repair.step as usize);
@@ -75,7 +75,7 @@ impl Job<'_> {
         DrainedPod {
             has_controller: pod.owner_references().iter().any(|owner| owner.controller == Some(true)),
             has_empty_dir: volumes.any(|volume| volume.empty_dir.is_some()),
-            moves_by_eviction: is_ours || workloads::moves_by_eviction(self.leading, self.node, pod),
+            moves_by_eviction: is_ours || workloads::moves_by_eviction(self.guard, self.node, pod),
         }
     }
 
@@ -107,7 +107,7 @@ impl Job<'_> {
     }
 
     pub(super) async fn remove_remediation(&self, template: &TemplateRef) -> anyhow::Result<Answer> {
-        let left = medik8s::withdraw(self.leading, &template.into(), &self.owner(), &self.subject()).await?;
+        let left = medik8s::withdraw(self.guard, &template.into(), &self.owner(), &self.subject()).await?;
         Ok(Answer::Count(left.is_some().into()))
     }
 
@@ -115,15 +115,15 @@ impl Job<'_> {
         &self,
         template: &TemplateRef,
     ) -> Result<Option<(Remediator, Remediation)>, medik8s::Error> {
-        let remediator = Remediator::discover(self.leading, &template.into()).await?;
+        let remediator = Remediator::discover(self.guard, &template.into()).await?;
         let found = remediator.find(&self.owner(), &self.subject()).await?;
         Ok(found.map(|remediation| (remediator, remediation)))
     }
 
     /// Neither an eviction nor a remediator's reboot can be undone.
     async fn check_still_wanted(&self) -> anyhow::Result<()> {
-        self.look_live().await?;
-        let wanted = may_repair(&self.leading.replica.index().cluster, self.record, clock::now());
+        self.revalidate().await?;
+        let wanted = may_repair(&self.guard.replica.index().cluster, self.record, clock::now());
         ensure!(wanted, "the repair was called off while it was under way");
         Ok(())
     }

@@ -18,7 +18,7 @@ const MACHINES_AT_ONCE: usize = 8;
 impl Worker {
     /// True while there is something to wait for.
     pub(super) async fn pass(&mut self, look: &Look) -> bool {
-        let (check, leading) = (&*look.check, self.context.leading.clone());
+        let (check, guard) = (&*look.check, self.context.guard.clone());
         let Survey { remedy, remediator, error } =
             self.work.survey(look.spec.as_ref().and_then(|_| check.template())).await;
         let objects = self.work.objects();
@@ -31,7 +31,7 @@ impl Worker {
             notices.extend(spec.as_ref().err().into_iter().chain(&template).cloned());
             let tally = spec.as_ref().err().map(Err).or(plan.tally.map(Ok));
             if let Some(tally) = tally.filter(|_| self.context.mode == Mode::Enforce)
-                && let Err(error) = status::store(&leading, check, tally, template.as_ref()).await
+                && let Err(error) = status::store(&guard, check, tally, template.as_ref()).await
             {
                 notices.push(Notice::warning("StatusNotWritten", error.to_string()));
             }
@@ -53,14 +53,14 @@ impl Worker {
             look.judged.iter().filter_map(|it| Some((it.target.machine.as_str(), it.target.node.name()?)));
         if let Some(mut needed) = self.work.nodes_in_hand(&nodes.collect()) {
             needed.retain(|_| self.context.mode == Mode::Enforce);
-            let errors = self.leases.keep(&leading, &self.work.owner, &needed).await;
+            let errors = self.leases.keep(&guard, &self.work.owner, &needed).await;
             notices.extend(errors.iter().map(|error| Notice::warning(error.reason(), error.to_string())));
         }
         // An object may outlast its remediation, as under a pause. That must not keep fences off the node.
         for node in self.work.finished_nodes() {
-            leading.replica.index().cluster.loans.end(node, &self.work.owner.holder());
+            guard.replica.index().cluster.remediation_leases.end(node, &self.work.owner.holder());
         }
-        self.voice.report(&leading.replica, check, &notices);
+        self.voice.report(&guard.replica, check, &notices);
 
         let all_healthy = plan.tally.is_none_or(|tally| tally.healthy == tally.expected);
         let is_troubled = notices.iter().any(|notice| notice.reason != "NoRemediationTemplate");
@@ -111,7 +111,7 @@ impl Worker {
                 self.series.count_success();
             }
             let notice = Notice::normal("RemediationRemoved", format!("deleted {object}: {why}"));
-            announce(&self.context.leading.replica, &look.check, &notice);
+            announce(&self.context.guard.replica, &look.check, &notice);
         }
         failures
     }
@@ -134,7 +134,7 @@ impl Worker {
                 Ok(Some(made)) => {
                     let message = format!("created {made}: Machine {machine} {cause}");
                     announce(
-                        &self.context.leading.replica,
+                        &self.context.guard.replica,
                         &look.check,
                         &Notice::normal("RemediationCreated", message),
                     );
@@ -157,17 +157,17 @@ impl Worker {
         remediator: &Remediator,
         target: &Target,
     ) -> Result<Option<Remediation>, Error> {
-        let (leading, owner) = (&self.context.leading, &self.work.owner);
+        let (guard, owner) = (&self.context.guard, &self.work.owner);
         let node = target.node.name();
         // Before the last look for an incident, so that of two that begin together one sees the other.
-        node.into_iter().for_each(|node| leases::lend(leading, owner, node));
-        let confirmed = look::confirm(&leading.replica, (&look.check, spec), target).await;
+        node.into_iter().for_each(|node| leases::hold(guard, owner, node));
+        let confirmed = look::confirm(&guard.replica, (&look.check, spec), target).await;
         let action = || "read the check, the Machine and its Node".to_owned();
         let Some(machine) = confirmed.map_err(|source| Error::Api { action: action(), source })? else {
             return Ok(None);
         };
         if let Some(node) = node {
-            lease::take(leading, owner, node).await?;
+            lease::take(guard, owner, node).await?;
         }
         let subject = Subject::Machine { machine: Owner::of(&*machine), node: node.map(str::to_owned) };
         remediator.make(owner, &subject).await.map(|(made, _)| Some(made))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fencepost_core::ids::NodeUid;
-use fencepost_core::time::{Spoken, backoff};
+use fencepost_core::time::{HumanDuration, backoff};
 use fencepost_core::workloads::kubevirt::{HEARTBEAT, Heartbeat, Marking, NODE_UNRESPONSIVE, SCHEDULABLE};
 
 use super::{Charge, KubeVirt, Need};
@@ -36,7 +36,7 @@ impl KubeVirt {
     }
 
     async fn relabel(&self, charge: &Charge, need: &Need, uid: &NodeUid) -> anyhow::Result<()> {
-        let writer = Writer { leading: &charge.leading, name: &charge.node, uid };
+        let writer = Writer { guard: &charge.guard, name: &charge.node, uid };
         if need.unmark {
             return writer.unmark_unschedulable().await;
         }
@@ -44,20 +44,20 @@ impl KubeVirt {
             return Ok(());
         };
         // Read before the need is checked: if a beat arrives in between, the need no longer holds.
-        let stale_beat = (charge.leading.replica.index().nodes.get(&charge.node))
+        let stale_beat = (charge.guard.replica.index().nodes.get(&charge.node))
             .filter(|node| Marking::due(&node.labels, &node.annotations, true) == Some(Marking::Mark))
             .and_then(|node| node.annotations.get(HEARTBEAT).cloned());
         let Some(stale_beat) = stale_beat.filter(|_| charge.check_need(self, need).is_ok()) else {
             return Ok(());
         };
 
-        let silent = format!("virt-handler has sent no heartbeat for {}", Spoken(timeout));
-        if let Some(restraint) = need.stance.restraint() {
+        let silent = format!("virt-handler has sent no heartbeat for {}", HumanDuration(timeout));
+        if let Some(restraint) = need.mode.restraint() {
             let message = format!("{silent}; would set {SCHEDULABLE}=false, but {restraint}");
             charge.warn("", "WouldMarkUnschedulable", message);
             return Ok(());
         }
-        if writer.mark_unschedulable(Enforce::by_stance(need.stance)?, &stale_beat).await? {
+        if writer.mark_unschedulable(Enforce::by_mode(need.mode)?, &stale_beat).await? {
             charge.warn(
                 "",
                 NODE_UNRESPONSIVE,

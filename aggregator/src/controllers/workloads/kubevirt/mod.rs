@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use fencepost_core::ids::NodeUid;
 use fencepost_core::policy::Pause;
-use fencepost_core::workloads::Stance;
+use fencepost_core::workloads::EffectiveMode;
 use fencepost_core::workloads::kubevirt::{Cause, Heartbeat, Marking};
 use fencepost_proto::crd::NodePolicySpec;
 use kube::runtime::watcher::Config;
@@ -20,7 +20,7 @@ use tokio::sync::{Semaphore, watch};
 pub use self::objects::is_launcher;
 use self::objects::{NODE_LABEL, VMI, Vmi};
 use super::{Charge, Survey, Workload};
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::optional::{Optional, Unavailable};
 
 /// When virt-handler breaks, it may do so on every node together.
@@ -39,7 +39,7 @@ pub struct KubeVirt {
 pub struct Need {
     /// `None` for a Node that is gone.
     node: Option<NodeUid>,
-    stance: Stance,
+    mode: EffectiveMode,
     /// `None` if the node's policy has no `kubevirt`, and there is only a mark to undo.
     timeout: Option<Duration>,
     heartbeat: Heartbeat,
@@ -68,19 +68,19 @@ impl Workload for KubeVirt {
     fn need(&self, survey: &Survey<'_>, name: &str) -> Option<Need> {
         let Some(node) = survey.index.nodes.get(name) else { return self.need_without_node(survey, name) };
         let governed = survey.policy(name);
-        let stance = governed.map_or(Stance::Observing, |(_, stance)| stance);
+        let mode = governed.map_or(EffectiveMode::Observing, |(_, mode)| mode);
         let timeout = governed.and_then(|(spec, _)| spec.kubevirt.as_ref()?.heartbeat_timeout().ok());
         let timers = &survey.index.node(name)?.timers;
         let heartbeat = timeout.map_or(Heartbeat::Fresh, |it| Heartbeat::read(&node.annotations, timers, it));
         let cause = timeout.and_then(|_| Cause::of(heartbeat, survey.incident(name)));
 
         // A pause stops new steps, and undoes none.
-        let unresponsive = heartbeat == Heartbeat::Stale && stance != Stance::Observing;
+        let unresponsive = heartbeat == Heartbeat::Stale && mode != EffectiveMode::Observing;
         let marking = Marking::due(&node.labels, &node.annotations, unresponsive);
         let unmark = matches!(marking, Some(Marking::Undo | Marking::Disown));
         (cause.is_some() || unmark || heartbeat == Heartbeat::Unreadable).then(|| Need {
             node: Some(node.uid.clone()),
-            stance,
+            mode,
             timeout,
             heartbeat,
             cause,
@@ -92,9 +92,9 @@ impl Workload for KubeVirt {
         tokio::join!(self.keep_label(charge, &need), self.keep_sweeping(charge, &need));
     }
 
-    async fn watch(&self, leading: &Leading) {
-        let api = Api::<Vmi>::all_with(leading.replica.client.clone(), &VMI);
-        let mut vmis = Optional::watch(&leading.replica, api, Config::default().labels(NODE_LABEL));
+    async fn watch(&self, guard: &LeaderGuard) {
+        let api = Api::<Vmi>::all_with(guard.replica.client.clone(), &VMI);
+        let mut vmis = Optional::watch(&guard.replica, api, Config::default().labels(NODE_LABEL));
         loop {
             vmis.changed().await;
             let mut active = BTreeMap::<_, BTreeSet<_>>::new();
@@ -123,10 +123,11 @@ impl Workload for KubeVirt {
 impl KubeVirt {
     /// No policy selects a Node that is gone, so any with `kubevirt` will do.
     fn need_without_node(&self, survey: &Survey<'_>, name: &str) -> Option<Need> {
-        let stances = (survey.policies().filter(|(_, spec)| Self::is_named_by(spec)))
-            .map(|(policy, _)| Stance::of(&survey.index.cluster, policy, Pause::None, survey.now.wall));
-        let stance = stances.max().filter(|_| self.active.borrow().contains_key(name))?;
+        let modes = (survey.policies().filter(|(_, spec)| Self::is_named_by(spec))).map(|(policy, _)| {
+            EffectiveMode::of(&survey.index.cluster, policy, Pause::None, survey.now.wall)
+        });
+        let mode = modes.max().filter(|_| self.active.borrow().contains_key(name))?;
         let cause = Some(Cause::NodeDeleted);
-        Some(Need { node: None, stance, timeout: None, heartbeat: Heartbeat::Fresh, cause, unmark: false })
+        Some(Need { node: None, mode, timeout: None, heartbeat: Heartbeat::Fresh, cause, unmark: false })
     }
 }

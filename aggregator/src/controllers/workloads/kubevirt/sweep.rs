@@ -68,7 +68,7 @@ impl KubeVirt {
     /// The VMIs are read before their pods, and each patch is guarded by the version that was read.
     async fn sweep(&self, charge: &Charge, need: &Need, cause: Cause) -> anyhow::Result<Sweep> {
         let _turn = if cause == Cause::Released { None } else { Some(self.sweeps.acquire().await?) };
-        let (client, mut sweep) = (&charge.leading.replica.client, Sweep::default());
+        let (client, mut sweep) = (&charge.guard.replica.client, Sweep::default());
         let vmis = objects::active_on(client, &charge.node).await?;
         if vmis.is_empty() {
             return Ok(sweep);
@@ -83,7 +83,7 @@ impl KubeVirt {
                 continue;
             }
             let outcome = match is_stranded(charge, vmi, cause, &here, &mut namespaces).await {
-                Ok(true) if need.stance.restraint().is_some() => Ok(&mut sweep.withheld),
+                Ok(true) if need.mode.restraint().is_some() => Ok(&mut sweep.withheld),
                 Ok(true) => (self.fail(charge, need, vmi).await)
                     .map(|took| if took { &mut sweep.failed } else { &mut sweep.reverted }),
                 Ok(false) => Ok(&mut sweep.spared),
@@ -105,7 +105,7 @@ impl KubeVirt {
 
     async fn fail(&self, charge: &Charge, need: &Need, vmi: &Vmi) -> anyhow::Result<bool> {
         charge.check_need_live(self, need).await?;
-        let took = charge.leading.fail_vmi(Enforce::by_stance(need.stance)?, &VMI, vmi).await?;
+        let took = charge.guard.fail_vmi(Enforce::by_mode(need.mode)?, &VMI, vmi).await?;
         info!(node = charge.node, vmi = full_name(vmi), reverted = !took, "patched a VMI to Failed");
         if !took {
             self.reverted.send_modify(|uids| uids.extend(vmi.uid()));
@@ -127,7 +127,7 @@ async fn is_stranded(
         return Ok(false);
     }
     if !namespaces.contains_key(&vmi.namespace) {
-        let client = &charge.leading.replica.client;
+        let client = &charge.guard.replica.client;
         let pods =
             in_namespace(client, &vmi.namespace, ListParams::default(), |pod| Some(objects::launcher(&pod)));
         namespaces.insert(vmi.namespace.clone(), pods.await.context("cannot list its pods")?);
@@ -157,7 +157,7 @@ impl Sweep {
                 format!("{cause}; failed the VMIs that have no live pod: {vmis}"),
             );
         }
-        if let Some((vmis, restraint)) = listed(&self.withheld).zip(need.stance.restraint()) {
+        if let Some((vmis, restraint)) = listed(&self.withheld).zip(need.mode.restraint()) {
             let message =
                 format!("{cause}; would fail the VMIs that have no live pod, but {restraint}: {vmis}");
             charge.say("withheld", "WouldFailVMIs", message);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fencepost_core::ids::NodeUid;
 use fencepost_core::policy::Mode;
-use fencepost_core::workloads::Stance;
+use fencepost_core::workloads::EffectiveMode;
 use fencepost_core::workloads::patroni::Host;
 use fencepost_proto::crd::{NodePolicySpec, PatroniSettings};
 use futures::future::{AbortHandle, abortable, join_all};
@@ -22,7 +22,7 @@ use tokio::time::sleep;
 use self::member::Member;
 use self::mover::{MOVED, Mover};
 use super::{Charge, Survey, Workload};
-use crate::leader::Leading;
+use crate::leader::LeaderGuard;
 use crate::pods;
 
 /// Pods are not watched, and few come to a node that is being retired.
@@ -36,7 +36,7 @@ pub struct Primaries;
 #[derive(Clone, PartialEq)]
 pub struct Need {
     node: NodeUid,
-    stance: Stance,
+    mode: EffectiveMode,
     settings: PatroniSettings,
 }
 
@@ -49,9 +49,9 @@ impl Workload for Primaries {
     }
 
     fn need(&self, survey: &Survey<'_>, node: &str) -> Option<Need> {
-        let (settings, stance) = settings(survey, node)?;
+        let (settings, mode) = settings(survey, node)?;
         host(survey, node)?.departure(&settings.readiness_labels)?;
-        Some(Need { node: survey.index.nodes.get(node)?.uid.clone(), stance, settings })
+        Some(Need { node: survey.index.nodes.get(node)?.uid.clone(), mode, settings })
     }
 
     /// Each pod has a mover of its own, so that one Patroni's trouble holds up no other.
@@ -63,7 +63,7 @@ impl Workload for Primaries {
         loop {
             let list = async {
                 sleep(pause).await;
-                pods::on(&charge.leading.replica.client, &charge.node).await
+                pods::on(&charge.guard.replica.client, &charge.node).await
             };
             let run_movers = async {
                 while movers.next().await.is_some() {}
@@ -98,16 +98,16 @@ impl Workload for Primaries {
 }
 
 /// Whether [`hold_back`] looks after the pod.
-pub fn is_member(leading: &Leading, node: &str, pod: &Pod) -> bool {
-    let settings = settings(&Survey::of(&leading.replica.index()), node);
+pub fn is_member(guard: &LeaderGuard, node: &str, pod: &Pod) -> bool {
+    let settings = settings(&Survey::of(&guard.replica.index()), node);
     settings.is_some_and(|(settings, _)| Member::of(pod, &settings).is_some())
 }
 
 /// Keeps each of Patroni's pods from a drain until another member is known to lead. The movers see to that.
-pub async fn hold_back(leading: &Leading, node: &str, pods: &mut Vec<Pod>) -> Option<String> {
-    let (settings, _) = settings(&Survey::of(&leading.replica.index()), node)?;
+pub async fn hold_back(guard: &LeaderGuard, node: &str, pods: &mut Vec<Pod>) -> Option<String> {
+    let (settings, _) = settings(&Survey::of(&guard.replica.index()), node)?;
     let members: Vec<_> = pods.iter().filter_map(|pod| Member::of(pod, &settings)).collect();
-    let topologies = join_all(members.iter().map(|it| it.topology(&leading.replica.client, &settings))).await;
+    let topologies = join_all(members.iter().map(|it| it.topology(&guard.replica.client, &settings))).await;
     let mut held = Vec::new();
     for (member, topology) in members.iter().zip(topologies) {
         if !topology.is_ok_and(|topology| topology.led_by_another(&member.name).is_some()) {
@@ -120,9 +120,9 @@ pub async fn hold_back(leading: &Leading, node: &str, pods: &mut Vec<Pod>) -> Op
     Some(format!("the pod {first} is kept until another member is known to lead its Patroni cluster{more}"))
 }
 
-fn settings(survey: &Survey<'_>, node: &str) -> Option<(PatroniSettings, Stance)> {
-    let (spec, stance) = survey.policy(node)?;
-    Some((spec.patroni.as_ref()?.settings().ok()?, stance))
+fn settings(survey: &Survey<'_>, node: &str) -> Option<(PatroniSettings, EffectiveMode)> {
+    let (spec, mode) = survey.policy(node)?;
+    Some((spec.patroni.as_ref()?.settings().ok()?, mode))
 }
 
 fn host<'a>(survey: &Survey<'a>, name: &str) -> Option<Host<'a>> {

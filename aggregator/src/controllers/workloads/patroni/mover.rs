@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use fencepost_core::time::{Spoken, backoff};
+use fencepost_core::time::{HumanDuration, backoff};
 use fencepost_core::workloads::patroni::{Attempts, Fitness, Obstacle, Setback, Topology};
 use fencepost_proto::clock;
 use tokio::sync::{Mutex, MutexGuard};
@@ -67,14 +67,14 @@ impl<'a> Mover<'a> {
     }
 
     async fn look<'t>(&mut self, turn: Option<MutexGuard<'t, ()>>, turns: &'t Mutex<()>) -> Next {
-        let topology = self.member.topology(&self.charge.leading.replica.client, &self.need.settings).await;
+        let topology = self.member.topology(&self.charge.guard.replica.client, &self.need.settings).await;
         if let Some(leader) = topology.as_ref().ok().and_then(|it| it.led_by_another(&self.member.name)) {
             self.stand_down(&leader.name);
             return Next::After(AT_EASE);
         }
         let now = clock::mono();
         let attempts = *self.state.attempts.get_or_insert(Attempts::begin(self.need.settings.timeout, now));
-        let restraint = self.need.stance.restraint();
+        let restraint = self.need.mode.restraint();
         if restraint.is_none() && attempts.are_over(now) {
             self.give_up();
             return Next::After(AT_EASE);
@@ -102,7 +102,7 @@ impl<'a> Mover<'a> {
     }
 
     async fn choose(&mut self, topology: &Topology) -> anyhow::Result<Member> {
-        let (replica, settings) = (&self.charge.leading.replica, &self.need.settings);
+        let (replica, settings) = (&self.charge.guard.replica, &self.need.settings);
         self.state.has_led |= topology.leader().is_some_and(|leader| leader.name == self.member.name);
         let patroni = self.member.patroni(&replica.client, settings).await?;
         let (fellows, max_lag) =
@@ -151,18 +151,16 @@ impl<'a> Mover<'a> {
     }
 
     async fn request(&self, candidate: &Member, announce: bool) -> anyhow::Result<Result<(), Unswitched>> {
-        let (leading, settings) = (&self.charge.leading, &self.need.settings);
-        let patroni = self.member.patroni(&leading.replica.client, settings).await?;
-        let login = Login::read(&leading.replica.client, settings, &self.member.namespace).await;
+        let (guard, settings) = (&self.charge.guard, &self.need.settings);
+        let patroni = self.member.patroni(&guard.replica.client, settings).await?;
+        let login = Login::read(&guard.replica.client, settings, &self.member.namespace).await;
         self.charge.check_need_live(&Primaries, self.need).await?;
-        let enforce = Enforce::by_stance(self.need.stance)?;
+        let enforce = Enforce::by_mode(self.need.mode)?;
         if announce {
             let message = format!("{}; asking Patroni to {}", self.why(), self.plan(candidate));
             self.charge.say(&self.subject, "SwitchingOver", message);
         }
-        Ok(leading
-            .switch_over(enforce, &patroni, [&self.member.name, &candidate.name], login.as_ref())
-            .await?)
+        Ok(guard.switch_over(enforce, &patroni, [&self.member.name, &candidate.name], login.as_ref()).await?)
     }
 
     fn stand_down(&mut self, leader: &str) {
@@ -191,7 +189,7 @@ impl<'a> Mover<'a> {
 
     fn give_up(&mut self) {
         if !std::mem::replace(&mut self.state.given_up, true) {
-            let (cluster, after) = (self.member.cluster(), Spoken(self.need.settings.timeout));
+            let (cluster, after) = (self.member.cluster(), HumanDuration(self.need.settings.timeout));
             let trouble = self.state.trouble.as_deref().unwrap_or("other clusters took the time");
             let message =
                 format!("gave up moving {cluster} off its pod {} after {after}: {trouble}", self.member.name);
@@ -204,7 +202,7 @@ impl<'a> Mover<'a> {
     }
 
     fn why(&self) -> String {
-        let index = self.charge.leading.replica.index();
+        let index = self.charge.guard.replica.index();
         let host = host(&Survey::of(&index), &self.charge.node);
         let departure = host.and_then(|host| host.departure(&self.need.settings.readiness_labels));
         departure.map_or_else(|| "the node was being retired".to_owned(), |it| it.to_string())

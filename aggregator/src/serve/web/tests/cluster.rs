@@ -41,7 +41,7 @@ pub fn replica(
         });
         from_value::<Node>(node).unwrap().apply(&mut index, start);
     }
-    index.cluster.set_hearing(true, start);
+    index.cluster.set_synced(true, start);
     for step in 0..24 {
         if step % 4 == 3 {
             report(&mut index, start + STEP * step, &dead);

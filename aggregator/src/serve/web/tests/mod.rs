@@ -150,6 +150,6 @@ async fn a_replica_whose_term_is_over_says_that_it_is_a_follower() {
         assert_eq!(head.headers[LEADS], leads.to_string());
         assert_eq!(html.contains("This replica is a follower"), !leads);
     }
-    replica.index().cluster.set_hearing(false, began);
+    replica.index().cluster.set_synced(false, began);
     assert!(page(&routes(replica), "/").await.contains("not up to date with the Kubernetes API"));
 }

@@ -10,7 +10,7 @@ use fencepost_core::policy::Mode;
 use fencepost_core::proof::Proof;
 use fencepost_core::watchdog::revoke::Inspection;
 
-use super::leader::Leading;
+use super::leader::LeaderGuard;
 use crate::cluster::api::{Devices, Incident, Node, Row};
 use crate::runtime::{Millis, SECOND};
 use crate::world::{Host, World};
@@ -25,7 +25,12 @@ fn ensure(holds: bool, problem: &str) -> Outcome<()> {
     if holds { Ok(()) } else { Err(problem.to_owned()) }
 }
 
-pub async fn perform(leading: &Leading, name: &str, incident: &Incident, action: &Action) -> Outcome<Answer> {
+pub async fn perform(
+    leading: &LeaderGuard,
+    name: &str,
+    incident: &Incident,
+    action: &Action,
+) -> Outcome<Answer> {
     let (host, record) = (incident.host, incident.record.as_ref().ok_or("no record")?);
     let writer = Writer { leading, host, uid: &record.node };
     let job = Job { leading, writer, name, incident, record, began: leading.world().now };
@@ -52,7 +57,7 @@ pub async fn perform(leading: &Leading, name: &str, incident: &Incident, action:
         Action::MarkPods => job.enforce(false).map(done),
         Action::PowerOff(devices) => job.power_off(devices).await.map(done),
         Action::Terminate => {
-            job.look_live().await?;
+            job.revalidate().await?;
             job.enforce(true)?;
             let pods = writer.pods().await?;
             ensure(job.terminate(&pods).await == pods, "a pod could not be terminated").map(done)
@@ -97,7 +102,7 @@ fn inspect(world: &World, host: Host) -> Inspection {
 /// Writes to one Node, never to a later one of the same name.
 #[derive(Clone, Copy)]
 pub struct Writer<'a> {
-    pub leading: &'a Leading,
+    pub leading: &'a LeaderGuard,
     pub host: Host,
     pub uid: &'a NodeUid,
 }
@@ -149,7 +154,7 @@ impl Writer<'_> {
 }
 
 struct Job<'a> {
-    leading: &'a Leading,
+    leading: &'a LeaderGuard,
     writer: Writer<'a>,
     name: &'a str,
     incident: &'a Incident,
@@ -169,11 +174,11 @@ impl Job<'_> {
     }
 
     fn stands(&self, latest: &Incident) -> bool {
-        let withdrawn = latest.orders.abort || latest.orders.deleted;
+        let withdrawn = latest.requests.abort || latest.requests.deleted;
         latest.uid == self.incident.uid && !withdrawn && latest.leader == self.leading.name
     }
 
-    async fn look_live(&self) -> Outcome<()> {
+    async fn revalidate(&self) -> Outcome<()> {
         let (host, name) = (self.incident.host, self.name.to_owned());
         let key = self.leading.world().setup.policy_of(host);
         let read = move |World { api, .. }: &mut World| {
@@ -219,7 +224,7 @@ impl Job<'_> {
     }
 
     async fn power_off(&self, devices: &[String]) -> Outcome<()> {
-        self.look_live().await?;
+        self.revalidate().await?;
         self.enforce(true)?;
         for switch in self.switches(devices) {
             let (now, latest) = (
@@ -227,7 +232,7 @@ impl Job<'_> {
                 self.leading.replica().mirror.api.incidents.rows.get(self.name).cloned(),
             );
             let latest = latest.filter(|latest| self.stands(latest)).ok_or("the power-off was called off")?;
-            let allowed = may_switch_off(&self.leading.replica().cluster, self.record, &latest.orders, now);
+            let allowed = may_switch_off(&self.leading.replica().cluster, self.record, &latest.requests, now);
             ensure(allowed, "the power-off was called off")?;
             self.leading.check()?;
             self.leading.world().check_power_off(self.leading.slot, &latest, switch);
@@ -270,7 +275,7 @@ impl Job<'_> {
     }
 
     async fn release(&self, proof: &Proof) -> Outcome<usize> {
-        self.look_live().await?;
+        self.revalidate().await?;
         self.enforce(true)?;
         let deleted = self.taint_and_delete(proof, |node| node.contained = true).await;
         self.leading.task.sleep(DELETIONS_SPREAD).await;

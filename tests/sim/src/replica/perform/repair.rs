@@ -88,7 +88,7 @@ impl Job<'_> {
     }
 
     async fn check_still_wanted(&self) -> Outcome<()> {
-        self.look_live().await?;
+        self.revalidate().await?;
         let now = self.leading.now();
         let wanted = may_repair(&self.leading.replica().cluster, self.record, now);
         ensure(wanted, "the repair was called off")?;

@@ -49,7 +49,7 @@ struct Lease {
 pub struct Stale;
 
 #[derive(Clone, Debug)]
-pub struct Signs {
+pub struct Liveness {
     heartbeat: Option<Heartbeat>,
     /// The boot ID that the Node had before its present one.
     previous_boot: Option<BootId>,
@@ -64,7 +64,7 @@ pub struct Signs {
     appeared_at: Mono,
 }
 
-impl Signs {
+impl Liveness {
     pub fn new(now: Mono) -> Self {
         Self {
             heartbeat: None,
@@ -150,7 +150,7 @@ impl Signs {
 
     /// The last renewal of the kubelet's Lease that came while this boot's agent was still heard. A later
     /// one may come from a rebooted kubelet, which has no watchdog running.
-    pub fn vouched_lease(&self, boot: &BootId) -> Option<&LeaseStamp> {
+    pub fn boot_verified_lease(&self, boot: &BootId) -> Option<&LeaseStamp> {
         self.vouched.as_ref().filter(|(vouched, _)| vouched == boot).map(|(_, stamp)| stamp)
     }
 
@@ -214,7 +214,7 @@ impl Signs {
     fn vouch(&mut self, timing: &Timing, now: Mono) {
         if let (Some(heartbeat), Some(lease)) = (&self.heartbeat, &self.lease)
             && heartbeat.age(now) < timing.quiet_after()
-            && self.vouched_lease(&heartbeat.report.boot) != Some(&lease.stamp)
+            && self.boot_verified_lease(&heartbeat.report.boot) != Some(&lease.stamp)
         {
             self.vouched = Some((heartbeat.report.boot.clone(), lease.stamp.clone()));
         }

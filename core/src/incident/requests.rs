@@ -15,7 +15,7 @@ use crate::proof::ProofMethod;
 pub const REQUEST_LASTS: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Orders {
+pub struct Requests {
     pub fence: bool,
     /// The boot that the fence is for, and when the request ends. Both are filled in when it is first seen.
     pub fence_boot: Option<BootId>,
@@ -28,7 +28,7 @@ pub struct Orders {
     pub deleted: bool,
 }
 
-impl Orders {
+impl Requests {
     pub fn requester(&self) -> Requester {
         match (self.fence, self.drill) {
             (false, _) => Requester::Fencepost,
@@ -54,12 +54,12 @@ impl Orders {
 impl Plan<'_> {
     /// Binds a new request for a fence to the boot and a deadline, and drops one that is past either.
     pub(super) fn check_fence_request(&mut self) {
-        if !self.orders.fence {
-            self.orders.drop_fence();
+        if !self.requests.fence {
+            self.requests.drop_fence();
             return;
         }
-        let boot = self.orders.fence_boot.get_or_insert_with(|| self.record.boot.clone());
-        let end = *self.orders.fence_expires_at.get_or_insert(self.now.wall + REQUEST_LASTS);
+        let boot = self.requests.fence_boot.get_or_insert_with(|| self.record.boot.clone());
+        let end = *self.requests.fence_expires_at.get_or_insert(self.now.wall + REQUEST_LASTS);
         let why = if *boot != self.record.boot {
             "the fence was asked for in another boot of the node".to_owned()
         } else if self.now.wall >= end {
@@ -67,7 +67,7 @@ impl Plan<'_> {
         } else {
             return;
         };
-        self.orders.drop_fence();
+        self.requests.drop_fence();
         self.note("RequestDropped", why);
     }
 
@@ -77,9 +77,9 @@ impl Plan<'_> {
         // A kubelet that goes on working would cost a write every ten seconds.
         let may_be_confirmed = self.record.phase == Phase::Fencing
             || node.judgement.verdict.calls_for_fence()
-            || !node.signs.kubelet_may_run(self.now.mono);
-        if self.orders.confirmed_boot.is_none() && may_be_confirmed {
-            self.record.last_lease = node.signs.lease().cloned();
+            || !node.liveness.kubelet_may_run(self.now.mono);
+        if self.requests.confirmed_boot.is_none() && may_be_confirmed {
+            self.record.last_lease = node.liveness.lease().cloned();
         }
     }
 
@@ -87,24 +87,25 @@ impl Plan<'_> {
     pub(super) fn respect_confirmation(&mut self) {
         let node = self.facts.cluster.node(&self.record.node);
         let is_back = node.is_some_and(|node| node.facts.boot != self.record.boot || self.is_running(node));
-        self.record.stays_off |= self.orders.confirmed_boot.as_ref() == Some(&self.record.boot) && !is_back;
+        self.record.stays_off |= self.requests.confirmed_boot.as_ref() == Some(&self.record.boot) && !is_back;
     }
 
     /// An operator's word is a proof, unless the node has been seen to run since.
     pub(super) fn take_confirmation(&mut self, node: &NodeView) -> bool {
-        let Some(boot) = &self.orders.confirmed_boot else {
+        let Some(boot) = &self.requests.confirmed_boot else {
             self.memory.confirmed_at = None;
             return false;
         };
         let quiet_after = node.policy.timing.quiet_after();
         let confirmed_at = *self.memory.confirmed_at.get_or_insert(self.now.mono);
         let after = confirmed_at + quiet_after;
-        let heard = node.signs.heartbeat().is_some_and(|heartbeat| heartbeat.at > after);
+        let heard = node.liveness.heartbeat().is_some_and(|heartbeat| heartbeat.at > after);
         let heard_since = heard || (self.is_back(node) && self.now.mono > after);
-        let renewed = node.signs.lease().is_some_and(|lease| Some(lease) != self.record.last_lease.as_ref());
+        let renewed =
+            node.liveness.lease().is_some_and(|lease| Some(lease) != self.record.last_lease.as_ref());
         let refusal = if *boot != self.record.boot {
             Some("it names another boot than the incident's")
-        } else if node.signs.report().is_some_and(|report| report.boot != *boot) {
+        } else if node.liveness.report().is_some_and(|report| report.boot != *boot) {
             Some("the node has booted since")
         } else if renewed {
             Some(
@@ -116,15 +117,15 @@ impl Plan<'_> {
         };
         if let Some(why) = refusal {
             // Left in place, it would release the pods at the next mere partition.
-            self.orders.confirmed_boot = None;
-            self.record.last_lease = node.signs.lease().cloned();
+            self.requests.confirmed_boot = None;
+            self.record.last_lease = node.liveness.lease().cloned();
             self.note("ConfirmationRefused", why);
             return false;
         }
         let paused = self.facts.cluster.paused(node, self.now.wall).is_some();
         let quiet = !self.is_running(node)
-            && !node.signs.kubelet_may_run(self.now.mono)
-            && self.has_lasted(Some(node.signs.appeared_at()), quiet_after);
+            && !node.liveness.kubelet_may_run(self.now.mono)
+            && self.has_lasted(Some(node.liveness.appeared_at()), quiet_after);
         if quiet && !paused {
             self.prove(node, ProofMethod::Manual, Vec::new(), "an operator confirmed that the node is off");
         }

@@ -8,10 +8,10 @@ use crate::incident::Blocked;
 
 /// By node and holder, when each check's medik8s Lease ends. The leader keeps it.
 #[derive(Clone, Debug, Default)]
-pub struct Loans(BTreeMap<(String, String), Timestamp>);
+pub struct RemediationLeases(BTreeMap<(String, String), Timestamp>);
 
-impl Loans {
-    pub fn lend(&mut self, node: &str, holder: &str, until: Timestamp) {
+impl RemediationLeases {
+    pub fn hold(&mut self, node: &str, holder: &str, until: Timestamp) {
         self.0.insert((node.to_owned(), holder.to_owned()), until);
     }
 

@@ -6,13 +6,13 @@ use jiff::Timestamp;
 
 use super::clearance::check_standing;
 use super::plan::Plan;
-use super::{Blocked, Case, Facts, Orders, Record};
+use super::{Blocked, Facts, IncidentState, Record, Requests};
 use crate::budget::{DAY, HOUR, LedgerEntry};
 use crate::node::NodeView;
 use crate::repair::StoredTimer;
 use crate::time::Now;
 
-pub struct Outlook {
+pub struct Forecast {
     /// What a fence that was asked for now would wait on: a pause, an exclusion or the budget.
     pub obstacle: Option<Blocked>,
     /// When that ends, if only time has to pass.
@@ -21,9 +21,9 @@ pub struct Outlook {
     pub triggers: Vec<StoredTimer>,
 }
 
-impl Outlook {
+impl Forecast {
     pub fn of(facts: Facts<'_>, node: &NodeView, now: Now) -> Self {
-        let fresh = Plan::new(Case::resume(Record::default(), Orders::default(), now), facts, now);
+        let fresh = Plan::new(IncidentState::resume(Record::default(), Requests::default(), now), facts, now);
         let obstacle = check_standing(facts.cluster, node, true, now)
             .and_then(|()| fresh.check_limits(node, true))
             .err();

@@ -15,7 +15,7 @@ use crate::world::{Behaviour, World, secs};
 #[track_caller]
 fn is_refused(world: &mut World) {
     world.until(|world| world.steps(0).contains(&"ConfirmationRefused"));
-    assert!(world.incidents[0].orders.confirmed_boot.is_none() && !world.steps(0).contains(&"Fenced"));
+    assert!(world.incidents[0].requests.confirmed_boot.is_none() && !world.steps(0).contains(&"Fenced"));
 }
 
 #[test]
@@ -23,7 +23,7 @@ fn a_requested_fence_takes_a_healthy_drained_node_by_an_unchecked_device() {
     let mut world = World::of(5);
     (world.machines[0].pods, world.machines[0].facts.maintenance) = (0, Some(Maintenance::Cordoned));
     world.switch("bmc0").device.trust = Trust::Unchecked;
-    world.order(0, |orders| orders.fence = true);
+    world.order(0, |requests| requests.fence = true);
     assert_eq!((world.closes(0), world.machines[0].boots), (Outcome::Recovered, 2));
 }
 
@@ -31,7 +31,7 @@ fn a_requested_fence_takes_a_healthy_drained_node_by_an_unchecked_device() {
 fn a_kernel_that_answers_soon_after_a_requested_fence_is_not_taken_for_the_old_boot() {
     let balanced = Timing::of(Profile::Balanced, Transport::Grpc);
     let mut world = World::with(5, |world| world.set_policy(|policy| policy.timing = balanced));
-    world.order(0, |orders| orders.fence = true);
+    world.order(0, |requests| requests.fence = true);
     world.until(|world| world.is_released(0) && !world.machines[0].is_off());
     world.freeze(0);
     world.holds_for(secs(3), |world| !world.is_blocked(0, "NeverStopped"));
@@ -41,7 +41,7 @@ fn a_kernel_that_answers_soon_after_a_requested_fence_is_not_taken_for_the_old_b
 fn a_requested_fence_never_uses_a_wrong_device() {
     let mut world = World::of(5);
     world.switch("bmc0").device.trust = Trust::Wrong;
-    world.order(0, |orders| orders.fence = true);
+    world.order(0, |requests| requests.fence = true);
     world.rests_blocked(0, "NoProof", secs(2));
     assert_eq!(world.count("PowerOff"), 0);
 }
@@ -61,7 +61,7 @@ fn a_confirmation_releases_and_leaves_the_power_to_the_operator() {
 #[test]
 fn a_confirmation_of_another_boot_is_refused() {
     let mut world = without_proof();
-    world.order(0, |orders| orders.confirmed_boot = Some("another".into()));
+    world.order(0, |requests| requests.confirmed_boot = Some("another".into()));
     is_refused(&mut world);
 }
 
@@ -108,7 +108,7 @@ fn a_confirmation_is_withdrawn_if_the_node_is_heard_before_the_release() {
         world.machines[0].agent.runs = agent_runs;
         world.heal();
         world.until(|world| world.proof(0).is_none());
-        assert_eq!(world.incidents[0].orders.confirmed_boot, None);
+        assert_eq!(world.incidents[0].requests.confirmed_boot, None);
         assert_eq!(world.closes(0), Outcome::CameBack);
     }
 }
@@ -137,7 +137,7 @@ fn a_node_that_never_stopped_stays_out_of_service() {
 #[test]
 fn after_an_abort_no_incident_opens_until_the_node_has_come_back() {
     let mut world = without_proof();
-    world.order(0, |orders| orders.abort = true);
+    world.order(0, |requests| requests.abort = true);
     assert_eq!(world.closes(0), Outcome::Aborted);
     world.holds_for(secs(5), |world| world.incidents.len() == 1);
     world.heal();
@@ -149,7 +149,7 @@ fn after_an_abort_no_incident_opens_until_the_node_has_come_back() {
 #[test]
 fn deleting_an_incident_is_an_abort() {
     let mut world = without_proof();
-    world.order(0, |orders| orders.deleted = true);
+    world.order(0, |requests| requests.deleted = true);
     assert_eq!(world.closes(0), Outcome::Aborted);
 }
 
@@ -159,7 +159,7 @@ fn an_abort_lifts_the_out_of_service_taint_before_the_power_comes_back() {
     world.crash(0);
     world.until(|world| world.is_released(0));
     world.failing = vec!["LiftOutOfService"];
-    world.order(0, |orders| orders.abort = true);
+    world.order(0, |requests| requests.abort = true);
     world.holds_for(secs(3), |world| world.machines[0].is_off());
     world.failing.clear();
     assert_eq!(world.closes(0), Outcome::Aborted);
@@ -168,7 +168,7 @@ fn an_abort_lifts_the_out_of_service_taint_before_the_power_comes_back() {
 #[test]
 fn an_abort_undoes_a_power_off_that_lands_after_it() {
     let mut world = sent_to(Behaviour::Slow(secs(10)));
-    world.order(0, |orders| orders.abort = true);
+    world.order(0, |requests| requests.abort = true);
     world.run(secs(1));
     assert!(!world.machines[0].contained);
     world.until(|world| world.machines[0].boots == 2);
@@ -180,7 +180,7 @@ fn an_abort_closes_though_the_device_is_stuck_or_dead() {
     for behaviour in [Behaviour::Stuck, Behaviour::Dead] {
         let mut world = sent_to(Behaviour::Stuck);
         world.switch("bmc0").behaviour = behaviour;
-        world.order(0, |orders| orders.abort = true);
+        world.order(0, |requests| requests.abort = true);
         assert_eq!(world.closes(0), Outcome::Aborted);
         assert_eq!(world.steps(0).contains(&"PowerOnFailed"), behaviour == Behaviour::Dead);
     }

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 /// At most a fixed number of members. A newcomer displaces the oldest of the address that has the most, so a
 /// flood from one address displaces only itself.
 #[derive(Debug)]
-pub struct Crowd<T> {
+pub struct ConnectionLimit<T> {
     room: usize,
     arrivals: u64,
     members: BTreeMap<IpAddr, BTreeMap<u64, T>>,
@@ -19,7 +19,7 @@ pub struct Crowd<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64, IpAddr);
 
-impl<T> Crowd<T> {
+impl<T> ConnectionLimit<T> {
     pub fn of_at_most(room: usize) -> Self {
         Self { room, arrivals: 0, members: BTreeMap::new(), ranks: BTreeSet::new() }
     }
@@ -81,15 +81,15 @@ impl<T> Crowd<T> {
 mod tests {
     use super::*;
 
-    fn after(arrivals: &[u8]) -> Crowd<usize> {
-        let mut crowd = Crowd::of_at_most(3);
+    fn after(arrivals: &[u8]) -> ConnectionLimit<usize> {
+        let mut crowd = ConnectionLimit::of_at_most(3);
         for (position, host) in arrivals.iter().enumerate() {
             crowd.join([192, 0, 2, *host].into(), position);
         }
         crowd
     }
 
-    fn positions(crowd: &Crowd<usize>) -> Vec<usize> {
+    fn positions(crowd: &ConnectionLimit<usize>) -> Vec<usize> {
         crowd.members.values().flat_map(BTreeMap::values).copied().collect()
     }
 
