@@ -6,6 +6,7 @@ pub mod convert;
 pub mod crd;
 pub mod names;
 pub mod peer;
+pub mod watch;
 pub mod web;
 
 pub use fencepost_core as core;
