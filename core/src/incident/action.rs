@@ -1,7 +1,6 @@
 //! What an incident asks of the world, and what it hears back.
 
 use crate::device::Reading;
-use crate::proof::Proof;
 use crate::repair::{Reply, TemplateRef};
 use crate::watchdog::revoke::Inspection;
 
@@ -36,8 +35,8 @@ pub enum Action {
     PowerOff(Vec<String>),
     /// Delete the pods with a grace period, so that a rebooted kubelet does not start them.
     Terminate,
-    /// Delete the pods by force, and add both taints.
-    Release(Proof),
+    /// Delete the pods by force, and add both taints, on the strength of the proof that is stored.
+    Release,
     /// Store that these devices switch another machine.
     Distrust {
         devices: Vec<String>,
@@ -84,7 +83,7 @@ impl Action {
         let undo =
             |action: &Self| matches!(action, Self::PowerOn(_) | Self::LiftOutOfService | Self::Uncontain);
         let change = |action: &Self| {
-            matches!(action, Self::Contain | Self::MarkPods | Self::Terminate | Self::Release(_))
+            matches!(action, Self::Contain | Self::MarkPods | Self::Terminate | Self::Release)
         };
         (power(self) && power(other))
             || (undo(self) && change(other))

@@ -47,13 +47,12 @@ impl Plan<'_> {
             if self.requests.confirmed_boot.is_some() && self.record.proof.is_some() {
                 self.withdraw_proof("an operator's confirmation takes its place");
             }
-            return self.show_failure(&Action::Release(proof));
+            return self.show_failure(&Action::Release);
         }
-        let proof = self.record.proof.insert(proof.with_lease(node.liveness.lease()));
-        let release = Action::Release(proof.clone());
+        self.record.proof = Some(proof.with_lease(node.liveness.lease()));
         // A confirmed node may never have been contained, and must not get the replacements.
         (self.record.contained, self.record.out_of_service) = (true, true);
-        if let Some(answer) = self.retry(&release) {
+        if let Some(answer) = self.retry(&Action::Release) {
             self.record.phase = Phase::Released;
             self.note(
                 "Released",

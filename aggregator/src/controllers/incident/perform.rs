@@ -68,7 +68,7 @@ pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Ans
             job.revalidate().await?;
             writer.terminate(writer.enforce()?, || job.latest_is(|_, _| true)).await.map(Answer::Count)
         }
-        Action::Release(_) => {
+        Action::Release => {
             // The proof that counts is the one that came back from the API server.
             let proof = record.proof.as_ref().context("the incident stores no proof")?;
             job.revalidate().await?;

@@ -26,7 +26,7 @@ impl World {
             Action::Contain | Action::MarkPods => Some(record.contained),
             Action::PowerOff(devices) => Some(devices.iter().all(|it| record.switched_off.contains(it))),
             Action::Terminate => Some(record.fence_started_at.is_some()),
-            Action::Release(proof) => Some(record.out_of_service && record.proof.as_ref() == Some(proof)),
+            Action::Release => Some(record.out_of_service && record.proof.is_some()),
             _ => repair::is_recorded(&action, record),
         };
         if let Some(recorded) = recorded {
@@ -91,7 +91,7 @@ impl World {
                     devices.iter().rev().map(|name| self.switch(name).switch_on().map(usize::from));
                 return switched.sum::<Result<_, _>>().map(Answer::Count);
             }
-            Action::Release(proof) => return Ok(self.release(node, proof)),
+            Action::Release => return self.release(index),
             Action::PowerOff(devices) => {
                 let incident = &self.incidents[index];
                 if !may_switch_off(&self.cluster, &incident.record, &incident.requests, now) {
@@ -114,12 +114,14 @@ impl World {
         Ok(Answer::Done)
     }
 
-    fn release(&mut self, node: usize, proof: &Proof) -> Answer {
+    fn release(&mut self, index: usize) -> Result<Answer, String> {
+        let (node, proof) = (self.incidents[index].node, self.incidents[index].record.proof.as_ref());
+        let proof = proof.ok_or("the proof was withdrawn")?;
         let on_trust = matches!(proof.method(), ProofMethod::UnsafeAssumeOff | ProofMethod::Manual);
         assert!(on_trust || !self.machines[node].runs_pods, "running pods were released\n{}", self.story());
         let machine = &mut self.machines[node];
         (machine.out_of_service, machine.terminating) = (true, false);
-        Answer::Count(std::mem::take(&mut machine.pods))
+        Ok(Answer::Count(std::mem::take(&mut machine.pods)))
     }
 
     fn inspect(&self, node: usize) -> Inspection {

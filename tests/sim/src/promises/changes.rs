@@ -29,7 +29,7 @@ impl World {
         let is_recorded = match action {
             Action::Contain | Action::MarkPods | Action::Terminate => record.contained,
             Action::PowerOff(devices) => devices.iter().all(|it| record.switched_off.contains(it)),
-            Action::Release(_) => record.contained && record.out_of_service,
+            Action::Release => record.contained && record.out_of_service,
             Action::HoldLease => record.repair.as_ref().is_some_and(|repair| repair.leased),
             Action::Cordon | Action::Evict => record.repair.as_ref().is_some_and(|repair| repair.cordoned),
             Action::Remediate(_) => {

@@ -62,7 +62,7 @@ pub async fn perform(
             let pods = writer.pods().await?;
             ensure(job.terminate(&pods).await == pods, "a pod could not be terminated").map(done)
         }
-        Action::Release(_) => job.release(record.proof.as_ref().ok_or("no proof")?).await.map(Answer::Count),
+        Action::Release => job.release(record.proof.as_ref().ok_or("no proof")?).await.map(Answer::Count),
         Action::Distrust { devices, .. } => job.distrust(devices).await.map(done),
 
         Action::PowerOn(devices) => {
