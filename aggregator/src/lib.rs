@@ -1,31 +1,30 @@
 //! The aggregator. Data flows one way:
 //!
 //! ```text
-//! intake, watch ─► index ─► core ─► store ─► writer
+//! intake, watches ─► index ─► core ─► store ─► writer
 //! ```
 //!
 //! Every replica takes in reports and judges. Only the leader runs the `controllers`.
+//! Imports run one way too: a module uses only those in the groups above its own.
 
-mod api;
-mod assign;
 mod config;
-mod controllers;
+mod counters;
+mod kubernetes;
+mod net;
+
 pub mod drivers;
-mod events;
+
 mod index;
-mod intake;
-mod leader;
-mod marks;
-mod medik8s;
-mod optional;
-mod pods;
-mod power;
+
 mod replica;
+
+mod leader;
+
+mod medik8s;
+
+mod controllers;
+mod intake;
 mod serve;
-mod store;
-mod tls;
-mod watch;
-mod writer;
 
 use std::sync::Arc;
 
@@ -44,14 +43,14 @@ use crate::replica::Replica;
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let (replica, events) =
-        Replica::new(config, api::client().await.context("cannot configure the API client")?);
+        Replica::new(config, kubernetes::api::client().await.context("cannot configure the API client")?);
     let replica = Arc::new(replica);
     info!(version = env!("CARGO_PKG_VERSION"), transport = ?replica.config.transport, "starting");
 
     let mut parts = JoinSet::new();
-    parts.spawn(watch::run(replica.clone()));
+    parts.spawn(replica::watches::run(replica.clone()));
     parts.spawn(replica.clone().judge());
-    parts.spawn(events::send(replica.clone(), events));
+    parts.spawn(events.send(replica.client.clone(), replica.config.pod_name.clone()));
     parts.spawn(serve::health::run(replica.clone()));
     parts.spawn(serve::status::run(replica.clone()));
     if replica.config.transport == Transport::Grpc {

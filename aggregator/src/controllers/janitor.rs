@@ -15,12 +15,12 @@ use kube::{Api, ResourceExt};
 use tracing::warn;
 
 use super::log_write_error;
-use crate::api;
-use crate::events::Event;
 use crate::index::Index;
+use crate::kubernetes::api;
+use crate::kubernetes::events::Event;
 use crate::leader::LeaderGuard;
-use crate::store::Store;
-use crate::writer::Writer;
+use crate::leader::store::Store;
+use crate::leader::writer::Writer;
 
 const EVERY: Duration = Duration::from_secs(2);
 const KEEP_FOR: Duration = DAY.saturating_mul(30);

@@ -1,16 +1,16 @@
 //! What the leader runs. Each controller lives for one term, and is dropped wherever it stands when that ends.
 
-mod arming;
+mod configmap_publisher;
 mod device;
 mod gate;
 mod incident;
 mod janitor;
-mod lookout;
 mod machine;
-mod mailbox;
 mod notes;
 mod policy;
+mod power_probe;
 mod repair;
+mod watchdog;
 mod workloads;
 
 use std::fmt::Display;
@@ -23,7 +23,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
-use crate::api;
+use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
 
 pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
@@ -34,9 +34,9 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
 
     let mut controllers = JoinSet::new();
     controllers.spawn(incident::run(guard.clone()));
-    controllers.spawn(lookout::run(guard.clone()));
+    controllers.spawn(power_probe::run(guard.clone()));
     controllers.spawn(device::run(guard.clone()));
-    controllers.spawn(arming::run(guard.clone()));
+    controllers.spawn(watchdog::run(guard.clone()));
     controllers.spawn(policy::run(guard.clone()));
     controllers.spawn(janitor::run(guard.clone()));
     controllers.spawn(repair::run(guard.clone()));
@@ -44,7 +44,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     controllers.spawn(machine::run(guard.clone()));
     controllers.spawn(workloads::run(guard.clone()));
     if guard.replica.config.transport == Transport::ConfigMap {
-        controllers.spawn(mailbox::run(guard));
+        controllers.spawn(configmap_publisher::run(guard));
     }
     controllers.join_next().await.unwrap_or(Ok(Ok(())))?
 }

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use tracing::info;
 
-use crate::events::Event;
 use crate::index::Note;
+use crate::kubernetes::events::Event;
 use crate::leader::LeaderGuard;
 
 impl LeaderGuard {

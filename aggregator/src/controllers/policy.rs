@@ -15,9 +15,9 @@ use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 
 use super::log_write_error;
-use crate::api;
-use crate::events::Event;
 use crate::index::{Index, PolicyEntry};
+use crate::kubernetes::api;
+use crate::kubernetes::events::Event;
 use crate::leader::LeaderGuard;
 
 const EVERY: Duration = Duration::from_millis(250);

@@ -14,11 +14,11 @@ use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 
 use super::log_write_error;
-use crate::api;
 use crate::index::{Index, Note, PolicyEntry};
+use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
+use crate::leader::writer::Writer;
 use crate::medik8s::{self, Owner, Remediator, Template};
-use crate::writer::Writer;
 
 const CONTROLLER: &str = "repair";
 const EVERY: Duration = Duration::from_secs(1);

@@ -16,7 +16,7 @@ use kube::core::{Selector, SelectorExt};
 
 use super::{Index, NodeDetails};
 use crate::drivers::{Drivers, Fault, Switch, Target};
-use crate::watch::Mirrored;
+use crate::index::Mirrored;
 
 #[derive(Default)]
 pub struct Devices {

@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use kube::core::error_boundary::InvalidObject;
 
 use super::{Edit, Index, Notice};
-use crate::watch::Mirrored;
+use crate::index::Mirrored;
 
 impl Index {
     /// Takes in an incident from the watch or from a write, whichever is newer.

@@ -52,7 +52,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::watch::Mirrored;
+    use crate::index::Mirrored;
 
     fn object<K: DeserializeOwned>(name: &str, mut metadata: Value) -> K {
         metadata["name"] = name.into();

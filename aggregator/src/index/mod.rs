@@ -1,20 +1,25 @@
 //! Everything that this replica knows, behind one lock. It is synchronous: watches and reports go in, and
 //! controllers and the status service read it.
 
-mod agents;
+mod assignment;
+mod config_maps;
 mod devices;
 mod held;
 mod incidents;
 mod live;
 mod nodes;
 mod notes;
+mod peer_keys;
 mod policies;
 mod repair;
+mod reports;
+mod secrets;
+mod sync;
 mod watchdogs;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
 use std::sync::Arc;
-use std::time::Duration;
 
 use fencepost_core::cluster::{Change, Cluster};
 use fencepost_core::election::Term;
@@ -22,28 +27,44 @@ use fencepost_core::ids::{LeaseStamp, NodeUid};
 use fencepost_core::policy::{Pause, Policy};
 use fencepost_core::time::Mono;
 use fencepost_core::timing::Transport;
-use fencepost_core::watchdog::revoke::LeaseIssuer;
 use fencepost_proto::crd::{NodeIncident, NodeWatchdog};
 use fencepost_proto::names;
-use k8s_openapi::api::core::v1::{Namespace, Secret};
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
+use kube::core::error_boundary::InvalidObject;
+use kube::{Resource, ResourceExt};
+use serde::de::DeserializeOwned;
 use tokio::sync::{broadcast, watch};
 
-pub use self::agents::AgentDetails;
+pub use self::assignment::assignment;
+use self::config_maps::TransportMap;
 pub use self::devices::{Devices, target_status};
 pub use self::live::LiveRules;
 pub use self::nodes::{NodeCondition, NodeDetails, boot_id, details_of, lease_stamp};
 pub use self::notes::{Note, Notes};
-pub use self::policies::{PodFilter, PolicyEntry};
+pub use self::peer_keys::{CA_KEY, LEASE_KEY, PeerKeys};
+pub use self::policies::PolicyEntry;
+pub use self::reports::{AgentDetails, Dropped};
 pub use self::watchdogs::{arming_of, watchdog_of};
-use crate::intake::Dropped;
-use crate::intake::configmap::Mailbox;
-use crate::watch::Mirrored;
 
-/// A watch cannot tell that its connection has died. The reads of the leader's Lease can, after this long.
-const API_SILENCE: Duration = Duration::from_secs(3);
 const NOTICES: usize = 8192;
+
+/// A kind of object that the index mirrors.
+pub trait Mirrored: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static {
+    fn apply(self, index: &mut Index, now: Mono);
+
+    /// The object was found by a list, so nothing says when it last changed.
+    fn apply_listed(self, index: &mut Index, now: Mono) {
+        self.apply(index, now);
+    }
+
+    fn remove(name: &str, index: &mut Index, now: Mono);
+
+    /// The object cannot be read, most likely because a later release wrote it.
+    fn unreadable(object: InvalidObject, index: &mut Index, now: Mono) {
+        Self::remove(&object.metadata.name.unwrap_or_default(), index, now);
+    }
+}
 
 /// A change that readers of the status service hear of.
 #[derive(Clone)]
@@ -75,7 +96,7 @@ pub struct Index {
     pub secrets: BTreeMap<String, Arc<Secret>>,
     /// Rises whenever a Secret changes.
     pub secrets_version: u64,
-    pub mailboxes: BTreeMap<String, Mailbox>,
+    pub transport_maps: BTreeMap<String, TransportMap>,
     /// Incidents that this release cannot read, since a later one wrote them.
     pub unreadable_incidents: BTreeMap<String, ObjectMeta>,
     kubelet_leases: BTreeMap<String, LeaseStamp>,
@@ -113,7 +134,7 @@ impl Index {
             watchdogs: BTreeMap::new(),
             secrets: BTreeMap::new(),
             secrets_version: 0,
-            mailboxes: BTreeMap::new(),
+            transport_maps: BTreeMap::new(),
             unreadable_incidents: BTreeMap::new(),
             kubelet_leases: BTreeMap::new(),
             worked: BTreeSet::new(),
@@ -167,103 +188,8 @@ impl Index {
     fn edited(&self, edit: Edit) {
         let _ = self.edits.send(edit);
     }
-
-    /// The term in force, if this replica leads.
-    pub fn term(&self, now: Mono) -> Option<Term> {
-        self.term.filter(|term| now < term.ends)
-    }
-
-    pub fn set_term(&mut self, term: Option<Term>) {
-        let began = |term: Option<Term>| term.map(|term| term.began);
-        if began(term) != began(self.term) {
-            self.cluster.lease_issuer = began(term).map(|began| LeaseIssuer::new(began, fastrand::u64(..)));
-            self.notes = Notes::default();
-            self.reassign();
-        }
-        self.term = term;
-    }
-
-    /// Takes in a read of the leader's Lease, which also shows that the API server is there.
-    pub fn saw_leader(&mut self, identity: Option<&str>, now: Mono) {
-        if self.api_answered_at.replace(now).is_some_and(|last| now.since(last) >= API_SILENCE) {
-            self.list_again(now);
-        }
-        let pod = identity.and_then(|identity| identity.split('_').next()).unwrap_or_default();
-        if self.leader != pod {
-            self.leader = pod.to_owned();
-            self.notify(Notice::Leader(pod.to_owned()));
-        }
-    }
-
-    /// Starts every watch afresh. Until all have listed, the replica counts no silence and takes no step.
-    fn list_again(&mut self, now: Mono) {
-        self.listed.values_mut().for_each(|listed| *listed = false);
-        self.relist.send_replace(());
-        self.update_synced(now);
-    }
-
-    /// Registers a watch. What it returns fires when the watch has to list again.
-    pub fn expect_watch(&mut self, kind: &str) -> watch::Receiver<()> {
-        self.listed.insert(kind.to_owned(), false);
-        self.relists()
-    }
-
-    pub fn relists(&self) -> watch::Receiver<()> {
-        self.relist.subscribe()
-    }
-
-    pub fn set_listed(&mut self, kind: &str, listed: bool, now: Mono) {
-        self.listed.insert(kind.to_owned(), listed);
-        if !listed {
-            self.update_synced(now);
-        }
-    }
-
-    pub fn has_listed_all(&self) -> bool {
-        !self.listed.is_empty() && self.listed.values().all(|listed| *listed)
-    }
-
-    /// Hearing ends at once, but begins only with a tick: until then, the nodes that were listed have no observers.
-    fn update_synced(&mut self, now: Mono) {
-        let api_answers = self.api_answered_at.is_some_and(|at| now.since(at) < API_SILENCE);
-        let hearing = api_answers && self.has_listed_all();
-        if hearing != self.cluster.is_synced() {
-            self.reassign();
-        }
-        self.cluster.set_synced(hearing, now);
-    }
 }
 
 fn pause_of(object: &impl ResourceExt) -> Pause {
     Pause::from_annotation(object.annotations().get(names::PAUSED).map(String::as_str))
-}
-
-impl Mirrored for Namespace {
-    fn apply(self, index: &mut Index, _: Mono) {
-        index.cluster.pause = pause_of(&self);
-        index.edited(Edit::Policies);
-    }
-
-    fn remove(_: &str, index: &mut Index, _: Mono) {
-        index.cluster.pause = Pause::None;
-        index.edited(Edit::Policies);
-    }
-}
-
-impl Mirrored for Secret {
-    fn apply(self, index: &mut Index, _: Mono) {
-        // The keys between peers are derived from it.
-        if self.name_any() == names::CA {
-            index.reassign();
-        }
-        let secret = Arc::new(self);
-        if index.secrets.insert(secret.name_any(), secret.clone()).is_none_or(|old| old.data != secret.data) {
-            index.secrets_version += 1;
-        }
-    }
-
-    fn remove(name: &str, index: &mut Index, _: Mono) {
-        index.secrets.remove(name);
-        index.secrets_version += 1;
-    }
 }

@@ -15,8 +15,9 @@ use kube::ResourceExt;
 
 use super::repair::vitals_of;
 use super::{Edit, Index, Notice, pause_of};
-use crate::watch::Mirrored;
-use crate::{drivers, marks};
+use crate::drivers;
+use crate::index::Mirrored;
+use crate::kubernetes::marks;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 const CONTROL_PLANE: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fencepost_core::node::NodeFacts;
-use fencepost_core::policy::{Budget, Limit, Policy};
+use fencepost_core::policy::{Budget, Limit, Pause, Policy};
 use fencepost_core::time::Mono;
 use fencepost_core::timing::{Overrides, Timing};
 use fencepost_proto::crd::{NodePolicy, NodePolicySpec, read_duration};
+use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
@@ -17,7 +18,8 @@ use kube::core::{Selector, SelectorExt};
 
 use super::repair::{read_rules, vitals_of};
 use super::{Edit, Index, pause_of};
-use crate::watch::Mirrored;
+use crate::index::Mirrored;
+use crate::kubernetes::pods::PodFilter;
 
 pub struct PolicyEntry {
     pub object: NodePolicy,
@@ -33,13 +35,6 @@ pub struct PolicyEntry {
     pub slowed: bool,
     /// False for the stand-in of a policy that cannot be read, whose stored status is unknown too.
     pub readable: bool,
-}
-
-/// Which pods are worth fencing for.
-#[derive(Clone, Debug, Default)]
-pub struct PodFilter {
-    pub pods: Selector,
-    pub namespaces: Selector,
 }
 
 impl PolicyEntry {
@@ -139,6 +134,19 @@ impl Mirrored for NodePolicy {
 
         index.policies.insert(entry.object.name_any(), PolicyEntry { readable: false, ..entry });
         index.govern_again(now);
+    }
+}
+
+/// It holds the pause on everything.
+impl Mirrored for Namespace {
+    fn apply(self, index: &mut Index, _: Mono) {
+        index.cluster.pause = pause_of(&self);
+        index.edited(Edit::Policies);
+    }
+
+    fn remove(_: &str, index: &mut Index, _: Mono) {
+        index.cluster.pause = Pause::None;
+        index.edited(Edit::Policies);
     }
 }
 

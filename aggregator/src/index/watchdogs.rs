@@ -11,7 +11,7 @@ use fencepost_proto::v1;
 use kube::ResourceExt;
 
 use super::Index;
-use crate::watch::Mirrored;
+use crate::index::Mirrored;
 
 pub fn arming_of(watchdog: &NodeWatchdog) -> Arming {
     let spec = &watchdog.spec;

@@ -9,8 +9,8 @@ use serde_json::json;
 use tonic::Status;
 use tonic::metadata::MetadataMap;
 
-use crate::api;
 use crate::index::Index;
+use crate::kubernetes::api;
 
 const MAX_TOKEN_BYTES: usize = 8 * 1024;
 

@@ -1,6 +1,6 @@
 //! The gRPC transport: one stream from each agent to each replica.
 //!
-//! A connection comes through the `door`, has its token reviewed in turn, takes one of its node's `seats`, and
+//! A connection comes through the `listener`, has its token reviewed in turn, takes one of its node's `stream_limit`, and
 //! becomes a `session`.
 
 use std::sync::Arc;
@@ -13,13 +13,14 @@ use tokio::time::timeout;
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use super::Dropped;
 use super::auth::{self, Agent};
-use super::door::{self, Visit};
-use super::seats::Seats;
+use super::listener::{self, Connection};
 use super::session::{Directives, Session};
+use super::stream_limit::StreamLimiter;
+use super::tls;
+use crate::index::Dropped;
+use crate::net;
 use crate::replica::Replica;
-use crate::{serve, tls};
 
 /// Anyone can ask for a review, and the API server must still have time for the leader's Lease. There is no limit
 /// by the second: it would hold back the last agents of a large cluster that reconnects.
@@ -28,13 +29,17 @@ const REVIEWS_AT_ONCE: usize = 32;
 const REVIEW_WAIT: Duration = Duration::from_secs(10);
 
 pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
-    let listener = serve::listen(replica.config.intake_port).await?;
+    let listener = net::listen(replica.config.intake_port).await?;
     let (acceptors, acceptor) = watch::channel(None);
-    let (reviews, seats) = (Arc::new(Semaphore::new(REVIEWS_AT_ONCE)), Seats::default());
-    let service =
-        |visit| Service { replica: replica.clone(), reviews: reviews.clone(), seats: seats.clone(), visit };
+    let (reviews, stream_limit) = (Arc::new(Semaphore::new(REVIEWS_AT_ONCE)), StreamLimiter::default());
+    let service = |connection| Service {
+        replica: replica.clone(),
+        reviews: reviews.clone(),
+        stream_limit: stream_limit.clone(),
+        connection,
+    };
     tokio::select! {
-        never = door::serve(listener, acceptor, service) => match never {},
+        never = listener::serve(listener, acceptor, service) => match never {},
         never = tls::keep_current(&replica, acceptors) => match never {},
     }
 }
@@ -42,8 +47,8 @@ pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
 struct Service {
     replica: Arc<Replica>,
     reviews: Arc<Semaphore>,
-    seats: Seats,
-    visit: Visit,
+    stream_limit: StreamLimiter,
+    connection: Connection,
 }
 
 #[tonic::async_trait]
@@ -55,18 +60,18 @@ impl Intake for Service {
         request: Request<Streaming<v1::Report>>,
     ) -> Result<Response<Self::ConnectStream>, Status> {
         let (metadata, _, reports) = request.into_parts();
-        let call = self.visit.call();
+        let call = self.connection.call();
         let call = call.ok_or_else(|| Status::resource_exhausted("a connection carries one call"))?;
         let agent = self.authenticate(&metadata).await.inspect_err(|status| {
             if status.code() != Code::Unavailable {
                 self.replica.index().drop_report("an unknown caller", Dropped::Forged, status.message());
             }
         })?;
-        let seat = self.seats.take(&agent.node);
+        let permit = self.stream_limit.take(&agent.node);
         call.admit();
 
         let (session, directives) = Session::new(self.replica.clone(), agent, call);
-        tokio::spawn(session.run(reports, seat));
+        tokio::spawn(session.run(reports, permit));
         Ok(Response::new(directives))
     }
 }

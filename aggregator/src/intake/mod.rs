@@ -1,70 +1,10 @@
-//! Where reports come in, by either transport. One bad report is dropped and counted, and stops nothing.
+//! Where reports come in over gRPC.
 
 mod auth;
-pub mod configmap;
-mod door;
 pub mod grpc;
-mod seats;
+mod listener;
 mod session;
-
-use std::fmt::Display;
-
-use fencepost_core::ids::NodeUid;
-use fencepost_core::report::Report;
-use fencepost_core::time::Mono;
-use fencepost_proto::convert::BadReport;
-use fencepost_proto::v1;
-use tracing::{debug, warn};
+mod stream_limit;
+mod tls;
 
 pub use self::auth::Agent;
-use crate::index::{AgentDetails, Index};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Dropped {
-    Malformed,
-    Oversized,
-    Stale,
-    Forged,
-}
-
-impl Dropped {
-    pub const ALL: [Self; 4] = [Self::Malformed, Self::Oversized, Self::Stale, Self::Forged];
-}
-
-impl Index {
-    /// Takes in a report from the agent that the transport has shown to run on `from`.
-    fn take_report(
-        &mut self,
-        from: &str,
-        uid: &NodeUid,
-        report: v1::Report,
-        now: Mono,
-    ) -> Result<(), Dropped> {
-        if report.node_name != from {
-            return Err(self.drop_report(from, Dropped::Forged, "it names another node"));
-        }
-        if self.nodes.contains_key(from) {
-            self.agents.insert(from.to_owned(), AgentDetails::of(&report));
-        }
-        let report = Report::try_from(report).map_err(|bad| {
-            let cause =
-                if matches!(bad, BadReport::TooMany(_)) { Dropped::Oversized } else { Dropped::Malformed };
-            self.drop_report(from, cause, bad)
-        })?;
-        self.cluster
-            .hear(uid, report, now)
-            .map_err(|_| self.drop_report(from, Dropped::Stale, "it is out of date"))
-    }
-
-    fn drop_report(&mut self, from: &str, cause: Dropped, why: impl Display) -> Dropped {
-        let count = self.dropped.entry(cause).or_default();
-        *count += 1;
-        // Ever more rarely, so that a broken agent cannot flood the log.
-        if count.is_power_of_two() {
-            warn!(from, ?cause, %why, so_far = *count, "dropped a report");
-        } else {
-            debug!(from, ?cause, %why, "dropped a report");
-        }
-        cause
-    }
-}

@@ -15,11 +15,11 @@ use tonic::codegen::BoxStream;
 use tonic::{Code, Status, Streaming};
 use tracing::debug;
 
-use super::Dropped;
 use super::auth::Agent;
-use super::door::Call;
-use super::seats::Seat;
-use crate::assign::assignment;
+use super::listener::Call;
+use super::stream_limit::StreamPermit;
+use crate::index::Dropped;
+use crate::index::assignment;
 use crate::replica::Replica;
 
 /// The reports of an agent that floods are read this far apart, so it only fills its own window.
@@ -29,13 +29,13 @@ const STREAM_AGE: Duration = Duration::from_secs(30 * 60);
 const RESEND_AFTER: Duration = Duration::from_secs(1);
 
 /// Boxed, since a channel sets aside room for 32, and there is a channel for every node.
-type Word = Box<Result<v1::Directive, Status>>;
+type BoxedDirective = Box<Result<v1::Directive, Status>>;
 pub type Directives = BoxStream<v1::Directive>;
 
 pub struct Session {
     replica: Arc<Replica>,
     agent: Agent,
-    directives: mpsc::Sender<Word>,
+    directives: mpsc::Sender<BoxedDirective>,
     _call: Call,
     /// Set by the first good report. Nothing is sent before it.
     node: Option<NodeUid>,
@@ -60,16 +60,16 @@ impl Session {
                 made_from: 0,
                 read_at: Mono::default(),
             },
-            Box::pin(ReceiverStream::new(outbound).map(|word: Word| *word)),
+            Box::pin(ReceiverStream::new(outbound).map(|word: BoxedDirective| *word)),
         )
     }
 
-    pub async fn run(mut self, mut reports: Streaming<v1::Report>, mut seat: Seat) {
+    pub async fn run(mut self, mut reports: Streaming<v1::Report>, mut permit: StreamPermit) {
         let mut changes = self.replica.index().assignments.subscribe();
         let mut expiry = std::pin::pin!(sleep(STREAM_AGE.mul_f64(1.0 + fastrand::f64())));
         let refusal = loop {
             tokio::select! {
-                () = seat.taken() => break Status::aborted("a newer stream of this node takes this one's place"),
+                () = permit.taken() => break Status::aborted("a newer stream of this node takes this one's place"),
                 () = &mut expiry => {
                     // While the API is away, no new stream could be authenticated.
                     if self.replica.index().cluster.is_synced() {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::api;
+use crate::kubernetes::api;
 use crate::leader::Deposed;
 
 #[derive(Debug, thiserror::Error)]

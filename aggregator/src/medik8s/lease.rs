@@ -12,7 +12,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::{Error, Owner};
-use crate::api;
+use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
 
 const DURATION_SECONDS: i32 = 600;

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::object::TIMED_OUT;
 use super::{Error, Owner, Remediation, Subject, Template};
-use crate::api;
+use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
 
 const REMEDY: &str =

@@ -24,7 +24,7 @@ pub async fn serve(listener: TcpListener, routes: Router) -> Infallible {
 
     let mut connections = ConnectionLimit::<AbortOnDropHandle<_>>::of_at_most(MAX_CONNECTIONS);
     loop {
-        let (socket, from) = super::accept(&listener).await;
+        let (socket, from) = crate::net::accept(&listener).await;
         let _ = socket.set_nodelay(true);
         let service = TowerToHyperService::new(routes.clone());
         let connection = http.serve_connection(TokioIo::new(socket), service).into_owned();

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::view::{NodeViews, word};
 use super::{NODES_PER_LOCK, let_others_lock};
 use crate::index::{Index, target_status};
-use crate::pods;
+use crate::kubernetes::pods;
 use crate::replica::Replica;
 
 const COUNT_DEADLINE: Duration = Duration::from_secs(2);

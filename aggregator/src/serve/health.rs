@@ -11,11 +11,11 @@ use axum::routing::get;
 use crate::replica::Replica;
 
 pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
-    let listener = super::listen(replica.config.health_port).await?;
+    let listener = crate::net::listen(replica.config.health_port).await?;
     let routes = Router::new()
         .route("/healthz", get(alive))
         .route("/readyz", get(ready))
-        .route("/metrics", get(super::metrics::scrape))
+        .route("/metrics", super::metrics::route())
         .with_state(replica);
     match super::bounded::serve(listener, routes).await {}
 }

@@ -24,9 +24,9 @@ use tokio::task::JoinSet;
 use self::check::{Finding, check};
 use self::drills::{Drills, Wiring};
 use super::log_write_error;
-use crate::api;
-use crate::events::Event;
 use crate::index::{Index, target_status};
+use crate::kubernetes::api;
+use crate::kubernetes::events::Event;
 use crate::leader::LeaderGuard;
 
 const EVERY: Duration = Duration::from_millis(250);

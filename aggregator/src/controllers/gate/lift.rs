@@ -19,10 +19,10 @@ use tokio::sync::Mutex;
 
 use super::Subject;
 use super::facts::{self, Source, api_for};
-use crate::api;
 use crate::index::LiveRules;
+use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
-use crate::writer::Writer;
+use crate::leader::writer::Writer;
 
 /// For how long one read of what nodes have in common serves those that were already waiting.
 const SHARED_FOR: Duration = Duration::from_millis(500);

@@ -20,8 +20,8 @@ use self::lift::Lifter;
 use self::progress::Progress;
 use self::subject::{CONTROLLER, Subject};
 use self::watches::{Blind, Touched, Watches};
-use crate::events::Event;
 use crate::index::Edit;
+use crate::kubernetes::events::Event;
 use crate::leader::LeaderGuard;
 
 /// However many nodes arrive, an incident's calls share the API server with only this many lifts.

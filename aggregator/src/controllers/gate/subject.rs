@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use tracing::info;
 
 use super::facts;
-use crate::events::Event;
 use crate::index::{Index, Note};
+use crate::kubernetes::events::Event;
 use crate::leader::LeaderGuard;
 
 pub const CONTROLLER: &str = "gate";

@@ -1,29 +1,21 @@
 //! One gate's watches. They say when to look at a node and what it lacks, but no taint goes on their word.
 
 use std::collections::BTreeMap;
-use std::pin::pin;
 use std::time::Duration;
 
 use fencepost_core::gate::{self, Findings, Gate};
-use fencepost_core::time::backoff;
-use fencepost_proto::clock;
-use futures::StreamExt;
+use fencepost_proto::watch::{Change, Collector, Config};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::storage::v1::CSINode;
-use kube::runtime::watcher::{self, Config, Event};
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tracing::warn;
 
 use super::facts::{Source, api_for};
+use crate::kubernetes::api;
 
-/// A watch whose connection has died shows only by outlasting this.
-const WATCH_SECONDS: u32 = 20;
-/// Whole pods are large, and a page is parsed without a break.
-const PAGE: u32 = 200;
-const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
 /// The node for which something has changed. `None` for all.
@@ -50,7 +42,7 @@ pub struct Watches {
 
 impl Watches {
     pub fn start(client: &Client, gate: &Gate, touched: &mpsc::Sender<Touched>) -> Self {
-        let all = Config::default().timeout(WATCH_SECONDS).page_size(PAGE);
+        let all = Config::default();
         let critical = all.clone().labels(&gate.label_selector());
         let bound = critical.clone().fields("spec.nodeName!=");
         let mut tasks = JoinSet::new();
@@ -107,39 +99,20 @@ impl<K: Source> Mirror<K> {
 
     /// After any error it forgets everything, and lists again.
     async fn run(self, api: Api<K>, config: Config) {
-        let mut failures = 0;
+        let (mut watch, mut collector) = (api::watch(api, config, LONGEST_BACKOFF), Collector::default());
+        let entry = |object: K| ((object.node(), object.uid().unwrap_or_default()), object.fact(&self.gate));
         loop {
-            let began = clock::mono();
-            let error = self.follow(api.clone(), config.clone()).await;
-            let lasted = clock::mono().since(began) > 2 * PAGE_DEADLINE;
-            failures = if lasted { 1 } else { failures + 1 };
-            warn!(kind = %K::kind(&()), error, "lost a watch of the readiness gate");
-            // Any watch ends now and then. Only one that fails again is worth an Event.
-            let problem = format!("cannot watch {}s: {error}", K::kind(&()));
-            self.replace(Err(if failures > 1 { Blind::Failing(problem) } else { Blind::Listing })).await;
-            tokio::time::sleep(backoff(failures, Duration::from_millis(100), LONGEST_BACKOFF)).await;
-        }
-    }
-
-    /// Returns only with an error.
-    async fn follow(&self, api: Api<K>, config: Config) -> String {
-        let mut events = pin!(watcher::watcher(api, config));
-        let mut listing = Some(Facts::new());
-        loop {
-            let deadline = if listing.is_some() { PAGE_DEADLINE } else { Duration::MAX };
-            let event = match tokio::time::timeout(deadline, events.next()).await {
-                Ok(Some(Ok(event))) => event,
-                Ok(Some(Err(error))) => return describe(error),
-                Ok(None) | Err(_) => return "the API server did not answer".to_owned(),
-            };
-            match event {
-                Event::Init => listing = Some(Facts::new()),
-                Event::InitApply(object) => listing
-                    .get_or_insert_default()
-                    .extend(object.fact(&self.gate).map(|it| (key(&object), it))),
-                Event::InitDone => self.replace(listing.take().ok_or(Blind::Listing)).await,
-                Event::Apply(object) => self.put(key(&object), object.fact(&self.gate)).await,
-                Event::Delete(object) => self.put(key(&object), None).await,
+            match watch.next().await.map(|event| collector.take(event, entry)) {
+                Ok(None) => {}
+                Ok(Some(Change::Replace(facts))) => self.replace(Ok(facts)).await,
+                Ok(Some(Change::Set(key, fact))) => self.put(key, fact).await,
+                Err(error) => {
+                    warn!(kind = %K::kind(&()), %error, "lost a watch of the readiness gate");
+                    // Any watch ends now and then. Only one that fails again is worth an Event.
+                    let problem = format!("cannot watch {}s: {error}", K::kind(&()));
+                    let blind = if error.failures > 1 { Blind::Failing(problem) } else { Blind::Listing };
+                    self.replace(Err(blind)).await;
+                }
             }
         }
     }
@@ -163,19 +136,5 @@ impl<K: Source> Mirror<K> {
         if changed {
             let _ = self.touched.send(node).await;
         }
-    }
-}
-
-fn key(object: &impl Source) -> (Touched, String) {
-    (object.node(), object.uid().unwrap_or_default())
-}
-
-fn describe(error: watcher::Error) -> String {
-    use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
-    match error {
-        InitialListFailed(kube::Error::Api(status))
-        | WatchStartFailed(kube::Error::Api(status))
-        | WatchError(status) => status.message,
-        error => error.to_string(),
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use tracing::info;
 
-use crate::events::Event;
+use crate::kubernetes::events::Event;
 use crate::leader::LeaderGuard;
 
 const WARNINGS: &[&str] = &[
@@ -29,7 +29,7 @@ pub fn announce(guard: &LeaderGuard, incident: &NodeIncident, moment: Timestamp)
     let Some(record) = incident.record() else { return };
     let node = &incident.spec.node_name;
     for entry @ Entry { step, message, .. } in record.timeline.iter().filter(|entry| entry.time == moment) {
-        guard.replica.metrics.activity.count_step(record, entry);
+        guard.replica.counters.activity.count_step(record, entry);
         info!(node, incident = incident.name_any(), step, detail = message, "incident step");
         let event = Event::on_node(node, &record.node, step, message).related_to(incident);
         guard.replica.events.publish(event.warning_if(WARNINGS.contains(&step.as_str())));

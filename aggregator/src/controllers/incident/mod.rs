@@ -22,10 +22,10 @@ use tokio::task::JoinSet;
 use tracing::warn;
 
 use self::turns::Turns;
-use crate::api;
 use crate::index::Index;
+use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
-use crate::store::Store;
+use crate::leader::store::Store;
 
 pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     while let Err(error) = take_over(&guard).await {

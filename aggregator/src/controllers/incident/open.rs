@@ -15,7 +15,7 @@ use kube::ResourceExt;
 use super::announce::announce;
 use crate::index::Index;
 use crate::leader::LeaderGuard;
-use crate::store::Store;
+use crate::leader::store::Store;
 
 /// Velero's label on each object that it restores.
 const RESTORED: &str = "velero.io/restore-name";

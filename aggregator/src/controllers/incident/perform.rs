@@ -15,13 +15,15 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
-use crate::controllers::{arming, device};
+use crate::controllers::{device, watchdog};
 use crate::index::{Index, arming_of, boot_id};
+use crate::kubernetes::api;
+use crate::kubernetes::marks;
+use crate::kubernetes::pods;
 use crate::leader::LeaderGuard;
-use crate::power::{DeviceHandle, read_power};
-use crate::store::{self, Store, Stored};
-use crate::writer::{ProofCheck, Writer};
-use crate::{api, marks, pods};
+use crate::leader::store::{self, Store, Stored};
+use crate::leader::writer::{ProofCheck, Writer};
+use crate::replica::devices::{DeviceHandle, read_power};
 
 pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Answer> {
     let spec = &stored.incident().spec;
@@ -208,7 +210,7 @@ impl Job<'_> {
             api::call(watchdogs.get_opt(self.node)),
             self.read_node(),
             api::call(pods.list_metadata(&on_node)),
-            arming::read_rights(client),
+            watchdog::read_rights(client),
         )?;
         let watchdog = watchdog.filter(|it| it.metadata.deletion_timestamp.is_none());
         let holder = watchdog.as_ref().map(|watchdog| watchdog.spec.pod_uid.to_string());

@@ -12,7 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use crate::leader::LeaderGuard;
-use crate::store;
+use crate::leader::store;
 
 const AT_ONCE: usize = 16;
 const LONGEST_TURN: Duration = Duration::from_secs(2);

@@ -20,8 +20,8 @@ use super::perform::perform;
 use super::turns::{Turns, urgency};
 use crate::controllers::log_write_error;
 use crate::leader::LeaderGuard;
+use crate::leader::store::{self, Revision, Store};
 use crate::replica::Replica;
-use crate::store::{self, Revision, Store};
 
 /// Returns once the incident is done or gone, or could not be opened; it then gets a new worker if it needs one.
 pub async fn run(guard: LeaderGuard, incident: Arc<NodeIncident>, mut turns: Turns) {

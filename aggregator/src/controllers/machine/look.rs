@@ -13,8 +13,9 @@ use kube::{Api, ResourceExt};
 use super::openshift::{Machine, MachineHealthCheck};
 use super::spec::Spec;
 use crate::index::{Index, NodeCondition, NodeDetails, details_of};
+use crate::kubernetes::api;
+use crate::medik8s;
 use crate::replica::Replica;
-use crate::{api, medik8s};
 
 pub fn targets<'a>(
     index: &Index,
@@ -97,7 +98,7 @@ mod tests {
     use serde_json::{Value, from_value, json};
 
     use super::*;
-    use crate::watch::Mirrored;
+    use crate::index::Mirrored;
 
     /// Of the Machines a (on node n1), b (whose node is gone), c (with none) and d (in another namespace).
     fn selected(selector: Value) -> Vec<Target> {

@@ -30,9 +30,9 @@ use self::openshift::{Machine, MachineHealthCheck};
 use self::turns::Turns;
 use self::worker::Worker;
 use crate::config::Serving;
-use crate::events::Event;
+use crate::kubernetes::events::Event;
+use crate::kubernetes::optional::{Optional, Unavailable};
 use crate::leader::LeaderGuard;
-use crate::optional::{Optional, Unavailable};
 
 /// A check's namespace and name.
 type Key = (String, String);
@@ -53,8 +53,10 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
         Serving::Observe => Mode::Observe,
         Serving::Enforce => Mode::Enforce,
     };
-    let checks = Optional::watch(&replica, Api::all(replica.client.clone()), Config::default());
-    let machines = Optional::watch(&replica, Api::all(replica.client.clone()), Config::default());
+    let checks =
+        Optional::watch(Api::all(replica.client.clone()), Config::default(), replica.index().relists());
+    let machines =
+        Optional::watch(Api::all(replica.client.clone()), Config::default(), replica.index().relists());
     let mut context = Context { guard, mode, checks, machines, turns: Arc::default() };
 
     let mut stored = template_store::load(&context.guard).await;

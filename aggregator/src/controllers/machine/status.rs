@@ -7,7 +7,7 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use super::openshift::MachineHealthCheck;
-use crate::api;
+use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
 
 const ALLOWED: &str = "RemediationAllowed";

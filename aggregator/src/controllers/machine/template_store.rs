@@ -16,7 +16,7 @@ use serde_json::json;
 use tracing::warn;
 
 use super::Key;
-use crate::api;
+use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
 use crate::medik8s::{Error, Template};
 

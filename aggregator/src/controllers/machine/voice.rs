@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use tracing::info;
 
 use super::openshift::MachineHealthCheck;
-use crate::events::Event;
+use crate::kubernetes::events::Event;
 use crate::replica::Replica;
 
 /// Kubernetes keeps an Event for an hour.

@@ -16,9 +16,9 @@ use super::spec::Spec;
 use super::voice::Voice;
 use super::work::Work;
 use super::{Context, Key, look};
+use crate::counters::CheckSeries;
+use crate::kubernetes::optional::Unavailable;
 use crate::medik8s::{Owner, Template};
-use crate::optional::Unavailable;
-use crate::serve::metrics::CheckSeries;
 
 /// Between looks, so that a burst of changes costs one.
 const SETTLE: Duration = Duration::from_millis(250);
@@ -51,7 +51,7 @@ struct Look {
 impl Worker {
     pub fn new(context: Context, key: Key, check: Arc<MachineHealthCheck>, stored: Option<Template>) -> Self {
         let work = Work::new(context.guard.clone(), context.mode, Owner::of(&*check), stored);
-        let series = context.guard.replica.metrics.checks.series(&key.0, &key.1);
+        let series = context.guard.replica.counters.checks.series(&key.0, &key.1);
         let (condition_timers, leases, voice) = Default::default();
         Self { context, key, check, condition_timers, work, leases, voice, series }
     }

@@ -8,8 +8,8 @@ use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 
 use super::{Survey, Workload};
-use crate::api;
 use crate::index::Note;
+use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
 
 /// Messages quote other people's programs, and go into an incident's timeline.

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
-use crate::api;
+use crate::kubernetes::api;
 
 /// Keeps only what `pick` makes of each pod, since a namespace can hold very many.
 pub async fn in_namespace<T>(

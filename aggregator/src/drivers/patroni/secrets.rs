@@ -5,9 +5,9 @@ use fencepost_proto::names::{AGGREGATOR, NAMESPACE};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 
-use crate::api;
 use crate::drivers::Fault;
 use crate::drivers::secrets::Opened;
+use crate::kubernetes::api;
 
 pub async fn open(client: &Client, namespace: &str, field: &str, name: &str) -> Result<Opened, Fault> {
     let full_name = format!("{namespace}/{name}");

@@ -15,7 +15,7 @@ use rustls::{
 use super::{Endpoint, secrets};
 use crate::drivers::Fault;
 use crate::drivers::secrets::Opened;
-use crate::tls::PROVIDER;
+use crate::net::PROVIDER;
 
 /// For plain HTTP. It trusts nobody.
 pub fn unused() -> Result<ClientConfig, Fault> {

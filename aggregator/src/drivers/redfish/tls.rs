@@ -16,7 +16,7 @@ use rustls::{
 
 use crate::drivers::secrets::Secrets;
 use crate::drivers::{Fault, lock};
-use crate::tls::PROVIDER;
+use crate::net::PROVIDER;
 
 /// Empty in an image that has none.
 static SYSTEM_ROOTS: LazyLock<RootCertStore> =

@@ -15,16 +15,8 @@ use prometheus_client::registry::Registry;
 
 use super::survey::{PolicyRow, Survey, Watchdog};
 use super::word;
+use crate::counters::VERDICTS;
 
-pub const VERDICTS: [Verdict; 7] = [
-    Verdict::Healthy,
-    Verdict::Suspect,
-    Verdict::Unknown,
-    Verdict::AgentDown,
-    Verdict::Isolated,
-    Verdict::Hung,
-    Verdict::Down,
-];
 const BREAKER_STATES: [BreakerState; 3] =
     [BreakerState::Closed, BreakerState::Open, BreakerState::CoolingDown];
 const OPEN_PHASES: [Phase; 6] =

@@ -1,8 +1,6 @@
 //! Prometheus metrics. Each replica tells about itself, and only the leader about the cluster, so a sum over
 //! the replicas counts everything once.
 
-mod activity;
-mod checks;
 mod cluster;
 mod survey;
 #[cfg(test)]
@@ -11,7 +9,7 @@ mod tests;
 use std::sync::{Arc, MutexGuard};
 
 use axum::extract::State;
-use axum::response::Response;
+use axum::routing::{MethodRouter, get};
 use fencepost_core::time::Now;
 use fencepost_proto::clock;
 use fencepost_telemetry::{Page, show, show_version};
@@ -19,39 +17,30 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 
-use self::activity::Activity;
-use self::checks::CheckMetrics;
-pub use self::checks::CheckSeries;
 use self::survey::Survey;
 use super::view::word;
+use crate::counters::Counters;
 use crate::index::Index;
 use crate::replica::Replica;
 
-#[derive(Default)]
-pub struct Metrics {
-    pub activity: Activity,
-    pub checks: CheckMetrics,
-    page: Page,
+pub fn route() -> MethodRouter<Arc<Replica>> {
+    let page = Arc::new(Page::default());
+    get(move |State(replica): State<Arc<Replica>>| async move {
+        page.serve(async { gather(&replica.counters, || replica.index(), clock::now()).await }).await
+    })
 }
 
-pub async fn scrape(State(replica): State<Arc<Replica>>) -> Response {
-    let metrics = &replica.metrics;
-    metrics.page.serve(async { metrics.gather(|| replica.index(), clock::now()).await }).await
-}
-
-impl Metrics {
-    async fn gather<'a>(&self, index: impl Fn() -> MutexGuard<'a, Index>, now: Now) -> Registry {
-        let mut all = Registry::default();
-        self.checks.register(&mut all);
-        let registry = all.sub_registry_with_prefix("fencepost");
-        show_version(registry);
-        self.activity.register(registry);
-        let speaks_for_the_cluster = show_replica(registry, &index(), now);
-        if speaks_for_the_cluster {
-            cluster::show(registry, &Survey::take(index, now).await, now);
-        }
-        all
+async fn gather<'a>(counters: &Counters, index: impl Fn() -> MutexGuard<'a, Index>, now: Now) -> Registry {
+    let mut all = Registry::default();
+    counters.checks.register(&mut all);
+    let registry = all.sub_registry_with_prefix("fencepost");
+    show_version(registry);
+    counters.activity.register(registry);
+    let speaks_for_the_cluster = show_replica(registry, &index(), now);
+    if speaks_for_the_cluster {
+        cluster::show(registry, &Survey::take(index, now).await, now);
     }
+    all
 }
 
 /// True if this replica leads, and its picture of the cluster is up to date.

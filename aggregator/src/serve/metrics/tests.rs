@@ -11,8 +11,8 @@ use prometheus_client::encoding::prometheus_text::encode;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::index::Mirrored;
 use crate::serve::NODES_PER_LOCK;
-use crate::watch::Mirrored;
 
 /// A leader's index. No tick has judged its nodes, so all of them are Unknown.
 fn leader_of(nodes: usize, now: Now) -> Index {
@@ -42,14 +42,14 @@ fn proof(time: impl ToString) -> Value {
 }
 
 /// The page's samples, and how often the index was locked for it.
-async fn samples(metrics: &Metrics, index: Index, now: Now) -> (Vec<String>, usize) {
+async fn samples(metrics: &Counters, index: Index, now: Now) -> (Vec<String>, usize) {
     let (index, turns) = (Mutex::new(index), Cell::new(0));
     let lock = || {
         turns.set(turns.get() + 1);
         index.try_lock().unwrap()
     };
     let mut text = String::new();
-    encode(&mut text, &metrics.gather(lock, now).await).unwrap();
+    encode(&mut text, &gather(metrics, lock, now).await).unwrap();
     (text.lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect(), turns.get())
 }
 
@@ -68,7 +68,7 @@ async fn five_thousand_sick_nodes_make_a_short_page_with_exact_sums_in_short_tur
         let reason = if number == 999 { "NoProof" } else { "BreakerOpen" };
         index.put_incident(blocked(&format!("n{number}"), reason));
     }
-    let (samples, turns) = samples(&Metrics::default(), index, now).await;
+    let (samples, turns) = samples(&Counters::default(), index, now).await;
     assert!(samples.len() < 250, "{} series", samples.len());
     assert!(turns > 5000 / NODES_PER_LOCK, "{turns} turns");
     let expected = [
@@ -90,7 +90,7 @@ async fn only_a_leader_that_hears_speaks_for_the_cluster() {
         let mut index = leader_of(3, now);
         index.set_term(index.term(now.mono).filter(|_| leads));
         index.cluster.set_synced(hears, now.mono);
-        let (samples, _) = samples(&Metrics::default(), index, now).await;
+        let (samples, _) = samples(&Counters::default(), index, now).await;
         assert_has(&samples, &[&format!("fencepost_leader {}", u8::from(leads))]);
         assert_eq!(samples.iter().any(|sample| sample.starts_with("fencepost_nodes{")), leads && hears);
     }
@@ -104,14 +104,14 @@ async fn a_fence_is_recent_for_an_hour_even_if_its_incident_is_closed() {
         let proof = proof(now.wall - Duration::from_secs(minutes * 60));
         index.put_incident(incident(node, json!({"phase": "Closed", "proof": proof})));
     }
-    let (mut samples, _) = samples(&Metrics::default(), index, now).await;
+    let (mut samples, _) = samples(&Counters::default(), index, now).await;
     samples.retain(|sample| sample.starts_with("fencepost_recent_fences"));
     assert_eq!(samples, [r#"fencepost_recent_fences{method="Power",node="n0"} 1"#]);
 }
 
 #[tokio::test]
 async fn steps_are_timed_from_the_opening_and_never_below_zero() {
-    let (metrics, now) = (Metrics::default(), clock::now());
+    let (metrics, now) = (Counters::default(), clock::now());
     let at = |second: u8| format!("2030-01-01T00:00:{second:02}Z");
     let timeline = [("Detected", 10), ("Contained", 9), ("Blocked", 11), ("Fenced", 13), ("Closed", 50)]
         .map(|(step, second)| json!({"step": step, "time": at(second), "message": ""}));

@@ -12,16 +12,17 @@ use kube::ResourceExt;
 
 use super::Job;
 use crate::controllers::workloads;
+use crate::kubernetes::pods;
+use crate::leader::writer::Writer;
 use crate::medik8s::{self, Owner, Remediation, Remediator, Subject, lease};
-use crate::pods;
-use crate::writer::Writer;
 
 /// From the start of a Drain step until the scheduler knows of the cordon.
 const CORDON_SPREADS: Duration = Duration::from_secs(30);
 
 impl Job<'_> {
     pub(super) async fn hold_lease(&self, writer: &Writer<'_>) -> anyhow::Result<Answer> {
-        match writer.hold_lease(writer.enforce()?, &self.owner()).await {
+        writer.enforce()?;
+        match lease::take(self.guard, &self.owner(), self.node).await {
             Err(held @ medik8s::Error::Held { .. }) => {
                 Ok(Answer::Waiting(format!("{held}, so maintenance or another repair is under way")))
             }
@@ -89,7 +90,9 @@ impl Job<'_> {
 
     pub(super) async fn remediate(&self, writer: &Writer<'_>, template: &TemplateRef) -> anyhow::Result<()> {
         self.check_still_wanted().await?;
-        Ok(writer.remediate(writer.enforce()?, &template.into(), &self.owner()).await?)
+        writer.enforce()?;
+        let remediator = Remediator::discover(self.guard, &template.into()).await?;
+        Ok(remediator.make(&self.owner(), &self.subject()).await.map(drop)?)
     }
 
     pub(super) async fn read_remediation(&self, template: &TemplateRef) -> anyhow::Result<Answer> {

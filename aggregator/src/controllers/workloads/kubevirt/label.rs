@@ -7,7 +7,7 @@ use fencepost_core::time::{HumanDuration, backoff};
 use fencepost_core::workloads::kubevirt::{HEARTBEAT, Heartbeat, Marking, NODE_UNRESPONSIVE, SCHEDULABLE};
 
 use super::{Charge, KubeVirt, Need};
-use crate::writer::{Enforce, Writer};
+use crate::leader::writer::{Enforce, Writer};
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);

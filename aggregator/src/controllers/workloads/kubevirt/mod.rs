@@ -20,8 +20,8 @@ use tokio::sync::{Semaphore, watch};
 pub use self::objects::is_launcher;
 use self::objects::{NODE_LABEL, VMI, Vmi};
 use super::{Charge, Survey, Workload};
+use crate::kubernetes::optional::{Optional, Unavailable};
 use crate::leader::LeaderGuard;
-use crate::optional::{Optional, Unavailable};
 
 /// When virt-handler breaks, it may do so on every node together.
 const SWEEPS_AT_ONCE: usize = 4;
@@ -94,7 +94,8 @@ impl Workload for KubeVirt {
 
     async fn watch(&self, guard: &LeaderGuard) {
         let api = Api::<Vmi>::all_with(guard.replica.client.clone(), &VMI);
-        let mut vmis = Optional::watch(&guard.replica, api, Config::default().labels(NODE_LABEL));
+        let mut vmis =
+            Optional::watch(api, Config::default().labels(NODE_LABEL), guard.replica.index().relists());
         loop {
             vmis.changed().await;
             let mut active = BTreeMap::<_, BTreeSet<_>>::new();

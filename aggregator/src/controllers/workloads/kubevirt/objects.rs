@@ -10,7 +10,8 @@ use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{api, pods};
+use crate::kubernetes::api;
+use crate::kubernetes::pods;
 
 pub const NODE_LABEL: &str = "kubevirt.io/nodeName";
 const LONGEST_LABEL: usize = 63;

@@ -14,8 +14,9 @@ use super::objects::{self, VMI, Vmi};
 use super::{Charge, KubeVirt, Need};
 use crate::controllers::workloads::charge::Outdated;
 use crate::controllers::workloads::pods::{full_name, in_namespace};
-use crate::writer::Enforce;
-use crate::{api, pods};
+use crate::kubernetes::api;
+use crate::kubernetes::pods;
+use crate::leader::writer::Enforce;
 
 /// Pods are not watched, so a VMI that waits for its pod's end is looked at again, ever less often.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);

@@ -11,10 +11,10 @@ use kube::api::ListParams;
 use kube::core::SelectorExt;
 use kube::{Client, ResourceExt};
 
-use crate::api;
 use crate::controllers::workloads::pods::in_namespace;
 use crate::drivers::Fault;
 use crate::drivers::patroni::{Endpoint, Patroni};
+use crate::kubernetes::api;
 
 const PEERS_ASKED: usize = 2;
 

@@ -22,8 +22,8 @@ use tokio::time::sleep;
 use self::member::Member;
 use self::mover::{MOVED, Mover};
 use super::{Charge, Survey, Workload};
+use crate::kubernetes::pods;
 use crate::leader::LeaderGuard;
-use crate::pods;
 
 /// Pods are not watched, and few come to a node that is being retired.
 const LIST_AGAIN: Duration = Duration::from_secs(10);

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::member::Member;
 use super::{Charge, Need, Primaries, Survey, host};
 use crate::drivers::patroni::{Login, Unswitched};
-use crate::writer::Enforce;
+use crate::leader::writer::Enforce;
 
 pub const MOVED: &str = "PrimaryMoved";
 

@@ -16,8 +16,8 @@ use serde_json::{Value, from_value, json};
 
 use crate::config::Config;
 use crate::index::Index;
+use crate::index::Mirrored;
 use crate::replica::Replica;
-use crate::watch::Mirrored;
 
 /// Short of what a replica takes for a pause of its own.
 const STEP: Duration = Duration::from_millis(500);

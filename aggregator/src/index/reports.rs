@@ -1,0 +1,81 @@
+//! Taking in reports, by either transport. One bad report is dropped and counted, and stops nothing.
+
+use std::fmt::Display;
+
+use fencepost_core::ids::NodeUid;
+use fencepost_core::report::{MAX_TARGETS, Report};
+use fencepost_core::time::Mono;
+use fencepost_proto::convert::BadReport;
+use fencepost_proto::v1;
+use tracing::{debug, warn};
+
+use super::Index;
+
+const MAX_TEXT: usize = 64;
+
+/// What an agent reports that no decision rests on. It is kept for `fencepost doctor`.
+pub struct AgentDetails {
+    pub version: String,
+    /// The UIDs of its targets whose agents do not answer it.
+    pub silent_agents: Vec<String>,
+}
+
+impl AgentDetails {
+    pub fn of(report: &v1::Report) -> Self {
+        let short = |text: &String| text.chars().filter(|c| !c.is_control()).take(MAX_TEXT).collect();
+        Self {
+            version: short(&report.version),
+            silent_agents: report.silent_agents.iter().take(MAX_TARGETS).map(short).collect(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Dropped {
+    Malformed,
+    Oversized,
+    Stale,
+    Forged,
+}
+
+impl Dropped {
+    pub const ALL: [Self; 4] = [Self::Malformed, Self::Oversized, Self::Stale, Self::Forged];
+}
+
+impl Index {
+    /// Takes in a report from the agent that the transport has shown to run on `from`.
+    pub fn take_report(
+        &mut self,
+        from: &str,
+        uid: &NodeUid,
+        report: v1::Report,
+        now: Mono,
+    ) -> Result<(), Dropped> {
+        if report.node_name != from {
+            return Err(self.drop_report(from, Dropped::Forged, "it names another node"));
+        }
+        if self.nodes.contains_key(from) {
+            self.agents.insert(from.to_owned(), AgentDetails::of(&report));
+        }
+        let report = Report::try_from(report).map_err(|bad| {
+            let cause =
+                if matches!(bad, BadReport::TooMany(_)) { Dropped::Oversized } else { Dropped::Malformed };
+            self.drop_report(from, cause, bad)
+        })?;
+        self.cluster
+            .hear(uid, report, now)
+            .map_err(|_| self.drop_report(from, Dropped::Stale, "it is out of date"))
+    }
+
+    pub fn drop_report(&mut self, from: &str, cause: Dropped, why: impl Display) -> Dropped {
+        let count = self.dropped.entry(cause).or_default();
+        *count += 1;
+        // Ever more rarely, so that a broken agent cannot flood the log.
+        if count.is_power_of_two() {
+            warn!(from, ?cause, %why, so_far = *count, "dropped a report");
+        } else {
+            debug!(from, ?cause, %why, "dropped a report");
+        }
+        cause
+    }
+}

@@ -1,0 +1,149 @@
+//! The life of one connection.
+
+use std::time::Duration;
+
+use fencepost_proto::names::MAX_REPORT_BYTES;
+use fencepost_proto::v1::intake_server::{Intake, IntakeServer};
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpStream;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::io::InspectReader;
+use tracing::debug;
+
+use super::handshake::Handshake;
+use super::pre_auth::Place;
+
+/// For the TLS handshake and the call's headers.
+pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
+/// More than the handshake, the headers and a full window, so an agent that waits for its review stays within it.
+pub const MAX_STRANGER_BYTES: usize = 96 * 1024;
+/// A stranger that leaves sooner keeps its place, which bounds each address's handshakes and reviews a second.
+pub const SHORTEST_STAY: Duration = Duration::from_secs(1);
+/// For the call's last word to be sent.
+const LINGER: Duration = Duration::from_secs(2);
+pub const MAX_HEADER_BYTES: u32 = 16 * 1024;
+/// How much an agent may send ahead of what has been read.
+const WINDOW_BYTES: u32 = 64 * 1024;
+const PING_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    Connected,
+    Calling,
+    Admitted,
+    Over,
+}
+
+/// One connection, as its service sees it.
+#[derive(Clone, Default)]
+pub struct Connection(watch::Sender<Stage>);
+
+/// The connection is closed soon after this is dropped.
+pub struct Call(watch::Sender<Stage>);
+
+impl Connection {
+    /// `None` if the connection has had its call.
+    pub fn call(&self) -> Option<Call> {
+        let is_first = self.0.send_if_modified(|stage| {
+            let is_first = *stage == Stage::Connected;
+            *stage = if is_first { Stage::Calling } else { *stage };
+            is_first
+        });
+        is_first.then(|| Call(self.0.clone()))
+    }
+}
+
+impl Call {
+    pub fn admit(&self) {
+        self.0.send_replace(Stage::Admitted);
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        self.0.send_replace(Stage::Over);
+    }
+}
+
+pub async fn serve_connection(
+    socket: TcpStream,
+    handshake: Handshake,
+    service: impl Intake,
+    Connection(stage): Connection,
+    mut place: Place,
+) {
+    let (arrived, mut stages) = (Instant::now(), stage.subscribe());
+    let (overfed, mut read) = (Notify::new(), 0_usize);
+    let count = |bytes: &[u8]| {
+        read = read.saturating_add(bytes.len());
+        if read > MAX_STRANGER_BYTES {
+            overfed.notify_one();
+        }
+    };
+    let mut connection = Box::pin(converse(socket, count, handshake, service));
+    let is_admitted = tokio::select! {
+        biased;
+        is_admitted = admission(&mut stages) => is_admitted,
+        () = place.displaced() => false,
+        () = overfed.notified() => false,
+        () = &mut connection => false,
+    };
+    if !is_admitted {
+        drop(connection);
+        return sleep_until(arrived + SHORTEST_STAY).await;
+    }
+    drop(place);
+    tokio::select! {
+        () = connection => {}
+        () = ending(&mut stages) => {}
+    }
+}
+
+/// False once the connection has no more reason to be open.
+async fn admission(stages: &mut watch::Receiver<Stage>) -> bool {
+    if timeout(CALL_DEADLINE, next_after(stages, Stage::Connected)).await.is_err() {
+        return false;
+    }
+    // A call has deadlines of its own.
+    let is_admitted = next_after(stages, Stage::Calling).await == Stage::Admitted;
+    if !is_admitted {
+        sleep(LINGER).await;
+    }
+    is_admitted
+}
+
+async fn ending(stages: &mut watch::Receiver<Stage>) {
+    next_after(stages, Stage::Admitted).await;
+    sleep(LINGER).await;
+}
+
+async fn next_after(stages: &mut watch::Receiver<Stage>, past: Stage) -> Stage {
+    stages.wait_for(|stage| *stage != past).await.map_or(Stage::Over, |stage| *stage)
+}
+
+async fn converse(
+    socket: TcpStream,
+    on_read: impl FnMut(&[u8]) + Unpin,
+    handshake: Handshake,
+    service: impl Intake,
+) {
+    let mut http = http2::Builder::new(TokioExecutor::new());
+    http.timer(TokioTimer::new()).keep_alive_interval(PING_AFTER).keep_alive_timeout(PING_AFTER);
+    http.max_concurrent_streams(1).max_header_list_size(MAX_HEADER_BYTES);
+    http.initial_connection_window_size(WINDOW_BYTES).initial_stream_window_size(WINDOW_BYTES);
+    let service = IntakeServer::new(service).max_decoding_message_size(MAX_REPORT_BYTES);
+    let served = async {
+        socket.set_nodelay(true)?;
+        // Boxed, or the connection would keep the handshake's room for as long as it lasts.
+        let stream = Box::pin(handshake.accept(InspectReader::new(socket, on_read))).await?;
+        http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)).await?;
+        anyhow::Ok(())
+    };
+    if let Err(error) = served.await {
+        debug!("a connection failed: {error:#}");
+    }
+}

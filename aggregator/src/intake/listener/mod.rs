@@ -1,0 +1,68 @@
+//! The intake's port, which any pod can reach. A connection carries one call, and is a *stranger*, with little
+//! time and memory, until that call has proved a node.
+
+mod connection;
+mod handshake;
+mod pre_auth;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use fencepost_proto::v1::intake_server::Intake;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
+use tracing::{debug, warn};
+
+pub use self::connection::{Call, Connection};
+use self::handshake::Handshake;
+use self::pre_auth::{MAX_STRANGERS, PreAuthLimiter};
+use crate::net;
+
+/// Every stream and stranger, a BMC for each node, and room to spare. Container runtimes may give 1,024.
+const OPEN_FILES: u64 = 65_536;
+
+/// Serves each connection with a service of its own. Until there is a certificate, it closes them.
+pub async fn serve<S: Intake>(
+    listener: TcpListener,
+    acceptor: watch::Receiver<Option<TlsAcceptor>>,
+    service: impl Fn(Connection) -> S,
+) -> Infallible {
+    make_room(&listener);
+    let (pre_auth, turn) = (PreAuthLimiter::new(), Arc::default());
+    loop {
+        let (socket, from) = net::accept(&listener).await;
+        let Some(acceptor) = acceptor.borrow().clone() else { continue };
+        let Some(place) = pre_auth.enter(from.ip()) else {
+            debug!(%from, "an address has too many connections that have proved no node");
+            continue;
+        };
+        let (connection, handshake) =
+            (Connection::default(), Handshake { acceptor, turn: Arc::clone(&turn) });
+        tokio::spawn(connection::serve_connection(
+            socket,
+            handshake,
+            service(connection.clone()),
+            connection,
+            place,
+        ));
+    }
+}
+
+fn make_room(listener: &TcpListener) {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = OPEN_FILES.min(maximum.unwrap_or(u64::MAX));
+    if current.is_some_and(|current| current < wanted)
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum })
+    {
+        warn!(%error, "cannot raise the limit on open files, of which each agent takes one");
+    }
+    // With the usual 128, most of a reconnecting cluster would wait a second to send its SYN again.
+    if let Err(error) = rustix::net::listen(listener, MAX_STRANGERS as i32) {
+        warn!(%error, "cannot lengthen the queue of connections");
+    }
+}
+
+#[cfg(test)]
+mod tests;

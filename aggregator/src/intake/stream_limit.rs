@@ -1,0 +1,75 @@
+//! How many streams a node may have open.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::oneshot;
+
+/// An agent needs one. The rest are for those that it has lost without a word.
+const PER_NODE: usize = 4;
+
+/// For each node, oldest first. Dropping a sender ends its stream.
+type Streams = BTreeMap<String, VecDeque<oneshot::Sender<()>>>;
+
+#[derive(Clone, Default)]
+pub struct StreamLimiter(Arc<Mutex<Streams>>);
+
+pub struct StreamPermit {
+    stream_limit: StreamLimiter,
+    node: String,
+    taken: oneshot::Receiver<()>,
+}
+
+impl StreamLimiter {
+    /// A node that has all its seats gives up its oldest.
+    pub fn take(&self, node: &str) -> StreamPermit {
+        let (keep, taken) = oneshot::channel();
+        let mut nodes = self.lock();
+        let streams = nodes.entry(node.to_owned()).or_default();
+        if streams.len() >= PER_NODE {
+            streams.pop_front();
+        }
+        streams.push_back(keep);
+        StreamPermit { stream_limit: self.clone(), node: node.to_owned(), taken }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Streams> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl StreamPermit {
+    /// Waits until a newer stream of the node has the seat.
+    pub async fn taken(&mut self) {
+        let _ = (&mut self.taken).await;
+    }
+}
+
+impl Drop for StreamPermit {
+    fn drop(&mut self) {
+        self.taken.close();
+        let mut nodes = self.stream_limit.lock();
+        let Some(streams) = nodes.get_mut(&self.node) else { return };
+        streams.retain(|stream| !stream.is_closed());
+        if streams.is_empty() {
+            nodes.remove(&self.node);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_fifth_stream_ends_the_oldest_of_its_own_node() {
+        let stream_limit = StreamLimiter::default();
+        let mut taken = ["n2", "n1", "n1", "n1", "n1", "n1"].map(|node| stream_limit.take(node));
+        let ended = taken.each_mut().map(|permit| permit.taken().now_or_never().is_some());
+        assert_eq!(ended, [false, true, false, false, false, false]);
+        drop(taken);
+        assert!(stream_limit.lock().is_empty());
+    }
+}

@@ -1,0 +1,77 @@
+//! Calls to the Kubernetes API, each with a deadline.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use fencepost_proto::watch::{self, Limits, Watch};
+use kube::{Api, Client, Config, Resource};
+use serde::de::DeserializeOwned;
+
+const DEADLINE: Duration = Duration::from_secs(10);
+/// Each watch has a connection of its own, and one whose API server has died shows only by outlasting this.
+const WATCH_SECONDS: u32 = 20;
+/// A page is in memory whole, as text and as objects, and is parsed without a break.
+const PAGE_OBJECTS: u32 = 250;
+const PAGE_DEADLINE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the API server answered: {}", .0.message)]
+    Refused(Box<kube::core::Status>),
+    #[error("the API server cannot be reached: {0}")]
+    Unreachable(Box<kube::Error>),
+    /// A write that timed out may still land.
+    #[error("the API server did not answer in time")]
+    TimedOut,
+}
+
+impl Error {
+    /// The object has changed, or exists already.
+    pub fn is_conflict(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.code == 409)
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.code == 404)
+    }
+}
+
+/// The client never repeats a request by itself: whoever retries must first look again whether it still may.
+pub async fn client() -> anyhow::Result<Client> {
+    let mut config = Config::infer().await?;
+    config.default_retry = false;
+    config.connect_timeout = Some(Duration::from_secs(2));
+    Ok(Client::try_from(config)?)
+}
+
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    call_within(DEADLINE, request).await
+}
+
+pub async fn call_within<T>(
+    deadline: Duration,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T, Error> {
+    match tokio::time::timeout(deadline, request).await {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(kube::Error::Api(status))) => Err(Error::Refused(status)),
+        Ok(Err(error)) => Err(Error::Unreachable(Box::new(error))),
+        Err(_) => Err(Error::TimedOut),
+    }
+}
+
+pub fn watch<K>(api: Api<K>, config: watch::Config, longest_pause: Duration) -> Watch<K>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let config = config.timeout(WATCH_SECONDS).page_size(PAGE_OBJECTS);
+    Watch::new(api, config, Limits { page_deadline: PAGE_DEADLINE, longest_pause })
+}
+
+/// For a write that is guarded by a UID: the object that it was meant for is gone, which is as good as done.
+pub fn unless_gone<T>(result: Result<T, Error>) -> Result<(), Error> {
+    match result {
+        Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,135 @@
+//! Runs `core`'s election on the Lease, and the controllers for as long as each term lasts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use fencepost_core::election::{Election, LEASE_DURATION, LeaseView};
+use fencepost_core::time::Mono;
+use fencepost_proto::{clock, names};
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::Api;
+use kube::api::PostParams;
+use tokio::task::JoinSet;
+use tracing::{debug, info, warn};
+
+use super::LeaderGuard;
+use crate::kubernetes::api;
+use crate::replica::Replica;
+
+const READ_EVERY: Duration = Duration::from_millis(250);
+/// Short enough that a call on a dead connection leaves time for another within the term.
+const CALL_DEADLINE: Duration = Duration::from_millis(1500);
+
+pub struct Candidate {
+    replica: Arc<Replica>,
+    api: Api<Lease>,
+    identity: String,
+    election: Election,
+    /// The controllers, and the term that they belong to.
+    controllers: JoinSet<anyhow::Result<()>>,
+    began: Option<Mono>,
+    terms: u32,
+}
+
+impl Candidate {
+    pub fn new(replica: Arc<Replica>) -> Self {
+        let identity = format!("{}_{:08x}", replica.config.pod_name, fastrand::u32(..));
+        let api = Api::namespaced(replica.client.clone(), names::NAMESPACE);
+        let election = Election::new(identity.clone());
+        Self { replica, api, identity, election, controllers: JoinSet::new(), began: None, terms: 0 }
+    }
+
+    pub async fn run<F>(&mut self, controllers: impl Fn(LeaderGuard) -> F) -> anyhow::Result<()>
+    where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        loop {
+            if let Err(error) = self.campaign().await {
+                debug!(%error, "cannot read or write the leader's Lease");
+            }
+            let term = self.election.term(clock::mono());
+            let began = term.map(|term| term.began);
+            if began != self.began && self.began.is_some() {
+                warn!("no longer the leader");
+                self.replica.index().set_term(None);
+                self.controllers.shutdown().await;
+            }
+            self.replica.index().set_term(term);
+            if let Some(began) = began.filter(|began| self.began != Some(*began)) {
+                info!(identity = self.identity, "leading");
+                self.terms += 1;
+                self.replica.counters.activity.terms.inc();
+                let name = format!("{}/{}", self.identity, self.terms);
+                self.controllers.spawn(controllers(LeaderGuard {
+                    replica: self.replica.clone(),
+                    name,
+                    began,
+                }));
+            }
+            self.began = began;
+            if let Some(stopped) = self.controllers.try_join_next() {
+                return stopped?.and(Err(anyhow!("it returned"))).context("a controller stopped");
+            }
+            tokio::time::sleep(READ_EVERY).await;
+        }
+    }
+
+    async fn campaign(&mut self) -> Result<(), api::Error> {
+        let lease = api::call_within(CALL_DEADLINE, self.api.get_opt(names::LEADER_LEASE)).await?;
+        let view = LeaseView {
+            version: lease.as_ref().and_then(|lease| lease.metadata.resource_version.clone()),
+            holder: lease.as_ref().and_then(holder).map(str::to_owned),
+        };
+        self.replica.index().saw_leader(view.holder.as_deref(), clock::mono());
+        if !self.election.should_claim(&view, clock::mono()) {
+            return Ok(());
+        }
+
+        let mut lease = lease.unwrap_or_default();
+        lease.metadata.name = Some(names::LEADER_LEASE.to_owned());
+        // The times are for people. No replica reads them.
+        let spec = lease.spec.get_or_insert_default();
+        spec.renew_time = Some(MicroTime(Timestamp::now()));
+        spec.lease_duration_seconds = LEASE_DURATION.as_secs().try_into().ok();
+        if spec.holder_identity.replace(self.identity.clone()).as_ref() != Some(&self.identity) {
+            spec.acquire_time = spec.renew_time.clone();
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+        }
+        let sent = clock::mono();
+        self.write(&lease).await?;
+        self.election.claimed(sent, clock::mono());
+        Ok(())
+    }
+
+    async fn write(&self, lease: &Lease) -> Result<Lease, api::Error> {
+        let params = PostParams::default();
+        match lease.metadata.resource_version {
+            Some(_) => {
+                api::call_within(CALL_DEADLINE, self.api.replace(names::LEADER_LEASE, &params, lease)).await
+            }
+            None => api::call_within(CALL_DEADLINE, self.api.create(&params, lease)).await,
+        }
+    }
+
+    /// Stops acting, and only then empties the Lease, so that the next leader need not wait it out.
+    pub async fn step_down(mut self) {
+        self.replica.index().set_term(None);
+        self.controllers.shutdown().await;
+        let Ok(mut lease) = api::call_within(CALL_DEADLINE, self.api.get(names::LEADER_LEASE)).await else {
+            return;
+        };
+        if holder(&lease) == Some(&self.identity) {
+            lease.spec.get_or_insert_default().holder_identity = None;
+            if let Err(error) = self.write(&lease).await {
+                warn!(%error, "cannot release the Lease; the next leader waits for it to run out");
+            }
+        }
+    }
+}
+
+fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}

@@ -1,0 +1,33 @@
+//! What only the leader may do: hold the Lease, store incidents, and change Nodes, pods and power.
+
+mod election;
+pub mod store;
+pub mod writer;
+
+use std::sync::Arc;
+
+use fencepost_core::time::Mono;
+use fencepost_proto::clock;
+
+pub use self::election::Candidate;
+use crate::replica::Replica;
+
+/// The right to act for one term. Ask it just before each write: the process may have been paused.
+#[derive(Clone)]
+pub struct LeaderGuard {
+    pub replica: Arc<Replica>,
+    /// Names the term in what it stores.
+    pub name: String,
+    began: Mono,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("this replica is no longer the leader")]
+pub struct Deposed;
+
+impl LeaderGuard {
+    pub fn check(&self) -> Result<(), Deposed> {
+        let index = self.replica.index();
+        index.term(clock::mono()).filter(|term| term.began == self.began).map(drop).ok_or(Deposed)
+    }
+}

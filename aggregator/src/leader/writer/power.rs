@@ -1,0 +1,80 @@
+//! Switching a node's machine off and on.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use fencepost_core::device::PowerState;
+use fencepost_core::identity::same_machine;
+use fencepost_proto::clock;
+use futures::future::join_all;
+use kube::ResourceExt;
+
+use super::{Enforce, Writer};
+use crate::drivers::metal3;
+use crate::replica::devices::DeviceHandle;
+
+const POWER_ON_DEADLINE: Duration = Duration::from_secs(30);
+
+impl Writer<'_> {
+    /// `allowed` is the last look at the verdict. The drivers ask it as the request is about to leave. A fence
+    /// agent may take long to get that far, so it is also ended as soon as the answer turns to no.
+    pub async fn power_off(
+        &self,
+        _: Enforce,
+        handles: &[DeviceHandle],
+        allowed: impl Fn() -> bool + Sync,
+    ) -> anyhow::Result<()> {
+        let allowed = || allowed() && self.guard.check().is_ok();
+        let switch_off = async |DeviceHandle { device, switch, .. }: &DeviceHandle| {
+            metal3::hold_off(self.client(), device, switch, &allowed).await?;
+            switch.power_off(&allowed).await
+        };
+        let results = self.as_long_as(&allowed, join_all(handles.iter().map(switch_off))).await;
+        let results = results.context("the power-off was called off while it was under way")?;
+        for (handle, result) in handles.iter().zip(results) {
+            result.with_context(|| format!("FenceDevice {}", handle.device.name_any()))?;
+        }
+        Ok(())
+    }
+
+    /// Returns how many devices were not On. A later level may feed an earlier one's BMC, so it goes first,
+    /// and one device that fails does not keep the others off.
+    pub async fn power_on(&self, handles: Vec<anyhow::Result<DeviceHandle>>) -> anyhow::Result<usize> {
+        let mut results = Vec::new();
+        for handle in handles.into_iter().rev() {
+            let switch_on = async {
+                let handle = handle?;
+                self.switch_on(&handle)
+                    .await
+                    .with_context(|| format!("FenceDevice {}", handle.device.name_any()))
+            };
+            results.push(switch_on.await);
+        }
+        results.into_iter().map(|was_off| was_off.map(usize::from)).sum()
+    }
+
+    async fn switch_on(&self, handle: &DeviceHandle) -> anyhow::Result<bool> {
+        let DeviceHandle { device, switch, expected_uuid } = handle;
+        self.guard.check()?;
+        metal3::let_go(self.client(), device, switch).await?;
+        let (deadline, mut was_off, mut asked) = (clock::mono() + POWER_ON_DEADLINE, false, false);
+        loop {
+            let reading = switch.read().await?;
+            ensure!(
+                same_machine(reading.uuid.as_deref(), expected_uuid.as_deref()) != Some(false),
+                "it now names another machine than the node's, which is not switched on; switch the node on yourself"
+            );
+            if reading.state == PowerState::On {
+                return Ok(was_off);
+            }
+            ensure!(clock::mono() < deadline, "it was asked to power on, but does not read On");
+            was_off = true;
+            // A machine that is still on its way down may ignore the request.
+            if reading.state == PowerState::Off && !std::mem::replace(&mut asked, true) {
+                switch.power_on(&|| self.guard.check().is_ok()).await?;
+            } else {
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Draining a node.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::Context;
+use fencepost_proto::names::CORDON_OWNER;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::ResourceExt;
+use kube::api::{DeleteParams, EvictParams, Preconditions};
+use serde_json::{Value, json};
+
+use super::{Enforce, Writer};
+use crate::kubernetes::api;
+
+/// What the eviction API answers while a disruption budget forbids the eviction.
+const TOO_MANY_REQUESTS: u16 = 429;
+
+impl Writer<'_> {
+    pub async fn cordon(&self, _: Enforce) -> anyhow::Result<()> {
+        self.patch_node(|node| Ok(add_cordon(node))).await?.context("the Node is gone").map(drop)
+    }
+
+    pub async fn uncordon(&self) -> anyhow::Result<()> {
+        self.patch_node(|node| Ok(remove_cordon(node))).await.map(drop)
+    }
+
+    /// Someone has lifted our cordon, so the next one will be theirs.
+    pub async fn disown_lifted_cordon(&self) -> anyhow::Result<()> {
+        self.patch_node(|node| Ok(remove_cordon(node).filter(|_| !is_cordoned(node)))).await.map(drop)
+    }
+
+    /// Evicts each pod by UID. Returns why one of them has to stay for now, if any has.
+    pub async fn evict(&self, _: Enforce, pods: Vec<Pod>) -> anyhow::Result<Option<String>> {
+        let refusals = Mutex::new(BTreeMap::new());
+        let evict = async |pod: Pod| {
+            let preconditions = Preconditions { uid: pod.uid(), resource_version: None };
+            let delete_options = Some(DeleteParams::default().preconditions(preconditions));
+            let params = EvictParams { delete_options, ..EvictParams::default() };
+            self.guard.check()?;
+            match api::call(self.pod_api(&pod).evict(&pod.name_any(), &params)).await {
+                Err(api::Error::Refused(status)) if status.code == TOO_MANY_REQUESTS => {
+                    let cause = status.details.iter().flat_map(|details| &details.causes).next();
+                    let why = cause.map_or(&status.message, |cause| &cause.message);
+                    let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
+                    refusals.lock().unwrap_or_else(PoisonError::into_inner).insert(name, why.clone());
+                    Ok(())
+                }
+                evicted => Ok(api::unless_gone(evicted)?),
+            }
+        };
+        self.each_pod(pods, evict).await?;
+        // Always the same one, or each round would rewrite the incident.
+        let first = refusals.into_inner().unwrap_or_else(PoisonError::into_inner).pop_first();
+        Ok(first.map(|(name, why)| format!("pod {name} cannot be evicted yet: {why}")))
+    }
+}
+
+fn is_cordoned(node: &Node) -> bool {
+    node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
+}
+
+/// The annotation, in the same write, tells our cordon from someone else's.
+fn with_cordon(node: &Node, cordoned: bool) -> Value {
+    let annotations = json!({CORDON_OWNER: cordoned.then_some("true")});
+    json!({
+        "metadata": {"resourceVersion": node.resource_version(), "annotations": annotations},
+        "spec": {"unschedulable": cordoned.then_some(true)},
+    })
+}
+
+fn add_cordon(node: &Node) -> Option<Value> {
+    (!is_cordoned(node)).then(|| with_cordon(node, true))
+}
+
+fn remove_cordon(node: &Node) -> Option<Value> {
+    node.annotations().contains_key(CORDON_OWNER).then(|| with_cordon(node, false))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn someone_elses_cordon_is_neither_claimed_nor_lifted() {
+        let theirs: Node = serde_json::from_value(json!({"spec": {"unschedulable": true}})).unwrap();
+        assert_eq!((add_cordon(&theirs), remove_cordon(&theirs)), (None, None));
+    }
+}

@@ -1,0 +1,92 @@
+//! Changes to VMs and databases.
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use fencepost_core::workloads::EffectiveMode;
+use fencepost_core::workloads::kubevirt::{
+    FAILED, HEARTBEAT, MARKED_AT, Marking, NODE_UNRESPONSIVE, SCHEDULABLE,
+};
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+
+use super::{Enforce, Writer};
+use crate::drivers::Fault;
+use crate::drivers::patroni::{Login, Patroni, Unswitched};
+use crate::kubernetes::api;
+use crate::leader::{Deposed, LeaderGuard};
+
+/// VMIs are failed one at a time, so a webhook that hangs on one must not have long.
+const VMI_DEADLINE: Duration = Duration::from_secs(3);
+
+impl Enforce {
+    /// A workload's controller also obeys pauses, and may act for a Node that is gone.
+    pub fn by_mode(mode: EffectiveMode) -> anyhow::Result<Self> {
+        ensure!(mode == EffectiveMode::Acting, "{}", mode.restraint().unwrap_or_default());
+        Ok(Self(()))
+    }
+}
+
+impl Writer<'_> {
+    /// Returns whether the label was turned off. It is not if the Node, as read live, has a newer heartbeat.
+    pub async fn mark_unschedulable(&self, _: Enforce, stale_beat: &str) -> anyhow::Result<bool> {
+        let mark = |node: &Node| {
+            let is_stale = node.annotations().get(HEARTBEAT).is_some_and(|beat| beat == stale_beat);
+            let due = Marking::due(node.labels(), node.annotations(), is_stale) == Some(Marking::Mark);
+            Ok(due.then(|| relabel(node, Some("false"), node.annotations().get(HEARTBEAT))))
+        };
+        Ok(self.patch_node(mark).await?.is_some_and(|node| node.annotations().contains_key(MARKED_AT)))
+    }
+
+    pub async fn unmark_unschedulable(&self) -> anyhow::Result<()> {
+        let unmark = |node: &Node| {
+            let marking = Marking::due(node.labels(), node.annotations(), false);
+            Ok(marking.map(|marking| relabel(node, (marking == Marking::Undo).then_some("true"), None)))
+        };
+        self.patch_node(unmark).await.map(drop)
+    }
+}
+
+fn relabel(node: &Node, label: Option<&str>, marked_at: Option<&String>) -> Value {
+    let mut metadata =
+        json!({"resourceVersion": node.resource_version(), "annotations": {MARKED_AT: marked_at}});
+    if let Some(label) = label {
+        metadata["labels"] = json!({SCHEDULABLE: label});
+    }
+    json!({"metadata": metadata})
+}
+
+impl LeaderGuard {
+    /// Fails this very version of the VMI. False if the API server said yes and a webhook undid it.
+    pub async fn fail_vmi(
+        &self,
+        _: Enforce,
+        kind: &ApiResource,
+        vmi: &impl ResourceExt,
+    ) -> anyhow::Result<bool> {
+        let (client, namespace) = (self.replica.client.clone(), vmi.namespace().unwrap_or_default());
+        let vmis = Api::<DynamicObject>::namespaced_with(client, &namespace, kind);
+        let patch = Patch::Merge(json!({
+            "metadata": {"uid": vmi.uid(), "resourceVersion": vmi.resource_version()},
+            "status": {"phase": FAILED, "reason": NODE_UNRESPONSIVE},
+        }));
+        self.check()?;
+        let stored =
+            api::call_within(VMI_DEADLINE, vmis.patch(&vmi.name_any(), &PatchParams::default(), &patch))
+                .await?;
+        Ok(stored.data["status"]["phase"] == FAILED)
+    }
+
+    pub async fn switch_over(
+        &self,
+        _: Enforce,
+        patroni: &Patroni,
+        [leader, candidate]: [&str; 2],
+        login: Result<&Login, &Fault>,
+    ) -> Result<Result<(), Unswitched>, Deposed> {
+        self.check()?;
+        Ok(patroni.switch_over(leader, candidate, login).await)
+    }
+}

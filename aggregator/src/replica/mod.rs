@@ -1,0 +1,117 @@
+//! What the parts of one replica share.
+
+pub mod devices;
+pub mod watches;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use fencepost_core::cluster::{Change, TICK};
+use fencepost_core::ids::LeaseStamp;
+use fencepost_core::verdict::Verdict;
+use fencepost_proto::clock;
+use fencepost_proto::names;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::ListParams;
+use kube::{Api, Client};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tracing::info;
+
+use self::watches::NODE_LEASES;
+use crate::config::Config;
+use crate::counters::Counters;
+use crate::drivers::Drivers;
+use crate::index::{Index, LiveRules, lease_stamp};
+use crate::kubernetes::api;
+use crate::kubernetes::events::{self, Event, Events, Outbox};
+
+pub struct Replica {
+    pub config: Config,
+    pub client: Client,
+    pub drivers: Drivers,
+    pub events: Events,
+    pub counters: Counters,
+    /// Fires after each judgement of the cluster.
+    pub ticks: watch::Sender<()>,
+    index: Mutex<Index>,
+}
+
+impl Replica {
+    pub fn new(config: Config, client: Client) -> (Self, Outbox) {
+        let (events, queue) = events::queue();
+        let mut index = Index::new(config.transport);
+        index.cluster.external_etcd = config.external_etcd;
+        let index = Mutex::new(index);
+        (
+            Self {
+                config,
+                client,
+                drivers: Drivers::default(),
+                events,
+                counters: Counters::default(),
+                ticks: watch::Sender::new(()),
+                index,
+            },
+            queue,
+        )
+    }
+
+    /// Never held across an await. A panic under the lock ends the process, so poison needs no handling.
+    pub fn index(&self) -> MutexGuard<'_, Index> {
+        self.index.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub async fn read_live_rules(&self) -> Result<LiveRules, api::Error> {
+        let (policies, namespaces) = (Api::all(self.client.clone()), Api::all(self.client.clone()));
+        let all = ListParams::default();
+        let (policies, namespace) = tokio::try_join!(
+            api::call(policies.list_metadata(&all)),
+            api::call(namespaces.get_metadata(names::NAMESPACE)),
+        )?;
+        Ok(LiveRules { policies: policies.items, namespace })
+    }
+
+    /// Whether the watches have missed no pause or edit that concerns this Node, which was just read live.
+    pub async fn is_up_to_date(&self, node: Option<&Node>) -> Result<bool, api::Error> {
+        let rules = self.read_live_rules().await?;
+        Ok(self.index().agrees_with(node, &rules))
+    }
+
+    pub async fn read_kubelet_lease(&self, node: &str) -> Result<Option<LeaseStamp>, api::Error> {
+        let leases = Api::<Lease>::namespaced(self.client.clone(), NODE_LEASES);
+        Ok(api::call(leases.get_opt(node)).await?.as_ref().map(lease_stamp))
+    }
+
+    pub async fn judge(self: Arc<Self>) -> anyhow::Result<()> {
+        loop {
+            let began = Instant::now();
+            self.tick();
+            // With thousands of nodes in doubt a tick is long, and the reports that would end that need the lock.
+            sleep_until(began + (3 * began.elapsed()).clamp(TICK, 4 * TICK)).await;
+        }
+    }
+
+    /// Judges every node, and wakes whoever waits for that.
+    pub fn tick(&self) {
+        let mut index = self.index();
+        let now = clock::mono();
+        let (stalled, leads) = (index.cluster.was_paused(now), index.term(now).is_some());
+        let changes = index.tick(now);
+        self.counters.activity.count_judgement(clock::mono().since(now), stalled);
+        for change in changes {
+            let Change::Verdict(uid, verdict) = change else { continue };
+            let Some(node) = index.cluster.node(&uid) else { continue };
+            let reason = index.cluster.explain(node, now).reason;
+            info!(node = node.facts.name, %verdict, reason, "new verdict");
+            if leads {
+                self.counters.activity.count_verdict(verdict);
+            }
+            if leads && verdict == Verdict::AgentDown {
+                self.events.publish(Event::on_node(&node.facts.name, &uid, "AgentDown", reason).warning());
+            }
+        }
+        drop(index);
+        self.ticks.send_replace(());
+    }
+}
