@@ -7,6 +7,7 @@
 //! Every replica takes in reports and judges. Only the leader runs the `controllers`.
 //! Imports run one way too: a module uses only those in the groups above its own.
 
+pub mod clock;
 mod config;
 mod counters;
 mod kubernetes;
@@ -18,7 +19,7 @@ mod index;
 
 mod replica;
 
-mod leader;
+pub mod leader;
 
 mod medik8s;
 
@@ -30,43 +31,64 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use fencepost_core::timing::Transport;
+use kube::Client;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tracing::info;
 
+use crate::clock::Clock;
 pub use crate::config::Config;
-pub use crate::intake::Agent;
+use crate::drivers::Drivers;
+pub use crate::intake::{Agent, Directives, Session};
 use crate::leader::Candidate;
-use crate::replica::Replica;
+pub use crate::replica::Replica;
 
-/// Runs until SIGTERM. If any part stops, so does the process: a restart is safer than half an aggregator.
+/// Runs until SIGTERM.
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let (replica, events) =
-        Replica::new(config, kubernetes::api::client().await.context("cannot configure the API client")?);
-    let replica = Arc::new(replica);
-    info!(version = env!("CARGO_PKG_VERSION"), transport = ?replica.config.transport, "starting");
+    let client = kubernetes::api::client().await.context("cannot configure the API client")?;
+    info!(version = env!("CARGO_PKG_VERSION"), transport = ?config.transport, "starting");
 
-    let mut parts = JoinSet::new();
-    parts.spawn(replica::watches::run(replica.clone()));
-    parts.spawn(replica.clone().judge());
-    parts.spawn(events.send(replica.client.clone(), replica.config.pod_name.clone()));
+    let mut aggregator = Aggregator::start(config, client, clock::system(), Drivers::default());
+    let Aggregator { replica, parts, .. } = &mut aggregator;
     parts.spawn(serve::health::run(replica.clone()));
     parts.spawn(serve::status::run(replica.clone()));
     if replica.config.transport == Transport::Grpc {
         parts.spawn(intake::grpc::run(replica.clone()));
     }
+    aggregator.run_until(terminate.recv()).await
+}
 
-    let mut candidate = Candidate::new(replica.clone());
-    let stopped = tokio::select! {
-        _ = terminate.recv() => None,
-        result = candidate.run(controllers::run) => Some(result),
-        Some(result) = parts.join_next() => Some(result.unwrap_or_else(|panic| Err(panic.into()))),
-    };
-    candidate.step_down().await;
-    match stopped {
-        None => Ok(()),
-        Some(Ok(())) => bail!("a part of the aggregator stopped"),
-        Some(Err(error)) => Err(error),
+/// Everything but the sockets. Each agent's reports come in through a [`Session`].
+pub struct Aggregator {
+    pub replica: Arc<Replica>,
+    candidate: Candidate,
+    parts: JoinSet<anyhow::Result<()>>,
+}
+
+impl Aggregator {
+    pub fn start(config: Config, client: Client, clock: Arc<dyn Clock>, drivers: Drivers) -> Self {
+        let (replica, outbox) = Replica::new(config, client.clone(), clock.clone(), drivers);
+        let replica = Arc::new(replica);
+        let mut parts = JoinSet::new();
+        parts.spawn(replica::watches::run(replica.clone()));
+        parts.spawn(replica.clone().judge());
+        parts.spawn(outbox.send(replica.client.clone(), clock, replica.config.pod_name.clone()));
+        Self { candidate: Candidate::new(replica.clone(), client.into()), replica, parts }
+    }
+
+    /// If any part stops, so does the whole: a restart is safer than half an aggregator.
+    pub async fn run_until(mut self, stop: impl Future) -> anyhow::Result<()> {
+        let stopped = tokio::select! {
+            _ = stop => None,
+            result = self.candidate.run(controllers::run) => Some(result),
+            Some(result) = self.parts.join_next() => Some(result.unwrap_or_else(|panic| Err(panic.into()))),
+        };
+        self.candidate.step_down().await;
+        match stopped {
+            None => Ok(()),
+            Some(Ok(())) => bail!("a part of the aggregator stopped"),
+            Some(Err(error)) => Err(error),
+        }
     }
 }

@@ -8,7 +8,6 @@ use fencepost_core::budget::DAY;
 use fencepost_core::ids::NodeUid;
 use fencepost_core::incident::Record;
 use fencepost_core::time::Now;
-use fencepost_proto::clock;
 use fencepost_proto::crd::NodeIncident;
 use kube::api::{DeleteParams, Preconditions};
 use kube::{Api, ResourceExt};
@@ -34,7 +33,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
             let index = guard.replica.index();
             let endless: Vec<_> =
                 index.incidents.values().filter(|it| has_endless_request(it)).cloned().collect();
-            (orphans(&index), expired(index.incidents.values(), clock::now()), endless)
+            (orphans(&index), expired(index.incidents.values(), guard.replica.clock.now()), endless)
         };
         // Twice in a row, since the Node's watch may be behind the incident's.
         for (name, uid) in orphans.intersection(&suspects) {
@@ -140,6 +139,7 @@ mod tests {
     use fencepost_proto::crd::{NodeIncidentSpec, NodeIncidentStatus};
 
     use super::*;
+    use fencepost_proto::clock;
 
     fn closed(name: &str, ago: Duration, fenced: bool, now: Now) -> Arc<NodeIncident> {
         let at = Some(now.wall - ago);

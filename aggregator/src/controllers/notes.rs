@@ -1,6 +1,5 @@
 //! How a controller tells people what it does to a node, or why it does not.
 
-use jiff::Timestamp;
 use tracing::info;
 
 use crate::index::Note;
@@ -20,7 +19,7 @@ impl LeaderGuard {
             return;
         }
         if has_incident {
-            index.notes.queue_for_timeline(node, &note, Timestamp::now());
+            index.notes.queue_for_timeline(node, &note, self.replica.clock.wall());
         }
         let Note { controller, subject, reason, message, warning } = note;
         info!(node, controller, subject, reason, detail = message, "note");

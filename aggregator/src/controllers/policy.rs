@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use fencepost_core::budget::BreakerState;
 use fencepost_core::repair::Remedy;
-use fencepost_proto::clock;
 use fencepost_proto::convert::count;
 use fencepost_proto::crd::{
     ACCEPTED, Condition, Finding, NodePolicy, NodePolicyStatus, OVERRIDDEN, READY, TEMPLATES_USABLE,
@@ -85,7 +84,7 @@ fn status(index: &Index, entry: &PolicyEntry) -> NodePolicyStatus {
         set_condition(
             &mut conditions,
             Finding { type_, holds, reason, message, generation },
-            Timestamp::now(),
+            index.clock.wall(),
         );
     };
     match &entry.invalid {
@@ -116,18 +115,18 @@ fn status(index: &Index, entry: &PolicyEntry) -> NodePolicyStatus {
 
     let has_templates =
         entry.policy.repair.steps.iter().any(|step| matches!(step.remedy, Remedy::Template(_)));
-    set_ready(&mut conditions, has_templates, generation);
+    set_ready(&mut conditions, has_templates, generation, index.clock.wall());
 
     let standing = index.cluster.budget_state(&entry.policy.name);
     let (nodes, unhealthy) = (count(standing.census.nodes), count(standing.census.sick));
     let stored = entry.object.status.as_ref().map_or(&[][..], |status| &status.timers);
-    let timers = index.cluster.timers_to_store(&entry.object.name_any(), stored, clock::now());
+    let timers = index.cluster.timers_to_store(&entry.object.name_any(), stored, index.clock.now());
     let observed_generation = generation.unwrap_or_default();
     NodePolicyStatus { observed_generation, nodes, unhealthy, breaker: standing.breaker, timers, conditions }
 }
 
 /// Ready is about the spec alone: an outage that opens the breaker must not also stop a GitOps pipeline.
-fn set_ready(conditions: &mut Vec<Condition>, has_templates: bool, generation: Option<i64>) {
+fn set_ready(conditions: &mut Vec<Condition>, has_templates: bool, generation: Option<i64>, now: Timestamp) {
     let present = |type_: &str| {
         conditions.iter().find(|it| it.type_ == type_ && it.observed_generation == generation).cloned()
     };
@@ -139,7 +138,7 @@ fn set_ready(conditions: &mut Vec<Condition>, has_templates: bool, generation: O
         Some(it) => (it.status == "True", it.reason.as_str(), it.message.as_str()),
         None => (false, "NotChecked", "its templates have yet to be checked"),
     };
-    set_condition(conditions, Finding { type_: READY, holds, reason, message, generation }, Timestamp::now());
+    set_condition(conditions, Finding { type_: READY, holds, reason, message, generation }, now);
 }
 
 #[cfg(test)]
@@ -163,7 +162,7 @@ mod tests {
                 let finding = Finding { type_, holds, reason, message: "", generation: Some(generation) };
                 set_condition(&mut conditions, finding, Timestamp::now());
             }
-            set_ready(&mut conditions, has_templates, Some(2));
+            set_ready(&mut conditions, has_templates, Some(2), Timestamp::now());
             let ready = conditions.pop().unwrap();
             assert_eq!((ready.status.as_str(), ready.reason.as_str()), expected, "{found:?}");
         }

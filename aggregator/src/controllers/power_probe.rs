@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use fencepost_core::device::{Device, naming_level};
 use fencepost_core::ids::NodeUid;
-use fencepost_proto::clock;
 use tokio::task::JoinSet;
 use tracing::debug;
 
@@ -21,7 +20,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
             looking_at.remove(&uid?);
         }
         let index = guard.replica.index();
-        for node in index.cluster.lost_nodes(clock::mono()) {
+        for node in index.cluster.lost_nodes(guard.replica.clock.mono()) {
             let (name, uid) = (&node.facts.name, &node.facts.uid);
             if let Some(level) = naming_level(&index.fence_devices(name))
                 && looking_at.insert(uid.clone())
@@ -34,7 +33,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
 }
 
 async fn look(guard: LeaderGuard, name: String, uid: NodeUid, level: Vec<Device>, rest: Duration) -> NodeUid {
-    let (replica, asked_at) = (&guard.replica, clock::mono());
+    let (replica, asked_at) = (&guard.replica, guard.replica.clock.mono());
     let devices: Vec<_> = level.iter().map(|device| device.name.clone()).collect();
     match read_power(replica.open_devices(&name, &uid, &devices, &[])).await {
         Ok(readings) => {

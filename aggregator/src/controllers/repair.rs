@@ -6,10 +6,8 @@ use std::time::Duration;
 use fencepost_core::ids::NodeUid;
 use fencepost_core::repair::{Remedy, TemplateRef};
 use fencepost_core::time::Mono;
-use fencepost_proto::clock;
 use fencepost_proto::crd::{Finding, NodePolicy, TEMPLATES_USABLE, set_condition, true_condition};
 use fencepost_proto::names::CORDON_OWNER;
-use jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 
@@ -34,7 +32,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
 pub fn resume_timers(guard: &LeaderGuard) {
     let index = &mut *guard.replica.index();
     for status in index.policies.values().filter_map(|entry| entry.object.status.as_ref()) {
-        index.cluster.resume_timers(&status.timers, clock::now());
+        index.cluster.resume_timers(&status.timers, guard.replica.clock.now());
     }
 }
 
@@ -88,11 +86,14 @@ async fn tend_policies(guard: &LeaderGuard) {
             let usable =
                 policy.status.iter().any(|it| true_condition(&it.conditions, TEMPLATES_USABLE).is_some());
             let rest = if usable { CHECK_USABLE_AGAIN } else { CHECK_UNUSABLE_AGAIN };
-            if checked_at.get(&version(&policy)).is_some_and(|at| clock::mono().since(*at) < rest) {
+            if checked_at
+                .get(&version(&policy))
+                .is_some_and(|at| guard.replica.clock.mono().since(*at) < rest)
+            {
                 continue;
             }
             match report_on_templates(guard, &policy, &templates).await {
-                Ok(()) => drop(checked_at.insert(version(&policy), clock::mono())),
+                Ok(()) => drop(checked_at.insert(version(&policy), guard.replica.clock.mono())),
                 Err(error) => {
                     log_write_error(&error, format_args!("the status of NodePolicy {}", policy.name_any()))
                 }
@@ -130,7 +131,7 @@ async fn report_on_templates(
         message: &problem.as_ref().map(ToString::to_string).unwrap_or_default(),
         generation: policy.metadata.generation,
     };
-    set_condition(conditions, finding, Timestamp::now());
+    set_condition(conditions, finding, guard.replica.clock.wall());
     conditions.retain(|condition| condition.type_ != TEMPLATES_USABLE || !templates.is_empty());
     if changed.status != policy.status {
         let api = Api::<NodePolicy>::all(guard.replica.client.clone());

@@ -8,7 +8,7 @@ use fencepost_core::time::Mono;
 use fencepost_core::watchdog::ArmingPhase;
 use fencepost_core::watchdog::arming::{self, LeaseKeys};
 use fencepost_proto::crd::NodeWatchdog;
-use fencepost_proto::{clock, names};
+use fencepost_proto::names;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
@@ -35,9 +35,10 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
         if !is_needed(&guard.replica.index()) {
             continue;
         }
-        if clock::mono() >= read_again_at {
+        if guard.replica.clock.mono() >= read_again_at {
             let read = read_rights(&guard.replica.client).await;
-            read_again_at = clock::mono() + if read.is_ok() { RIGHTS_EVERY } else { Duration::from_secs(1) };
+            read_again_at =
+                guard.replica.clock.mono() + if read.is_ok() { RIGHTS_EVERY } else { Duration::from_secs(1) };
             match read {
                 Ok(digest) => rights = digest,
                 Err(error) => warn!(%error, "cannot read the agent's rights"),
@@ -65,7 +66,7 @@ enum Change {
 }
 
 fn changes(index: &Index, rights: &str) -> Vec<Change> {
-    let now = clock::now();
+    let now = index.clock.now();
     let troubled: BTreeSet<_> = index.troubled_nodes().collect();
     let key_id = PeerKeys::of(index).map(|keys| keys.id);
     let is_current = |stored: &NodeWatchdog| {

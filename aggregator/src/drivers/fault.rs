@@ -19,7 +19,7 @@ impl Fault {
     /// The reason when `allowed` said no, so that nothing was sent.
     pub const WITHHELD: &'static str = "Withheld";
 
-    pub(super) fn new(reason: &'static str, message: impl AsRef<str>) -> Self {
+    pub fn new(reason: &'static str, message: impl AsRef<str>) -> Self {
         let mut message = one_line(message.as_ref());
         if message.len() > LONGEST_MESSAGE {
             message.truncate(message.floor_char_boundary(LONGEST_MESSAGE - 3));
@@ -32,7 +32,7 @@ impl Fault {
         Self::new("BadParameter", message)
     }
 
-    pub(super) fn unless(allowed: Allowed) -> Result<(), Self> {
+    pub fn unless(allowed: Allowed) -> Result<(), Self> {
         if allowed() {
             return Ok(());
         }

@@ -47,7 +47,7 @@ async fn find(client: &Client, device: &FenceDevice, switch: &Switch) -> Result<
         let name = switch.target.fill("bareMetalHost.name", &reference.name)?;
         return call(hosts_in(client, &namespace).get(&name)).await;
     }
-    let Some(bmc) = switch.bmc() else { return Ok(None) };
+    let Some(bmc) = switch.driver.bmc() else { return Ok(None) };
     let mut hosts = hosts_at(client, &bmc).await?;
     if hosts.len() > 1 {
         let names: Vec<_> = hosts.iter().map(full_name).collect();

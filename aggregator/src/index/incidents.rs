@@ -7,7 +7,6 @@ use fencepost_core::incident::Record;
 use fencepost_core::time::Mono;
 use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::names::{self, UNDO_FINALIZER};
-use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::core::error_boundary::InvalidObject;
 
@@ -71,7 +70,8 @@ impl Index {
             let node = names::node_of_incident(name).and_then(|node| self.node(node));
             let may_be_open = metadata.finalizers.iter().flatten().any(|it| it == UNDO_FINALIZER);
             let created_at = metadata.creation_timestamp.as_ref().map(|time| time.0).filter(|_| !may_be_open);
-            let entry = LedgerEntry::unreadable(node, may_be_open, created_at.unwrap_or_else(Timestamp::now));
+            let entry =
+                LedgerEntry::unreadable(node, may_be_open, created_at.unwrap_or_else(|| self.clock.wall()));
             self.cluster.ledger.0.insert(name.clone(), entry);
         }
     }

@@ -46,6 +46,7 @@ pub use self::peer_keys::{CA_KEY, LEASE_KEY, PeerKeys};
 pub use self::policies::PolicyEntry;
 pub use self::reports::{AgentDetails, Dropped};
 pub use self::watchdogs::{arming_of, watchdog_of};
+use crate::clock::{self, Clock};
 
 const NOTICES: usize = 8192;
 
@@ -85,6 +86,7 @@ pub enum Edit {
 }
 
 pub struct Index {
+    pub clock: Arc<dyn Clock>,
     pub cluster: Cluster,
     /// Every map here is by object name.
     pub nodes: BTreeMap<String, NodeDetails>,
@@ -125,6 +127,7 @@ pub struct Index {
 impl Index {
     pub fn new(transport: Transport) -> Self {
         Self {
+            clock: clock::system(),
             cluster: Cluster::default(),
             nodes: BTreeMap::new(),
             agents: BTreeMap::new(),

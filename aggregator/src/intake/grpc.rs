@@ -67,11 +67,14 @@ impl Intake for Service {
                 self.replica.index().drop_report("an unknown caller", Dropped::Forged, status.message());
             }
         })?;
-        let permit = self.stream_limit.take(&agent.node);
+        let mut permit = self.stream_limit.take(&agent.node);
         call.admit();
 
-        let (session, directives) = Session::new(self.replica.clone(), agent, call);
-        tokio::spawn(session.run(reports, permit));
+        let (session, directives) = Session::new(self.replica.clone(), agent);
+        tokio::spawn(async move {
+            session.run(reports, permit.taken()).await;
+            drop(call);
+        });
         Ok(Response::new(directives))
     }
 }

@@ -8,3 +8,4 @@ mod stream_limit;
 mod tls;
 
 pub use self::auth::Agent;
+pub use self::session::{Directives, Session};

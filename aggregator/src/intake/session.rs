@@ -5,19 +5,17 @@ use std::time::Duration;
 
 use fencepost_core::ids::NodeUid;
 use fencepost_core::time::Mono;
+use fencepost_proto::v1;
 use fencepost_proto::v1::directive::Kind;
-use fencepost_proto::{clock, v1};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
-use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::{Stream, StreamExt};
 use tonic::codegen::BoxStream;
-use tonic::{Code, Status, Streaming};
+use tonic::{Code, Status};
 use tracing::debug;
 
 use super::auth::Agent;
-use super::listener::Call;
-use super::stream_limit::StreamPermit;
 use crate::index::Dropped;
 use crate::index::assignment;
 use crate::replica::Replica;
@@ -36,7 +34,6 @@ pub struct Session {
     replica: Arc<Replica>,
     agent: Agent,
     directives: mpsc::Sender<BoxedDirective>,
-    _call: Call,
     /// Set by the first good report. Nothing is sent before it.
     node: Option<NodeUid>,
     /// The last assignment sent in this term, and when.
@@ -47,14 +44,13 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(replica: Arc<Replica>, agent: Agent, call: Call) -> (Self, Directives) {
+    pub fn new(replica: Arc<Replica>, agent: Agent) -> (Self, Directives) {
         let (directives, outbound) = mpsc::channel(8);
         (
             Self {
                 replica,
                 agent,
                 directives,
-                _call: call,
                 node: None,
                 sent: None,
                 made_from: 0,
@@ -64,12 +60,18 @@ impl Session {
         )
     }
 
-    pub async fn run(mut self, mut reports: Streaming<v1::Report>, mut permit: StreamPermit) {
+    /// Ends with the stream, or when `replaced` does.
+    pub async fn run(
+        mut self,
+        mut reports: impl Stream<Item = Result<v1::Report, Status>> + Unpin,
+        replaced: impl Future<Output = ()>,
+    ) {
+        let mut replaced = std::pin::pin!(replaced);
         let mut changes = self.replica.index().assignments.subscribe();
         let mut expiry = std::pin::pin!(sleep(STREAM_AGE.mul_f64(1.0 + fastrand::f64())));
         let refusal = loop {
             tokio::select! {
-                () = permit.taken() => break Status::aborted("a newer stream of this node takes this one's place"),
+                () = &mut replaced => break Status::aborted("a newer stream of this node takes this one's place"),
                 () = &mut expiry => {
                     // While the API is away, no new stream could be authenticated.
                     if self.replica.index().cluster.is_synced() {
@@ -78,7 +80,7 @@ impl Session {
                     expiry.set(sleep(STREAM_AGE));
                 }
                 Ok(()) = changes.changed() => self.assign(false),
-                message = reports.message() => match message {
+                message = reports.try_next() => match message {
                     Ok(Some(report)) => match self.take(report) {
                         Ok(()) => self.keep_pace().await,
                         Err(refusal) => break refusal,
@@ -93,7 +95,7 @@ impl Session {
     }
 
     async fn keep_pace(&mut self) {
-        let now = clock::mono();
+        let now = self.replica.clock.mono();
         if now.since(std::mem::replace(&mut self.read_at, now)) < 2 * REPORT_GAP {
             sleep(REPORT_GAP).await;
         }
@@ -103,7 +105,7 @@ impl Session {
         let (asked_at_us, assignment_id) = (report.uptime_us, report.assignment_id);
         let wants_lease = report.watchdog.as_ref().is_some_and(|watchdog| watchdog.wants_lease);
         let mut index = self.replica.index();
-        let now = clock::mono();
+        let now = self.replica.clock.mono();
         // Ending the stream would cost a starting replica a second handshake and review for every agent.
         if !index.has_listed_all() && index.node(&self.agent.node).is_none() {
             return Ok(());
@@ -141,7 +143,7 @@ impl Session {
 
     fn assign(&mut self, even_if_sent: bool) {
         let index = self.replica.index();
-        let now = clock::mono();
+        let now = self.replica.clock.mono();
         // A leader that has not listed everything would take targets and wards away.
         let node = self.node.as_ref().and_then(|uid| index.cluster.node(uid));
         let Some(node) = node.filter(|_| index.term(now).is_some() && index.cluster.is_synced()) else {

@@ -52,12 +52,12 @@ pub fn remove_unreachable(node: &Node) -> Option<Value> {
 }
 
 /// The annotation, in the same write, tells our taint from one that someone else put there.
-pub fn add_out_of_service(node: &Node) -> Option<Value> {
+pub fn add_out_of_service(node: &Node, now: Timestamp) -> Option<Value> {
     let taint = Taint {
         key: OUT_OF_SERVICE_TAINT.into(),
         value: Some(OUT_OF_SERVICE_VALUE.into()),
         effect: "NoExecute".into(),
-        time_added: Some(Time(Timestamp::now())),
+        time_added: Some(Time(now)),
     };
     let mut patch = adding(node, taint)?;
     patch["metadata"]["annotations"] = json!({OUT_OF_SERVICE_OWNER: "true"});
@@ -75,8 +75,8 @@ fn status_patch(object: &impl ResourceExt, condition: Value) -> Value {
     json!({"metadata": {"resourceVersion": object.resource_version()}, "status": {"conditions": [condition]}})
 }
 
-pub fn add_condition(node: &Node) -> Option<Value> {
-    let now = Time(Timestamp::now());
+pub fn add_condition(node: &Node, now: Timestamp) -> Option<Value> {
+    let now = Time(now);
     let unreachable = json!({
         "type": UNREACHABLE_CONDITION, "status": "True", "lastHeartbeatTime": now, "lastTransitionTime": now,
         "reason": "Contained", "message": "fencepost has an open NodeIncident for this node",
@@ -97,20 +97,20 @@ fn holds(pod: &Pod, type_: &str) -> bool {
     pod_condition(pod, type_).is_some_and(|condition| condition.status == "True")
 }
 
-pub fn mark_not_ready(pod: &Pod) -> Option<Value> {
+pub fn mark_not_ready(pod: &Pod, now: Timestamp) -> Option<Value> {
     let not_ready = json!({
-        "type": "Ready", "status": "False", "lastTransitionTime": Time(Timestamp::now()),
+        "type": "Ready", "status": "False", "lastTransitionTime": Time(now),
         "reason": UNREACHABLE_CONDITION, "message": "fencepost has contained the pod's node",
     });
     holds(pod, "Ready").then(|| status_patch(pod, not_ready))
 }
 
 /// Only for a pod that we marked, and that its kubelet would call ready.
-pub fn mark_ready(pod: &Pod) -> Option<Value> {
+pub fn mark_ready(pod: &Pod, now: Timestamp) -> Option<Value> {
     let ours = pod_condition(pod, "Ready")?.reason.as_deref() == Some(UNREACHABLE_CONDITION);
     let mut gates = pod.spec.iter().flat_map(|spec| spec.readiness_gates.iter().flatten());
     let ready = json!({
-        "type": "Ready", "status": "True", "lastTransitionTime": Time(Timestamp::now()), "reason": null, "message": null,
+        "type": "Ready", "status": "True", "lastTransitionTime": Time(now), "reason": null, "message": null,
     });
     (ours && holds(pod, "ContainersReady") && gates.all(|gate| holds(pod, &gate.condition_type)))
         .then(|| status_patch(pod, ready))
@@ -128,7 +128,7 @@ mod tests {
     #[test]
     fn someone_elses_out_of_service_taint_is_neither_claimed_nor_lifted() {
         let theirs = node(json!({}), json!([{"key": OUT_OF_SERVICE_TAINT, "effect": "NoExecute"}]));
-        assert_eq!(add_out_of_service(&theirs), None);
+        assert_eq!(add_out_of_service(&theirs, Timestamp::default()), None);
         assert_eq!(remove_out_of_service(&theirs), None);
     }
 
@@ -151,8 +151,11 @@ mod tests {
                 {"type": "Ready", "status": "False", "reason": reason},
                 {"type": "ContainersReady", "status": containers},
             ]);
-            mark_ready(&serde_json::from_value(json!({"status": {"conditions": conditions}})).unwrap())
-                .is_some()
+            mark_ready(
+                &serde_json::from_value(json!({"status": {"conditions": conditions}})).unwrap(),
+                Timestamp::default(),
+            )
+            .is_some()
         };
         assert!(undone(UNREACHABLE_CONDITION, "True"));
         assert!(!undone(UNREACHABLE_CONDITION, "False"));

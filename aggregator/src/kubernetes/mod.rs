@@ -5,4 +5,5 @@ pub mod events;
 pub mod marks;
 pub mod optional;
 pub mod pods;
+pub mod restricted;
 pub mod trimmed;

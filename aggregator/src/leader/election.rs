@@ -6,8 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use fencepost_core::election::{Election, LEASE_DURATION, LeaseView};
 use fencepost_core::time::Mono;
-use fencepost_proto::{clock, names};
-use jiff::Timestamp;
+use fencepost_proto::names;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Api;
@@ -16,6 +15,7 @@ use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
 use super::LeaderGuard;
+use super::writer::WriteClient;
 use crate::kubernetes::api;
 use crate::replica::Replica;
 
@@ -25,6 +25,7 @@ const CALL_DEADLINE: Duration = Duration::from_millis(1500);
 
 pub struct Candidate {
     replica: Arc<Replica>,
+    client: WriteClient,
     api: Api<Lease>,
     identity: String,
     election: Election,
@@ -35,11 +36,11 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    pub fn new(replica: Arc<Replica>) -> Self {
+    pub fn new(replica: Arc<Replica>, client: WriteClient) -> Self {
         let identity = format!("{}_{:08x}", replica.config.pod_name, fastrand::u32(..));
         let api = Api::namespaced(replica.client.clone(), names::NAMESPACE);
         let election = Election::new(identity.clone());
-        Self { replica, api, identity, election, controllers: JoinSet::new(), began: None, terms: 0 }
+        Self { replica, client, api, identity, election, controllers: JoinSet::new(), began: None, terms: 0 }
     }
 
     pub async fn run<F>(&mut self, controllers: impl Fn(LeaderGuard) -> F) -> anyhow::Result<()>
@@ -50,7 +51,7 @@ impl Candidate {
             if let Err(error) = self.campaign().await {
                 debug!(%error, "cannot read or write the leader's Lease");
             }
-            let term = self.election.term(clock::mono());
+            let term = self.election.term(self.replica.clock.mono());
             let began = term.map(|term| term.began);
             if began != self.began && self.began.is_some() {
                 warn!("no longer the leader");
@@ -63,11 +64,8 @@ impl Candidate {
                 self.terms += 1;
                 self.replica.counters.activity.terms.inc();
                 let name = format!("{}/{}", self.identity, self.terms);
-                self.controllers.spawn(controllers(LeaderGuard {
-                    replica: self.replica.clone(),
-                    name,
-                    began,
-                }));
+                let (replica, client) = (self.replica.clone(), self.client.clone());
+                self.controllers.spawn(controllers(LeaderGuard { replica, name, began, client }));
             }
             self.began = began;
             if let Some(stopped) = self.controllers.try_join_next() {
@@ -83,8 +81,8 @@ impl Candidate {
             version: lease.as_ref().and_then(|lease| lease.metadata.resource_version.clone()),
             holder: lease.as_ref().and_then(holder).map(str::to_owned),
         };
-        self.replica.index().saw_leader(view.holder.as_deref(), clock::mono());
-        if !self.election.should_claim(&view, clock::mono()) {
+        self.replica.index().saw_leader(view.holder.as_deref(), self.replica.clock.mono());
+        if !self.election.should_claim(&view, self.replica.clock.mono()) {
             return Ok(());
         }
 
@@ -92,15 +90,15 @@ impl Candidate {
         lease.metadata.name = Some(names::LEADER_LEASE.to_owned());
         // The times are for people. No replica reads them.
         let spec = lease.spec.get_or_insert_default();
-        spec.renew_time = Some(MicroTime(Timestamp::now()));
+        spec.renew_time = Some(MicroTime(self.replica.clock.wall()));
         spec.lease_duration_seconds = LEASE_DURATION.as_secs().try_into().ok();
         if spec.holder_identity.replace(self.identity.clone()).as_ref() != Some(&self.identity) {
             spec.acquire_time = spec.renew_time.clone();
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        let sent = clock::mono();
+        let sent = self.replica.clock.mono();
         self.write(&lease).await?;
-        self.election.claimed(sent, clock::mono());
+        self.election.claimed(sent, self.replica.clock.mono());
         Ok(())
     }
 

@@ -7,9 +7,9 @@ pub mod writer;
 use std::sync::Arc;
 
 use fencepost_core::time::Mono;
-use fencepost_proto::clock;
 
 pub use self::election::Candidate;
+use self::writer::WriteClient;
 use crate::replica::Replica;
 
 /// The right to act for one term. Ask it just before each write: the process may have been paused.
@@ -19,6 +19,7 @@ pub struct LeaderGuard {
     /// Names the term in what it stores.
     pub name: String,
     began: Mono,
+    client: WriteClient,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -28,6 +29,6 @@ pub struct Deposed;
 impl LeaderGuard {
     pub fn check(&self) -> Result<(), Deposed> {
         let index = self.replica.index();
-        index.term(clock::mono()).filter(|term| term.began == self.began).map(drop).ok_or(Deposed)
+        index.term(self.replica.clock.mono()).filter(|term| term.began == self.began).map(drop).ok_or(Deposed)
     }
 }

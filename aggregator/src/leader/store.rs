@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use fencepost_core::incident::{Action, Blocked, IncidentState, Record, Requests};
 use fencepost_core::policy::Mode;
+use fencepost_core::proof::Proof;
 use fencepost_proto::crd::{BLOCKED, Finding, HeldDevice, NodeIncident, set_condition};
 use fencepost_proto::names::{DRILL, UNDO_FINALIZER};
-use jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 
+use crate::index::Index;
 use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
 
@@ -17,6 +18,8 @@ use crate::leader::LeaderGuard;
 pub struct Stored {
     action: Action,
     incident: Arc<NodeIncident>,
+    /// The term that stored it.
+    term: String,
 }
 
 impl Stored {
@@ -27,6 +30,40 @@ impl Stored {
     /// The incident as the API server stored it.
     pub fn incident(&self) -> &NodeIncident {
         &self.incident
+    }
+
+    pub fn proof(&self) -> Option<StoredProof<'_>> {
+        Some(StoredProof { proof: self.incident.record()?.proof.as_ref()?, step: self })
+    }
+
+    /// The incident as this replica last saw it, unless it has been aborted, deleted or taken over since.
+    pub fn latest<'a>(&self, index: &'a Index) -> Option<&'a NodeIncident> {
+        let latest = index.incidents.get(&self.incident.name_any())?;
+        let (requests, term) = (requests(latest), latest.status.as_ref().map(|status| &status.leader));
+        let is_ours = latest.uid() == self.incident.uid() && term == Some(&self.term);
+        (is_ours && !requests.abort && !requests.deleted).then_some(latest)
+    }
+}
+
+/// A proof that came back from the API server. Only [`Stored::proof`] makes one.
+pub struct StoredProof<'a> {
+    proof: &'a Proof,
+    step: &'a Stored,
+}
+
+impl StoredProof<'_> {
+    pub fn proof(&self) -> &Proof {
+        self.proof
+    }
+
+    pub fn incident_name(&self) -> String {
+        self.step.incident.name_any()
+    }
+
+    /// Whether its incident, as this replica last saw it, still releases by it.
+    pub fn stands(&self, index: &Index) -> bool {
+        let record = self.step.latest(index).and_then(NodeIncident::record);
+        record.is_some_and(|record| record.is_releasing_by(self.proof))
     }
 }
 
@@ -93,11 +130,13 @@ impl Store {
         };
         let status = after.status.get_or_insert_default();
         status.held_devices = held_devices;
-        set_condition(&mut status.conditions, finding, Timestamp::now());
+        set_condition(&mut status.conditions, finding, self.guard.replica.clock.wall());
 
         let incident = if after == **before { before.clone() } else { self.write(after).await? };
-        let stored =
-            actions.into_iter().map(|action| Stored { action, incident: incident.clone() }).collect();
+        let stored = actions
+            .into_iter()
+            .map(|action| Stored { action, incident: incident.clone(), term: self.guard.name.clone() })
+            .collect();
         Ok((incident, stored))
     }
 
@@ -118,7 +157,7 @@ impl Store {
         incident.metadata.finalizers = Some(finalizers).filter(|finalizers| !finalizers.is_empty());
         let status = incident.status.get_or_insert_default();
         (status.record, status.leader) = (record, self.guard.name.clone());
-        status.mark_milestones(Timestamp::now());
+        status.mark_milestones(self.guard.replica.clock.wall());
         incident
     }
 

@@ -26,7 +26,7 @@ pub async fn take(guard: &LeaderGuard, owner: &Owner, node: &str) -> Result<(), 
     let (api, name, params) = (leases(guard), name(node), PostParams::default());
     let stored = api::call(api.get_opt(&name)).await.map_err(failed("get", &name))?;
     let mut lease = stored.clone().unwrap_or_default();
-    if !claim(&mut lease, &name, &owner.holder(), Timestamp::now())? {
+    if !claim(&mut lease, &name, &owner.holder(), guard.replica.clock.wall())? {
         return Ok(());
     }
     lease.metadata.name = Some(name.clone());

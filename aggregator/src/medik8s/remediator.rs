@@ -1,6 +1,5 @@
 //! The objects of one remediator in the API.
 
-use jiff::Timestamp;
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams,
     Preconditions,
@@ -104,7 +103,7 @@ impl Remediator {
             return Ok(());
         }
         let mut object = remediation.object.clone();
-        object.annotations_mut().insert(TIMED_OUT.into(), format!("{:.0}", Timestamp::now()));
+        object.annotations_mut().insert(TIMED_OUT.into(), format!("{:.0}", self.guard.replica.clock.wall()));
         let patch = json!({"metadata": {"uid": object.uid(), "annotations": {TIMED_OUT: object.annotations()[TIMED_OUT]}}});
         let (name, params) = (remediation.name(), PatchParams::default());
         self.guard.check()?;

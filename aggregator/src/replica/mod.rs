@@ -8,7 +8,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use fencepost_core::cluster::{Change, TICK};
 use fencepost_core::ids::LeaseStamp;
 use fencepost_core::verdict::Verdict;
-use fencepost_proto::clock;
 use fencepost_proto::names;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
@@ -19,16 +18,20 @@ use tokio::time::{Instant, sleep_until};
 use tracing::info;
 
 use self::watches::NODE_LEASES;
+use crate::clock::Clock;
 use crate::config::Config;
 use crate::counters::Counters;
 use crate::drivers::Drivers;
 use crate::index::{Index, LiveRules, lease_stamp};
 use crate::kubernetes::api;
 use crate::kubernetes::events::{self, Event, Events, Outbox};
+use crate::kubernetes::restricted::restrict;
 
 pub struct Replica {
     pub config: Config,
+    /// It cannot change a pod or a Node.
     pub client: Client,
+    pub clock: Arc<dyn Clock>,
     pub drivers: Drivers,
     pub events: Events,
     pub counters: Counters,
@@ -38,16 +41,18 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn new(config: Config, client: Client) -> (Self, Outbox) {
+    pub fn new(config: Config, client: Client, clock: Arc<dyn Clock>, drivers: Drivers) -> (Self, Outbox) {
         let (events, queue) = events::queue();
         let mut index = Index::new(config.transport);
         index.cluster.external_etcd = config.external_etcd;
+        index.clock = clock.clone();
         let index = Mutex::new(index);
         (
             Self {
                 config,
-                client,
-                drivers: Drivers::default(),
+                client: restrict(client),
+                clock,
+                drivers,
                 events,
                 counters: Counters::default(),
                 ticks: watch::Sender::new(()),
@@ -95,10 +100,10 @@ impl Replica {
     /// Judges every node, and wakes whoever waits for that.
     pub fn tick(&self) {
         let mut index = self.index();
-        let now = clock::mono();
+        let now = self.clock.mono();
         let (stalled, leads) = (index.cluster.was_paused(now), index.term(now).is_some());
         let changes = index.tick(now);
-        self.counters.activity.count_judgement(clock::mono().since(now), stalled);
+        self.counters.activity.count_judgement(self.clock.mono().since(now), stalled);
         for change in changes {
             let Change::Verdict(uid, verdict) = change else { continue };
             let Some(node) = index.cluster.node(&uid) else { continue };

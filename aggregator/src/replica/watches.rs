@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use fencepost_core::timing::Transport;
 use fencepost_proto::crd::{FenceDevice, NodeIncident, NodePolicy, NodeWatchdog};
+use fencepost_proto::names;
 use fencepost_proto::watch::{Config, Event};
-use fencepost_proto::{clock, names};
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use k8s_openapi::api::coordination::v1::Lease;
@@ -69,7 +69,7 @@ fn mirror<K: Mirrored>(replica: &Replica, api: Api<Trimmed<K>>, config: Config) 
                 event = watch.next() => event,
             };
             let mut index = replica.index();
-            let (now, listed) = (clock::mono(), matches!(event, Ok(Event::InitApply(_))));
+            let (now, listed) = (replica.clock.mono(), matches!(event, Ok(Event::InitApply(_))));
             match event {
                 Err(error) => {
                     warn!(kind, %error, "lost a watch");

@@ -9,7 +9,7 @@ use fencepost_core::policy::{Method, Mode};
 use fencepost_core::time::Now;
 use fencepost_core::watchdog::arming;
 use fencepost_proto::convert::count;
-use fencepost_proto::{clock, v1};
+use fencepost_proto::v1;
 use tokio::time::timeout;
 
 use super::view::{NodeViews, word};
@@ -43,7 +43,7 @@ pub async fn one(replica: &Replica, name: String) -> Option<v1::ExaminationList>
 }
 
 fn examine(index: &Index, names: &[String]) -> Vec<v1::Examination> {
-    let now = clock::now();
+    let now = index.clock.now();
     let views = NodeViews::new(index, now);
     let nodes = names.iter().filter_map(|name| index.node(name));
     nodes

@@ -4,9 +4,9 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use anyhow::Context;
+use fencepost_proto::v1;
 use fencepost_proto::v1::change::Kind;
 use fencepost_proto::v1::status_server::{self, StatusServer};
-use fencepost_proto::{clock, v1};
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use tokio::net::TcpListener;
@@ -48,7 +48,7 @@ impl status_server::Status for Service {
         &self,
         _: Request<v1::GetOverviewRequest>,
     ) -> Result<Response<v1::Overview>, Status> {
-        Ok(Response::new(view::overview(&self.0.config, &self.0.index(), clock::now())))
+        Ok(Response::new(view::overview(&self.0.config, &self.0.index(), self.0.clock.now())))
     }
 
     async fn list_nodes(
@@ -56,7 +56,7 @@ impl status_server::Status for Service {
         request: Request<v1::ListNodesRequest>,
     ) -> Result<Response<v1::NodeList>, Status> {
         let (index, name) = (self.0.index(), request.into_inner().name);
-        let views = NodeViews::new(&index, clock::now());
+        let views = NodeViews::new(&index, index.clock.now());
         let nodes = match index.node(&name) {
             Some(node) => vec![views.of(node)],
             None if name.is_empty() => views.all().collect(),
@@ -95,7 +95,7 @@ impl status_server::Status for Service {
         // One lock covers the present state and the subscription, so that no change falls between them.
         let index = self.0.index();
         let mut present = vec![Kind::Leader(index.leader.clone())];
-        present.extend(NodeViews::new(&index, clock::now()).all().map(Kind::Node));
+        present.extend(NodeViews::new(&index, index.clock.now()).all().map(Kind::Node));
         present.extend(index.open_incidents().map(|incident| Kind::Incident(view::incident(incident))));
 
         let replica = self.0.clone();
@@ -116,7 +116,7 @@ fn describe(replica: &Replica, notice: Notice) -> Option<Kind> {
     Some(match notice {
         Notice::Node(uid) => {
             let index = replica.index();
-            Kind::Node(NodeViews::new(&index, clock::now()).of(index.cluster.node(&uid)?))
+            Kind::Node(NodeViews::new(&index, index.clock.now()).of(index.cluster.node(&uid)?))
         }
         Notice::NodeRemoved(name) => Kind::NodeRemoved(name),
         Notice::Incident(incident) => Kind::Incident(view::incident(&incident)),

@@ -4,7 +4,6 @@ use fencepost_core::device::{Check, Trust};
 use fencepost_core::ids::{BootId, NodeUid};
 use fencepost_core::node::NodeView;
 use fencepost_core::verdict::Verdict;
-use fencepost_proto::clock;
 use fencepost_proto::crd::{FenceDevice, TargetStatus};
 
 use super::status::HOW_TO_CLEAR;
@@ -96,7 +95,7 @@ pub fn check(
 
 /// A node that has just lost power is Healthy for a moment longer. That must not cost it its device.
 async fn goes_on_running(guard: &LeaderGuard, uid: &NodeUid, boot: &BootId) -> bool {
-    let read_at = clock::mono();
+    let read_at = guard.replica.clock.mono();
     let Some(timing) = guard.replica.index().cluster.node(uid).map(|node| node.policy.timing) else {
         return false;
     };

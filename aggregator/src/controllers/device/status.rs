@@ -17,7 +17,7 @@ pub fn is_faulty(target: &TargetStatus) -> bool {
     !target.reason.is_empty()
 }
 
-pub fn of(device: &FenceDevice, mut targets: Vec<TargetStatus>) -> FenceDeviceStatus {
+pub fn of(device: &FenceDevice, mut targets: Vec<TargetStatus>, now: Timestamp) -> FenceDeviceStatus {
     targets.sort_by(|a, b| a.node.cmp(&b.node));
     let unverified: Vec<_> = targets.iter().filter(|target| target.trust != Trust::Verified).collect();
     let worst = unverified.iter().min_by_key(|target| (target.trust != Trust::Wrong, !is_faulty(target)));
@@ -46,7 +46,7 @@ pub fn of(device: &FenceDevice, mut targets: Vec<TargetStatus>) -> FenceDeviceSt
     let generation = device.metadata.generation;
     let finding =
         Finding { type_: VERIFIED, holds: reason == VERIFIED, reason, message: &message, generation };
-    set_condition(&mut conditions, finding, Timestamp::now());
-    set_condition(&mut conditions, Finding { type_: READY, ..finding }, Timestamp::now());
+    set_condition(&mut conditions, finding, now);
+    set_condition(&mut conditions, Finding { type_: READY, ..finding }, now);
     FenceDeviceStatus { observed_generation: generation.unwrap_or_default(), targets, conditions }
 }

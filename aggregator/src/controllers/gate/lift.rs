@@ -8,7 +8,6 @@ use anyhow::Context;
 use fencepost_core::gate::{self, Gate};
 use fencepost_core::ids::NodeUid;
 use fencepost_core::time::Mono;
-use fencepost_proto::clock;
 use futures::TryFutureExt;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -86,7 +85,7 @@ impl Lifter {
     /// A read that was sent no earlier than `since`.
     async fn common(&self, since: Mono) -> anyhow::Result<Arc<Common>> {
         let mut last_read = self.last_read.lock().await;
-        let asked_at = clock::mono();
+        let asked_at = self.guard.replica.clock.mono();
         let serves =
             |read: &Arc<Common>| read.asked_at >= since && asked_at.since(read.answered_at) < SHARED_FOR;
         if let Some(read) = last_read.clone().filter(serves) {
@@ -100,7 +99,7 @@ impl Lifter {
             replica.read_live_rules().map_err(failed("cannot read the NodePolicies or the Namespace")),
         )?;
         let daemon_sets = daemon_sets.iter().filter_map(|it| it.fact(&self.gate)).collect();
-        let read = Common { asked_at, answered_at: clock::mono(), daemon_sets, rules };
+        let read = Common { asked_at, answered_at: self.guard.replica.clock.mono(), daemon_sets, rules };
         Ok(last_read.insert(Arc::new(read)).clone())
     }
 

@@ -11,7 +11,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fencepost_core::gate::{Findings, Gate, Remark};
-use fencepost_proto::clock;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval};
@@ -115,7 +114,7 @@ impl Keeper {
     }
 
     fn look(&mut self, name: &str) {
-        let (guard, now) = (&self.guard, clock::mono());
+        let (guard, now) = (&self.guard, self.guard.replica.clock.mono());
         let found = Subject::find(&guard.replica.index(), name);
         let Some(subject) = found else {
             if self.gated.remove(name).is_some() {
@@ -153,12 +152,12 @@ impl Keeper {
             subject.announce_lift(&self.guard);
         }
         if let Some(progress) = self.gated.get_mut(&subject.node.name) {
-            progress.end_lift(lifted, clock::mono());
+            progress.end_lift(lifted, self.guard.replica.clock.mono());
         }
     }
 
     fn wake(&mut self) {
-        let now = clock::mono();
+        let now = self.guard.replica.clock.mono();
         for (name, progress) in &mut self.gated {
             if progress.wake(now) {
                 self.due.insert(name.clone());

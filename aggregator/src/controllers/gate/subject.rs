@@ -3,7 +3,6 @@
 use fencepost_core::gate::{self, Findings, Gate, Remark};
 use fencepost_core::ids::NodeUid;
 use fencepost_core::policy::Mode;
-use jiff::Timestamp;
 use tracing::info;
 
 use super::facts;
@@ -31,7 +30,7 @@ impl Subject {
         let view = index.cluster.node(&details.uid)?;
         let gate = index.spec_of(&view.policy)?.readiness_gate.as_ref()?.gate().ok()?;
         let node = facts::node(name, &details.labels, &details.taints);
-        let pause = index.cluster.paused(view, Timestamp::now());
+        let pause = index.cluster.paused(view, index.clock.wall());
         gate.is_on(&node).then(|| Self {
             uid: details.uid.clone(),
             node,

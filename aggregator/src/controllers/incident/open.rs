@@ -6,7 +6,6 @@ use fencepost_core::budget::LedgerEntry;
 use fencepost_core::incident::{Outcome, REQUEST_LASTS, Record};
 use fencepost_core::policy::Mode;
 use fencepost_core::time::Now;
-use fencepost_proto::clock;
 use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::names::DRILL;
 use jiff::Timestamp;
@@ -29,7 +28,7 @@ pub async fn adopt(
     if incident.record().is_some_and(|record| record.opened_at.is_some()) {
         return Ok(incident);
     }
-    let (name, now) = (incident.name_any(), clock::now());
+    let (name, now) = (incident.name_any(), guard.replica.clock.now());
     let record = {
         let mut index = guard.replica.index();
         let record = first_record(&index, &incident, now);

@@ -6,29 +6,28 @@ use anyhow::{Context, ensure};
 use fencepost_core::device::Reading;
 use fencepost_core::ids::LeaseStamp;
 use fencepost_core::incident::{Action, Answer, Record, may_switch_off};
-use fencepost_core::proof::Proof;
 use fencepost_core::watchdog::revoke::Inspection;
 use fencepost_proto::crd::{NodeIncident, NodeWatchdog};
-use fencepost_proto::{clock, names};
+use fencepost_proto::names;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
 use crate::controllers::{device, watchdog};
-use crate::index::{Index, arming_of, boot_id};
+use crate::index::{arming_of, boot_id};
 use crate::kubernetes::api;
 use crate::kubernetes::marks;
 use crate::kubernetes::pods;
 use crate::leader::LeaderGuard;
-use crate::leader::store::{self, Store, Stored};
-use crate::leader::writer::{ProofCheck, Writer};
+use crate::leader::store::{self, Stored};
+use crate::leader::writer::Writer;
 use crate::replica::devices::{DeviceHandle, read_power};
 
 pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Answer> {
     let spec = &stored.incident().spec;
     let record = stored.incident().record().context("the API server did not store the incident's status")?;
-    let job = Job { guard, incident: stored.incident(), node: &spec.node_name, record };
+    let job = Job { guard, stored, incident: stored.incident(), node: &spec.node_name, record };
     let writer = Writer { guard, name: job.node, uid: &record.node };
     let client = &guard.replica.client;
     let done = |()| Answer::Done;
@@ -68,13 +67,12 @@ pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Ans
         }
         Action::Terminate => {
             job.revalidate().await?;
-            writer.terminate(writer.enforce()?, || job.latest_is(|_, _| true)).await.map(Answer::Count)
+            writer.terminate(writer.enforce()?, || job.stands()).await.map(Answer::Count)
         }
         Action::Release => {
-            // The proof that counts is the one that came back from the API server.
-            let proof = record.proof.as_ref().context("the incident stores no proof")?;
+            let proof = stored.proof().context("the incident stores no proof")?;
             job.revalidate().await?;
-            writer.release(writer.enforce()?, &Release { job: &job, proof }).await.map(Answer::Count)
+            writer.release(writer.enforce()?, &proof).await.map(Answer::Count)
         }
         Action::Distrust { devices, why } => {
             let names: Vec<_> = devices.iter().filter_map(|name| job.present_name(name)).collect();
@@ -97,29 +95,10 @@ pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Ans
 
 struct Job<'a> {
     guard: &'a LeaderGuard,
+    stored: &'a Stored,
     incident: &'a NodeIncident,
     node: &'a str,
     record: &'a Record,
-}
-
-struct Release<'a> {
-    job: &'a Job<'a>,
-    proof: &'a Proof,
-}
-
-impl ProofCheck for Release<'_> {
-    fn proof(&self) -> &Proof {
-        self.proof
-    }
-
-    fn stands(&self) -> bool {
-        self.job.latest_is(|_, latest| latest.record().is_some_and(|it| it.is_releasing_by(self.proof)))
-    }
-
-    async fn refresh(&self) -> anyhow::Result<()> {
-        Store::new(self.job.guard).load(&self.job.incident.name_any()).await?;
-        Ok(())
-    }
 }
 
 impl Job<'_> {
@@ -150,33 +129,20 @@ impl Job<'_> {
         }
     }
 
-    /// The incident has not been aborted, deleted or taken over since this action was stored.
-    fn stands(&self, latest: &NodeIncident) -> bool {
-        let requests = store::requests(latest);
-        let leader = latest.status.as_ref().map(|status| &status.leader);
-        latest.uid() == self.incident.uid()
-            && !requests.abort
-            && !requests.deleted
-            && leader == Some(&self.guard.name)
-    }
-
     fn is_proved(&self) -> bool {
         let index = self.guard.replica.index();
         let latest = index.incidents.get(&self.incident.name_any()).and_then(|latest| latest.record());
         latest.is_some_and(|record| record.proof.is_some())
     }
 
-    /// Whether the incident still stands, as far as the replica knows, and passes the test.
-    fn latest_is(&self, test: impl FnOnce(&Index, &NodeIncident) -> bool) -> bool {
-        let index = self.guard.replica.index();
-        let latest = index.incidents.get(&self.incident.name_any());
-        latest.is_some_and(|latest| self.stands(latest) && test(&index, latest))
+    fn stands(&self) -> bool {
+        self.stored.latest(&self.guard.replica.index()).is_some()
     }
 
     fn may_switch_off(&self) -> bool {
-        self.latest_is(|index, latest| {
-            may_switch_off(&index.cluster, self.record, &store::requests(latest), clock::now())
-        })
+        let (index, now) = (self.guard.replica.index(), self.guard.replica.clock.now());
+        let requests = self.stored.latest(&index).map(store::requests);
+        requests.is_some_and(|requests| may_switch_off(&index.cluster, self.record, &requests, now))
     }
 
     async fn read_node(&self) -> Result<(Option<Node>, Option<LeaseStamp>), api::Error> {
@@ -193,10 +159,11 @@ impl Job<'_> {
             tokio::try_join!(self.read_node(), api::call(incidents.get(&name)), replica.read_live_rules())?;
         let node = node.context("the Node is gone")?;
         let mut index = replica.index();
-        ensure!(self.stands(&index.put_incident(incident)), "the incident was aborted or taken over");
+        index.put_incident(incident);
+        ensure!(self.stored.latest(&index).is_some(), "the incident was aborted or taken over");
         ensure!(index.agrees_with(Some(&node), &rules), "the node, its policy or a pause has just changed");
         if let Some(lease) = lease {
-            index.see_lease(self.node, lease, clock::mono());
+            index.see_lease(self.node, lease, self.guard.replica.clock.mono());
         }
         Ok(())
     }

@@ -7,7 +7,6 @@ use fencepost_core::budget::LedgerEntry;
 use fencepost_core::incident::{Action, Answer, Facts, IncidentState, Step};
 use fencepost_core::policy::Mode;
 use fencepost_core::time::{Now, backoff};
-use fencepost_proto::clock;
 use fencepost_proto::crd::{HeldDevice, NodeIncident};
 use kube::ResourceExt;
 use tokio::task::JoinSet;
@@ -47,7 +46,7 @@ pub async fn run(guard: LeaderGuard, incident: Arc<NodeIncident>, mut turns: Tur
     let state = IncidentState::resume(
         incident.record().cloned().unwrap_or_default(),
         store::requests(&incident),
-        clock::now(),
+        guard.replica.clock.now(),
     );
     Worker {
         guard,
@@ -211,7 +210,7 @@ impl Worker {
         if !index.cluster.is_synced() {
             return None;
         }
-        let (node_name, now) = (&self.incident.spec.node_name, clock::now());
+        let (node_name, now) = (&self.incident.spec.node_name, self.guard.replica.clock.now());
         let stored = LedgerEntry::of(node_name, &self.state.record);
         index.reserve(&self.name, stored.clone());
         let devices = index.incident_devices(&self.incident);
@@ -244,7 +243,7 @@ impl Worker {
         let (cluster, node) = (&mut index.cluster, &self.state.record.node);
         let Some(lease_issuer) = &mut cluster.lease_issuer else { return };
         let changed = match cluster.armings.get(node).filter(|_| revoking) {
-            Some(arming) => lease_issuer.revoke(node, arming, clock::mono()),
+            Some(arming) => lease_issuer.revoke(node, arming, self.guard.replica.clock.mono()),
             None => lease_issuer.cancel_revocation(node),
         };
         if changed {

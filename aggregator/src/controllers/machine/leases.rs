@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use fencepost_core::machine::RemediationLeases;
 use fencepost_proto::names::HEALTH_CHECK_HOLDER;
-use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
@@ -75,7 +74,7 @@ pub fn hold(guard: &LeaderGuard, owner: &Owner, node: &str) {
     guard.replica.index().cluster.remediation_leases.hold(
         node,
         &owner.holder(),
-        Timestamp::now() + lease::LASTS,
+        guard.replica.clock.wall() + lease::LASTS,
     );
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use fencepost_core::incident::Phase;
 use fencepost_core::machine::{Condition, Criteria, Node, Target, hold};
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as k8s;
 use kube::core::SelectorExt;
 use kube::{Api, ResourceExt};
@@ -22,7 +21,7 @@ pub fn targets<'a>(
     (check, spec): (&MachineHealthCheck, &Spec),
     machines: impl IntoIterator<Item = &'a Arc<Machine>>,
 ) -> Vec<Target> {
-    let now = Timestamp::now();
+    let now = index.clock.wall();
     let incidents: BTreeMap<_, _> = (index.incidents.iter().filter(|(_, incident)| incident.is_open()))
         .map(|(name, it)| {
             (it.spec.node_name.as_str(), (name.as_str(), it.record().map_or(Phase::Detected, |it| it.phase)))

@@ -21,7 +21,7 @@ pub async fn store(
     tally: Result<Tally, &Notice>,
     template: Option<&Notice>,
 ) -> anyhow::Result<()> {
-    let status = status(&check.status, tally, template, Timestamp::now());
+    let status = status(&check.status, tally, template, guard.replica.clock.wall());
     if status.as_object().into_iter().flatten().all(|(field, value)| check.status[field] == *value) {
         return Ok(());
     }

@@ -72,7 +72,8 @@ impl Worker {
                     repeats = if changed { 0 } else { repeats.saturating_add(1) };
                     next_pass = Instant::now() + if is_busy { backoff(repeats, SETTLE, BUSY) } else { QUIET };
                 }
-                wake = next_pass.min(Instant::now() + look.until_next_timeout());
+                wake = next_pass
+                    .min(Instant::now() + look.until_next_timeout(self.context.guard.replica.clock.wall()));
                 last = Some(look);
             }
             tokio::select! {
@@ -117,19 +118,20 @@ impl Worker {
                 (Ok(spec), targets)
             }
         };
-        let judged =
-            spec.as_ref().map(|spec| self.condition_timers.judge(&spec.criteria, targets, Timestamp::now()));
+        let judged = spec.as_ref().map(|spec| {
+            self.condition_timers.judge(&spec.criteria, targets, self.context.guard.replica.clock.wall())
+        });
         Some(Look { check, judged: judged.unwrap_or_default(), spec: Some(spec) })
     }
 }
 
 impl Look {
-    fn until_next_timeout(&self) -> Duration {
+    fn until_next_timeout(&self, now: Timestamp) -> Duration {
         let timeouts = self.judged.iter().filter_map(|judged| match judged.health {
             Health::Ailing { due, .. } => due,
             _ => None,
         });
-        let left = timeouts.min().map(|due| Timestamp::now().duration_until(due));
+        let left = timeouts.min().map(|due| now.duration_until(due));
         left.map_or(QUIET, |left| left.try_into().unwrap_or_default()).min(QUIET)
     }
 }

@@ -7,7 +7,6 @@ use fencepost_core::incident::Record;
 use fencepost_core::policy::Policy;
 use fencepost_core::time::Now;
 use fencepost_core::workloads::EffectiveMode;
-use fencepost_proto::clock;
 use fencepost_proto::crd::NodePolicySpec;
 
 use crate::index::Index;
@@ -20,7 +19,7 @@ pub struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     pub fn of(index: &'a Index) -> Self {
-        Self { index, now: clock::now(), incidents: OnceCell::new() }
+        Self { index, now: index.clock.now(), incidents: OnceCell::new() }
     }
 
     /// Those in force.

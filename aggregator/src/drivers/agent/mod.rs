@@ -8,24 +8,51 @@ mod settings;
 use std::sync::Arc;
 
 use fencepost_core::device::{OffUncertainty, PowerState, Reading};
+use fencepost_proto::crd::{AgentSpec, FenceDeviceSpec};
 
 use self::output::{last_words, power_state};
 pub use self::runner::Runner;
 use self::runner::{Action, Output};
 pub use self::settings::Settings;
-use super::{Allowed, Fault, Power};
+use super::endpoint::Endpoint;
+use super::{Allowed, Fault, Power, PowerDriver, Secrets, Target};
 
 pub struct Agent {
-    pub settings: Settings,
+    settings: Settings,
     runner: Arc<Runner>,
 }
 
-impl Agent {
-    pub fn new(settings: Settings, runner: Arc<Runner>) -> Self {
-        Self { settings, runner }
+#[async_trait::async_trait]
+impl PowerDriver for Agent {
+    type Spec = AgentSpec;
+    type Settings = Settings;
+    type Shared = Arc<Runner>;
+
+    fn spec(device: &FenceDeviceSpec) -> Option<&AgentSpec> {
+        device.agent.as_ref()
     }
 
-    pub async fn read(&self) -> Result<Reading, Fault> {
+    fn resolve(spec: &AgentSpec, target: &Target, secrets: &Secrets) -> Result<Settings, Fault> {
+        Settings::resolve(spec, target, secrets)
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    fn bmc(&self) -> Option<Endpoint> {
+        self.settings.bmc()
+    }
+
+    fn new(settings: Settings, runner: &Arc<Runner>) -> Self {
+        Self { settings, runner: runner.clone() }
+    }
+
+    fn runs_a_program() -> bool {
+        true
+    }
+
+    async fn read(&self) -> Result<Reading, Fault> {
         let output = self.runner.run(&self.settings, Action::Status, &|| true).await?;
         let state = power_state(output.status.code(), &output.stdout);
         let state = state.ok_or_else(|| self.failure("gave no clear status", &output))?;
@@ -33,7 +60,7 @@ impl Agent {
         Ok(Reading { state, uuid: None, doubt: is_in_doubt.then_some(OffUncertainty::MayBeSuspended) })
     }
 
-    pub(super) async fn set(&self, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {
+    async fn set(&self, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {
         let action = match power {
             Power::On => Action::On,
             Power::Off => Action::Off,
@@ -50,7 +77,9 @@ impl Agent {
         }
         Ok(())
     }
+}
 
+impl Agent {
     fn failure(&self, what: &str, output: &Output) -> Fault {
         let tail = last_words(&format!("{}\n{}", output.stdout, output.stderr), self.settings.secrets());
         Fault::new("AgentFailed", format!("{} {what} ({}): {tail}", self.settings.name, output.status))

@@ -9,6 +9,7 @@ mod tls;
 use std::sync::Mutex;
 
 use fencepost_core::device::{OffUncertainty, PowerState, Reading};
+use fencepost_proto::crd::{FenceDeviceSpec, RedfishSpec};
 use reqwest::Url;
 use serde_json::json;
 
@@ -16,13 +17,14 @@ use self::http::Http;
 pub use self::login::Logins;
 use self::schema::{ActionInfo, Chassis, Collection, ResetAction, System};
 pub use self::settings::Settings;
-use super::{Allowed, Fault, Power, lock};
+use super::endpoint::Endpoint;
+use super::{Allowed, Fault, Power, PowerDriver, Secrets, Target, lock};
 
 /// The standard fixes this path, which saves asking the service root.
 const SYSTEMS: &str = "/redfish/v1/Systems";
 
 pub struct Redfish {
-    pub settings: Settings,
+    settings: Settings,
     http: Http,
     known: Mutex<Known>,
 }
@@ -40,17 +42,38 @@ struct Reset {
     kind: &'static str,
 }
 
-impl Redfish {
-    pub fn new(settings: Settings, logins: &Logins) -> Self {
+#[async_trait::async_trait]
+impl PowerDriver for Redfish {
+    type Spec = RedfishSpec;
+    type Settings = Settings;
+    type Shared = Logins;
+
+    fn spec(device: &FenceDeviceSpec) -> Option<&RedfishSpec> {
+        device.redfish.as_ref()
+    }
+
+    fn resolve(spec: &RedfishSpec, target: &Target, secrets: &Secrets) -> Result<Settings, Fault> {
+        Settings::resolve(spec, target, secrets)
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    fn bmc(&self) -> Option<Endpoint> {
+        self.settings.bmc()
+    }
+
+    fn new(settings: Settings, logins: &Logins) -> Self {
         let http = Http::new(&settings, logins);
         Self { settings, http, known: Mutex::default() }
     }
 
-    pub fn hang_up(&self) {
+    fn disconnect(&self) {
         self.http.hang_up();
     }
 
-    pub async fn read(&self) -> Result<Reading, Fault> {
+    async fn read(&self) -> Result<Reading, Fault> {
         let system = self.system().await?;
         let state = system.state()?;
         // Some BMCs offer ForceOff only while on. One that never does should fail a check, not a fence.
@@ -62,18 +85,7 @@ impl Redfish {
         Ok(Reading { state, uuid: system.uuid(), doubt })
     }
 
-    /// OpenBMC derives a system's state from its host's, which can read Off while the host runs.
-    async fn doubt_off(&self, system: &System) -> Option<OffUncertainty> {
-        let is_off = async {
-            let chassis: Chassis = self.http.get(self.http.link(system.chassis()?).ok()?).await.ok()?;
-            chassis.is_off()
-        };
-        is_off.await.map_or(Some(OffUncertainty::NoSecondSource), |is_off| {
-            (!is_off).then_some(OffUncertainty::ChassisOn)
-        })
-    }
-
-    pub(super) async fn set(&self, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {
+    async fn set(&self, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {
         let known = lock(&self.known).force_off.clone().filter(|_| power == Power::Off);
         let reset = match known {
             Some(reset) => reset,
@@ -90,6 +102,19 @@ impl Redfish {
             }
         };
         self.send(reset, power, allowed).await
+    }
+}
+
+impl Redfish {
+    /// OpenBMC derives a system's state from its host's, which can read Off while the host runs.
+    async fn doubt_off(&self, system: &System) -> Option<OffUncertainty> {
+        let is_off = async {
+            let chassis: Chassis = self.http.get(self.http.link(system.chassis()?).ok()?).await.ok()?;
+            chassis.is_off()
+        };
+        is_off.await.map_or(Some(OffUncertainty::NoSecondSource), |is_off| {
+            (!is_off).then_some(OffUncertainty::ChassisOn)
+        })
     }
 
     async fn send(&self, reset: Reset, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {

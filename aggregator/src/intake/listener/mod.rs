@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
-pub use self::connection::{Call, Connection};
+pub use self::connection::Connection;
 use self::handshake::Handshake;
 use self::pre_auth::{MAX_STRANGERS, PreAuthLimiter};
 use crate::net;

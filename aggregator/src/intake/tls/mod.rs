@@ -36,7 +36,7 @@ pub async fn keep_current(replica: &Replica, acceptor: watch::Sender<Option<TlsA
         let version = watched();
         let renewed = async {
             let secret = stored_ca(replica).await?;
-            let ca = authority_in(&secret).and_then(|ca| leaf.renew(&ca, Timestamp::now()).map(|()| ca));
+            let ca = authority_in(&secret).and_then(|ca| leaf.renew(&ca, replica.clock.wall()).map(|()| ca));
             let ca = ca.with_context(|| format!("delete the Secret {} to have a new one made", names::CA))?;
             publish(replica, &ca.certificate).await
         };
@@ -92,7 +92,7 @@ async fn stored_ca(replica: &Replica) -> anyhow::Result<Secret> {
     if let Some(secret) = api::call(api.get_opt(names::CA)).await? {
         return Ok(secret);
     }
-    let ca = Authority::generate(Timestamp::now())?;
+    let ca = Authority::generate(replica.clock.wall())?;
     let lease_key: [u8; 32] =
         aws_lc_rs::rand::generate(&SystemRandom::new()).map_err(|_| anyhow!("no randomness"))?.expose();
     let data = [

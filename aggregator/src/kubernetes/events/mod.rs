@@ -5,7 +5,6 @@ mod backlog;
 use std::sync::Arc;
 
 use fencepost_core::ids::NodeUid;
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::api::events::v1 as events;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -15,6 +14,7 @@ use tokio::sync::mpsc;
 use tracing::warn;
 
 use self::backlog::Backlog;
+use crate::clock::Clock;
 use crate::kubernetes::api;
 
 const QUEUE: usize = 1024;
@@ -98,12 +98,17 @@ impl Outbox {
         }
     }
 
-    pub async fn send(mut self, client: Client, pod_name: String) -> anyhow::Result<()> {
+    pub async fn send(
+        mut self,
+        client: Client,
+        clock: Arc<dyn Clock>,
+        pod_name: String,
+    ) -> anyhow::Result<()> {
         let clipped = |text: &str, most| text[..text.floor_char_boundary(most)].to_owned();
         while let Some(Event { regarding, related, warning, reason, note }) = self.next().await {
             let event = events::Event {
                 metadata: ObjectMeta { generate_name: Some("fencepost-".into()), ..ObjectMeta::default() },
-                event_time: Some(MicroTime(Timestamp::now())),
+                event_time: Some(MicroTime(clock.wall())),
                 type_: Some(if warning { "Warning" } else { "Normal" }.into()),
                 action: Some(reason.clone()),
                 reason: Some(reason),

@@ -21,7 +21,7 @@ impl Writer<'_> {
         let edit = |node: &Node| {
             let patch = without(node, gate.taint_key()).filter(|_| may_open(node));
             sent.store(patch.is_some(), Ordering::Relaxed);
-            Ok(patch)
+            patch
         };
         Ok(self.patch_node(edit).await?.is_some() && sent.into_inner())
     }

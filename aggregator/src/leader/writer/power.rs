@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use fencepost_core::device::PowerState;
 use fencepost_core::identity::same_machine;
-use fencepost_proto::clock;
 use futures::future::join_all;
 use kube::ResourceExt;
 
@@ -57,7 +56,8 @@ impl Writer<'_> {
         let DeviceHandle { device, switch, expected_uuid } = handle;
         self.guard.check()?;
         metal3::let_go(self.client(), device, switch).await?;
-        let (deadline, mut was_off, mut asked) = (clock::mono() + POWER_ON_DEADLINE, false, false);
+        let (deadline, mut was_off, mut asked) =
+            (self.guard.replica.clock.mono() + POWER_ON_DEADLINE, false, false);
         loop {
             let reading = switch.read().await?;
             ensure!(
@@ -67,7 +67,10 @@ impl Writer<'_> {
             if reading.state == PowerState::On {
                 return Ok(was_off);
             }
-            ensure!(clock::mono() < deadline, "it was asked to power on, but does not read On");
+            ensure!(
+                self.guard.replica.clock.mono() < deadline,
+                "it was asked to power on, but does not read On"
+            );
             was_off = true;
             // A machine that is still on its way down may ignore the request.
             if reading.state == PowerState::Off && !std::mem::replace(&mut asked, true) {

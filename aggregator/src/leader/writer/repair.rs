@@ -18,16 +18,16 @@ const TOO_MANY_REQUESTS: u16 = 429;
 
 impl Writer<'_> {
     pub async fn cordon(&self, _: Enforce) -> anyhow::Result<()> {
-        self.patch_node(|node| Ok(add_cordon(node))).await?.context("the Node is gone").map(drop)
+        self.patch_node(add_cordon).await?.context("the Node is gone").map(drop)
     }
 
     pub async fn uncordon(&self) -> anyhow::Result<()> {
-        self.patch_node(|node| Ok(remove_cordon(node))).await.map(drop)
+        self.patch_node(remove_cordon).await.map(drop)
     }
 
     /// Someone has lifted our cordon, so the next one will be theirs.
     pub async fn disown_lifted_cordon(&self) -> anyhow::Result<()> {
-        self.patch_node(|node| Ok(remove_cordon(node).filter(|_| !is_cordoned(node)))).await.map(drop)
+        self.patch_node(|node| remove_cordon(node).filter(|_| !is_cordoned(node))).await.map(drop)
     }
 
     /// Evicts each pod by UID. Returns why one of them has to stay for now, if any has.

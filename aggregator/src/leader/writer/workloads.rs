@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::bail;
+use fencepost_core::policy::Pause;
 use fencepost_core::workloads::EffectiveMode;
 use fencepost_core::workloads::kubevirt::{
     FAILED, HEARTBEAT, MARKED_AT, Marking, NODE_UNRESPONSIVE, SCHEDULABLE,
@@ -21,21 +22,13 @@ use crate::leader::{Deposed, LeaderGuard};
 /// VMIs are failed one at a time, so a webhook that hangs on one must not have long.
 const VMI_DEADLINE: Duration = Duration::from_secs(3);
 
-impl Enforce {
-    /// A workload's controller also obeys pauses, and may act for a Node that is gone.
-    pub fn by_mode(mode: EffectiveMode) -> anyhow::Result<Self> {
-        ensure!(mode == EffectiveMode::Acting, "{}", mode.restraint().unwrap_or_default());
-        Ok(Self(()))
-    }
-}
-
 impl Writer<'_> {
     /// Returns whether the label was turned off. It is not if the Node, as read live, has a newer heartbeat.
     pub async fn mark_unschedulable(&self, _: Enforce, stale_beat: &str) -> anyhow::Result<bool> {
         let mark = |node: &Node| {
             let is_stale = node.annotations().get(HEARTBEAT).is_some_and(|beat| beat == stale_beat);
             let due = Marking::due(node.labels(), node.annotations(), is_stale) == Some(Marking::Mark);
-            Ok(due.then(|| relabel(node, Some("false"), node.annotations().get(HEARTBEAT))))
+            due.then(|| relabel(node, Some("false"), node.annotations().get(HEARTBEAT)))
         };
         Ok(self.patch_node(mark).await?.is_some_and(|node| node.annotations().contains_key(MARKED_AT)))
     }
@@ -43,7 +36,7 @@ impl Writer<'_> {
     pub async fn unmark_unschedulable(&self) -> anyhow::Result<()> {
         let unmark = |node: &Node| {
             let marking = Marking::due(node.labels(), node.annotations(), false);
-            Ok(marking.map(|marking| relabel(node, (marking == Marking::Undo).then_some("true"), None)))
+            marking.map(|marking| relabel(node, (marking == Marking::Undo).then_some("true"), None))
         };
         self.patch_node(unmark).await.map(drop)
     }
@@ -59,6 +52,20 @@ fn relabel(node: &Node, label: Option<&str>, marked_at: Option<&String>) -> Valu
 }
 
 impl LeaderGuard {
+    /// A workload's controller also obeys pauses. It may act for a Node that is gone, if any policy lets it.
+    pub fn enforce_unless_paused(&self, node: &str) -> anyhow::Result<Enforce> {
+        let (index, now) = (self.replica.index(), self.replica.clock.wall());
+        let mode_of = |policy, pause| EffectiveMode::of(&index.cluster, policy, pause, now);
+        let mode = match index.node(node) {
+            Some(node) => Some(mode_of(&node.policy, node.facts.pause)),
+            None => index.policies.values().map(|entry| mode_of(&entry.policy, Pause::None)).max(),
+        };
+        match mode.unwrap_or(EffectiveMode::Observing).restraint() {
+            Some(restraint) => bail!("{restraint}"),
+            None => Ok(Enforce(())),
+        }
+    }
+
     /// Fails this very version of the VMI. False if the API server said yes and a webhook undid it.
     pub async fn fail_vmi(
         &self,

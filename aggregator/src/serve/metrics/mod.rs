@@ -11,7 +11,6 @@ use std::sync::{Arc, MutexGuard};
 use axum::extract::State;
 use axum::routing::{MethodRouter, get};
 use fencepost_core::time::Now;
-use fencepost_proto::clock;
 use fencepost_telemetry::{Page, show, show_version};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -26,7 +25,7 @@ use crate::replica::Replica;
 pub fn route() -> MethodRouter<Arc<Replica>> {
     let page = Arc::new(Page::default());
     get(move |State(replica): State<Arc<Replica>>| async move {
-        page.serve(async { gather(&replica.counters, || replica.index(), clock::now()).await }).await
+        page.serve(async { gather(&replica.counters, || replica.index(), replica.clock.now()).await }).await
     })
 }
 

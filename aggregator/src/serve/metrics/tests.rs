@@ -5,6 +5,7 @@ use std::time::Duration;
 use fencepost_core::election::Term;
 use fencepost_core::incident::Record;
 use fencepost_core::timing::Transport;
+use fencepost_proto::clock;
 use fencepost_proto::crd::NodeIncident;
 use k8s_openapi::api::core::v1::Node;
 use prometheus_client::encoding::prometheus_text::encode;

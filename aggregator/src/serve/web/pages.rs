@@ -9,8 +9,8 @@ use axum::response::{Html, IntoResponse, Response};
 use fencepost_core::time::Now;
 use fencepost_core::vote::Vote;
 use fencepost_proto::crd::NodeIncident;
+use fencepost_proto::v1;
 use fencepost_proto::web::LEADS;
-use fencepost_proto::{clock, v1};
 
 use super::Visit;
 use super::listing::Listing;
@@ -67,7 +67,7 @@ impl Node<'_> {
 }
 
 pub async fn node(Path(name): Path<String>, visit: Visit) -> Response {
-    let found = look_up(&visit.replica.index(), &name, clock::now());
+    let found = look_up(&visit.replica.index(), &name, visit.replica.clock.now());
     let Some((node, cast)) = found else { return visit.missing("node", &name) };
     let own = visit.survey.incidents.iter().filter(|incident| incident.spec.node_name == name);
     let stories = own.take(INCIDENTS_OF_A_NODE).map(|incident| Story::of(incident)).collect();

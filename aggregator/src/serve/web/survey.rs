@@ -12,7 +12,7 @@ use fencepost_core::time::{Mono, Now};
 use fencepost_core::verdict::{self, Verdict};
 use fencepost_core::vote::Vote;
 use fencepost_proto::crd::NodeIncident;
-use fencepost_proto::{clock, v1};
+use fencepost_proto::v1;
 use jiff::Timestamp;
 
 use super::reach::{Reach, Tally};
@@ -65,7 +65,7 @@ impl Survey {
     pub async fn take(replica: &Replica) -> Self {
         let mut nodes: Vec<Row> = Vec::new();
         loop {
-            let more = rows_after(&replica.index(), nodes.last(), clock::mono());
+            let more = rows_after(&replica.index(), nodes.last(), replica.clock.mono());
             let is_last = more.len() < NODES_PER_LOCK;
             nodes.extend(more);
             if is_last {
@@ -74,7 +74,7 @@ impl Survey {
             let_others_lock().await;
         }
 
-        let (index, now) = (replica.index(), clock::now());
+        let (index, now) = (replica.index(), replica.clock.now());
         let overview = view::overview(&replica.config, &index, now);
         let mut budgets: Vec<_> = overview.policies.iter().map(|it| Budget::of(it, &index, now)).collect();
         let mut incidents: Vec<_> = index.incidents.values().cloned().collect();

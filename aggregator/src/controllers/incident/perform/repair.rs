@@ -6,7 +6,7 @@ use anyhow::ensure;
 use fencepost_core::incident::{Answer, may_repair};
 use fencepost_core::repair::{DrainOptions, DrainedPod, LeftPods, Reply, TemplateRef};
 use fencepost_proto::crd::RemediationStep;
-use fencepost_proto::{clock, names};
+use fencepost_proto::names;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
@@ -126,7 +126,8 @@ impl Job<'_> {
     /// Neither an eviction nor a remediator's reboot can be undone.
     async fn check_still_wanted(&self) -> anyhow::Result<()> {
         self.revalidate().await?;
-        let wanted = may_repair(&self.guard.replica.index().cluster, self.record, clock::now());
+        let wanted =
+            may_repair(&self.guard.replica.index().cluster, self.record, self.guard.replica.clock.now());
         ensure!(wanted, "the repair was called off while it was under way");
         Ok(())
     }

@@ -7,7 +7,7 @@ use fencepost_core::time::{HumanDuration, backoff};
 use fencepost_core::workloads::kubevirt::{HEARTBEAT, Heartbeat, Marking, NODE_UNRESPONSIVE, SCHEDULABLE};
 
 use super::{Charge, KubeVirt, Need};
-use crate::leader::writer::{Enforce, Writer};
+use crate::leader::writer::Writer;
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -57,7 +57,7 @@ impl KubeVirt {
             charge.warn("", "WouldMarkUnschedulable", message);
             return Ok(());
         }
-        if writer.mark_unschedulable(Enforce::by_mode(need.mode)?, &stale_beat).await? {
+        if writer.mark_unschedulable(charge.guard.enforce_unless_paused(&charge.node)?, &stale_beat).await? {
             charge.warn(
                 "",
                 NODE_UNRESPONSIVE,

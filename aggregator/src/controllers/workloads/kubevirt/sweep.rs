@@ -16,7 +16,6 @@ use crate::controllers::workloads::charge::Outdated;
 use crate::controllers::workloads::pods::{full_name, in_namespace};
 use crate::kubernetes::api;
 use crate::kubernetes::pods;
-use crate::leader::writer::Enforce;
 
 /// Pods are not watched, so a VMI that waits for its pod's end is looked at again, ever less often.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -106,7 +105,8 @@ impl KubeVirt {
 
     async fn fail(&self, charge: &Charge, need: &Need, vmi: &Vmi) -> anyhow::Result<bool> {
         charge.check_need_live(self, need).await?;
-        let took = charge.guard.fail_vmi(Enforce::by_mode(need.mode)?, &VMI, vmi).await?;
+        let took =
+            charge.guard.fail_vmi(charge.guard.enforce_unless_paused(&charge.node)?, &VMI, vmi).await?;
         info!(node = charge.node, vmi = full_name(vmi), reverted = !took, "patched a VMI to Failed");
         if !took {
             self.reverted.send_modify(|uids| uids.extend(vmi.uid()));

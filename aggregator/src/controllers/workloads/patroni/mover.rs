@@ -6,14 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use fencepost_core::time::{HumanDuration, backoff};
 use fencepost_core::workloads::patroni::{Attempts, Fitness, Obstacle, Setback, Topology};
-use fencepost_proto::clock;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{sleep, timeout};
 
 use super::member::Member;
 use super::{Charge, Need, Primaries, Survey, host};
 use crate::drivers::patroni::{Login, Unswitched};
-use crate::leader::writer::Enforce;
 
 pub const MOVED: &str = "PrimaryMoved";
 
@@ -72,7 +70,7 @@ impl<'a> Mover<'a> {
             self.stand_down(&leader.name);
             return Next::After(AT_EASE);
         }
-        let now = clock::mono();
+        let now = self.charge.guard.replica.clock.mono();
         let attempts = *self.state.attempts.get_or_insert(Attempts::begin(self.need.settings.timeout, now));
         let restraint = self.need.mode.restraint();
         if restraint.is_none() && attempts.are_over(now) {
@@ -141,7 +139,10 @@ impl<'a> Mover<'a> {
             Ok(Err(Unswitched { setback, fault })) => (setback, Some(fault.into())),
             Err(error) => (Setback::Refused, Some(error)),
         };
-        self.state.attempts.iter_mut().for_each(|attempts| attempts.set_back(setback, clock::mono()));
+        self.state
+            .attempts
+            .iter_mut()
+            .for_each(|attempts| attempts.set_back(setback, self.charge.guard.replica.clock.mono()));
         match error {
             Some(error) => self.report(&error),
             None => {
@@ -155,7 +156,7 @@ impl<'a> Mover<'a> {
         let patroni = self.member.patroni(&guard.replica.client, settings).await?;
         let login = Login::read(&guard.replica.client, settings, &self.member.namespace).await;
         self.charge.check_need_live(&Primaries, self.need).await?;
-        let enforce = Enforce::by_mode(self.need.mode)?;
+        let enforce = guard.enforce_unless_paused(&self.charge.node)?;
         if announce {
             let message = format!("{}; asking Patroni to {}", self.why(), self.plan(candidate));
             self.charge.say(&self.subject, "SwitchingOver", message);

@@ -1,0 +1,80 @@
+//! The permit that the out-of-service taint and a forced deletion take.
+
+use anyhow::{Context, ensure};
+use k8s_openapi::api::core::v1::Node;
+
+use super::{Enforce, Writer};
+use crate::index::boot_id;
+use crate::leader::store::{Store, StoredProof};
+use crate::replica::Replica;
+
+pub(super) const WITHDRAWN: &str = "the proof was withdrawn, or the incident aborted, during the release";
+
+/// Fresh reads of the incident, the kubelet's Lease and the Node have shown that a stored proof still holds.
+///
+/// ```
+/// # use fencepost_aggregator::leader::{store::StoredProof, writer::{ReleasePermit, Writer}};
+/// # async fn release(writer: Writer<'_>, proof: StoredProof<'_>, pod: k8s_openapi::api::core::v1::Pod) -> anyhow::Result<()> {
+/// let permit = ReleasePermit::issue(&writer, &writer.enforce()?, &proof).await?;
+/// writer.force_delete(&permit, &pod).await
+/// # }
+/// ```
+///
+/// The proof alone is not enough:
+///
+/// ```compile_fail,E0308
+/// # use fencepost_aggregator::leader::{store::StoredProof, writer::{ReleasePermit, Writer}};
+/// # async fn release(writer: Writer<'_>, proof: StoredProof<'_>, pod: k8s_openapi::api::core::v1::Pod) -> anyhow::Result<()> {
+/// writer.force_delete(&proof, &pod).await
+/// # }
+/// ```
+///
+/// Nor is a proof that has not been stored:
+///
+/// ```compile_fail,E0308
+/// # use fencepost_aggregator::leader::{store::StoredProof, writer::{ReleasePermit, Writer}};
+/// # async fn release(writer: Writer<'_>, proof: fencepost_core::proof::Proof, pod: k8s_openapi::api::core::v1::Pod) -> anyhow::Result<()> {
+/// let permit = ReleasePermit::issue(&writer, &writer.enforce()?, &proof).await?;
+/// writer.force_delete(&permit, &pod).await
+/// # }
+/// ```
+pub struct ReleasePermit<'a> {
+    replica: &'a Replica,
+    proof: &'a StoredProof<'a>,
+    node: Node,
+}
+
+impl<'a> ReleasePermit<'a> {
+    pub async fn issue(writer: &Writer<'a>, _: &Enforce, proof: &'a StoredProof<'a>) -> anyhow::Result<Self> {
+        let (replica, store, incident) =
+            (&*writer.guard.replica, Store::new(writer.guard), proof.incident_name());
+        // Loading the incident brings the index up to date.
+        let (_, lease, node) = tokio::try_join!(
+            store.load(&incident),
+            replica.read_kubelet_lease(writer.name),
+            writer.read_node()
+        )?;
+        let node = node.context("the Node is gone")?;
+        ensure!(
+            !proof.proof().is_outlived_by(lease.as_ref()),
+            "the kubelet has renewed its Lease since the proof"
+        );
+        ensure!(
+            proof.proof().covers(writer.uid, &boot_id(&node)),
+            "the node has booted again since the proof"
+        );
+        let permit = Self { replica, proof, node };
+        permit.check().map(|()| permit)
+    }
+
+    /// Asked again just before each write.
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        ensure!(self.proof.stands(&self.replica.index()), WITHDRAWN);
+        Ok(())
+    }
+
+    /// As it was read for this permit.
+    pub(super) fn node(&self) -> &Node {
+        &self.node
+    }
+}

@@ -1,0 +1,85 @@
+//! Writing to the node's pods.
+
+use anyhow::Context;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::{Api, ResourceExt};
+use serde_json::Value;
+
+use super::{Enforce, ReleasePermit, Writer};
+use crate::kubernetes::{api, pods};
+
+const PODS_AT_ONCE: usize = 16;
+
+impl Writer<'_> {
+    pub(super) async fn patch_pods(&self, edit: impl Fn(&Pod) -> Option<Value>) -> anyhow::Result<()> {
+        let patch = async |pod: Pod| {
+            let Some(patch) = edit(&pod) else { return Ok(()) };
+            self.guard.check()?;
+            let (api, name) = (self.pod_api(&pod), pod.name_any());
+            match api::call(api.patch_status(&name, &PatchParams::default(), &Patch::Strategic(&patch))).await
+            {
+                Err(error) if !error.is_not_found() => Err(error.into()),
+                _ => Ok(()),
+            }
+        };
+        self.each_pod(pods::on(self.client(), self.name).await?, patch).await.map(drop)
+    }
+
+    /// An ordinary deletion, which leaves the pod in place until its kubelet or a release removes it.
+    pub(super) async fn terminate_pod(&self, _: &Enforce, pod: &Pod) -> anyhow::Result<()> {
+        if pod.metadata.deletion_timestamp.is_some() {
+            return Ok(());
+        }
+        // A grace period of zero would be a forced deletion.
+        let grace = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds).unwrap_or(30);
+        self.delete(pod, grace.max(1).try_into().unwrap_or(u32::MAX)).await
+    }
+
+    /// Removes the pod without waiting for its kubelet, so that its replacement can start.
+    pub async fn force_delete(&self, permit: &ReleasePermit<'_>, pod: &Pod) -> anyhow::Result<()> {
+        permit.check()?;
+        self.delete(pod, 0).await
+    }
+
+    /// By UID, so that a StatefulSet's replacement of the same name is never hit.
+    async fn delete(&self, pod: &Pod, grace_seconds: u32) -> anyhow::Result<()> {
+        let preconditions =
+            Preconditions { uid: Some(pod.uid().unwrap_or_default()), resource_version: None };
+        let params = DeleteParams::default().grace_period(grace_seconds).preconditions(preconditions);
+        self.guard.check()?;
+        Ok(api::unless_gone(api::call(self.pod_api(pod).delete(&pod.name_any(), &params)).await)?)
+    }
+
+    pub(super) fn pod_api(&self, pod: &Pod) -> Api<Pod> {
+        Api::namespaced(self.client().clone(), &pod.namespace().unwrap_or_default())
+    }
+
+    /// Returns how many there were, or the first failure.
+    pub(super) async fn each_pod<F>(&self, pods: Vec<Pod>, write: impl Fn(Pod) -> F) -> anyhow::Result<usize>
+    where
+        F: Future<Output = anyhow::Result<()>>,
+    {
+        let count = pods.len();
+        self.try_each_pod(pods, write).await.into_iter().collect::<anyhow::Result<()>>().map(|()| count)
+    }
+
+    /// Starts in order, and goes on past a pod that fails. The results come in any order.
+    pub(super) async fn try_each_pod<T, F>(
+        &self,
+        pods: Vec<Pod>,
+        write: impl Fn(Pod) -> F,
+    ) -> Vec<anyhow::Result<T>>
+    where
+        F: Future<Output = anyhow::Result<T>>,
+    {
+        let mut writes = Vec::new();
+        for pod in pods {
+            let name = format!("pod {}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
+            let written = write(pod);
+            writes.push(async move { written.await.context(name) });
+        }
+        futures::stream::iter(writes).buffer_unordered(PODS_AT_ONCE).collect().await
+    }
+}
