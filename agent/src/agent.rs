@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use fencepost_core::ids::{BootId, PodUid};
 use fencepost_core::report::WatchdogState;
+use fencepost_core::watchdog::agent::AgentId;
 use fencepost_proto::clock::mono;
 use fencepost_proto::convert::micros;
 use fencepost_proto::v1;
@@ -24,6 +25,12 @@ pub struct Identity {
     pub boot: BootId,
     pub pod_name: String,
     pub pod: PodUid,
+}
+
+impl Identity {
+    pub fn id(&self) -> AgentId {
+        AgentId { boot: self.boot.clone(), pod: self.pod.clone() }
+    }
 }
 
 /// Tells the transports that there is news which should not wait for the timer.

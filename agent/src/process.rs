@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use fencepost_core::watchdog::agent::PodState;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
@@ -15,7 +16,7 @@ use crate::config::{Config, Transport};
 use crate::probe::Prober;
 use crate::probe::http::{Http, peer_client};
 use crate::probe::icmp::Icmp;
-use crate::standing::{READ_EVERY, Reader, Standing};
+use crate::standing::{READ_EVERY, Reader};
 use crate::watchdog::{Device, Watchdog};
 use crate::{Agent, Identity, peer_server, transport};
 
@@ -77,7 +78,7 @@ pub async fn run(config: Config) -> Result<()> {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
-    if wind_down(&agent, watchdog.as_ref(), reader).await == Standing::Stands {
+    if wind_down(&agent, watchdog.as_ref(), reader).await == PodState::Active {
         closing.cancel();
         if timeout(LAST_REPORT_DEADLINE, transport).await.is_err() {
             debug!("not every last report was acknowledged");
@@ -87,23 +88,23 @@ pub async fn run(config: Config) -> Result<()> {
 }
 
 /// Finds out why the agent must stop, and waits until it can without resetting the node.
-/// Returns its pod's standing: if that still stands, it is the machine that is going down.
-pub async fn wind_down(agent: &Agent, watchdog: Option<&Arc<Watchdog>>, mut reader: Reader) -> Standing {
+/// Returns its pod's state: if the pod is still active, it is the machine that is going down.
+pub async fn wind_down(agent: &Agent, watchdog: Option<&Arc<Watchdog>>, mut reader: Reader) -> PodState {
     watchdog.inspect(|watchdog| watchdog.stop());
     let disarmed = async || {
         if let Some(watchdog) = watchdog {
             watchdog.disengaged().await;
         }
     };
-    let mut pod = Standing::Unknown;
+    let mut pod = PodState::Unknown;
     let wait = async {
         loop {
             pod = reader.pod().await;
-            if pod != Standing::Unknown || timeout(READ_EVERY, disarmed()).await.is_ok() {
+            if pod != PodState::Unknown || timeout(READ_EVERY, disarmed()).await.is_ok() {
                 break;
             }
         }
-        if pod == Standing::Stands {
+        if pod == PodState::Active {
             info!("told to stop although the pod is not being deleted: reporting a shutdown");
             agent.announce_shutdown();
         }

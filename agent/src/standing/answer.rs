@@ -6,14 +6,12 @@
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use fencepost_core::time::{Mono, Now};
-use fencepost_core::watchdog::{ArmingPhase, Generation};
-use fencepost_proto::crd::NodeWatchdog;
+use fencepost_core::watchdog::agent::Read;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::serde::de::DeserializeOwned;
 use kube::core::Status;
 
 use super::READ_EVERY;
-use crate::Identity;
 
 /// Allows for the difference between this node's clock and the API server's.
 const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(90);
@@ -21,14 +19,6 @@ const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(90);
 pub enum Reply {
     Body(String),
     Refusal(Box<Status>),
-    None,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Answer<T> {
-    Found(T),
-    /// The object is gone, or the agent's right to read it is.
-    Gone,
     None,
 }
 
@@ -84,15 +74,15 @@ impl Subject {
         readiness: &Reply,
         token: &str,
         now: Now,
-    ) -> Answer<T> {
+    ) -> Read<T> {
         let is_credible = self.rejection(reply).is_some_and(|rejection| vouches_for(readiness, rejection))
             && expiry(token).is_some_and(|at| now.wall.duration_until(at) > EXPIRY_MARGIN);
         self.rejected_since = is_credible.then(|| self.rejected_since.unwrap_or(now.mono));
         let is_confirmed = self.rejected_since.is_some_and(|since| now.mono.since(since) >= READ_EVERY);
         match reply {
-            Reply::Body(body) => serde_json::from_str(body).map_or(Answer::None, Answer::Found),
-            Reply::Refusal(status) if is_confirmed || self.is_missing(status) => Answer::Gone,
-            _ => Answer::None,
+            Reply::Body(body) => serde_json::from_str(body).map_or(Read::Unknown, Read::Found),
+            Reply::Refusal(status) if is_confirmed || self.is_missing(status) => Read::Gone,
+            _ => Read::Unknown,
         }
     }
 
@@ -114,20 +104,6 @@ fn expiry(token: &str) -> Option<Timestamp> {
     let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
     let claims: serde_json::Value = serde_json::from_slice(&claims).ok()?;
     Timestamp::from_second(claims.get("exp")?.as_i64()?).ok()
-}
-
-pub fn is_about(record: &NodeWatchdog, agent: &Identity) -> bool {
-    record.spec.boot_id == agent.boot && record.spec.pod_uid == agent.pod
-}
-
-/// Whether the record lets `agent` stop the timer that it runs for `generation`.
-pub fn ends(record: &NodeWatchdog, generation: Generation, agent: &Identity) -> bool {
-    match record.phase() {
-        ArmingPhase::Disarmed => true,
-        // There is one timer, so a proof from any generation would rest on it.
-        ArmingPhase::Armed if is_about(record, agent) => false,
-        ArmingPhase::Armed | ArmingPhase::Offered => record.spec.generation != generation,
-    }
 }
 
 #[cfg(test)]

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use fencepost_core::watchdog::{ArmingPhase, Generation};
+use fencepost_core::watchdog::Generation;
+use fencepost_core::watchdog::agent::{self, AgentId, Leftover, PodState, Read, Record};
 use fencepost_proto::clock;
 use fencepost_proto::crd::NodeWatchdog;
 use hyper::Request;
@@ -18,33 +19,17 @@ use kube::{Client, Resource};
 use tokio::time::timeout;
 use tracing::debug;
 
-use self::answer::{Answer, Rejection, Reply, Subject};
+use self::answer::{Rejection, Reply, Subject};
 use crate::Identity;
 
 /// The pause between two reads, and the least time between two rejections that confirm each other.
 pub const READ_EVERY: Duration = Duration::from_millis(500);
 const DEADLINE: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    Stands,
-    Over,
-    Unknown,
-}
-
-/// What the node's NodeWatchdog holds for this boot and this pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnRecord {
-    Nothing,
-    Stands(Generation),
-    Over(Generation),
-    Unknown,
-}
-
 #[derive(Clone)]
 pub struct Reader {
     server: Server,
-    identity: Identity,
+    id: AgentId,
     pod: Subject,
     record: Subject,
 }
@@ -56,46 +41,29 @@ impl Reader {
         let mut server = Server { client: config.try_into()?, token_file, token: String::new() };
         server.refresh_token();
         let (pod, record) = (Subject::built_in(&identity.pod_name), Subject::custom(&identity.node_name));
-        Ok(Self { server, identity, pod, record })
+        Ok(Self { server, id: identity.id(), pod, record })
     }
 
-    /// Over if the pod is terminating, gone or replaced.
-    pub async fn pod(&mut self) -> Standing {
+    pub async fn pod(&mut self) -> PodState {
         let collection = Pod::url_path(&(), Some(self.server.client.default_namespace()));
-        match self.server.get::<PartialObjectMeta<Pod>>(&collection, &mut self.pod).await {
-            Answer::Found(pod) => match pod.metadata.uid {
-                None => Standing::Unknown,
-                Some(uid) if uid != self.identity.pod.as_str() => Standing::Over,
-                Some(_) if pod.metadata.deletion_timestamp.is_some() => Standing::Over,
-                Some(_) => Standing::Stands,
-            },
-            Answer::Gone => Standing::Over,
-            Answer::None => Standing::Unknown,
-        }
+        let pod = self.server.get::<PartialObjectMeta<Pod>>(&collection, &mut self.pod).await;
+        self.id.pod_state(pod.map(|pod| agent::Pod {
+            uid: pod.metadata.uid.map(Into::into),
+            terminating: pod.metadata.deletion_timestamp.is_some(),
+        }))
     }
 
-    /// Whether no proof can rest on the timer that runs for `generation` any more.
-    pub async fn is_over(&mut self, generation: Generation) -> bool {
-        if self.pod().await == Standing::Over {
-            return true;
-        }
-        match self.record().await {
-            Answer::Found(record) => answer::ends(&record, generation, &self.identity),
-            Answer::Gone => true,
-            Answer::None => false,
-        }
+    pub async fn may_disarm(&mut self, held: Generation) -> bool {
+        let pod = self.pod().await;
+        let record = if pod == PodState::Ended { Read::Unknown } else { self.record().await };
+        self.id.may_disarm(held, pod, record)
     }
 
-    pub async fn on_record(&mut self) -> OnRecord {
-        let record = match self.record().await {
-            Answer::Found(record) if answer::is_about(&record, &self.identity) => record,
-            Answer::Found(_) | Answer::Gone => return OnRecord::Nothing,
-            Answer::None => return OnRecord::Unknown,
-        };
-        if record.phase() == ArmingPhase::Disarmed || self.pod().await == Standing::Over {
-            OnRecord::Over(record.spec.generation)
-        } else {
-            OnRecord::Stands(record.spec.generation)
+    pub async fn leftover(&mut self) -> Leftover {
+        let record = self.record().await;
+        match self.id.leftover(record) {
+            active @ Leftover::Active(_) => active.with_pod(self.pod().await),
+            leftover => leftover,
         }
     }
 
@@ -105,8 +73,13 @@ impl Reader {
         self.record.forget_rejections();
     }
 
-    async fn record(&mut self) -> Answer<NodeWatchdog> {
-        self.server.get(&NodeWatchdog::url_path(&(), None), &mut self.record).await
+    async fn record(&mut self) -> Read<Record> {
+        let record = self.server.get(&NodeWatchdog::url_path(&(), None), &mut self.record).await;
+        record.map(|record: NodeWatchdog| Record {
+            phase: record.phase(),
+            generation: record.spec.generation,
+            agent: AgentId { boot: record.spec.boot_id, pod: record.spec.pod_uid },
+        })
     }
 }
 
@@ -126,7 +99,7 @@ impl Server {
         }
     }
 
-    async fn get<T: DeserializeOwned>(&mut self, collection: &str, subject: &mut Subject) -> Answer<T> {
+    async fn get<T: DeserializeOwned>(&mut self, collection: &str, subject: &mut Subject) -> Read<T> {
         self.refresh_token();
         let token = Some(self.token.as_str());
         let reply = self.call(&format!("{collection}/{}", subject.name()), token).await;

@@ -7,7 +7,6 @@ mod fitness;
 mod leases;
 mod virtualization;
 
-use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
@@ -17,6 +16,7 @@ pub use device::Device;
 use fencepost_core::report::WatchdogState;
 use fencepost_core::time::{Mono, backoff};
 use fencepost_core::watchdog::Generation;
+use fencepost_core::watchdog::agent::AgentId;
 use fencepost_core::watchdog::holder::{Arming, Grantor, Holder};
 use fencepost_proto::clock::mono;
 use fencepost_proto::v1;
@@ -24,7 +24,7 @@ use fencepost_proto::v1::watchdog::State;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use crate::standing::{OnRecord, READ_EVERY, Reader};
+use crate::standing::{READ_EVERY, Reader};
 use crate::{Changes, Identity, lock};
 
 /// How long the first report waits for the look at what an earlier process left behind.
@@ -64,12 +64,12 @@ impl Watchdog {
         tokio::spawn(self.clone().close_when_over(reader.clone()));
         // A report of an idle device invites a new offer, which would hide the record of the old one.
         let first = timeout(FIRST_READ_WAIT, self.look_for_a_leftover(&mut reader)).await;
-        if !first.is_ok_and(|flow| flow.is_break()) {
+        if first != Ok(true) {
             let watchdog = self.clone();
             tokio::spawn(async move {
                 for tries in 0..u32::MAX {
                     sleep(backoff(tries / QUICK_TRIES, READ_EVERY, SLOWEST_READS)).await;
-                    if watchdog.look_for_a_leftover(&mut reader).await.is_break() {
+                    if watchdog.look_for_a_leftover(&mut reader).await {
                         return;
                     }
                 }
@@ -78,10 +78,10 @@ impl Watchdog {
     }
 
     pub fn assign(&self, arming: Option<&v1::Arming>) {
-        let Identity { boot, pod, .. } = &self.identity;
-        let ours = arming.filter(|arming| arming.boot_id == boot.as_str() && arming.pod_uid == pod.as_str());
+        let accepted = arming.and_then(|wire| self.accept(wire));
+        let ours = arming.filter(|_| accepted.is_some());
         let held = self.update(|holder, now| {
-            holder.assign(ours.and_then(checked), now);
+            holder.assign(accepted, now);
             holder.generation()
         });
         let latest = ours.map(|arming| arming.generation);
@@ -89,6 +89,14 @@ impl Watchdog {
         let ours = ours.map(|arming| with_known_keys(arming.clone(), &armings));
         armings.retain(|old| Some(old.generation) == held && held != latest);
         armings.extend(ours);
+    }
+
+    fn accept(&self, wire: &v1::Arming) -> Option<Arming> {
+        let offered_to = AgentId { boot: wire.boot_id.as_str().into(), pod: wire.pod_uid.as_str().into() };
+        let witnesses = wire.witnesses.iter().map(|witness| witness.uid.as_str().into()).collect();
+        let offer =
+            Arming { generation: wire.generation, armed: wire.armed, terms: wire.terms?.into(), witnesses };
+        self.identity.id().accept(&offered_to, offer)
     }
 
     pub fn leader_granted(&self, grant: v1::Grant) {
@@ -142,11 +150,6 @@ impl Watchdog {
         lock(&self.holder).generation()
     }
 
-    /// Takes the API's answer about the generation that was held when the read began.
-    fn release(&self, generation: Generation) {
-        self.update(|holder, _| holder.release(generation));
-    }
-
     fn arming(&self, generation: Generation) -> Option<v1::Arming> {
         lock(&self.armings).iter().find(|arming| arming.generation == generation).cloned()
     }
@@ -188,35 +191,21 @@ impl Watchdog {
                 let _ = timeout(READ_EVERY, changes.changed()).await;
                 continue;
             };
-            if reader.is_over(generation).await {
-                self.release(generation);
+            if reader.may_disarm(generation).await {
+                self.update(|holder, _| holder.release(generation));
             }
             sleep(READ_EVERY).await;
         }
     }
 
-    /// An Assignment may be outdated, so only the API can tell which generation a crash left running.
-    async fn look_for_a_leftover(&self, reader: &mut Reader) -> ControlFlow<()> {
-        let standing = match reader.on_record().await {
-            OnRecord::Unknown => return ControlFlow::Continue(()),
-            OnRecord::Stands(generation) => Some(generation),
-            OnRecord::Over(generation) => {
-                self.release(generation);
-                None
-            }
-            OnRecord::Nothing => None,
-        };
-        let held = self.update(|holder, now| {
-            holder.found_on_record(standing, now);
-            holder.generation()
-        });
-        match held {
-            Some(_) => self.changes.announce(),
-            // It may yet be disarmed or replaced before an Assignment names it.
-            None if standing.is_some() => return ControlFlow::Continue(()),
-            None => {}
+    /// Returns whether the answer settles it.
+    async fn look_for_a_leftover(&self, reader: &mut Reader) -> bool {
+        let leftover = reader.leftover().await;
+        let is_settled = self.update(|holder, now| leftover.apply(holder, now));
+        if is_settled && self.generation().is_some() {
+            self.changes.announce();
         }
-        ControlFlow::Break(())
+        is_settled
     }
 }
 
@@ -230,10 +219,4 @@ fn with_known_keys(mut arming: v1::Arming, known: &[v1::Arming]) -> v1::Arming {
         }
     }
     arming
-}
-
-fn checked(wire: &v1::Arming) -> Option<Arming> {
-    let terms = wire.terms.filter(|terms| terms.lease_ms > 0 && terms.timeout_s > 0)?.into();
-    let witnesses = wire.witnesses.iter().map(|witness| witness.uid.as_str().into()).collect();
-    Some(Arming { generation: wire.generation, armed: wire.armed, terms, witnesses })
 }

@@ -1,7 +1,8 @@
 //! Which of the API server's answers let the agent stop its watchdog.
 
-use fencepost_agent::standing::{OnRecord, READ_EVERY, Standing};
+use fencepost_agent::standing::READ_EVERY;
 use fencepost_core::watchdog::ArmingPhase::{Armed, Disarmed, Offered};
+use fencepost_core::watchdog::agent::{Leftover, PodState};
 use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
 use tokio::time::sleep;
 
@@ -12,13 +13,13 @@ use crate::until;
 async fn a_generation_is_over_once_its_record_is_disarmed_replaced_or_gone() {
     let tenant = Tenant::new().await;
     let mut reader = tenant.reader();
-    assert_eq!((reader.is_over(1).await, reader.on_record().await), (false, OnRecord::Stands(1)));
+    assert_eq!((reader.may_disarm(1).await, reader.leftover().await), (false, Leftover::Active(1)));
     tenant.record(1, Disarmed).await;
-    assert_eq!((reader.is_over(1).await, reader.on_record().await), (true, OnRecord::Over(1)));
+    assert_eq!((reader.may_disarm(1).await, reader.leftover().await), (true, Leftover::Ended(1)));
     tenant.record(2, Offered).await;
-    assert_eq!([reader.is_over(1).await, reader.is_over(2).await], [true, false]);
+    assert_eq!([reader.may_disarm(1).await, reader.may_disarm(2).await], [true, false]);
     tenant.delete_record().await;
-    assert_eq!((reader.is_over(2).await, reader.on_record().await), (true, OnRecord::Nothing));
+    assert_eq!((reader.may_disarm(2).await, reader.leftover().await), (true, Leftover::Nothing));
 }
 
 #[tokio::test]
@@ -26,22 +27,22 @@ async fn no_generation_is_over_while_another_is_armed_on_the_same_timer() {
     let mut tenant = Tenant::new().await;
     let mut reader = tenant.reader();
     tenant.record(2, Armed).await;
-    assert_eq!([reader.is_over(1).await, reader.is_over(3).await], [false, false]);
+    assert_eq!([reader.may_disarm(1).await, reader.may_disarm(3).await], [false, false]);
 
     tenant.identity.boot = "another".into();
     tenant.record(4, Armed).await;
-    assert!(reader.is_over(1).await);
+    assert!(reader.may_disarm(1).await);
 }
 
 #[tokio::test]
 async fn a_generation_is_over_once_its_pod_is_gone_or_replaced() {
     let tenant = Tenant::new().await;
     let mut reader = tenant.reader();
-    assert_eq!(reader.pod().await, Standing::Stands);
+    assert_eq!(reader.pod().await, PodState::Active);
     tenant.delete::<Pod>(AGENT).await;
-    assert!(reader.is_over(1).await);
+    assert!(reader.may_disarm(1).await);
     tenant.apply::<Pod>(AGENT, idle_pod()).await;
-    assert!(reader.is_over(1).await);
+    assert!(reader.may_disarm(1).await);
 }
 
 #[tokio::test]
@@ -49,8 +50,8 @@ async fn lost_rights_count_once_they_are_confirmed() {
     let tenant = Tenant::new().await;
     let mut reader = tenant.reader();
     tenant.lose_rights().await;
-    assert!(!reader.is_over(1).await);
-    until("it is confirmed", async || reader.is_over(1).await).await;
+    assert!(!reader.may_disarm(1).await);
+    until("it is confirmed", async || reader.may_disarm(1).await).await;
 }
 
 #[tokio::test]
@@ -58,7 +59,7 @@ async fn the_token_of_a_deleted_account_ends_a_generation() {
     let tenant = Tenant::new().await;
     let mut reader = tenant.reader();
     tenant.delete::<ServiceAccount>(AGENT).await;
-    until("the server's cache forgets the token", async || reader.is_over(1).await).await;
+    until("the server's cache forgets the token", async || reader.may_disarm(1).await).await;
 }
 
 #[tokio::test]
@@ -67,7 +68,7 @@ async fn a_server_that_is_away_ends_nothing() {
     let mut reader = tenant.reader();
     tenant.record(1, Disarmed).await;
     tenant.relay.shut();
-    assert!(!reader.is_over(1).await);
+    assert!(!reader.may_disarm(1).await);
     sleep(READ_EVERY).await;
-    assert_eq!((reader.is_over(1).await, reader.on_record().await), (false, OnRecord::Unknown));
+    assert_eq!((reader.may_disarm(1).await, reader.leftover().await), (false, Leftover::Unknown));
 }

@@ -7,10 +7,10 @@ use axum::Router;
 use axum::body::Bytes;
 use axum::routing::post;
 use fencepost_agent::probe::http::peer_client;
-use fencepost_agent::standing::Standing;
 use fencepost_agent::watchdog::{Device, Watchdog};
 use fencepost_agent::{Agent, wind_down};
 use fencepost_core::watchdog::ArmingPhase::{Armed, Disarmed};
+use fencepost_core::watchdog::agent::PodState;
 use fencepost_proto::peer::{Key, LEASE_PATH};
 use fencepost_proto::v1;
 use prost::Message;
@@ -101,7 +101,7 @@ async fn closes_and_reports_no_shutdown_after(event: impl AsyncFnOnce(&Tenant)) 
     let tenant = Tenant::new().await;
     let node = Node::holding(&tenant).await;
     event(&tenant).await;
-    assert_ne!(wind_down(&node.agent, Some(&node.watchdog), tenant.reader()).await, Standing::Stands);
+    assert_ne!(wind_down(&node.agent, Some(&node.watchdog), tenant.reader()).await, PodState::Active);
     assert!(node.is_closed() && !node.agent.report().shutting_down);
 }
 
@@ -125,7 +125,7 @@ async fn a_shutdown_is_reported_and_the_device_is_fed_until_the_leader_disarms_i
         tenant.record(1, Disarmed).await;
     };
     let (pod, ()) = tokio::join!(wind_down(&node.agent, Some(&node.watchdog), tenant.reader()), leader);
-    assert!(pod == Standing::Stands && node.is_closed());
+    assert!(pod == PodState::Active && node.is_closed());
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Watchdog fencing. A *holder* pets its node's watchdog only under a lease, which the leader or half of
 //! its *witnesses* grant. Once both have stopped granting for long enough, the node has been reset.
 
+pub mod agent;
 pub mod arming;
 pub mod confirm;
 pub mod holder;

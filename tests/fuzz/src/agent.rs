@@ -2,10 +2,11 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use fencepost_agent::standing::answer::{Answer, Reply, Subject};
+use fencepost_agent::standing::answer::{Reply, Subject};
 use fencepost_agent::{Agent, Identity};
 use fencepost_core::report::MAX_TARGETS;
 use fencepost_core::time::{Mono, Now};
+use fencepost_core::watchdog::agent::Read;
 use fencepost_proto::crd::NodeWatchdog;
 use fencepost_proto::names::MAX_ADDRESSES;
 use fencepost_proto::peer::Key;
@@ -131,11 +132,11 @@ fn reply(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
     let answer = |reply| Subject::custom("n1").answer::<NodeWatchdog>(&reply, &ready, &text, now);
     let found = answer(Reply::Body(text.to_string()));
-    assert!(!matches!(found, Answer::Gone));
+    assert!(!matches!(found, Read::Gone));
 
     let json: Value = serde_json::from_str(&text).unwrap_or_default();
     let refusal = serde_json::from_value(json.clone()).ok().filter(|_| json["details"].is_object());
-    let is_gone = matches!(refusal.map(Reply::Refusal).map(answer), Some(Answer::Gone));
+    let is_gone = matches!(refusal.map(Reply::Refusal).map(answer), Some(Read::Gone));
     assert!(!is_gone || (json["reason"] == "NotFound" && json["details"]["name"] == "n1"), "{json}");
-    is_gone || matches!(found, Answer::Found(_))
+    is_gone || matches!(found, Read::Found(_))
 }

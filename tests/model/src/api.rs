@@ -1,10 +1,12 @@
 //! The API server: one NodeWatchdog, and what else the agent and the proof read.
 
+use fencepost_core::watchdog::agent::{self, AgentId, Leftover, PodState, Read};
 use fencepost_core::watchdog::arming::Arming;
 use fencepost_core::watchdog::revoke::Inspection;
 use fencepost_core::watchdog::{ArmingPhase, Generation, holder};
 
 use crate::bounds::Bounds;
+use crate::shared::once;
 
 pub const NODE: &str = "node";
 pub const BOOT: &str = "boot";
@@ -12,6 +14,10 @@ pub const POD: &str = "pod";
 pub const RIGHTS: &str = "rights";
 /// The last renewal of the kubelet's Lease in the armed boot.
 pub const RENEWAL: &str = "renewal";
+
+fn agent_id() -> AgentId {
+    AgentId { boot: BOOT.into(), pod: POD.into() }
+}
 
 /// A NodeWatchdog. It never returns to an earlier value, so the value serves as its resourceVersion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,13 +46,14 @@ impl Record {
         }
     }
 
-    pub fn for_holder(self, bounds: &Bounds) -> holder::Arming {
-        holder::Arming {
+    pub fn for_holder(self, bounds: &Bounds) -> Option<holder::Arming> {
+        let offer = holder::Arming {
             generation: self.generation,
             armed: self.phase == ArmingPhase::Armed,
             terms: bounds.terms_of(self.design),
             witnesses: bounds.witnesses_of(self.design).collect(),
-        }
+        };
+        agent_id().accept(&agent_id(), offer)
     }
 }
 
@@ -66,14 +73,22 @@ pub struct Api {
 }
 
 impl Api {
-    /// The agent's `Reader::is_over`.
-    pub fn ends(&self, generation: Generation) -> bool {
-        self.agent_terminating
-            || self.record.is_none_or(|record| match record.phase {
-                ArmingPhase::Disarmed => true,
-                ArmingPhase::Armed => false,
-                ArmingPhase::Offered => record.generation != generation,
-            })
+    pub fn may_disarm(self, held: Generation) -> bool {
+        once((self, held), |(api, held)| agent_id().may_disarm(held, api.read_pod(), api.read_record()))
+    }
+
+    pub fn leftover(self) -> Leftover {
+        once(self, |api| agent_id().leftover(api.read_record()).with_pod(api.read_pod()))
+    }
+
+    fn read_pod(self) -> PodState {
+        agent_id()
+            .pod_state(Read::Found(agent::Pod { uid: Some(POD.into()), terminating: self.agent_terminating }))
+    }
+
+    fn read_record(self) -> Read<agent::Record> {
+        let Some(Record { generation, phase, .. }) = self.record else { return Read::Gone };
+        Read::Found(agent::Record { agent: agent_id(), generation, phase })
     }
 
     pub fn inspect(&self, bounds: &Bounds) -> Inspection {

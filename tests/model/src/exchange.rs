@@ -52,15 +52,10 @@ impl World {
                 let revocation = self.replicas[from].office.as_ref()?.grantor.revocation_id(&NODE.into());
                 Message::Ward { to, from, record, revocation: record.and(revocation) }
             }
-            Errand::Recall => {
-                let stands = self.api.record.is_some_and(|it| it.stands()) && !self.api.agent_terminating;
-                let generation = self.api.record.map(|record| record.generation);
-                Message::Recalled {
-                    standing: generation.filter(|_| stands),
-                    over: generation.filter(|_| !stands),
-                }
+            Errand::Recall => Message::Recalled(self.api.leftover()),
+            Errand::AskIfOver => {
+                Message::Over(holder?.in_doubt(NOW).filter(|held| self.api.may_disarm(*held))?)
             }
-            Errand::AskIfOver => Message::Over(holder?.in_doubt(NOW).filter(|held| self.api.ends(*held))?),
             Errand::WriteRecord(by) => {
                 let (stored, heard) = (self.view_of(by), self.replicas[by].heard.clone());
                 let (design, paused, seed) = (self.design, self.paused, self.generations + 1);
@@ -114,7 +109,7 @@ impl World {
             }
             Message::Assignment(record) => {
                 self.node.edit(bounds, (record, bounds), |holder, (record, bounds)| {
-                    holder.assign(record.map(|record| record.for_holder(bounds)), NOW);
+                    holder.assign(record.and_then(|record| record.for_holder(bounds)), NOW);
                 })?
             }
             Message::Ward { to, from, record, revocation } => {
@@ -143,15 +138,11 @@ impl World {
                         .for_each(|name| office.grantor.take_promises(&name, &promises, NOW));
                 });
             }
-            Message::Recalled { standing, over } if self.node.recalling => {
+            Message::Recalled(leftover) if self.node.recalling => {
                 self.node.recalling =
-                    self.node.edit(bounds, (standing, over), |holder, (standing, over)| {
-                        over.into_iter().for_each(|generation| holder.release(generation));
-                        holder.found_on_record(standing, NOW);
-                        standing.is_some() && holder.generation().is_none()
-                    })?;
+                    !self.node.edit(bounds, leftover, |holder, leftover| leftover.apply(holder, NOW))?;
             }
-            Message::Recalled { .. } => {}
+            Message::Recalled(_) => {}
             Message::Over(generation) => self.node.edit(bounds, generation, Holder::release)?,
             Message::Write { guard, record } if guard == self.api.record => self.store(Some(record), bounds),
             Message::Write { .. } => {}

@@ -4,6 +4,7 @@ use fencepost_core::election::LEASE_DURATION;
 use fencepost_core::report::{Promise, WatchdogState};
 use fencepost_core::time::Mono;
 use fencepost_core::watchdog::Generation;
+use fencepost_core::watchdog::agent::Leftover;
 
 use crate::api::Record;
 use crate::bounds::Bounds;
@@ -65,7 +66,7 @@ pub enum Message {
     Assignment(Option<Record>),
     Ward { to: usize, from: usize, record: Option<Record>, revocation: Option<u64> },
     Promise { to: usize, from: usize, promise: Promise },
-    Recalled { standing: Option<Generation>, over: Option<Generation> },
+    Recalled(Leftover),
     Over(Generation),
     Write { guard: Option<Record>, record: Record },
     LeaseRead { to: usize, lease: Option<Lease> },
@@ -81,7 +82,7 @@ impl Message {
             Self::LeaderGrant { .. }
                 | Self::WitnessGrant { .. }
                 | Self::Assignment(_)
-                | Self::Recalled { .. }
+                | Self::Recalled(_)
                 | Self::Over(_)
         )
     }

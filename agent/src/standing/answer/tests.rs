@@ -28,7 +28,7 @@ fn token(seconds_left: i64) -> String {
 
 fn read(subject: &mut Subject, reply: &Reply, readiness: &Reply, token: &str, at: Duration) -> bool {
     let now = Now { mono: Mono::from_boot(at), wall: Timestamp::UNIX_EPOCH };
-    subject.answer::<Value>(reply, readiness, token, now) == Answer::Gone
+    subject.answer::<Value>(reply, readiness, token, now) == Read::Gone
 }
 
 /// Two reads, far enough apart for the second to confirm the first.
