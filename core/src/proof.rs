@@ -1,4 +1,7 @@
 //! The proof that one boot of a node has stopped.
+//!
+//! Every question whose answer depends on the method is asked here, in a `match` with no default arm. So a new
+//! method does not compile until it has answered them all. Other code may show [`Proof::method`], but never tests it.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -12,6 +15,33 @@ pub enum ProofMethod {
     Watchdog,
     UnsafeAssumeOff,
     Manual,
+}
+
+/// What a proof guarantees about the boot that it names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guarantee {
+    /// The boot has stopped and cannot resume. The node is back only once it has a new boot ID.
+    BootStopped,
+    /// Nothing, because the policy has opted out. The same boot may come back.
+    Assumed,
+}
+
+/// The pods that a proof allows to be released.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CoveredPods {
+    /// Only this allows the out-of-service taint, which has Kubernetes release every pod.
+    All,
+}
+
+/// What must still hold at each attempt to release. If it does not, the proof is withdrawn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recheck {
+    /// The proof's devices read Off.
+    Devices,
+    /// The kubelet has not renewed its Lease since the operator's confirmation, which ends together with the proof.
+    Confirmation,
+    /// Only what holds for every proof: the boot ID is the same, and the node does not answer.
+    Nothing,
 }
 
 /// Why this boot of the node is known to have stopped.
@@ -67,11 +97,48 @@ impl Proof {
         self.node == *node && self.boot == *boot
     }
 
-    /// Whether someone may have switched the machine on since. A kubelet renews its Lease before it starts a
-    /// pod, but may tell its boot ID only later. A watchdog's proof comes after the pods' termination, so a
-    /// later boot starts none of them.
+    pub fn guarantee(&self) -> Guarantee {
+        match self.method {
+            ProofMethod::Power | ProofMethod::Watchdog | ProofMethod::Manual => Guarantee::BootStopped,
+            ProofMethod::UnsafeAssumeOff => Guarantee::Assumed,
+        }
+    }
+
+    pub fn covered_pods(&self) -> CoveredPods {
+        match self.method {
+            ProofMethod::Power
+            | ProofMethod::Watchdog
+            | ProofMethod::UnsafeAssumeOff
+            | ProofMethod::Manual => CoveredPods::All,
+        }
+    }
+
+    pub fn recheck(&self) -> Recheck {
+        match self.method {
+            ProofMethod::Power => Recheck::Devices,
+            ProofMethod::Manual => Recheck::Confirmation,
+            ProofMethod::Watchdog | ProofMethod::UnsafeAssumeOff => Recheck::Nothing,
+        }
+    }
+
+    /// Whether this Lease shows that someone may have switched the machine on since. A kubelet renews its Lease
+    /// before it starts a pod, but may report its boot ID only later.
     pub fn is_outlived_by(&self, kubelet_lease: Option<&LeaseStamp>) -> bool {
-        matches!(self.method, ProofMethod::Power | ProofMethod::Manual)
-            && kubelet_lease.is_some_and(|stamp| Some(stamp) != self.kubelet_lease.as_ref())
+        match self.method {
+            ProofMethod::Power | ProofMethod::Manual => {
+                kubelet_lease.is_some_and(|stamp| Some(stamp) != self.kubelet_lease.as_ref())
+            }
+            // The pods were terminated before this proof was made, so a later boot starts none of them.
+            ProofMethod::Watchdog => false,
+            ProofMethod::UnsafeAssumeOff => false,
+        }
+    }
+
+    /// Whether the machine stays off until an operator switches it on, whatever the policy says.
+    pub fn leaves_machine_off(&self) -> bool {
+        match self.method {
+            ProofMethod::Manual => true,
+            ProofMethod::Power | ProofMethod::Watchdog | ProofMethod::UnsafeAssumeOff => false,
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::plan::Plan;
 use super::{Action, Blocked, Outcome, Phase};
 use crate::node::NodeView;
-use crate::proof::{Proof, ProofMethod};
+use crate::proof::{Guarantee, Proof};
 use crate::time::HumanDuration;
 use crate::verdict::Verdict;
 
@@ -100,13 +100,12 @@ impl Plan<'_> {
             || (self.power_on_failure().is_some() && !self.has_unproved_power_off())
     }
 
-    fn proved_by(&self, method: ProofMethod) -> bool {
-        self.record.proof.as_ref().map(Proof::method) == Some(method)
-    }
-
     fn has_returned(&self, node: &NodeView) -> bool {
-        node.facts.boot != self.record.boot
-            || (self.proved_by(ProofMethod::UnsafeAssumeOff) && self.is_back(node))
+        let rebooted = node.facts.boot != self.record.boot;
+        match self.record.proof.as_ref().map(Proof::guarantee) {
+            Some(Guarantee::BootStopped) | None => rebooted,
+            Some(Guarantee::Assumed) => rebooted || self.is_back(node),
+        }
     }
 
     fn same_boot_answers(&self, node: &NodeView) -> Option<Blocked> {

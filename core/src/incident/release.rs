@@ -6,7 +6,7 @@ use super::{Action, Answer, Phase};
 use crate::device::{Reading, Trust};
 use crate::node::NodeView;
 use crate::policy::{AfterRelease, Mode};
-use crate::proof::{Proof, ProofMethod};
+use crate::proof::{CoveredPods, Proof, Recheck};
 
 impl Plan<'_> {
     pub(super) fn release(&mut self, node: &NodeView) {
@@ -26,7 +26,7 @@ impl Plan<'_> {
         }
         // This is stored together with the proof, and nothing but the machine's return takes it back.
         self.record.stays_off |=
-            proof.method() == ProofMethod::Manual || node.policy.after_release == AfterRelease::StayOff;
+            proof.leaves_machine_off() || node.policy.after_release == AfterRelease::StayOff;
         self.store_lease(node);
         if node.policy.mode == Mode::Observe {
             return self.withdraw_proof("the policy is now in Observe mode");
@@ -39,19 +39,25 @@ impl Plan<'_> {
         if !proof.devices().iter().all(trusted) {
             return self.withdraw_proof("one of its devices is marked wrong, or is gone");
         }
-        if proof.method() == ProofMethod::Manual && proof.is_outlived_by(node.liveness.lease()) {
-            return self.find_running("the kubelet has renewed its Lease since the confirmation");
-        }
-        if proof.method() == ProofMethod::Power && !self.still_off(node, &proof) {
-            // A device that can no longer be read must not stand in the way of an operator's word.
-            if self.requests.confirmed_boot.is_some() && self.record.proof.is_some() {
-                self.withdraw_proof("an operator's confirmation takes its place");
+        match proof.recheck() {
+            Recheck::Confirmation if proof.is_outlived_by(node.liveness.lease()) => {
+                return self.find_running("the kubelet has renewed its Lease since the confirmation");
             }
-            return self.show_failure(&Action::Release);
+            Recheck::Devices if !self.still_off(node, &proof) => {
+                // A device that can no longer be read must not block an operator's confirmation.
+                if self.requests.confirmed_boot.is_some() && self.record.proof.is_some() {
+                    self.withdraw_proof("an operator's confirmation takes its place");
+                }
+                return self.show_failure(&Action::Release);
+            }
+            Recheck::Confirmation | Recheck::Devices | Recheck::Nothing => {}
         }
-        self.record.proof = Some(proof.with_lease(node.liveness.lease()));
+        self.record.out_of_service = match proof.covered_pods() {
+            CoveredPods::All => true,
+        };
         // A confirmed node may never have been contained, and must not get the replacements.
-        (self.record.contained, self.record.out_of_service) = (true, true);
+        self.record.contained = true;
+        self.record.proof = Some(proof.with_lease(node.liveness.lease()));
         if let Some(answer) = self.retry(&Action::Release) {
             self.record.phase = Phase::Released;
             self.note(
@@ -89,8 +95,9 @@ impl Plan<'_> {
     }
 
     fn withdraw_proof(&mut self, why: &str) {
-        if self.record.proof.take().is_some_and(|proof| proof.method() == ProofMethod::Manual) {
-            self.requests.confirmed_boot = None;
+        match self.record.proof.take().map(|proof| proof.recheck()) {
+            Some(Recheck::Confirmation) => self.requests.confirmed_boot = None,
+            Some(Recheck::Devices | Recheck::Nothing) | None => {}
         }
         self.record.phase = match self.record.fence_started_at {
             Some(_) => Phase::Fencing,

@@ -5,7 +5,7 @@ mod tests;
 
 use fencepost_proto::core::incident::{Phase, Record};
 use fencepost_proto::core::policy::Mode;
-use fencepost_proto::core::proof::{Proof, ProofMethod};
+use fencepost_proto::core::proof::Proof;
 use fencepost_proto::core::watchdog::ArmingPhase;
 use fencepost_proto::core::watchdog::arming::STILL_HELD;
 use fencepost_proto::core::workloads::kubevirt::MARKED_AT;
@@ -133,12 +133,11 @@ fn hindrance(incident: &NodeIncident, record: &Record, survey: &Survey) -> Optio
 }
 
 fn awaits_power_on(record: &Record) -> bool {
-    // After a confirmation, the power is left to the operator.
-    let is_confirmed = record.proof.as_ref().map(Proof::method) == Some(ProofMethod::Manual);
+    let stays_off = record.stays_off || record.proof.as_ref().is_some_and(Proof::leaves_machine_off);
     // A device stays on the record after it has read On, for as long as a stray power-off could land.
     let mut since_proof = record.timeline.iter().rev().take_while(|entry| entry.step != "Fenced");
     let read_on = record.phase == Phase::Recovering && since_proof.any(|entry| entry.step == "PoweredOn");
-    !record.switched_off.is_empty() && !record.stays_off && !is_confirmed && !read_on
+    !record.switched_off.is_empty() && !stays_off && !read_on
 }
 
 fn blocked_with<'a>(incident: &'a NodeIncident, reason: &str) -> Option<&'a str> {

@@ -10,6 +10,7 @@ use std::fmt;
 pub use self::handler::*;
 pub use self::instance::*;
 use crate::incident::{Phase, Record};
+use crate::proof::{CoveredPods, Proof};
 
 /// Why nobody on a node is left to report its VMIs' end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,9 +23,11 @@ pub enum Cause {
 impl Cause {
     /// For a Node that exists, given its open incident.
     pub fn of(heartbeat: Heartbeat, incident: Option<&Record>) -> Option<Self> {
-        // A node that is powered on again passes through Released in an instant.
-        let released =
-            |it: &Record| it.proof.is_some() && matches!(it.phase, Phase::Released | Phase::Recovering);
+        let released = |record: &Record| match record.proof.as_ref().map(Proof::covered_pods) {
+            // A node that is powered on again passes through Released in an instant.
+            Some(CoveredPods::All) => matches!(record.phase, Phase::Released | Phase::Recovering),
+            None => false,
+        };
         if incident.is_some_and(released) {
             return Some(Self::Released);
         }
