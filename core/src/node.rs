@@ -91,11 +91,6 @@ impl NodeView {
         self.facts.has_address && (long_enough || self.judgement.verdict == Verdict::Down)
     }
 
-    /// It is Down only because its machine was found to be off.
-    pub fn is_down_early(&self) -> bool {
-        self.judgement.verdict == Verdict::Down && self.judgement.silence < self.policy.timing.down_after
-    }
-
     pub fn maintenance(&self) -> Option<Maintenance> {
         self.facts.maintenance.or(self.liveness.is_shutting_down().then_some(Maintenance::ShuttingDown))
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::incident::{Evidence, RecordedVote};
 use crate::node::{NodeView, Readiness};
 use crate::time::{HumanDuration, Mono};
+use crate::timing::Timing;
 use crate::vote::{Ballot, Poll, Vote};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -50,6 +51,13 @@ pub struct Judgement {
     pub verdict: Verdict,
     /// The time since the last sign of life, counting only the time in which this replica could hear.
     pub silence: Duration,
+}
+
+impl Judgement {
+    /// The node is Down before `downAfter`, only because its machine was found to be off.
+    pub fn is_down_early(self, timing: &Timing) -> bool {
+        self.verdict == Verdict::Down && self.silence < timing.down_after
+    }
 }
 
 fn reached(vote: Vote) -> bool {
@@ -122,7 +130,7 @@ pub fn explain(node: &NodeView, poll: &Poll<'_>) -> Evidence {
     let lost = format!("{} of {live} live observers cannot reach it", poll.count(unreachable));
     let found = format!("{} of {live} live observers reach it", poll.count(reached));
     let reason = match verdict {
-        Verdict::Down if node.is_down_early() => {
+        Verdict::Down if node.judgement.is_down_early(&node.policy.timing) => {
             format!("silent for {silence}, {lost}, and its power reads Off")
         }
         Verdict::Down => format!("silent for {silence}, and {lost}"),

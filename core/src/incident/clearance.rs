@@ -1,11 +1,10 @@
 //! What must hold before a node is contained, and before each attempt to fence it.
 
 use super::plan::{Plan, UNDECIDED};
-use super::{Action, Blocked, Facts, Record, Requests};
+use super::{Action, Blocked, Record, Requests};
 use crate::cluster::Cluster;
-use crate::device::first_level;
 use crate::node::NodeView;
-use crate::policy::{Method, Mode};
+use crate::policy::Mode;
 use crate::time::{HumanDuration, Now};
 use crate::verdict::Verdict;
 
@@ -13,6 +12,17 @@ use crate::verdict::Verdict;
 pub(super) type Admission = Result<(), Option<Blocked>>;
 
 impl Plan<'_> {
+    pub(super) fn is_sick(&self, node: &NodeView) -> Admission {
+        let verdict = node.judgement.verdict;
+        if verdict.is_sick() || self.wants_fence(node) {
+            return Ok(());
+        }
+        Err(Some(Blocked::new(
+            UNDECIDED,
+            format!("the node is {verdict}; waiting for it to fail or to come back"),
+        )))
+    }
+
     pub(super) fn may_contain(&mut self, node: &NodeView) -> Admission {
         check_standing(self.facts.cluster, node, self.requests.fence, self.now)?;
         self.await_count()?;
@@ -128,9 +138,7 @@ pub fn may_switch_off(cluster: &Cluster, record: &Record, requests: &Requests, n
     cluster.node(&record.node).is_some_and(|node| {
         let judgement = cluster.judge(node, now.mono);
         // Only a machine that read Off may be held off before `downAfter`, which may have grown since.
-        let is_early = judgement.verdict == Verdict::Down
-            && judgement.silence < node.policy.timing.down_after
-            && !record.found_off;
+        let is_early = judgement.is_down_early(&node.policy.timing) && !record.found_off;
         node.facts.boot == record.boot
             && node.policy.mode == Mode::Enforce
             && (requested
@@ -139,18 +147,4 @@ pub fn may_switch_off(cluster: &Cluster, record: &Record, requests: &Requests, n
             && check_standing(cluster, node, requested, now).is_ok()
             && cluster.check_dispensable(node).is_ok()
     })
-}
-
-/// The policy's methods that could fence the node now.
-pub fn ready_methods(facts: Facts<'_>, node: &NodeView) -> Vec<Method> {
-    let ready = |method: &Method| match method {
-        Method::Power => first_level(facts.devices).is_some(),
-        Method::Watchdog => facts
-            .cluster
-            .armings
-            .get(&node.facts.uid)
-            .is_some_and(|arming| arming.is_armed_for(&node.facts.boot)),
-        Method::UnsafeAssumeOff => true,
-    };
-    node.policy.methods.iter().copied().filter(ready).collect()
 }

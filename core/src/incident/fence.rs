@@ -1,25 +1,11 @@
-//! Detected and Fencing: contain the node, and run the policy's methods until one gives a proof.
+//! Detected and Fencing: decides whether the incident ends, only observes, or goes on towards a proof.
 
-use std::time::Duration;
-
-use super::clearance::{Admission, ready_methods};
-use super::plan::{Plan, UNDECIDED};
-use super::{Action, Blocked, Outcome, Phase};
+use super::clearance::Admission;
+use super::methods::Attempt;
+use super::plan::Plan;
+use super::{Outcome, Phase};
 use crate::node::NodeView;
 use crate::policy::{Method, Mode};
-use crate::proof::{Proof, ProofMethod};
-use crate::verdict::Verdict;
-
-/// The head start that a method gets over the next one.
-const HEAD_START: Duration = Duration::from_secs(2);
-const HEAD_START_OVER_ASSUMING: Duration = Duration::from_secs(60);
-
-/// Where a method stands. One that has failed goes on trying.
-pub(super) enum Attempt {
-    Proved,
-    Pending,
-    Failed(String),
-}
 
 impl Plan<'_> {
     pub(super) fn before_proof(&mut self, node: &NodeView) {
@@ -45,12 +31,6 @@ impl Plan<'_> {
             return self.let_return(node, rebooted);
         }
         if !enforcing {
-            if self.record.stays_off {
-                self.block(Blocked::new("StaysOff", "the machine stays off until someone switches it on"));
-            } else {
-                self.restore_power();
-            }
-            self.watch_pending_power_off(Some(node));
             return self.observe(node);
         }
         self.store_lease(node);
@@ -93,17 +73,6 @@ impl Plan<'_> {
         }
     }
 
-    fn is_sick(&self, node: &NodeView) -> Admission {
-        let verdict = node.judgement.verdict;
-        if verdict.is_sick() || self.wants_fence(node) {
-            return Ok(());
-        }
-        Err(Some(Blocked::new(
-            UNDECIDED,
-            format!("the node is {verdict}; waiting for it to fail or to come back"),
-        )))
-    }
-
     fn contain_and_admit(&mut self, node: &NodeView) -> Admission {
         self.is_sick(node)?;
         self.may_contain(node)?;
@@ -125,118 +94,5 @@ impl Plan<'_> {
             self.note("Fencing", format!("{why}, and the budget allows it"));
         }
         Ok(())
-    }
-
-    fn contain(&mut self, node: &NodeView) {
-        if !std::mem::replace(&mut self.record.contained, true) {
-            self.note("Contained", "tainting the node NoSchedule, and marking its pods not ready unless they have a persistent volume");
-        }
-        // The taint is added once, so that it does not come back when someone removes it by hand.
-        let action = match self.memory.contained_at {
-            None => Action::Contain,
-            last if node.judgement.verdict == Verdict::Isolated && self.is_due(last) => Action::MarkPods,
-            Some(_) => return,
-        };
-        if self.retry(&action).is_some() {
-            self.memory.contained_at = Some(self.now.mono);
-        }
-    }
-
-    fn run_methods(&mut self, node: &NodeView) {
-        let (mut problems, mut pending) = (Vec::new(), false);
-        let mut previous = None;
-        for &method in &node.policy.methods {
-            let started = self.memory.methods_started.iter().find(|(it, _)| *it == method).map(|(_, at)| *at);
-            let head_start =
-                if method == Method::UnsafeAssumeOff { HEAD_START_OVER_ASSUMING } else { HEAD_START };
-            if started.is_none() {
-                if pending && !self.has_lasted(previous, head_start) {
-                    break;
-                }
-                self.memory.methods_started.push((method, self.now.mono));
-            }
-            previous = started.or(Some(self.now.mono));
-            let attempt = match method {
-                Method::Power => self.by_power(node, true),
-                Method::Watchdog => self.by_watchdog(node),
-                Method::UnsafeAssumeOff => self.by_assuming(node),
-            };
-            match attempt {
-                Attempt::Proved => return,
-                Attempt::Pending => pending = true,
-                Attempt::Failed(problem) => problems.push(format!("{method:?}: {problem}")),
-            }
-        }
-        if !pending {
-            let (problems, name) = (problems.join(". "), &node.facts.name);
-            let reason =
-                self.facts.cluster.check_dispensable(node).map_or_else(|it| it.reason, |()| "NoProof");
-            let message =
-                format!("{problems}. Still trying. If you know that it is off: `fencepost confirm {name}`");
-            self.block(Blocked::new(reason, message));
-        }
-    }
-
-    fn by_assuming(&mut self, node: &NodeView) -> Attempt {
-        if self.facts.cluster.judge(node, self.now.mono).verdict != Verdict::Down {
-            return Attempt::Failed("it applies only to a node that is Down".to_owned());
-        }
-        self.prove(
-            node,
-            ProofMethod::UnsafeAssumeOff,
-            Vec::new(),
-            "assuming that the node is off, as its policy says",
-        )
-    }
-
-    pub(super) fn prove(
-        &mut self,
-        node: &NodeView,
-        method: ProofMethod,
-        devices: Vec<String>,
-        message: &str,
-    ) -> Attempt {
-        let (uid, boot) = (self.record.node.clone(), self.record.boot.clone());
-        let proof = Proof::new(method, uid, boot, self.now.wall, devices).with_lease(node.liveness.lease());
-        (self.record.proof, self.record.phase) = (Some(proof), Phase::Fenced);
-        self.drop_attempts();
-        self.note("Fenced", message);
-        Attempt::Proved
-    }
-
-    /// An attempt that was broken off begins again with a fresh look.
-    pub(super) fn drop_attempts(&mut self) {
-        self.memory.methods_started.clear();
-        (self.memory.power, self.memory.reset) = Default::default();
-    }
-
-    /// Observe mode drops what was asked for, and what was under way.
-    fn stand_down(&mut self) {
-        self.respect_confirmation();
-        if self.requests.drop_fence() | self.requests.confirmed_boot.take().is_some() {
-            self.note("RequestDropped", "nothing is fenced or released in Observe mode");
-        }
-        self.record.phase = Phase::Detected;
-        self.drop_attempts();
-    }
-
-    fn observe(&mut self, node: &NodeView) {
-        let methods: Vec<_> =
-            ready_methods(self.facts, node).iter().map(|method| format!("{method:?}")).collect();
-        let would =
-            match self.is_sick(node).and_then(|()| self.may_contain(node)).map(|()| self.may_fence(node)) {
-                Err(None) | Ok(Err(None)) => return,
-                Err(Some(blocked)) if blocked.reason == UNDECIDED => return self.block(blocked),
-                Err(Some(blocked)) => format!("do nothing either: {}", blocked.message),
-                Ok(Err(Some(blocked))) => format!("contain the node and no more: {}", blocked.message),
-                Ok(Ok(())) if methods.is_empty() => {
-                    "contain the node, but has no method ready to fence it".to_owned()
-                }
-                Ok(Ok(())) => {
-                    format!("contain the node, fence it by {} and release its pods", methods.join(" or "))
-                }
-            };
-        let message = format!("Observe mode changes nothing. In Enforce mode, fencepost would {would}");
-        self.block(Blocked::new("ObserveMode", message));
     }
 }

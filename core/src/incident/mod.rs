@@ -12,9 +12,12 @@
 
 mod action;
 mod clearance;
+mod contain;
 mod fence;
 mod forecast;
 mod ladder;
+mod methods;
+mod observe;
 mod plan;
 mod power;
 mod power_on;
@@ -31,8 +34,9 @@ mod unrepair;
 mod wrong_machine;
 
 pub use action::{Action, Answer};
-pub use clearance::{may_switch_off, ready_methods};
+pub use clearance::may_switch_off;
 pub use forecast::Forecast;
+pub use methods::ready_methods;
 pub use record::*;
 pub use repair::may_repair;
 pub use requests::{REQUEST_LASTS, Requests};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::fence::Attempt;
+use super::methods::Attempt;
 use super::plan::{ANSWER_LASTS, Plan};
 use super::tasks::Finished;
 use super::{Action, Answer};
@@ -213,7 +213,8 @@ impl<'a> Plan<'a> {
             Err(blocked) => return Err(blocked.message),
         };
         // It is Down early because it was off. If it is on again, it gets its whole time to boot.
-        let too_soon = node.is_down_early() && !surely_off && !self.wants_fence(node);
+        let too_soon =
+            node.judgement.is_down_early(&node.policy.timing) && !surely_off && !self.wants_fence(node);
         if too_soon || !self.record_silent_nodes(node, level, readings) {
             return Ok(Stage::Look);
         }

@@ -140,18 +140,6 @@ impl Plan<'_> {
         true
     }
 
-    fn observe_repair(&mut self, node: &NodeView) {
-        let Some(first) = node.policy.repair.steps.first() else { return };
-        let would = match self.may_begin(node, first) {
-            Err(None) => return,
-            Err(Some(blocked)) if blocked.reason == UNDECIDED => return self.block(blocked),
-            Err(Some(blocked)) => format!("do nothing either: {}", blocked.message),
-            Ok(()) => node.policy.repair.spoken_steps().join(", then "),
-        };
-        let message = format!("Observe mode changes nothing. In Enforce mode, fencepost would {would}");
-        self.block(Blocked::new("ObserveMode", message));
-    }
-
     /// Someone else's maintenance. Remediators cordon their nodes too, and shut them down.
     pub(super) fn maintenance(&self, node: &NodeView) -> Option<Maintenance> {
         let said_so = self.record.shutting_down || node.liveness.is_shutting_down();

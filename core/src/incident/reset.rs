@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::fence::Attempt;
+use super::methods::Attempt;
 use super::plan::{LOOK_AGAIN, Plan};
 use super::{Action, Answer};
 use crate::node::NodeView;

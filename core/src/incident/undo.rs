@@ -63,14 +63,6 @@ impl Plan<'_> {
         }
     }
 
-    pub(super) fn uncontain(&mut self) {
-        self.memory.contained_at = None;
-        if self.record.contained && self.retry(&Action::Uncontain).is_some() {
-            self.record.contained = false;
-            self.note("Uncontained", "lifted the NoSchedule taint");
-        }
-    }
-
     pub(super) fn lift_out_of_service(&mut self) {
         if self.retry(&Action::LiftOutOfService).is_some() {
             self.record.out_of_service = false;

@@ -1,0 +1,31 @@
+//! Containment: the NoSchedule taint, and pods that are marked not ready.
+
+use super::Action;
+use super::plan::Plan;
+use crate::node::NodeView;
+use crate::verdict::Verdict;
+
+impl Plan<'_> {
+    pub(super) fn contain(&mut self, node: &NodeView) {
+        if !std::mem::replace(&mut self.record.contained, true) {
+            self.note("Contained", "tainting the node NoSchedule, and marking its pods not ready unless they have a persistent volume");
+        }
+        // The taint is added once, so that it does not come back when someone removes it by hand.
+        let action = match self.memory.contained_at {
+            None => Action::Contain,
+            last if node.judgement.verdict == Verdict::Isolated && self.is_due(last) => Action::MarkPods,
+            Some(_) => return,
+        };
+        if self.retry(&action).is_some() {
+            self.memory.contained_at = Some(self.now.mono);
+        }
+    }
+
+    pub(super) fn uncontain(&mut self) {
+        self.memory.contained_at = None;
+        if self.record.contained && self.retry(&Action::Uncontain).is_some() {
+            self.record.contained = false;
+            self.note("Uncontained", "lifted the NoSchedule taint");
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Runs the policy's fencing methods, in order, until one gives a proof.
+
+use std::time::Duration;
+
+use super::plan::Plan;
+use super::{Blocked, Facts, Phase};
+use crate::device::first_level;
+use crate::node::NodeView;
+use crate::policy::Method;
+use crate::proof::{Proof, ProofMethod};
+use crate::verdict::Verdict;
+
+/// The head start that a method gets over the next one.
+const HEAD_START: Duration = Duration::from_secs(2);
+const HEAD_START_OVER_ASSUMING: Duration = Duration::from_secs(60);
+
+/// Where a method stands. One that has failed goes on trying.
+pub(super) enum Attempt {
+    Proved,
+    Pending,
+    Failed(String),
+}
+
+impl Plan<'_> {
+    pub(super) fn run_methods(&mut self, node: &NodeView) {
+        let (mut problems, mut pending) = (Vec::new(), false);
+        let mut previous = None;
+        for &method in &node.policy.methods {
+            let started = self.memory.methods_started.iter().find(|(it, _)| *it == method).map(|(_, at)| *at);
+            let head_start =
+                if method == Method::UnsafeAssumeOff { HEAD_START_OVER_ASSUMING } else { HEAD_START };
+            if started.is_none() {
+                if pending && !self.has_lasted(previous, head_start) {
+                    break;
+                }
+                self.memory.methods_started.push((method, self.now.mono));
+            }
+            previous = started.or(Some(self.now.mono));
+            let attempt = match method {
+                Method::Power => self.by_power(node, true),
+                Method::Watchdog => self.by_watchdog(node),
+                Method::UnsafeAssumeOff => self.by_assuming(node),
+            };
+            match attempt {
+                Attempt::Proved => return,
+                Attempt::Pending => pending = true,
+                Attempt::Failed(problem) => problems.push(format!("{method:?}: {problem}")),
+            }
+        }
+        if !pending {
+            let (problems, name) = (problems.join(". "), &node.facts.name);
+            let reason =
+                self.facts.cluster.check_dispensable(node).map_or_else(|it| it.reason, |()| "NoProof");
+            let message =
+                format!("{problems}. Still trying. If you know that it is off: `fencepost confirm {name}`");
+            self.block(Blocked::new(reason, message));
+        }
+    }
+
+    fn by_assuming(&mut self, node: &NodeView) -> Attempt {
+        if self.facts.cluster.judge(node, self.now.mono).verdict != Verdict::Down {
+            return Attempt::Failed("it applies only to a node that is Down".to_owned());
+        }
+        self.prove(
+            node,
+            ProofMethod::UnsafeAssumeOff,
+            Vec::new(),
+            "assuming that the node is off, as its policy says",
+        )
+    }
+
+    pub(super) fn prove(
+        &mut self,
+        node: &NodeView,
+        method: ProofMethod,
+        devices: Vec<String>,
+        message: &str,
+    ) -> Attempt {
+        let (uid, boot) = (self.record.node.clone(), self.record.boot.clone());
+        let proof = Proof::new(method, uid, boot, self.now.wall, devices).with_lease(node.liveness.lease());
+        (self.record.proof, self.record.phase) = (Some(proof), Phase::Fenced);
+        self.drop_attempts();
+        self.note("Fenced", message);
+        Attempt::Proved
+    }
+
+    /// An attempt that was broken off begins again with a fresh look.
+    pub(super) fn drop_attempts(&mut self) {
+        self.memory.methods_started.clear();
+        (self.memory.power, self.memory.reset) = Default::default();
+    }
+}
+
+/// The policy's methods that could fence the node now.
+pub fn ready_methods(facts: Facts<'_>, node: &NodeView) -> Vec<Method> {
+    let ready = |method: &Method| match method {
+        Method::Power => first_level(facts.devices).is_some(),
+        Method::Watchdog => facts
+            .cluster
+            .armings
+            .get(&node.facts.uid)
+            .is_some_and(|arming| arming.is_armed_for(&node.facts.boot)),
+        Method::UnsafeAssumeOff => true,
+    };
+    node.policy.methods.iter().copied().filter(ready).collect()
+}

@@ -1,0 +1,64 @@
+//! Observe mode: cancels what was under way, and says what Enforce mode would do.
+
+use super::methods::ready_methods;
+use super::plan::{Plan, UNDECIDED};
+use super::{Blocked, Phase};
+use crate::node::NodeView;
+
+impl Plan<'_> {
+    /// Observe mode drops what was asked for, and what was under way.
+    pub(super) fn stand_down(&mut self) {
+        self.respect_confirmation();
+        if self.requests.drop_fence() | self.requests.confirmed_boot.take().is_some() {
+            self.note("RequestDropped", "nothing is fenced or released in Observe mode");
+        }
+        self.record.phase = Phase::Detected;
+        self.drop_attempts();
+    }
+
+    pub(super) fn observe(&mut self, node: &NodeView) {
+        if self.record.stays_off {
+            self.block(Blocked::new("StaysOff", "the machine stays off until someone switches it on"));
+        } else {
+            self.restore_power();
+        }
+        self.watch_pending_power_off(Some(node));
+        if let Err(blocked) = self.is_sick(node).and_then(|()| self.may_contain(node)) {
+            return self.would_do_nothing(blocked);
+        }
+        let methods: Vec<_> =
+            ready_methods(self.facts, node).iter().map(|method| format!("{method:?}")).collect();
+        match self.may_fence(node) {
+            Err(None) => {}
+            Err(Some(blocked)) => self.would(&format!("contain the node and no more: {}", blocked.message)),
+            Ok(()) if methods.is_empty() => {
+                self.would("contain the node, but has no method ready to fence it")
+            }
+            Ok(()) => self.would(&format!(
+                "contain the node, fence it by {} and release its pods",
+                methods.join(" or ")
+            )),
+        }
+    }
+
+    pub(super) fn observe_repair(&mut self, node: &NodeView) {
+        let Some(first) = node.policy.repair.steps.first() else { return };
+        match self.may_begin(node, first) {
+            Err(blocked) => self.would_do_nothing(blocked),
+            Ok(()) => self.would(&node.policy.repair.spoken_steps().join(", then ")),
+        }
+    }
+
+    fn would_do_nothing(&mut self, blocked: Option<Blocked>) {
+        match blocked {
+            None => {}
+            Some(blocked) if blocked.reason == UNDECIDED => self.block(blocked),
+            Some(blocked) => self.would(&format!("do nothing either: {}", blocked.message)),
+        }
+    }
+
+    fn would(&mut self, action: &str) {
+        let message = format!("Observe mode changes nothing. In Enforce mode, fencepost would {action}");
+        self.block(Blocked::new("ObserveMode", message));
+    }
+}
