@@ -7,10 +7,11 @@ use std::time::Duration;
 use fencepost_proto::clock::mono;
 use fencepost_proto::names::{MAX_ASSIGNMENT_BYTES, configmap as names};
 use fencepost_proto::v1::Assignment;
+use fencepost_proto::watch::Config;
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use prost::Message;
 use serde_json::{Value, json};
@@ -30,7 +31,7 @@ pub async fn run(agent: Arc<Agent>, client: Client, node_ip: String, closing: Ca
     let name = names::assignment(&agent.identity.node_name);
     let assignments = Follower {
         api: api.clone(),
-        selection: ListParams::default().fields(&format!("metadata.name={name}")),
+        selection: Config::default().fields(&format!("metadata.name={name}")),
         watch_for: Duration::from_secs(30),
         doubts: doubt.listen(),
         failures: Failures::of(format!("watch the ConfigMap {name}")),

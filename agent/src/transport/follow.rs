@@ -1,74 +1,73 @@
-//! A list and a watch of a few objects. A watch dies without a sound when its node is cut off, so this
-//! one starts again from a list whenever it ends or is doubted.
+//! Follows a few objects. A watch hangs with no error when its node is cut off, so this lists again on a timer
+//! and on a resync signal.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::fmt::Debug;
-use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::Result;
-use futures::TryStreamExt;
+use fencepost_proto::watch::{Broken, Collector, Config, Limits, Watch};
 use k8s_openapi::serde::de::DeserializeOwned;
-use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Api, Resource, ResourceExt};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::retry::{Doubts, Failures, call_api};
+use super::retry::{API_DEADLINE, Doubts, Failures};
+
+const LIMITS: Limits = Limits { page_deadline: API_DEADLINE, longest_pause: Duration::from_secs(3) };
 
 pub struct Follower<K> {
     pub api: Api<K>,
-    pub selection: ListParams,
-    /// The longest that a dead watch goes unnoticed if nobody doubts it.
+    pub selection: Config,
+    /// The longest that a dead watch goes unnoticed without a resync signal.
     pub watch_for: Duration,
     pub doubts: Doubts,
     pub failures: Failures,
 }
 
-impl<K: Resource + Clone + Debug + DeserializeOwned> Follower<K> {
+impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K> {
     /// Shows `seen` all the objects, by name, whenever they may have changed.
     pub async fn run(mut self, mut seen: impl FnMut(&BTreeMap<String, K>)) -> Infallible {
+        let mut watch = Watch::new(self.api.clone(), self.selection.clone(), LIMITS);
         loop {
-            if let Err(error) = self.list_and_watch(&mut seen).await {
-                self.failures.add(&error);
-                self.failures.back_off(Duration::from_secs(3)).await;
+            match self.list_and_watch(&mut watch, &mut seen).await {
+                Ok(()) => watch.relist(),
+                Err(broken) => self.failures.add(&broken.into()),
             }
-            // In case something between here and the server ends every watch at once.
-            sleep(Duration::from_millis(250)).await;
         }
     }
 
-    async fn list_and_watch(&mut self, seen: &mut impl FnMut(&BTreeMap<String, K>)) -> Result<()> {
-        let list = call_api(self.api.list(&self.selection)).await?;
-        let version = list.metadata.resource_version.unwrap_or_default();
-        let mut objects = list.items.into_iter().map(|object| (object.name_any(), object)).collect();
-        seen(&objects);
-
-        let selection = WatchParams {
-            label_selector: self.selection.label_selector.clone(),
-            field_selector: self.selection.field_selector.clone(),
-            ..WatchParams::default()
-        };
-        let mut events = pin!(call_api(self.api.watch(&selection, &version)).await?);
-        self.failures.clear();
-        let watch = async {
-            while let Some(event) = events.try_next().await? {
-                match event {
-                    WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                        objects.insert(object.name_any(), object)
-                    }
-                    WatchEvent::Deleted(object) => objects.remove(&object.name_any()),
-                    WatchEvent::Bookmark(_) => continue,
-                    WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
-                };
+    /// Returns when it is time to list again.
+    async fn list_and_watch(
+        &mut self,
+        watch: &mut Watch<K>,
+        seen: &mut impl FnMut(&BTreeMap<String, K>),
+    ) -> Result<(), Broken> {
+        let (mut collector, mut objects) = (Collector::default(), BTreeMap::new());
+        let mut take = |event| {
+            collector.take(event, |object: K| (object.name_any(), Some(object))).map(|change| {
+                change.apply_to(&mut objects);
                 seen(&objects);
+            })
+        };
+        // The first change is the finished list.
+        while take(watch.next().await?).is_none() {}
+
+        let follow = async {
+            loop {
+                take(watch.next().await?);
             }
-            Ok(())
         };
         // Spread out, so that agents which started together do not list together for ever.
         let limit = self.watch_for.mul_f64(1.0 - fastrand::f64() / 4.0);
+        let expire = async {
+            // A list can succeed where the watch is refused, so the list alone does not end a run of failures.
+            sleep(API_DEADLINE).await;
+            self.failures.clear();
+            sleep(limit.saturating_sub(API_DEADLINE)).await;
+        };
         tokio::select! {
-            ended = timeout(limit, watch) => ended.unwrap_or(Ok(())),
+            broken = follow => broken,
+            () = expire => Ok(()),
             () = self.doubts.next() => Ok(()),
         }
     }

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, info, warn};
 
-const API_DEADLINE: Duration = Duration::from_secs(3);
+pub const API_DEADLINE: Duration = Duration::from_secs(3);
 
 pub async fn call_api<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T> {
     Ok(timeout(API_DEADLINE, call).await.context("the API server did not answer in time")??)

@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use fencepost_proto::names;
+use fencepost_proto::watch::Config;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::ListParams;
 use kube::{Api, Client};
 pub use link::Link;
 use tokio::sync::watch;
@@ -38,7 +38,7 @@ pub async fn run(agent: Arc<Agent>, client: Client, token_file: PathBuf, closing
     };
     let endpoints = Follower {
         api: Api::default_namespaced(client.clone()),
-        selection: ListParams::default().labels(&format!("kubernetes.io/service-name={}", names::AGGREGATOR)),
+        selection: Config::default().labels(&format!("kubernetes.io/service-name={}", names::AGGREGATOR)),
         watch_for: Duration::from_secs(240),
         doubts: doubt.listen(),
         failures: Failures::of("watch the aggregator's EndpointSlices"),
