@@ -70,17 +70,6 @@ impl Arming {
     }
 }
 
-/// As [`next_with_keys`], where the keys never change.
-pub fn next(
-    cluster: &Cluster,
-    node: &NodeView,
-    has_incident: bool,
-    rights: &str,
-    now: Now,
-) -> Option<Arming> {
-    next_with_keys(cluster, node, has_incident, rights, LeaseKeys::Unchanged, now)
-}
-
 /// What the node's record should become, if it should change. `rights` is the digest as last read,
 /// or empty if one of its objects is missing.
 pub fn next_with_keys(

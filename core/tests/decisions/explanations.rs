@@ -1,6 +1,6 @@
 //! Every decision can be explained: the evidence, the timeline, and the reason for waiting.
 
-use fencepost_core::incident::{Evidence, Facts, Outcome, ready_methods};
+use fencepost_core::incident::{Evidence, Facts, ready_methods};
 use fencepost_core::policy::{Method, Mode};
 use fencepost_core::verdict::Verdict;
 use fencepost_core::watchdog::ArmingPhase;
@@ -121,18 +121,6 @@ fn one_failure_of_an_action_is_not_shown_and_the_second_is() {
     world.crash(0);
     world.until(|world| world.is_blocked(0, "Retrying"));
     assert_eq!(world.count("Release"), 2);
-}
-
-#[test]
-fn observe_mode_says_so_when_it_drops_a_request_or_a_confirmation_alone() {
-    let requests: [fn(&mut World); 2] =
-        [|world| world.order(0, |requests| requests.fence = true), |world| world.confirm(0)];
-    for order in requests {
-        let mut world = observed();
-        order(&mut world);
-        assert_eq!(world.closes(0), Outcome::CameBack);
-        assert!(world.steps(0).contains(&"RequestDropped"));
-    }
 }
 
 #[test]

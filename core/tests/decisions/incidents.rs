@@ -93,15 +93,6 @@ fn a_node_that_comes_back_without_its_agent_is_back_once_its_kubelet_is_heard() 
 }
 
 #[test]
-fn a_node_that_reboots_before_a_proof_keeps_its_pods() {
-    let mut world = without_proof();
-    world.reboot(0);
-    world.heal();
-    assert_eq!(world.closes(0), Outcome::Rebooted);
-    assert_eq!(world.machines[0].pods, 1);
-}
-
-#[test]
 fn a_reboot_is_not_taken_for_a_return_when_the_lease_comes_before_the_new_boot_id() {
     let mut world = without_proof();
     (world.machines[0].agent.runs, world.machines[0].kubelet_runs) = (false, false);
@@ -113,7 +104,7 @@ fn a_reboot_is_not_taken_for_a_return_when_the_lease_comes_before_the_new_boot_i
     world.cluster.see_lease(&uid(0), "of the new boot".into(), world.now().mono);
     world.run(secs(1));
     world.machines[0].kubelet_runs = true;
-    assert_eq!(world.closes(0), Outcome::Rebooted);
+    assert_eq!((world.closes(0), world.machines[0].pods), (Outcome::Rebooted, 1));
 }
 
 #[test]

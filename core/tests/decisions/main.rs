@@ -20,7 +20,7 @@ mod observe;
 mod operator;
 mod power;
 mod power_on;
-mod properties;
+mod quorum;
 mod races;
 mod reconnection;
 mod records;

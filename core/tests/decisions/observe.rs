@@ -42,14 +42,21 @@ fn an_observed_incident_stays_detected_and_says_what_would_have_happened() {
 
 #[test]
 fn a_request_or_a_confirmation_is_dropped_and_does_not_wait_for_enforce_mode() {
-    let mut world = observed();
-    world.hide(0, 1..5);
-    world.until(|world| world.has_open_incident(0));
-    world.order(0, |requests| requests.fence = true);
-    world.confirm(0);
-    world.tick();
-    assert!(world.steps(0).contains(&"RequestDropped"));
-    assert_eq!(world.incidents[0].requests, Default::default());
+    let requests: [fn(&mut World); 3] = [
+        |world| world.order(0, |requests| requests.fence = true),
+        |world| world.confirm(0),
+        |world| {
+            world.order(0, |requests| requests.fence = true);
+            world.confirm(0);
+        },
+    ];
+    for request in requests {
+        let mut world = observed();
+        request(&mut world);
+        world.tick();
+        assert!(world.steps(0).contains(&"RequestDropped"));
+        assert_eq!(world.incidents[0].requests, Default::default());
+    }
 }
 
 #[test]

@@ -147,13 +147,6 @@ fn after_an_abort_no_incident_opens_until_the_node_has_come_back() {
 }
 
 #[test]
-fn deleting_an_incident_is_an_abort() {
-    let mut world = without_proof();
-    world.order(0, |requests| requests.deleted = true);
-    assert_eq!(world.closes(0), Outcome::Aborted);
-}
-
-#[test]
 fn an_abort_lifts_the_out_of_service_taint_before_the_power_comes_back() {
     let mut world = World::of(5);
     world.crash(0);

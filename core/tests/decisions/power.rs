@@ -5,7 +5,7 @@ use fencepost_core::incident::{Outcome, Phase, Requests, may_switch_off};
 use fencepost_core::policy::{Mode, Pause};
 use fencepost_core::verdict::Verdict;
 
-use crate::world::{Behaviour, Store, Switch, World, ms, secs};
+use crate::world::{Behaviour, Switch, World, ms, secs};
 
 /// A node that is cut off, and has just been sent a power-off.
 pub fn sent_to(behaviour: Behaviour) -> World {
@@ -200,14 +200,14 @@ fn a_new_leader_releases_nothing_until_it_has_read_the_proof_again() {
 #[test]
 fn a_reading_that_waited_for_a_failing_store_is_made_again() {
     let mut world = sent_to(Behaviour::Works);
-    world.store = Store::Refuses;
+    world.refuses_writes = true;
     // No step falls on the very instant at which the reading runs out.
     world.skip(ms(50));
     world.run(secs(1));
     world.switch("bmc0").behaviour = Behaviour::Stuck;
     world.set_power(0, PowerState::On);
     world.run(secs(10));
-    world.store = Store::Works;
+    world.refuses_writes = false;
     world.holds_for(secs(3), |world| world.proof(0).is_none());
 }
 

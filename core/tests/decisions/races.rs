@@ -7,7 +7,7 @@ use fencepost_core::policy::{AfterRelease, Limit, Method};
 
 use crate::incidents::without_proof;
 use crate::power::sent_to;
-use crate::world::{Behaviour, Store, World, secs, uid};
+use crate::world::{Behaviour, World, secs, uid};
 
 fn hear_a_kubelet(world: &mut World) -> LeaseStamp {
     let (stamp, now) = (LeaseStamp::from("of a later boot"), world.now().mono);
@@ -141,10 +141,10 @@ fn an_incident_counts_against_the_budget_until_its_closing_is_stored() {
     world.rests_blocked(0, "NothingToMove", secs(1));
     world.heal();
     world.until(|world| world.count("Uncontain") == 1);
-    world.store = Store::Refuses;
+    world.refuses_writes = true;
     world.tick();
     assert!(world.cluster.ledger.0.values().all(|entry| entry.open));
-    world.store = Store::Works;
+    world.refuses_writes = false;
     world.closes(0);
     assert!(world.cluster.ledger.0.values().all(|entry| !entry.open));
 }

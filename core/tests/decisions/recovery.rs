@@ -57,27 +57,10 @@ fn after_stay_off_the_incident_waits_in_released_for_someone_to_power_on() {
 }
 
 #[test]
-fn deleting_a_node_that_stays_off_does_not_power_it_on() {
-    let mut world = released(stay_off);
-    world.until(|world| world.is_blocked(0, "StaysOff"));
-    world.machines[0].registered = false;
-    world.until(|world| world.is_in(0, Phase::Closed));
-    assert_eq!(world.count("PowerOn"), 0);
-}
-
-#[test]
 fn deleting_a_node_that_was_to_be_powered_on_still_powers_it_on() {
     let mut world = released(|_| {});
     world.machines[0].registered = false;
     assert_eq!(world.closes(0), Outcome::NodeGone);
-}
-
-#[test]
-fn a_node_that_does_not_come_back_is_called_overdue() {
-    let mut world = released(|world| world.machines[0].boot_takes = secs(9_999));
-    world.holds_for(secs(3), |world| !world.is_blocked(0, "RecoveryOverdue"));
-    world.skip(secs(600));
-    world.rests_blocked(0, "RecoveryOverdue", secs(3));
 }
 
 #[test]

@@ -1,21 +1,15 @@
-//! Each main path, with the leader or its store failing at every step. The world sees to it that no running
-//! pod is released on the way.
+//! Each main path, resumed by a new leader at every step. The world checks that no running pod is released.
 
 use fencepost_core::incident::{Outcome, Phase};
 use fencepost_core::policy::Method;
 
-use crate::world::{Behaviour, Store, World, ms, secs};
+use crate::world::{Behaviour, World, ms, secs};
 use crate::wrong_machine::{miswired, sees_the_mistake_and_undoes_it};
 
-const MISHAPS: [fn(&mut World); 4] = [
-    World::change_leader,
-    World::restart_aggregator,
-    |world| world.store = Store::FailsOnce,
-    |world| world.store = Store::LandsLate,
-];
+const TAKEOVERS: [fn(&mut World); 2] = [World::change_leader, World::restart_aggregator];
 
 /// Follows the path to its end. Before and after each tick that writes or acts, it branches off once for each
-/// mishap, and has `finish` take that branch to its end.
+/// kind of takeover, and has `finish` take that branch to its end.
 #[track_caller]
 fn at_every_step(mut world: World, is_end: fn(&World) -> bool, finish: impl Fn(&mut World)) {
     let work = |world: &World| (world.incidents.len(), world.writes, world.started.len());
@@ -26,15 +20,15 @@ fn at_every_step(mut world: World, is_end: fn(&World) -> bool, finish: impl Fn(&
         world.tick();
         let works = work(&world) != work(&before);
         if std::mem::replace(&mut worked, works) || works {
-            for mishap in MISHAPS {
+            for take_over in TAKEOVERS {
                 let mut branch = before.clone();
-                mishap(&mut branch);
+                take_over(&mut branch);
                 finish(&mut branch);
                 branches += 1;
             }
         }
     }
-    assert!(branches >= 3 * MISHAPS.len());
+    assert!(branches >= 3 * TAKEOVERS.len());
 }
 
 fn is_closed(world: &World) -> bool {

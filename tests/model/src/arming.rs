@@ -1,4 +1,4 @@
-//! Asks the real `arming::next` what the record should become.
+//! Asks the real `watchdog::arming` what the record should become.
 
 use std::sync::Arc;
 
@@ -9,7 +9,8 @@ use fencepost_core::report::{Report, WatchdogState};
 use fencepost_core::time::Now;
 use fencepost_core::timing::Transport;
 use fencepost_core::verdict::Verdict;
-use fencepost_core::watchdog::{Generation, arming};
+use fencepost_core::watchdog::Generation;
+use fencepost_core::watchdog::arming::{LeaseKeys, next_with_keys};
 use jiff::Timestamp;
 
 use crate::api::{BOOT, NODE, POD, RIGHTS, Record};
@@ -38,7 +39,7 @@ impl Question {
         node.observers = bounds.witnesses_of(self.design).collect();
         node.judgement.verdict = Verdict::Healthy;
         let now = Now { mono: NOW, wall: Timestamp::from_millisecond(self.seed.try_into().ok()?).ok()? };
-        let next = arming::next(&cluster, &node, false, RIGHTS, now)?;
+        let next = next_with_keys(&cluster, &node, false, RIGHTS, LeaseKeys::Unchanged, now)?;
         let design = (0..bounds.designs.len()).find(|&design| {
             bounds.terms_of(design) == next.terms && bounds.witnesses_of(design).eq(next.witnesses.clone())
         });

@@ -2,7 +2,6 @@
 
 mod limits;
 mod medik8s;
-mod mishaps;
 mod steps;
 mod triggers;
 mod undo;

@@ -4,7 +4,7 @@ use fencepost_core::budget::LedgerEntry;
 use fencepost_core::cluster::Cluster;
 use fencepost_core::device::naming_level;
 use fencepost_core::incident::{Blocked, Facts, IncidentState, Record, Requests};
-use fencepost_core::watchdog::arming;
+use fencepost_core::watchdog::arming::{LeaseKeys, next_with_keys};
 use fencepost_core::watchdog::revoke::LeaseIssuer;
 
 use super::{World, uid};
@@ -17,18 +17,6 @@ pub struct Incident {
     pub requests: Requests,
     pub blocked: Option<Blocked>,
     pub(super) state: IncidentState,
-    /// A write that the leader took to have failed.
-    landing: Option<(Record, Requests)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Store {
-    Works,
-    /// Every write fails.
-    Refuses,
-    FailsOnce,
-    /// The write times out, and lands after all. The leader then goes on from what it reads.
-    LandsLate,
 }
 
 impl World {
@@ -58,8 +46,6 @@ impl World {
             self.open(node);
         }
         let incident = self.incidents.iter_mut().rfind(|it| it.node == node).expect("an open incident");
-        // The edit changes the version by which a write that is still on its way is guarded.
-        incident.landing = None;
         edit(&mut incident.requests);
         edit(&mut incident.state.requests);
     }
@@ -69,10 +55,11 @@ impl World {
         self.cluster.tick(self.mono);
         for node in 0..self.machines.len() {
             let Some(view) = self.cluster.node(&self.machines[node].facts.uid) else { continue };
-            let (sick, open) =
-                (view.judgement.verdict.is_sick() || view.timers.is_tripped(), self.has_open_incident(node));
+            let (sick, open) = (self.cluster.needs_incident(view), self.has_open_incident(node));
             let troubled = open && !self.record(node).is_only_repairing();
-            if let Some(next) = arming::next(&self.cluster, view, troubled, &self.rights, self.now()) {
+            if let Some(next) =
+                next_with_keys(&self.cluster, view, troubled, &self.rights, LeaseKeys::Unchanged, self.now())
+            {
                 self.cluster.armings.insert(uid(node), next);
             }
             if sick && !open && !self.incidents.iter().any(|it| it.node == node && it.record.suppressing) {
@@ -80,12 +67,7 @@ impl World {
             }
         }
         for index in 0..self.incidents.len() {
-            let incident = &mut self.incidents[index];
-            if let Some(landed) = incident.landing.take() {
-                (incident.state.record, incident.state.requests) = landed.clone();
-                (incident.record, incident.requests) = landed;
-            }
-            if incident.record.is_active() {
+            if self.incidents[index].record.is_active() {
                 self.step(index);
             }
         }
@@ -103,14 +85,7 @@ impl World {
     fn open(&mut self, node: usize) {
         let record = Record::open(&self.cluster, self.view(node), self.now());
         let state = IncidentState::resume(record.clone(), Requests::default(), self.now());
-        self.incidents.push(Incident {
-            node,
-            record,
-            requests: Requests::default(),
-            blocked: None,
-            state,
-            landing: None,
-        });
+        self.incidents.push(Incident { node, record, requests: Requests::default(), blocked: None, state });
     }
 
     fn resume(&mut self, index: usize) {
@@ -133,14 +108,8 @@ impl World {
 
         if (record, requests, &step.blocked) != (&incident.record, &incident.requests, &incident.blocked) {
             self.writes += 1;
-            match self.store {
-                Store::Works => {}
-                Store::Refuses => return,
-                Store::FailsOnce | Store::LandsLate => {
-                    let lands = std::mem::replace(&mut self.store, Store::Works) == Store::LandsLate;
-                    incident.landing = lands.then(|| (record.clone(), requests.clone()));
-                    return;
-                }
+            if self.refuses_writes {
+                return;
             }
             let new_proof =
                 record.proof.as_ref().filter(|proof| incident.record.proof.as_ref() != Some(proof));

@@ -25,7 +25,7 @@ use fencepost_core::timing::{Profile, Timing, Transport};
 use fencepost_core::watchdog::revoke::Inspection;
 use jiff::Timestamp;
 
-pub use leader::{Incident, Store};
+pub use leader::Incident;
 pub use machine::Machine;
 pub use repair::Holder;
 pub use switch::{Behaviour, Switch};
@@ -54,8 +54,8 @@ pub struct World {
     pub machines: Vec<Machine>,
     pub switches: Vec<Switch>,
     pub incidents: Vec<Incident>,
-    /// What becomes of the next write of an incident.
-    pub store: Store,
+    /// Every write of an incident fails.
+    pub refuses_writes: bool,
     /// Actions whose names begin with one of these fail.
     pub failing: Vec<&'static str>,
     /// Actions whose names begin so take this long. A read tells of its start, and a change lands at its end.
@@ -94,7 +94,7 @@ impl World {
             machines: (0..nodes).map(|node| Machine::new(node, policy.clone(), mono)).collect(),
             switches: (0..nodes).map(|node| Switch::bmc(&format!("bmc{node}"), node)).collect(),
             incidents: Vec::new(),
-            store: Store::Works,
+            refuses_writes: false,
             failing: Vec::new(),
             slow: None,
             rights: "rights".to_owned(),
