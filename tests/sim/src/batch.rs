@@ -48,7 +48,7 @@ impl Batch {
 
     fn work(&self, next: &AtomicUsize, failed: &AtomicBool) -> Tally {
         let (mut tally, began) = (Tally::default(), Instant::now());
-        let progress_every = if stderr().is_terminal() { 500 } else { 5_000 };
+        let progress_every = if stderr().is_terminal() { 100 } else { 1_000 };
         while self.keep_going || !failed.load(Ordering::Relaxed) {
             let index = next.fetch_add(1, Ordering::Relaxed);
             let Some(&seed) = self.seeds.get(index) else { break };

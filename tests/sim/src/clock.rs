@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use fencepost_core::time::{Mono, Now};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::runtime::Millis;
 
@@ -35,14 +35,18 @@ impl Clock {
     }
 
     pub fn now(self, now: Millis) -> Now {
-        let wall = Timestamp::from_millisecond(EPOCH_MILLIS + self.skew_millis + now as i64);
-        Now { mono: self.mono(now), wall: wall.expect("a run is short") }
+        Now { mono: self.mono(now), wall: wall(now) + SignedDuration::from_millis(self.skew_millis) }
     }
 
     /// How long it truly takes this clock to count `duration`.
     pub fn true_length(self, duration: Duration) -> Millis {
         (millis(duration) * 1_000_000).div_ceil((1_000_000 + self.drift_ppm) as u64)
     }
+}
+
+/// The true date, which the API server and the operator have.
+pub fn wall(now: Millis) -> Timestamp {
+    Timestamp::from_millisecond(EPOCH_MILLIS + now as i64).expect("a run is short")
 }
 
 pub fn millis(duration: Duration) -> Millis {

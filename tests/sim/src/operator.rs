@@ -1,22 +1,25 @@
-//! What people do during the storm, and the little that they must do after it.
+//! What people do during the faults.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use fencepost_core::incident::{Record, Requests};
-use fencepost_core::node::Maintenance;
-use fencepost_core::policy::{Method, Mode, Pause, Policy};
+use fencepost_core::incident::REQUEST_LASTS;
+use fencepost_core::policy::Mode;
 use fencepost_core::timing::Profile;
-use fencepost_core::watchdog::ArmingPhase;
+use fencepost_proto::names;
+use fencepost_sim::apiserver::{Kind, key};
+use serde_json::{Value, json};
 
-use crate::clock::Clock;
-use crate::cluster::api::{Incident, RepairLease};
-use crate::cluster::power::Cause;
+use crate::clock::wall;
+use crate::cluster::api::KURED;
+use crate::cluster::kubelet::agent_pod;
+use crate::cluster::power::{self, Cause, SwitchId};
+use crate::policy::{self, Policy};
 use crate::replica::REPLICAS;
 use crate::runtime::{Millis, Pid, SECOND};
-use crate::setup::repair_rules;
 use crate::weather::Deed;
-use crate::world::{Host, World};
+use crate::world::{Host, World, name};
+
+fn annotation(key: &str, value: impl Into<Value>) -> Value {
+    json!({"metadata": {"annotations": {key: value.into()}}})
+}
 
 impl World {
     pub fn operate(&mut self, deed: Deed, host: Host, length: Millis) {
@@ -26,129 +29,168 @@ impl World {
         match deed {
             Deed::ReplaceNode => self.replace_node(host),
             Deed::EditPolicy => self.edit_policy(host),
-            Deed::EditRights => self.api.rights += 1,
+            Deed::EditRights => self.edit_rights(),
             Deed::Upgrade => self.upgrade(length),
             Deed::Pause => {
-                let now = Clock::new(&mut self.rng, self.now, 0).now(self.now);
-                let pause = Pause::Until(now.wall + Duration::from_millis(length));
-                match self.rng.u8(..3) {
-                    0 => self.api.nodes.edit(host, |node| node.facts.pause = pause),
-                    1 => self.change_policy(host, |policy| policy.pause = pause),
-                    _ => drop(self.api.pause.put((), pause)),
-                }
+                let (kind, key) = match self.rng.u8(..3) {
+                    0 => (Kind::Node, name(host)),
+                    1 => (Kind::NodePolicy, Policy::name(self.setup.policy_of(host))),
+                    _ => (Kind::Namespace, names::NAMESPACE.to_owned()),
+                };
+                self.patch(kind, &key, annotation(names::PAUSED, wall(self.now + length).to_string()));
             }
             Deed::Maintain => self.maintain(host, length),
-            Deed::TakeLease if self.api.repair_leases.get(&host).is_some_and(|it| self.now < it.until) => {}
             Deed::TakeLease => {
-                drop(self.api.repair_leases.put(host, RepairLease { holder: None, until: self.now + length }))
+                let metadata = json!({"namespace": names::REPAIR_LEASES, "name": format!("node-{}", name(host))});
+                let renewed = format!("{:.6}", wall(self.now));
+                let spec = json!({"holderIdentity": "other", "renewTime": renewed, "leaseDurationSeconds": length / SECOND});
+                self.create(Kind::Lease, json!({"metadata": metadata, "spec": spec}));
             }
-            Deed::Fence => self.order(host, |requests| requests.fence = true),
+            Deed::Fence => {
+                let Some(boot) = self.api.nodes.get(&host).map(|node| node.boot.clone()) else { return };
+                let expires_at = wall(self.now) + REQUEST_LASTS;
+                self.request(host, json!({"fenceRequested": true, "requestBootID": boot, "requestExpiresAt": expires_at}));
+                self.truth.nodes[host].requested.push(boot);
+            }
             Deed::Confirm => {
                 // An honest operator pulls the plug first.
                 self.change_power(host, Cause::Nature, |machine| machine.chassis_on = false);
                 self.after(length, Pid::NATURE, move |world| world.revive(host));
-                let boot = self.api.nodes.get(&host).map(|node| node.facts.boot.clone());
-                self.order(host, |requests| requests.confirmed_boot = boot);
+                // The first confirmation is often refused, since it came before the incident.
+                for delay in [0, length / 2] {
+                    self.after(delay, Pid::NATURE, move |world| {
+                        let node = world.api.nodes.get(&host).filter(|_| !world.machines[host].has_power());
+                        if let Some(boot) = node.map(|node| node.boot.clone()) {
+                            world.request(host, json!({"confirmedBootID": boot}));
+                        }
+                    });
+                }
             }
-            Deed::Abort => self.abort(host),
+            Deed::Abort => match self.api.open_incident(host) {
+                Some((name, _)) if self.chance(30) => self.delete(Kind::NodeIncident, &name, None),
+                Some(_) => self.request(host, json!({"abortRequested": true})),
+                None => {}
+            },
             Deed::PressPowerButton => self.switch_on_by_hand(host),
+            Deed::RenameDevice => self.rename_device(host, length),
+            Deed::RestoreBackup => self.restore_request(host),
         }
     }
 
-    fn order(&mut self, host: Host, order: impl FnOnce(&mut Requests)) {
-        if let Some(name) = self.api.open_incident(host).map(|(name, _)| name.clone()) {
-            self.api.incidents.edit(name, |incident| order(&mut incident.requests));
-        } else if let Some(node) = self.api.nodes.get(&host) {
-            let (name, mut incident) = self.api.next_incident(host, &node.facts.uid);
-            order(&mut incident.requests);
-            let uid = self.api.uid();
-            self.api.incidents.put(name, Incident { uid, ..incident });
+    /// As the command does: in the node's open incident, or else in a new one.
+    pub fn request(&mut self, host: Host, mut spec: Value) {
+        if let Some((name, _)) = self.api.open_incident(host) {
+            return self.patch(Kind::NodeIncident, &name, json!({"spec": spec}));
         }
+        let Some(uid) = self.api.nodes.get(&host).map(|node| node.uid.clone()) else { return };
+        (spec["nodeName"], spec["nodeUID"]) = (name(host).into(), json!(uid));
+        let mut metadata = json!({"name": self.next_incident(host, &uid)});
+        if spec["fenceRequested"] == true && self.chance(50) {
+            metadata["labels"] = json!({names::DRILL: "true"});
+        }
+        self.truth.nodes[host].backup = Some(spec.clone());
+        self.create(Kind::NodeIncident, json!({"metadata": metadata, "spec": spec}));
     }
 
-    fn abort(&mut self, host: Host) {
-        let Some((name, incident)) = self.api.open_incident(host) else { return };
-        let (name, has_finalizer) = (name.clone(), incident.record.as_ref().is_some_and(Record::has_changes));
-        match self.chance(70) {
-            true => self.api.incidents.edit(name, |incident| incident.requests.abort = true),
-            false if has_finalizer => {
-                self.api.incidents.edit(name, |incident| incident.requests.deleted = true)
+    fn next_incident(&self, host: Host, uid: &fencepost_core::ids::NodeUid) -> String {
+        names::next_incident(&name(host), uid, self.api.incidents.keys().map(String::as_str))
+    }
+
+    /// A backup brings an old request back, without its status.
+    fn restore_request(&mut self, host: Host) {
+        let Some(spec) = self.truth.nodes[host].backup.clone() else { return };
+        self.tell(host, "   an old request is restored");
+        let metadata = json!({"generateName": "restored-", "labels": {"velero.io/restore-name": "monday"}});
+        self.create(Kind::NodeIncident, json!({"metadata": metadata, "spec": spec}));
+    }
+
+    /// Without one of its outlets a level would switch nothing off, so there the new name comes first.
+    fn rename_device(&mut self, host: Host, length: Millis) {
+        let Some(place) = self.rng.choice(0..self.machines[host].switches.len()) else { return };
+        let switch = &mut self.machines[host].switches[place];
+        let old = switch.name.clone();
+        switch.name.push('x');
+        let (gap, new) = (length / 10, switch.name.clone());
+        let (create_in, delete_in) = if matches!(switch.kind, power::Kind::Outlet { .. }) { (0, gap) } else { (gap, 0) };
+        let device = switch.device(SwitchId(host, place));
+        self.after(create_in, Pid::NATURE, move |world| {
+            if world.machines[host].switches[place].name == new {
+                world.create(Kind::FenceDevice, device);
             }
-            false => self.api.incidents.remove(&name),
-        }
-        self.end_proofs(host);
+        });
+        self.after(delete_in, Pid::NATURE, move |world| world.delete(Kind::FenceDevice, &old, None));
     }
 
     /// Deleting a Node has Kubernetes delete its pods, so it is done only where that is safe.
     fn replace_node(&mut self, host: Host) {
-        let kubelet = self.machines[host].boot.as_ref().map(|boot| boot.kubelet);
-        if kubelet.is_none() {
+        let Some(old) = self.api.server.get(Kind::Node, &name(host)).cloned() else { return };
+        if self.machines[host].boot.is_none() {
             self.tell(host, "   its Node is deleted");
-            self.api.nodes.remove(&host);
-            self.api.agent_pods.remove(&host);
-            self.pods_on(host).iter().for_each(|pod| self.api.pods.remove(pod));
+            let pods = self.api.pods.values().filter(|pod| pod.host == host).map(|pod| pod.key.clone());
+            for pod in pods.chain([agent_pod(host)]).collect::<Vec<_>>() {
+                self.delete(Kind::Pod, &pod, Some(0));
+            }
+            self.delete(Kind::Node, &name(host), None);
         } else if self.api_answers(host) {
+            self.delete(Kind::Node, &name(host), None);
+            if self.chance(50) {
+                self.tell(host, "   its Node is restored under a new UID, taints and all");
+                return self.create(Kind::Node, old.json.clone());
+            }
             self.tell(host, "   it registers again, under a new UID");
             self.register(host);
         }
     }
 
-    fn change_policy(&mut self, host: Host, change: impl FnOnce(&mut Policy)) {
-        let key = self.setup.policy_of(host);
-        self.api.policies.edit(key, |stored| change(Arc::make_mut(&mut stored.policy)));
-        match self.policy_of(host).mode {
-            Mode::Observe => drop(self.truth.observing.entry(key).or_insert(self.now)),
-            Mode::Enforce => drop(self.truth.observing.remove(&key)),
+    fn edit_policy(&mut self, host: Host) {
+        let pool = self.setup.policy_of(host);
+        let (policy, rng) = (&mut self.policies[pool], &mut self.rng);
+        match rng.u8(..3) {
+            _ if policy.mode == Mode::Observe => policy.mode = Mode::Enforce,
+            0 => (policy.mode, policy.observing_since) = (Mode::Observe, self.now),
+            1 if self.setup.repairs && rng.bool() => policy.steps = Some(policy::steps(rng)),
+            1 => policy.methods = policy::methods(rng, self.setup.watchdogs),
+            _ => policy.profile = [Profile::Fast, Profile::Balanced, Profile::Balanced, Profile::Cautious][rng.usize(..4)],
         }
+        let (spec, Policy { mode, methods, profile, .. }) = (policy.spec(), &*policy);
+        let line = format!("   the policy is {mode:?} by {methods:?}, on {profile:?}");
+        self.tell(None, line);
+        self.edit(Kind::NodePolicy, &Policy::name(pool), |policy| policy["spec"] = spec);
     }
 
-    fn edit_policy(&mut self, host: Host) {
-        let mut policy = self.policy_of(host).clone();
-        match self.rng.u8(..3) {
-            _ if policy.mode == Mode::Observe => policy.mode = Mode::Enforce,
-            0 => policy.mode = Mode::Observe,
-            1 if self.setup.repairs && self.rng.bool() => policy.repair = repair_rules(&mut self.rng),
-            1 => policy.methods = self.setup.methods(&mut self.rng),
-            _ => {
-                let profiles = [Profile::Fast, Profile::Balanced, Profile::Balanced, Profile::Cautious];
-                policy.timing = self.setup.timing(profiles[self.rng.usize(..profiles.len())]);
-            }
-        }
-        let Policy { mode, methods, timing, .. } = &policy;
-        self.tell(
-            None,
-            format!("   the policy is {mode:?} by {methods:?}, down after {:?}", timing.down_after),
-        );
-        self.change_policy(host, |stored| *stored = policy);
+    fn edit_rights(&mut self) {
+        let edit = annotation("example.com/edited", self.now.to_string());
+        self.patch(Kind::Role, &key(names::NAMESPACE, names::AGENT), edit);
     }
 
     /// Replaces the replicas one after the other, and every agent's pod.
     fn upgrade(&mut self, length: Millis) {
-        self.api.rights += u64::from(self.rng.bool());
+        if self.rng.bool() {
+            self.edit_rights();
+        }
         for slot in 0..REPLICAS {
             self.after(slot as u64 * length / 2, Pid::NATURE, move |world| {
-                let is_ready = |other: usize| {
-                    let replica = &world.replicas[other];
-                    world.is_alive(replica.pid)
-                        && !replica.told_to_stop
-                        && replica.deaf_until + 3 * SECOND < world.now
+                let is_ready = |other| {
+                    let replica = world.replica(other);
+                    replica.is_some_and(|it| it.process.sigterm.is_some() && it.deaf_until + 3 * SECOND < world.now)
                 };
-                world.replicas[slot].told_to_stop |= (0..REPLICAS).all(is_ready);
+                if (0..REPLICAS).all(is_ready) {
+                    world.tell(None, format!("replica{slot} is told to stop"));
+                    world.replica_mut(slot).process.sigterm = None;
+                }
             });
         }
         for host in 0..self.machines.len() {
             let delay = self.rng.u64(..=length);
-            self.after(delay, Pid::NATURE, move |world| {
-                world.api.agent_pods.edit(host, |pod| pod.terminating = true)
-            });
+            self.after(delay, Pid::NATURE, move |world| world.delete(Kind::Pod, &agent_pod(host), None));
         }
     }
 
     fn maintain(&mut self, host: Host, length: Millis) {
         if self.rng.bool() {
-            self.api.nodes.edit(host, |node| node.facts.maintenance = Some(Maintenance::Kured));
+            self.patch(Kind::Node, &name(host), annotation(KURED, "true"));
             self.after(length, Pid::NATURE, move |world| {
-                world.api.nodes.edit(host, |node| node.facts.maintenance = None)
+                world.patch(Kind::Node, &name(host), annotation(KURED, Value::Null))
             });
         }
         if let Some(kubelet) = self.machines[host].boot.as_ref().map(|boot| boot.kubelet) {
@@ -156,67 +198,5 @@ impl World {
             self.pause(kubelet, length / 4);
             self.after(length / 4, Pid::NATURE, move |world| world.reboot(host));
         }
-    }
-
-    /// Once the faults have stopped, the operator does only what nature or an incident's message calls for.
-    pub fn tidy_up(&mut self) {
-        for host in 0..self.machines.len() {
-            let incident = self.api.open_incident(host).map(|(name, row)| (name.clone(), row.clone()));
-            let blocked =
-                incident.as_ref().and_then(|(_, incident)| incident.blocked.as_ref()).map(|it| it.reason);
-            let left_off = self.truth.nodes[host].left_off || blocked == Some("StaysOff");
-            match self.machines[host].stopped_by {
-                Some(Cause::Fencepost { late: false }) if !left_off => {}
-                Some(_) => {
-                    self.truth.nodes[host].left_off = false;
-                    self.switch_on_by_hand(host);
-                }
-                None if blocked == Some("NeverStopped") => self.reboot(host),
-                None => {}
-            }
-            let is_refused = |reason| {
-                !matches!(reason, "PowerOffPending" | "StaysOff" | "NeverStopped" | "RecoveryOverdue")
-            };
-            if let Some((name, incident)) = incident.filter(|_| blocked.is_some_and(is_refused))
-                && incident.requests.fence
-                && !incident.requests.abort
-            {
-                self.tell(host, "the operator gives up the fence that they asked for");
-                self.api.incidents.edit(name, |incident| incident.requests.abort = true);
-            }
-        }
-    }
-
-    /// What is not yet as it would be had nothing happened.
-    pub fn unsettled(&self) -> Option<(Option<Host>, &'static str)> {
-        let of_machine = |host: Host| {
-            let (node, boot) = (self.api.nodes.get(&host), self.machines[host].boot.as_ref());
-            let policy = self.policy_of(host);
-            let wants_watchdog = self.setup.watchdogs
-                && self.machines.len() >= 3
-                && policy.mode == Mode::Enforce
-                && policy.methods.contains(&Method::Watchdog);
-            let is_armed =
-                self.api.watchdogs.get(&host).is_some_and(|it| it.arming.phase == ArmingPhase::Armed);
-            let problems = [
-                (boot.is_none() || node.is_none(), "is still off"),
-                (self.api.open_incident(host).is_some(), "still has an open incident"),
-                (node.is_some_and(|node| node.is_marked()), "still has a taint or a cordon"),
-                (
-                    self.api.remediations.rows.values().any(|it| it.host == host),
-                    "still has a remediation object",
-                ),
-                (wants_watchdog && !is_armed, "is not armed again"),
-                (
-                    boot.is_some_and(|boot| boot.timer.fires_at.is_some() != wants_watchdog),
-                    "has its watchdog wrong",
-                ),
-            ];
-            problems.into_iter().find_map(|(holds, problem)| holds.then_some((Some(host), problem)))
-        };
-        let running: usize =
-            self.machines.iter().filter_map(|it| it.boot.as_ref()).map(|boot| boot.pods.len()).sum();
-        let workloads = (running != self.setup.workloads).then_some((None, "a workload still does not run"));
-        (0..self.machines.len()).find_map(of_machine).or(workloads)
     }
 }

@@ -6,9 +6,10 @@ use crate::promises::{Broken, Promise};
 use crate::runtime::{MINUTE, Millis, SECOND, Stage};
 use crate::world::{Line, World};
 
-const AT_LEAST: Millis = 10 * MINUTE;
+/// After the faults, time for the last late request to land.
+const AT_LEAST: Millis = 45 * SECOND;
 /// Time for the slowest profile to reset a node and arm it again, twice.
-const AT_MOST: Millis = 25 * MINUTE;
+const AT_MOST: Millis = 17 * MINUTE;
 const SHORT_TIMELINE: usize = 40;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -22,16 +23,19 @@ pub struct Run {
 
 impl Run {
     pub fn of(seed: u64, nodes: Option<usize>) -> Self {
+        // The aggregator draws from this thread's generator.
+        fastrand::seed(seed);
+        crate::replica::logs::capture();
         let stage = Stage::new(|runtime| World::new(runtime, seed, nodes));
         stage.world.borrow_mut().begin();
         let calm_from = stage.world.borrow().setup.storm.end;
-        for until in (calm_from..=AT_MOST).step_by(5 * SECOND as usize) {
-            stage.run_until(until);
+        for calm_for in (0..=AT_MOST).step_by(5 * SECOND as usize) {
+            stage.run_until(calm_from + calm_for);
             let mut world = stage.world.borrow_mut();
             match world.unsettled() {
                 _ if world.broken.is_some() => break,
-                None if until >= AT_LEAST => break,
-                Some((host, problem)) if until == AT_MOST => {
+                None if calm_for >= AT_LEAST => break,
+                Some((host, problem)) if calm_for == AT_MOST => {
                     world.breach(Promise::Undo, host, format!("{problem}, long after the faults stopped"));
                 }
                 _ => world.tidy_up(),
@@ -39,6 +43,8 @@ impl Run {
         }
         stage.strike();
         let mut world = stage.world.borrow_mut();
+        world.replicas = Default::default();
+        crate::replica::logs::take();
         let (timeline, broken) = (std::mem::take(&mut world.timeline), world.broken.take());
         Self { seed, setup: world.setup.to_string(), length: world.now, timeline, broken }
     }

@@ -141,6 +141,11 @@ impl World {
     pub fn after(&mut self, delay: Millis, pid: Pid, call: impl FnOnce(&mut World) + 'static) {
         self.runtime.push(self.now + delay, pid, Job::Call(Box::new(call)));
     }
+
+    /// For a message. One that takes a millisecond arrives at once, which saves most events.
+    pub fn soon(&mut self, delay: Millis, call: impl FnOnce(&mut World) + 'static) {
+        if delay <= 1 { call(self) } else { self.after(delay, Pid::NATURE, call) }
+    }
 }
 
 impl Stage {

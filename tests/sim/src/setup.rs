@@ -2,25 +2,22 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
-use std::time::Duration;
 
 use fastrand::Rng;
-use fencepost_core::budget::BreakerState;
-use fencepost_core::policy::{AfterRelease, Budget, Limit, Method, Mode, Policy};
-use fencepost_core::repair::{ConditionRule, HeartbeatRule, Remedy, RepairStep, Rules, TemplateRef};
-use fencepost_core::timing::{Profile, Timing, Transport};
+use fencepost_core::timing::{Profile, Transport};
+use fencepost_proto::names;
+use fencepost_sim::apiserver::Kind;
+use serde_json::json;
 
-use crate::clock::Clock;
-use crate::cluster::api::{Api, NodePolicy};
-use crate::cluster::illness::{BEAT_EVERY, CONDITION, HEARTBEAT};
+use crate::cluster::api::Api;
 use crate::cluster::kubernetes;
 use crate::cluster::machine::Machine;
 use crate::cluster::network::Network;
-use crate::cluster::power::{Kind, Switch};
+use crate::cluster::power::{self, Switch, SwitchId, Trouble};
+use crate::policy::Policy;
 use crate::promises::{NodeTruth, Truth};
-use crate::replica::{self, REPLICAS, Replica};
-use crate::runtime::{MINUTE, Millis, Pid, Runtime, SECOND};
+use crate::replica;
+use crate::runtime::{Millis, Pid, Runtime, SECOND};
 use crate::weather::{self, Fault};
 use crate::world::{Host, World, name};
 
@@ -35,10 +32,9 @@ pub struct Setup {
     pub watchdogs: bool,
     pub repairs: bool,
     pub replicas_on_nodes: bool,
-    /// How often the leader gets round to judging.
-    pub tick: Millis,
-    /// How long an incident waits for its turn until the budget admits it, as it does among thousands.
-    pub rest: Millis,
+    pub virtual_machines: bool,
+    /// The longest that a busy replica waits for an answer that has arrived.
+    pub latency: Millis,
     pub boot_time: Range<Millis>,
     pub power_off_time: Millis,
 
@@ -72,6 +68,8 @@ impl Setup {
         let nodes = nodes.unwrap_or(rng.usize(least..=most));
         let transport = weighted(rng, &[(9, Transport::Grpc), (1, Transport::ConfigMap)]);
         let (faults, is_gentle) = weather::pick_faults(rng);
+        let watchdogs = transport == Transport::Grpc && rng.bool();
+        let calm = rng.u64(10 * SECOND..40 * SECOND);
         Self {
             nodes,
             zones: rng.usize(1..=3),
@@ -79,19 +77,19 @@ impl Setup {
             policies: weighted(rng, &[(4, 1), (1, 2)]),
             workloads: (2 * nodes).min(16),
             transport,
-            profile: weighted(rng, &[(2, Profile::Fast), (6, Profile::Balanced), (2, Profile::Cautious)]),
-            watchdogs: transport == Transport::Grpc && rng.bool(),
+            profile: weighted(rng, &[(3, Profile::Fast), (6, Profile::Balanced), (1, Profile::Cautious)]),
+            watchdogs,
             repairs: faults.contains(&Fault::Illness) || (is_gentle && rng.bool()),
             replicas_on_nodes: rng.bool(),
-            tick: weighted(rng, &[(1, 100), (1, 250), (4, 500)]),
-            rest: if rng.get_seed().is_multiple_of(8) { 5 * SECOND } else { 0 },
+            virtual_machines: !watchdogs && faults.contains(&Fault::Suspend) && rng.bool(),
+            latency: weighted(rng, &[(1, 10), (2, 40), (1, 120)]),
             boot_time: weighted(rng, &[(1, 1), (1, 10)]) * SECOND
                 ..weighted(rng, &[(2, 12), (1, 60)]) * SECOND,
             power_off_time: weighted(rng, &[(3, 100), (1, 4 * SECOND)]),
             faults,
             is_gentle,
-            storm: rng.u64(20 * SECOND..100 * SECOND)..8 * MINUTE,
-            mean_gap: weighted(rng, &[(1, 5), (2, 15), (2, 40)]) * SECOND,
+            storm: calm..calm + weighted(rng, &[(12, 60), (7, 120), (1, 420)]) * SECOND,
+            mean_gap: weighted(rng, &[(2, 4), (2, 10), (1, 25)]) * SECOND,
         }
     }
 
@@ -99,86 +97,30 @@ impl Setup {
         host % self.policies
     }
 
-    pub fn timing(&self, profile: Profile) -> Timing {
-        let timing = Timing::of(profile, self.transport);
-        timing.slowed_for_transport().unwrap_or(timing)
-    }
-
-    pub fn methods(&self, rng: &mut Rng) -> Vec<Method> {
-        use Method::{Power, UnsafeAssumeOff, Watchdog};
-        let with: [(u32, &[Method]); 4] =
-            [(5, &[Watchdog]), (3, &[Power, Watchdog]), (2, &[Watchdog, Power]), (1, &[Power])];
-        let without: [(u32, &[Method]); 3] =
-            [(18, &[Power]), (1, &[Power, UnsafeAssumeOff]), (1, &[UnsafeAssumeOff])];
-        weighted(rng, if self.watchdogs { &with } else { &without }).to_vec()
-    }
-
-    fn policy(&self, rng: &mut Rng, key: usize) -> Policy {
-        let seconds = |rng: &mut Rng, choices: &[(u32, u64)]| Duration::from_secs(weighted(rng, choices));
-        Policy {
-            name: Some(format!("policy{key}")),
-            mode: weighted(rng, &[(12, Mode::Enforce), (1, Mode::Observe)]),
-            timing: self.timing(self.profile),
-            methods: self.methods(rng),
-            after_release: weighted(rng, &[(6, AfterRelease::PowerOn), (1, AfterRelease::StayOff)]),
-            budget: Budget {
-                max_unhealthy: Limit::Percent(weighted(rng, &[(1, 49), (1, 100)])),
-                max_at_once: Limit::Percent(weighted(rng, &[(1, 5), (1, 50)])),
-                cooldown: seconds(rng, &[(1, 60), (2, 5)]),
-                fences_per_hour: weighted(rng, &[(4, 10), (1, 2)]),
-                fences_per_node_per_day: weighted(rng, &[(4, 3), (1, 1)]),
-            },
-            maintenance_grace: seconds(rng, &[(1, 1_800), (2, 20)]),
-            healthy_for: seconds(rng, &[(2, 30), (1, 5)]),
-            repair: if self.repairs { repair_rules(rng) } else { Rules::default() },
-            ..Policy::defaults(self.transport)
-        }
-    }
-
     fn switches(&self, rng: &mut Rng, host: Host) -> Vec<Switch> {
-        let switch = |what: &str, level, kind| Switch {
-            name: format!("{}-{what}", name(host)),
-            level,
-            kind,
-            trouble: None,
+        let (is_taken_on_trust, has_chassis, lies_off) = (rng.u8(..10) > 0, rng.u8(..5) > 0, rng.bool());
+        let switch = |what: &str, level, kind| {
+            let is_bmc = matches!(kind, power::Kind::Bmc { .. });
+            Switch {
+                name: format!("{}-{what}", name(host)),
+                level,
+                kind,
+                is_taken_on_trust: is_taken_on_trust && !is_bmc,
+                trouble: None,
+                lie: if is_bmc && lies_off { Trouble::FalseOff } else { Trouble::Stuck },
+                changing_until: 0,
+            }
         };
-        let bmc = |of| switch("bmc", 1, Kind::Bmc { of, changing_until: 0 });
-        let outlet = |what, level| switch(what, level, Kind::Outlet { on: true });
+        let bmc = |of| switch("bmc", 1, power::Kind::Bmc { of, has_chassis });
+        let outlet = |what, level| switch(what, level, power::Kind::Outlet { on: true });
         match rng.u8(..20) {
+            _ if self.virtual_machines => vec![switch("vm", 1, power::Kind::Hypervisor)],
             0 => Vec::new(),
             1 => vec![bmc((host + 1) % self.nodes)],
-            2..5 => vec![outlet("a", 1), outlet("b", 1)],
-            5..8 => vec![bmc(host), outlet("a", 2)],
+            2..6 => vec![outlet("a", 1), outlet("b", 1)],
+            6..9 => vec![bmc(host), outlet("a", 2)],
             _ => vec![bmc(host)],
         }
-    }
-}
-
-pub fn repair_rules(rng: &mut Rng) -> Rules {
-    let template = TemplateRef {
-        kind: "RebootRemediationTemplate".to_owned(),
-        name: "reboot".to_owned(),
-        ..TemplateRef::default()
-    };
-    let ladder = [Remedy::Drain, Remedy::Template(template), Remedy::Fence];
-    let chosen = weighted(rng, &[(4, 0b111), (1, 0b001), (1, 0b010), (1, 0b100), (1, 0b101), (2, 0b110)]);
-    let remedies = ladder.into_iter().enumerate().filter(|(place, _)| chosen >> place & 1 == 1);
-    let step = |(_, remedy)| {
-        let timeout = (remedy != Remedy::Fence).then(|| Duration::from_secs(rng.u64(5..40)));
-        RepairStep { remedy, timeout }
-    };
-    let bad = |status: &str| ConditionRule {
-        type_: CONDITION.to_owned(),
-        status: status.to_owned(),
-        duration: Duration::from_secs(15),
-    };
-    Rules {
-        conditions: vec![bad("True"), bad("Unknown")],
-        heartbeats: vec![HeartbeatRule {
-            annotation: HEARTBEAT.to_owned(),
-            timeout: Duration::from_millis(5 * BEAT_EVERY),
-        }],
-        steps: remedies.map(step).collect(),
     }
 }
 
@@ -193,39 +135,50 @@ impl World {
     pub fn new(runtime: Runtime, seed: u64, nodes: Option<usize>) -> Self {
         let mut rng = Rng::with_seed(seed);
         let setup = Setup::new(&mut rng, nodes);
-        let mut truth = Truth { nodes: vec![NodeTruth::default(); setup.nodes], ..Truth::default() };
-        let mut api = Api::default();
-        for key in 0..setup.policies {
-            let policy = Arc::new(setup.policy(&mut rng, key));
-            truth.observing.extend((policy.mode == Mode::Observe).then_some((key, 0)));
-            api.policies.put(key, NodePolicy { policy, breaker: BreakerState::Closed, timers: Vec::new() });
-        }
         Self {
             now: 0,
             machines: (0..setup.nodes).map(|host| Machine::new(setup.switches(&mut rng, host))).collect(),
+            policies: (0..setup.policies).map(|pool| Policy::random(&mut rng, &setup, pool)).collect(),
+            truth: Truth { nodes: vec![NodeTruth::default(); setup.nodes], ..Truth::default() },
             network: Network::default(),
-            replicas: Vec::new(),
+            api: Api::default(),
+            replicas: Default::default(),
             timeline: Vec::new(),
             broken: None,
             told: Vec::new(),
             rng,
             runtime,
             setup,
-            api,
-            truth,
         }
     }
 
     pub fn begin(&mut self) {
-        let nobody = self.runtime.fork(Pid::NATURE);
-        self.runtime.kill(nobody);
-        let clock = Clock::new(&mut self.rng, 0, 0);
-        self.replicas = (0..REPLICAS).map(|_| Replica::new(nobody, 0, clock, 0, 0)).collect();
+        self.install();
         for host in 0..self.machines.len() {
             self.boot_within(host, 0);
+            for (place, switch) in self.machines[host].switches.clone().into_iter().enumerate() {
+                self.create(Kind::FenceDevice, switch.device(SwitchId(host, place)));
+            }
         }
         self.spawn(Pid::NATURE, kubernetes::controllers);
         self.spawn(Pid::NATURE, replica::deploy);
         self.spawn(Pid::NATURE, weather::storm);
+    }
+
+    fn install(&mut self) {
+        let ours = |name| json!({"namespace": names::NAMESPACE, "name": name});
+        self.create(Kind::Namespace, json!({"metadata": {"name": names::NAMESPACE}}));
+        self.create(Kind::Secret, json!({"metadata": ours(names::CA), "data": {"lease.key": "a".repeat(44)}}));
+        for kind in [Kind::ServiceAccount, Kind::Role, Kind::RoleBinding] {
+            self.create(kind, json!({"metadata": ours(names::AGENT)}));
+        }
+        for kind in [Kind::ClusterRole, Kind::ClusterRoleBinding] {
+            self.create(kind, json!({"metadata": {"name": names::AGENT}}));
+        }
+        self.create(Kind::RebootTemplate, json!({"metadata": {"name": "reboot"}, "spec": {"template": {}}}));
+        for pool in 0..self.policies.len() {
+            let policy = json!({"metadata": {"name": Policy::name(pool)}, "spec": self.policies[pool].spec()});
+            self.create(Kind::NodePolicy, policy);
+        }
     }
 }

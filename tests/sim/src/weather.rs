@@ -1,10 +1,14 @@
 //! The faults. All of them end with the storm.
 
 use fastrand::Rng;
+use fencepost_sim::apiserver::Kind;
+use serde_json::{Value, json};
 
+use crate::cluster::api::Webhook;
 use crate::cluster::network::{Effect, Rule};
 use crate::cluster::power::{Cause, Trouble};
-use crate::replica::{KINDS, REPLICAS};
+use crate::policy::Policy;
+use crate::replica::REPLICAS;
 use crate::runtime::{Millis, Pid, SECOND, Task};
 use crate::setup::weighted;
 use crate::world::{Host, World, name};
@@ -15,6 +19,7 @@ pub enum Fault {
     KernelPanic,
     Reboot,
     Freeze,
+    Suspend,
     Illness,
     AgentCrash,
     AgentPause,
@@ -28,10 +33,15 @@ pub enum Fault {
     Delay,
     ApiOutage,
     ApiOverload,
+    DeadApiServer,
     Conflicts,
     StaleWatch,
+    Webhook,
+    SlowRelease,
+    UnreadableObject,
     LeaderCrash,
     LeaderPause,
+    LeaderStarved,
     LeaderCutOff,
     DeviceTrouble,
     Operator(Deed),
@@ -51,13 +61,16 @@ pub enum Deed {
     Confirm,
     Abort,
     PressPowerButton,
+    RenameDevice,
+    RestoreBackup,
 }
 
-const FAULTS: [(u32, Fault); 34] = [
+const FAULTS: [(u32, Fault); 42] = [
     (8, Fault::PowerLoss),
     (3, Fault::KernelPanic),
     (3, Fault::Reboot),
     (3, Fault::Freeze),
+    (6, Fault::Suspend),
     (20, Fault::Illness),
     (3, Fault::AgentCrash),
     (2, Fault::AgentPause),
@@ -72,9 +85,14 @@ const FAULTS: [(u32, Fault); 34] = [
     (2, Fault::ApiOutage),
     (3, Fault::ApiOverload),
     (1, Fault::Conflicts),
+    (2, Fault::DeadApiServer),
     (4, Fault::StaleWatch),
+    (3, Fault::Webhook),
+    (0, Fault::SlowRelease),
+    (3, Fault::UnreadableObject),
     (3, Fault::LeaderCrash),
     (3, Fault::LeaderPause),
+    (1, Fault::LeaderStarved),
     (2, Fault::LeaderCutOff),
     (4, Fault::DeviceTrouble),
     (2, Fault::Operator(Deed::ReplaceNode)),
@@ -88,6 +106,8 @@ const FAULTS: [(u32, Fault); 34] = [
     (2, Fault::Operator(Deed::Confirm)),
     (2, Fault::Operator(Deed::Abort)),
     (2, Fault::Operator(Deed::PressPowerButton)),
+    (2, Fault::Operator(Deed::RenameDevice)),
+    (2, Fault::Operator(Deed::RestoreBackup)),
 ];
 
 /// Also says whether they are gentle: no reason to reset or fence any node.
@@ -129,7 +149,7 @@ pub async fn storm(task: Task) {
             let aimed = step.filter(|_| world.chance(35));
             if aimed.is_some() || world.now >= next_at {
                 let (fault, anyone) = (weighted(&mut world.rng, &faults), world.any_machine());
-                let troubled = world.api.incidents.rows.values().rfind(|it| it.is_open()).map(|it| it.host);
+                let troubled = world.api.incidents.values().rfind(|it| it.object.is_open()).map(|it| it.host);
                 let victim = aimed.or(troubled.filter(|_| world.chance(30))).unwrap_or(anyone);
                 world.strike(fault, victim);
                 next_at = world.now + world.rng.u64(..2 * mean_gap);
@@ -151,10 +171,11 @@ impl World {
         let length = self.rng.u64(100..most).min(self.setup.storm.end - self.now);
         let until = self.now + length;
         let slot = self.leader().filter(|_| self.rng.u8(..10) > 0).unwrap_or(self.rng.usize(..REPLICAS));
+        let replica = self.replica(slot).map(|replica| (replica.pid, replica.host));
         let boot = self.machines[victim].boot.as_ref().map(|boot| (boot.userland, boot.kubelet));
         let about = match fault {
-            Fault::ApiOutage | Fault::ApiOverload | Fault::StaleWatch => None,
-            Fault::LeaderCrash | Fault::LeaderPause | Fault::LeaderCutOff => None,
+            Fault::ApiOutage | Fault::ApiOverload | Fault::DeadApiServer | Fault::Webhook | Fault::StaleWatch => None,
+            Fault::LeaderCrash | Fault::LeaderPause | Fault::LeaderStarved | Fault::LeaderCutOff => None,
             _ => Some(victim),
         };
         self.tell(about, format!("<- {fault:?} ({length}ms)"));
@@ -167,7 +188,8 @@ impl World {
                 self.halt(victim, Cause::Nature);
                 self.after(length, Pid::NATURE, move |world| world.revive(victim));
             }
-            Fault::KernelPanic | Fault::PauseAtTheWorstInstant => {}
+            Fault::Suspend if self.setup.virtual_machines => self.suspend(victim, length),
+            Fault::KernelPanic | Fault::Suspend | Fault::PauseAtTheWorstInstant | Fault::SlowRelease => {}
             Fault::Illness => self.fall_ill(victim, until),
             Fault::Reboot => self.reboot(victim),
             Fault::Freeze => boot.into_iter().for_each(|(userland, _)| self.pause(userland, length)),
@@ -184,7 +206,21 @@ impl World {
             | Fault::Delay => {
                 self.break_links(fault, victim, until);
             }
-            Fault::ApiOutage => self.api.down_until = self.api.down_until.max(until),
+            Fault::ApiOutage => {
+                self.api.down_until = self.api.down_until.max(until);
+                // A server that restarts has forgotten its history.
+                self.lose_watches(100);
+                self.api.server.compact();
+            }
+            Fault::DeadApiServer => {
+                self.api.one_dead_until = until.min(self.now + 25 * SECOND);
+                self.lose_watches(33);
+            }
+            Fault::Webhook => {
+                let kind = weighted(&mut self.rng, &[(3, Kind::Pod), (2, Kind::Node), (1, Kind::NodeIncident)]);
+                self.add_webhook(kind, until);
+            }
+            Fault::UnreadableObject => self.write_as_a_later_release(victim, length),
             Fault::ApiOverload => self.api.overloaded_until = self.api.overloaded_until.max(until),
             Fault::Conflicts => {
                 for _ in 0..20 {
@@ -192,20 +228,16 @@ impl World {
                     self.after(delay, Pid::NATURE, move |world| world.touch(victim));
                 }
             }
-            Fault::StaleWatch => {
-                let mirror = &mut self.replicas[slot].mirror;
-                let stalled = &mut mirror.stalled_until[self.rng.usize(..KINDS)];
-                // A watch is begun afresh every twenty seconds.
-                if *stalled + 5 * SECOND < self.now {
-                    *stalled = until.min(self.now + 25 * SECOND);
-                }
+            Fault::StaleWatch => self.stall_watches(slot, 25, until),
+            Fault::LeaderCrash => replica.into_iter().for_each(|(pid, _)| self.runtime.kill(pid)),
+            Fault::LeaderPause => replica.into_iter().for_each(|(pid, _)| self.pause(pid, length)),
+            Fault::LeaderStarved => self.replicas[slot].iter_mut().for_each(|it| it.starved_until = until),
+            Fault::LeaderCutOff => {
+                replica.into_iter().for_each(|(_, host)| self.break_links(Fault::Partition, host, until))
             }
-            Fault::LeaderCrash => self.runtime.kill(self.replicas[slot].pid),
-            Fault::LeaderPause => self.pause(self.replicas[slot].pid, length),
-            Fault::LeaderCutOff => self.break_links(Fault::Partition, self.replicas[slot].host, until),
             Fault::DeviceTrouble => {
-                let trouble = [Trouble::Slow, Trouble::Dead, Trouble::Stuck][self.rng.usize(..3)];
                 if let Some(switch) = self.rng.choice(&mut self.machines[victim].switches) {
+                    let trouble = weighted(&mut self.rng, &[(1, Trouble::Slow), (1, Trouble::Dead), (2, switch.lie)]);
                     switch.trouble = Some((trouble, until));
                     self.tell(victim, format!("   a device is {trouble:?}"));
                 }
@@ -234,10 +266,75 @@ impl World {
 
     /// Someone else writes the Node and its incident, changing nothing that matters.
     fn touch(&mut self, host: Host) {
-        self.api.nodes.edit(host, |_| {});
-        if let Some(name) = self.api.open_incident(host).map(|(name, _)| name.clone()) {
-            self.api.incidents.edit(name, |_| {});
+        let patch = json!({"metadata": {"annotations": {"example.com/touched": self.now.to_string()}}});
+        self.patch(Kind::Node, &name(host), patch.clone());
+        if let Some((name, _)) = self.api.open_incident(host) {
+            self.patch(Kind::NodeIncident, &name, patch);
         }
+    }
+
+    /// Some end, and some fall silent.
+    fn lose_watches(&mut self, percent: u8) {
+        let (rng, are_closed) = (&mut self.rng.fork(), self.rng.bool());
+        self.api.watches.retain(|_, open| {
+            let is_lost = rng.u8(..100) < percent;
+            open.silent_until = if is_lost { Millis::MAX } else { open.silent_until };
+            !(is_lost && are_closed)
+        });
+    }
+
+    fn stall_watches(&mut self, slot: usize, percent: u8, until: Millis) {
+        for open in self.api.watches.values_mut().filter(|open| open.caller.slot == slot) {
+            if self.rng.u8(..100) < percent {
+                open.silent_until = open.silent_until.max(until);
+            }
+        }
+    }
+
+    fn add_webhook(&mut self, kind: Kind, until: Millis) {
+        let (longest_delay, refused_percent) =
+            weighted(&mut self.rng, &[(3, (3 * SECOND, 0)), (3, (12 * SECOND, 0)), (1, (0, 100)), (2, (SECOND, 40))]);
+        let webhook = Webhook { kind, until, longest_delay, refused_percent };
+        self.tell(None, format!("   {webhook:?}"));
+        self.api.webhook = Some(webhook);
+    }
+
+    /// A proof has just been stored. A release takes a second, which chance alone would seldom hit. So this slows it
+    /// down, and has somebody change their mind, or the node come back, in the middle of it.
+    pub fn disturb_release(&mut self, host: Host) {
+        if !self.is_likely(Fault::SlowRelease) {
+            return;
+        }
+        self.tell(host, "<- SlowRelease");
+        let until = (self.now + 25 * SECOND).min(self.setup.storm.end);
+        self.add_webhook(Kind::Pod, until);
+        if let Some(slot) = self.leader().filter(|_| self.chance(70)) {
+            self.stall_watches(slot, 90, until);
+        }
+        let (delay, deed) = (self.rng.u64(..2 * SECOND), weighted(&mut self.rng, &[(2, Deed::PressPowerButton), (1, Deed::Abort)]));
+        self.after(delay, Pid::NATURE, move |world| {
+            world.tell(host, format!("<- {deed:?}, and the network heals"));
+            world.network.rules.clear();
+            world.operate(deed, host, 0);
+        });
+    }
+
+    /// One of the node's objects gets a value that this release does not know, until a rollback.
+    fn write_as_a_later_release(&mut self, host: Host, length: Millis) {
+        let device = self.rng.choice(&self.machines[host].switches).map(|switch| switch.name.clone());
+        let (kind, key, field) = match self.rng.u8(..4) {
+            0 => (Kind::NodePolicy, Some(Policy::name(self.setup.policy_of(host))), "/spec/profile"),
+            1 => (Kind::NodeIncident, self.api.open_incident(host).map(|(name, _)| name), "/status/phase"),
+            _ => (Kind::FenceDevice, device, "/status/targets/0/trust"),
+        };
+        let known = key.as_ref().and_then(|key| self.api.server.get(kind, key)?.json.pointer(field).cloned());
+        let Some((key, known)) = key.zip(known.filter(|known| known != "Later")) else { return };
+        self.tell(host, format!("   {kind:?} {key} cannot be read"));
+        self.edit(kind, &key, |json| json.pointer_mut(field).into_iter().for_each(|it| *it = "Later".into()));
+        self.after(length, Pid::NATURE, move |world| {
+            let unknown = |json: &mut Value| drop(json.pointer_mut(field).filter(|it| **it == "Later").map(|it| *it = known));
+            world.edit(kind, &key, unknown);
+        });
     }
 
     fn break_links(&mut self, fault: Fault, victim: Host, until: Millis) {

@@ -8,8 +8,9 @@ use crate::cluster::api::Api;
 use crate::cluster::machine::Machine;
 use crate::cluster::network::Network;
 use crate::promises::{Broken, Truth};
-use crate::replica::Replica;
-use crate::runtime::{Millis, Pid, Runtime, Task};
+use crate::policy::Policy;
+use crate::replica::{REPLICAS, Replica};
+use crate::runtime::{Millis, Pid, Runtime};
 use crate::setup::Setup;
 use crate::weather::Fault;
 
@@ -24,7 +25,8 @@ pub struct World {
     pub machines: Vec<Machine>,
     pub network: Network,
     pub api: Api,
-    pub replicas: Vec<Replica>,
+    pub replicas: [Option<Replica>; REPLICAS],
+    pub policies: Vec<Policy>,
     pub truth: Truth,
     pub timeline: Vec<Line>,
     pub broken: Option<Broken>,
@@ -50,6 +52,10 @@ pub fn name(host: Host) -> String {
     format!("n{}", host + 1)
 }
 
+pub fn host_named(name: &str) -> Option<Host> {
+    name.strip_prefix('n')?.parse::<Host>().ok()?.checked_sub(1)
+}
+
 impl World {
     pub fn control_plane(&self) -> Host {
         self.machines.len()
@@ -68,7 +74,7 @@ impl World {
     }
 
     /// For what happens too often to list.
-    pub fn tell_once(&mut self, about: Host, text: &'static str) {
+    pub fn tell_once(&mut self, about: Option<Host>, text: &'static str) {
         if !self.told.contains(&text) {
             self.told.push(text);
             self.tell(about, text);
@@ -78,20 +84,15 @@ impl World {
     pub fn pause(&mut self, pid: Pid, length: Millis) {
         self.runtime.pause(pid, self.now + length);
     }
-}
 
-impl Task {
-    /// Marks the worst instant for a pause of the process `whole`: between a check and the act that it allowed.
-    pub async fn preempt(&self, whole: Pid, per_mille: u16, what: &str) {
-        {
-            let mut world = self.world();
-            if !world.is_likely(Fault::PauseAtTheWorstInstant) || world.rng.u16(..1_000) >= per_mille {
-                return;
-            }
-            let length = world.rng.u64(100..=crate::promises::LATEST_LANDING);
-            world.pause(whole, length);
-            world.tell(None, format!("paused for {length}ms between a check and {what}"));
+    /// Marks the worst instant for a pause: between a check and the act that it allowed. Returns its length, if any.
+    pub fn preempt(&mut self, pid: Pid, per_mille: u16, what: &str) -> Millis {
+        if !self.is_likely(Fault::PauseAtTheWorstInstant) || self.rng.u16(..1_000) >= per_mille {
+            return 0;
         }
-        self.sleep(0).await;
+        let length = self.rng.u64(100..=crate::promises::LATEST_LANDING);
+        self.pause(pid, length);
+        self.tell(None, format!("paused for {length}ms between a check and {what}"));
+        length
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use fencepost_core::ids::NodeUid;
 use fencepost_core::report::Sighting;
 use fencepost_core::time::Mono;
-use fencepost_core::timing::lost_after;
+use fencepost_core::timing::{Transport, lost_after};
+use fencepost_proto::v1;
 
 use crate::runtime::{Millis, SECOND, Task};
 use crate::world::{Host, World};
@@ -16,7 +17,7 @@ const AT_ONCE: Millis = 2;
 pub struct Watch {
     target: NodeUid,
     host: Host,
-    interval: Millis,
+    pub interval: Millis,
     since: Mono,
     last_round: Mono,
     late_until: Mono,
@@ -60,8 +61,11 @@ pub async fn run(task: Task, host: Host) {
     loop {
         let nap = {
             let mut world = task.world();
+            if world.setup.transport == Transport::ConfigMap {
+ world.read_assignment(host);
+ }
             let (now, (agent, _)) = (world.now, world.agent(host));
-            let every = Some(agent.assignment.report_interval).filter(|it| *it > 0).unwrap_or(SECOND);
+            let every = agent.report_interval;
             let nap = agent.watches.iter().map(|watch| watch.interval).fold(every, Millis::min);
             let due = now + nap / 2 >= reported_at + every;
             if due && reports_first {
@@ -78,15 +82,16 @@ pub async fn run(task: Task, host: Host) {
 }
 
 impl World {
-    pub(super) fn retarget(&mut self, host: Host, targets: &[(NodeUid, Millis)]) {
+    pub(super) fn retarget(&mut self, host: Host, targets: &[v1::Target]) {
         let (agent, now) = self.agent(host);
         let mut before = std::mem::take(&mut agent.watches);
-        let watch = |(target, interval): &(NodeUid, Millis)| {
+        let watch = |target: &v1::Target| {
+ let (target, interval) = (&NodeUid::from(&target.uid), target.probe_interval_ms.into());
             let known = before.iter().position(|watch| watch.target == *target);
             let mut watch = known.map(|index| before.swap_remove(index)).unwrap_or_else(|| Watch {
                 target: target.clone(),
                 host: self.truth.hosts[target],
-                interval: *interval,
+                interval,
                 since: now,
                 last_round: now,
                 late_until: now,
@@ -95,7 +100,7 @@ impl World {
                 lost: false,
             });
             let was_on_time = !watch.is_stalled(now);
-            watch.interval = *interval;
+            watch.interval = interval;
             if was_on_time && watch.is_stalled(now) {
                 (watch.since, watch.last_round) = (now, now);
             }
@@ -117,7 +122,7 @@ impl World {
                 (watch.since, watch.late_until) = (now, now + watch.lost_after());
             }
             watch.last_round = now;
-            let target = self.machines[watch.host].boot.as_ref().map(|boot| boot.userland);
+            let target = self.machines[watch.host].boot.as_ref().map(|boot| boot.userland).filter(|_| !self.is_suspended(watch.host));
             let http = target.is_some_and(|userland| self.is_running(userland));
             let deadline = (4 * watch.interval).max(2 * SECOND);
             let took = target.and_then(|_| self.round_trip(host, watch.host)).filter(|took| *took < deadline);

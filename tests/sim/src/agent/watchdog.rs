@@ -1,15 +1,12 @@
 //! What surrounds the real holder: the device, requests to the witnesses, and reads of the API.
 
-use std::rc::Rc;
-
 use fencepost_core::time::Mono;
 use fencepost_core::watchdog::holder::{Action, Grantor};
 use fencepost_core::watchdog::witness::Refusal;
-use fencepost_core::watchdog::{ArmingPhase, Generation};
+use fencepost_core::watchdog::agent::{AgentId, Leftover, Pod, PodState, Read, Record};
 
 use super::Offer;
 use crate::clock::millis;
-use crate::cluster::api::{AgentPod, Row, Watchdog};
 use crate::runtime::{Millis, Pid, SECOND, Task};
 use crate::world::{Host, World};
 
@@ -43,9 +40,9 @@ impl World {
         match answer {
             Ok(()) => self.save_wards(witness),
             Err(Refusal::Stranger) => {}
-            Err(Refusal::Replayed) => self.tell_once(witness, "a witness refuses a repeated request"),
-            Err(Refusal::JustStarted) => self.tell_once(witness, "a witness refuses, having just started"),
-            Err(Refusal::Promised) => self.tell_once(witness, "a witness refuses, having promised"),
+            Err(Refusal::Replayed) => self.tell_once(Some(witness), "a witness refuses a repeated request"),
+            Err(Refusal::JustStarted) => self.tell_once(Some(witness), "a witness refuses, having just started"),
+            Err(Refusal::Promised) => self.tell_once(Some(witness), "a witness refuses, having promised"),
         }
         answer.is_ok()
     }
@@ -62,7 +59,9 @@ async fn feed(task: Task, host: Host) {
             task.sleep(millis(rest) + 2).await;
             continue;
         };
-        task.preempt(task.pid, if action == Action::Pet { 1 } else { 50 }, "a pet").await;
+        if task.world().preempt(task.pid, if action == Action::Pet { 1 } else { 50 }, "a pet") > 0 {
+            task.sleep(0).await;
+        }
         let mut world = task.world();
         world.work_device(host, action);
         let (agent, now) = world.agent(host);
@@ -87,7 +86,7 @@ fn ask_once(world: &mut World, host: Host, pid: Pid) -> Millis {
     let generation = agent.holder.generation();
     let is_held = |offer: &Offer| Some(offer.arming.generation) == generation;
     if !agent.held.as_deref().is_some_and(is_held) {
-        agent.held = agent.assignment.arming.clone().filter(is_held).map(Rc::new);
+        agent.held = agent.offer.clone().filter(|offer| is_held(offer));
     }
     let Some(offer) = agent.held.clone() else { return SECOND };
     for uid in &offer.arming.witnesses {
@@ -106,41 +105,28 @@ fn ask_once(world: &mut World, host: Host, pid: Pid) -> Millis {
     (millis(offer.arming.terms.lease) / 5).min(2 * SECOND)
 }
 
-/// The agent's pod and its node's NodeWatchdog.
-struct Standing {
-    pod: Option<Row<AgentPod>>,
-    record: Option<Row<Watchdog>>,
+async fn read_pod(task: &Task, host: Host, id: &AgentId) -> PodState {
+    let read = move |world: &World| match world.api.agent_pods.get(&host) {
+        Some(pod) => Read::Found(Pod { uid: Some(pod.uid.as_str().into()), terminating: pod.terminating }),
+        None => Read::Gone,
+    };
+    id.pod_state(task.read_api(host, READ_DEADLINE, read).await.unwrap_or(Read::Unknown))
 }
 
-impl Standing {
-    async fn read(task: &Task, host: Host) -> Option<Self> {
-        let read = move |world: &mut World| Self {
-            pod: world.api.agent_pods.get(&host).cloned(),
-            record: world.api.watchdogs.get(&host).cloned(),
-        };
-        task.call(host, READ_DEADLINE, read).await.ok()
-    }
-
-    fn pod_is_over(&self, world: &mut World, host: Host) -> bool {
-        self.pod.as_ref().is_none_or(|pod| pod.terminating || pod.uid != world.agent(host).0.pod)
-    }
-
-    fn own_record(&self, world: &mut World, host: Host) -> Option<&Watchdog> {
-        let record = self.record.as_deref().filter(|record| world.machines[host].runs(&record.arming.boot));
-        record.filter(|record| record.arming.pod == world.agent(host).0.pod)
-    }
-
-    fn ends(&self, generation: Generation, world: &mut World, host: Host) -> bool {
-        let record_ends = self.record.as_ref().is_none_or(|record| match record.arming.phase {
-            ArmingPhase::Disarmed => true,
-            ArmingPhase::Armed if self.own_record(world, host).is_some() => false,
-            ArmingPhase::Armed | ArmingPhase::Offered => record.arming.generation != generation,
-        });
-        record_ends || self.pod_is_over(world, host)
-    }
+async fn read_record(task: &Task, host: Host) -> Read<Record> {
+    let read = move |world: &World| match world.api.watchdogs.get(&host) {
+        Some(record) => Read::Found(Record {
+            agent: AgentId { boot: record.spec.boot_id.clone(), pod: record.spec.pod_uid.clone() },
+            generation: record.spec.generation,
+            phase: record.phase(),
+        }),
+        None => Read::Gone,
+    };
+    task.read_api(host, READ_DEADLINE, read).await.unwrap_or(Read::Unknown)
 }
 
 async fn close_when_over(task: Task, host: Host) {
+    let id = task.world().agent(host).0.id.clone();
     loop {
         task.sleep(READ_EVERY).await;
         let in_doubt = {
@@ -149,9 +135,10 @@ async fn close_when_over(task: Task, host: Host) {
             agent.holder.in_doubt(now)
         };
         let Some(generation) = in_doubt else { continue };
-        let Some(standing) = Standing::read(&task, host).await else { continue };
-        let mut world = task.world();
-        if standing.ends(generation, &mut world, host) {
+        let pod = read_pod(&task, host, &id).await;
+        let record = if pod == PodState::Ended { Read::Unknown } else { read_record(&task, host).await };
+        if id.may_disarm(generation, pod, record) {
+            let mut world = task.world();
             world.tell(host, "its agent reads that it may close the watchdog");
             world.agent(host).0.holder.release(generation);
         }
@@ -159,16 +146,16 @@ async fn close_when_over(task: Task, host: Host) {
 }
 
 async fn look_for_a_leftover(task: Task, host: Host) {
+    let id = task.world().agent(host).0.id.clone();
     loop {
-        if let Some(read) = Standing::read(&task, host).await {
+        let mut leftover = id.leftover(read_record(&task, host).await);
+        if let Leftover::Active(_) = leftover {
+            leftover = leftover.with_pod(read_pod(&task, host, &id).await);
+        }
+        {
             let mut world = task.world();
-            let pod_is_over = read.pod_is_over(&mut world, host);
-            let own = read.own_record(&mut world, host).map(|record| &record.arming);
-            let standing = own.filter(|arming| arming.phase != ArmingPhase::Disarmed && !pod_is_over);
             let (agent, now) = world.agent(host);
-            own.filter(|_| standing.is_none()).inspect(|over| agent.holder.release(over.generation));
-            agent.holder.found_on_record(standing.map(|arming| arming.generation), now);
-            if standing.is_none() || agent.holder.generation().is_some() {
+            if leftover.apply(&mut agent.holder, now) {
                 return;
             }
         }

@@ -1,251 +1,233 @@
-//! The API server: its objects, and the ways in which a call to it can go wrong.
+//! The API server as the world sees it: its objects, read once into the few fields that the world asks about.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::ops::Deref;
 use std::rc::Rc;
-use std::sync::Arc;
 
-use fencepost_core::budget::BreakerState;
-use fencepost_core::device::Device;
-use fencepost_core::ids::{LeaseStamp, NodeUid, PodUid};
-use fencepost_core::incident::{Blocked, Record, Requests};
-use fencepost_core::node::NodeFacts;
-use fencepost_core::policy::{Pause, Policy};
-use fencepost_core::repair::StoredTimer;
-use fencepost_core::watchdog::arming::Arming;
+use fencepost_core::ids::{BootId, NodeUid};
+use fencepost_core::incident::Record;
+use fencepost_proto::crd::{NodeIncident, NodeWatchdog};
+use fencepost_proto::names::{self, CORDON_OWNER, OUT_OF_SERVICE_TAINT, UNREACHABLE_TAINT};
+use fencepost_sim::apiserver::{Change, Kind, Server};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::illness::Remediation;
-use crate::promises::LATEST_LANDING;
-use crate::runtime::{Millis, Pid, SECOND, Task};
-use crate::world::{Host, World};
+use super::connections::OpenWatch;
+use super::illness::CONDITION;
+use crate::clock::wall;
+use crate::runtime::{Millis, Pid, SECOND};
+use crate::world::{Host, World, host_named};
 
 pub const DEADLINE: Millis = 10 * SECOND;
+pub const KURED: &str = "weave.works/kured-reboot-in-progress";
 
-pub type Version = u64;
-
-/// An object as it was at one resourceVersion.
-#[derive(Debug)]
-pub struct Row<T> {
-    pub version: Version,
-    object: Rc<T>,
-}
-
-impl<T> Clone for Row<T> {
-    fn clone(&self) -> Self {
-        Self { version: self.version, object: self.object.clone() }
-    }
-}
-
-impl<T> Deref for Row<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.object
-    }
-}
-
-pub struct Table<K, T> {
-    pub rows: BTreeMap<K, Row<T>>,
-    /// Of the last change to any row.
-    pub version: Version,
-}
-
-impl<K, T> Default for Table<K, T> {
-    fn default() -> Self {
-        Self { rows: BTreeMap::new(), version: 0 }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Conflict;
-
-impl<K: Ord, T: Clone> Table<K, T> {
-    pub fn get(&self, key: &K) -> Option<&Row<T>> {
-        self.rows.get(key)
-    }
-
-    pub fn put(&mut self, key: K, object: T) -> Row<T> {
-        self.version += 1;
-        let row = Row { version: self.version, object: Rc::new(object) };
-        self.rows.insert(key, row.clone());
-        row
-    }
-
-    /// `read` is the version that the writer saw, or `None` if it creates the object.
-    pub fn put_guarded(&mut self, key: K, read: Option<Version>, object: T) -> Result<Row<T>, Conflict> {
-        if self.get(&key).map(|row| row.version) == read { Ok(self.put(key, object)) } else { Err(Conflict) }
-    }
-
-    pub fn edit(&mut self, key: K, edit: impl FnOnce(&mut T)) {
-        if let Some(mut object) = self.get(&key).map(|row| T::clone(row)) {
-            edit(&mut object);
-            self.put(key, object);
-        }
-    }
-
-    pub fn remove(&mut self, key: &K) {
-        self.version += 1;
-        self.rows.remove(key);
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone)]
 pub struct Node {
-    pub facts: NodeFacts,
+    pub uid: NodeUid,
+    pub boot: BootId,
+    pub is_ready: bool,
+    pub is_unwell: bool,
+    pub is_in_maintenance: bool,
     pub contained: bool,
     pub out_of_service: bool,
     pub cordoned: bool,
 }
 
 impl Node {
+    pub fn of(json: &Value) -> Self {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let has_taint = |key| json["spec"]["taints"].as_array().into_iter().flatten().any(|it| it["key"] == key);
+        Self {
+            uid: text(&json["metadata"]["uid"]).into(),
+            boot: text(&json["status"]["nodeInfo"]["bootID"]).into(),
+            is_ready: condition(json, "Ready") == Some("True"),
+            is_unwell: condition(json, CONDITION).is_some_and(|status| status != "False"),
+            is_in_maintenance: json["metadata"]["annotations"][KURED].is_string(),
+            contained: has_taint(UNREACHABLE_TAINT),
+            out_of_service: has_taint(OUT_OF_SERVICE_TAINT),
+            cordoned: json["metadata"]["annotations"][CORDON_OWNER].is_string(),
+        }
+    }
+
     pub fn is_marked(&self) -> bool {
         self.contained || self.out_of_service || self.cordoned
     }
 }
 
-/// A node's medik8s Lease.
-#[derive(Clone, Debug)]
-pub struct RepairLease {
-    /// An incident's UID, or `None` for someone else.
-    pub holder: Option<u64>,
-    pub until: Millis,
-}
-
-#[derive(Clone, Debug)]
+/// A workload's pod.
+#[derive(Clone)]
 pub struct Pod {
+    pub key: String,
     pub workload: usize,
     pub host: Host,
-    pub terminating: bool,
-    /// Its controller has made another, as a ReplicaSet does for a pod that is terminating.
-    pub replaced: bool,
+    pub is_ready: bool,
+    pub terminating_since: Option<Millis>,
+    /// It waits only for its finalizer.
+    pub is_deleted: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct AgentPod {
-    pub uid: PodUid,
+    pub uid: String,
     pub terminating: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
 pub struct Incident {
-    pub uid: u64,
     pub host: Host,
-    pub node: NodeUid,
-    pub requests: Requests,
-    pub record: Option<Record>,
-    pub blocked: Option<Blocked>,
-    /// The term that wrote it last.
-    pub leader: u64,
+    pub object: NodeIncident,
 }
 
 impl Incident {
-    pub fn is_open(&self) -> bool {
-        self.record.as_ref().is_none_or(Record::is_open)
+    pub fn of(json: &Value) -> Option<Self> {
+        let object = NodeIncident::deserialize(json).ok()?;
+        Some(Self { host: host_named(&object.spec.node_name)?, object })
     }
-}
 
-#[derive(Clone, Debug)]
-pub struct Watchdog {
-    pub node: NodeUid,
-    pub arming: Arming,
-}
+    pub fn record(&self) -> Option<&Record> {
+        self.object.record()
+    }
 
-/// What is stored of one machine's FenceDevices. It holds for one Node only.
-#[derive(Clone, Debug)]
-pub struct Devices {
-    pub node: NodeUid,
-    pub all: Vec<Device>,
-}
-
-#[derive(Clone, Debug)]
-pub struct NodePolicy {
-    pub policy: Arc<Policy>,
-    pub breaker: BreakerState,
-    pub timers: Vec<StoredTimer>,
+    pub fn blocked(&self) -> Option<&str> {
+        self.object.blocked().map(|condition| condition.reason.as_str())
+    }
 }
 
 #[derive(Default)]
 pub struct Api {
-    pub nodes: Table<Host, Node>,
-    pub kubelet_leases: Table<Host, LeaseStamp>,
-    pub pods: Table<u64, Pod>,
-    pub agent_pods: Table<Host, AgentPod>,
-    pub policies: Table<usize, NodePolicy>,
-    pub devices: Table<Host, Devices>,
-    pub incidents: Table<String, Incident>,
-    pub watchdogs: Table<Host, Watchdog>,
-    /// By the UID of the incident that made each.
-    pub remediations: Table<u64, Remediation>,
-    pub repair_leases: Table<Host, RepairLease>,
-    /// Who holds the leader's Lease.
-    pub leader: Table<(), Option<String>>,
-    /// The pause on everything.
-    pub pause: Table<(), Pause>,
-    /// Stands for the digest of the agent's roles.
-    pub rights: u64,
-    next_uid: u64,
+    pub server: Server,
+    pub nodes: BTreeMap<Host, Node>,
+    /// By UID.
+    pub pods: BTreeMap<u64, Pod>,
+    pub agent_pods: BTreeMap<Host, AgentPod>,
+    /// By name. One that cannot be read stays as it last could be.
+    pub incidents: BTreeMap<String, Rc<Incident>>,
+    pub watchdogs: BTreeMap<Host, Rc<NodeWatchdog>>,
+    pub watches: BTreeMap<u64, OpenWatch>,
+    pub next_watch: u64,
 
     pub down_until: Millis,
     /// Until then, calls are slow, and some land only after their caller has given up.
     pub overloaded_until: Millis,
+    /// Until then, the first of the three servers is dead, and still gets its share of the calls.
+    pub one_dead_until: Millis,
+    pub webhook: Option<Webhook>,
+    /// Until then, a disruption budget refuses every eviction.
+    pub no_evictions_until: Millis,
+}
+
+/// Somebody's admission webhook, on each write to one kind.
+#[derive(Clone, Copy, Debug)]
+pub struct Webhook {
+    pub kind: Kind,
+    pub until: Millis,
+    pub longest_delay: Millis,
+    pub refused_percent: u8,
 }
 
 impl Api {
-    pub fn uid(&mut self) -> u64 {
-        self.next_uid += 1;
-        self.next_uid
+    pub fn open_incident(&self, host: Host) -> Option<(String, Rc<Incident>)> {
+        let open = self.incidents.iter().find(|(_, it)| it.host == host && it.object.is_open());
+        open.map(|(name, incident)| (name.clone(), incident.clone()))
     }
+}
 
-    pub fn is_troubled(&self, host: Host) -> bool {
-        self.open_incident(host)
-            .is_some_and(|(_, it)| !it.record.as_ref().is_some_and(Record::is_only_repairing))
+pub fn condition<'a>(json: &'a Value, type_: &str) -> Option<&'a str> {
+    json["status"]["conditions"].as_array()?.iter().find(|it| it["type"] == type_)?["status"].as_str()
+}
+
+pub fn set_condition(json: &mut Value, type_: &str, status: &str, now: Millis) {
+    if condition(json, type_) != Some(status) {
+        let mut conditions = json["status"]["conditions"].as_array().cloned().unwrap_or_default();
+        conditions.retain(|it| it["type"] != type_);
+        conditions.push(json!({"type": type_, "status": status, "lastTransitionTime": format!("{:.0}", wall(now))}));
+        json["status"]["conditions"] = conditions.into();
     }
+}
 
-    pub fn open_incident(&self, host: Host) -> Option<(&String, &Row<Incident>)> {
-        self.incidents.rows.iter().find(|(_, incident)| incident.host == host && incident.is_open())
+fn mirror<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, change: &Change, read: impl FnOnce() -> Option<V>) {
+    match change.is_removal {
+        true => drop(map.remove(&key)),
+        false => map.extend(read().map(|value| (key, value))),
     }
 }
 
 impl World {
-    /// For callers whose retries are not worth simulating one by one.
-    pub fn api_answers(&mut self, host: Host) -> bool {
-        self.now >= self.api.down_until
-            && self.round_trip(host, self.control_plane()).is_some_and(|time| time < DEADLINE)
+    /// Every write goes through here, whoever makes it.
+    pub fn write<T>(&mut self, write: impl FnOnce(&mut Server) -> T) -> T {
+        self.api.server.now = wall(self.now);
+        let result = write(&mut self.api.server);
+        for change in std::mem::take(&mut self.api.server.changes) {
+            self.observe(&change);
+            self.notify_watches(change.kind);
+        }
+        result
     }
-}
 
-impl Task {
-    /// Once the request has left, it lands whatever becomes of the caller.
-    pub async fn call<T: 'static>(
-        &self,
-        from: Host,
-        deadline: Millis,
-        request: impl FnOnce(&mut World) -> T + 'static,
-    ) -> Result<T, String> {
-        let answer = Rc::new(Cell::new(None));
-        let wait = {
-            let mut world = self.world();
-            let to = world.control_plane();
-            let (mut there, back) = (world.transit(from, to), world.transit(to, from));
-            if world.now < world.api.overloaded_until {
-                let most = if world.chance(15) { LATEST_LANDING } else { SECOND };
-                there = there.map(|time| time + world.rng.u64(..most));
+    pub fn create(&mut self, kind: Kind, json: Value) {
+        let _ = self.write(|server| server.insert(kind, json));
+    }
+
+    pub fn edit(&mut self, kind: Kind, key: &str, edit: impl FnOnce(&mut Value)) {
+        self.write(|server| server.edit(kind, key, edit));
+    }
+
+    pub fn patch(&mut self, kind: Kind, key: &str, patch: Value) {
+        self.edit(kind, key, |json| json_patch::merge(json, &patch));
+    }
+
+    pub fn delete(&mut self, kind: Kind, key: &str, grace_seconds: Option<u32>) {
+        let _ = self.write(|server| server.delete(kind, key, &json!({"gracePeriodSeconds": grace_seconds})));
+    }
+
+    fn observe(&mut self, change: &Change) {
+        let (object, api, now) = (&change.after, &mut self.api, self.now);
+        let (json, name) = (&object.json, object.meta("name"));
+        match (change.kind, host_named(name)) {
+            (Kind::Node, Some(host)) => {
+                self.truth.hosts.insert(object.meta("uid").into(), host);
+                mirror(&mut api.nodes, host, change, || Some(Node::of(json)));
             }
-            let (there, answer) = (there.map(|time| time.min(LATEST_LANDING)), answer.clone());
-            if let Some(there) = there {
-                world.after(there, Pid::NATURE, move |world| {
-                    if world.now >= world.api.down_until {
-                        if there > deadline {
-                            world.tell_once(from, "a request landed after its call had timed out");
-                        }
-                        answer.set(Some(request(world)));
-                    }
-                });
+            (Kind::NodeWatchdog, Some(host)) => {
+                mirror(&mut api.watchdogs, host, change, || NodeWatchdog::deserialize(json).ok().map(Rc::new))
             }
-            there.zip(back).map(|(there, back)| there + back).filter(|time| *time < deadline)
-        };
-        self.sleep(wait.unwrap_or(deadline)).await;
-        wait.and(answer.take()).ok_or_else(|| "the API server did not answer".to_owned())
+            (Kind::Reboot, Some(host)) => self.remediate(host, change),
+            (Kind::NodeIncident, _) => {
+                mirror(&mut api.incidents, name.to_owned(), change, || Incident::of(json).map(Rc::new));
+                json["spec"]["nodeName"].as_str().and_then(host_named).inspect(|host| self.note_stored(*host));
+            }
+            (Kind::Pod, _) => {
+                let host = json["spec"]["nodeName"].as_str().and_then(host_named).expect("every pod is bound");
+                let (uid, terminating) = (object.meta("uid"), object.is_terminating());
+                if object.meta("namespace") == names::NAMESPACE {
+                    mirror(&mut api.agent_pods, host, change, || Some(AgentPod { uid: uid.into(), terminating }));
+                } else if let Some(workload) = json["metadata"]["labels"]["workload"].as_str() {
+                    let uid = uid.parse().expect("a UID is a number");
+                    let pod = Pod {
+                        key: object.key(),
+                        workload: workload.parse().expect("a workload is a number"),
+                        host,
+                        is_ready: condition(json, "Ready") == Some("True"),
+                        terminating_since: (api.pods.get(&uid).and_then(|it| it.terminating_since))
+                            .or(terminating.then_some(now)),
+                        is_deleted: json["metadata"]["deletionGracePeriodSeconds"] == 0,
+                    };
+                    self.truth.workloads.insert(uid, pod.workload);
+                    mirror(&mut api.pods, uid, change, || Some(pod));
+                }
+            }
+            _ => {}
+        }
+        if change.is_removal && matches!(change.kind, Kind::Node | Kind::NodeIncident) {
+            let (owner, delay) = (json["metadata"]["uid"].clone(), self.rng.u64(..5 * SECOND));
+            self.after(delay, Pid::NATURE, move |world| world.collect_garbage(&owner));
+        }
+    }
+
+    fn collect_garbage(&mut self, owner: &Value) {
+        for kind in [Kind::NodeWatchdog, Kind::ConfigMap, Kind::Lease, Kind::Reboot] {
+            let owned = self.api.server.all(kind).filter(|it| it.json["metadata"]["ownerReferences"][0]["uid"] == *owner);
+            for key in owned.map(|it| it.key()).collect::<Vec<_>>() {
+                self.delete(kind, &key, None);
+            }
+        }
     }
 }

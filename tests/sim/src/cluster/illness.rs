@@ -1,10 +1,12 @@
 //! A node that runs but is not well, what it shows of that, and the remediator that may come to cure it.
 
-use fencepost_core::repair::{Condition, Reply};
+use fencepost_sim::apiserver::{Change, Kind};
 use jiff::Timestamp;
+use serde_json::json;
 
+use super::api::set_condition;
 use crate::runtime::{Millis, Pid, SECOND};
-use crate::world::{Host, World};
+use crate::world::{Host, World, name};
 
 pub const CONDITION: &str = "KernelDeadlock";
 pub const HEARTBEAT: &str = "example.com/heartbeat";
@@ -32,86 +34,75 @@ pub enum Cure {
     Time,
 }
 
-/// A remediation object.
-#[derive(Clone, Debug)]
-pub struct Remediation {
-    pub host: Host,
-    pub reply: Reply,
-    pub timed_out: bool,
-    /// It is deleted, and its remediator's finalizer holds it.
-    pub leaving: bool,
-}
-
 impl World {
     pub fn fall_ill(&mut self, host: Host, until: Millis) {
         let symptom = [Symptom::Condition, Symptom::Flapping, Symptom::NoHeartbeat][self.rng.usize(..3)];
         let cure = [Cure::Drain, Cure::Reboot, Cure::Time][self.rng.usize(..3)];
         self.tell(host, format!("   {symptom:?}, which {cure:?} cures"));
         self.machines[host].illness = Some(Illness { symptom, cure, until });
+        if self.chance(25) {
+            self.api.no_evictions_until = until;
+        }
     }
 
     pub fn treat(&mut self, host: Host, cure: Cure) {
         self.machines[host].illness.take_if(|illness| illness.cure == cure);
     }
 
-    /// Both times come from a clock that is years wrong.
+    /// The heartbeat comes from a clock that is years wrong.
     pub(super) fn post_vitals(&mut self, host: Host) {
-        let Some(node) = self.api.nodes.get(&host).cloned() else { return };
-        let (now, mut vitals) = (self.now, node.facts.vitals.clone());
+        let now = self.now;
         let symptom = self.machines[host].illness.filter(|it| now < it.until).map(|it| it.symptom);
-        let stamp = Timestamp::from_millisecond(now as i64).expect("a run is short").to_string();
         let status = match symptom {
             Some(Symptom::Flapping) if (now / (7 * SECOND)).is_multiple_of(2) => "Unknown",
             Some(Symptom::Condition | Symptom::Flapping) => "True",
             Some(Symptom::NoHeartbeat) | None => "False",
         };
-        if vitals.conditions.get(CONDITION).is_none_or(|old| old.status != status) {
-            let condition = Condition { status: status.to_owned(), stamp: stamp.clone() };
-            vitals.conditions.insert(CONDITION.to_owned(), condition);
-        }
         let truth = &mut self.truth.nodes[host];
-        if symptom != Some(Symptom::NoHeartbeat) && now - truth.beat_at >= BEAT_EVERY {
+        let beats = symptom != Some(Symptom::NoHeartbeat) && now - truth.beat_at >= BEAT_EVERY;
+        if beats {
             truth.beat_at = now;
-            vitals.heartbeats.insert(HEARTBEAT.to_owned(), stamp);
-        }
-        if vitals != node.facts.vitals {
-            self.api.nodes.edit(host, |node| node.facts.vitals = vitals);
-        }
-    }
-
-    /// The remediator may reboot the node, fail, or never look.
-    pub fn make_remediation(&mut self, incident: u64, host: Host) {
-        if self.api.remediations.get(&incident).is_some() {
+        } else if status == "False" && !self.api.nodes[&host].is_unwell {
             return;
         }
-        self.api
-            .remediations
-            .put(incident, Remediation { host, reply: Reply::default(), timed_out: false, leaving: false });
-        let (reboots, delay) = (self.chance(70), self.rng.u64(..10 * SECOND));
-        if self.chance(15) {
+        self.edit(Kind::Node, &name(host), |node| {
+            set_condition(node, CONDITION, status, now);
+            if beats {
+                node["metadata"]["annotations"][HEARTBEAT] = json!(Timestamp::from_millisecond(now as i64).ok());
+            }
+        });
+    }
+
+    /// The remediator may reboot the node, fail, or never look. It takes a while to clean up.
+    pub(super) fn remediate(&mut self, host: Host, change: &Change) {
+        let (delay, uid) = (self.rng.u64(..10 * SECOND), change.after.meta("uid").to_owned());
+        let is_deleted = change.after.is_terminating();
+        let is_news = change.before.as_ref().is_none_or(|before| before.is_terminating() != is_deleted);
+        if !is_news || (!is_deleted && self.chance(15)) {
             return;
         }
         self.after(delay, Pid::NATURE, move |world| {
-            if world.api.remediations.get(&incident).is_none_or(|it| it.leaving || it.timed_out) {
+            let (key, now) = (name(host), world.now);
+            let Some(object) = world.api.server.get(Kind::Reboot, &key).filter(|it| it.meta("uid") == uid) else {
+                return;
+            };
+            if is_deleted {
+                return world.patch(Kind::Reboot, &key, json!({"metadata": {"finalizers": null}}));
+            }
+            let is_timed_out = object.json["metadata"]["annotations"]["remediation.medik8s.io/nhc-timed-out"].is_string();
+            if object.is_terminating() || is_timed_out {
                 return;
             }
-            let reply =
-                Reply { processing: reboots, succeeded: (!reboots).then_some(false), replaces_node: false };
-            world.api.remediations.edit(incident, |it| it.reply = reply);
+            let reboots = world.chance(70);
+            world.edit(Kind::Reboot, &key, |object| {
+                object["metadata"]["finalizers"] = json!(["example.com/clean-up"]);
+                let (type_, status) = if reboots { ("Processing", "True") } else { ("Succeeded", "False") };
+                set_condition(object, type_, status, now);
+            });
             if reboots {
                 world.tell(host, "its remediator reboots it");
                 world.reboot(host);
             }
         });
-    }
-
-    /// True while the object is still there.
-    pub fn delete_remediation(&mut self, incident: u64) -> bool {
-        if self.api.remediations.get(&incident).is_some_and(|it| !it.leaving) {
-            self.api.remediations.edit(incident, |it| it.leaving = true);
-            let clean_up = self.rng.u64(..8 * SECOND);
-            self.after(clean_up, Pid::NATURE, move |world| world.api.remediations.remove(&incident));
-        }
-        self.api.remediations.get(&incident).is_some()
     }
 }

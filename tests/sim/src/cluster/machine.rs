@@ -1,14 +1,15 @@
 //! A server: its boots, and its watchdog's timer.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use fencepost_core::ids::BootId;
 use fencepost_core::watchdog::witness::SavedWard;
 
 use super::illness::{Cure, Illness};
-use super::kubernetes;
+use super::kubelet;
 use super::power::{Cause, Switch};
-use crate::agent::Agent;
+use crate::agent::{Agent, Heartbeat};
 use crate::clock::Clock;
 use crate::runtime::{Millis, Pid, SECOND};
 use crate::world::{Host, World, name};
@@ -28,6 +29,8 @@ pub struct Machine {
     pub illness: Option<Illness>,
     /// The witness's file, which outlives a boot.
     pub saved_wards: Vec<SavedWard>,
+    /// The report that is in its ConfigMap.
+    pub posted: Option<Rc<Heartbeat>>,
 }
 
 pub struct Boot {
@@ -39,6 +42,7 @@ pub struct Boot {
     pub agent: Option<Agent>,
     pub pods: Vec<u64>,
     pub timer: Timer,
+    pub first_lease_at: Option<Millis>,
 }
 
 pub struct Timer {
@@ -59,6 +63,7 @@ impl Machine {
             boot: None,
             illness: None,
             saved_wards: Vec::new(),
+            posted: None,
         }
     }
 
@@ -74,6 +79,15 @@ impl Machine {
 impl World {
     pub fn boot_of(&mut self, host: Host) -> &mut Boot {
         self.machines[host].boot.as_mut().expect("only a process of this boot asks")
+    }
+
+    /// A virtual machine stands still, kernel and all, and will go on where it was.
+    pub fn suspend(&mut self, host: Host, length: Millis) {
+        self.machines[host].hardware.inspect(|hardware| self.pause(*hardware, length));
+    }
+
+    pub fn is_suspended(&self, host: Host) -> bool {
+        self.machines[host].hardware.is_some_and(|hardware| !self.is_running(hardware))
     }
 
     /// Everything on the machine ends in this instant.
@@ -104,11 +118,11 @@ impl World {
             machine.boots += 1;
             let id = BootId::from(format!("{}-boot{}", name(host), machine.boots));
             let timer = Timer { open: false, timeout: DRIVER_TIMEOUT, fires_at: None, looked_at_by: None };
-            machine.boot = Some(Boot { id, clock, userland, kubelet, agent: None, pods: Vec::new(), timer });
+            machine.boot = Some(Boot { id, clock, userland, kubelet, agent: None, pods: Vec::new(), timer, first_lease_at: None });
             if machine.boots > 1 {
                 world.tell(host, "boots");
             }
-            world.spawn(kubelet, |task| kubernetes::kubelet(task, host));
+            world.spawn(kubelet, |task| kubelet::run(task, host));
         });
     }
 

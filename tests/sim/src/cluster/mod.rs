@@ -1,7 +1,9 @@
 //! What fencepost runs on: machines, their power, the network, and Kubernetes.
 
 pub mod api;
+pub mod connections;
 pub mod illness;
+pub mod kubelet;
 pub mod kubernetes;
 pub mod machine;
 pub mod network;

@@ -1,15 +1,14 @@
-//! BMCs and outlets, and what they truly do.
+//! BMCs, outlets and hypervisors: what they truly do, and what they say.
 
-use std::cell::Cell;
-use std::rc::Rc;
+use fencepost_aggregator::drivers::{Fault, Power};
+use fencepost_core::device::{OffUncertainty, PowerState, Reading};
+use serde_json::{Value, json};
 
-use fencepost_core::device::{PowerState, Reading};
-
-use super::api::DEADLINE;
 use super::machine::Machine;
 use crate::promises::LATEST_LANDING;
-use crate::runtime::{Millis, Pid, SECOND, Task};
-use crate::world::{Host, World};
+use crate::replica::DeviceCall;
+use crate::runtime::{Millis, Pid, SECOND};
+use crate::world::{Host, World, name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -20,24 +19,38 @@ pub enum Cause {
     },
 }
 
+/// A host, and a place among its switches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct SwitchId(pub Host, pub usize);
+
+impl SwitchId {
+    pub fn parse(address: &str) -> Option<Self> {
+        let (host, place) = address.split_once('.')?;
+        Some(Self(host.parse().ok()?, place.parse().ok()?))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Switch {
+    /// Of its FenceDevice.
     pub name: String,
     pub level: u8,
     pub kind: Kind,
+    /// Without this or a UUID, it needs a drill.
+    pub is_taken_on_trust: bool,
     pub trouble: Option<(Trouble, Millis)>,
+    /// It lies in one way at most. A BMC that ignores a power-off and then reads Off would fool anyone.
+    pub lie: Trouble,
+    pub changing_until: Millis,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     /// Its address may be another machine's.
-    Bmc {
-        of: Host,
-        changing_until: Millis,
-    },
-    Outlet {
-        on: bool,
-    },
+    Bmc { of: Host, has_chassis: bool },
+    Outlet { on: bool },
+    /// Through a fence agent that calls a suspended machine off.
+    Hypervisor,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +59,22 @@ pub enum Trouble {
     Dead,
     /// It accepts every request, and does nothing.
     Stuck,
+    /// A BMC's system reads Off under a running host.
+    FalseOff,
+}
+
+impl Switch {
+    pub fn device(&self, SwitchId(host, place): SwitchId) -> Value {
+        let address = format!("{host}.{place}");
+        let mut spec =
+            json!({"nodeName": name(host), "level": self.level, "unsafeSkipIdentityCheck": self.is_taken_on_trust});
+        match self.kind {
+            Kind::Bmc { .. } => spec["redfish"] = json!({"address": address, "credentialsSecret": "bmc"}),
+            Kind::Outlet { .. } => spec["agent"] = json!({"name": "fence_apc", "parameters": {"plug": address}}),
+            Kind::Hypervisor => spec["agent"] = json!({"name": "fence_virsh", "parameters": {"plug": address}}),
+        }
+        json!({"metadata": {"name": self.name}, "spec": spec})
+    }
 }
 
 pub fn system_uuid(host: Host) -> String {
@@ -98,86 +127,87 @@ impl World {
         }
     }
 
-    fn trouble(&self, host: Host, switch: usize) -> Option<Trouble> {
-        match &self.machines[host].switches[switch] {
-            Switch { kind: Kind::Bmc { of, .. }, .. } if !self.machines[*of].has_mains() => {
-                Some(Trouble::Dead)
-            }
+    fn trouble(&self, SwitchId(host, place): SwitchId) -> Option<Trouble> {
+        match &self.machines[host].switches[place] {
+            Switch { kind: Kind::Bmc { of, .. }, .. } if !self.machines[*of].has_mains() => Some(Trouble::Dead),
             switch => switch.trouble.filter(|(_, until)| self.now < *until).map(|(trouble, _)| trouble),
         }
     }
 
-    pub fn switches_named(&self, host: Host, names: &[String]) -> Vec<usize> {
-        let switches = &self.machines[host].switches;
-        names.iter().filter_map(|name| switches.iter().position(|switch| switch.name == *name)).collect()
-    }
-
-    fn read_switch(&self, host: Host, switch: usize) -> Reading {
-        let state = |on| if on { PowerState::On } else { PowerState::Off };
-        match self.machines[host].switches[switch].kind {
-            Kind::Outlet { on } => Reading { state: state(on), uuid: None, doubt: None },
-            Kind::Bmc { of, changing_until } => {
-                let changing = self.now < changing_until;
-                let state = if changing { PowerState::Changing } else { state(self.machines[of].chassis_on) };
-                Reading { state, uuid: Some(system_uuid(of)), doubt: None }
-            }
+    /// The devices are on the control plane's side of any partition.
+    pub fn send_to_device(&mut self, slot: usize, DeviceCall { switch, set, answer }: DeviceCall) {
+        let replica = self.replica_mut(slot);
+        let (pid, from, sent) = (replica.pid, replica.host, self.now);
+        if set == Some(Power::Off) {
+            self.check_power_off(slot, switch);
         }
+        let paused_for = if set.is_some() { self.preempt(pid, 100, "a request to a device") } else { 0 };
+        let thinking = match self.trouble(switch) {
+            Some(Trouble::Dead) => return,
+            Some(Trouble::Slow) => self.rng.u64(2 * SECOND..12 * SECOND),
+            Some(Trouble::Stuck | Trouble::FalseOff) | None => self.rng.u64(10..300),
+        };
+        let Some(there) = self.transit(from, self.control_plane()) else { return };
+        self.after(paused_for + (there + thinking).min(LATEST_LANDING), Pid::NATURE, move |world| {
+            let reading = world.read_switch(switch);
+            world.truth.nodes[switch.0].read_off = reading.state == PowerState::Off;
+            let result = set.map_or(Ok(()), |power| world.flip_switch(switch, power == Power::On, sent));
+            if let Some(back) = world.transit(world.control_plane(), from) {
+                world.soon(back, move |_| drop(answer.send(result.map(|()| reading))));
+            }
+        });
     }
 
-    /// A request that was let go at `sent` has reached the device.
-    pub fn flip_switch(&mut self, host: Host, switch: usize, on: bool, sent: Millis) {
-        if self.trouble(host, switch) == Some(Trouble::Stuck) {
-            return self.tell(host, "a stuck device accepts a request");
+    /// As the shipped drivers would read it.
+    fn read_switch(&self, id @ SwitchId(host, place): SwitchId) -> Reading {
+        let switch = &self.machines[host].switches[place];
+        let (is_on, uuid, doubt) = match switch.kind {
+            Kind::Outlet { on } => (on, None, None),
+            Kind::Hypervisor => {
+                let runs = self.machines[host].has_power() && !self.is_suspended(host);
+                (runs, None, Some(OffUncertainty::MayBeSuspended))
+            }
+            Kind::Bmc { of, has_chassis } => {
+                let chassis_on = self.machines[of].chassis_on;
+                let doubt = match has_chassis {
+                    true => chassis_on.then_some(OffUncertainty::ChassisOn),
+                    false => Some(OffUncertainty::NoSecondSource),
+                };
+                (chassis_on && self.trouble(id) != Some(Trouble::FalseOff), Some(system_uuid(of)), doubt)
+            }
+        };
+        let state = match is_on {
+            _ if self.now < switch.changing_until => PowerState::Changing,
+            true => PowerState::On,
+            false => PowerState::Off,
+        };
+        Reading { state, uuid, doubt: doubt.filter(|_| state == PowerState::Off) }
+    }
+
+    /// A request that left at `sent` has reached the device.
+    fn flip_switch(&mut self, id @ SwitchId(host, place): SwitchId, on: bool, sent: Millis) -> Result<(), Fault> {
+        if self.trouble(id) == Some(Trouble::Stuck) {
+            self.tell(host, "a stuck device accepts a request");
+            return Ok(());
         }
         let takes = if on { 0 } else { self.rng.u64(..=self.setup.power_off_time) };
         let cause = Cause::Fencepost { late: self.is_past_watching(host, self.now + takes - sent) };
-        let now = self.now;
-        match &mut self.machines[host].switches[switch].kind {
-            Kind::Outlet { .. } => self.change_power(host, cause, |machine| {
-                machine.switches[switch].kind = Kind::Outlet { on };
-            }),
-            Kind::Bmc { changing_until, .. } if now < *changing_until => {}
-            Kind::Bmc { of, changing_until } => {
-                let of = *of;
-                *changing_until = now + takes + 1;
+        let (now, reads_off) = (self.now, self.read_switch(id).state == PowerState::Off);
+        let switch = &mut self.machines[host].switches[place];
+        match switch.kind {
+            Kind::Outlet { .. } => {
+                self.change_power(host, cause, |machine| machine.switches[place].kind = Kind::Outlet { on })
+            }
+            Kind::Hypervisor if reads_off && !on => return Err(Fault::new("NotSwitched", "it is off already")),
+            Kind::Hypervisor => self.change_power(host, cause, |machine| machine.chassis_on = on),
+            Kind::Bmc { .. } if now < switch.changing_until => {}
+            Kind::Bmc { of, .. } => {
+                switch.changing_until = now + takes + 1;
                 self.after(takes, Pid::NATURE, move |world| {
                     world.change_power(of, cause, |machine| machine.chassis_on = on);
                 });
             }
         }
-    }
-}
-
-impl Task {
-    pub async fn read_switch(&self, from: Host, host: Host, switch: usize) -> Result<Reading, String> {
-        self.ask_switch(from, (host, switch), move |world| world.read_switch(host, switch)).await
-    }
-
-    /// The devices are on the control plane's side of any partition.
-    pub async fn ask_switch<T: 'static>(
-        &self,
-        from: Host,
-        (host, switch): (Host, usize),
-        request: impl FnOnce(&mut World) -> T + 'static,
-    ) -> Result<T, String> {
-        let answer = Rc::new(Cell::new(None));
-        let wait = {
-            let mut world = self.world();
-            let to = world.control_plane();
-            let thinking = match world.trouble(host, switch) {
-                Some(Trouble::Dead) => None,
-                Some(Trouble::Slow) => Some(world.rng.u64(2 * SECOND..12 * SECOND)),
-                Some(Trouble::Stuck) | None => Some(world.rng.u64(10..300)),
-            };
-            let there = world.transit(from, to).zip(thinking).map(|(a, b)| (a + b).min(LATEST_LANDING));
-            if let Some(there) = there {
-                let answer = answer.clone();
-                world.after(there, Pid::NATURE, move |world| answer.set(Some(request(world))));
-            }
-            let back = world.transit(to, from);
-            there.zip(back).map(|(there, back)| there + back).filter(|time| *time < DEADLINE)
-        };
-        self.sleep(wait.unwrap_or(DEADLINE)).await;
-        wait.and(answer.take()).ok_or_else(|| "the device did not answer".to_owned())
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Bounded damage, counted from what is stored.
 
 use fencepost_core::incident::Record;
+use fencepost_core::policy::Limit;
 
 use super::Promise;
 use crate::world::{Host, World};
@@ -11,9 +12,7 @@ pub fn is_in_hand(record: &Record) -> bool {
 
 impl World {
     pub fn check_single_leader(&mut self, slot: usize) {
-        let leads = |other: usize| {
-            self.is_alive(self.replicas[other].pid) && self.replicas[other].term(self.now).is_some()
-        };
+        let leads = |other| self.replica(other).is_some_and(|replica| replica.term(self.now).is_some());
         if (0..self.replicas.len()).any(|other| other != slot && leads(other)) {
             self.breach(Promise::Budget, None, "two replicas lead at once, and each may spend the budget");
         }
@@ -21,32 +20,32 @@ impl World {
 
     /// A fence or a repair has begun. A run is shorter than an hour, so every stored one counts.
     pub(super) fn check_budget(&mut self, host: Host) {
-        let (budget, key) = (self.policy_of(host).budget, self.setup.policy_of(host));
+        let (budget, key) = (self.policy_of(host), self.setup.policy_of(host));
         let nodes = (0..self.machines.len()).filter(|other| self.setup.policy_of(*other) == key).count();
         let fences = |counts: &dyn Fn(Host, &Record) -> bool| {
             let stored =
-                self.api.incidents.rows.values().filter_map(|it| Some((it.host, it.record.as_ref()?)));
+                self.api.incidents.values().filter_map(|it| Some((it.host, it.record()?)));
             stored.filter(|(host, record)| counts(*host, record)).count()
         };
         let in_policy = |other| self.setup.policy_of(other) == key;
         let is_open = |other, record: &Record| {
-            is_in_hand(record) && self.api.nodes.get(&other).is_some_and(|node| node.facts.uid == record.node)
+            is_in_hand(record) && self.api.nodes.get(&other).is_some_and(|node| node.uid == record.node)
         };
         let limits = [
             (
                 "fencesPerHour",
                 fences(&|other, it| in_policy(other) && it.spent_at().is_some()),
-                budget.fences_per_hour as usize,
+                budget.fences_per_hour,
             ),
             (
                 "fencesPerNodePerDay",
                 fences(&|other, it| other == host && it.spent_at().is_some()),
-                budget.fences_per_node_per_day as usize,
+                budget.fences_per_node_per_day,
             ),
             (
                 "maxUnhealthy",
                 fences(&|other, it| in_policy(other) && is_open(other, it)),
-                budget.max_unhealthy.of(nodes),
+                Limit::Percent(budget.max_unhealthy_percent).of(nodes),
             ),
             ("one control-plane node", fences(&|_, record| is_in_hand(record) && record.control_plane), 1),
         ];

@@ -1,22 +1,30 @@
 //! No fence, and no repair, without evidence.
 
-use fencepost_core::incident::{IncidentState, Record};
+use std::rc::Rc;
 
+use fencepost_core::incident::Record;
+use fencepost_core::verdict::Verdict;
+
+use super::changes::Change;
 use super::{EDIT_SEEN_WITHIN, Promise};
 use crate::clock::millis;
 use crate::cluster::api::Incident;
 use crate::cluster::illness::BEAT_EVERY;
-use crate::cluster::power::Kind;
+use crate::cluster::power::{Kind, SwitchId};
 use crate::runtime::Millis;
-use crate::world::{Host, World};
+use crate::world::{Host, World, name};
+
+/// A decision rests on the last tick, and a replica reads its reports a slice after they arrive.
+const GROUNDS_LAST: Millis = 700;
 
 impl World {
     /// Why this replica has no grounds to fence the node, going by what truly reached it.
     /// The fence of a machine that has had no power since it was last heard may begin early, and so may its
     /// power-off if it still reads Off.
-    pub fn objection(&self, slot: usize, host: Host, to_power_off: bool) -> Option<&'static str> {
-        let replica = &self.replicas[slot];
-        let node = replica.cluster.node(&replica.mirror.api.nodes.get(&host)?.facts.uid)?;
+    fn objection(&self, slot: usize, host: Host, to_power_off: bool) -> Option<&'static str> {
+        let replica = self.replica(slot)?;
+        let index = replica.process.state.index();
+        let node = index.node(&name(host))?;
         let timing = &node.policy.timing;
         let drift = millis(timing.down_after) / 100 + 5;
         let is_recent = |at: Millis| {
@@ -24,20 +32,19 @@ impl World {
             let was_off = (!to_power_off || truth.read_off) && truth.off_until >= at;
             self.now - at < millis(timing.down_after) - drift && !was_off
         };
-        let own = replica.heard[host].as_ref().filter(|heard| heard.heartbeat.report.boot == node.facts.boot);
+        let own = replica.heard.get(&host).filter(|(_, it)| it.report.boot_id == node.facts.boot.as_str());
         let has_lost_it = |(observer, missed_at): &&(Host, Millis)| {
-            replica.heard[*observer].as_ref().is_some_and(|heard| {
+            replica.heard.get(observer).is_some_and(|(at, heartbeat)| {
                 // After an edit of the timing, an agent may still probe at its old pace.
-                let intervals = heard.heartbeat.assignment.targets.iter().map(|(_, interval)| 2 * interval);
-                let lost_after = intervals.fold(millis(timing.lost_after()), Millis::max);
-                self.now - heard.at <= millis(timing.stale_after()) + drift
-                    && heard.heartbeat.made_at <= missed_at + lost_after + drift
+                let lost_after = millis(timing.lost_after()).max(2 * heartbeat.longest_probe_interval);
+                self.now - at <= millis(timing.stale_after()) + drift
+                    && heartbeat.made_at <= missed_at + lost_after + drift
             })
         };
-        let needed = if replica.cluster.members() > 2 { 2 } else { 1 };
+        let needed = if index.cluster.members() > 2 { 2 } else { 1 };
         let objections = [
-            (replica.is_deaf(self.now) || is_recent(replica.deaf_until), "the replica could not hear"),
-            (own.is_some_and(|heard| is_recent(heard.at)), "its heartbeat arrived"),
+            (is_recent(replica.deaf_until), "the replica could not hear"),
+            (own.is_some_and(|(at, _)| is_recent(*at)), "its heartbeat arrived"),
             (
                 self.truth.nodes[host].missed_by.iter().filter(has_lost_it).count() < needed,
                 "too few observers with a fresh report had lost it",
@@ -46,36 +53,54 @@ impl World {
         objections.into_iter().find_map(|(holds, objection)| holds.then_some(objection))
     }
 
-    pub fn check_decision(
-        &mut self,
-        host: Host,
-        before: &IncidentState,
-        after: &IncidentState,
-        objection: Option<&str>,
-    ) {
-        let begins = before.record.fence_started_at.is_none() && after.record.fence_started_at.is_some();
-        let begins_repair = !before.record.has_begun_repair() && after.record.has_begun_repair();
-        if begins_repair || (begins && self.is_at_fence_step(host, &after.record) && !after.requests.fence) {
-            self.check_unwell(host, "began to be repaired");
-        } else if let Some(objection) = objection.filter(|_| begins && !after.requests.fence) {
-            self.breach(Promise::Evidence, host, format!("began to be fenced although {objection}"));
+    /// Before each of the leader's slices.
+    pub fn note_grounds(&mut self, slot: usize) {
+        let (now, state) = (self.now, self.replica_mut(slot).process.state.clone());
+        let doubted: Vec<_> = {
+            let index = state.index();
+            let doubted = index.cluster.nodes().filter(|node| node.judgement.verdict != Verdict::Healthy);
+            doubted.map(|node| self.truth.hosts[&node.facts.uid]).collect()
+        };
+        for (host, to_power_off) in doubted.into_iter().flat_map(|host| [(host, false), (host, true)]) {
+            if self.objection(slot, host, to_power_off).is_none() {
+                self.replica_mut(slot).grounds_at.entry(host).or_default()[usize::from(to_power_off)] = now;
+            }
         }
     }
 
-    pub fn check_power_off(&mut self, slot: usize, incident: &Incident, switch: usize) {
-        let host = incident.host;
-        self.tell(host, format!("a power-off leaves for {}", self.machines[host].switches[switch].name));
-        self.check_harm(host, "was sent a power-off");
-        if incident.requests.fence {
+    fn check_grounds(&mut self, slot: usize, incident: &Incident, to_power_off: bool, act: &str) {
+        let (host, Some(record)) = (incident.host, incident.record()) else { return };
+        let grounds_at = self.replica_mut(slot).grounds_at.get(&host).map_or(0, |at| at[usize::from(to_power_off)]);
+        if incident.object.spec.fence_requested && self.truth.nodes[host].requested.contains(&record.boot) {
             return;
         }
-        if incident.record.as_ref().is_some_and(|record| self.is_at_fence_step(host, record)) {
-            self.check_unwell(host, "was sent a power-off");
-        } else if let Some(objection) = self.objection(slot, host, true) {
-            self.breach(Promise::Evidence, host, format!("was sent a power-off although {objection}"));
+        if self.is_at_fence_step(host, record) {
+            self.check_harm(host, act);
+        } else if let Some(objection) = self.objection(slot, host, to_power_off).filter(|_| self.now - grounds_at > GROUNDS_LAST) {
+            self.breach(Promise::Evidence, host, format!("{act} although {objection}"));
         }
-        if matches!(self.machines[host].switches[switch].kind, Kind::Bmc { of, .. } if of != host) {
+    }
+
+    /// A replica sends a step of an incident to be stored.
+    pub fn check_decision(&mut self, slot: usize, before: &Incident, after: &Incident) {
+        let Some((was, record)) = before.record().zip(after.record()) else { return };
+        if !was.has_begun_repair() && record.has_begun_repair() {
+            self.check_unwell(after.host, "began to be repaired");
+        } else if was.fence_started_at.is_none() && record.fence_started_at.is_some() {
+            self.check_grounds(slot, after, false, "began to be fenced");
+        }
+    }
+
+    pub fn check_power_off(&mut self, slot: usize, SwitchId(host, place): SwitchId) {
+        self.tell(host, format!("a power-off leaves for {}", self.machines[host].switches[place].name));
+        self.check_harm(host, "was sent a power-off");
+        self.check_change(host, Change::PowerOff);
+        if matches!(self.machines[host].switches[place].kind, Kind::Bmc { of, .. } if of != host) {
             self.breach(Promise::Evidence, host, "had another machine switched off in its place");
+        }
+        let holds_power = |it: &&Rc<Incident>| it.host == host && it.record().is_some_and(|it| it.is_open() && !it.switched_off.is_empty());
+        if let Some(incident) = self.api.incidents.values().find(holds_power).cloned() {
+            self.check_grounds(slot, &incident, true, "was sent a power-off");
         }
     }
 
@@ -86,10 +111,9 @@ impl World {
     }
 
     pub fn note_the_unwell(&mut self) {
-        for (host, node) in self.api.nodes.rows.iter().filter(|_| self.setup.repairs) {
+        for (host, node) in self.api.nodes.iter().filter(|_| self.setup.repairs) {
             let truth = &mut self.truth.nodes[*host];
-            let is_bad = node.facts.vitals.conditions.values().any(|condition| condition.status != "False");
-            if is_bad || self.now - truth.beat_at > 2 * BEAT_EVERY {
+            if node.is_unwell || self.now - truth.beat_at > 2 * BEAT_EVERY {
                 truth.unwell_at = Some(self.now);
             }
         }

@@ -4,14 +4,17 @@ mod budget;
 mod changes;
 mod evidence;
 mod proof;
+mod settled;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use fencepost_core::ids::NodeUid;
-use fencepost_core::policy::Policy;
+use fencepost_core::ids::{BootId, NodeUid};
 use fencepost_core::proof::Proof;
+use serde_json::Value;
 
+use self::changes::Change;
+use crate::policy::Policy;
 use crate::runtime::{MINUTE, Millis, SECOND};
 use crate::world::{Host, World, name};
 
@@ -60,13 +63,12 @@ pub struct Truth {
     pub workloads: BTreeMap<u64, usize>,
     /// The pods that were deleted in the ordinary way under a working kubelet. A Deployment does not wait for those.
     pub winding_down: BTreeSet<u64>,
-    /// For each policy in Observe mode, since when.
-    pub observing: BTreeMap<usize, Millis>,
 }
 
 #[derive(Clone, Default)]
 pub struct NodeTruth {
     pub lease_renewed_at: Millis,
+    pub pods_synced_at: Millis,
     pub beat_at: Millis,
     /// The end of the last time that it had no power.
     pub off_until: Millis,
@@ -76,7 +78,15 @@ pub struct NodeTruth {
     missed_by: Vec<(Host, Millis)>,
     /// Each with the time at which it was withdrawn, or its incident aborted or closed.
     proofs: Vec<(Proof, Millis)>,
-    /// The last reading that an incident got was Off.
+    /// For each kind of change, until when an incident had it on record.
+    recorded_until: [Millis; Change::ALL.len()],
+    /// When its open incident last moved on, said why it did not, or could not.
+    explained_at: Millis,
+    /// The boots for which an operator asked for a fence.
+    pub requested: Vec<BootId>,
+    /// The spec of the last incident that an operator opened.
+    pub backup: Option<Value>,
+    /// The last reading that a replica got was Off.
     pub read_off: bool,
     /// An incident has told the operator that the machine is theirs to switch on.
     pub left_off: bool,
@@ -98,6 +108,6 @@ impl World {
     }
 
     pub fn policy_of(&self, host: Host) -> &Policy {
-        &self.api.policies.rows[&self.setup.policy_of(host)].policy
+        &self.policies[self.setup.policy_of(host)]
     }
 }

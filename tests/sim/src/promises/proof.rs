@@ -1,12 +1,13 @@
 //! No release without proof, and so no pod runs twice.
 
-use fencepost_core::ids::BootId;
+use fencepost_core::incident::Record;
 use fencepost_core::proof::{Proof, ProofMethod};
+use fencepost_proto::crd::NodeIncident;
 
 use super::Promise;
-use crate::cluster::api::Node;
-use crate::cluster::kubernetes::is_deployment;
-use crate::runtime::Millis;
+use crate::cluster::api::{DEADLINE, Node, Pod};
+use crate::cluster::kubernetes::Workload;
+use crate::runtime::{Millis, SECOND};
 use crate::world::{Host, World, name};
 
 impl World {
@@ -18,36 +19,32 @@ impl World {
     /// Ends each proof that no incident stands by any more.
     pub fn end_proofs(&mut self, host: Host) {
         let stands = |proof: &Proof| {
-            let mut live =
-                self.api.incidents.rows.values().filter(|it| !it.requests.abort && !it.requests.deleted);
-            live.any(|it| {
-                it.record.as_ref().is_some_and(|it| it.outcome.is_none() && it.proof.as_ref() == Some(proof))
-            })
+            let is_live = |it: &&NodeIncident| !it.spec.abort_requested && it.metadata.deletion_timestamp.is_none();
+            let mut records = self.api.incidents.values().map(|it| &it.object).filter(is_live).filter_map(NodeIncident::record);
+            records.any(|it| it.outcome.is_none() && it.proof.as_ref() == Some(proof))
         };
         for (_, end) in self.truth.nodes[host].proofs.iter_mut().filter(|(proof, _)| !stands(proof)) {
             *end = self.now.min(*end);
         }
     }
 
-    /// A release goes on to its next stage, which began at `since`.
-    pub fn check_proof_stood(&mut self, host: Host, proof: &Proof, since: Millis) {
-        if !self.truth.nodes[host].proofs.iter().any(|(stored, end)| stored == proof && *end >= since) {
-            self.breach(Promise::Proof, host, "is released by a proof that no longer stands");
+    /// A proof has been stored.
+    pub fn check_proof(&mut self, host: Host, proof: &Proof, record: &Record) {
+        self.truth.nodes[host].proofs.push((proof.clone(), Millis::MAX));
+        self.end_proofs(host);
+        if proof.method() != ProofMethod::UnsafeAssumeOff && self.machines[host].runs(&record.boot) {
+            self.breach(Promise::Proof, host, format!("is proved off by {:?}, but that boot runs", proof.method()));
         }
     }
 
-    /// A termination lands. It was meant for `boot`, which has stopped, but a later one may have started the pod.
-    pub fn excuse_if_restarted(&mut self, host: Host, boot: &BootId, pod: u64) {
-        let later = self.machines[host].boot.as_ref().filter(|running| running.id != *boot);
-        if later.is_some_and(|later| later.pods.contains(&pod)) {
-            self.tell(host, "a termination lands after a later boot has started the pod");
-            self.truth.winding_down.insert(pod);
-        }
+    /// The proofs that stood at some time since then.
+    fn proofs_since(&self, host: Host, since: Millis) -> impl Iterator<Item = &Proof> {
+        self.truth.nodes[host].proofs.iter().filter(move |(_, end)| *end >= since).map(|(proof, _)| proof)
     }
 
     pub fn check_single_copy(&mut self, host: Host, started: u64) {
         let workload = self.truth.workloads[&started];
-        let is_excused = |uid: &u64| is_deployment(workload) && self.truth.winding_down.contains(uid);
+        let is_excused = |uid: &u64| Workload(workload).is_deployment() && self.truth.winding_down.contains(uid);
         let is_copy =
             |uid: &u64| *uid != started && self.truth.workloads[uid] == workload && !is_excused(uid);
         let runs_copy =
@@ -62,25 +59,53 @@ impl World {
         }
     }
 
-    pub fn check_forced_deletion(&mut self, host: Host, pod: u64, terminated_at: Millis) {
-        let runs = self.machines[host].boot.as_ref().is_some_and(|boot| boot.pods.contains(&pod));
-        if self.truth.nodes[host].proofs.iter().all(|(_, end)| *end < terminated_at) {
-            self.breach(Promise::Proof, host, "had a pod deleted by force with no proof that still stood");
-        } else if runs && self.api.pods.get(&pod).is_some() && !self.is_assumed_off(host) {
-            self.breach(Promise::Proof, host, "had a pod deleted by force that it is running");
+    /// Some operators promote a replica when its pod turns not ready.
+    pub fn check_marked_not_ready(&mut self, pod: &Pod) {
+        if !Workload(pod.workload).is_deployment() && self.proofs_since(pod.host, 0).next().is_none() {
+            self.breach(Promise::Proof, pod.host, "has a pod with a volume marked not ready before any proof");
         }
     }
 
-    pub fn check_node_write(&mut self, host: Host, before: &Node, after: &Node) {
-        if after.out_of_service && !before.out_of_service {
-            self.tell(host, "is tainted out of service");
-            if !self.truth.nodes[host]
-                .proofs
-                .iter()
-                .any(|(proof, _)| proof.covers(&after.facts.uid, &after.facts.boot))
-            {
-                self.breach(Promise::Proof, host, "was tainted out of service with no proof for this boot");
-            }
+    /// A forced deletion leaves. It may land much later, so the pod must be one that no boot will start: it was
+    /// terminating while the proof stood, and before a kubelet was back.
+    pub fn check_forced_request(&mut self, pod: &Pod) {
+        let (host, since) = (pod.host, pod.terminating_since.unwrap_or(Millis::MAX));
+        let first_lease_at = self.machines[host].boot.as_ref().and_then(|boot| boot.first_lease_at);
+        let minds_the_lease = |proof: &Proof| matches!(proof.method(), ProofMethod::Power | ProofMethod::Manual);
+        let problem = if pod.terminating_since.is_none() {
+            "that was not terminating"
+        } else if self.proofs_since(host, since).next().is_none() {
+            "with no proof that still stood"
+        } else if first_lease_at.is_some_and(|at| at < since) && self.proofs_since(host, since).all(minds_the_lease) {
+            "although its kubelet had renewed its Lease"
+        } else {
+            return;
+        };
+        self.breach(Promise::Proof, host, format!("has a pod deleted by force {problem}"));
+    }
+
+    /// A deletion has landed on this pod, whichever it was meant for.
+    pub fn check_deletion(&mut self, uid: u64, pod: &Pod, by_force: bool) {
+        let host = pod.host;
+        let Some(boot) = self.machines[host].boot.as_ref().filter(|boot| boot.pods.contains(&uid)) else { return };
+        let mut fenced = self.api.incidents.values().filter(|it| it.host == host).filter_map(|it| it.record());
+        if by_force && !self.is_assumed_off(host) {
+            self.breach(Promise::Proof, host, "had a pod deleted by force that it is running");
+        } else if !by_force && !fenced.any(|record| record.is_open() && record.boot == boot.id) {
+            self.tell(host, "a termination lands after a later boot has started the pod");
+            self.truth.winding_down.insert(uid);
         }
+    }
+
+    /// The taint follows reads that take one call's deadline at most, by a leader whose term had not run out.
+    pub fn check_node_write(&mut self, host: Host, before: &Node) {
+        let Some(node) = self.api.nodes.get(&host).filter(|node| node.out_of_service && !before.out_of_service) else {
+            return;
+        };
+        let sent_after = self.now.saturating_sub(DEADLINE + 5 * SECOND + 3 * super::LATEST_LANDING);
+        if !self.proofs_since(host, sent_after).any(|proof| proof.covers(&node.uid, &node.boot)) {
+            self.breach(Promise::Proof, host, "was tainted out of service with no proof for this boot");
+        }
+        self.tell(host, "is tainted out of service");
     }
 }

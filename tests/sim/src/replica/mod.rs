@@ -1,81 +1,63 @@
-//! An aggregator replica: the real `core`, inside the same order of reads, checks and writes as the real one.
+//! The aggregator's replicas.
+//!
+//! Each runs a slice of time ahead of the world. What it sends in that slice happens in the world at the instant at
+//! which it was sent, and what reaches it meanwhile waits for its next slice. So no message is ever early.
 
-mod controllers;
-mod intake;
-mod leader;
-mod mirror;
-mod perform;
-mod worker;
+mod driver;
+pub mod logs;
+mod process;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
-use fencepost_core::cluster::{Change, Cluster};
 use fencepost_core::election::Term;
-use fencepost_core::time::{Mono, Now};
+use fencepost_core::timing::Transport;
+use fencepost_proto::names;
+use fencepost_sim::apiserver::{Kind, Verb};
+use serde_json::{from_value, json};
 
-pub use self::intake::{Heard, Heartbeat};
-pub use self::mirror::KINDS;
-use self::mirror::Mirror;
-use crate::agent::Assignment;
-use crate::clock::Clock;
+pub use self::driver::DeviceCall;
+use self::process::{Output, Process};
+use crate::agent::Heartbeat;
+use crate::clock::{Clock, millis};
+use crate::promises::Promise;
 use crate::runtime::{Millis, Pid, SECOND, Task};
 use crate::world::{Host, World};
 
 pub const REPLICAS: usize = 2;
-/// A gap between ticks that no replica may count as silence.
+/// A pause that no replica may count as silence.
 const SURELY_PAUSED: Millis = 700;
+const LONGEST_SLICE: Millis = 150;
 
 pub struct Replica {
     pub pid: Pid,
     pub host: Host,
-    pub clock: Clock,
-    pub cluster: Cluster,
-    pub mirror: Mirror,
-    term: Option<Term>,
-    /// The incidents that have a worker.
-    worked: BTreeMap<String, Host>,
-    reassign: bool,
-    /// The agents whose assignments are made again at their next reports.
-    outdated: Vec<bool>,
-    sent: Vec<Option<(Rc<Assignment>, Millis)>>,
-    pub told_to_stop: bool,
+    pub process: Process,
+    clock: Clock,
+    started_at: Millis,
+    /// Until then it is short of CPU, and stops between its slices.
+    pub starved_until: Millis,
+    /// Until then its slices are short, as it waits for answers.
+    busy_until: Millis,
+    /// Reports that have arrived during its slice.
+    pub inbox: Vec<Rc<Heartbeat>>,
 
-    /// What truly reached it, by which its verdicts are judged.
-    pub heard: Vec<Option<Heard>>,
+    /// The newest report that has reached it from each host, and when. Its decisions are judged by these.
+    pub heard: BTreeMap<Host, (Millis, Rc<Heartbeat>)>,
     pub deaf_until: Millis,
-    ticked_at: Millis,
-    /// For each sick node, what spoke against fencing it at the last tick.
-    objections: Vec<(Host, Option<&'static str>)>,
+    /// For each host, when there were last grounds to begin its fence, and to switch it off.
+    pub grounds_at: BTreeMap<Host, [Millis; 2]>,
 }
 
 impl Replica {
-    pub fn new(pid: Pid, host: Host, clock: Clock, machines: usize, now: Millis) -> Self {
-        Self {
-            pid,
-            host,
-            clock,
-            cluster: Cluster::default(),
-            mirror: Mirror::default(),
-            term: None,
-            worked: BTreeMap::new(),
-            reassign: false,
-            outdated: vec![false; machines],
-            sent: vec![None; machines],
-            told_to_stop: false,
-            heard: vec![None; machines],
-            deaf_until: now,
-            ticked_at: now,
-            objections: Vec::new(),
-        }
-    }
-
     pub fn term(&self, now: Millis) -> Option<Term> {
-        self.term.filter(|term| self.clock.mono(now) < term.ends)
+        self.process.state.index().term(self.clock.mono(now))
     }
 
-    pub fn is_deaf(&self, now: Millis) -> bool {
-        !self.cluster.is_synced() || now - self.ticked_at > SURELY_PAUSED
+    /// By its own clock, in the whole milliseconds that tokio's timers have.
+    fn uptime(&self, now: Millis) -> Duration {
+        Duration::from_millis(millis(self.clock.mono(now).since(self.clock.mono(self.started_at))))
     }
 }
 
@@ -90,75 +72,131 @@ pub async fn deploy(task: Task) {
 }
 
 impl World {
+    /// `None` unless it is alive.
+    pub fn replica(&self, slot: usize) -> Option<&Replica> {
+        self.replicas[slot].as_ref().filter(|replica| self.is_alive(replica.pid))
+    }
+
+    /// For a job of the replica itself, which therefore exists.
+    pub fn replica_mut(&mut self, slot: usize) -> &mut Replica {
+        self.replicas[slot].as_mut().expect("only its own jobs ask")
+    }
+
+    pub fn leader(&self) -> Option<usize> {
+        (0..REPLICAS).find(|slot| self.replica(*slot).is_some_and(|it| it.term(self.now).is_some()))
+    }
+
     fn start_replica(&mut self, slot: usize) {
-        if self.is_alive(self.replicas[slot].pid) {
+        if self.replica(slot).is_some() {
             return;
         }
+        let (now, transport) = (self.now, self.setup.transport);
         let host = if self.setup.replicas_on_nodes { self.any_machine() } else { self.control_plane() };
         let place = match self.machines.get(host) {
             Some(machine) => machine.boot.as_ref().map(|boot| (boot.userland, boot.clock)),
-            None => Some((Pid::NATURE, Clock::new(&mut self.rng, self.now, 1_000 * SECOND))),
+            None => Some((Pid::NATURE, Clock::new(&mut self.rng, now, 1_000 * SECOND))),
         };
         let Some((parent, clock)) = place.filter(|_| self.api_answers(host)) else { return };
         let pid = self.runtime.fork(parent);
-        self.replicas[slot] = Replica::new(pid, host, clock, self.machines.len(), self.now);
-        self.spawn(pid, |task| leader::campaign(task, slot));
+        self.replicas[slot] = Some(Replica {
+            pid,
+            host,
+            process: Process::start(&format!("replica{slot}"), transport, clock.now(now), self.rng.u64(..)),
+            clock,
+            started_at: now,
+            starved_until: 0,
+            busy_until: 0,
+            inbox: Vec::new(),
+            heard: BTreeMap::new(),
+            deaf_until: now,
+            grounds_at: BTreeMap::new(),
+        });
         self.spawn(pid, async move |task| {
             loop {
-                let nap = task.world().tick(slot);
+                let nap = task.world().run_slice(slot);
                 task.sleep(nap).await;
             }
         });
     }
 
-    pub fn leader(&self) -> Option<usize> {
-        let leads = |replica: &Replica| self.is_alive(replica.pid) && replica.term(self.now).is_some();
-        self.replicas.iter().position(leads)
-    }
-
-    fn mono(&self, slot: usize) -> Mono {
-        self.replicas[slot].clock.mono(self.now)
-    }
-
-    fn now_of(&self, slot: usize) -> Now {
-        self.replicas[slot].clock.now(self.now)
-    }
-
-    /// Returns the time until the next. A replica that is short of CPU judges less often than it means to.
-    fn tick(&mut self, slot: usize) -> Millis {
-        self.follow_watches(slot);
-        let (now, mono) = (self.now, self.mono(slot));
-        let replica = &mut self.replicas[slot];
-        if replica.is_deaf(now) {
+    /// Returns the time until the next.
+    fn run_slice(&mut self, slot: usize) -> Millis {
+        let (now, is_leader) = (self.now, self.leader() == Some(slot));
+        let is_busy = now < self.replica_mut(slot).busy_until;
+        let slice = if is_busy { self.rng.u64(2..=self.setup.latency) } else { self.rng.u64(50..=LONGEST_SLICE) };
+        let replica = self.replica_mut(slot);
+        let (from, until) = (replica.uptime(now), replica.uptime(now + slice));
+        let paused_for = millis(from.saturating_sub(replica.process.uptime));
+        if paused_for > SURELY_PAUSED || !replica.process.state.index().cluster.is_synced() {
             replica.deaf_until = now;
         }
-        replica.update_synced(mono);
-        replica.ticked_at = now;
-        let leading = replica.term(now).is_some();
-        for change in replica.cluster.tick(mono) {
-            let replica = &mut self.replicas[slot];
-            if change == Change::Targets {
-                replica.outdated.fill(true);
-            }
-            match change {
-                Change::Verdict(uid, verdict) if leading && now > self.setup.storm.start => {
-                    let Some(node) = replica.cluster.node(&uid) else { continue };
-                    let stand_ins = if node.stand_ins.is_empty() { "" } else { ", with stand-ins" };
-                    self.tell(self.truth.hosts[&uid], format!("is {verdict}{stand_ins}"));
-                }
-                Change::Breaker(_, state) if leading => self.tell(None, format!("the breaker is {state:?}")),
-                _ => {}
-            }
+        if is_leader {
+            self.note_grounds(slot);
+            self.check_single_leader(slot);
         }
-        self.assign_all(slot);
-        self.weigh_evidence(slot);
-        if leading { self.setup.tick } else { 500 }
+        self.deliver_reports(slot);
+
+        let replica = self.replica_mut(slot);
+        let (pid, is_starved) = (replica.pid, now < replica.starved_until);
+        for (at, output) in replica.process.run(from, until) {
+            self.after(millis(at.saturating_sub(from)).min(slice - 1), pid, move |world| world.emit(slot, output));
+        }
+        for line in logs::take().into_iter().filter(|line| is_leader || !line.text.starts_with("new verdict")) {
+            self.tell(crate::world::host_named(&line.node), format!("replica{slot}: {}", line.text));
+        }
+        match self.replica_mut(slot).process.exit() {
+            None => {}
+            Some(Ok(())) => self.runtime.kill(pid),
+            Some(Err(error)) => self.breach(Promise::Explained, None, format!("a replica crashed: {error}")),
+        }
+        slice + if is_starved { self.rng.u64(..400) } else { 0 }
     }
 
-    fn weigh_evidence(&mut self, slot: usize) {
-        let sick = self.replicas[slot].cluster.nodes().filter(|node| node.judgement.verdict.is_sick());
-        let hosts = sick.map(|node| self.truth.hosts[&node.facts.uid]);
-        self.replicas[slot].objections =
-            hosts.map(|host| (host, self.objection(slot, host, false))).collect();
+    fn emit(&mut self, slot: usize, output: Output) {
+        let is_routine = match &output {
+            Output::Api(call, _) => call.verb == Verb::Watch || (call.kind, &*call.name) == (Kind::Lease, names::LEADER_LEASE),
+            Output::Device(_) | Output::Directive(..) => true,
+        };
+        if !is_routine {
+            self.replica_mut(slot).busy_until = self.now + LONGEST_SLICE + self.setup.latency;
+        }
+        match output {
+            Output::Api(call, answer) => self.send_call(slot, call, answer),
+            Output::Device(call) => self.send_to_device(slot, call),
+            Output::Directive(to, agent, directive) => {
+                let from = self.replica_mut(slot).host;
+                self.send(from, to, agent, move |world| world.obey(to, directive));
+            }
+        }
+    }
+
+    fn deliver_reports(&mut self, slot: usize) {
+        for heartbeat in std::mem::take(&mut self.replica_mut(slot).inbox) {
+            if self.setup.transport == Transport::Grpc && !self.stream_report(slot, &heartbeat) {
+                continue;
+            }
+            let (now, heard) = (self.now, &mut self.replica_mut(slot).heard);
+            if heard.get(&heartbeat.from).is_none_or(|(_, known)| known.made_at < heartbeat.made_at) {
+                heard.insert(heartbeat.from, (now, heartbeat));
+            }
+        }
+    }
+
+    /// False if the agent has no stream, and gets none: a new one needs a TokenReview.
+    fn stream_report(&mut self, slot: usize, heartbeat: &Heartbeat) -> bool {
+        let (Heartbeat { from, agent, report, .. }, host) = (heartbeat, self.replica_mut(slot).host);
+        if self.replica_mut(slot).process.stream(*from, *agent).is_none() && self.api_answers(host) {
+            let extra = json!({
+                "authentication.kubernetes.io/node-name": [report.node_name],
+                "authentication.kubernetes.io/node-uid": [self.api.nodes.get(from).map_or("", |it| it.uid.as_str())],
+                "authentication.kubernetes.io/pod-uid": [report.pod_uid],
+            });
+            let username = format!("system:serviceaccount:{}:{}", names::NAMESPACE, names::AGENT);
+            let user = json!({"username": username, "extra": extra});
+            let review = json!({"authenticated": true, "audiences": [names::TOKEN_AUDIENCE], "user": user});
+            let caller = fencepost_aggregator::Agent::from_review(from_value(review).expect("a review"));
+            self.replica_mut(slot).process.open_stream(*from, *agent, caller.expect("an agent's token"));
+        }
+        self.replica_mut(slot).process.stream(*from, *agent).is_some_and(|it| it.send(report.clone()).is_ok())
     }
 }
