@@ -94,7 +94,10 @@ fn a_node_that_is_being_deleted_is_neither_fenced_nor_counted() {
     world.crash(0);
     world.crash(1);
     assert!(world.until(|world| world.is_released(1)) < secs(4));
-    assert!(world.is_blocked(0, "Deleting") && !world.machines[0].contained);
+    assert!(!world.has_open_incident(0));
+    world.order(0, |requests| requests.fence = true);
+    world.until(|world| world.is_blocked(0, "Deleting"));
+    assert!(!world.machines[0].contained);
 }
 
 #[test]
