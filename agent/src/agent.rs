@@ -38,7 +38,7 @@ impl Identity {
 pub struct Changes(watch::Sender<()>);
 
 impl Changes {
-    pub fn announce(&self) {
+    pub fn notify(&self) {
         self.0.send_replace(());
     }
 
@@ -76,8 +76,8 @@ impl Agent {
     }
 
     /// Goes on from the wards that were saved in `directory`, and saves them there. Call it before a transport starts.
-    pub fn keep_wards_in(&self, directory: PathBuf) -> io::Result<()> {
-        self.witness.keep_in(Store::new(directory, self.identity.node_name.clone()), self.changes.clone())
+    pub fn persist_wards_in(&self, directory: PathBuf) -> io::Result<()> {
+        self.witness.persist_in(Store::new(directory, self.identity.node_name.clone()), self.changes.clone())
     }
 
     /// Call it before a transport starts. An agent has one watchdog at most.
@@ -99,10 +99,10 @@ impl Agent {
         if let Some(watchdog) = self.watchdog.get() {
             watchdog.assign(assignment.arming.as_ref());
         }
-        self.changes.announce();
+        self.changes.notify();
     }
 
-    pub fn obey(&self, directive: v1::Directive) {
+    pub fn apply_directive(&self, directive: v1::Directive) {
         match (directive.kind, self.watchdog.get()) {
             (Some(v1::directive::Kind::Assignment(assignment)), _) => self.assign(&assignment),
             (Some(v1::directive::Kind::Grant(grant)), Some(watchdog)) => watchdog.leader_granted(grant),
@@ -112,7 +112,7 @@ impl Agent {
 
     pub fn announce_shutdown(&self) {
         self.shutting_down.store(true, Ordering::Relaxed);
-        self.changes.announce();
+        self.changes.notify();
     }
 
     pub(crate) fn watchdog_state(&self) -> WatchdogState {

@@ -6,12 +6,12 @@
 
 mod address;
 mod agent;
+pub mod api_reader;
 pub mod config;
 mod metrics;
 pub mod peer_server;
 pub mod probe;
 mod process;
-pub mod standing;
 pub mod transport;
 pub mod watchdog;
 mod witness;
@@ -19,7 +19,7 @@ mod witness;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use agent::{Agent, Changes, Identity};
-pub use process::{run, wind_down};
+pub use process::{run, shut_down};
 
 /// No lock in this crate is held across I/O, and a panic ends the process, so poison means nothing.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -12,11 +12,11 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, info, warn};
 
+use crate::api_reader::{READ_EVERY, Reader};
 use crate::config::{Config, Transport};
 use crate::probe::Prober;
 use crate::probe::http::{Http, peer_client};
 use crate::probe::icmp::Icmp;
-use crate::standing::{READ_EVERY, Reader};
 use crate::watchdog::{Device, Watchdog};
 use crate::{Agent, Identity, peer_server, transport};
 
@@ -36,7 +36,7 @@ pub async fn run(config: Config) -> Result<()> {
         peer_server::listen(config.port).with_context(|| format!("listening on port {}", config.port))?;
     let agent = Agent::new(identity.clone());
     if let Some(directory) = config.state_dir {
-        agent.keep_wards_in(directory).context("starting the thread that saves the wards")?;
+        agent.persist_wards_in(directory).context("starting the thread that saves the wards")?;
     }
     tokio::spawn(peer_server::serve(listener, agent.clone()));
     let sightings = agent.sightings.clone();
@@ -78,7 +78,7 @@ pub async fn run(config: Config) -> Result<()> {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
-    if wind_down(&agent, watchdog.as_ref(), reader).await == PodState::Active {
+    if shut_down(&agent, watchdog.as_ref(), reader).await == PodState::Active {
         closing.cancel();
         if timeout(LAST_REPORT_DEADLINE, transport).await.is_err() {
             debug!("not every last report was acknowledged");
@@ -89,11 +89,11 @@ pub async fn run(config: Config) -> Result<()> {
 
 /// Finds out why the agent must stop, and waits until it can without resetting the node.
 /// Returns its pod's state: if the pod is still active, it is the machine that is going down.
-pub async fn wind_down(agent: &Agent, watchdog: Option<&Arc<Watchdog>>, mut reader: Reader) -> PodState {
+pub async fn shut_down(agent: &Agent, watchdog: Option<&Arc<Watchdog>>, mut reader: Reader) -> PodState {
     watchdog.inspect(|watchdog| watchdog.stop());
     let disarmed = async || {
         if let Some(watchdog) = watchdog {
-            watchdog.disengaged().await;
+            watchdog.until_disarmed().await;
         }
     };
     let mut pod = PodState::Unknown;

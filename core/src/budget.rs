@@ -35,7 +35,7 @@ pub struct Census {
     /// The silent nodes that are not yet fenced.
     pub silent: usize,
     /// The unhealthy nodes, and those on which a trigger holds but has yet to trip.
-    pub ailing: usize,
+    pub unhealthy_or_pending: usize,
 }
 
 impl Census {
@@ -44,7 +44,7 @@ impl Census {
         let sick = node.judgement.verdict.is_sick() || incident.is_some();
         self.nodes += 1;
         self.unhealthy += usize::from(silent || sick);
-        self.ailing += usize::from(silent || sick || node.timers.is_ailing());
+        self.unhealthy_or_pending += usize::from(silent || sick || node.timers.has_pending_trigger());
         self.sick += usize::from(sick);
         self.silent += usize::from(silent && !incident.is_some_and(|entry| entry.proved));
     }
@@ -92,9 +92,9 @@ impl BudgetState {
     }
 
     /// Nodes that fall ill together do not trip their triggers in the same instant.
-    pub fn check_ailing(&self, budget: &Budget) -> Result<(), Blocked> {
+    pub fn check_pending_triggers(&self, budget: &Budget) -> Result<(), Blocked> {
         let allowed = budget.max_unhealthy.of(self.census.nodes);
-        if self.census.ailing <= allowed {
+        if self.census.unhealthy_or_pending <= allowed {
             return Ok(());
         }
         let message = format!(

@@ -12,7 +12,7 @@ pub const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// How long a leader acts after it sent the last renewal that succeeded. The rest of the Lease covers drift.
 const ACT_FOR: Duration = Duration::from_secs(4);
 /// A missing Lease has no version to show that it came and went, so reads this far apart prove nothing.
-const BLIND_AFTER: Duration = Duration::from_secs(2);
+const MAX_READ_GAP: Duration = Duration::from_secs(2);
 
 /// The Lease as it was read. One that does not exist has no version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -63,7 +63,7 @@ impl Election {
         };
         self.seen = Some((lease.clone(), since));
         let stood_still = now.since(since) >= LEASE_DURATION;
-        let absence = self.absence.take().filter(|absence| now.since(absence.last_read) < BLIND_AFTER);
+        let absence = self.absence.take().filter(|absence| now.since(absence.last_read) < MAX_READ_GAP);
         match (&lease.version, &lease.holder) {
             (Some(_), Some(holder)) if *holder == self.me => {
                 self.renewed_at.is_none_or(|at| now.since(at) >= RENEW_EVERY)
@@ -97,7 +97,7 @@ impl Age for Election {
         seen.iter_mut().for_each(|(_, since)| aging.event(since, LEASE_DURATION));
         if let Some(Absence { since, last_read }) = absence {
             since.iter_mut().for_each(|since| aging.event(since, LEASE_DURATION));
-            aging.event(last_read, BLIND_AFTER);
+            aging.event(last_read, MAX_READ_GAP);
         }
         if let Some(Term { began, ends }) = term {
             *began = Mono::default();

@@ -9,7 +9,7 @@ use crate::time::Mono;
 use crate::timing::Timing;
 
 /// Kubernetes' own patience with a kubelet's Lease.
-const LEASE_STILL: Duration = Duration::from_secs(40);
+const LEASE_GRACE: Duration = Duration::from_secs(40);
 /// A kubelet renews its Lease every ten seconds.
 const LEASE_RENEWAL: Duration = Duration::from_secs(12);
 /// The longest that a working kubelet's Lease stands still: ten seconds, 4% of jitter, and the write.
@@ -55,7 +55,7 @@ pub struct Liveness {
     previous_boot: Option<BootId>,
     reached_at: Option<Mono>,
     lease: Option<Lease>,
-    vouched: Option<(BootId, LeaseStamp)>,
+    verified_lease: Option<(BootId, LeaseStamp)>,
     /// When its devices were last asked, and read Off.
     off_at: Option<Mono>,
     /// Its kubelet has announced a shutdown. Kubernetes overwrites that once the node falls silent.
@@ -71,7 +71,7 @@ impl Liveness {
             previous_boot: None,
             reached_at: None,
             lease: None,
-            vouched: None,
+            verified_lease: None,
             off_at: None,
             announced_shutdown: false,
             appeared_at: now,
@@ -137,8 +137,8 @@ impl Liveness {
         let silent_since = self.last().unwrap_or_default();
         // A replica that found the node already silent cannot tell when the Lease was renewed, so it
         // waits for as long as the next renewal would take.
-        let patience = if lease.renewed { LEASE_STILL.max(timing.down_after) } else { LEASE_RENEWAL };
-        lease.seen_at > silent_since + timing.lost_after() && now.since(lease.seen_at) < patience
+        let grace = if lease.renewed { LEASE_GRACE.max(timing.down_after) } else { LEASE_RENEWAL };
+        lease.seen_at > silent_since + timing.lost_after() && now.since(lease.seen_at) < grace
     }
 
     /// Whether a working kubelet's next renewal is still to come, and soon enough to wait for. Without that wait, a
@@ -151,7 +151,10 @@ impl Liveness {
     /// The last renewal of the kubelet's Lease that came while this boot's agent was still heard. A later
     /// one may come from a rebooted kubelet, which has no watchdog running.
     pub fn boot_verified_lease(&self, boot: &BootId) -> Option<&LeaseStamp> {
-        self.vouched.as_ref().filter(|(vouched, _)| vouched == boot).map(|(_, stamp)| stamp)
+        self.verified_lease
+            .as_ref()
+            .filter(|(verified_lease, _)| verified_lease == boot)
+            .map(|(_, stamp)| stamp)
     }
 
     /// A report that was long on its way still counts as a heartbeat, since that can only prevent a fence.
@@ -181,7 +184,7 @@ impl Liveness {
             None => (Duration::ZERO, now),
         };
         self.heartbeat = Some(Heartbeat { report, at: now, lag, steady_since });
-        self.vouch(timing, now);
+        self.verify_lease(timing, now);
         if lag < timing.stale_after() { Ok(()) } else { Err(Stale) }
     }
 
@@ -201,7 +204,7 @@ impl Liveness {
     pub(crate) fn see_lease(&mut self, stamp: LeaseStamp, timing: &Timing, now: Mono) {
         if self.lease.as_ref().is_none_or(|lease| lease.stamp != stamp) {
             self.lease = Some(Lease { stamp, seen_at: now, renewed: self.lease.is_some() });
-            self.vouch(timing, now);
+            self.verify_lease(timing, now);
         }
     }
 
@@ -211,12 +214,12 @@ impl Liveness {
         self.heartbeat.take_if(|heartbeat| heartbeat.report.boot != *to);
     }
 
-    fn vouch(&mut self, timing: &Timing, now: Mono) {
+    fn verify_lease(&mut self, timing: &Timing, now: Mono) {
         if let (Some(heartbeat), Some(lease)) = (&self.heartbeat, &self.lease)
             && heartbeat.age(now) < timing.quiet_after()
             && self.boot_verified_lease(&heartbeat.report.boot) != Some(&lease.stamp)
         {
-            self.vouched = Some((heartbeat.report.boot.clone(), lease.stamp.clone()));
+            self.verified_lease = Some((heartbeat.report.boot.clone(), lease.stamp.clone()));
         }
     }
 }

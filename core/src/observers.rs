@@ -13,11 +13,11 @@ const WINDOW: usize = 3 * MAX_OBSERVERS;
 
 #[derive(Clone, Debug, Default)]
 pub struct Ring {
-    seats: Vec<Seat>,
+    members: Vec<Member>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Seat {
+struct Member {
     hash: u64,
     uid: NodeUid,
     /// The same number for all the seats of a zone.
@@ -27,34 +27,34 @@ struct Seat {
 impl Ring {
     pub fn new<'a>(nodes: impl IntoIterator<Item = (&'a NodeUid, &'a str)>) -> Self {
         let mut zones = BTreeMap::new();
-        let seat = |(uid, zone): (&'a NodeUid, &'a str)| {
+        let member = |(uid, zone): (&'a NodeUid, &'a str)| {
             let unused = zones.len();
-            Seat { hash: hash(uid), uid: uid.clone(), zone: *zones.entry(zone).or_insert(unused) }
+            Member { hash: hash(uid), uid: uid.clone(), zone: *zones.entry(zone).or_insert(unused) }
         };
-        let mut seats: Vec<_> = nodes.into_iter().map(seat).collect();
-        seats.sort();
-        Self { seats }
+        let mut members: Vec<_> = nodes.into_iter().map(member).collect();
+        members.sort();
+        Self { members }
     }
 
     pub fn size(&self) -> usize {
-        self.seats.len()
+        self.members.len()
     }
 
     /// The node's window, best observer first. The first [`MAX_OBSERVERS`] observe it; the rest can stand in.
     pub fn candidates(&self, node: &NodeUid) -> Vec<&NodeUid> {
         let key = (hash(node), node);
-        let Ok(place) = self.seats.binary_search_by(|seat| (seat.hash, &seat.uid).cmp(&key)) else {
+        let Ok(place) = self.members.binary_search_by(|member| (member.hash, &member.uid).cmp(&key)) else {
             return Vec::new();
         };
         // A seat's turn is the number of seats of its zone that come before it in the window.
         let mut taken: Vec<(usize, usize)> = Vec::new();
         let mut order = Vec::with_capacity(WINDOW);
-        for seat in self.seats[place + 1..].iter().chain(&self.seats[..place]).take(WINDOW) {
-            let zone = taken.iter().position(|(zone, _)| *zone == seat.zone).unwrap_or_else(|| {
-                taken.push((seat.zone, 0));
+        for member in self.members[place + 1..].iter().chain(&self.members[..place]).take(WINDOW) {
+            let zone = taken.iter().position(|(zone, _)| *zone == member.zone).unwrap_or_else(|| {
+                taken.push((member.zone, 0));
                 taken.len() - 1
             });
-            order.push((taken[zone].1, &seat.uid));
+            order.push((taken[zone].1, &member.uid));
             taken[zone].1 += 1;
         }
         order.sort_by_key(|(turn, _)| *turn);
@@ -99,15 +99,15 @@ mod tests {
         #[test]
         fn candidates_are_the_following_window_with_the_zones_taken_in_turn(nodes in nodes()) {
             let ring = Ring::new(nodes.iter().map(|(uid, zone)| (uid, zone.as_str())));
-            let mut seats: Vec<_> = nodes.keys().collect();
-            seats.sort_by_key(|uid| hash(uid));
-            for _ in 0..seats.len() {
-                let window = &seats[1..seats.len().min(WINDOW + 1)];
+            let mut members: Vec<_> = nodes.keys().collect();
+            members.sort_by_key(|uid| hash(uid));
+            for _ in 0..members.len() {
+                let window = &members[1..members.len().min(WINDOW + 1)];
                 let turn = |place: usize| window[..place].iter().filter(|uid| nodes[**uid] == nodes[window[place]]).count();
                 let mut places: Vec<_> = (0..window.len()).collect();
                 places.sort_by_cached_key(|place| (turn(*place), *place));
-                prop_assert_eq!(ring.candidates(seats[0]), places.iter().map(|place| window[*place]).collect::<Vec<_>>());
-                seats.rotate_left(1);
+                prop_assert_eq!(ring.candidates(members[0]), places.iter().map(|place| window[*place]).collect::<Vec<_>>());
+                members.rotate_left(1);
             }
         }
 

@@ -75,7 +75,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn durations_are_spoken_briefly() {
+    fn durations_are_shown_briefly() {
         let spoken = |millis| HumanDuration(Duration::from_millis(millis)).to_string();
         assert_eq!([250, 2_540, 10_000, 1_800_000].map(spoken), ["250ms", "2.5s", "10s", "30m"]);
     }

@@ -152,7 +152,7 @@ impl Sightings {
         let history = histories.get_mut(uid)?;
         let lost = history.lost_at().map(|at| now > at);
         if std::mem::replace(&mut history.lost, lost) != lost {
-            self.changes.announce();
+            self.changes.notify();
         }
         // The extra millisecond survives a report's rounding.
         let coming = history.lost_at().into_iter().filter(|at| now <= *at).min()?;

@@ -19,21 +19,22 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
 use super::follow::Follower;
-use super::retry::{Doubt, Failures, call_api};
-use super::{Pace, Schedule};
+use super::retry::{Failures, ResyncSignal, call_api};
+use super::{ReportRate, Schedule};
 use crate::Agent;
 
-const PACE: Pace = Pace { first_interval: Duration::from_secs(3), gap: Duration::from_millis(500) };
+const REPORT_RATE: ReportRate =
+    ReportRate { first_interval: Duration::from_secs(3), gap: Duration::from_millis(500) };
 
 pub async fn run(agent: Arc<Agent>, client: Client, node_ip: String, closing: CancellationToken) {
     let api = Api::<ConfigMap>::default_namespaced(client);
-    let doubt = Doubt::default();
+    let resync = ResyncSignal::default();
     let name = names::assignment(&agent.identity.node_name);
     let assignments = Follower {
         api: api.clone(),
         selection: Config::default().fields(&format!("metadata.name={name}")),
         watch_for: Duration::from_secs(30),
-        doubts: doubt.listen(),
+        resync: resync.listen(),
         failures: Failures::of(format!("watch the ConfigMap {name}")),
     };
     let take_assignment = |found: &BTreeMap<String, ConfigMap>| {
@@ -43,7 +44,7 @@ pub async fn run(agent: Arc<Agent>, client: Client, node_ip: String, closing: Ca
     };
     tokio::select! {
         never = assignments.run(take_assignment) => match never {},
-        () = send_reports(&agent, &api, &node_ip, &doubt, closing) => {}
+        () = send_reports(&agent, &api, &node_ip, &resync, closing) => {}
     }
 }
 
@@ -61,12 +62,12 @@ async fn send_reports(
     agent: &Arc<Agent>,
     api: &Api<ConfigMap>,
     node_ip: &str,
-    doubt: &Doubt,
+    resync: &ResyncSignal,
     closing: CancellationToken,
 ) {
     let name = names::report(&agent.identity.node_name);
     let mut failures = Failures::of(format!("write the ConfigMap {name}"));
-    let mut schedule = Schedule::new(agent.clone(), PACE, closing);
+    let mut schedule = Schedule::new(agent.clone(), REPORT_RATE, closing);
     while schedule.due().await {
         let patch = Patch::Merge(report_patch(agent, node_ip));
         match call_api(api.patch(&name, &PatchParams::default(), &patch)).await {
@@ -74,7 +75,7 @@ async fn send_reports(
             Err(error) if is_not_found(&error) => debug!("the leader has not made the ConfigMap {name} yet"),
             Err(error) => {
                 failures.add(&error);
-                doubt.raise();
+                resync.raise();
                 failures.back_off(Duration::from_secs(2)).await;
                 schedule.repeat();
             }

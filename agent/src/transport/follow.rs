@@ -11,7 +11,7 @@ use k8s_openapi::serde::de::DeserializeOwned;
 use kube::{Api, Resource, ResourceExt};
 use tokio::time::sleep;
 
-use super::retry::{API_DEADLINE, Doubts, Failures};
+use super::retry::{API_DEADLINE, Failures, ResyncListener};
 
 const LIMITS: Limits = Limits { page_deadline: API_DEADLINE, longest_pause: Duration::from_secs(3) };
 
@@ -20,7 +20,7 @@ pub struct Follower<K> {
     pub selection: Config,
     /// The longest that a dead watch goes unnoticed without a resync signal.
     pub watch_for: Duration,
-    pub doubts: Doubts,
+    pub resync: ResyncListener,
     pub failures: Failures,
 }
 
@@ -68,7 +68,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
         tokio::select! {
             broken = follow => broken,
             () = expire => Ok(()),
-            () = self.doubts.next() => Ok(()),
+            () = self.resync.next() => Ok(()),
         }
     }
 }

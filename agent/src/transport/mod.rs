@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::Agent;
 
 #[derive(Clone, Copy)]
-struct Pace {
+struct ReportRate {
     /// The interval before any Assignment.
     first_interval: Duration,
     /// The least time between two reports, however much changes.
@@ -26,7 +26,7 @@ struct Pace {
 /// Says when one receiver is due a report: on a timer, and at once on change.
 struct Schedule {
     agent: Arc<Agent>,
-    pace: Pace,
+    rate: ReportRate,
     changes: watch::Receiver<()>,
     closing: CancellationToken,
     last: Option<Instant>,
@@ -34,8 +34,8 @@ struct Schedule {
 }
 
 impl Schedule {
-    fn new(agent: Arc<Agent>, pace: Pace, closing: CancellationToken) -> Self {
-        Self { changes: agent.changes.subscribe(), agent, pace, closing, last: None, closed: false }
+    fn new(agent: Arc<Agent>, rate: ReportRate, closing: CancellationToken) -> Self {
+        Self { changes: agent.changes.subscribe(), agent, rate, closing, last: None, closed: false }
     }
 
     /// Waits until a report is due. False once the last one has been.
@@ -44,13 +44,13 @@ impl Schedule {
             return false;
         }
         if let Some(last) = self.last {
-            let interval = self.agent.report_interval().unwrap_or(self.pace.first_interval);
+            let interval = self.agent.report_interval().unwrap_or(self.rate.first_interval);
             let timer_or_change = async {
                 tokio::select! {
                     () = sleep_until(last + interval) => {}
                     _ = self.changes.changed() => {}
                 }
-                sleep_until(last + self.pace.gap).await;
+                sleep_until(last + self.rate.gap).await;
             };
             self.closing.run_until_cancelled(timer_or_change).await;
         }

@@ -57,35 +57,35 @@ impl Failures {
 
 /// Raised by whoever suspects that what was read from the API is out of date.
 #[derive(Clone, Default)]
-pub struct Doubt(watch::Sender<()>);
+pub struct ResyncSignal(watch::Sender<()>);
 
-impl Doubt {
+impl ResyncSignal {
     pub fn raise(&self) {
         self.0.send_replace(());
     }
 
-    pub fn listen(&self) -> Doubts {
-        Doubts { doubt: self.clone(), heeded: Instant::now(), streak: 0 }
+    pub fn listen(&self) -> ResyncListener {
+        ResyncListener { signal: self.clone(), last_resync: Instant::now(), streak: 0 }
     }
 }
 
-pub struct Doubts {
-    doubt: Doubt,
-    heeded: Instant,
+pub struct ResyncListener {
+    signal: ResyncSignal,
+    last_resync: Instant,
     streak: u32,
 }
 
-impl Doubts {
+impl ResyncListener {
     const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
     /// Waits for a doubt. A dead replica raises them for minutes, so they are heeded ever less often.
     pub async fn next(&mut self) {
         let pause = backoff(self.streak, Duration::from_secs(1), Self::LONGEST_PAUSE);
-        sleep_until(self.heeded + jittered(pause)).await;
+        sleep_until(self.last_resync + jittered(pause)).await;
         // It cannot fail while this holds a sender.
-        let _ = self.doubt.0.subscribe().changed().await;
-        let was_calm = self.heeded.elapsed() > Self::LONGEST_PAUSE * 2;
+        let _ = self.signal.0.subscribe().changed().await;
+        let was_calm = self.last_resync.elapsed() > Self::LONGEST_PAUSE * 2;
         self.streak = if was_calm { 0 } else { self.streak.saturating_add(1) };
-        self.heeded = Instant::now();
+        self.last_resync = Instant::now();
     }
 }

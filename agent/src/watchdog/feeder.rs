@@ -39,7 +39,7 @@ pub fn step(watchdog: &Watchdog, device: &mut Device) {
     let is_news = holder.state() != before || matches!(action, Action::Close | Action::Rehearse);
     drop(holder);
     if is_news {
-        watchdog.changes.announce();
+        watchdog.changes.notify();
     }
 }
 

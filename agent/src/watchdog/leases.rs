@@ -23,7 +23,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Asks on a timer, and at once for a new generation. It goes on with the old keys until the device is closed.
-pub async fn keep_asking(watchdog: Arc<Watchdog>, client: Client, port: u16) {
+pub async fn request_leases(watchdog: Arc<Watchdog>, client: Client, port: u16) {
     let mut changes = watchdog.changes.subscribe();
     // Rounds overlap, and their deadline bounds how many do.
     let mut requests = JoinSet::new();

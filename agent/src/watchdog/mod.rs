@@ -24,7 +24,7 @@ use fencepost_proto::v1::watchdog::State;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use crate::standing::{READ_EVERY, Reader};
+use crate::api_reader::{READ_EVERY, Reader};
 use crate::{Changes, Identity, lock};
 
 /// How long the first report waits for the look at what an earlier process left behind.
@@ -59,17 +59,17 @@ impl Watchdog {
     /// Starts asking the witnesses, on `port`, and the API server.
     pub async fn connect(self: &Arc<Self>, peers: reqwest::Client, port: u16, mut reader: Reader) {
         self.update(|holder, _| holder.await_record());
-        tokio::spawn(leases::keep_asking(self.clone(), peers, port));
-        tokio::spawn(self.clone().narrate());
-        tokio::spawn(self.clone().close_when_over(reader.clone()));
+        tokio::spawn(leases::request_leases(self.clone(), peers, port));
+        tokio::spawn(self.clone().log_state_changes());
+        tokio::spawn(self.clone().disarm_when_allowed(reader.clone()));
         // A report of an idle device invites a new offer, which would hide the record of the old one.
-        let first = timeout(FIRST_READ_WAIT, self.look_for_a_leftover(&mut reader)).await;
+        let first = timeout(FIRST_READ_WAIT, self.read_leftover(&mut reader)).await;
         if first != Ok(true) {
             let watchdog = self.clone();
             tokio::spawn(async move {
                 for tries in 0..u32::MAX {
                     sleep(backoff(tries / QUICK_TRIES, READ_EVERY, SLOWEST_READS)).await;
-                    if watchdog.look_for_a_leftover(&mut reader).await {
+                    if watchdog.read_leftover(&mut reader).await {
                         return;
                     }
                 }
@@ -131,11 +131,11 @@ impl Watchdog {
     /// Takes up no more offers, and keeps asking the API for leave to close.
     pub fn stop(&self) {
         self.update(|holder, _| holder.stop());
-        self.changes.announce();
+        self.changes.notify();
     }
 
     /// Waits until the process can exit without leaving a generation's timer running.
-    pub async fn disengaged(&self) {
+    pub async fn until_disarmed(&self) {
         let mut changes = self.changes.subscribe();
         while lock(&self.holder).is_engaged() {
             let _ = timeout(READ_EVERY, changes.changed()).await;
@@ -161,13 +161,13 @@ impl Watchdog {
     }
 
     /// Does for the feeder what might block it: logging, and locking its memory once it holds the device.
-    async fn narrate(self: Arc<Self>) {
+    async fn log_state_changes(self: Arc<Self>) {
         let mut changes = self.changes.subscribe();
-        let mut told = WatchdogState::Idle;
+        let mut logged = WatchdogState::Idle;
         loop {
             let state = self.state();
             match &state {
-                _ if state == told => {}
+                _ if state == logged => {}
                 WatchdogState::Holding(generation) => {
                     feeder::lock_memory();
                     info!(generation, "holding the watchdog");
@@ -176,14 +176,14 @@ impl Watchdog {
                 WatchdogState::Unusable(why) => warn!("the watchdog is unusable: {why}"),
                 WatchdogState::Idle | WatchdogState::Absent => {}
             }
-            told = state;
+            logged = state;
             if changes.changed().await.is_err() {
                 return;
             }
         }
     }
 
-    async fn close_when_over(self: Arc<Self>, mut reader: Reader) {
+    async fn disarm_when_allowed(self: Arc<Self>, mut reader: Reader) {
         let mut changes = self.changes.subscribe();
         loop {
             let Some(generation) = self.in_doubt() else {
@@ -199,11 +199,11 @@ impl Watchdog {
     }
 
     /// Returns whether the answer settles it.
-    async fn look_for_a_leftover(&self, reader: &mut Reader) -> bool {
+    async fn read_leftover(&self, reader: &mut Reader) -> bool {
         let leftover = reader.leftover().await;
         let is_settled = self.update(|holder, now| leftover.apply(holder, now));
         if is_settled && self.generation().is_some() {
-            self.changes.announce();
+            self.changes.notify();
         }
         is_settled
     }

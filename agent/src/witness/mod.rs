@@ -40,7 +40,7 @@ impl Witness {
     }
 
     /// Starts again from what `store` holds, and starts the thread that keeps it up to date.
-    pub fn keep_in(self: &Arc<Self>, store: Store, changes: Changes) -> io::Result<()> {
+    pub fn persist_in(self: &Arc<Self>, store: Store, changes: Changes) -> io::Result<()> {
         let saved = store.read().unwrap_or_else(|error| {
             warn!(%error, "cannot read the saved wards, so this agent grants no lease for a while");
             Vec::new()

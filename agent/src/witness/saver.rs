@@ -10,7 +10,7 @@ use super::{Store, Witness};
 use crate::Changes;
 
 /// A promise ends without any event.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const CHECK_EVERY: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 pub fn run(witness: &Weak<Witness>, mut store: Store, changes: &Changes) {
@@ -18,7 +18,7 @@ pub fn run(witness: &Weak<Witness>, mut store: Store, changes: &Changes) {
     while let Some(witness) = witness.upgrade() {
         let Some(wanted) = witness.begin_save(stored.as_deref()) else {
             drop(witness);
-            thread::park_timeout(LOOK_EVERY);
+            thread::park_timeout(CHECK_EVERY);
             continue;
         };
         let written = store.write(&wanted);
@@ -31,7 +31,7 @@ pub fn run(witness: &Weak<Witness>, mut store: Store, changes: &Changes) {
             witness.finish_save(stored);
         }
         if !witness.promises().is_empty() {
-            changes.announce();
+            changes.notify();
         }
         drop(witness);
         match (&written, std::mem::replace(&mut is_failing, written.is_err())) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use fencepost_agent::Identity;
-use fencepost_agent::standing::Reader;
+use fencepost_agent::api_reader::Reader;
 use fencepost_core::watchdog::{ArmingPhase, Generation};
 use fencepost_lab::{Lab, Options};
 use fencepost_proto::crd::{NodeWatchdog, definitions};

@@ -3,7 +3,7 @@ use std::process::Command;
 use serde_json::Value;
 
 /// What the agent prints when it cannot start.
-fn last_words(arguments: &[&str]) -> String {
+fn error_output(arguments: &[&str]) -> String {
     let mut agent = Command::new(std::env::var("CARGO_BIN_EXE_fencepost-agent").unwrap());
     agent.env_clear().args([
         "--node-name=n1",
@@ -18,7 +18,7 @@ fn last_words(arguments: &[&str]) -> String {
 
 #[test]
 fn the_error_that_ends_the_agent_is_in_the_format_of_its_log() {
-    assert_eq!(last_words(&[]), "Error: /dev/null holds no boot ID\n");
-    let line: Value = serde_json::from_str(&last_words(&["--log-format=json"])).unwrap();
+    assert_eq!(error_output(&[]), "Error: /dev/null holds no boot ID\n");
+    let line: Value = serde_json::from_str(&error_output(&["--log-format=json"])).unwrap();
     assert_eq!([&line["level"], &line["message"]], ["ERROR", "/dev/null holds no boot ID"]);
 }

@@ -3,13 +3,13 @@
 
 #![allow(clippy::unwrap_used, reason = "tests and their helpers")]
 
+mod api_reader;
 mod cluster;
 mod logs;
 mod peers;
 mod probes;
 mod relay;
 mod restarts;
-mod standing;
 mod stopping;
 mod transports;
 

@@ -22,7 +22,7 @@ struct Host {
 impl Host {
     fn start(disk: TempDir) -> Self {
         let (agent, port) = serving_agent();
-        agent.keep_wards_in(disk.path().into()).unwrap();
+        agent.persist_wards_in(disk.path().into()).unwrap();
         Self { agent, port, disk }
     }
 

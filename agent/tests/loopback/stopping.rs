@@ -8,7 +8,7 @@ use axum::body::Bytes;
 use axum::routing::post;
 use fencepost_agent::probe::http::peer_client;
 use fencepost_agent::watchdog::{Device, Watchdog};
-use fencepost_agent::{Agent, wind_down};
+use fencepost_agent::{Agent, shut_down};
 use fencepost_core::watchdog::ArmingPhase::{Armed, Disarmed};
 use fencepost_core::watchdog::agent::PodState;
 use fencepost_proto::peer::{Key, LEASE_PATH};
@@ -57,7 +57,7 @@ impl Node {
         node.assign(1, Some(armed(tenant, LONG_LEASE)));
         until("it has read its record", async || node.watchdog.report().wants_lease).await;
         let grant = v1::Grant { asked_at_us: node.agent.report().uptime_us };
-        node.agent.obey(v1::Directive { kind: Some(v1::directive::Kind::Grant(grant)) });
+        node.agent.apply_directive(v1::Directive { kind: Some(v1::directive::Kind::Grant(grant)) });
         node.is_petted().await;
         node
     }
@@ -101,7 +101,7 @@ async fn closes_and_reports_no_shutdown_after(event: impl AsyncFnOnce(&Tenant)) 
     let tenant = Tenant::new().await;
     let node = Node::holding(&tenant).await;
     event(&tenant).await;
-    assert_ne!(wind_down(&node.agent, Some(&node.watchdog), tenant.reader()).await, PodState::Active);
+    assert_ne!(shut_down(&node.agent, Some(&node.watchdog), tenant.reader()).await, PodState::Active);
     assert!(node.is_closed() && !node.agent.report().shutting_down);
 }
 
@@ -124,7 +124,7 @@ async fn a_shutdown_is_reported_and_the_device_is_fed_until_the_leader_disarms_i
         node.is_petted().await;
         tenant.record(1, Disarmed).await;
     };
-    let (pod, ()) = tokio::join!(wind_down(&node.agent, Some(&node.watchdog), tenant.reader()), leader);
+    let (pod, ()) = tokio::join!(shut_down(&node.agent, Some(&node.watchdog), tenant.reader()), leader);
     assert!(pod == PodState::Active && node.is_closed());
 }
 

@@ -161,19 +161,19 @@ async fn an_untrusted_replica_hears_nothing_and_a_new_one_is_found_despite_a_dea
 }
 
 #[tokio::test]
-async fn a_rejected_certificate_raises_a_doubt_of_its_own() {
+async fn a_rejected_certificate_has_the_ca_read_again() {
     let replica = Replica::start(&certificate(), usize::MAX);
     let link = grpc::Link {
         agent: Agent::new(crate::identity()),
         ca: tokio::sync::watch::channel(Some(certificate().cert.pem())).1,
         token_file: "/nowhere".into(),
-        doubt: Default::default(),
-        distrust: Default::default(),
+        resync: Default::default(),
+        reload_ca: Default::default(),
         closing: CancellationToken::new(),
     };
-    let mut distrust = link.distrust.listen();
+    let mut reload_ca = link.reload_ca.listen();
     tokio::spawn(link.run(vec![replica.address]));
-    tokio::time::timeout(crate::PATIENCE, distrust.next()).await.unwrap();
+    tokio::time::timeout(crate::PATIENCE, reload_ca.next()).await.unwrap();
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ use crate::time::Mono;
 
 impl Cluster {
     /// Picks every node's observers again if the membership has changed.
-    pub(super) fn reseat(&mut self) -> bool {
+    pub(super) fn reassign_observers(&mut self) -> bool {
         if !std::mem::take(&mut self.ring_outdated) {
             return false;
         }
@@ -24,12 +24,12 @@ impl Cluster {
             }
             node.stand_ins.retain(|uid| spare.contains(&uid));
         }
-        self.invert();
+        self.rebuild_targets();
         true
     }
 
     /// Gives each node that is in doubt a live stand-in for each dead observer, until it is up again.
-    pub(super) fn top_up(&mut self, now: Mono) -> bool {
+    pub(super) fn assign_stand_ins(&mut self, now: Mono) -> bool {
         let changed: Vec<_> = (self.nodes())
             .filter_map(|node| Some((node.facts.uid.clone(), self.new_stand_ins(node, now)?)))
             .collect();
@@ -40,7 +40,7 @@ impl Cluster {
             }
         }
         if any {
-            self.invert();
+            self.rebuild_targets();
         }
         any
     }
@@ -70,7 +70,7 @@ impl Cluster {
     }
 
     /// While nodes join, this runs on every tick. So it copies only the targets that have changed.
-    fn invert(&mut self) {
+    fn rebuild_targets(&mut self) {
         // Each list comes out in the order of the UIDs, which is also that of a node's targets.
         let mut wanted: HashMap<&NodeUid, Vec<&NodeUid>> = HashMap::with_capacity(self.nodes.len());
         for (target, node) in &self.nodes {
@@ -120,7 +120,7 @@ mod tests {
                     }
                     None => cluster.remove(&uid),
                 }
-                cluster.reseat();
+                cluster.reassign_observers();
                 for node in cluster.nodes() {
                     let candidates = cluster.ring.candidates(&node.facts.uid);
                     prop_assert!(node.observers.iter().eq(candidates.into_iter().take(MAX_OBSERVERS)));

@@ -188,11 +188,11 @@ impl Cluster {
     }
 
     /// Tells whether the replica's watches are working.
-    pub fn set_synced(&mut self, hearing: bool, now: Mono) {
-        self.synced_since = hearing.then(|| self.synced_since.unwrap_or(now));
+    pub fn set_synced(&mut self, is_synced: bool, now: Mono) {
+        self.synced_since = is_synced.then(|| self.synced_since.unwrap_or(now));
         // A follower that is cut off sees everyone fall silent before it notices. That is no reason for a
         // cooldown later on: it will read the leader's stored breakers if it takes over.
-        if !hearing && self.lease_issuer.is_none() {
+        if !is_synced && self.lease_issuer.is_none() {
             self.budget_states.clear();
         }
     }

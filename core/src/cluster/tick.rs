@@ -13,7 +13,7 @@ use crate::verdict::{self, Judgement, Verdict};
 /// How often a replica judges.
 pub const TICK: Duration = Duration::from_millis(100);
 /// After a gap this long, reports may be waiting unread: the silence was the replica's own.
-const PAUSE: Duration = Duration::from_millis(600);
+const STALL_AFTER: Duration = Duration::from_millis(600);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -32,9 +32,9 @@ impl Cluster {
         self.run_timers(now.since(heard_from));
         let last_tick = self.last_tick.replace(now);
 
-        let reseated = self.reseat();
-        let mut changes = self.judge_all(last_tick.filter(|_| !reseated), now);
-        if self.top_up(now) | reseated {
+        let reassigned = self.reassign_observers();
+        let mut changes = self.judge_all(last_tick.filter(|_| !reassigned), now);
+        if self.assign_stand_ins(now) | reassigned {
             changes.push(Change::Targets);
         }
         if self.is_synced() {
@@ -45,18 +45,18 @@ impl Cluster {
 
     /// Whether so long has passed since the last tick that every silence starts again.
     pub fn was_paused(&self, now: Mono) -> bool {
-        self.last_tick.is_some_and(|last| now.since(last) > PAUSE)
+        self.last_tick.is_some_and(|last| now.since(last) > STALL_AFTER)
     }
 
     /// Counting votes is most of a large cluster's work. So a Healthy node's are counted once for each of its
     /// heartbeats, and on every tick once one is overdue.
     fn judge_all(&mut self, last_tick: Option<Mono>, now: Mono) -> Vec<Change> {
-        let is_at_rest = |node: &NodeView| {
+        let is_unchanged = |node: &NodeView| {
             node.judgement.verdict == Verdict::Healthy
                 && node.liveness.heard_within(node.policy.timing.probe_interval, now)
                 && node.liveness.heartbeat().is_some_and(|heartbeat| Some(heartbeat.at) < last_tick)
         };
-        let judge = |node: &NodeView| match self.synced_since.filter(|_| is_at_rest(node)) {
+        let judge = |node: &NodeView| match self.synced_since.filter(|_| is_unchanged(node)) {
             Some(since) => Judgement { silence: verdict::silence(node, since, now), ..node.judgement },
             None => self.judge(node, now),
         };

@@ -21,7 +21,8 @@ impl Cluster {
 
     /// While this replica could not hear, the node may not have been able to write that it has recovered.
     pub(crate) fn has_fresh_status(&self, node: &NodeView, record: &Record, now: Now) -> bool {
-        let time = node.timers.time_to_speak(record.repair.as_ref().map_or(&[], |repair| &repair.causes));
+        let time =
+            node.timers.recovery_report_time(record.repair.as_ref().map_or(&[], |repair| &repair.causes));
         self.synced_since.is_some_and(|since| now.mono.since(since) >= time)
     }
 
@@ -39,7 +40,7 @@ impl Cluster {
     pub fn timers_to_store(&self, policy: &str, stored: &[StoredTimer], now: Now) -> Vec<StoredTimer> {
         let governed = self
             .nodes()
-            .filter(|node| node.timers.is_ailing() && node.policy.name.as_deref() == Some(policy));
+            .filter(|node| node.timers.has_pending_trigger() && node.policy.name.as_deref() == Some(policy));
         governed
             .flat_map(|node| node.timers.to_store(&node.facts.name, stored, now))
             .take(MAX_STORED_TIMERS)

@@ -1,11 +1,11 @@
 //! Containment: the NoSchedule taint, and pods that are marked not ready.
 
 use super::Action;
-use super::plan::Plan;
+use super::context::StepContext;
 use crate::node::NodeView;
 use crate::verdict::Verdict;
 
-impl Plan<'_> {
+impl StepContext<'_> {
     pub(super) fn contain(&mut self, node: &NodeView) {
         if !std::mem::replace(&mut self.record.contained, true) {
             self.note("Contained", "tainting the node NoSchedule, and marking its pods not ready unless they have a persistent volume");

@@ -1,17 +1,17 @@
 //! Detected and Fencing: decides whether the incident ends, only observes, or goes on towards a proof.
 
-use super::clearance::Admission;
+use super::admission::Admission;
+use super::context::StepContext;
 use super::methods::Attempt;
-use super::plan::Plan;
 use super::{Outcome, Phase};
 use crate::node::NodeView;
 use crate::policy::{Method, Mode};
 
-impl Plan<'_> {
+impl StepContext<'_> {
     pub(super) fn before_proof(&mut self, node: &NodeView) {
         let enforcing = node.policy.mode == Mode::Enforce;
         if !enforcing {
-            self.stand_down();
+            self.cancel_fence();
         }
         self.check_fence_request();
         // The taint of a proof that was withdrawn has Kubernetes delete pods by force.
@@ -28,7 +28,7 @@ impl Plan<'_> {
         if rebooted
             || (self.is_back(node) && !self.wants_fence(node) && self.requests.confirmed_boot.is_none())
         {
-            return self.let_return(node, rebooted);
+            return self.close_on_return(node, rebooted);
         }
         if !enforcing {
             return self.observe(node);
@@ -40,8 +40,8 @@ impl Plan<'_> {
         }
         let admitted = self.contain_and_admit(node);
         // A power-off that was sent may still land, and is a proof if it does, whatever the policy says by now.
-        let may_cut = admitted.is_ok() && node.policy.methods.contains(&Method::Power);
-        if !may_cut
+        let may_power_off = admitted.is_ok() && node.policy.methods.contains(&Method::Power);
+        if !may_power_off
             && !self.record.switched_off.is_empty()
             && matches!(self.by_power(node, false), Attempt::Proved)
         {
@@ -57,13 +57,13 @@ impl Plan<'_> {
         }
     }
 
-    fn let_return(&mut self, node: &NodeView, rebooted: bool) {
+    fn close_on_return(&mut self, node: &NodeView, rebooted: bool) {
         self.drop_attempts();
         self.record.stays_off = false;
         // A new boot that is in trouble needs an incident of its own.
         let settled = self.record.switched_off.is_empty()
             || (rebooted && node.judgement.verdict.calls_for_fence())
-            || self.keep_on(node);
+            || self.ensure_powered_on(node);
         match (settled, rebooted) {
             (false, _) => {}
             (true, true) => {
@@ -74,7 +74,7 @@ impl Plan<'_> {
     }
 
     fn contain_and_admit(&mut self, node: &NodeView) -> Admission {
-        self.is_sick(node)?;
+        self.check_sick(node)?;
         self.may_contain(node)?;
         self.contain(node);
         self.may_fence(node)?;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::clearance::check_standing;
-use super::plan::Plan;
+use super::admission::check_allowed;
+use super::context::StepContext;
 use super::{Blocked, Facts, IncidentState, Record, Requests};
 use crate::budget::{DAY, HOUR, LedgerEntry};
 use crate::node::NodeView;
@@ -23,19 +23,21 @@ pub struct Forecast {
 
 impl Forecast {
     pub fn of(facts: Facts<'_>, node: &NodeView, now: Now) -> Self {
-        let fresh = Plan::new(IncidentState::resume(Record::default(), Requests::default(), now), facts, now);
-        let obstacle = check_standing(facts.cluster, node, true, now)
-            .and_then(|()| fresh.check_limits(node, true))
-            .err();
+        let fresh =
+            StepContext::new(IncidentState::resume(Record::default(), Requests::default(), now), facts, now);
+        let obstacle =
+            check_allowed(facts.cluster, node, true, now).and_then(|()| fresh.check_limits(node, true)).err();
 
         let (budget, ledger) = (&node.policy.budget, facts.cluster.ledger.0.values());
         let obstacle_ends = match obstacle.as_ref().map(|obstacle| obstacle.reason) {
-            Some("FencesPerHour") => {
-                room_at(ledger.filter(|it| it.policy == node.policy.name), budget.fences_per_hour, HOUR)
-            }
+            Some("FencesPerHour") => next_free_slot(
+                ledger.filter(|it| it.policy == node.policy.name),
+                budget.fences_per_hour,
+                HOUR,
+            ),
             Some("FencesPerNodePerDay") => {
                 let own = ledger.filter(|it| it.node_name == node.facts.name);
-                room_at(own, budget.fences_per_node_per_day, DAY)
+                next_free_slot(own, budget.fences_per_node_per_day, DAY)
             }
             _ => None,
         };
@@ -44,7 +46,7 @@ impl Forecast {
 }
 
 /// When fewer than `limit` of these fences will be younger than `span`.
-fn room_at<'a>(
+fn next_free_slot<'a>(
     entries: impl Iterator<Item = &'a LedgerEntry>,
     limit: u32,
     span: Duration,
@@ -64,6 +66,9 @@ mod tests {
         let entry =
             |second| LedgerEntry::of("n1", &Record { fence_started_at: at(second), ..Record::default() });
         let entries = [30, 10, 20].map(entry);
-        assert_eq!([1, 2, 3].map(|limit| room_at(entries.iter(), limit, HOUR)), [3630, 3620, 3610].map(at));
+        assert_eq!(
+            [1, 2, 3].map(|limit| next_free_slot(entries.iter(), limit, HOUR)),
+            [3630, 3620, 3610].map(at)
+        );
     }
 }

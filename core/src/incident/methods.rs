@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::plan::Plan;
+use super::context::StepContext;
 use super::{Blocked, Facts, Phase};
 use crate::device::first_level;
 use crate::node::NodeView;
@@ -21,7 +21,7 @@ pub(super) enum Attempt {
     Failed(String),
 }
 
-impl Plan<'_> {
+impl StepContext<'_> {
     pub(super) fn run_methods(&mut self, node: &NodeView) {
         let (mut problems, mut pending) = (Vec::new(), false);
         let mut previous = None;
@@ -87,7 +87,7 @@ impl Plan<'_> {
     /// An attempt that was broken off begins again with a fresh look.
     pub(super) fn drop_attempts(&mut self) {
         self.memory.methods_started.clear();
-        (self.memory.power, self.memory.reset) = Default::default();
+        (self.memory.power, self.memory.watchdog) = Default::default();
     }
 }
 

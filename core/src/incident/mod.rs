@@ -11,14 +11,13 @@
 //! safe to repeat, so a new leader resumes from the [`Record`] alone.
 
 mod action;
-mod clearance;
+mod admission;
 mod contain;
+mod context;
 mod fence;
 mod forecast;
-mod ladder;
 mod methods;
 mod observe;
-mod plan;
 mod power;
 mod power_on;
 mod record;
@@ -26,22 +25,23 @@ mod recover;
 mod release;
 mod remediate;
 mod repair;
+mod repair_steps;
+mod repair_undo;
 mod requests;
-mod reset;
 mod tasks;
 mod undo;
-mod unrepair;
+mod watchdog;
 mod wrong_machine;
 
 pub use action::{Action, Answer};
-pub use clearance::may_switch_off;
+pub use admission::may_switch_off;
 pub use forecast::Forecast;
 pub use methods::ready_methods;
 pub use record::*;
 pub use repair::may_repair;
 pub use requests::{REQUEST_LASTS, Requests};
 
-use self::plan::{Memory, Plan};
+use self::context::{Memory, StepContext};
 use crate::cluster::Cluster;
 use crate::device::Device;
 use crate::node::NodeView;
@@ -80,7 +80,7 @@ impl IncidentState {
     }
 
     pub fn step(&self, facts: Facts<'_>, now: Now) -> Step {
-        Plan::new(self.clone(), facts, now).run()
+        StepContext::new(self.clone(), facts, now).run()
     }
 
     /// Takes in the result of an action that a step started. An error is a sentence for the operator.

@@ -1,14 +1,14 @@
 //! Observe mode: cancels what was under way, and says what Enforce mode would do.
 
+use super::context::{StepContext, UNDECIDED};
 use super::methods::ready_methods;
-use super::plan::{Plan, UNDECIDED};
 use super::{Blocked, Phase};
 use crate::node::NodeView;
 
-impl Plan<'_> {
+impl StepContext<'_> {
     /// Observe mode drops what was asked for, and what was under way.
-    pub(super) fn stand_down(&mut self) {
-        self.respect_confirmation();
+    pub(super) fn cancel_fence(&mut self) {
+        self.keep_off_if_confirmed();
         if self.requests.drop_fence() | self.requests.confirmed_boot.take().is_some() {
             self.note("RequestDropped", "nothing is fenced or released in Observe mode");
         }
@@ -23,7 +23,7 @@ impl Plan<'_> {
             self.restore_power();
         }
         self.watch_pending_power_off(Some(node));
-        if let Err(blocked) = self.is_sick(node).and_then(|()| self.may_contain(node)) {
+        if let Err(blocked) = self.check_sick(node).and_then(|()| self.may_contain(node)) {
             return self.would_do_nothing(blocked);
         }
         let methods: Vec<_> =
@@ -45,7 +45,7 @@ impl Plan<'_> {
         let Some(first) = node.policy.repair.steps.first() else { return };
         match self.may_begin(node, first) {
             Err(blocked) => self.would_do_nothing(blocked),
-            Ok(()) => self.would(&node.policy.repair.spoken_steps().join(", then ")),
+            Ok(()) => self.would(&node.policy.repair.describe_steps().join(", then ")),
         }
     }
 

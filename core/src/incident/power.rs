@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::context::{ANSWER_TTL, StepContext};
 use super::methods::Attempt;
-use super::plan::{ANSWER_LASTS, Plan};
 use super::tasks::Finished;
 use super::{Action, Answer};
 use crate::device::{Device, OffUncertainty, PowerState, Reading, Requester, Trust, usable_levels};
@@ -15,7 +15,7 @@ use crate::time::{HumanDuration, Mono, backoff};
 const OVERDUE: Duration = Duration::from_secs(5);
 const GIVE_UP: Duration = Duration::from_secs(15);
 /// How long a slow server takes to act on a power-off.
-pub(super) const TIME_TO_LAND: Duration = Duration::from_secs(60);
+pub(super) const SLOWEST_POWER_OFF: Duration = Duration::from_secs(60);
 const READ_EVERY: Duration = Duration::from_millis(200);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(8);
@@ -42,12 +42,12 @@ pub(super) struct OffReading {
 #[derive(Clone, Debug, Default)]
 enum Stage {
     #[default]
-    Look,
-    Cut {
+    Read,
+    SwitchOff {
         were_on: Vec<String>,
     },
     Await {
-        cut_at: Mono,
+        sent_at: Mono,
     },
     Off {
         since: Mono,
@@ -55,55 +55,58 @@ enum Stage {
     Wrong,
 }
 
-impl<'a> Plan<'a> {
-    /// Without `may_cut`, it only follows up on a power-off that was already sent.
-    pub(super) fn by_power(&mut self, node: &NodeView, may_cut: bool) -> Attempt {
-        let levels = self.levels(may_cut);
+impl<'a> StepContext<'a> {
+    /// Without `may_power_off`, it only follows up on a power-off that was already sent.
+    pub(super) fn by_power(&mut self, node: &NodeView, may_power_off: bool) -> Attempt {
+        let levels = self.levels(may_power_off);
         let Some(level) = levels.get(self.memory.power.turn % levels.len().max(1)) else {
             self.memory.power = PowerAttempt::default();
             return Attempt::Failed(why_no_level(self.facts.devices, self.requests.requester()));
         };
         let devices: Vec<_> = level.iter().map(|device| device.name.clone()).collect();
         if self.memory.power.devices != devices {
-            (self.memory.power.devices, self.memory.power.stage) = (devices.clone(), Stage::Look);
+            (self.memory.power.devices, self.memory.power.stage) = (devices.clone(), Stage::Read);
         }
 
-        if !matches!(self.memory.power.stage, Stage::Cut { .. } | Stage::Wrong)
-            && let Err(problem) = self.read_level(node, level, may_cut)
+        if !matches!(self.memory.power.stage, Stage::SwitchOff { .. } | Stage::Wrong)
+            && let Err(problem) = self.read_level(node, level, may_power_off)
         {
             self.next_level(problem, levels.len());
         }
         let now = self.now.mono;
         match self.memory.power.stage.clone() {
-            Stage::Cut { .. } if !may_cut => self.memory.power.stage = Stage::Look,
-            Stage::Cut { were_on } => match self.memory.tasks.poll(&Action::PowerOff(devices.clone()), now) {
-                Some(Finished { result: Err(problem), .. }) => self.next_level(problem, levels.len()),
-                Some(_) => {
-                    let attempt = &mut self.memory.power;
-                    attempt.switched.extend(were_on);
-                    (attempt.stage, attempt.next_read) = (Stage::Await { cut_at: now }, now);
-                    self.memory.tasks.poll(&Action::ReadPower(devices), now);
+            Stage::SwitchOff { .. } if !may_power_off => self.memory.power.stage = Stage::Read,
+            Stage::SwitchOff { were_on } => {
+                match self.memory.tasks.poll(&Action::PowerOff(devices.clone()), now) {
+                    Some(Finished { result: Err(problem), .. }) => self.next_level(problem, levels.len()),
+                    Some(_) => {
+                        let attempt = &mut self.memory.power;
+                        attempt.switched.extend(were_on);
+                        (attempt.stage, attempt.next_read) = (Stage::Await { sent_at: now }, now);
+                        self.memory.tasks.poll(&Action::ReadPower(devices), now);
+                    }
+                    None => {}
                 }
-                None => {}
-            },
+            }
             Stage::Off { since } => match self.is_right_machine(node, level, since) {
                 Ok(true) if self.read_off_lately(node) => {
-                    let message = format!("{} read back Off", spoken(&devices));
+                    let message = format!("{} read back Off", describe_devices(&devices));
                     return self.prove(node, ProofMethod::Power, devices, &message);
                 }
                 Ok(_) => return Attempt::Pending,
-                Err(why) => self.distrust(why),
+                Err(why) => self.mark_wrong(why),
             },
-            Stage::Look | Stage::Await { .. } | Stage::Wrong => {}
+            Stage::Read | Stage::Await { .. } | Stage::Wrong => {}
         }
         self.memory.power.problem.clone().map_or(Attempt::Pending, Attempt::Failed)
     }
 
     /// The levels to try, in order. One that was sent a power-off stays usable when the request for it ends.
-    fn levels(&self, may_cut: bool) -> Vec<Vec<&'a Device>> {
+    fn levels(&self, may_power_off: bool) -> Vec<Vec<&'a Device>> {
         let requester = self.requests.requester();
         let mut levels = usable_levels(self.facts.devices, |device| {
-            (may_cut && device.usable(requester)) || (self.holds(device) && device.trust != Trust::Wrong)
+            (may_power_off && device.usable(requester))
+                || (self.holds(device) && device.trust != Trust::Wrong)
         });
         if requester == Requester::Drill {
             // Or a level behind one that works could never be drilled.
@@ -116,7 +119,7 @@ impl<'a> Plan<'a> {
         self.record.switched_off.contains(&device.name)
     }
 
-    fn read_level(&mut self, node: &NodeView, level: &[&Device], may_cut: bool) -> Result<(), String> {
+    fn read_level(&mut self, node: &NodeView, level: &[&Device], may_power_off: bool) -> Result<(), String> {
         let now = self.now.mono;
         let devices = self.memory.power.devices.clone();
         if now < self.memory.power.next_read {
@@ -130,35 +133,36 @@ impl<'a> Plan<'a> {
             _ => return Err("not every device gave a reading".to_owned()),
         };
         if let Some(name) = self.other_machine(node, &devices, &readings) {
-            self.distrust(format!("FenceDevice {name} names another machine than the node's"));
+            self.mark_wrong(format!("FenceDevice {name} names another machine than the node's"));
             return Ok(());
         }
-        let doubt = self.doubt(&devices, &readings);
+        let doubt = self.first_uncertain_off(&devices, &readings);
         let off = all_off(&readings) && doubt.is_none();
         self.memory.off_reading = off.then_some(OffReading { asked_at: read.started, answered_at: now });
         // Off is no longer sure to be the work of the last request: that one, or an earlier one, may land yet.
-        self.record.stray_power_off |= matches!(self.memory.power.stage, Stage::Look)
+        self.record.stray_power_off |= matches!(self.memory.power.stage, Stage::Read)
             && devices.iter().any(|name| self.record.switched_off.contains(name));
         self.memory.power.next_read = now + READ_EVERY;
-        let problem = || doubt.map_or_else(|| still_on(&devices), |(name, doubt)| in_doubt(name, doubt));
+        let problem =
+            || doubt.map_or_else(|| still_on(&devices), |(name, doubt)| describe_uncertainty(name, doubt));
         self.memory.power.stage = match self.memory.power.stage {
-            Stage::Look if matches!(doubt, Some((_, OffUncertainty::MayBeSuspended))) => {
+            Stage::Read if matches!(doubt, Some((_, OffUncertainty::MayBeSuspended))) => {
                 return Err(problem());
             }
-            Stage::Look if may_cut => self.prepare_cut(node, level, &readings)?,
+            Stage::Read if may_power_off => self.prepare_power_off(node, level, &readings)?,
             Stage::Off { since } if off => Stage::Off { since },
             _ if off => Stage::Off { since: now },
-            Stage::Await { cut_at } => {
+            Stage::Await { sent_at } => {
                 let only_waits =
                     all_off(&readings) && matches!(doubt, Some((_, OffUncertainty::NoSecondSource)));
-                if now.since(cut_at) >= GIVE_UP && !only_waits {
+                if now.since(sent_at) >= GIVE_UP && !only_waits {
                     return Err(problem());
                 }
-                if now.since(cut_at) >= OVERDUE {
+                if now.since(sent_at) >= OVERDUE {
                     self.memory.power.problem = Some(problem());
                     self.memory.power.next_read = now + FIRST_RETRY;
                 }
-                Stage::Await { cut_at }
+                Stage::Await { sent_at }
             }
             _ => return Err(problem()),
         };
@@ -166,7 +170,7 @@ impl<'a> Plan<'a> {
     }
 
     /// The first device whose Off cannot be believed, and why.
-    fn doubt<'d>(
+    fn first_uncertain_off<'d>(
         &mut self,
         devices: &'d [String],
         readings: &[Reading],
@@ -175,10 +179,10 @@ impl<'a> Plan<'a> {
         for (name, reading) in devices.iter().zip(readings) {
             let is_off = reading.state == PowerState::Off;
             let is_switched = match attempt.stage {
-                Stage::Await { cut_at } => {
+                Stage::Await { sent_at } => {
                     !is_off
                         || (reading.doubt == Some(OffUncertainty::NoSecondSource)
-                            && now.since(cut_at) >= TIME_TO_LAND)
+                            && now.since(sent_at) >= SLOWEST_POWER_OFF)
                 }
                 _ => false,
             };
@@ -195,7 +199,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Records the power-off that is about to be sent.
-    fn prepare_cut(
+    fn prepare_power_off(
         &mut self,
         node: &NodeView,
         level: &[&Device],
@@ -207,7 +211,7 @@ impl<'a> Plan<'a> {
         let stage = match self.facts.cluster.check_dispensable(node) {
             Ok(()) => {
                 let not_off = devices.iter().zip(readings).filter(|(_, it)| it.state != PowerState::Off);
-                Stage::Cut { were_on: not_off.map(|(name, _)| name.clone()).collect() }
+                Stage::SwitchOff { were_on: not_off.map(|(name, _)| name.clone()).collect() }
             }
             Err(_) if surely_off => Stage::Off { since: self.now.mono },
             Err(blocked) => return Err(blocked.message),
@@ -216,7 +220,7 @@ impl<'a> Plan<'a> {
         let too_soon =
             node.judgement.is_down_early(&node.policy.timing) && !surely_off && !self.wants_fence(node);
         if too_soon || !self.record_silent_nodes(node, level, readings) {
-            return Ok(Stage::Look);
+            return Ok(Stage::Read);
         }
         let new: Vec<_> =
             devices.iter().filter(|name| !self.record.switched_off.contains(name)).cloned().collect();
@@ -226,7 +230,7 @@ impl<'a> Plan<'a> {
                 true => "reads On; switching it off",
                 false => "may be off already; switching it off to be sure",
             };
-            self.note("PowerOff", format!("{} {what}", spoken(&devices)));
+            self.note("PowerOff", format!("{} {what}", describe_devices(&devices)));
             self.note_found_off(node, level, readings);
             self.record.switched_off.extend(new);
         }
@@ -253,15 +257,15 @@ impl<'a> Plan<'a> {
     /// A reading is void once it is old, or once a kubelet has been heard since it was asked for.
     pub(super) fn read_off_lately(&self, node: &NodeView) -> bool {
         self.memory.off_reading.is_some_and(|OffReading { asked_at, answered_at }| {
-            self.now.mono.since(answered_at) < ANSWER_LASTS && node.liveness.lease_seen_at() <= Some(asked_at)
+            self.now.mono.since(answered_at) < ANSWER_TTL && node.liveness.lease_seen_at() <= Some(asked_at)
         })
     }
 
-    fn distrust(&mut self, why: String) {
+    fn mark_wrong(&mut self, why: String) {
         self.note("WrongMachine", format!("no proof: {why}"));
         let attempt = &mut self.memory.power;
         (attempt.stage, attempt.problem) = (Stage::Wrong, Some(why.clone()));
-        self.memory.distrust = Some(Action::Distrust { devices: attempt.devices.clone(), why });
+        self.memory.mark_wrong = Some(Action::Distrust { devices: attempt.devices.clone(), why });
     }
 
     fn next_level(&mut self, problem: String, levels: usize) {
@@ -274,7 +278,7 @@ impl<'a> Plan<'a> {
             Duration::ZERO
         };
         (attempt.stage, attempt.next_read, attempt.problem) =
-            (Stage::Look, self.now.mono + rest, Some(problem));
+            (Stage::Read, self.now.mono + rest, Some(problem));
     }
 }
 
@@ -282,19 +286,19 @@ pub(super) fn all_off(readings: &[Reading]) -> bool {
     !readings.is_empty() && readings.iter().all(|reading| reading.state == PowerState::Off)
 }
 
-pub(super) fn spoken(devices: &[String]) -> String {
+pub(super) fn describe_devices(devices: &[String]) -> String {
     format!("FenceDevice {}", devices.join(" + "))
 }
 
 fn still_on(devices: &[String]) -> String {
-    format!("{} was asked to power off, but does not read Off", spoken(devices))
+    format!("{} was asked to power off, but does not read Off", describe_devices(devices))
 }
 
-fn in_doubt(device: &str, doubt: OffUncertainty) -> String {
+fn describe_uncertainty(device: &str, doubt: OffUncertainty) -> String {
     let why = match doubt {
         OffUncertainty::NoSecondSource => format!(
             "it has no chassis to confirm that, so the proof waits {} for a power-off to land",
-            HumanDuration(TIME_TO_LAND)
+            HumanDuration(SLOWEST_POWER_OFF)
         ),
         OffUncertainty::ChassisOn => "its chassis does not".to_owned(),
         OffUncertainty::MayBeSuspended => {

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use super::plan::{LOOK_AGAIN, Plan};
-use super::power::{TIME_TO_LAND, spoken};
+use super::context::{RECHECK_INTERVAL, StepContext};
+use super::power::{SLOWEST_POWER_OFF, describe_devices};
 use super::{Action, Outcome, PendingPowerOff};
 use crate::node::NodeView;
 use crate::proof::Proof;
@@ -15,9 +15,9 @@ const POWER_ON_TRIES: u32 = 3;
 /// How long a closing incident waits for a power-off to land, where the node cannot be waited for.
 const WATCHED_WHILE_OPEN: Duration = Duration::from_secs(30);
 /// After this long, a machine that goes off is likelier to have been switched off by a person.
-const LATEST_LANDING: Duration = Duration::from_secs(5 * 60);
+const LATE_POWER_OFF_WINDOW: Duration = Duration::from_secs(5 * 60);
 
-impl<'a> Plan<'a> {
+impl<'a> StepContext<'a> {
     pub(super) fn restore_power(&mut self) {
         let devices = self.record.switched_off.clone();
         if devices.is_empty() {
@@ -49,13 +49,13 @@ impl<'a> Plan<'a> {
 
     fn switched_on(&mut self, devices: &[String], may_land: bool) {
         if may_land {
-            self.expect_power_off(devices, LATEST_LANDING);
+            self.expect_power_off(devices, LATE_POWER_OFF_WINDOW);
         } else if self.record.found_off {
             // It read Off all along, so nothing has shown that the power-off is spent.
-            self.expect_power_off(devices, TIME_TO_LAND);
+            self.expect_power_off(devices, SLOWEST_POWER_OFF);
         }
         self.record.switched_off.retain(|name| !devices.contains(name));
-        self.note("PoweredOn", format!("{} reads On", spoken(devices)));
+        self.note("PoweredOn", format!("{} reads On", describe_devices(devices)));
     }
 
     /// Whether a device was sent a power-off that is not known to have landed.
@@ -80,7 +80,7 @@ impl<'a> Plan<'a> {
         let were_off = self.retry(&action)?.count();
         self.memory.on_since = self.memory.on_since.filter(|_| were_off == 0).or(Some(self.now.mono));
         self.memory.on_read_at = Some(self.now.mono);
-        let reads_on = format!("{} reads On", spoken(&self.record.switched_off));
+        let reads_on = format!("{} reads On", describe_devices(&self.record.switched_off));
         match self.record.outcome {
             None if were_off > 0 => self.note("PoweredOn", reads_on),
             None if self.record.proof.is_some() => self.note_once("PoweredOn", reads_on),
@@ -105,13 +105,13 @@ impl<'a> Plan<'a> {
     /// The machine runs, so its devices do not hold it off.
     pub(super) fn stop_holding(&mut self) {
         if self.power_off_may_land() {
-            self.expect_power_off(&self.record.switched_off.clone(), LATEST_LANDING);
+            self.expect_power_off(&self.record.switched_off.clone(), LATE_POWER_OFF_WINDOW);
         }
         self.record.switched_off.clear();
     }
 
     /// True if the node has been heard since it was switched off, which ends the debt.
-    pub(super) fn write_off_if_heard(&mut self) -> bool {
+    pub(super) fn cancel_power_on_if_heard(&mut self) -> bool {
         let is_heard = |node: &NodeView| {
             let has_booted = node.facts.uid == self.record.node && node.facts.boot != self.record.boot;
             has_booted || (self.is_running(node) && node.liveness.last() > Some(self.memory.last_sick_at))
@@ -135,12 +135,12 @@ impl<'a> Plan<'a> {
     /// The Node of the incident's name, which may be a later one.
     fn present_node(&self) -> Option<&'a NodeView> {
         let cluster = self.facts.cluster;
-        let namesake = || cluster.nodes().find(|node| node.facts.name == self.facts.node_name);
-        cluster.node(&self.record.node).or_else(namesake)
+        let same_name = || cluster.nodes().find(|node| node.facts.name == self.facts.node_name);
+        cluster.node(&self.record.node).or_else(same_name)
     }
 
     /// What a closed incident still does.
-    pub(super) fn settle_power(&mut self) {
+    pub(super) fn reconcile_power_after_close(&mut self) {
         if self.record.held_devices().next().is_none() {
             return;
         }
@@ -156,7 +156,7 @@ impl<'a> Plan<'a> {
         }
         if self.record.switched_off.is_empty() {
             self.watch_pending_power_off(self.present_node());
-        } else if self.write_off_if_heard() {
+        } else if self.cancel_power_on_if_heard() {
             self.note("PoweredOn", "the node is heard again");
         } else {
             self.switch_on(self.record.switched_off.clone());
@@ -177,7 +177,7 @@ impl<'a> Plan<'a> {
                 || node.facts.excluded
                 || self.facts.cluster.paused(node, self.now.wall).is_some();
             // The incident that the silence opens gets the first turn.
-            let is_lost = node.judgement.silence >= node.policy.timing.down_after + LOOK_AGAIN;
+            let is_lost = node.judgement.silence >= node.policy.timing.down_after + RECHECK_INTERVAL;
             if is_left_alone || !is_lost {
                 let was_heard = self.now.age_of(until) > node.judgement.silence && self.is_running(node);
                 self.record.pending_power_off.take_if(|_| is_over && (is_left_alone || was_heard));
@@ -196,7 +196,7 @@ impl<'a> Plan<'a> {
                 "PoweredOn",
                 format!(
                     "{} read Off while a power-off could still land, and reads On again",
-                    spoken(&devices)
+                    describe_devices(&devices)
                 ),
             );
         }

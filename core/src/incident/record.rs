@@ -205,11 +205,11 @@ impl Record {
 
     /// Whether closing would have something to undo.
     pub fn has_changes(&self) -> bool {
-        self.has_marks() || (self.is_open() && !self.switched_off.is_empty())
+        self.has_cluster_changes() || (self.is_open() && !self.switched_off.is_empty())
     }
 
     /// Whether there is something to undo in the cluster itself.
-    pub(super) fn has_marks(&self) -> bool {
+    pub(super) fn has_cluster_changes(&self) -> bool {
         self.contained || self.out_of_service || self.repair.as_ref().is_some_and(Repair::has_changes)
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::plan::Plan;
+use super::context::StepContext;
 use super::{Action, Blocked, Outcome, Phase};
 use crate::node::NodeView;
 use crate::proof::{Guarantee, Proof};
@@ -12,8 +12,8 @@ use crate::verdict::Verdict;
 /// A recovery that takes longer than a slow server's boot is worth an operator's attention.
 const OVERDUE: Duration = Duration::from_secs(10 * 60);
 
-impl Plan<'_> {
-    pub(super) fn hold_off(&mut self, node: &NodeView) {
+impl StepContext<'_> {
+    pub(super) fn await_power_on(&mut self, node: &NodeView) {
         self.record.stays_off &= !self.has_returned(node);
         if self.record.stays_off {
             let blocked = self.same_boot_answers(node).unwrap_or_else(|| {
@@ -74,7 +74,7 @@ impl Plan<'_> {
 
     /// While a power-off's fate is unknown: switches the node on again if it lands. True once the node has
     /// been Healthy and On for long enough to believe that it never will.
-    pub(super) fn keep_on(&mut self, node: &NodeView) -> bool {
+    pub(super) fn ensure_powered_on(&mut self, node: &NodeView) -> bool {
         let settled = self.has_stayed_on(node);
         if !settled {
             self.block(power_off_pending(node));

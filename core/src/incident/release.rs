@@ -1,14 +1,14 @@
 //! Fenced: free the workloads, as long as the proof still holds.
 
-use super::plan::Plan;
-use super::power::{OffReading, all_off, spoken};
+use super::context::StepContext;
+use super::power::{OffReading, all_off, describe_devices};
 use super::{Action, Answer, Phase};
 use crate::device::{Reading, Trust};
 use crate::node::NodeView;
 use crate::policy::{AfterRelease, Mode};
 use crate::proof::{CoveredPods, Proof, Recheck};
 
-impl Plan<'_> {
+impl StepContext<'_> {
     pub(super) fn release(&mut self, node: &NodeView) {
         let Some(proof) = self.record.proof.clone() else {
             return self.withdraw_proof("the record holds none");
@@ -32,7 +32,7 @@ impl Plan<'_> {
             return self.withdraw_proof("the policy is now in Observe mode");
         }
         if self.is_running(node) {
-            return self.find_running("the node answers again");
+            return self.withdraw_as_running("the node answers again");
         }
         let trusted =
             |name: &String| self.facts.devices.iter().any(|it| it.name == *name && it.trust != Trust::Wrong);
@@ -41,7 +41,7 @@ impl Plan<'_> {
         }
         match proof.recheck() {
             Recheck::Confirmation if proof.is_outlived_by(node.liveness.lease()) => {
-                return self.find_running("the kubelet has renewed its Lease since the confirmation");
+                return self.withdraw_as_running("the kubelet has renewed its Lease since the confirmation");
             }
             Recheck::Devices if !self.still_off(node, &proof) => {
                 // A device that can no longer be read must not block an operator's confirmation.
@@ -83,13 +83,16 @@ impl Plan<'_> {
         } else if off {
             self.memory.off_reading = Some(OffReading { asked_at, answered_at: self.now.mono });
         } else {
-            self.find_running(&format!("{} no longer reads Off for certain", spoken(proof.devices())));
+            self.withdraw_as_running(&format!(
+                "{} no longer reads Off for certain",
+                describe_devices(proof.devices())
+            ));
         }
         self.read_off_lately(node)
     }
 
     /// Somebody has switched the machine on, so nobody means it to stay off.
-    fn find_running(&mut self, how: &str) {
+    fn withdraw_as_running(&mut self, how: &str) {
         self.record.stays_off = false;
         self.withdraw_proof(how);
     }

@@ -1,15 +1,15 @@
 //! The Template step: hand the node to a medik8s remediator, and follow what it says.
 
-use super::clearance::Admission;
-use super::plan::{LOOK_AGAIN, Plan};
+use super::admission::Admission;
+use super::context::{RECHECK_INTERVAL, StepContext};
 use super::{Action, Answer, Blocked, Outcome};
 use crate::node::NodeView;
 use crate::repair::{Remediation, Reply, TemplateRef};
 
-impl Plan<'_> {
+impl StepContext<'_> {
     /// Says how the step has ended, once it has.
     pub(super) fn remediate(&mut self, node: &NodeView, template: &TemplateRef) -> Option<&'static str> {
-        let cleared = self.may_go_on(node).map_err(|blocked| blocked.map(|it| self.block(it))).is_ok();
+        let cleared = self.may_continue(node).map_err(|blocked| blocked.map(|it| self.block(it))).is_ok();
         let Some(remediation) = self.remediation(template).filter(|it| !it.given_up) else {
             return Some("was broken off");
         };
@@ -23,7 +23,7 @@ impl Plan<'_> {
             return self.timed_out().filter(|_| cleared && self.keeps_failing(&make));
         }
         let read = Action::ReadRemediation(template.clone());
-        let reply = match self.ask(&read, LOOK_AGAIN) {
+        let reply = match self.poll_every(&read, RECHECK_INTERVAL) {
             Some(Answer::Remediation(Some(reply))) => reply,
             Some(_) => {
                 self.end(Outcome::Aborted, &format!("the remediation object from {template} was deleted"));
@@ -41,24 +41,24 @@ impl Plan<'_> {
         self.progress().remediations.iter_mut().find(|it| it.template == *template)
     }
 
-    fn untold(&self) -> Vec<TemplateRef> {
+    fn unnotified(&self) -> Vec<TemplateRef> {
         let over =
             self.record.repair.iter().flat_map(|it| &it.remediations).filter(|it| it.made && it.given_up);
-        over.map(|it| it.template.clone()).filter(|it| !self.memory.climb.told.contains(it)).collect()
+        over.map(|it| it.template.clone()).filter(|it| !self.memory.repair.notified.contains(it)).collect()
     }
 
-    pub(super) fn tell_remediators(&mut self) {
-        for template in self.untold() {
+    pub(super) fn notify_remediators(&mut self) {
+        for template in self.unnotified() {
             if self.memory.tasks.retry(&Action::GiveUp(template.clone()), self.now.mono).is_some() {
-                self.memory.climb.told.push(template);
+                self.memory.repair.notified.push(template);
             }
         }
     }
 
     /// A remediator is told to stop before the next step begins, unless it cannot be.
-    pub(super) fn check_told(&self) -> Admission {
+    pub(super) fn await_notifications(&self) -> Admission {
         let tried = |template| self.keeps_failing(&Action::GiveUp(template));
-        if self.untold().into_iter().all(tried) { Ok(()) } else { Err(None) }
+        if self.unnotified().into_iter().all(tried) { Ok(()) } else { Err(None) }
     }
 
     /// The Node is gone. A remediator that replaces machines needs its object until it has finished.
@@ -69,8 +69,8 @@ impl Plan<'_> {
             return false;
         }
         let read = Action::ReadRemediation(template.clone());
-        self.memory.climb.lose_node();
-        match self.ask(&read, LOOK_AGAIN) {
+        self.memory.repair.forget_node();
+        match self.poll_every(&read, RECHECK_INTERVAL) {
             Some(Answer::Remediation(Some(reply)))
                 if reply.replaces_node && reply.succeeded != Some(true) =>
             {

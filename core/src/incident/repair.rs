@@ -1,7 +1,7 @@
-//! Repairing: where the triggers meet the verdict. The steps themselves are in `ladder`.
+//! Repairing: where the triggers meet the verdict. The steps themselves are in `repair_steps`.
 
-use super::clearance::check_standing;
-use super::plan::{Plan, UNDECIDED};
+use super::admission::check_allowed;
+use super::context::{StepContext, UNDECIDED};
 use super::{Blocked, Outcome, Phase, Record};
 use crate::cluster::Cluster;
 use crate::node::{Maintenance, NodeView};
@@ -15,7 +15,7 @@ pub fn may_repair(cluster: &Cluster, record: &Record, now: Now) -> bool {
         node.policy.mode == Mode::Enforce
             && repair.is_needed(node)
             && cluster.has_fresh_status(node, record, now)
-            && check_standing(cluster, node, false, now).is_ok()
+            && check_allowed(cluster, node, false, now).is_ok()
     })
 }
 
@@ -49,7 +49,7 @@ impl Record {
     }
 }
 
-impl Plan<'_> {
+impl StepContext<'_> {
     /// For use once it is known that there is a repair.
     pub(super) fn progress(&mut self) -> &mut Repair {
         self.record.repair.get_or_insert_default()
@@ -94,7 +94,7 @@ impl Plan<'_> {
             }
             return !verdict.calls_for_fence();
         }
-        self.climb(node);
+        self.run_repair_steps(node);
         if self.record.outcome.is_some() {
             return true;
         }
@@ -143,11 +143,12 @@ impl Plan<'_> {
     /// Someone else's maintenance. Remediators cordon their nodes too, and shut them down.
     pub(super) fn maintenance(&self, node: &NodeView) -> Option<Maintenance> {
         let said_so = self.record.shutting_down || node.liveness.is_shutting_down();
-        let had_its_turn = self.record.repair.iter().flat_map(|it| &it.remediations).any(|it| it.given_up);
-        let liveness = [node.facts.maintenance, said_so.then_some(Maintenance::ShuttingDown)];
-        liveness.into_iter().flatten().find(|sign| match sign {
+        let remediation_is_over =
+            self.record.repair.iter().flat_map(|it| &it.remediations).any(|it| it.given_up);
+        let signs = [node.facts.maintenance, said_so.then_some(Maintenance::ShuttingDown)];
+        signs.into_iter().flatten().find(|sign| match sign {
             Maintenance::Cordoned => self.record.remediated_at.is_none(),
-            Maintenance::ShuttingDown => !had_its_turn,
+            Maintenance::ShuttingDown => !remediation_is_over,
             Maintenance::Kured => true,
         })
     }

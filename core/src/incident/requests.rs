@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Phase;
-use super::plan::Plan;
+use super::context::StepContext;
 use crate::device::Requester;
 use crate::ids::BootId;
 use crate::node::NodeView;
@@ -51,7 +51,7 @@ impl Requests {
     }
 }
 
-impl Plan<'_> {
+impl StepContext<'_> {
     /// Binds a new request for a fence to the boot and a deadline, and drops one that is past either.
     pub(super) fn check_fence_request(&mut self) {
         if !self.requests.fence {
@@ -84,7 +84,7 @@ impl Plan<'_> {
     }
 
     /// The incident ends, or only observes, while a confirmation waits. Whoever made it has switched the machine off.
-    pub(super) fn respect_confirmation(&mut self) {
+    pub(super) fn keep_off_if_confirmed(&mut self) {
         let node = self.facts.cluster.node(&self.record.node);
         let is_back = node.is_some_and(|node| node.facts.boot != self.record.boot || self.is_running(node));
         self.record.stays_off |= self.requests.confirmed_boot.as_ref() == Some(&self.record.boot) && !is_back;

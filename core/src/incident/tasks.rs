@@ -8,7 +8,7 @@ use crate::time::{Mono, backoff};
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(10);
 /// How long a result may wait for a step that can be stored.
-const RESULT_LASTS: Duration = Duration::from_secs(2);
+const RESULT_TTL: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tasks {
@@ -38,7 +38,7 @@ pub(super) struct Failure {
 impl Tasks {
     /// A result came after the last step. If that is long ago, it may no longer be true, so it is asked for again.
     pub fn begin_step(&mut self, now: Mono) {
-        if now.since(std::mem::replace(&mut self.stepped_at, now)) > RESULT_LASTS {
+        if now.since(std::mem::replace(&mut self.stepped_at, now)) > RESULT_TTL {
             self.finished.clear();
         }
     }

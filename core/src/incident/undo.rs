@@ -1,10 +1,10 @@
 //! Taking back each change, and closing. A change leaves the record only once it is undone.
 
-use super::plan::Plan;
-use super::power::spoken;
+use super::context::StepContext;
+use super::power::describe_devices;
 use super::{Action, Outcome, Phase};
 
-impl Plan<'_> {
+impl StepContext<'_> {
     /// From here on, the incident only undoes its changes and closes.
     pub(super) fn end(&mut self, outcome: Outcome, message: &str) {
         self.record.outcome = Some(outcome);
@@ -12,7 +12,7 @@ impl Plan<'_> {
     }
 
     pub(super) fn undo_and_close(&mut self) {
-        self.respect_confirmation();
+        self.keep_off_if_confirmed();
         if self.record.stays_off {
             self.leave_off();
         }
@@ -26,10 +26,10 @@ impl Plan<'_> {
         }
         // A device that does not answer must not keep the incident open, so its power-on stays owed.
         let failure = self.power_on_failure();
-        if !self.record.has_marks() && (self.record.switched_off.is_empty() || failure.is_some()) {
+        if !self.record.has_cluster_changes() && (self.record.switched_off.is_empty() || failure.is_some()) {
             if let Some(failure) = failure {
                 self.note("PowerOnFailed", failure);
-                self.write_off_if_heard();
+                self.cancel_power_on_if_heard();
             }
             self.record.phase = Phase::Closed;
             self.record.closed_at = Some(self.now.wall);
@@ -45,7 +45,7 @@ impl Plan<'_> {
     }
 
     fn what_is_left(&self) -> String {
-        let owed = spoken(&self.record.switched_off);
+        let owed = describe_devices(&self.record.switched_off);
         match &self.record.pending_power_off {
             _ if !self.record.switched_off.is_empty() && self.requests.deleted => {
                 format!("{owed} may have left the machine off; switch it on yourself")

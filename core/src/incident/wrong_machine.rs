@@ -1,7 +1,7 @@
 //! Making sure that a device switched off its own node, and making amends if it did not.
 
-use super::plan::Plan;
-use super::power::spoken;
+use super::context::StepContext;
+use super::power::describe_devices;
 use crate::device::{Device, PowerState, Reading, Requester, Trust};
 use crate::node::NodeView;
 use crate::time::Mono;
@@ -9,7 +9,7 @@ use crate::time::Mono;
 /// Keeps the record small. Leaving a name out can only withhold a proof.
 const MAX_SILENT_BEFORE: usize = 512;
 
-impl Plan<'_> {
+impl StepContext<'_> {
     /// The first device whose reading names another machine than the node's.
     pub(super) fn other_machine<'d>(
         &self,
@@ -89,7 +89,7 @@ impl Plan<'_> {
         level: &[&Device],
         off_since: Mono,
     ) -> Result<bool, String> {
-        let devices = spoken(&level.iter().map(|device| device.name.clone()).collect::<Vec<_>>());
+        let devices = describe_devices(&level.iter().map(|device| device.name.clone()).collect::<Vec<_>>());
         let timing = &node.policy.timing;
         if node.liveness.last() > Some(off_since + timing.down_after) {
             return Err(format!("{devices} reads Off, but the node still answers"));
@@ -119,18 +119,18 @@ impl Plan<'_> {
 
     /// Marks a wrong device, so that it is not used again, and then switches back on what it switched off.
     pub(super) fn restore_wrong_machine(&mut self) {
-        if let Some(distrust) = self.memory.distrust.clone()
-            && self.retry(&distrust).is_some()
+        if let Some(mark_wrong) = self.memory.mark_wrong.clone()
+            && self.retry(&mark_wrong).is_some()
         {
-            self.memory.distrust = None;
+            self.memory.mark_wrong = None;
         }
         if self.record.found_off {
             // Whichever machine such a device reads, somebody else switched it off.
-            let is_strange = |device: &Device| device.trust == Trust::Wrong && device.uuid.is_none();
+            let is_unknown_machine = |device: &Device| device.trust == Trust::Wrong && device.uuid.is_none();
             let devices = self.facts.devices;
             self.record
                 .switched_off
-                .retain(|name| !devices.iter().any(|it| it.name == *name && is_strange(it)));
+                .retain(|name| !devices.iter().any(|it| it.name == *name && is_unknown_machine(it)));
         }
         let devices: Vec<_> =
             self.record.switched_off.iter().filter(|name| self.is_wrong(name)).cloned().collect();

@@ -39,14 +39,14 @@ pub struct Judged {
 /// last transition, so without these a node that flaps between False and Unknown would never time out.
 #[derive(Debug, Default)]
 pub struct ConditionTimers {
-    running: BTreeMap<(NodeUid, String), Spell>,
+    running: BTreeMap<(NodeUid, String), UnhealthyPeriod>,
     /// For each Machine with no node: its `lastUpdated`, and since when it has had that value.
     starting: BTreeMap<String, (Timestamp, Timestamp)>,
     looked_at: Option<Timestamp>,
 }
 
 #[derive(Debug)]
-struct Spell {
+struct UnhealthyPeriod {
     began: Timestamp,
     /// The condition as it last read, and since when it has.
     condition: Condition,
@@ -77,9 +77,9 @@ impl ConditionTimers {
                 Node::Present { name, uid, conditions } => {
                     let timers = conditions.iter().filter_map(|condition| {
                         let key = (uid.clone(), condition.type_.clone());
-                        let spell = Spell::go_on(earlier.get(&key), condition, now);
-                        let due = spell.due(criteria)?;
-                        self.running.insert(key, spell);
+                        let period = UnhealthyPeriod::extend(earlier.get(&key), condition, now);
+                        let due = period.due(criteria)?;
+                        self.running.insert(key, period);
                         Some((due, condition))
                     });
                     timers.min_by_key(|(due, _)| *due).map_or(Health::Healthy, |(due, condition)| {
@@ -95,8 +95,8 @@ impl ConditionTimers {
     }
 }
 
-impl Spell {
-    fn go_on(earlier: Option<&Self>, condition: &Condition, now: Timestamp) -> Self {
+impl UnhealthyPeriod {
+    fn extend(earlier: Option<&Self>, condition: &Condition, now: Timestamp) -> Self {
         let (began, since) = match earlier {
             Some(earlier) if earlier.condition == *condition => (earlier.began, earlier.since),
             Some(earlier) if earlier.condition.status != condition.status => (earlier.began, now),

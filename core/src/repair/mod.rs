@@ -42,13 +42,13 @@ impl Rules {
         annotations.filter(|key| vitals.heartbeats.get(*key).is_some_and(|value| !is_time(value)))
     }
 
-    fn spoken_triggers(&self) -> Vec<String> {
+    fn describe_triggers(&self) -> Vec<String> {
         let conditions = self.conditions.iter().map(|it| format!("{} for {:?}", it.trigger(), it.duration));
         let heartbeats = self.heartbeats.iter().map(|it| format!("{} for {:?}", it.annotation, it.timeout));
         conditions.chain(heartbeats).collect()
     }
 
-    pub(crate) fn spoken_steps(&self) -> Vec<String> {
+    pub(crate) fn describe_steps(&self) -> Vec<String> {
         self.steps.iter().map(RepairStep::to_string).collect()
     }
 }

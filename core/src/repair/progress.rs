@@ -11,7 +11,7 @@ use crate::node::NodeView;
 use crate::time::Now;
 
 /// How long a remediator may keep its node away in a step that has no timeout.
-const PATIENCE: Duration = Duration::from_secs(30 * 60);
+const DEFAULT_REMEDIATION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// Why the node is being repaired, how far that has come, and what there is to undo.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -79,7 +79,7 @@ pub struct Reply {
 
 impl Repair {
     pub(crate) fn new(rules: &Rules) -> Self {
-        Self { triggers: rules.spoken_triggers(), steps: rules.spoken_steps(), ..Self::default() }
+        Self { triggers: rules.describe_triggers(), steps: rules.describe_steps(), ..Self::default() }
     }
 
     pub fn has_changes(&self) -> bool {
@@ -87,7 +87,7 @@ impl Repair {
     }
 
     pub(crate) fn follows(&self, rules: &Rules) -> bool {
-        self.triggers == rules.spoken_triggers() && self.steps == rules.spoken_steps()
+        self.triggers == rules.describe_triggers() && self.steps == rules.describe_steps()
     }
 
     /// There are grounds for the next step.
@@ -112,7 +112,9 @@ impl Repair {
     /// The remediation of the present step, while there is still time for it.
     pub(crate) fn awaited(&self, now: Now) -> Option<&Remediation> {
         let started = self.step_started_at?;
-        let in_time = self.step_ends_at.map_or(now.age_of(started) < PATIENCE, |ends| now.wall < ends);
+        let in_time = self
+            .step_ends_at
+            .map_or(now.age_of(started) < DEFAULT_REMEDIATION_TIMEOUT, |ends| now.wall < ends);
         self.remediations.last().filter(|it| it.made && !it.given_up && in_time)
     }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{Cause, Rules, Vitals, is_time};
 use crate::time::{HumanDuration, Now};
 
-const SPELL: &str = "any unhealthy condition";
+const ANY_CONDITION: &str = "any unhealthy condition";
 /// Three times as long as a kubelet or node-problem-detector takes to try a write again.
 const CONDITION_REPOSTED: Duration = Duration::from_secs(30);
 
@@ -39,7 +39,7 @@ struct Timer {
 enum Kind {
     Condition,
     /// Runs while any listed condition holds, and is as long as the longest that has. Flapping cannot reset it.
-    Spell,
+    AnyCondition,
     Heartbeat,
 }
 
@@ -64,7 +64,7 @@ impl Timer {
     }
 
     /// A heartbeat's timer always runs. It means something only once a beat is overdue.
-    fn is_worrying(&self) -> bool {
+    fn is_pending(&self) -> bool {
         self.kind != Kind::Heartbeat
             || self.has_run_out()
             || self.ran > (self.length / 2).max(self.usual_gap + self.usual_gap / 4)
@@ -92,8 +92,10 @@ impl Timers {
         if let Some(longest) = self.triggers.iter().map(|timer| timer.length).max() {
             let stamps: Vec<_> =
                 self.triggers.iter().map(|it| format!("{} {}", it.trigger, it.stamp)).collect();
-            let (spell, old) = carried(Kind::Spell, SPELL.to_owned(), &stamps.join(", "), longest);
-            self.triggers.push(Timer { length: old.map_or(longest, |old| old.length.max(longest)), ..spell });
+            let (any_condition, old) =
+                carried(Kind::AnyCondition, ANY_CONDITION.to_owned(), &stamps.join(", "), longest);
+            self.triggers
+                .push(Timer { length: old.map_or(longest, |old| old.length.max(longest)), ..any_condition });
         }
         for rule in &rules.heartbeats {
             let Some(value) = vitals.heartbeats.get(&rule.annotation).filter(|it| is_time(it)) else {
@@ -139,15 +141,15 @@ impl Timers {
     }
 
     /// Some trigger holds, if not yet for long enough.
-    pub fn is_ailing(&self) -> bool {
-        self.triggers.iter().any(Timer::is_worrying)
+    pub fn has_pending_trigger(&self) -> bool {
+        self.triggers.iter().any(Timer::is_pending)
     }
 
     /// How long the node needs in order to say that it is well, once the API takes writes again.
-    pub(crate) fn time_to_speak(&self, causes: &[Cause]) -> Duration {
+    pub(crate) fn recovery_report_time(&self, causes: &[Cause]) -> Duration {
         let time = |timer: &Timer| match timer.kind {
             Kind::Heartbeat => timer.length / 2,
-            Kind::Condition | Kind::Spell => (timer.length / 2).min(CONDITION_REPOSTED),
+            Kind::Condition | Kind::AnyCondition => (timer.length / 2).min(CONDITION_REPOSTED),
         };
         let counts = |timer: &&Timer| {
             timer.kind != Kind::Heartbeat || causes.iter().any(|it| it.trigger == timer.trigger)
@@ -167,7 +169,8 @@ impl Timers {
 
     /// Each trigger that has tripped, and the same in words.
     pub(crate) fn causes(&self) -> impl Iterator<Item = (Cause, String)> {
-        let spell = self.triggers.iter().find(|timer| timer.kind == Kind::Spell && timer.has_run_out());
+        let any_condition =
+            self.triggers.iter().find(|timer| timer.kind == Kind::AnyCondition && timer.has_run_out());
         self.triggers.iter().filter_map(move |timer| {
             let (trigger, length) = (&timer.trigger, HumanDuration(timer.length));
             let words = match (timer.kind, timer.has_run_out()) {
@@ -176,7 +179,7 @@ impl Timers {
                 (Kind::Condition, false) => {
                     format!(
                         "one unhealthy condition or another has held for {}, now {trigger}",
-                        HumanDuration(spell?.length)
+                        HumanDuration(any_condition?.length)
                     )
                 }
                 _ => return None,
@@ -188,15 +191,14 @@ impl Timers {
 
     /// The timers that are worth storing. One that is stored already stays as it is, which saves a write.
     pub(crate) fn to_store(&self, node: &str, stored: &[StoredTimer], now: Now) -> Vec<StoredTimer> {
-        let says_more = |spell: &Timer| {
-            !self
-                .triggers
-                .iter()
-                .any(|it| it.kind == Kind::Condition && (it.ran, it.length) == (spell.ran, spell.length))
+        let says_more = |any_condition: &Timer| {
+            !self.triggers.iter().any(|it| {
+                it.kind == Kind::Condition && (it.ran, it.length) == (any_condition.ran, any_condition.length)
+            })
         };
         let running = self.triggers.iter().filter(|timer| {
             let runs = !timer.ran.is_zero() && !timer.has_run_out();
-            runs && timer.is_worrying() && (timer.kind != Kind::Spell || says_more(timer))
+            runs && timer.is_pending() && (timer.kind != Kind::AnyCondition || says_more(timer))
         });
         let next_second = TimestampRound::new().smallest(Unit::Second).mode(jiff::RoundMode::Ceil);
         let store = |timer: &Timer| {
@@ -214,14 +216,14 @@ impl Timers {
     /// Nobody may have been able to write meanwhile, so a tenth of the time is always left to be seen at first hand.
     pub(crate) fn resume(&mut self, stored: &StoredTimer, now: Now) {
         let Some(timer) = self.triggers.iter_mut().find(|timer| stored.is_of(timer)) else { return };
-        if timer.kind == Kind::Spell {
+        if timer.kind == Kind::AnyCondition {
             let length = stored.due.duration_since(stored.since).try_into().unwrap_or_default();
             timer.length = timer.length.max(length);
         }
         timer.ran = timer.ran.max(now.age_of(stored.since).min(timer.length - timer.length / 10));
         let ran = if timer.kind == Kind::Condition { timer.ran } else { Duration::ZERO };
-        if let Some(spell) = self.triggers.iter_mut().find(|timer| timer.kind == Kind::Spell) {
-            spell.ran = spell.ran.max(ran);
+        if let Some(any_condition) = self.triggers.iter_mut().find(|timer| timer.kind == Kind::AnyCondition) {
+            any_condition.ran = any_condition.ran.max(ran);
         }
     }
 }

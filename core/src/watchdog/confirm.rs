@@ -7,10 +7,10 @@ use crate::time::Mono;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Stage {
     #[default]
-    FirstLook,
+    FirstInspection,
     Terminate,
     /// A kubelet that came back before its pods were terminating has shown itself by now.
-    SecondLook,
+    SecondInspection,
     Proved,
 }
 
@@ -46,15 +46,15 @@ impl Confirmation {
     pub fn pass(&mut self, now: Mono) -> Stage {
         self.not_before = now;
         self.stage = match self.stage {
-            Stage::FirstLook => Stage::Terminate,
-            Stage::Terminate => Stage::SecondLook,
-            Stage::SecondLook | Stage::Proved => Stage::Proved,
+            Stage::FirstInspection => Stage::Terminate,
+            Stage::Terminate => Stage::SecondInspection,
+            Stage::SecondInspection | Stage::Proved => Stage::Proved,
         };
         self.stage
     }
 
     pub fn start_over(&mut self, not_before: Mono) {
-        *self = Self { stage: Stage::FirstLook, not_before };
+        *self = Self { stage: Stage::FirstInspection, not_before };
     }
 }
 

@@ -56,7 +56,7 @@ pub struct Holder {
     /// Whether the API tells what stood. Otherwise the first Assignment does.
     reads_record: bool,
     /// The generation for which leases are asked. It outlasts `assigned` until the device is closed.
-    tenure: Option<(Arming, Lease)>,
+    current: Option<(Arming, Lease)>,
     /// A generation that is to be closed.
     released: Option<Generation>,
     closed: Option<Generation>,
@@ -103,16 +103,16 @@ impl Holder {
 
     /// The generation that a live read by this process found Offered or Armed for this boot and this pod.
     /// While there is one and it has not been taken up, the driver reads again.
-    pub fn found_on_record(&mut self, standing: Option<Generation>, now: Mono) {
-        if self.tenure.is_none() {
-            self.inherited = Some(standing);
+    pub fn found_on_record(&mut self, active: Option<Generation>, now: Mono) {
+        if self.current.is_none() {
+            self.inherited = Some(active);
             self.follow_assignment(now);
         }
     }
 
     /// Takes an authenticated grant of the request that was made at `asked_at`.
     pub fn granted(&mut self, by: &Grantor, generation: Generation, asked_at: Mono, now: Mono) {
-        if let Some((_, lease)) = self.tenure.as_mut().filter(|(held, _)| held.generation == generation) {
+        if let Some((_, lease)) = self.current.as_mut().filter(|(held, _)| held.generation == generation) {
             lease.extend(by, asked_at, now);
         }
     }
@@ -148,7 +148,7 @@ impl Holder {
             return Some(Action::Close);
         }
         let check = rested(backoff(self.refusals, CHECK_EVERY, LONGEST_REST)).then_some(Action::Check);
-        let Some((arming, lease)) = &self.tenure else { return check };
+        let Some((arming, lease)) = &self.current else { return check };
         let leased = self.is_leased(now);
         let fit = self.problem.is_none();
         // With less in hand, one lost round of grants could reset a node that was never armed.
@@ -165,7 +165,7 @@ impl Holder {
     }
 
     fn is_leased(&self, now: Mono) -> bool {
-        self.tenure.as_ref().is_some_and(|(_, lease)| !lease.left(now).is_zero())
+        self.current.as_ref().is_some_and(|(_, lease)| !lease.left(now).is_zero())
     }
 
     /// Takes the outcome of the action that `begin` gave.
@@ -197,7 +197,7 @@ impl Holder {
             Action::Close | Action::Rehearse => {
                 self.device = if done { Device::Closed } else { Device::Unstoppable };
                 self.closed = self.released.take();
-                self.tenure = None;
+                self.current = None;
             }
         }
         if let Err(why) = outcome {
@@ -207,24 +207,24 @@ impl Holder {
     }
 
     fn follow_assignment(&mut self, now: Mono) {
-        if let Some(((held, _), assigned)) = self.tenure.as_mut().zip(self.assigned.as_ref())
+        if let Some(((held, _), assigned)) = self.current.as_mut().zip(self.assigned.as_ref())
             && held.generation == assigned.generation
         {
             held.armed |= assigned.armed;
         } else if let Some(armed) = self.overtaken_by() {
-            self.tenure = Some((armed.clone(), Lease::new(armed, now)));
+            self.current = Some((armed.clone(), Lease::new(armed, now)));
             if self.device == Device::Running {
                 self.device = Device::Opened;
             }
         } else if !self.is_engaged() && self.device != Device::Unstoppable {
             let unused = self.assigned.as_ref().filter(|arming| self.may_take_up(arming.generation));
-            self.tenure = unused.map(|arming| (arming.clone(), Lease::new(arming, now)));
+            self.current = unused.map(|arming| (arming.clone(), Lease::new(arming, now)));
             self.device = Device::Closed;
         }
     }
 
     fn may_take_up(&self, generation: Generation) -> bool {
-        let agrees = |stood: Option<Generation>| stood == Some(generation) || stood <= self.closed;
+        let agrees = |recorded: Option<Generation>| recorded == Some(generation) || recorded <= self.closed;
         self.closed < Some(generation) && (!self.reads_record || self.inherited.is_some_and(agrees))
     }
 
@@ -238,7 +238,7 @@ impl Holder {
 
     fn may_have_been_held(&self) -> bool {
         let inherited = self.inherited.flatten();
-        self.tenure.as_ref().is_some_and(|(held, _)| held.armed || inherited == Some(held.generation))
+        self.current.as_ref().is_some_and(|(held, _)| held.armed || inherited == Some(held.generation))
     }
 
     /// Whether the timer may be running for a generation, so that exiting now could reset the node.
@@ -251,12 +251,12 @@ impl Holder {
 
     /// The generation to ask leases for.
     pub fn generation(&self) -> Option<Generation> {
-        self.tenure.as_ref().map(|(held, _)| held.generation)
+        self.current.as_ref().map(|(held, _)| held.generation)
     }
 
     /// The generation to read the API about, if there is reason to think that it may be over.
     pub fn in_doubt(&self, now: Mono) -> Option<Generation> {
-        let (held, lease) = self.tenure.as_ref().filter(|_| self.is_engaged() && self.released.is_none())?;
+        let (held, lease) = self.current.as_ref().filter(|_| self.is_engaged() && self.released.is_none())?;
         let withdrawn = self.assigned.as_ref().is_none_or(|arming| arming.generation != held.generation);
         let at_risk = match self.device {
             Device::Opened | Device::Running => lease.left(now) < held.terms.lease / 2,
@@ -268,7 +268,7 @@ impl Holder {
     /// Whether the timer runs on the leader's grants alone.
     pub fn lacks_witnesses(&self, now: Mono) -> bool {
         self.device == Device::Running
-            && self.tenure.as_ref().is_some_and(|(_, lease)| lease.lacks_witnesses(now))
+            && self.current.as_ref().is_some_and(|(_, lease)| lease.lacks_witnesses(now))
     }
 
     /// How long the driver may sleep after `begin` gave nothing, unless something arrives.
@@ -290,7 +290,7 @@ impl Holder {
 impl Age for Holder {
     fn age(&mut self, aging: &Aging) {
         (self.last_action, self.refusals) = (None, 0);
-        self.tenure.iter_mut().for_each(|(_, lease)| lease.age(aging));
+        self.current.iter_mut().for_each(|(_, lease)| lease.age(aging));
     }
 }
 

@@ -28,26 +28,26 @@ fn an_answer_that_leaves_out_a_device_is_no_proof() {
     let mut world = World::of(5);
     world.rewire(0, [Switch::bmc("left", 0), Switch::bmc("right", 0)]);
     world.switch("right").behaviour = Behaviour::Stuck;
-    world.garble = |answer| {
+    world.edit_answer = |answer| {
         if let Answer::Readings(readings) = answer {
             readings.truncate(1);
         }
     };
     world.partition(&[0]);
-    world.rests_blocked(0, "NoProof", secs(2));
+    world.stays_blocked(0, "NoProof", secs(2));
     assert!(world.says(0, "not every device gave a reading"));
 }
 
 #[test]
-fn a_look_that_brings_back_nothing_is_no_watchdog_proof() {
+fn an_inspection_that_brings_back_nothing_is_no_watchdog_proof() {
     let mut world = World::fencing_by(&[Method::Watchdog]);
-    world.garble = |answer| {
+    world.edit_answer = |answer| {
         if let Answer::Inspection(_) = answer {
             *answer = Answer::Done;
         }
     };
     world.partition(&[0]);
-    world.rests_blocked(0, "NoProof", secs(2));
+    world.stays_blocked(0, "NoProof", secs(2));
     assert_eq!(world.count("Terminate"), 0);
 }
 
@@ -71,7 +71,7 @@ fn a_machine_that_is_switched_on_while_its_proof_waits_is_switched_off_again() {
     world.until(|world| world.count("ReadPower") == 3);
     world.set_power(0, PowerState::On);
     world.until(|world| world.proof(0).is_some());
-    assert_eq!(world.switch("pdu").cuts, 2);
+    assert_eq!(world.switch("pdu").power_offs, 2);
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn a_node_that_answers_at_any_time_beyond_down_after_shows_that_its_device_is_wr
     // No report falls on the very instant.
     world.set_policy(|policy| policy.timing.down_after = ms(2_550));
     world.switch("pdu").wired_to = 99;
-    world.order(0, |requests| requests.fence = true);
+    world.request(0, |requests| requests.fence = true);
     assert!(world.until(|world| world.says(0, "is marked wrong")) < secs(4));
 }
 
@@ -122,7 +122,7 @@ fn a_power_off_that_lands_on_the_next_boot_is_undone_by_the_incident_that_sent_i
 #[test]
 fn in_a_drill_the_nodes_own_silence_is_not_blamed_on_its_outlet() {
     let mut world = on_an_outlet();
-    world.order(0, |requests| requests.fence = true);
+    world.request(0, |requests| requests.fence = true);
     assert_eq!(world.closes(0), Outcome::Recovered);
     assert_eq!(world.switch("pdu").device.trust, Trust::Verified);
 }

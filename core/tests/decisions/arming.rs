@@ -103,7 +103,7 @@ fn an_offer_is_armed_only_once_the_agent_holds_that_generation() {
 }
 
 #[test]
-fn an_order_or_an_obstacle_disarms_says_why_and_reboots_nothing() {
+fn an_operator_or_an_obstacle_disarms_says_why_and_reboots_nothing() {
     for (change, why) in ORDERS.into_iter().chain(OBSTACLES) {
         let mut world = armed();
         change(&mut world);
@@ -180,7 +180,7 @@ fn a_record_that_was_deleted_never_repeats_a_generation() {
 }
 
 #[test]
-fn the_record_of_a_node_that_is_silent_or_has_an_incident_changes_only_on_an_order() {
+fn the_record_of_a_node_that_is_silent_or_has_an_incident_changes_only_on_an_operators_request() {
     let troubles: [(Change, u64); 2] =
         [(|world| world.crash(0), 1_400), (|world| world.hide(0, 1..5), 3_000)];
     for (trouble, after) in troubles {
@@ -190,9 +190,9 @@ fn the_record_of_a_node_that_is_silent_or_has_an_incident_changes_only_on_an_ord
         world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);
         world.machines[4].registered = false;
         world.holds_for(ms(500), |world| arming(world).phase == Armed);
-        for (order, why) in ORDERS {
+        for (request, why) in ORDERS {
             let mut world = world.clone();
-            order(&mut world);
+            request(&mut world);
             world.tick();
             assert_eq!(arming(&world).phase, Disarmed, "{why}");
         }

@@ -42,7 +42,7 @@ fn nodes_that_fall_silent_together_wait_until_kubernetes_agrees() {
     world.crash(0);
     world.run(secs(1));
     world.crash(1);
-    world.rests_blocked(1, "TooManyAtOnce", secs(5));
+    world.stays_blocked(1, "TooManyAtOnce", secs(5));
     assert!(world.is_untouched());
     world.kubernetes_loses(0);
     world.until(|world| world.is_released(0));
@@ -69,7 +69,7 @@ fn a_requested_fence_does_not_wait_for_kubernetes() {
     let mut world = World::of(5);
     world.partition(&[0, 1]);
     world.until(|world| world.is_blocked(0, "TooManyAtOnce"));
-    world.order(0, |requests| requests.fence = true);
+    world.request(0, |requests| requests.fence = true);
     assert!(world.until(|world| world.is_released(0)) < secs(1));
 }
 
@@ -77,8 +77,8 @@ fn a_requested_fence_does_not_wait_for_kubernetes() {
 fn three_of_five_nodes_cut_off_open_the_breaker_even_to_a_request() {
     let mut world = with_budget(5, |budget| budget.max_at_once = Limit::Nodes(5));
     world.partition(&[0, 1, 2]);
-    world.rests_blocked(0, "BreakerOpen", secs(2));
-    world.order(0, |requests| requests.fence = true);
+    world.stays_blocked(0, "BreakerOpen", secs(2));
+    world.request(0, |requests| requests.fence = true);
     world.holds_for(secs(3), World::is_untouched);
 }
 
@@ -101,7 +101,7 @@ fn a_new_leader_starts_the_cooldown_of_a_stored_breaker_again() {
     world.cluster.trip("all".to_owned());
     world.run(secs(1));
     world.crash(0);
-    world.rests_blocked(0, "CoolingDown", secs(5));
+    world.stays_blocked(0, "CoolingDown", secs(5));
     assert!(world.is_untouched());
 }
 
@@ -125,7 +125,7 @@ fn a_node_is_unhealthy_for_as_long_as_its_incident_is_open() {
     world.until(|world| world.machines[0].boots == 2);
     world.run(secs(1));
     world.crash(1);
-    world.rests_blocked(1, "BreakerOpen", secs(2));
+    world.stays_blocked(1, "BreakerOpen", secs(2));
 }
 
 #[test]
@@ -153,8 +153,8 @@ fn fences_per_hour_holds_within_one_tick_and_across_a_restart() {
     world.crash(1);
     assert_eq!(world.closes(0), Outcome::Recovered);
     world.restart_aggregator();
-    world.order(1, |requests| requests.fence = true);
-    world.rests_blocked(1, "FencesPerHour", secs(1));
+    world.request(1, |requests| requests.fence = true);
+    world.stays_blocked(1, "FencesPerHour", secs(1));
     world.set_policy(|policy| policy.budget.cooldown = ms(0));
     world.skip(secs(3_570));
     world.holds_for(secs(15), |world| world.is_in(1, Phase::Detected));
@@ -167,7 +167,7 @@ fn an_incident_that_waits_for_the_budget_asks_nothing_of_the_api() {
     world.crash(0);
     assert_eq!(world.closes(0), Outcome::Recovered);
     world.crash(1);
-    world.rests_blocked(1, "FencesPerHour", secs(1));
+    world.stays_blocked(1, "FencesPerHour", secs(1));
     let started = world.started.len();
     world.holds_for(secs(10), |world| world.started.len() == started);
 }
@@ -179,7 +179,7 @@ fn a_flapping_node_uses_up_its_fences_for_a_day() {
     is_fenced_and_recovers(&mut world, 0);
     is_fenced_and_recovers(&mut world, 1);
     world.crash(0);
-    world.rests_blocked(0, "FencesPerNodePerDay", secs(1));
+    world.stays_blocked(0, "FencesPerNodePerDay", secs(1));
     world.skip(DAY - secs(60));
     world.holds_for(secs(5), |world| world.is_in(0, Phase::Detected));
     world.skip(secs(60));
@@ -191,7 +191,7 @@ fn the_retries_of_one_fence_are_counted_once() {
     let mut world = with_budget(5, |budget| budget.fences_per_hour = 1);
     world.switch("bmc0").behaviour = Behaviour::Dead;
     world.crash(0);
-    world.rests_blocked(0, "NoProof", secs(2));
+    world.stays_blocked(0, "NoProof", secs(2));
     world.switch("bmc0").behaviour = Behaviour::Works;
     assert_eq!(world.closes(0), Outcome::Recovered);
 }
@@ -216,7 +216,7 @@ fn a_control_plane_node_that_still_answers_is_fenced_only_while_the_others_are_h
         world.run(secs(3));
         world.freeze(0);
         world.kubernetes_loses(0);
-        world.rests_blocked(0, "ControlPlane", secs(2));
+        world.stays_blocked(0, "ControlPlane", secs(2));
         assert!(world.says(0, "answered within downAfter, and n1 is not healthy"));
         world.crash(0);
         assert!(world.until(|world| world.is_released(0)) < secs(4));
@@ -229,8 +229,8 @@ fn a_control_plane_node_waits_while_a_machine_health_check_remediates_another() 
         World::with(5, |world| world.machines[..3].iter_mut().for_each(|it| it.facts.control_plane = true));
     let until = world.now().wall + secs(600);
     world.cluster.remediation_leases.hold("n1", "a check", until);
-    world.order(0, |requests| requests.fence = true);
-    world.rests_blocked(0, "ControlPlane", secs(5));
+    world.request(0, |requests| requests.fence = true);
+    world.stays_blocked(0, "ControlPlane", secs(5));
     world.cluster.remediation_leases.end("n1", "a check");
     world.until(|world| world.is_released(0));
 }

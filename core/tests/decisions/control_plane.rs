@@ -35,9 +35,9 @@ fn a_node_is_stopped_only_if_etcd_keeps_its_quorum_and_an_api_server_is_left() {
     ] {
         let mut world = with_roles(roles);
         world.cluster.external_etcd = external_etcd;
-        world.order(0, |requests| requests.fence = true);
+        world.request(0, |requests| requests.fence = true);
         world.run(secs(2));
-        assert_eq!(world.count("PowerOff") == 1, is_stopped, "{roles}\n{}", world.story());
+        assert_eq!(world.count("PowerOff") == 1, is_stopped, "{roles}\n{}", world.summary());
         assert_eq!(world.is_blocked(0, "ControlPlane"), !is_stopped, "{roles}");
     }
 }
@@ -48,7 +48,7 @@ fn a_silent_member_that_the_quorum_needs_is_sent_no_power_off() {
     world.kubernetes_loses(1);
     world.machines[1].kubelet_runs = false;
     world.partition(&[0]);
-    world.rests_blocked(0, "ControlPlane", secs(10));
+    world.stays_blocked(0, "ControlPlane", secs(10));
     assert!(world.says(0, "etcd needs 2 of its 3 members") && world.count("PowerOff") == 0);
 }
 
@@ -63,7 +63,7 @@ fn without_a_quorum_a_machine_that_is_found_off_is_proved_only_by_a_second_sourc
             world.record(0).outcome,
             doubt.is_none().then_some(Outcome::Recovered),
             "{}",
-            world.story()
+            world.summary()
         );
         assert_eq!(world.count("PowerOff"), 0);
     }
@@ -84,9 +84,9 @@ fn the_last_node_that_is_up_is_not_stopped() {
     world.crash(1);
     world.crash(2);
     world.run(secs(3));
-    world.order(0, |requests| requests.fence = true);
-    world.rests_blocked(0, "ControlPlane", secs(3));
-    assert_eq!(world.switch("bmc0").cuts, 0);
+    world.request(0, |requests| requests.fence = true);
+    world.stays_blocked(0, "ControlPlane", secs(3));
+    assert_eq!(world.switch("bmc0").power_offs, 0);
 }
 
 #[test]

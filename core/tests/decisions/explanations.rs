@@ -124,7 +124,7 @@ fn one_failure_of_an_action_is_not_shown_and_the_second_is() {
 }
 
 #[test]
-fn a_spell_of_doubt_leaves_no_line_on_an_observed_timeline() {
+fn a_period_of_doubt_leaves_no_line_on_an_observed_timeline() {
     let mut world = observed();
     world.crash(0);
     world.until(|world| world.is_blocked(0, "ObserveMode"));

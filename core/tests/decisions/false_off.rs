@@ -30,15 +30,15 @@ fn with_no_second_source_the_proof_waits_until_the_power_off_has_had_time_to_lan
     world.switch("bmc0").doubt = Some(OffUncertainty::NoSecondSource);
     world.until(|world| world.says(0, "the proof waits 1m"));
     assert!((secs(54)..secs(57)).contains(&world.until(|world| world.is_released(0))));
-    assert_eq!(world.switch("bmc0").cuts, 1);
+    assert_eq!(world.switch("bmc0").power_offs, 1);
 }
 
 #[test]
 fn an_agent_that_may_call_a_suspended_machine_off_gives_no_proof_and_resumes_nothing() {
     let mut world = misread(OffUncertainty::MayBeSuspended, Behaviour::Works);
-    world.rests_blocked(0, "NoProof", secs(90));
+    world.stays_blocked(0, "NoProof", secs(90));
     assert!(world.says(0, "offIsStopped"));
-    world.order(0, |requests| requests.abort = true);
+    world.request(0, |requests| requests.abort = true);
     assert_eq!((world.closes(0), world.count("Power")), (Outcome::Aborted, 0));
 }
 

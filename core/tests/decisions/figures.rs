@@ -47,7 +47,7 @@ fn a_recovery_is_overdue_ten_minutes_after_the_proof() {
     world.skip(secs(10 * MINUTE - 5));
     world.until(|world| world.is_blocked(0, "RecoveryOverdue"));
     assert_eq!(world.now().wall, world.record(0).proof.as_ref().unwrap().time() + secs(10 * MINUTE));
-    world.rests_blocked(0, "RecoveryOverdue", secs(3));
+    world.stays_blocked(0, "RecoveryOverdue", secs(3));
 }
 
 #[test]

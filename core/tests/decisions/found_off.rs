@@ -23,7 +23,7 @@ fn a_node_that_reads_off_is_released_long_before_down_after_and_comes_back() {
     lose_power(&mut world, [0]);
     assert!(world.until(|world| world.verdict(0) == Verdict::Down) <= ms(800));
     assert!(world.until(|world| world.is_released(0)) <= ms(700));
-    assert_eq!((world.proof(0), world.switch("bmc0").cuts), (Some(ProofMethod::Power), 1));
+    assert_eq!((world.proof(0), world.switch("bmc0").power_offs), (Some(ProofMethod::Power), 1));
     assert!(world.record(0).evidence.as_ref().is_some_and(|it| it.reason.contains("reads Off")));
     assert_eq!(world.closes(0), Outcome::Recovered);
 }
@@ -88,8 +88,8 @@ fn a_machine_that_is_switched_on_again_is_not_switched_off_before_down_after() {
     lose_power(&mut world, [0]);
     let down = world.until(|world| world.verdict(0) == Verdict::Down);
     world.set_power(0, PowerState::On);
-    world.holds_for(ms(2_200) - down, |world| world.switches[0].cuts == 0 && world.proof(0).is_none());
-    world.until(|world| world.switches[0].cuts == 1);
+    world.holds_for(ms(2_200) - down, |world| world.switches[0].power_offs == 0 && world.proof(0).is_none());
+    world.until(|world| world.switches[0].power_offs == 1);
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn unchecked(world: &mut World) {
 }
 
 fn drill(world: &mut World) {
-    world.order(0, |requests| (requests.fence, requests.drill) = (true, true));
+    world.request(0, |requests| (requests.fence, requests.drill) = (true, true));
 }
 
 #[test]
@@ -27,16 +27,16 @@ fn the_off_of_a_mistyped_device_is_no_proof_even_for_an_operator() {
         let switch = world.switch("bmc0");
         (switch.wired_to, switch.state, switch.gives_uuid) = (99, PowerState::Off, gives_uuid);
         world.partition(&[0]);
-        world.order(0, |requests| requests.fence = true);
+        world.request(0, |requests| requests.fence = true);
         world.holds_for(secs(10), |world| world.proof(0).is_none());
-        assert!(world.is_blocked(0, "NoProof") && world.count("Power") == 0, "{}", world.story());
+        assert!(world.is_blocked(0, "NoProof") && world.count("Power") == 0, "{}", world.summary());
     }
 }
 
 #[test]
 fn an_unchecked_device_that_names_the_nodes_machine_serves_an_operator() {
     let mut world = World::with(5, unchecked);
-    world.order(0, |requests| requests.fence = true);
+    world.request(0, |requests| requests.fence = true);
     assert_eq!(world.closes(0), Outcome::Recovered);
 }
 
@@ -44,8 +44,8 @@ fn an_unchecked_device_that_names_the_nodes_machine_serves_an_operator() {
 fn a_uuid_that_two_nodes_share_names_neither() {
     let mut world = World::with(5, unchecked);
     world.machines[1].facts.system_uuid = world.machines[0].facts.system_uuid.clone();
-    world.order(0, |requests| requests.fence = true);
-    world.rests_blocked(0, "NoProof", secs(5));
+    world.request(0, |requests| requests.fence = true);
+    world.stays_blocked(0, "NoProof", secs(5));
     assert!(world.says(0, "shows no identity") && world.count("PowerOff") == 0);
 }
 
@@ -60,13 +60,14 @@ fn another_nodes_uuid_is_wrong_for_a_node_that_has_none() {
 
 #[test]
 fn a_device_with_no_identity_is_used_only_by_a_drill_of_a_running_node() {
-    let ways: [fn(&mut World); 3] = [|_| {}, |world| world.order(0, |requests| requests.fence = true), drill];
+    let ways: [fn(&mut World); 3] =
+        [|_| {}, |world| world.request(0, |requests| requests.fence = true), drill];
     for way in ways {
         let mut world = World::with(5, |world| world.rewire(0, [undrilled("ipmi", 1)]));
         world.partition(&[0]);
         world.run(secs(1));
         way(&mut world);
-        world.rests_blocked(0, "NoProof", secs(5));
+        world.stays_blocked(0, "NoProof", secs(5));
         assert!(world.says(0, "shows no identity") && world.count("PowerOff") == 0);
     }
     let mut world = World::with(5, |world| world.rewire(0, [undrilled("ipmi", 1)]));
@@ -86,7 +87,7 @@ fn a_drill_takes_the_level_that_needs_one() {
 fn another_machine_that_was_found_off_is_not_switched_on() {
     let mut world = World::with(5, |world| world.rewire(0, [Switch::outlet("pdu", 0, 1)]));
     (world.switch("pdu").wired_to, world.switch("pdu").state) = (99, PowerState::Off);
-    world.order(0, |requests| requests.fence = true);
+    world.request(0, |requests| requests.fence = true);
     world.until(|world| world.says(0, "is marked wrong"));
     world.holds_for(secs(3), |world| world.count("PowerOn") == 0);
 }

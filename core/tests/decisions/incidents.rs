@@ -45,7 +45,7 @@ fn a_hung_node_is_fenced() {
 fn an_isolated_node_is_contained_but_not_fenced() {
     let mut world = World::of(5);
     world.hide(0, 1..5);
-    world.rests_blocked(0, "Isolated", secs(5));
+    world.stays_blocked(0, "Isolated", secs(5));
     assert!(world.machines[0].contained && world.is_in(0, Phase::Detected));
     assert_eq!((world.count("Contain"), world.count("MarkPods"), world.count("ReadPower")), (1, 2, 0));
     world.heal();
@@ -53,11 +53,11 @@ fn an_isolated_node_is_contained_but_not_fenced() {
 }
 
 #[test]
-fn a_node_with_no_pod_worth_moving_is_contained_but_not_fenced() {
+fn a_node_with_no_pods_to_fail_over_is_contained_but_not_fenced() {
     let mut world = World::of(5);
     world.machines[0].pods = 0;
     world.crash(0);
-    world.rests_blocked(0, "NothingToMove", secs(5));
+    world.stays_blocked(0, "NothingToMove", secs(5));
     assert!(world.machines[0].contained && world.record(0).fence_started_at.is_none());
     world.machines[0].pods = 1;
     world.until(|world| world.is_released(0));
@@ -66,7 +66,7 @@ fn a_node_with_no_pod_worth_moving_is_contained_but_not_fenced() {
 #[test]
 fn without_a_proof_the_incident_says_why_and_keeps_trying() {
     let mut world = without_proof();
-    world.rests_blocked(0, "NoProof", secs(30));
+    world.stays_blocked(0, "NoProof", secs(30));
     assert!(world.says(0, "bmc0 does not answer") && world.says(0, "fencepost confirm n0"));
     assert!(world.count("ReadPower") < 10 && !world.is_released(0));
     world.switch("bmc0").behaviour = Behaviour::Works;
@@ -87,7 +87,7 @@ fn a_node_that_comes_back_without_its_agent_is_back_once_its_kubelet_is_heard() 
     let mut world = without_proof();
     (world.machines[0].agent.runs, world.machines[0].kubelet_runs) = (false, false);
     world.heal();
-    world.rests_blocked(0, "Undecided", secs(12));
+    world.stays_blocked(0, "Undecided", secs(12));
     world.machines[0].kubelet_runs = true;
     assert_eq!(world.closes(0), Outcome::CameBack);
 }
@@ -120,7 +120,7 @@ fn no_attempt_is_made_while_the_verdict_is_in_doubt() {
     (1..5).for_each(|node| world.cut(node, [AGGREGATOR]));
     world.until(|world| world.is_blocked(0, "Undecided"));
     world.switch("bmc0").behaviour = Behaviour::Works;
-    world.rests_blocked(0, "Undecided", secs(10));
+    world.stays_blocked(0, "Undecided", secs(10));
     assert_eq!(world.count("PowerOff"), 0);
 }
 
@@ -129,7 +129,7 @@ fn an_action_that_keeps_failing_is_shown_and_tried_ever_more_slowly() {
     let mut world = World::of(5);
     world.failing = vec!["Release"];
     world.crash(0);
-    world.rests_blocked(0, "Retrying", secs(30));
+    world.stays_blocked(0, "Retrying", secs(30));
     assert!(world.says(0, "Release failed") && world.count("Release") < 12);
     assert!(world.is_in(0, Phase::Fenced) && world.machines[0].is_off());
     world.failing.clear();
@@ -163,7 +163,7 @@ fn unsafe_assume_off_does_not_apply_to_a_hung_node() {
     let mut world = World::fencing_by(&[Method::UnsafeAssumeOff]);
     world.freeze(0);
     world.kubernetes_loses(0);
-    world.rests_blocked(0, "NoProof", secs(3));
+    world.stays_blocked(0, "NoProof", secs(3));
     assert!(world.says(0, "only to a node that is Down"));
 }
 

@@ -14,7 +14,7 @@ fn a_drained_node_is_left_alone_for_good() {
     (world.machines[0].pods, world.machines[0].facts.maintenance) = (0, Some(Maintenance::Cordoned));
     world.set_policy(|policy| policy.maintenance_grace = secs(1));
     world.crash(0);
-    world.rests_blocked(0, "Drained", secs(5));
+    world.stays_blocked(0, "Drained", secs(5));
     assert!(world.is_untouched());
 }
 
@@ -30,7 +30,7 @@ fn a_node_under_maintenance_gets_its_grace_first() {
         world.set_policy(|policy| policy.maintenance_grace = secs(20));
         world.crash(0);
         world.until(|world| world.has_open_incident(0));
-        world.rests_blocked(0, "Maintenance", secs(1));
+        world.stays_blocked(0, "Maintenance", secs(1));
         // It has never heard that agent.
         world.restart_aggregator();
         world.holds_for(secs(18), World::is_untouched);
@@ -43,7 +43,7 @@ fn a_node_with_a_checks_remediator_is_fenced_only_once_the_lease_ends_or_on_requ
     let ways: [fn(&mut World, &str); 3] = [
         |world, node| world.cluster.remediation_leases.end(node, "check"),
         |world, _| world.run(secs(20)),
-        |world, _| world.order(0, |requests| requests.fence = true),
+        |world, _| world.request(0, |requests| requests.fence = true),
     ];
     for way in ways {
         let mut world = World::of(5);
@@ -84,7 +84,7 @@ fn pods_that_were_counted_before_a_long_pause_are_counted_again() {
 fn an_excluded_node_is_left_alone() {
     let mut world = World::with(5, |world| world.machines[0].facts.excluded = true);
     world.crash(0);
-    world.rests_blocked(0, "Excluded", secs(2));
+    world.stays_blocked(0, "Excluded", secs(2));
     assert!(world.is_untouched());
 }
 
@@ -95,7 +95,7 @@ fn a_node_that_is_being_deleted_is_neither_fenced_nor_counted() {
     world.crash(1);
     assert!(world.until(|world| world.is_released(1)) < secs(4));
     assert!(!world.has_open_incident(0));
-    world.order(0, |requests| requests.fence = true);
+    world.request(0, |requests| requests.fence = true);
     world.until(|world| world.is_blocked(0, "Deleting"));
     assert!(!world.machines[0].contained);
 }
@@ -112,8 +112,8 @@ fn a_pause_of_the_node_its_policy_or_everything_stops_even_a_requested_fence_unt
         let end = world.now().wall + secs(6);
         pause(&mut world, Pause::Until(end));
         world.crash(0);
-        world.rests_blocked(0, "Paused", secs(1));
-        world.order(0, |requests| requests.fence = true);
+        world.stays_blocked(0, "Paused", secs(1));
+        world.request(0, |requests| requests.fence = true);
         world.until(|world| !world.is_untouched());
         assert_eq!(world.now().wall, end);
     }
@@ -151,7 +151,7 @@ fn an_answer_that_came_during_a_pause_is_not_taken_for_news() {
     world.cluster.pause = Pause::Indefinite;
     world.run(secs(1));
     (world.machines[0].pods, world.cluster.pause) = (0, Pause::None);
-    world.rests_blocked(0, "NothingToMove", secs(1));
+    world.stays_blocked(0, "NothingToMove", secs(1));
 }
 
 #[test]
@@ -159,7 +159,7 @@ fn a_shutdown_is_forgotten_once_the_node_is_back_in_service() {
     let mut world = World::of(5);
     world.cluster.pause = Pause::Indefinite;
     world.machines[0].agent.edit = |report| report.shutting_down = true;
-    world.order(0, |requests| requests.fence = true);
+    world.request(0, |requests| requests.fence = true);
     world.until(|world| world.record(0).shutting_down);
     world.machines[0].agent.edit = |_| {};
     world.until(|world| !world.record(0).shutting_down);

@@ -32,8 +32,8 @@ fn an_observed_incident_stays_detected_and_says_what_would_have_happened() {
     for (fault, words) in faults {
         let mut world = observed();
         fault(&mut world);
-        world.rests_blocked(0, "ObserveMode", secs(5));
-        assert!(world.says(0, words) && world.is_in(0, Phase::Detected), "{}", world.story());
+        world.stays_blocked(0, "ObserveMode", secs(5));
+        assert!(world.says(0, words) && world.is_in(0, Phase::Detected), "{}", world.summary());
         world.heal();
         assert_eq!(world.closes(0), Outcome::CameBack);
         assert!(world.is_untouched() && world.record(0).fence_started_at.is_none());
@@ -43,10 +43,10 @@ fn an_observed_incident_stays_detected_and_says_what_would_have_happened() {
 #[test]
 fn a_request_or_a_confirmation_is_dropped_and_does_not_wait_for_enforce_mode() {
     let requests: [fn(&mut World); 3] = [
-        |world| world.order(0, |requests| requests.fence = true),
+        |world| world.request(0, |requests| requests.fence = true),
         |world| world.confirm(0),
         |world| {
-            world.order(0, |requests| requests.fence = true);
+            world.request(0, |requests| requests.fence = true);
             world.confirm(0);
         },
     ];
@@ -70,7 +70,7 @@ fn a_change_to_observe_mode_at_any_moment_before_the_release_undoes_everything()
             set_mode(&mut branch, Mode::Observe);
             branch.run(secs(1));
             let machine = &branch.machines[0];
-            assert!(!machine.contained && !machine.is_off() && machine.pods == 1, "{}", branch.story());
+            assert!(!machine.contained && !machine.is_off() && machine.pods == 1, "{}", branch.summary());
             assert!(branch.is_in(0, Phase::Detected));
             let started = world.started.len();
             world.until(|world| world.started.len() > started);
@@ -104,7 +104,7 @@ fn a_power_off_that_lands_in_observe_mode_is_undone() {
 }
 
 #[test]
-fn a_spell_in_observe_mode_leaves_nothing_of_the_attempt_before_it() {
+fn a_period_in_observe_mode_leaves_nothing_of_the_attempt_before_it() {
     let mut world = World::of(5);
     world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
     world.partition(&[0]);

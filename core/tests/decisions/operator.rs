@@ -23,7 +23,7 @@ fn a_requested_fence_takes_a_healthy_drained_node_by_an_unchecked_device() {
     let mut world = World::of(5);
     (world.machines[0].pods, world.machines[0].facts.maintenance) = (0, Some(Maintenance::Cordoned));
     world.switch("bmc0").device.trust = Trust::Unchecked;
-    world.order(0, |requests| requests.fence = true);
+    world.request(0, |requests| requests.fence = true);
     assert_eq!((world.closes(0), world.machines[0].boots), (Outcome::Recovered, 2));
 }
 
@@ -31,7 +31,7 @@ fn a_requested_fence_takes_a_healthy_drained_node_by_an_unchecked_device() {
 fn a_kernel_that_answers_soon_after_a_requested_fence_is_not_taken_for_the_old_boot() {
     let balanced = Timing::of(Profile::Balanced, Transport::Grpc);
     let mut world = World::with(5, |world| world.set_policy(|policy| policy.timing = balanced));
-    world.order(0, |requests| requests.fence = true);
+    world.request(0, |requests| requests.fence = true);
     world.until(|world| world.is_released(0) && !world.machines[0].is_off());
     world.freeze(0);
     world.holds_for(secs(3), |world| !world.is_blocked(0, "NeverStopped"));
@@ -41,8 +41,8 @@ fn a_kernel_that_answers_soon_after_a_requested_fence_is_not_taken_for_the_old_b
 fn a_requested_fence_never_uses_a_wrong_device() {
     let mut world = World::of(5);
     world.switch("bmc0").device.trust = Trust::Wrong;
-    world.order(0, |requests| requests.fence = true);
-    world.rests_blocked(0, "NoProof", secs(2));
+    world.request(0, |requests| requests.fence = true);
+    world.stays_blocked(0, "NoProof", secs(2));
     assert_eq!(world.count("PowerOff"), 0);
 }
 
@@ -51,7 +51,7 @@ fn a_confirmation_releases_and_leaves_the_power_to_the_operator() {
     let mut world = without_proof();
     world.set_power(0, PowerState::Off);
     world.confirm(0);
-    world.rests_blocked(0, "StaysOff", secs(2));
+    world.stays_blocked(0, "StaysOff", secs(2));
     assert!(world.is_released(0) && world.proof(0) == Some(ProofMethod::Manual));
     world.heal();
     world.set_power(0, PowerState::On);
@@ -61,7 +61,7 @@ fn a_confirmation_releases_and_leaves_the_power_to_the_operator() {
 #[test]
 fn a_confirmation_of_another_boot_is_refused() {
     let mut world = without_proof();
-    world.order(0, |requests| requests.confirmed_boot = Some("another".into()));
+    world.request(0, |requests| requests.confirmed_boot = Some("another".into()));
     is_refused(&mut world);
 }
 
@@ -93,7 +93,7 @@ fn a_confirmation_waits_for_a_pause_to_end() {
     let mut world = without_proof();
     world.cluster.pause = Pause::Indefinite;
     world.confirm(0);
-    world.rests_blocked(0, "Paused", secs(2));
+    world.stays_blocked(0, "Paused", secs(2));
     world.cluster.pause = Pause::None;
     world.until(|world| world.is_released(0));
 }
@@ -130,14 +130,14 @@ fn a_node_that_never_stopped_stays_out_of_service() {
     world.confirm(0);
     world.until(|world| world.is_released(0));
     world.heal();
-    world.rests_blocked(0, "NeverStopped", secs(5));
+    world.stays_blocked(0, "NeverStopped", secs(5));
     assert!(world.is_released(0));
 }
 
 #[test]
 fn after_an_abort_no_incident_opens_until_the_node_has_come_back() {
     let mut world = without_proof();
-    world.order(0, |requests| requests.abort = true);
+    world.request(0, |requests| requests.abort = true);
     assert_eq!(world.closes(0), Outcome::Aborted);
     world.holds_for(secs(5), |world| world.incidents.len() == 1);
     world.heal();
@@ -152,7 +152,7 @@ fn an_abort_lifts_the_out_of_service_taint_before_the_power_comes_back() {
     world.crash(0);
     world.until(|world| world.is_released(0));
     world.failing = vec!["LiftOutOfService"];
-    world.order(0, |requests| requests.abort = true);
+    world.request(0, |requests| requests.abort = true);
     world.holds_for(secs(3), |world| world.machines[0].is_off());
     world.failing.clear();
     assert_eq!(world.closes(0), Outcome::Aborted);
@@ -161,7 +161,7 @@ fn an_abort_lifts_the_out_of_service_taint_before_the_power_comes_back() {
 #[test]
 fn an_abort_undoes_a_power_off_that_lands_after_it() {
     let mut world = sent_to(Behaviour::Slow(secs(10)));
-    world.order(0, |requests| requests.abort = true);
+    world.request(0, |requests| requests.abort = true);
     world.run(secs(1));
     assert!(!world.machines[0].contained);
     world.until(|world| world.machines[0].boots == 2);
@@ -173,7 +173,7 @@ fn an_abort_closes_though_the_device_is_stuck_or_dead() {
     for behaviour in [Behaviour::Stuck, Behaviour::Dead] {
         let mut world = sent_to(Behaviour::Stuck);
         world.switch("bmc0").behaviour = behaviour;
-        world.order(0, |requests| requests.abort = true);
+        world.request(0, |requests| requests.abort = true);
         assert_eq!(world.closes(0), Outcome::Aborted);
         assert_eq!(world.steps(0).contains(&"PowerOnFailed"), behaviour == Behaviour::Dead);
     }

@@ -12,7 +12,7 @@ pub fn sent_to(behaviour: Behaviour) -> World {
     let mut world = World::of(5);
     world.switch("bmc0").behaviour = behaviour;
     world.partition(&[0]);
-    world.until(|world| world.switches[0].cuts == 1);
+    world.until(|world| world.switches[0].power_offs == 1);
     world
 }
 
@@ -28,12 +28,12 @@ pub fn fenced() -> World {
 
 #[test]
 fn an_accepted_request_is_no_proof() {
-    for behaviour in [Behaviour::Stuck, Behaviour::Dithers] {
+    for behaviour in [Behaviour::Stuck, Behaviour::NeverFinishes] {
         let mut world = sent_to(behaviour);
         world.until(|world| world.record(0).stray_power_off);
-        world.rests_blocked(0, "NoProof", secs(20));
+        world.stays_blocked(0, "NoProof", secs(20));
         assert!(world.says(0, "does not read Off") && world.proof(0).is_none());
-        assert_eq!(world.switch("bmc0").cuts, 3);
+        assert_eq!(world.switch("bmc0").power_offs, 3);
     }
 }
 
@@ -48,7 +48,7 @@ fn a_device_that_is_already_off_is_sent_a_power_off_and_gives_a_proof() {
     let mut world = World::of(5);
     world.set_power(0, PowerState::Off);
     assert_eq!(world.closes(0), Outcome::Recovered);
-    assert_eq!(world.switch("bmc0").cuts, 1);
+    assert_eq!(world.switch("bmc0").power_offs, 1);
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn no_retry_powers_off_a_node_that_has_come_back() {
     world.until(|world| world.verdict(0) == Verdict::Healthy);
     assert!(world.is_blocked(0, "PowerOffPending"));
     assert!(world.until(|world| world.is_in(0, Phase::Closed)) >= secs(3));
-    assert_eq!((world.closes(0), world.switch("bmc0").cuts), (Outcome::CameBack, 1));
+    assert_eq!((world.closes(0), world.switch("bmc0").power_offs), (Outcome::CameBack, 1));
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn a_power_off_that_lands_after_the_node_came_back_is_undone() {
 fn a_closing_incident_undoes_each_landing_of_a_repeated_power_off() {
     let mut world = sent_to(Behaviour::Stuck);
     world.until(|world| world.record(0).stray_power_off);
-    world.order(0, |requests| requests.abort = true);
+    world.request(0, |requests| requests.abort = true);
     world.until(|world| world.steps(0).contains(&"PowerOffPending"));
     for _ in 0..2 {
         world.set_power(0, PowerState::Off);
@@ -89,13 +89,13 @@ fn while_a_power_off_may_land_a_device_that_cannot_be_read_keeps_the_incident_op
     let mut world = sent_to(Behaviour::Stuck);
     world.switch("bmc0").behaviour = Behaviour::Dead;
     world.heal();
-    world.rests_blocked(0, "Retrying", secs(10));
+    world.stays_blocked(0, "Retrying", secs(10));
     world.switch("bmc0").behaviour = Behaviour::Works;
     assert_eq!(world.closes(0), Outcome::CameBack);
 }
 
 #[test]
-fn the_last_look_calls_a_power_off_off_if_anything_has_changed() {
+fn the_last_check_cancels_a_power_off_if_anything_has_changed() {
     let world = sent_to(Behaviour::Stuck);
     let may =
         |world: &World| may_switch_off(&world.cluster, world.record(0), &Requests::default(), world.now());
@@ -134,7 +134,7 @@ fn every_device_of_a_level_must_read_off() {
     world.rewire(0, [Switch::outlet("left", 0, 1), Switch::outlet("right", 0, 1)]);
     world.switch("right").behaviour = Behaviour::Stuck;
     world.partition(&[0]);
-    world.rests_blocked(0, "NoProof", secs(5));
+    world.stays_blocked(0, "NoProof", secs(5));
     world.switch("right").behaviour = Behaviour::Works;
     world.until(|world| world.is_released(0));
     assert_eq!(world.record(0).proof.as_ref().unwrap().devices(), ["left", "right"]);
@@ -160,7 +160,7 @@ fn a_level_with_a_wrong_or_unchecked_device_is_never_used() {
         world.rewire(0, [Switch::outlet("left", 0, 1), Switch::outlet("right", 0, 1)]);
         world.switch("right").device.trust = trust;
         world.crash(0);
-        world.rests_blocked(0, "NoProof", secs(2));
+        world.stays_blocked(0, "NoProof", secs(2));
         assert!(world.says(0, words) && world.count("PowerOff") == 0);
     }
 }
@@ -191,7 +191,7 @@ fn a_new_leader_releases_nothing_until_it_has_read_the_proof_again() {
     world.failing.clear();
     world.switch("bmc0").behaviour = Behaviour::Dead;
     world.change_leader();
-    world.rests_blocked(0, "Retrying", secs(3));
+    world.stays_blocked(0, "Retrying", secs(3));
     assert!(!world.is_released(0));
     world.switch("bmc0").behaviour = Behaviour::Works;
     world.until(|world| world.is_released(0));

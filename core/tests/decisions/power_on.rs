@@ -10,20 +10,20 @@ use crate::world::{Behaviour, Switch, World, secs};
 
 type Change = fn(&mut World);
 
-const CHANGES_OF_MIND: [Change; 5] = [
+const LATER_CHANGES: [Change; 5] = [
     |world| world.set_policy(|policy| policy.after_release = AfterRelease::PowerOn),
     |world| {
         world
             .set_policy(|policy| (policy.mode, policy.after_release) = (Mode::Observe, AfterRelease::PowerOn))
     },
-    |world| world.order(0, |requests| requests.abort = true),
-    |world| world.order(0, |requests| requests.deleted = true),
+    |world| world.request(0, |requests| requests.abort = true),
+    |world| world.request(0, |requests| requests.deleted = true),
     |world| world.machines[0].registered = false,
 ];
 
 #[track_caller]
 fn stays_off_whatever_follows(world: &World) {
-    for change in CHANGES_OF_MIND {
+    for change in LATER_CHANGES {
         let mut world = world.clone();
         change(&mut world);
         world.holds_for(secs(40), |world| world.count("PowerOn") == 0);
@@ -57,7 +57,7 @@ fn a_machine_that_was_sent_a_power_off_stays_off_once_it_is_confirmed() {
 fn a_machine_that_is_found_off_during_maintenance_is_released_and_stays_off() {
     let ends_of_grace: [Change; 2] = [
         |world| world.set_policy(|policy| policy.maintenance_grace = secs(1)),
-        |world| world.order(0, |requests| requests.fence = true),
+        |world| world.request(0, |requests| requests.fence = true),
     ];
     for end in ends_of_grace {
         let mut world =
@@ -67,7 +67,7 @@ fn a_machine_that_is_found_off_during_maintenance_is_released_and_stays_off() {
         end(&mut world);
         world.until(|world| world.count("PowerOff") == 1);
         stays_off_whatever_follows(&world);
-        world.rests_blocked(0, "StaysOff", secs(5));
+        world.stays_blocked(0, "StaysOff", secs(5));
         assert!(world.is_released(0));
         world.set_power(0, PowerState::On);
         assert_eq!(world.closes(0), Outcome::Recovered);
@@ -121,10 +121,10 @@ fn closed_while_off(end: Change) -> World {
 
 #[test]
 fn a_power_on_stays_owed_after_the_incident_has_closed() {
-    for end in [CHANGES_OF_MIND[2], CHANGES_OF_MIND[4]] {
+    for end in [LATER_CHANGES[2], LATER_CHANGES[4]] {
         let mut world = closed_while_off(end);
         let last = world.record(0).timeline.iter().rfind(|entry| entry.step == "Closed").unwrap();
-        assert!(last.message.contains("goes on trying"), "{}", world.story());
+        assert!(last.message.contains("goes on trying"), "{}", world.summary());
         world.run(secs(60));
         world.restart_aggregator();
         world.switch("bmc0").behaviour = Behaviour::Works;
@@ -133,8 +133,8 @@ fn a_power_on_stays_owed_after_the_incident_has_closed() {
 }
 
 #[test]
-fn the_debt_ends_once_the_node_is_heard() {
-    let mut world = closed_while_off(CHANGES_OF_MIND[2]);
+fn an_owed_power_on_ends_once_the_node_is_heard() {
+    let mut world = closed_while_off(LATER_CHANGES[2]);
     world.set_power(0, PowerState::On);
     world.until(|world| !world.record(0).is_active());
     world.machines[0].pods = 0;
@@ -202,7 +202,7 @@ fn a_confirmation_that_is_withdrawn_keeps_no_machine_off() {
     world.cluster.pause = Pause::Indefinite;
     world.confirm(0);
     world.run(secs(1));
-    world.order(0, |requests| requests.confirmed_boot = None);
+    world.request(0, |requests| requests.confirmed_boot = None);
     world.cluster.pause = Pause::None;
     world.switch("bmc0").behaviour = Behaviour::Works;
     world.until(|world| world.machines[0].boots == 2);
@@ -219,7 +219,7 @@ fn a_system_that_is_off_during_maintenance_stays_off_whatever_its_chassis_reads(
 }
 
 #[test]
-fn a_debt_outlasts_a_later_incident_that_uses_another_device() {
+fn an_owed_power_on_outlasts_a_later_incident_that_uses_another_device() {
     let mut world = World::with(5, |world| {
         world.rewire(0, [Switch::outlet("first", 0, 1), Switch::outlet("second", 0, 2)])
     });
@@ -227,7 +227,7 @@ fn a_debt_outlasts_a_later_incident_that_uses_another_device() {
     world.crash(0);
     world.until(|world| world.proof(0).is_some());
     world.switch("first").behaviour = Behaviour::Dead;
-    world.order(0, |requests| requests.deleted = true);
+    world.request(0, |requests| requests.deleted = true);
     world.until(|world| world.incidents.len() == 2);
     world.failing.clear();
     world.until(|world| world.incidents.len() == 2 && world.is_released(0) && world.count("PowerOff") == 2);

@@ -73,17 +73,17 @@ fn a_deposed_leaders_power_off_that_lands_during_the_recovery_is_undone() {
 fn fences_that_are_requested_in_the_same_instant_all_count_against_max_unhealthy() {
     let mut world =
         World::with(5, |world| world.set_policy(|it| it.budget.max_unhealthy = Limit::Percent(20)));
-    world.order(0, |requests| requests.fence = true);
-    world.order(1, |requests| requests.fence = true);
-    world.rests_blocked(1, "BreakerOpen", secs(1));
-    assert!(world.is_in(1, Phase::Detected) && !world.machines[1].contained, "{}", world.story());
+    world.request(0, |requests| requests.fence = true);
+    world.request(1, |requests| requests.fence = true);
+    world.stays_blocked(1, "BreakerOpen", secs(1));
+    assert!(world.is_in(1, Phase::Detected) && !world.machines[1].contained, "{}", world.summary());
 }
 
 #[test]
 fn a_machine_that_stays_off_does_so_whatever_was_noted_last() {
     let mut world = World::with(5, |world| world.set_policy(|it| it.after_release = AfterRelease::StayOff));
     world.crash(0);
-    world.rests_blocked(0, "StaysOff", secs(1));
+    world.stays_blocked(0, "StaysOff", secs(1));
     let record = &mut world.incidents[0].record;
     record.note(record.timeline[0].clone());
     world.change_leader();
@@ -138,7 +138,7 @@ fn an_incident_counts_against_the_budget_until_its_closing_is_stored() {
     let mut world = World::of(5);
     world.machines[0].pods = 0;
     world.partition(&[0]);
-    world.rests_blocked(0, "NothingToMove", secs(1));
+    world.stays_blocked(0, "NothingToMove", secs(1));
     world.heal();
     world.until(|world| world.count("Uncontain") == 1);
     world.refuses_writes = true;

@@ -54,6 +54,6 @@ fn deleting_an_incident_does_not_keep_the_next_from_opening() {
     let mut world = World::of(5);
     world.hide(0, 1..5);
     world.until(|world| world.has_open_incident(0));
-    world.order(0, |requests| requests.deleted = true);
+    world.request(0, |requests| requests.deleted = true);
     world.until(|world| world.incidents.len() == 2);
 }

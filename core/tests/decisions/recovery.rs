@@ -50,7 +50,7 @@ fn the_no_schedule_taint_stays_until_the_node_has_been_ready_and_healthy_without
 #[test]
 fn after_stay_off_the_incident_waits_in_released_for_someone_to_power_on() {
     let mut world = released(stay_off);
-    world.rests_blocked(0, "StaysOff", secs(5));
+    world.stays_blocked(0, "StaysOff", secs(5));
     assert!(world.is_in(0, Phase::Released) && world.machines[0].is_off());
     world.set_power(0, PowerState::On);
     assert_eq!(world.closes(0), Outcome::Recovered);

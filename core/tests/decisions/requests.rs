@@ -13,7 +13,7 @@ fn a_request_for_an_earlier_boot_or_past_its_end_is_dropped() {
     for other_boot in [true, false] {
         let mut world = World::of(5);
         let now = world.now().wall;
-        world.order(0, |requests| {
+        world.request(0, |requests| {
             requests.fence = true;
             requests.fence_boot = other_boot.then(|| "last month's".into());
             requests.fence_expires_at = (!other_boot).then_some(now);
@@ -27,7 +27,7 @@ fn a_request_for_an_earlier_boot_or_past_its_end_is_dropped() {
 fn a_bare_request_is_bound_to_its_boot_and_does_not_outlast_a_long_pause() {
     let mut world = World::of(5);
     world.cluster.pause = Pause::Indefinite;
-    world.order(0, |requests| requests.fence = true);
+    world.request(0, |requests| requests.fence = true);
     world.until(|world| world.is_blocked(0, "Paused"));
     assert_eq!(world.incidents[0].requests.fence_boot, Some("boot-1".into()));
     world.skip(REQUEST_LASTS);

@@ -15,7 +15,7 @@ fn at_every_step(mut world: World, is_end: fn(&World) -> bool, finish: impl Fn(&
     let work = |world: &World| (world.incidents.len(), world.writes, world.started.len());
     let (began, mut branches, mut worked) = (world.now().mono, 0, false);
     while !is_end(&world) {
-        assert!(world.now().mono.since(began) < secs(60), "{}", world.story());
+        assert!(world.now().mono.since(began) < secs(60), "{}", world.summary());
         let before = world.clone();
         world.tick();
         let works = work(&world) != work(&before);
@@ -83,11 +83,11 @@ fn the_return_of_a_node_is_resumed_from_every_step() {
     let mut world = World::of(3);
     world.switch("bmc0").behaviour = Behaviour::Stuck;
     world.partition(&[0]);
-    world.until(|world| world.switches[0].cuts == 1);
+    world.until(|world| world.switches[0].power_offs == 1);
     world.heal();
     at_every_step(world, is_closed, |world| {
         assert_eq!(world.closes(0), Outcome::CameBack);
-        assert_eq!((world.machines[0].pods, world.switch("bmc0").cuts), (1, 1));
+        assert_eq!((world.machines[0].pods, world.switch("bmc0").power_offs), (1, 1));
     });
 }
 
@@ -104,7 +104,7 @@ fn a_node_may_come_back_at_every_step() {
             if world.has_open_incident(0) {
                 world.closes(0);
             }
-            assert!(world.machines[0].is_running(), "{}", world.story());
+            assert!(world.machines[0].is_running(), "{}", world.summary());
         },
     );
 }
@@ -118,7 +118,7 @@ fn an_abort_at_every_step_undoes_everything() {
         world,
         |world| world.machines[0].boots == 2,
         |world| {
-            world.order(0, |requests| requests.abort = true);
+            world.request(0, |requests| requests.abort = true);
             assert_eq!(world.closes(0), Outcome::Aborted);
         },
     );

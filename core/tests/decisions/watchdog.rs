@@ -16,12 +16,16 @@ fn cut_off() -> World {
 }
 
 fn is_revoked(world: &World) -> bool {
-    world.cluster.lease_issuer.as_ref().is_some_and(|grantor| grantor.revocation_id(&uid(0)).is_some())
+    world
+        .cluster
+        .lease_issuer
+        .as_ref()
+        .is_some_and(|lease_issuer| lease_issuer.revocation_id(&uid(0)).is_some())
 }
 
-type Tamper = fn(&mut Inspection);
+type EditInspection = fn(&mut Inspection);
 
-const DIFFERENCES: [(Tamper, &str); 10] = [
+const DIFFERENCES: [(EditInspection, &str); 10] = [
     (|found| found.arming = None, "no longer armed"),
     (|found| found.arming.iter_mut().for_each(|it| it.phase = ArmingPhase::Disarmed), "no longer armed"),
     (|found| found.arming.iter_mut().for_each(|it| it.generation += 1), "no longer armed"),
@@ -83,7 +87,7 @@ fn the_watchdog_takes_over_from_a_bmc_that_died_with_its_server() {
 fn a_requested_fence_takes_the_lease_from_a_healthy_node() {
     let mut world = World::fencing_by(&[Method::Watchdog]);
     world.machines[0].boot_takes = secs(5);
-    world.order(0, |requests| requests.fence = true);
+    world.request(0, |requests| requests.fence = true);
     assert_eq!((world.closes(0), world.proof(0)), (Outcome::Recovered, Some(ProofMethod::Watchdog)));
 }
 
@@ -98,7 +102,7 @@ fn there_is_no_proof_unless_this_boot_is_armed() {
         let mut world = cut_off();
         world.run(secs(2));
         change(world.cluster.armings.get_mut(&uid(0)).unwrap());
-        world.rests_blocked(0, "NoProof", secs(1));
+        world.stays_blocked(0, "NoProof", secs(1));
         assert!(world.says(0, "Watchdog: not armed") && !is_revoked(&world));
     }
 }
@@ -108,30 +112,30 @@ fn there_is_no_proof_without_the_promises_of_most_witnesses() {
     let mut world = cut_off();
     world.cut(1, [AGGREGATOR]);
     world.cut(2, [AGGREGATOR]);
-    world.rests_blocked(0, "NoProof", secs(15));
+    world.stays_blocked(0, "NoProof", secs(15));
     assert!(world.says(0, "only 2 of the 3 witnesses") && world.count("Inspect") == 0);
 }
 
 #[test]
-fn any_difference_in_the_first_look_means_no_proof_and_no_terminated_pod() {
+fn any_difference_in_the_first_inspection_means_no_proof_and_no_terminated_pod() {
     let mut world = cut_off();
     world.until(|world| world.count("Inspect") == 1);
-    for (tamper, why) in DIFFERENCES {
+    for (edit_inspection, why) in DIFFERENCES {
         let mut world = world.clone();
-        world.tamper = tamper;
-        world.rests_blocked(0, "NoProof", secs(3));
+        world.edit_inspection = edit_inspection;
+        world.stays_blocked(0, "NoProof", secs(3));
         assert!(world.says(0, why) && world.count("Terminate") == 0, "{why}");
     }
 }
 
 #[test]
-fn any_difference_in_the_second_look_means_no_proof() {
+fn any_difference_in_the_second_inspection_means_no_proof() {
     let mut world = cut_off();
     world.until(|world| world.count("Inspect") == 2);
-    for (tamper, why) in DIFFERENCES {
+    for (edit_inspection, why) in DIFFERENCES {
         let mut world = world.clone();
-        world.tamper = tamper;
-        world.rests_blocked(0, "NoProof", secs(3));
+        world.edit_inspection = edit_inspection;
+        world.stays_blocked(0, "NoProof", secs(3));
         assert!(world.says(0, why) && world.proof(0).is_none(), "{why}");
     }
 }
@@ -141,7 +145,7 @@ fn pods_that_cannot_be_terminated_mean_no_proof_and_no_further_writes() {
     let mut world = cut_off();
     world.failing = vec!["Terminate"];
     // Long enough for the promises to be renewed.
-    world.rests_blocked(0, "NoProof", secs(40));
+    world.stays_blocked(0, "NoProof", secs(40));
     world.failing.clear();
     world.until(|world| world.is_released(0));
 }
@@ -153,7 +157,7 @@ fn a_lease_that_was_renewed_after_the_agent_fell_silent_means_no_proof() {
     world.machines[0].agent.runs = false;
     world.run(secs(10));
     world.crash(0);
-    world.rests_blocked(0, "NoProof", secs(1));
+    world.stays_blocked(0, "NoProof", secs(1));
     assert!(world.says(0, "renewed its Lease after its agent was last heard"));
 }
 
@@ -162,20 +166,20 @@ fn a_leader_that_never_heard_the_agent_makes_no_proof() {
     let mut world = cut_off();
     world.run(secs(1));
     world.restart_aggregator();
-    world.rests_blocked(0, "NoProof", secs(1));
+    world.stays_blocked(0, "NoProof", secs(1));
     assert!(world.says(0, "a reboot cannot be ruled out"));
 }
 
 #[test]
 fn a_watchdog_that_evidently_did_not_fire_is_no_proof() {
     let ways: [fn(&mut World); 2] =
-        [|world| world.order(0, |requests| requests.fence = true), |world| world.freeze(0)];
+        [|world| world.request(0, |requests| requests.fence = true), |world| world.freeze(0)];
     for way in ways {
         let mut world = World::fencing_by(&[Method::Watchdog]);
         world.machines[0].agent.watchdog_works = false;
         world.kubernetes_loses(0);
         way(&mut world);
-        world.rests_blocked(0, "NoProof", secs(2));
+        world.stays_blocked(0, "NoProof", secs(2));
         assert!(world.says(0, "still answers") && world.count("Terminate") == 0);
     }
 }
@@ -211,12 +215,12 @@ fn a_moment_of_doubt_is_no_failure_that_lets_the_node_be_assumed_off() {
 }
 
 #[test]
-fn a_look_that_began_before_the_promises_lapsed_does_not_count() {
+fn an_inspection_that_began_before_the_promises_lapsed_does_not_count() {
     let mut world = cut_off();
     world.until(|world| world.count("Inspect") == 1);
     world.slow = Some(("Inspect", secs(20)));
     world.run(secs(1));
     world.slow = None;
-    world.tamper = |found| found.pod_stands = false;
+    world.edit_inspection = |found| found.pod_stands = false;
     world.holds_for(secs(22), |world| world.proof(0).is_none() && world.count("Terminate") == 1);
 }

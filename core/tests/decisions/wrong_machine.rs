@@ -21,7 +21,7 @@ pub fn miswired() -> World {
 pub fn sees_the_mistake_and_undoes_it(world: &mut World) {
     world.until(|world| world.machines[1].boots == 2);
     let trust = world.switch("pdu").device.trust;
-    assert_eq!(trust, Trust::Wrong, "{}", world.story());
+    assert_eq!(trust, Trust::Wrong, "{}", world.summary());
 }
 
 #[test]
@@ -38,8 +38,8 @@ fn if_another_node_falls_silent_there_is_no_proof_and_the_power_goes_back_on() {
     let mut world = miswired();
     world.partition(&[0]);
     sees_the_mistake_and_undoes_it(&mut world);
-    world.rests_blocked(0, "NoProof", secs(5));
-    assert_eq!((world.proof(0), world.switch("pdu").cuts), (None, 1));
+    world.stays_blocked(0, "NoProof", secs(5));
+    assert_eq!((world.proof(0), world.switch("pdu").power_offs), (None, 1));
 }
 
 #[test]
@@ -64,12 +64,12 @@ fn a_node_that_was_silent_before_is_not_blamed_on_the_device() {
 }
 
 #[test]
-fn a_replica_that_has_only_just_started_finds_out_who_is_silent_before_it_cuts() {
+fn a_replica_that_has_only_just_started_finds_out_who_is_silent_before_it_powers_off() {
     let mut world = miswired();
     world.partition(&[0]);
     (1..5).for_each(|node| world.cut(node, [AGGREGATOR]));
     world.restart_aggregator();
-    world.order(0, |requests| requests.fence = true);
+    world.request(0, |requests| requests.fence = true);
     world.run(ms(200));
     world.heal();
     world.partition(&[0]);
@@ -82,7 +82,7 @@ fn a_device_that_reads_off_under_a_node_that_still_answers_is_wrong() {
     let mut world = World::of(5);
     world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
     world.switch("pdu").wired_to = 99;
-    world.order(0, |requests| requests.fence = true);
+    world.request(0, |requests| requests.fence = true);
     world.until(|world| world.says(0, "is marked wrong"));
     world.run(ms(200));
     assert_eq!((world.proof(0), world.switch("pdu").state), (None, PowerState::On));

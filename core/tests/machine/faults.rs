@@ -33,7 +33,7 @@ fn flapping_between_bad_states_lasts_no_longer_than_the_longest_timeout() {
 }
 
 #[test]
-fn a_spell_ends_with_a_good_state_and_with_any_doubt_that_there_was_one() {
+fn an_unhealthy_period_ends_with_a_good_state_and_with_any_doubt_that_there_was_one() {
     let mut namesake = ready("other", "Unknown", 20);
     namesake.machine = "m".into();
     for (case, looks) in [

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use fencepost_agent::standing::answer::{Reply, Subject};
+use fencepost_agent::api_reader::answer::{Lookup, Reply};
 use fencepost_agent::{Agent, Identity};
 use fencepost_core::report::MAX_TARGETS;
 use fencepost_core::time::{Mono, Now};
@@ -58,7 +58,7 @@ fn directive(bytes: &[u8]) -> bool {
     let identity =
         Identity { node_name: "n1".into(), boot: "boot".into(), pod_name: "agent".into(), pod: "pod".into() };
     let agent = Agent::new(identity);
-    agent.obey(directive);
+    agent.apply_directive(directive);
     let report = agent.report();
     assert!(report.sightings.len().max(report.promises.len()) <= MAX_TARGETS);
     for target in agent.sightings.targets().borrow().iter() {
@@ -130,7 +130,7 @@ fn replies() -> Vec<Vec<u8>> {
 fn reply(bytes: &[u8]) -> bool {
     let (now, ready) = (Now { mono: Mono::default(), wall: Timestamp::UNIX_EPOCH }, Reply::Body("ok".into()));
     let text = String::from_utf8_lossy(bytes);
-    let answer = |reply| Subject::custom("n1").answer::<NodeWatchdog>(&reply, &ready, &text, now);
+    let answer = |reply| Lookup::custom("n1").answer::<NodeWatchdog>(&reply, &ready, &text, now);
     let found = answer(Reply::Body(text.to_string()));
     assert!(!matches!(found, Read::Gone));
 

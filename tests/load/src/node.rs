@@ -10,7 +10,7 @@ use anyhow::Result;
 use fencepost_agent::config::Transport;
 use fencepost_agent::probe::{Probe, Target};
 use fencepost_agent::transport::configmap;
-use fencepost_agent::transport::grpc::{Doubt, Link};
+use fencepost_agent::transport::grpc::{Link, ResyncSignal};
 use fencepost_agent::{Agent, Identity};
 use fencepost_proto::clock::mono;
 use fencepost_proto::names;
@@ -44,8 +44,9 @@ impl Node {
         let transport: Pin<Box<dyn Future<Output = ()> + Send>> = match fleet.arguments.transport {
             Transport::Grpc => {
                 fs::write(&token_file, token)?;
-                let (ca, doubt, distrust) = (fleet.ca.subscribe(), Doubt::default(), Doubt::default());
-                let link = Link { agent: agent.clone(), ca, token_file, doubt, distrust, closing };
+                let (ca, resync, reload_ca) =
+                    (fleet.ca.subscribe(), ResyncSignal::default(), ResyncSignal::default());
+                let link = Link { agent: agent.clone(), ca, token_file, resync, reload_ca, closing };
                 // A connection to a local address also comes from it, so the aggregator sees one for each node.
                 Box::pin(link.run(vec![(address, names::INTAKE_PORT).into()]))
             }

@@ -6,7 +6,7 @@ use fencepost_core::watchdog::revoke::Inspection;
 use fencepost_core::watchdog::{ArmingPhase, Generation, holder};
 
 use crate::bounds::Bounds;
-use crate::shared::once;
+use crate::shared::memoize;
 
 pub const NODE: &str = "node";
 pub const BOOT: &str = "boot";
@@ -24,11 +24,11 @@ fn agent_id() -> AgentId {
 pub struct Record {
     pub generation: Generation,
     pub phase: ArmingPhase,
-    pub design: usize,
+    pub config: usize,
 }
 
 impl Record {
-    pub fn stands(&self) -> bool {
+    pub fn is_active(&self) -> bool {
         self.phase != ArmingPhase::Disarmed
     }
 
@@ -38,8 +38,8 @@ impl Record {
             phase: self.phase,
             boot: BOOT.into(),
             pod: POD.into(),
-            terms: bounds.terms_of(self.design),
-            witnesses: bounds.witnesses_of(self.design).collect(),
+            terms: bounds.terms_of(self.config),
+            witnesses: bounds.witnesses_of(self.config).collect(),
             rights: RIGHTS.into(),
             timeouts_to_reset: (self.phase == ArmingPhase::Armed).then_some(bounds.timeouts_to_reset),
             message: String::new(),
@@ -50,8 +50,8 @@ impl Record {
         let offer = holder::Arming {
             generation: self.generation,
             armed: self.phase == ArmingPhase::Armed,
-            terms: bounds.terms_of(self.design),
-            witnesses: bounds.witnesses_of(self.design).collect(),
+            terms: bounds.terms_of(self.config),
+            witnesses: bounds.witnesses_of(self.config).collect(),
         };
         agent_id().accept(&agent_id(), offer)
     }
@@ -59,7 +59,7 @@ impl Record {
 
 /// What a rebooted kubelet writes before it starts a pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Comeback {
+pub enum FirstWrite {
     Lease,
     Status,
 }
@@ -69,16 +69,16 @@ pub struct Api {
     pub record: Option<Record>,
     /// It also stands for lost rights, which the agent and the proof treat alike.
     pub agent_terminating: bool,
-    pub comeback: Option<Comeback>,
+    pub first_write: Option<FirstWrite>,
 }
 
 impl Api {
     pub fn may_disarm(self, held: Generation) -> bool {
-        once((self, held), |(api, held)| agent_id().may_disarm(held, api.read_pod(), api.read_record()))
+        memoize((self, held), |(api, held)| agent_id().may_disarm(held, api.read_pod(), api.read_record()))
     }
 
     pub fn leftover(self) -> Leftover {
-        once(self, |api| agent_id().leftover(api.read_record()).with_pod(api.read_pod()))
+        memoize(self, |api| agent_id().leftover(api.read_record()).with_pod(api.read_pod()))
     }
 
     fn read_pod(self) -> PodState {
@@ -92,11 +92,11 @@ impl Api {
     }
 
     pub fn inspect(&self, bounds: &Bounds) -> Inspection {
-        let unless = |written, before| if self.comeback == Some(written) { "later" } else { before };
+        let unless = |written, before| if self.first_write == Some(written) { "later" } else { before };
         Inspection {
             arming: self.record.map(|record| record.for_leader(bounds)),
-            node: Some((NODE.into(), unless(Comeback::Status, BOOT).into())),
-            kubelet_lease: Some(unless(Comeback::Lease, RENEWAL).into()),
+            node: Some((NODE.into(), unless(FirstWrite::Status, BOOT).into())),
+            kubelet_lease: Some(unless(FirstWrite::Lease, RENEWAL).into()),
             pod_stands: !self.agent_terminating,
             rights: RIGHTS.into(),
         }

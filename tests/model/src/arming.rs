@@ -15,45 +15,45 @@ use jiff::Timestamp;
 
 use crate::api::{BOOT, NODE, POD, RIGHTS, Record};
 use crate::bounds::{Bounds, NOW};
-use crate::shared::once;
+use crate::shared::memoize;
 
 /// All that the leader knows. It takes the node for Healthy and its last report for fresh, which allows most.
 #[derive(Hash)]
-pub struct Question {
+pub struct ArmingInput {
     pub stored: Option<Record>,
     pub heard: WatchdogState,
-    pub design: usize,
+    pub config: usize,
     pub paused: bool,
     /// What the wall clock would seed a generation with.
     pub seed: Generation,
 }
 
-impl Question {
+impl ArmingInput {
     pub fn answer(self, bounds: &Bounds) -> Option<Record> {
-        once((self, bounds), |(question, bounds)| question.ask(bounds))
+        memoize((self, bounds), |(input, bounds)| input.ask(bounds))
     }
 
     fn ask(&self, bounds: &Bounds) -> Option<Record> {
         let cluster = self.cluster(bounds);
         let mut node = cluster.node(&NODE.into())?.clone();
-        node.observers = bounds.witnesses_of(self.design).collect();
+        node.observers = bounds.witnesses_of(self.config).collect();
         node.judgement.verdict = Verdict::Healthy;
         let now = Now { mono: NOW, wall: Timestamp::from_millisecond(self.seed.try_into().ok()?).ok()? };
         let next = next_with_keys(&cluster, &node, false, RIGHTS, LeaseKeys::Unchanged, now)?;
-        let design = (0..bounds.designs.len()).find(|&design| {
-            bounds.terms_of(design) == next.terms && bounds.witnesses_of(design).eq(next.witnesses.clone())
+        let config = (0..bounds.configs.len()).find(|&config| {
+            bounds.terms_of(config) == next.terms && bounds.witnesses_of(config).eq(next.witnesses.clone())
         });
-        let design = design.expect("a record has the terms and the witnesses of one design");
-        Some(Record { generation: next.generation, phase: next.phase, design })
+        let config = config.expect("a record has the terms and the witnesses of one design");
+        Some(Record { generation: next.generation, phase: next.phase, config })
     }
 
     fn cluster(&self, bounds: &Bounds) -> Cluster {
         let mut policy = Policy::defaults(Transport::Grpc);
         (policy.mode, policy.methods) = (Mode::Enforce, vec![Method::Watchdog]);
-        policy.timing.watchdog = bounds.terms_of(self.design);
+        policy.timing.watchdog = bounds.terms_of(self.config);
 
         let (mut cluster, policy) = (Cluster::default(), Arc::new(policy));
-        for uid in bounds.witnesses_of(self.design).chain([NODE.into()]) {
+        for uid in bounds.witnesses_of(self.config).chain([NODE.into()]) {
             let facts = NodeFacts { uid, boot: BOOT.into(), has_address: true, ..NodeFacts::default() };
             cluster.upsert(facts, policy.clone(), NOW);
         }

@@ -30,7 +30,7 @@ pub enum Allow {
     /// A leader's watch of the record lags, and a new leader's may lag behind the old one's.
     StaleWatch,
     /// The leader gives up a fence, and grants again.
-    Relent,
+    CancelRevocation,
     /// The leader hears a report and grants nothing, as one does that is still revoking an older generation.
     Refusal,
     /// The leader offers, arms and disarms.
@@ -58,7 +58,7 @@ pub enum Allow {
 
 /// What a generation is offered with. L and W are in ticks.
 #[derive(Clone, Debug)]
-pub struct Design {
+pub struct ArmingConfig {
     pub lease: u32,
     pub timeout: u32,
     pub witnesses: Range<usize>,
@@ -70,16 +70,16 @@ pub struct Bounds {
     pub allowed: Vec<Allow>,
     pub goals: Vec<Goal>,
     /// The first is in force at the start. With none, only the election runs.
-    pub designs: Vec<Design>,
+    pub configs: Vec<ArmingConfig>,
     /// Each witness stands for two that do the same at the same time.
-    pub twins: bool,
+    pub paired_witnesses: bool,
     pub starts_armed: bool,
     /// How many timeouts the device takes to fire.
     pub timeouts_to_reset: u32,
     pub generations: u64,
     pub revocations: u64,
     /// The agent does its duty in every tick, and so the node must never be reset.
-    pub dutiful: bool,
+    pub healthy_agent: bool,
     /// On the node's clock and its watchdog's, which are the slow ones.
     pub tick: Duration,
     /// How much faster the witnesses' clocks run, and those of `fast_replicas`.
@@ -103,20 +103,20 @@ impl Bounds {
     }
 
     pub fn witnesses(&self) -> usize {
-        self.designs.iter().map(|design| design.witnesses.end).max().unwrap_or(0)
+        self.configs.iter().map(|config| config.witnesses.end).max().unwrap_or(0)
     }
 
     pub fn names_of(&self, witness: usize) -> impl Iterator<Item = NodeUid> {
         let names = [["a", "a'"], ["b", "b'"], ["c", "c'"]][witness];
-        names.into_iter().take(if self.twins { 2 } else { 1 }).map(NodeUid::from)
+        names.into_iter().take(if self.paired_witnesses { 2 } else { 1 }).map(NodeUid::from)
     }
 
-    pub fn witnesses_of(&self, design: usize) -> impl Iterator<Item = NodeUid> {
-        self.designs[design].witnesses.clone().flat_map(|witness| self.names_of(witness))
+    pub fn witnesses_of(&self, config: usize) -> impl Iterator<Item = NodeUid> {
+        self.configs[config].witnesses.clone().flat_map(|witness| self.names_of(witness))
     }
 
-    pub fn terms_of(&self, design: usize) -> Terms {
-        self.terms(self.designs[design].lease, self.designs[design].timeout)
+    pub fn terms_of(&self, config: usize) -> Terms {
+        self.terms(self.configs[config].lease, self.configs[config].timeout)
     }
 
     /// The extra millisecond keeps a lease good through its last tick, as a timer is.
@@ -125,14 +125,14 @@ impl Bounds {
     }
 
     pub fn longest_terms(&self) -> Terms {
-        let longest = |ticks: fn(&Design) -> u32| self.designs.iter().map(ticks).max().unwrap_or(0);
-        self.terms(longest(|design| design.lease), longest(|design| design.timeout) * self.timeouts_to_reset)
+        let longest = |ticks: fn(&ArmingConfig) -> u32| self.configs.iter().map(ticks).max().unwrap_or(0);
+        self.terms(longest(|config| config.lease), longest(|config| config.timeout) * self.timeouts_to_reset)
     }
 
     /// How many Ws a pet lasts. Where a search has no late pet or unclean close, each pet is given their time.
     pub fn pet_lasts(&self) -> u32 {
         match (
-            self.dutiful || self.revocations == 0 || self.allows(Allow::AgentPause),
+            self.healthy_agent || self.revocations == 0 || self.allows(Allow::AgentPause),
             self.allows(Allow::AgentCrash),
         ) {
             (true, _) => 1,
@@ -142,7 +142,7 @@ impl Bounds {
     }
 
     /// No time passes.
-    pub fn still(&self) -> Aging {
+    pub fn no_time(&self) -> Aging {
         // Only a revocation and a witness that starts look at how long ago something was.
         let looks_back = self.revocations > 0 || self.allows(Allow::WitnessRestart);
         Aging {
@@ -153,11 +153,11 @@ impl Bounds {
     }
 
     pub fn slow_tick(&self) -> Aging {
-        Aging { by: self.tick, ..self.still() }
+        Aging { by: self.tick, ..self.no_time() }
     }
 
     pub fn fast_tick(&self) -> Aging {
-        Aging { by: self.tick + self.tick * self.drift_percent / 100, ..self.still() }
+        Aging { by: self.tick + self.tick * self.drift_percent / 100, ..self.no_time() }
     }
 
     pub fn tick_of(&self, replica: usize) -> Aging {

@@ -37,12 +37,12 @@ impl World {
             DiskEvent::BeginSave | DiskEvent::BeginRemoval => {
                 disk.writing =
                     Some(if event == DiskEvent::BeginSave { witness.to_save(NOW) } else { Vec::new() });
-                witness.edit(bounds.still(), (), |witness, ()| witness.begin_save());
+                witness.edit(bounds.no_time(), (), |witness, ()| witness.begin_save());
             }
             DiskEvent::Land => disk.durable = disk.writing.take()?,
             DiskEvent::FinishSave => {
                 disk.durable = disk.writing.take()?;
-                witness.edit(bounds.still(), &disk.durable, |witness, saved| witness.finish_save(saved));
+                witness.edit(bounds.no_time(), &disk.durable, |witness, saved| witness.finish_save(saved));
             }
             DiskEvent::LoseFile => disk.durable.clear(),
         }

@@ -46,13 +46,13 @@ impl World {
     pub fn read_lease(&mut self, replica: usize, lease: Option<Lease>, bounds: &Bounds) -> Option<Message> {
         let Candidate { election, seen } = self.replicas[replica].candidate.as_mut()?;
         *seen = lease.map(|lease| lease.version);
-        let claims = election.edit(bounds.still(), lease, |election, lease| {
+        let claims = election.edit(bounds.no_time(), lease, |election, lease| {
             let version = lease.map(|lease| lease.version.to_string());
             let holder = lease.and_then(|lease| lease.holder).map(|holder| holder.to_string());
             election.should_claim(&LeaseView { version, holder }, NOW)
         });
         let claim = Message::Claim { by: replica, guard: *seen, sent: Some(NOW) };
-        self.leave_lapsed_offices();
+        self.end_expired_terms();
         claims.then_some(claim)
     }
 
@@ -86,7 +86,7 @@ impl World {
         for (replica, Replica { candidate, .. }) in self.replicas.iter_mut().enumerate() {
             let Some(Candidate { election, seen: seen @ Some(_) }) = candidate else { continue };
             *seen = None;
-            election.edit(bounds.still(), replica, |election, replica| {
+            election.edit(bounds.no_time(), replica, |election, replica| {
                 let past = LeaseView { version: Some("past".into()), holder: Some(replica.to_string()) };
                 election.should_claim(&past, Mono::default());
             });
@@ -95,12 +95,12 @@ impl World {
 
     pub fn claimed(&mut self, replica: usize, sent: Mono, bounds: &Bounds) -> Option<()> {
         let election = &mut self.replicas[replica].candidate.as_mut()?.election;
-        let term = election.edit(bounds.still(), sent, |election, sent| {
+        let term = election.edit(bounds.no_time(), sent, |election, sent| {
             election.claimed(sent, NOW);
             election.term(NOW)
         });
         if term?.began == NOW {
-            self.take_office(replica);
+            self.become_leader(replica);
         }
         Some(())
     }
@@ -110,7 +110,7 @@ impl World {
         let lease = self.lease.filter(|lease| lease.holder == Some(replica))?;
         self.campaign(replica);
         self.replicas[replica].candidate = Some(Candidate::new(replica));
-        self.leave_lapsed_offices();
+        self.end_expired_terms();
         self.write_lease(Some(lease.version), None, bounds)
     }
 
@@ -124,10 +124,10 @@ impl World {
     }
 
     /// A replica looks at its term before all that it does, so an office counts for nothing without one.
-    pub fn leave_lapsed_offices(&mut self) {
+    pub fn end_expired_terms(&mut self) {
         for replica in &mut self.replicas {
             if replica.candidate.as_ref().is_some_and(|candidate| candidate.election.term(NOW).is_none()) {
-                replica.office = None;
+                replica.leader_state = None;
             }
         }
     }

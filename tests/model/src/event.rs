@@ -2,18 +2,18 @@
 
 use fencepost_core::watchdog::holder::Action;
 
-use crate::api::Comeback;
+use crate::api::FirstWrite;
 use crate::bounds::{Allow, Bounds, LATE_AT_ONCE};
 use crate::disk::DiskEvent;
-use crate::network::{Errand, Fate};
+use crate::network::{Delivery, Exchange};
 use crate::world::World;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     Tick,
-    Send(Errand, Fate),
+    Send(Exchange, Delivery),
     /// The late message in this place goes on.
-    Arrive(usize, Fate),
+    Arrive(usize, Delivery),
     Work {
         succeeds: bool,
     },
@@ -22,12 +22,12 @@ pub enum Event {
     ExitAgent,
     RestartWitness(usize),
     Disk(usize, DiskEvent),
-    Reboot(Comeback),
+    Reboot(FirstWrite),
     Fence {
         by: usize,
         answered: bool,
     },
-    Relent(usize),
+    CancelRevocation(usize),
     Watch(usize),
     Takeover {
         lag: usize,
@@ -46,35 +46,38 @@ impl World {
     pub fn events(&self, bounds: &Bounds, events: &mut Vec<Event>) {
         let mut offer = |allowed: bool, event| events.extend(allowed.then_some(event));
         let may = |what| bounds.allows(what);
-        for (by, office) in self.leaders() {
+        for (by, leader_state) in self.leaders() {
             offer(bounds.revocations > 0 && !self.proved, Event::Fence { by, answered: false });
-            offer(office.call.is_some(), Event::Fence { by, answered: true });
+            offer(leader_state.call.is_some(), Event::Fence { by, answered: true });
         }
         // Once the boot has ended, only a reboot can make a proof wrong, and it needs no time for that.
         if !self.node.runs {
-            for comeback in [Comeback::Lease, Comeback::Status] {
-                offer(may(Allow::Reboot) && self.api.comeback.is_none(), Event::Reboot(comeback));
+            for first_write in [FirstWrite::Lease, FirstWrite::Status] {
+                offer(may(Allow::Reboot) && self.api.first_write.is_none(), Event::Reboot(first_write));
             }
             return;
         }
 
         offer(true, Event::Tick);
-        for errand in self.errands(bounds) {
-            let (traffic, length) = errand.shape();
+        for exchange in self.exchanges(bounds) {
+            let (traffic, length) = exchange.shape();
             let may_be_late = may(Allow::Late(traffic)) && self.late.len() < LATE_AT_ONCE;
-            offer(true, Event::Send(errand, Fate::Prompt));
+            offer(true, Event::Send(exchange, Delivery::Prompt));
             for arrivals in 0..length {
-                offer(may_be_late, Event::Send(errand, Fate::Late(arrivals)));
-                offer(may(Allow::LostAnswer) && arrivals > 0, Event::Send(errand, Fate::Lost(arrivals)));
+                offer(may_be_late, Event::Send(exchange, Delivery::Late(arrivals)));
+                offer(
+                    may(Allow::LostAnswer) && arrivals > 0,
+                    Event::Send(exchange, Delivery::Lost(arrivals)),
+                );
             }
         }
         for place in 0..self.late.len() {
-            for fate in [Fate::Prompt, Fate::Late(1), Fate::Lost(0)] {
-                offer(true, Event::Arrive(place, fate));
+            for delivery in [Delivery::Prompt, Delivery::Late(1), Delivery::Lost(0)] {
+                offer(true, Event::Arrive(place, delivery));
             }
         }
 
-        offer(!bounds.designs.is_empty(), Event::Work { succeeds: true });
+        offer(!bounds.configs.is_empty(), Event::Work { succeeds: true });
         offer(may(Allow::DeviceError), Event::Work { succeeds: false });
         offer(may(Allow::AgentPause) && self.node.begun.is_none(), Event::PauseAgent);
         offer(may(Allow::AgentCrash) && self.node.holder.is_some(), Event::CrashAgent);
@@ -82,11 +85,11 @@ impl World {
         for witness in 0..self.witnesses.len() {
             offer(may(Allow::WitnessRestart), Event::RestartWitness(witness));
             for event in DiskEvent::ALL {
-                offer(may(Allow::WitnessFile) && !bounds.dutiful, Event::Disk(witness, event));
+                offer(may(Allow::WitnessFile) && !bounds.healthy_agent, Event::Disk(witness, event));
             }
         }
         for (index, replica) in self.replicas.iter().enumerate() {
-            offer(may(Allow::Relent), Event::Relent(index));
+            offer(may(Allow::CancelRevocation), Event::CancelRevocation(index));
             offer(replica.lag > 0, Event::Watch(index));
             offer(may(Allow::StepDown), Event::StepDown(index));
         }
@@ -97,38 +100,39 @@ impl World {
         offer(may(Allow::RecordDeletion), Event::DeleteRecord);
         offer(may(Allow::PodDeletion) && !self.api.agent_terminating, Event::DeletePod);
         offer(may(Allow::OperatorPause), Event::TogglePause);
-        offer(may(Allow::Edit) && self.design + 1 < bounds.designs.len(), Event::Edit);
+        offer(may(Allow::Edit) && self.config + 1 < bounds.configs.len(), Event::Edit);
         offer(may(Allow::Outage) || may(Allow::PeerLoss), Event::ToggleCut);
     }
 
-    fn errands(&self, bounds: &Bounds) -> Vec<Errand> {
-        let mut errands = Vec::new();
+    fn exchanges(&self, bounds: &Bounds) -> Vec<Exchange> {
+        let mut exchanges = Vec::new();
         if bounds.allows(Allow::Election) {
-            errands.extend((0..self.replicas.len()).map(Errand::Campaign));
+            exchanges.extend((0..self.replicas.len()).map(Exchange::Campaign));
         }
-        if bounds.designs.is_empty() {
-            return errands;
+        if bounds.configs.is_empty() {
+            return exchanges;
         }
-        errands.extend((0..self.replicas.len()).map(Errand::Report));
-        errands.extend((0..self.witnesses.len()).map(Errand::AskWitness));
-        errands.extend(self.node.recalling.then_some(Errand::Recall));
-        errands.push(Errand::AskIfOver);
+        exchanges.extend((0..self.replicas.len()).map(Exchange::Report));
+        exchanges.extend((0..self.witnesses.len()).map(Exchange::AskWitness));
+        exchanges.extend(self.node.reads_leftover.then_some(Exchange::ReadLeftover));
+        exchanges.push(Exchange::AskToDisarm);
         for (leader, _) in self.leaders() {
-            errands.push(Errand::AssignNode(leader));
-            errands.extend(bounds.allows(Allow::Refusal).then_some(Errand::RefusedReport(leader)));
-            errands.extend((0..self.witnesses.len()).map(|witness| Errand::AssignWitness(leader, witness)));
-            errands.extend(bounds.allows(Allow::Arming).then_some(Errand::WriteRecord(leader)));
+            exchanges.push(Exchange::AssignNode(leader));
+            exchanges.extend(bounds.allows(Allow::Refusal).then_some(Exchange::RefusedReport(leader)));
+            exchanges
+                .extend((0..self.witnesses.len()).map(|witness| Exchange::AssignWitness(leader, witness)));
+            exchanges.extend(bounds.allows(Allow::Arming).then_some(Exchange::WriteRecord(leader)));
         }
-        errands
+        exchanges
     }
 
     pub fn after(mut self, event: Event, bounds: &Bounds) -> Option<Self> {
         match event {
             Event::Tick => self.tick(bounds),
-            Event::Send(errand, fate) => self.send(errand, fate, bounds)?,
-            Event::Arrive(place, fate) => {
+            Event::Send(exchange, delivery) => self.send(exchange, delivery, bounds)?,
+            Event::Arrive(place, delivery) => {
                 let message = self.late.remove(place);
-                self.carry(message, fate, bounds)?;
+                self.carry(message, delivery, bounds)?;
             }
             Event::Work { succeeds } => drop(self.node.work(bounds, succeeds)?),
             Event::PauseAgent => drop(self.node.begin(bounds).filter(|action| *action != Action::Check)?),
@@ -142,20 +146,21 @@ impl World {
             }
             Event::RestartWitness(witness) => self.restart_witness(witness, bounds),
             Event::Disk(witness, event) => self.work_disk(witness, event, bounds)?,
-            Event::Reboot(comeback) => {
-                (self.api.comeback, self.pods_restarted) = (Some(comeback), !self.pods_terminating);
+            Event::Reboot(first_write) => {
+                (self.api.first_write, self.pods_restarted) = (Some(first_write), !self.pods_terminating);
             }
             Event::Fence { by, answered } => self.fence(by, answered, bounds)?,
-            Event::Relent(replica) => {
-                self.replicas[replica]
-                    .office
-                    .as_mut()?
-                    .edit(bounds.still(), (), |office, ()| office.cancel_revocation());
+            Event::CancelRevocation(replica) => {
+                self.replicas[replica].leader_state.as_mut()?.edit(
+                    bounds.no_time(),
+                    (),
+                    |leader_state, ()| leader_state.cancel_revocation(),
+                );
             }
             Event::Watch(replica) => self.replicas[replica].lag -= 1,
             Event::Takeover { lag } => {
                 self.replicas[0].lag = lag;
-                self.take_office(0);
+                self.become_leader(0);
             }
             Event::StepDown(replica) => self.step_down(replica, bounds)?,
             Event::DeleteLease => self.delete_lease(bounds)?,
@@ -165,10 +170,10 @@ impl World {
                 self.node.edit(bounds, (), |holder, ()| holder.stop());
             }
             Event::TogglePause => self.paused = !self.paused,
-            Event::Edit => self.design += 1,
+            Event::Edit => self.config += 1,
             Event::ToggleCut => self.cut_for = self.cut_for.xor(Some(0)),
         }
-        if bounds.dutiful && bounds.allows(Allow::WitnessFile) {
+        if bounds.healthy_agent && bounds.allows(Allow::WitnessFile) {
             self.save_all_wards(bounds);
         }
         Some(self)

@@ -5,24 +5,24 @@ use fencepost_core::watchdog::holder::{Grantor, Holder};
 use fencepost_core::watchdog::witness::Ward;
 
 use crate::api::{NODE, Record};
-use crate::arming::Question;
+use crate::arming::ArmingInput;
 use crate::bounds::{Allow, Bounds, NOW};
-use crate::network::{Errand, Fate, Message};
+use crate::network::{Delivery, Exchange, Message};
 use crate::world::World;
 
 impl World {
-    pub fn send(&mut self, errand: Errand, fate: Fate, bounds: &Bounds) -> Option<()> {
-        let cause = if matches!(errand, Errand::AskWitness(_)) { Allow::PeerLoss } else { Allow::Outage };
+    pub fn send(&mut self, exchange: Exchange, delivery: Delivery, bounds: &Bounds) -> Option<()> {
+        let cause = if matches!(exchange, Exchange::AskWitness(_)) { Allow::PeerLoss } else { Allow::Outage };
         if self.cut_for.is_some() && bounds.allows(cause) {
             return None;
         }
-        let message = self.compose(errand, bounds)?;
-        self.carry(message, fate, bounds)
+        let message = self.compose(exchange, bounds)?;
+        self.carry(message, delivery, bounds)
     }
 
     /// `None` if the chain ends before its fate can strike.
-    pub fn carry(&mut self, mut message: Message, fate: Fate, bounds: &Bounds) -> Option<()> {
-        let (Fate::Late(arrivals) | Fate::Lost(arrivals)) = fate else {
+    pub fn carry(&mut self, mut message: Message, delivery: Delivery, bounds: &Bounds) -> Option<()> {
+        let (Delivery::Late(arrivals) | Delivery::Lost(arrivals)) = delivery else {
             while let Some(answer) = self.receive(message, bounds) {
                 message = answer;
             }
@@ -31,35 +31,36 @@ impl World {
         for _ in 0..arrivals {
             message = self.receive(message, bounds)?;
         }
-        self.late.extend(matches!(fate, Fate::Late(_)).then_some(message));
+        self.late.extend(matches!(delivery, Delivery::Late(_)).then_some(message));
         Some(())
     }
 
-    fn compose(&mut self, errand: Errand, bounds: &Bounds) -> Option<Message> {
+    fn compose(&mut self, exchange: Exchange, bounds: &Bounds) -> Option<Message> {
         let holder = self.node.holder.as_deref();
-        Some(match errand {
-            Errand::Report(to) => {
+        Some(match exchange {
+            Exchange::Report(to) => {
                 Message::Report { to, state: holder?.state(), asked_at: holder?.generation().map(|_| NOW) }
             }
-            Errand::RefusedReport(to) => Message::Report { to, state: holder?.state(), asked_at: None },
-            Errand::AskWitness(to) => {
+            Exchange::RefusedReport(to) => Message::Report { to, state: holder?.state(), asked_at: None },
+            Exchange::AskWitness(to) => {
                 Message::Request { to, generation: holder?.generation()?, asked_at: NOW }
             }
-            Errand::AssignNode(from) => Message::Assignment(self.view_of(from).filter(Record::stands)),
-            Errand::AssignWitness(from, to) => {
-                let is_ward = |record: &Record| bounds.designs[record.design].witnesses.contains(&to);
+            Exchange::AssignNode(from) => Message::Assignment(self.view_of(from).filter(Record::is_active)),
+            Exchange::AssignWitness(from, to) => {
+                let is_ward = |record: &Record| bounds.configs[record.config].witnesses.contains(&to);
                 let record = self.view_of(from).filter(is_ward);
-                let revocation = self.replicas[from].office.as_ref()?.grantor.revocation_id(&NODE.into());
+                let revocation =
+                    self.replicas[from].leader_state.as_ref()?.lease_issuer.revocation_id(&NODE.into());
                 Message::Ward { to, from, record, revocation: record.and(revocation) }
             }
-            Errand::Recall => Message::Recalled(self.api.leftover()),
-            Errand::AskIfOver => {
-                Message::Over(holder?.in_doubt(NOW).filter(|held| self.api.may_disarm(*held))?)
+            Exchange::ReadLeftover => Message::LeftoverRead(self.api.leftover()),
+            Exchange::AskToDisarm => {
+                Message::MayDisarm(holder?.in_doubt(NOW).filter(|held| self.api.may_disarm(*held))?)
             }
-            Errand::WriteRecord(by) => {
+            Exchange::WriteRecord(by) => {
                 let (stored, heard) = (self.view_of(by), self.replicas[by].heard.clone());
-                let (design, paused, seed) = (self.design, self.paused, self.generations + 1);
-                let record = Question { stored, heard, design, paused, seed }.answer(bounds)?;
+                let (config, paused, seed) = (self.config, self.paused, self.generations + 1);
+                let record = ArmingInput { stored, heard, config, paused, seed }.answer(bounds)?;
                 self.generations = Some(self.generations.max(record.generation))
                     .filter(|generations| *generations <= bounds.generations)?;
                 self.replaced_blindly |= bounds.allows(Allow::Outage)
@@ -69,20 +70,21 @@ impl World {
                     });
                 Message::Write { guard: stored, record }
             }
-            Errand::Campaign(replica) => self.campaign(replica),
+            Exchange::Campaign(replica) => self.campaign(replica),
         })
     }
 
     /// Returns the next message of the chain.
     fn receive(&mut self, message: Message, bounds: &Bounds) -> Option<Message> {
-        let still = bounds.still();
+        let no_time = bounds.no_time();
         match message {
             Message::Report { to, state, asked_at } => {
                 if bounds.allows(Allow::Arming) {
                     self.replicas[to].heard = state;
                 }
-                let (asked_at, office) = asked_at.zip(self.replicas[to].office.as_mut())?;
-                let granted = office.edit(still, (), |office, ()| office.grantor.grant(&NODE.into(), NOW));
+                let (asked_at, leader_state) = asked_at.zip(self.replicas[to].leader_state.as_mut())?;
+                let granted = leader_state
+                    .edit(no_time, (), |leader_state, ()| leader_state.lease_issuer.grant(&NODE.into(), NOW));
                 return granted.then_some(Message::LeaderGrant { asked_at });
             }
             Message::LeaderGrant { asked_at } => {
@@ -91,9 +93,10 @@ impl World {
                 })??
             }
             Message::Request { to, generation, asked_at } => {
-                let granted = self.witnesses[to].edit(still, (generation, asked_at), |witness, (of, at)| {
-                    witness.grant(&NODE.into(), of, at.uptime(), NOW).is_ok()
-                });
+                let granted =
+                    self.witnesses[to].edit(no_time, (generation, asked_at), |witness, (of, at)| {
+                        witness.grant(&NODE.into(), of, at.uptime(), NOW).is_ok()
+                    });
                 return granted.then_some(Message::WitnessGrant { by: to, generation, asked_at });
             }
             Message::WitnessGrant { by, generation, asked_at } => {
@@ -114,8 +117,8 @@ impl World {
             }
             Message::Ward { to, from, record, revocation } => {
                 let ward =
-                    record.map(|record| (record.generation, bounds.terms_of(record.design), revocation));
-                let promise = self.witnesses[to].edit(still, ward, |witness, ward| {
+                    record.map(|record| (record.generation, bounds.terms_of(record.config), revocation));
+                let promise = self.witnesses[to].edit(no_time, ward, |witness, ward| {
                     let holder = NODE.into();
                     witness.assign(
                         ward.map(|(generation, terms, revocation)| Ward {
@@ -131,19 +134,23 @@ impl World {
                 return Some(Message::Promise { to: from, from: to, promise });
             }
             Message::Promise { to, from, promise } => {
-                let office = self.replicas[to].office.as_mut()?;
-                office.edit(still, (from, [promise], bounds), |office, (from, promises, bounds)| {
-                    bounds
-                        .names_of(from)
-                        .for_each(|name| office.grantor.take_promises(&name, &promises, NOW));
-                });
+                let leader_state = self.replicas[to].leader_state.as_mut()?;
+                leader_state.edit(
+                    no_time,
+                    (from, [promise], bounds),
+                    |leader_state, (from, promises, bounds)| {
+                        bounds
+                            .names_of(from)
+                            .for_each(|name| leader_state.lease_issuer.take_promises(&name, &promises, NOW));
+                    },
+                );
             }
-            Message::Recalled(leftover) if self.node.recalling => {
-                self.node.recalling =
+            Message::LeftoverRead(leftover) if self.node.reads_leftover => {
+                self.node.reads_leftover =
                     !self.node.edit(bounds, leftover, |holder, leftover| leftover.apply(holder, NOW))?;
             }
-            Message::Recalled(_) => {}
-            Message::Over(generation) => self.node.edit(bounds, generation, Holder::release)?,
+            Message::LeftoverRead(_) => {}
+            Message::MayDisarm(generation) => self.node.edit(bounds, generation, Holder::release)?,
             Message::Write { guard, record } if guard == self.api.record => self.store(Some(record), bounds),
             Message::Write { .. } => {}
             Message::LeaseRead { to, lease } => return self.read_lease(to, lease, bounds),

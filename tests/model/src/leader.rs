@@ -13,8 +13,8 @@ use crate::shared::Shared;
 use crate::world::World;
 
 #[derive(Clone, Debug, PartialEq, Hash)]
-pub struct Office {
-    pub grantor: LeaseIssuer,
+pub struct LeaderState {
+    pub lease_issuer: LeaseIssuer,
     confirmation: Confirmation,
     pub call: Option<Call>,
 }
@@ -23,36 +23,36 @@ pub struct Office {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Call {
     /// It is served at once. No difference ever goes away again, so the earliest read finds the fewest.
-    Look(Api),
+    Inspect(Api),
     /// It takes effect only when it is answered, which gives a rebooted kubelet the most time.
     Terminate,
 }
 
-impl Age for Office {
+impl Age for LeaderState {
     fn age(&mut self, aging: &Aging) {
-        self.grantor.age(aging);
+        self.lease_issuer.age(aging);
         if self.call.is_none() {
             self.confirmation.age(aging);
         }
     }
 }
 
-impl Office {
+impl LeaderState {
     pub fn cancel_revocation(&mut self) {
         (self.confirmation, self.call) = Default::default();
-        self.grantor.cancel_revocation(&NODE.into());
+        self.lease_issuer.cancel_revocation(&NODE.into());
     }
 
     /// Takes in the countdown, and the answer to the call if it has come. Says what is to be done next.
     fn confirm(&mut self, arming: &Arming, answered: bool, bounds: &Bounds) -> Option<Stage> {
         // Only the order matters here: a call began at `NOW`, and each step since has come later.
         let now = if self.call.is_some() { NOW + Duration::from_nanos(1) } else { NOW };
-        let is_reset = self.confirmation.follow(self.grantor.countdown(&NODE.into(), arming, NOW), now);
+        let is_reset = self.confirmation.follow(self.lease_issuer.countdown(&NODE.into(), arming, NOW), now);
         let answer = self.call.take_if(|_| answered);
         let stage = self.confirmation.due(now).filter(|_| is_reset)?;
         let differs = |api: Api| api.inspect(bounds).difference(&NODE.into(), arming, &RENEWAL.into());
         match answer.filter(|_| self.confirmation.counts(NOW)) {
-            Some(Call::Look(api)) if stage != Stage::Terminate && differs(api).is_some() => {
+            Some(Call::Inspect(api)) if stage != Stage::Terminate && differs(api).is_some() => {
                 self.confirmation.start_over(now);
                 None
             }
@@ -65,18 +65,18 @@ impl Office {
 }
 
 impl World {
-    pub fn take_office(&mut self, replica: usize) {
+    pub fn become_leader(&mut self, replica: usize) {
         // In place of a random number: no two revocations get the same name.
-        let grantor = LeaseIssuer::new(NOW, self.revocations);
-        let office = Office { grantor, confirmation: Confirmation::default(), call: None };
-        self.replicas[replica].office = Some(Shared::new(office));
+        let lease_issuer = LeaseIssuer::new(NOW, self.revocations);
+        let leader_state = LeaderState { lease_issuer, confirmation: Confirmation::default(), call: None };
+        self.replicas[replica].leader_state = Some(Shared::new(leader_state));
     }
 
-    pub fn leaders(&self) -> impl Iterator<Item = (usize, &Office)> {
+    pub fn leaders(&self) -> impl Iterator<Item = (usize, &LeaderState)> {
         self.replicas
             .iter()
             .enumerate()
-            .filter_map(|(index, replica)| Some((index, replica.office.as_deref()?)))
+            .filter_map(|(index, replica)| Some((index, replica.leader_state.as_deref()?)))
     }
 
     pub fn view_of(&self, replica: usize) -> Option<Record> {
@@ -86,22 +86,24 @@ impl World {
     /// One step of the Watchdog method. The verdict is left out: a leader may fence any node at any time.
     pub fn fence(&mut self, replica: usize, answered: bool, bounds: &Bounds) -> Option<()> {
         let input = (self.view_of(replica), self.api, answered, bounds);
-        let office = self.replicas[replica].office.as_mut()?;
-        self.pods_terminating |= answered && office.call == Some(Call::Terminate);
+        let leader_state = self.replicas[replica].leader_state.as_mut()?;
+        self.pods_terminating |= answered && leader_state.call == Some(Call::Terminate);
         let (proved, asked) =
-            office.edit(bounds.still(), input, |office, (record, api, answered, bounds)| {
+            leader_state.edit(bounds.no_time(), input, |leader_state, (record, api, answered, bounds)| {
                 let arming = record.map(|record| record.for_leader(bounds));
                 let Some(arming) = arming.filter(|arming| arming.is_armed_for(&BOOT.into())) else {
-                    office.cancel_revocation();
+                    leader_state.cancel_revocation();
                     return (false, false);
                 };
-                let next = office.confirm(&arming, answered, bounds);
-                if let Some(stage) = next.filter(|stage| *stage != Stage::Proved && office.call.is_none()) {
-                    office.confirmation.age(&bounds.still());
-                    office.call =
-                        Some(if stage == Stage::Terminate { Call::Terminate } else { Call::Look(api) });
+                let next = leader_state.confirm(&arming, answered, bounds);
+                if let Some(stage) =
+                    next.filter(|stage| *stage != Stage::Proved && leader_state.call.is_none())
+                {
+                    leader_state.confirmation.age(&bounds.no_time());
+                    leader_state.call =
+                        Some(if stage == Stage::Terminate { Call::Terminate } else { Call::Inspect(api) });
                 }
-                (next == Some(Stage::Proved), office.grantor.revoke(&NODE.into(), &arming, NOW))
+                (next == Some(Stage::Proved), leader_state.lease_issuer.revoke(&NODE.into(), &arming, NOW))
             });
         self.proved |= proved;
         self.revocations += u64::from(asked);

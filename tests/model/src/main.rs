@@ -71,7 +71,7 @@ fn search(bounds: Bounds) -> Result<(), String> {
         checker.model().properties().into_iter().partition(|it| it.expectation == Expectation::Always);
 
     if let Some((promise, path)) = promises.iter().find_map(|promise| found.remove_entry(promise.name)) {
-        let story = trace::tell(&path.into_vec(), checker.model());
+        let story = trace::format_trace(&path.into_vec(), checker.model());
         return Err(format!("{name}: a counter-example to \"{promise}\"\n tick\n{story}"));
     }
     let (states, steps) = (checker.unique_state_count(), checker.state_count());

@@ -23,19 +23,19 @@ pub enum Traffic {
 
 /// The start of a chain. The numbers are those of replicas and witnesses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Errand {
+pub enum Exchange {
     Report(usize),
     RefusedReport(usize),
     AskWitness(usize),
     AssignNode(usize),
     AssignWitness(usize, usize),
-    Recall,
-    AskIfOver,
+    ReadLeftover,
+    AskToDisarm,
     WriteRecord(usize),
     Campaign(usize),
 }
 
-impl Errand {
+impl Exchange {
     /// Its kind, and how many messages its chain can have.
     pub fn shape(self) -> (Traffic, u8) {
         match self {
@@ -43,7 +43,7 @@ impl Errand {
             Self::RefusedReport(_) => (Traffic::Leases, 1),
             Self::AssignNode(_) => (Traffic::Assignments, 1),
             Self::AssignWitness(..) => (Traffic::Assignments, 2),
-            Self::Recall | Self::AskIfOver | Self::WriteRecord(_) => (Traffic::Record, 1),
+            Self::ReadLeftover | Self::AskToDisarm | Self::WriteRecord(_) => (Traffic::Record, 1),
             Self::Campaign(_) => (Traffic::Election, 3),
         }
     }
@@ -51,7 +51,7 @@ impl Errand {
 
 /// The number is that of the messages that arrive before it strikes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Delivery {
     Prompt,
     Late(u8),
     Lost(u8),
@@ -66,8 +66,8 @@ pub enum Message {
     Assignment(Option<Record>),
     Ward { to: usize, from: usize, record: Option<Record>, revocation: Option<u64> },
     Promise { to: usize, from: usize, promise: Promise },
-    Recalled(Leftover),
-    Over(Generation),
+    LeftoverRead(Leftover),
+    MayDisarm(Generation),
     Write { guard: Option<Record>, record: Record },
     LeaseRead { to: usize, lease: Option<Lease> },
     Claim { by: usize, guard: Option<Version>, sent: Option<Mono> },
@@ -82,8 +82,8 @@ impl Message {
             Self::LeaderGrant { .. }
                 | Self::WitnessGrant { .. }
                 | Self::Assignment(_)
-                | Self::Recalled(_)
-                | Self::Over(_)
+                | Self::LeftoverRead(_)
+                | Self::MayDisarm(_)
         )
     }
 

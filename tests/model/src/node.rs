@@ -17,7 +17,7 @@ pub struct Node {
     /// `None` once the agent has exited for good.
     pub holder: Option<Shared<Holder>>,
     /// The agent goes on reading what an earlier process may have left.
-    pub recalling: bool,
+    pub reads_leftover: bool,
     /// What the agent was about to do when it was paused.
     pub begun: Option<Action>,
     pub device: Device,
@@ -39,7 +39,7 @@ impl Node {
     fn started_on(device: Device) -> Self {
         let mut holder = Holder::default();
         holder.await_record();
-        Self { runs: true, holder: Some(Shared::new(holder)), recalling: true, begun: None, device }
+        Self { runs: true, holder: Some(Shared::new(holder)), reads_leftover: true, begun: None, device }
     }
 
     pub fn edit<I: Hash, R: Clone + 'static>(
@@ -48,7 +48,7 @@ impl Node {
         input: I,
         change: fn(&mut Holder, I) -> R,
     ) -> Option<R> {
-        Some(self.holder.as_mut()?.edit(bounds.still(), input, change))
+        Some(self.holder.as_mut()?.edit(bounds.no_time(), input, change))
     }
 
     pub fn begin(&mut self, bounds: &Bounds) -> Option<Action> {
@@ -73,7 +73,7 @@ impl Node {
         if std::mem::take(&mut self.device.open) {
             self.device.left = self.device.left.max(Some(self.device.timeout));
         }
-        (self.holder, self.recalling, self.begun) = (None, false, None);
+        (self.holder, self.reads_leftover, self.begun) = (None, false, None);
     }
 
     pub fn restart_agent(&mut self) {

@@ -40,7 +40,9 @@ impl Model for Bounds {
             Property::always("at most one leader acts", |_, world: &World| world.leaders().count() <= 1),
             Property::always(
                 "a node whose agent does its duty is not reset",
-                |bounds: &Self, world: &World| world.node.runs || !bounds.dutiful || world.replaced_blindly,
+                |bounds: &Self, world: &World| {
+                    world.node.runs || !bounds.healthy_agent || world.replaced_blindly
+                },
             ),
         ];
         promises.into_iter().chain(self.goals.iter().map(|goal| goal.property())).collect()
@@ -54,8 +56,8 @@ pub enum Goal {
     CloseCall,
     ProofAfterRearming,
     ProofBySuccessor,
-    LookFindsDisarm,
-    LookFindsReboot,
+    InspectionFindsDisarm,
+    InspectionFindsReboot,
     Rearmed,
     CleanExit,
     LongCut,
@@ -79,14 +81,14 @@ impl Goal {
             Self::ProofBySuccessor => sometimes("a proof by the second leader", |_, world| {
                 world.proved && world.leaders().any(|(replica, _)| replica == 1)
             }),
-            Self::LookFindsDisarm => sometimes("a look at a node that has disarmed", |_, world| {
-                world.node.runs && world.leaders().any(|(_, office)| office.call.is_some())
+            Self::InspectionFindsDisarm => sometimes("a look at a node that has disarmed", |_, world| {
+                world.node.runs && world.leaders().any(|(_, leader_state)| leader_state.call.is_some())
             }),
-            Self::LookFindsReboot => sometimes("a second look at a node that is back", |_, world| {
-                let finds_it = |call| matches!(call, Some(Call::Look(api)) if api.comeback.is_some());
+            Self::InspectionFindsReboot => sometimes("a second look at a node that is back", |_, world| {
+                let finds_it = |call| matches!(call, Some(Call::Inspect(api)) if api.first_write.is_some());
                 world.pods_terminating
                     && world.pods_restarted
-                    && world.leaders().any(|(_, office)| finds_it(office.call))
+                    && world.leaders().any(|(_, leader_state)| finds_it(leader_state.call))
             }),
             Self::Rearmed => sometimes("a later generation is armed and held", |_, world| {
                 let state = world.node.holder.as_ref().map(|holder| holder.state());
@@ -136,15 +138,15 @@ fn is_held_as_recorded(bounds: &Bounds, world: &World) -> bool {
     provable.is_none_or(|record| {
         let held = holder.as_ref().and_then(|holder| holder.generation());
         device.left.is_some()
-            && device.timeout == bounds.designs[record.design].timeout
+            && device.timeout == bounds.configs[record.config].timeout
             && (!device.open || held == Some(record.generation))
     })
 }
 
 fn is_close_call(bounds: &Bounds, world: &World) -> bool {
     let Some(record) = world.api.record.filter(|_| world.node.device.left == Some(0)) else { return false };
-    world.leaders().any(|(replica, office)| {
-        let countdown = office.grantor.countdown(&NODE.into(), &record.for_leader(bounds), NOW);
+    world.leaders().any(|(replica, leader_state)| {
+        let countdown = leader_state.lease_issuer.countdown(&NODE.into(), &record.for_leader(bounds), NOW);
         matches!(countdown, Countdown::ResetBy(reset) if reset <= NOW + bounds.tick_of(replica).by)
     })
 }

@@ -4,27 +4,31 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::bounds::Allow::*;
-use crate::bounds::{Allow, Bounds, Design};
+use crate::bounds::{Allow, ArmingConfig, Bounds};
 use crate::network::Traffic::{self, Assignments, Leases, Record};
 use crate::properties::Goal::{self, *};
 
-const fn design(lease: u32, timeout: u32, witnesses: Range<usize>) -> Design {
-    Design { lease, timeout, witnesses }
+const fn config(lease: u32, timeout: u32, witnesses: Range<usize>) -> ArmingConfig {
+    ArmingConfig { lease, timeout, witnesses }
 }
 
-const LONG_LEASE: [Design; 1] = [design(1, 1, 0..1)];
-const SHORTER_LEASE: [Design; 2] = [design(1, 1, 0..1), design(0, 1, 0..1)];
-const SHORTER_TIMEOUT: [Design; 2] = [design(0, 2, 0..1), design(0, 1, 0..1)];
-const OTHER_WITNESSES: [Design; 2] = [design(0, 1, 0..1), design(0, 1, 1..2)];
-const ONE_WITNESS_REPLACED: [Design; 2] = [design(1, 1, 0..2), design(1, 1, 1..3)];
+const LONG_LEASE: [ArmingConfig; 1] = [config(1, 1, 0..1)];
+const SHORTER_LEASE: [ArmingConfig; 2] = [config(1, 1, 0..1), config(0, 1, 0..1)];
+const SHORTER_TIMEOUT: [ArmingConfig; 2] = [config(0, 2, 0..1), config(0, 1, 0..1)];
+const OTHER_WITNESSES: [ArmingConfig; 2] = [config(0, 1, 0..1), config(0, 1, 1..2)];
+const ONE_WITNESS_REPLACED: [ArmingConfig; 2] = [config(1, 1, 0..2), config(1, 1, 1..3)];
 
 pub fn quick() -> Vec<Bounds> {
     vec![
         election("election", &[StepDown, LostAnswer, Late(Traffic::Election)], &[LateClaim]),
         election("lease-deletion", &[LeaseDeletion], &[LeaderWithoutLease]),
         search("two-leaders", &[Election], &[ProofBySuccessor]).with_two_replicas(),
-        search("reboot", &[Reboot], &[Proof, LookFindsReboot]),
-        search("disarm", &[Arming, OperatorPause, PodDeletion, StaleWatch], &[LookFindsDisarm, CleanExit]),
+        search("reboot", &[Reboot], &[Proof, InspectionFindsReboot]),
+        search(
+            "disarm",
+            &[Arming, OperatorPause, PodDeletion, StaleWatch],
+            &[InspectionFindsDisarm, CleanExit],
+        ),
         search("offer", &[Arming, AgentPause, AgentCrash, Refusal], &[Proof]).unarmed(),
         search("rearm", &[Arming, Edit], &[ProofAfterRearming]).with(&SHORTER_LEASE),
         arming("stale-offer", &[AgentCrash, StaleWatch, Takeover], &[Resumed]).unarmed(),
@@ -34,13 +38,17 @@ pub fn quick() -> Vec<Bounds> {
         search("late-promise", &[WitnessRestart, Late(Assignments), LostAnswer], &[Proof]),
         search("saved-wards", &[WitnessRestart, WitnessFile], &[Proof, RestoredWitness]),
         Bounds { timeouts_to_reset: 2, ..search("late-device", &[], &[Proof, CloseCall]).revoking(2) },
-        search("second-try", &[Takeover, Relent], &[Proof]).revoking(2),
+        search("second-try", &[Takeover, CancelRevocation], &[Proof]).revoking(2),
         search("two-witnesses", &[WitnessRestart], &[Proof, CloseCall]).witnessed_by(2),
         search("three-witnesses", &[], &[Proof, CloseCall]).witnessed_by(3),
-        dutiful("outage", &[Outage, Edit], &[LongCut, Rearmed, ResetByReplacedOffer]),
-        dutiful("outage-after-restarts", &[Outage, WitnessRestart, WitnessFile], &[LongCut, RestoredWitness]),
-        dutiful("peer-loss", &[PeerLoss, Edit], &[LongCut, Rearmed]),
-        dutiful("clean-disarm", &[OperatorPause, PodDeletion, RecordDeletion], &[Rearmed, CleanExit]),
+        healthy_agent("outage", &[Outage, Edit], &[LongCut, Rearmed, ResetByReplacedOffer]),
+        healthy_agent(
+            "outage-after-restarts",
+            &[Outage, WitnessRestart, WitnessFile],
+            &[LongCut, RestoredWitness],
+        ),
+        healthy_agent("peer-loss", &[PeerLoss, Edit], &[LongCut, Rearmed]),
+        healthy_agent("clean-disarm", &[OperatorPause, PodDeletion, RecordDeletion], &[Rearmed, CleanExit]),
     ]
 }
 
@@ -49,13 +57,14 @@ pub fn deep() -> Vec<Bounds> {
     vec![
         search("two-leaders", &[Election, Late(Assignments)], &[ProofBySuccessor]).with_two_replicas(),
         election("lease-deletion", &[LeaseDeletion, Late(Traffic::Election)], &[LateClaim]),
-        search("second-try", &[WitnessRestart, Takeover, Relent, Late(Assignments)], &[Proof]).revoking(2),
+        search("second-try", &[WitnessRestart, Takeover, CancelRevocation, Late(Assignments)], &[Proof])
+            .revoking(2),
         arming("stale-rearm", &[Edit, AgentCrash, StaleWatch, Takeover], &[Rearmed])
             .with(&SHORTER_TIMEOUT)
             .unarmed(),
         search("rearm", &[Arming, Edit, AgentCrash], &[ProofAfterRearming]).with(&OTHER_WITNESSES),
         search("saved-wards", &[WitnessRestart, WitnessFile, Late(Assignments)], &[Proof]),
-        search("disarm", &disarming, &[Proof, LookFindsDisarm]),
+        search("disarm", &disarming, &[Proof, InspectionFindsDisarm]),
         search("three-witnesses", &[AgentCrash], &[Proof, CloseCall]).witnessed_by(3),
         Bounds { fast_replicas: 0..0, ..search("slow-leader", &[WitnessRestart], &[Proof]).witnessed_by(2) },
     ]
@@ -68,13 +77,13 @@ fn search(name: &'static str, allowed: &[Allow], goals: &[Goal]) -> Bounds {
         name,
         allowed: allowed.to_vec(),
         goals: goals.to_vec(),
-        designs: vec![design(0, 1, 0..1)],
-        twins: true,
+        configs: vec![config(0, 1, 0..1)],
+        paired_witnesses: true,
         starts_armed: true,
         timeouts_to_reset: 1,
         generations: 1,
         revocations: 1,
-        dutiful: false,
+        healthy_agent: false,
         tick: Duration::from_secs(100),
         drift_percent: 1,
         fast_replicas: 0..2,
@@ -86,10 +95,10 @@ fn arming(name: &'static str, allowed: &[Allow], goals: &[Goal]) -> Bounds {
     search(name, &[&[Arming], allowed].concat(), goals).revoking(0)
 }
 
-fn dutiful(name: &'static str, allowed: &[Allow], goals: &[Goal]) -> Bounds {
-    let designs = if allowed.contains(&Edit) { &ONE_WITNESS_REPLACED[..] } else { &LONG_LEASE };
-    let bounds = arming(name, allowed, goals).with(designs).unarmed();
-    Bounds { dutiful: true, twins: designs.len() == 1, generations: 2, ..bounds }
+fn healthy_agent(name: &'static str, allowed: &[Allow], goals: &[Goal]) -> Bounds {
+    let configs = if allowed.contains(&Edit) { &ONE_WITNESS_REPLACED[..] } else { &LONG_LEASE };
+    let bounds = arming(name, allowed, goals).with(configs).unarmed();
+    Bounds { healthy_agent: true, paired_witnesses: configs.len() == 1, generations: 2, ..bounds }
 }
 
 /// The election alone, from before there is a Lease.
@@ -99,12 +108,12 @@ fn election(name: &'static str, allowed: &[Allow], goals: &[Goal]) -> Bounds {
 }
 
 impl Bounds {
-    fn with(self, designs: &[Design]) -> Self {
-        Self { designs: designs.to_vec(), generations: designs.len() as u64, ..self }
+    fn with(self, configs: &[ArmingConfig]) -> Self {
+        Self { configs: configs.to_vec(), generations: configs.len() as u64, ..self }
     }
 
     fn witnessed_by(self, witnesses: usize) -> Self {
-        Self { twins: false, ..self.with(&[design(0, 1, 0..witnesses)]) }
+        Self { paired_witnesses: false, ..self.with(&[config(0, 1, 0..witnesses)]) }
     }
 
     fn unarmed(self) -> Self {

@@ -19,7 +19,7 @@ thread_local! {
 }
 
 /// `work` cannot capture, so all that its result depends on is in `input`.
-pub fn once<I: Hash, R: Clone + 'static>(input: I, work: fn(I) -> R) -> R {
+pub fn memoize<I: Hash, R: Clone + 'static>(input: I, work: fn(I) -> R) -> R {
     let key = HASHER.hash_one((work as usize, &input));
     let known = RESULTS.with_borrow(|results| results.get(&key)?.downcast_ref().cloned());
     known.unwrap_or_else(|| {
@@ -37,7 +37,7 @@ pub struct Shared<T: 'static> {
 
 impl<T: Age + Clone + Hash> Shared<T> {
     pub fn new(value: T) -> Self {
-        once(value, |value| Self { hash: HASHER.hash_one(&value), value: Box::leak(Box::new(value)) })
+        memoize(value, |value| Self { hash: HASHER.hash_one(&value), value: Box::leak(Box::new(value)) })
     }
 
     /// Ages the value afterwards. Even by no time at all, that forgets what cannot matter.
@@ -48,7 +48,7 @@ impl<T: Age + Clone + Hash> Shared<T> {
         change: fn(&mut T, I) -> R,
     ) -> R {
         let outcome;
-        (*self, outcome) = once((self.clone(), aging, input, change), |(before, aging, input, change)| {
+        (*self, outcome) = memoize((self.clone(), aging, input, change), |(before, aging, input, change)| {
             let mut value = before.value.clone();
             let outcome = change(&mut value, input);
             value.age(&aging);

@@ -10,8 +10,8 @@ use crate::api::{Api, Record};
 use crate::bounds::{Allow, Bounds};
 use crate::disk::Disk;
 use crate::election::{Candidate, Lease};
-use crate::leader::Office;
-use crate::network::{Errand, Fate, Message};
+use crate::leader::LeaderState;
+use crate::network::{Delivery, Exchange, Message};
 use crate::node::Node;
 use crate::shared::Shared;
 
@@ -34,7 +34,7 @@ pub struct World {
     pub lease: Option<Lease>,
     /// For how many more ticks the Lease counts as just created.
     pub lease_new_for: u32,
-    pub design: usize,
+    pub config: usize,
     pub paused: bool,
 
     pub generations: Generation,
@@ -51,7 +51,7 @@ pub struct World {
 pub struct Replica {
     pub candidate: Option<Candidate>,
     /// Present while it acts as the leader.
-    pub office: Option<Shared<Office>>,
+    pub leader_state: Option<Shared<LeaderState>>,
     /// How many changes of the record it has yet to see.
     pub lag: usize,
     pub heard: WatchdogState,
@@ -61,7 +61,7 @@ impl World {
     pub fn start(bounds: &Bounds) -> Self {
         let replica = |replica| Replica {
             candidate: bounds.allows(Allow::Election).then(|| Candidate::new(replica)),
-            office: None,
+            leader_state: None,
             lag: 0,
             heard: WatchdogState::Idle,
         };
@@ -76,7 +76,7 @@ impl World {
             unseen: Vec::new(),
             lease: None,
             lease_new_for: 0,
-            design: 0,
+            config: 0,
             paused: false,
             generations: 0,
             revocations: 0,
@@ -86,10 +86,10 @@ impl World {
             proved: false,
         };
         if !bounds.allows(Allow::Election) {
-            world.take_office(0);
+            world.become_leader(0);
         }
-        if !bounds.designs.is_empty() {
-            world.send(Errand::Recall, Fate::Prompt, bounds);
+        if !bounds.configs.is_empty() {
+            world.send(Exchange::ReadLeftover, Delivery::Prompt, bounds);
             world.warm_up(bounds);
         }
         world
@@ -100,14 +100,14 @@ impl World {
         let calm = [Allow::Arming, Allow::Election]
             .into_iter()
             .filter(|it| *it == Allow::Arming || bounds.allows(*it));
-        let calm = &Bounds { allowed: calm.collect(), dutiful: true, ..bounds.clone() };
+        let calm = &Bounds { allowed: calm.collect(), healthy_agent: true, ..bounds.clone() };
         self.lease = bounds.allows(Allow::Election).then_some(Lease { version: 0, holder: None });
         for _ in 0..30 {
-            self.send(Errand::Campaign(0), Fate::Prompt, calm);
+            self.send(Exchange::Campaign(0), Delivery::Prompt, calm);
             if bounds.starts_armed {
-                let wards = (0..bounds.witnesses()).map(|witness| Errand::AssignWitness(0, witness));
-                for errand in [Errand::WriteRecord(0), Errand::AssignNode(0)].into_iter().chain(wards) {
-                    self.send(errand, Fate::Prompt, calm);
+                let wards = (0..bounds.witnesses()).map(|witness| Exchange::AssignWitness(0, witness));
+                for exchange in [Exchange::WriteRecord(0), Exchange::AssignNode(0)].into_iter().chain(wards) {
+                    self.send(exchange, Delivery::Prompt, calm);
                 }
             }
             self.tick(calm);
@@ -131,26 +131,26 @@ impl World {
     }
 
     pub fn tick(&mut self, bounds: &Bounds) {
-        if bounds.dutiful {
-            self.do_duty(bounds);
+        if bounds.healthy_agent {
+            self.run_healthy_agent(bounds);
         }
         self.node.tick(bounds);
         self.witnesses.iter_mut().for_each(|witness| witness.age(bounds.fast_tick()));
-        for (index, Replica { candidate, office, .. }) in self.replicas.iter_mut().enumerate() {
+        for (index, Replica { candidate, leader_state, .. }) in self.replicas.iter_mut().enumerate() {
             candidate.iter_mut().for_each(|candidate| candidate.election.age(bounds.tick_of(index)));
-            office.iter_mut().for_each(|office| office.age(bounds.tick_of(index)));
+            leader_state.iter_mut().for_each(|leader_state| leader_state.age(bounds.tick_of(index)));
         }
-        self.leave_lapsed_offices();
+        self.end_expired_terms();
         self.late.iter_mut().for_each(|message| message.tick(bounds));
         self.cut_for = self.cut_for.map(|ticks| LONG_CUT.min(ticks + 1));
         self.lease_new_for = self.lease_new_for.saturating_sub(1);
     }
 
     /// The agent asks everyone that it can reach, and works the device until that is petted or left alone.
-    fn do_duty(&mut self, bounds: &Bounds) {
-        let requests = (0..bounds.witnesses()).map(Errand::AskWitness);
-        for errand in requests.chain([Errand::Report(0), Errand::AskIfOver]) {
-            self.send(errand, Fate::Prompt, bounds);
+    fn run_healthy_agent(&mut self, bounds: &Bounds) {
+        let requests = (0..bounds.witnesses()).map(Exchange::AskWitness);
+        for exchange in requests.chain([Exchange::Report(0), Exchange::AskToDisarm]) {
+            self.send(exchange, Delivery::Prompt, bounds);
         }
         while self.node.work(bounds, true).is_some_and(|done| !matches!(done, Action::Pet | Action::Check)) {}
     }

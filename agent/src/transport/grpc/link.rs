@@ -19,10 +19,11 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 use tonic::{Code, Request, Status, Streaming};
 
 use crate::Agent;
-use crate::transport::retry::{Doubt, Failures};
-use crate::transport::{Pace, Schedule};
+use crate::transport::retry::{Failures, ResyncSignal};
+use crate::transport::{ReportRate, Schedule};
 
-const PACE: Pace = Pace { first_interval: Duration::from_secs(1), gap: Duration::from_millis(50) };
+const REPORT_RATE: ReportRate =
+    ReportRate { first_interval: Duration::from_secs(1), gap: Duration::from_millis(50) };
 const CONNECT_DEADLINE: Duration = Duration::from_millis(1500);
 /// A replica that has just started has thousands to get through, and giving up would only add to them.
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
@@ -43,9 +44,9 @@ pub struct Link {
     pub ca: watch::Receiver<Option<String>>,
     pub token_file: PathBuf,
     /// Raised while connections fail.
-    pub doubt: Doubt,
+    pub resync: ResyncSignal,
     /// Raised when a replica's certificate is rejected. A dead replica's doubts must not put off the search for a new CA.
-    pub distrust: Doubt,
+    pub reload_ca: ResyncSignal,
     pub closing: CancellationToken,
 }
 
@@ -54,17 +55,17 @@ impl Link {
     pub async fn run(mut self, mut addresses: Vec<SocketAddr>) {
         let mut failures = Failures::of(format!("report to the aggregator at {addresses:?}"));
         while let Some(&address) = addresses.first() {
-            let ended = self.converse(address, &mut failures).await;
+            let ended = self.run_stream(address, &mut failures).await;
             if self.closing.is_cancelled() {
                 return;
             }
             let Err(error) = ended else { continue };
             failures.add(&error);
             if failures.count() > 1 {
-                self.doubt.raise();
+                self.resync.raise();
             }
             if is_untrusted(&error) {
-                self.distrust.raise();
+                self.reload_ca.raise();
             }
             addresses.rotate_left(1);
             let most = Duration::from_secs(if is_rejection(&error) { 5 } else { 1 });
@@ -72,25 +73,25 @@ impl Link {
         }
     }
 
-    async fn converse(&mut self, address: SocketAddr, failures: &mut Failures) -> Result<()> {
+    async fn run_stream(&mut self, address: SocketAddr, failures: &mut Failures) -> Result<()> {
         // The connection's own task sends the reports, and would go on after this one has ended.
         let over = CancellationToken::new();
         let _end_reports = over.drop_guard_ref();
         let reports = self.reports().take_until(over.clone().cancelled_owned());
         let mut directives = self.connect(address, reports).await?;
 
-        let obey = async {
+        let apply_directive = async {
             while let Some(directive) = directives.message().await? {
-                self.agent.obey(directive);
+                self.agent.apply_directive(directive);
             }
             anyhow::Ok(())
         };
-        tokio::pin!(obey);
+        tokio::pin!(apply_directive);
         tokio::select! {
-            ended = &mut obey => return ended.and(Err(anyhow!("it ended the stream at once"))),
+            ended = &mut apply_directive => return ended.and(Err(anyhow!("it ended the stream at once"))),
             () = sleep(SETTLED_AFTER) => failures.clear(),
         }
-        if let Err(error) = obey.await {
+        if let Err(error) = apply_directive.await {
             tracing::debug!("the stream to {address} ended: {error:#}");
         }
         Ok(())
@@ -98,7 +99,7 @@ impl Link {
 
     /// Each is made when the connection asks for it, so none waits in a queue of ours.
     fn reports(&self) -> impl Stream<Item = Report> + use<> {
-        let schedule = Schedule::new(self.agent.clone(), PACE, self.closing.clone());
+        let schedule = Schedule::new(self.agent.clone(), REPORT_RATE, self.closing.clone());
         stream::unfold(schedule, |mut schedule| async {
             schedule.due().await.then(|| (schedule.agent.report(), schedule))
         })

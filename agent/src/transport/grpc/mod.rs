@@ -21,31 +21,31 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::follow::Follower;
-pub use super::retry::Doubt;
-use super::retry::{Doubts, Failures, call_api};
+pub use super::retry::ResyncSignal;
+use super::retry::{Failures, ResyncListener, call_api};
 use crate::Agent;
 
 pub async fn run(agent: Arc<Agent>, client: Client, token_file: PathBuf, closing: CancellationToken) {
-    let (doubt, distrust) = (Doubt::default(), Doubt::default());
+    let (resync, reload_ca) = (ResyncSignal::default(), ResyncSignal::default());
     let (found_ca, ca) = watch::channel(None);
     let link = Link {
         agent,
         ca,
         token_file,
-        doubt: doubt.clone(),
-        distrust: distrust.clone(),
+        resync: resync.clone(),
+        reload_ca: reload_ca.clone(),
         closing: closing.clone(),
     };
     let endpoints = Follower {
         api: Api::default_namespaced(client.clone()),
         selection: Config::default().labels(&format!("kubernetes.io/service-name={}", names::AGGREGATOR)),
         watch_for: Duration::from_secs(240),
-        doubts: doubt.listen(),
+        resync: resync.listen(),
         failures: Failures::of("watch the aggregator's EndpointSlices"),
     };
 
     let mut links = HashMap::new();
-    let keep_links = endpoints.run(|slices| {
+    let reconcile_links = endpoints.run(|slices| {
         let replicas = replicas::in_slices(slices.values());
         // With none listed, the old streams may still work, and if they fail they keep the list in doubt.
         if !replicas.is_empty() {
@@ -57,19 +57,19 @@ pub async fn run(agent: Arc<Agent>, client: Client, token_file: PathBuf, closing
         }
     });
     tokio::select! {
-        never = keep_links => match never {},
-        never = keep_ca(Api::default_namespaced(client), found_ca, doubt.listen(), distrust.listen()) => match never {},
+        never = reconcile_links => match never {},
+        never = refresh_ca(Api::default_namespaced(client), found_ca, resync.listen(), reload_ca.listen()) => match never {},
         () = closing.cancelled() => {}
     }
     join_all(links.into_values()).await;
 }
 
 /// Reads the CA's certificate, and again when connections fail. The old one stays while the API is away.
-async fn keep_ca(
+async fn refresh_ca(
     api: Api<ConfigMap>,
     ca: watch::Sender<Option<String>>,
-    mut doubts: Doubts,
-    mut distrust: Doubts,
+    mut resync: ResyncListener,
+    mut reload_ca: ResyncListener,
 ) -> Infallible {
     let mut failures = Failures::of(format!("read the ConfigMap {}", names::CA));
     loop {
@@ -81,8 +81,8 @@ async fn keep_ca(
                 failures.clear();
                 ca.send_replace(Some(pem));
                 tokio::select! {
-                    () = doubts.next() => {}
-                    () = distrust.next() => {}
+                    () = resync.next() => {}
+                    () = reload_ca.next() => {}
                 }
             }
             Err(error) => {

@@ -43,8 +43,8 @@ impl Node {
         node
     }
 
-    fn finds(&mut self, standing: Option<Generation>) -> &mut Self {
-        self.holder.found_on_record(standing, self.now);
+    fn finds(&mut self, active: Option<Generation>) -> &mut Self {
+        self.holder.found_on_record(active, self.now);
         self
     }
 
@@ -149,7 +149,7 @@ fn the_leaders_grant_to_an_earlier_generation_does_not_carry_over() {
 }
 
 #[test]
-fn each_opening_and_setting_the_timeout_take_their_own_look_at_the_lease() {
+fn each_opening_and_setting_the_timeout_take_their_own_check_of_the_lease() {
     let mut node = Node::offered();
     node.grant(&["a", "b"]);
     assert_eq!([node.step(), node.step()], [Some(Check), Some(Open)]);
@@ -235,7 +235,7 @@ fn after_a_crash_an_outdated_offer_does_not_stop_the_timer_for_a_rehearsal() {
 }
 
 #[test]
-fn offers_are_taken_up_once_nothing_stands_on_record() {
+fn offers_are_taken_up_once_the_record_is_inactive() {
     let mut node = Node::restarted_with(arming(2, false));
     assert_eq!(node.finds(None).grant(&["a", "b"]).run(), [Check, Open, Rehearse, Open, SET]);
 
@@ -339,7 +339,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn no_pet_without_a_lease_and_no_close_of_a_held_generation_without_leave(
+    fn no_pet_without_a_lease_and_no_close_of_a_held_generation_without_permission(
         events in prop::collection::vec(event(), 0..300),
     ) {
         let Node { mut holder, mut now, .. } = Node::started_with(None);

@@ -18,7 +18,7 @@ fn watch(timers: &mut Timers, annotations: &[(&str, &str)], seconds: u64) -> Hea
     let heartbeats: Entries = entries(annotations);
     timers.see(&Vitals { heartbeats: heartbeats.clone(), ..Vitals::default() }, &Rules::default());
     timers.advance(Duration::from_secs(seconds));
-    assert!(!timers.is_ailing(), "KubeVirt's heartbeat started a repair");
+    assert!(!timers.has_pending_trigger(), "KubeVirt's heartbeat started a repair");
     Heartbeat::read(&heartbeats, timers, Duration::from_secs(300))
 }
 

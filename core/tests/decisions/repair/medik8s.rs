@@ -4,10 +4,10 @@ use fencepost_core::incident::Outcome;
 use fencepost_core::policy::{Limit, Pause};
 
 use super::*;
-use crate::world::Holder;
+use crate::world::LeaseHolder;
 
 fn remediated() -> World {
-    let mut world = ill(&[template("reboot"), template("replace")]);
+    let mut world = unhealthy(&[template("reboot"), template("replace")]);
     world.reach(0, "RemediationMade");
     world
 }
@@ -21,7 +21,7 @@ fn a_node_is_unhealthy_once_any_listed_condition_has_expired() {
         (("True", 8), ("True", 11), Some(0)),
         (("Unknown", 8), ("True", 8), Some(2)),
     ] {
-        let mut world = repairing_by(&ladder());
+        let mut world = repairing_by(&all_steps());
         let rules = ["First", "Second"].map(|type_| condition(type_, "True", TRIPS));
         world.set_policy(|policy| policy.repair.conditions = rules.to_vec());
         for age in (1..=11).rev() {
@@ -50,8 +50,8 @@ fn max_unhealthy_of_ten_nodes() {
 
 #[test]
 fn each_unhealthy_node_within_the_limit_gets_its_object_and_is_reported_once() {
-    let mut world = ill(&[RepairStep { timeout: None, ..template("reboot") }]);
-    world.sicken(1);
+    let mut world = unhealthy(&[RepairStep { timeout: None, ..template("reboot") }]);
+    world.set_unhealthy(1);
     world.run(secs(40));
     assert_eq!([0, 1, 2].map(|node| world.has_object(node, "reboot")), [true, true, false]);
     assert_eq!(world.steps(0), ["Detected", "Remediating", "RemediationMade"]);
@@ -64,9 +64,9 @@ fn an_excluded_or_paused_node_gets_no_object() {
         (|world| world.set_policy(|policy| policy.pause = Pause::Indefinite), "Paused"),
     ];
     for (way, reason) in ways {
-        let mut world = ill(&[template("reboot")]);
+        let mut world = unhealthy(&[template("reboot")]);
         way(&mut world);
-        world.rests_blocked(0, reason, STEP * 2);
+        world.stays_blocked(0, reason, STEP * 2);
         assert!(world.is_untouched());
     }
 }
@@ -75,11 +75,11 @@ fn an_excluded_or_paused_node_gets_no_object() {
 fn after_too_many_were_unhealthy_a_cooldown_passes_and_a_second_storm_starts_it_again() {
     let mut world = repairing_by(&[template("reboot")]);
     world.set_policy(|policy| policy.budget.cooldown = secs(20));
-    (0..2).for_each(|node| world.sicken(node));
+    (0..2).for_each(|node| world.set_unhealthy(node));
     for _ in 0..2 {
-        world.sicken(2);
+        world.set_unhealthy(2);
         world.until(|world| world.is_blocked(0, "BreakerOpen"));
-        world.cure(2);
+        world.set_healthy(2);
         world.until(|world| world.is_blocked(0, "CoolingDown"));
     }
     assert_about(world.until(|world| !world.is_untouched()), secs(20));
@@ -89,9 +89,9 @@ fn after_too_many_were_unhealthy_a_cooldown_passes_and_a_second_storm_starts_it_
 fn a_node_counts_as_unhealthy_until_its_remediator_lets_the_object_go() {
     let mut world = remediated();
     world.object(0, "reboot").finalizer = true;
-    world.cure(0);
-    world.rests_blocked(0, "RemediationRemains", secs(10));
-    assert!(world.object(0, "reboot").deleted && world.machines[0].workshop.lease == Some(Holder::Us));
+    world.set_healthy(0);
+    world.stays_blocked(0, "RemediationRemains", secs(10));
+    assert!(world.object(0, "reboot").deleted && world.machines[0].resources.lease == Some(LeaseHolder::Us));
     assert_eq!(world.cluster.budget_state(&Some("all".to_owned())).census.unhealthy, 1);
     world.object(0, "reboot").finalizer = false;
     assert_eq!(world.closes(0), Outcome::CameBack);
@@ -99,12 +99,12 @@ fn a_node_counts_as_unhealthy_until_its_remediator_lets_the_object_go() {
 
 #[test]
 fn control_plane_nodes_are_remediated_one_after_another() {
-    let mut world = ill(&[RepairStep { timeout: None, ..template("reboot") }]);
+    let mut world = unhealthy(&[RepairStep { timeout: None, ..template("reboot") }]);
     world.machines[..3].iter_mut().for_each(|machine| machine.facts.control_plane = true);
-    world.sicken(1);
-    world.rests_blocked(1, "ControlPlane", secs(5));
+    world.set_unhealthy(1);
+    world.stays_blocked(1, "ControlPlane", secs(5));
     world.object(0, "reboot").finalizer = true;
-    world.cure(0);
+    world.set_healthy(0);
     world.holds_for(secs(10), |world| !world.has_object(1, "reboot"));
     world.object(0, "reboot").finalizer = false;
     world.until(|world| world.has_object(1, "reboot"));
@@ -112,22 +112,22 @@ fn control_plane_nodes_are_remediated_one_after_another() {
 
 #[test]
 fn nothing_begins_under_someone_elses_lease() {
-    let mut world = ill(&ladder());
-    world.machines[0].workshop.lease = Some(Holder::SomeoneElse);
-    world.rests_blocked(0, "LeaseHeld", secs(30));
+    let mut world = unhealthy(&all_steps());
+    world.machines[0].resources.lease = Some(LeaseHolder::SomeoneElse);
+    world.stays_blocked(0, "LeaseHeld", secs(30));
     assert_eq!(world.started.len(), world.count("HoldLease"));
-    world.machines[0].workshop.lease = None;
+    world.machines[0].resources.lease = None;
     world.reach(0, "Drained");
 }
 
 #[test]
 fn a_lease_is_renewed_and_one_that_was_taken_away_is_left_to_its_new_holder() {
-    let mut world = ill(&[RepairStep { timeout: None, ..template("reboot") }]);
+    let mut world = unhealthy(&[RepairStep { timeout: None, ..template("reboot") }]);
     world.until(|world| world.count("HoldLease") == 3);
-    world.machines[0].workshop.lease = Some(Holder::SomeoneElse);
-    world.cure(0);
+    world.machines[0].resources.lease = Some(LeaseHolder::SomeoneElse);
+    world.set_healthy(0);
     assert_eq!(world.closes(0), Outcome::CameBack);
-    assert_eq!(world.machines[0].workshop.lease, Some(Holder::SomeoneElse));
+    assert_eq!(world.machines[0].resources.lease, Some(LeaseHolder::SomeoneElse));
 }
 
 #[test]
@@ -145,18 +145,18 @@ fn the_next_remediation_follows_a_timeout_or_at_once_a_failure() {
         world.until(|world| world.is_blocked(0, "RepairExhausted"));
         world.tick();
         assert!(world.object(0, "replace").timed_out);
-        world.cure(0);
+        world.set_healthy(0);
         assert_eq!(world.closes(0), Outcome::CameBack);
     }
 }
 
 #[test]
 fn a_change_to_another_bad_condition_neither_ends_the_repair_nor_escalates_before_its_time() {
-    let mut world = ill(&[template("reboot"), template("replace")]);
+    let mut world = unhealthy(&[template("reboot"), template("replace")]);
     world.set_policy(|policy| policy.repair.conditions[1].duration = secs(30));
     world.reach(0, "RemediationMade");
 
-    world.cure(0);
+    world.set_healthy(0);
     world.set_condition(0, "Ready", "False");
     // The 30s count from when the node first fell ill, since it has not been well in between.
     assert_about(world.reach(0, "StepFailed"), secs(30) - TRIPS);
@@ -172,7 +172,7 @@ fn the_object_of_a_deleted_node_goes_unless_its_remediator_is_still_replacing_th
         world.machines[0].registered = false;
         if replaces_node {
             world.object(0, "reboot").reply.succeeded = Some(false);
-            world.rests_blocked(0, "Replacing", secs(3));
+            world.stays_blocked(0, "Replacing", secs(3));
             world.object(0, "reboot").reply.succeeded = Some(true);
         }
         assert!(world.until(|world| !world.has_object(0, "reboot")) < secs(3));
@@ -183,7 +183,7 @@ fn the_object_of_a_deleted_node_goes_unless_its_remediator_is_still_replacing_th
 #[test]
 fn an_object_that_is_deleted_by_hand_does_not_leave_the_repair_stuck() {
     let mut world = remediated();
-    world.machines[0].workshop.objects.clear();
+    world.machines[0].resources.objects.clear();
     assert_eq!(world.closes(0), Outcome::Aborted);
     world.until(|world| world.has_object(0, "reboot"));
 }

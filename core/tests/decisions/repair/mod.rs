@@ -35,7 +35,7 @@ fn fence() -> RepairStep {
     RepairStep { remedy: Remedy::Fence, timeout: None }
 }
 
-fn ladder() -> [RepairStep; 3] {
+fn all_steps() -> [RepairStep; 3] {
     [drain(), template("reboot"), fence()]
 }
 
@@ -52,25 +52,25 @@ fn repairing_by(steps: &[RepairStep]) -> World {
 }
 
 /// The same, and n0 has just fallen ill.
-fn ill(steps: &[RepairStep]) -> World {
+fn unhealthy(steps: &[RepairStep]) -> World {
     let mut world = repairing_by(steps);
-    world.sicken(0);
+    world.set_unhealthy(0);
     world
 }
 
 /// On the whole ladder, and this is the latest that was stored.
 fn at(step: &str) -> World {
-    let mut world = ill(&ladder());
+    let mut world = unhealthy(&all_steps());
     world.reach(0, step);
     world
 }
 
 impl World {
-    fn sicken(&mut self, node: usize) {
+    fn set_unhealthy(&mut self, node: usize) {
         self.set_condition(node, DEADLOCK, "True");
     }
 
-    fn cure(&mut self, node: usize) {
+    fn set_healthy(&mut self, node: usize) {
         self.set_condition(node, DEADLOCK, "False");
     }
 

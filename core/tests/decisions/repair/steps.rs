@@ -9,10 +9,10 @@ use super::*;
 use crate::world::{Behaviour, uid};
 
 #[test]
-fn a_node_climbs_drain_template_and_fence_in_one_incident() {
+fn a_node_goes_through_drain_template_and_fence_in_one_incident() {
     let mut world = at("Draining");
     assert_about(world.reach(0, "Remediating"), STEP);
-    assert!(world.is_in(0, Phase::Repairing) && world.machines[0].workshop.our_cordon);
+    assert!(world.is_in(0, Phase::Repairing) && world.machines[0].resources.our_cordon);
     assert_eq!((world.machines[0].pods, world.machines[0].contained), (0, false));
 
     assert_about(world.reach(0, "Fencing"), STEP);
@@ -24,7 +24,7 @@ fn a_node_climbs_drain_template_and_fence_in_one_incident() {
 
 #[test]
 fn a_new_leader_at_every_step_neither_repeats_nor_skips_one() {
-    let story = |restarts| {
+    let summary = |restarts| {
         let mut world = at("Detected");
         let mut seen = 0;
         while !world.steps(0).contains(&"Released") {
@@ -34,11 +34,11 @@ fn a_new_leader_at_every_step_neither_repeats_nor_skips_one() {
             world.until(|world| world.steps(0).len() > seen);
         }
         assert_eq!(world.closes(0), Outcome::Recovered);
-        let ladder = ["Draining", "Remediating", "FenceStep", "StepFailed", "Released"];
-        world.steps(0).into_iter().filter(|step| ladder.contains(step)).collect::<Vec<_>>().join(" ")
+        let all_steps = ["Draining", "Remediating", "FenceStep", "StepFailed", "Released"];
+        world.steps(0).into_iter().filter(|step| all_steps.contains(step)).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(story(false), "Draining StepFailed Remediating StepFailed FenceStep Released");
-    assert_eq!(story(true), story(false));
+    assert_eq!(summary(false), "Draining StepFailed Remediating StepFailed FenceStep Released");
+    assert_eq!(summary(true), summary(false));
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn a_steps_timeout_survives_a_new_leader() {
 #[test]
 fn a_node_that_recovered_during_an_api_outage_gets_time_to_say_so() {
     for step in ["Draining", "RemediationMade", "FenceStep"] {
-        let mut world = ill(&ladder());
+        let mut world = unhealthy(&all_steps());
         world.failing.push("ReadPower");
         world.reach(0, step);
         world.cluster.set_synced(false, world.now().mono);
@@ -61,7 +61,7 @@ fn a_node_that_recovered_during_an_api_outage_gets_time_to_say_so() {
         world.failing.clear();
         let remediations = world.count("Remediate(");
         world.run(TRIPS / 3);
-        world.cure(0);
+        world.set_healthy(0);
         assert_eq!(world.closes(0), Outcome::CameBack, "{step}");
         assert_eq!((world.count("Remediate("), world.count("PowerOff")), (remediations, 0), "{step}");
     }
@@ -69,9 +69,9 @@ fn a_node_that_recovered_during_an_api_outage_gets_time_to_say_so() {
 
 #[test]
 fn a_disruption_budget_holds_a_drain_until_its_timeout() {
-    let mut world = ill(&ladder());
-    world.machines[0].workshop.protected_pods = 1;
-    world.rests_blocked(0, "DrainHeld", secs(5));
+    let mut world = unhealthy(&all_steps());
+    world.machines[0].resources.protected_pods = 1;
+    world.stays_blocked(0, "DrainHeld", secs(5));
     world.reach(0, "Remediating");
     assert_eq!(world.machines[0].pods, 1);
 }
@@ -79,7 +79,7 @@ fn a_disruption_budget_holds_a_drain_until_its_timeout() {
 #[test]
 fn a_step_that_cannot_be_taken_says_why_and_gives_way_at_its_timeout() {
     for (action, step) in [("Cordon", "Draining"), ("Evict", "Draining"), ("Remediate", "Remediating")] {
-        let mut world = ill(&ladder());
+        let mut world = unhealthy(&all_steps());
         world.failing.push(action);
         world.reach(0, step);
         world.until(|world| world.says(0, &format!("{action} failed")));
@@ -89,11 +89,11 @@ fn a_step_that_cannot_be_taken_says_why_and_gives_way_at_its_timeout() {
 }
 
 #[test]
-fn a_ladder_without_a_fence_ends_without_one() {
-    let mut world = ill(&[drain()]);
-    world.rests_blocked(0, "RepairExhausted", secs(20));
-    assert!(world.machines[0].workshop.our_cordon && world.count("PowerOff") == 0);
-    world.cure(0);
+fn a_repair_without_a_fence_ends_without_one() {
+    let mut world = unhealthy(&[drain()]);
+    world.stays_blocked(0, "RepairExhausted", secs(20));
+    assert!(world.machines[0].resources.our_cordon && world.count("PowerOff") == 0);
+    world.set_healthy(0);
     assert_eq!(world.closes(0), Outcome::CameBack);
 }
 
@@ -101,7 +101,7 @@ fn a_ladder_without_a_fence_ends_without_one() {
 fn a_node_that_dies_during_a_repair_is_fenced_without_delay() {
     for step in ["Drained", "RemediationMade"] {
         let mut world = at(step);
-        (world.machines[0].pods, world.machines[0].workshop.protected_pods) = (1, 1);
+        (world.machines[0].pods, world.machines[0].resources.protected_pods) = (1, 1);
         world.crash(0);
         assert!(world.until(|world| world.is_released(0)) < secs(4), "{step}");
         assert_eq!((world.closes(0), world.incidents.len()), (Outcome::Recovered, 1));
@@ -110,8 +110,8 @@ fn a_node_that_dies_during_a_repair_is_fenced_without_delay() {
 
 #[test]
 fn a_dead_node_that_cannot_be_fenced_says_so_and_still_gets_its_remediator() {
-    let mut world = ill(&[drain(), template("reboot")]);
-    world.machines[0].workshop.protected_pods = 1;
+    let mut world = unhealthy(&[drain(), template("reboot")]);
+    world.machines[0].resources.protected_pods = 1;
     world.switch("bmc0").behaviour = Behaviour::Dead;
     world.until(|world| world.is_blocked(0, "DrainHeld"));
     world.crash(0);
@@ -121,7 +121,7 @@ fn a_dead_node_that_cannot_be_fenced_says_so_and_still_gets_its_remediator() {
 
 #[test]
 fn one_failure_after_its_timeout_does_not_cost_a_step_its_turn() {
-    let mut world = ill(&ladder());
+    let mut world = unhealthy(&all_steps());
     world.slow = Some(("Evict", STEP));
     world.failing.push("Evict");
     world.until(|world| world.count("Evict") == 1);
@@ -133,7 +133,7 @@ fn one_failure_after_its_timeout_does_not_cost_a_step_its_turn() {
 }
 
 #[test]
-fn a_remediator_at_work_may_reboot_its_node_and_the_ladder_goes_on_after_it() {
+fn a_remediator_at_work_may_reboot_its_node_and_the_repair_goes_on_after_it() {
     let mut world = at("RemediationMade");
     world.object(0, "reboot").reply.processing = true;
     (world.machines[0].pods, world.machines[0].boot_takes) = (1, secs(4));
@@ -148,7 +148,7 @@ fn a_remediator_at_work_may_reboot_its_node_and_the_ladder_goes_on_after_it() {
 
 #[test]
 fn a_fence_step_releases_nothing_without_a_proof() {
-    let mut world = ill(&[fence()]);
+    let mut world = unhealthy(&[fence()]);
     world.switch("bmc0").behaviour = Behaviour::Stuck;
     world.set_policy(|policy| policy.methods = vec![Method::Power, Method::UnsafeAssumeOff]);
     world.until(|world| world.is_blocked(0, "NoProof"));
@@ -157,7 +157,7 @@ fn a_fence_step_releases_nothing_without_a_proof() {
 
 #[test]
 fn a_fence_step_can_go_by_a_watchdog_that_was_armed_during_the_repair() {
-    let mut world = ill(&ladder());
+    let mut world = unhealthy(&all_steps());
     world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
     // The arming of the first boot would prove nothing.
     world.reach(0, "RemediationMade");
@@ -169,7 +169,7 @@ fn a_fence_step_can_go_by_a_watchdog_that_was_armed_during_the_repair() {
 }
 
 #[test]
-fn the_last_look_calls_off_what_a_node_that_has_just_recovered_no_longer_needs() {
+fn the_last_check_cancels_what_a_node_that_has_just_recovered_no_longer_needs() {
     let mut world = at("Draining");
     let looks = |world: &World| {
         let (cluster, record, now) = (&world.cluster, world.record(0), world.now());
@@ -178,7 +178,7 @@ fn the_last_look_calls_off_what_a_node_that_has_just_recovered_no_longer_needs()
     assert_eq!(looks(&world), (true, false));
     world.reach(0, "Fencing");
     assert_eq!(looks(&world), (true, true));
-    world.cure(0);
+    world.set_healthy(0);
     world.stalled = true;
     world.tick();
     assert_eq!(looks(&world), (false, false));
@@ -186,7 +186,7 @@ fn the_last_look_calls_off_what_a_node_that_has_just_recovered_no_longer_needs()
 
 #[test]
 fn a_node_that_is_still_ill_after_its_fence_gets_the_triggers_whole_time_again() {
-    let mut world = ill(&[fence()]);
+    let mut world = unhealthy(&[fence()]);
     world.until(|world| world.is_released(0));
     assert_eq!(world.closes(0), Outcome::Recovered);
     assert_about(world.until(|world| world.incidents.len() == 2), TRIPS);
@@ -194,12 +194,12 @@ fn a_node_that_is_still_ill_after_its_fence_gets_the_triggers_whole_time_again()
 
 #[test]
 fn a_node_that_shuts_down_during_its_repair_is_disarmed_first() {
-    let mut world = repairing_by(&ladder());
+    let mut world = repairing_by(&all_steps());
     world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
     let is_armed =
         |world: &World| world.cluster.armings.get(&uid(0)).is_some_and(|it| it.phase == ArmingPhase::Armed);
     world.until(is_armed);
-    world.sicken(0);
+    world.set_unhealthy(0);
     world.reach(0, "Draining");
     world.machines[0].agent.edit = |report| report.shutting_down = true;
     assert!(world.until(|world| !is_armed(world)) < secs(1));

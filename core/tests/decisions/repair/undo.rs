@@ -23,7 +23,7 @@ fn at_every_moment(check: impl Fn(World)) {
 #[test]
 fn a_node_that_recovers_at_any_moment_gets_everything_undone() {
     at_every_moment(|mut world| {
-        world.cure(0);
+        world.set_healthy(0);
         assert_eq!((world.closes(0), world.count("PowerOff")), (Outcome::CameBack, 0));
     });
 }
@@ -31,7 +31,7 @@ fn a_node_that_recovers_at_any_moment_gets_everything_undone() {
 #[test]
 fn a_new_leader_undoes_it_just_the_same() {
     at_every_moment(|mut world| {
-        world.cure(0);
+        world.set_healthy(0);
         world.restart_aggregator();
         assert_eq!((world.closes(0), world.count("PowerOff")), (Outcome::CameBack, 0));
     });
@@ -40,8 +40,8 @@ fn a_new_leader_undoes_it_just_the_same() {
 #[test]
 fn so_do_an_abort_and_the_deletion_of_the_incident_or_the_node() {
     let ends: [(fn(&mut World), _); 3] = [
-        (|world| world.order(0, |requests| requests.abort = true), Outcome::Aborted),
-        (|world| world.order(0, |requests| requests.deleted = true), Outcome::Aborted),
+        (|world| world.request(0, |requests| requests.abort = true), Outcome::Aborted),
+        (|world| world.request(0, |requests| requests.deleted = true), Outcome::Aborted),
         (|world| world.machines[0].registered = false, Outcome::NodeGone),
     ];
     at_every_moment(|world| {
@@ -59,33 +59,33 @@ fn observe_mode_undoes_it_and_enforce_begins_at_the_first_step_again() {
         world.set_policy(|policy| policy.mode = Mode::Observe);
         world.until(|world| world.is_blocked(0, "ObserveMode") && !world.record(0).has_changes());
         let machine = &world.machines[0];
-        assert!(machine.workshop.is_clear() && !machine.contained && world.is_in(0, Phase::Detected));
+        assert!(machine.resources.is_clear() && !machine.contained && world.is_in(0, Phase::Detected));
 
         world.set_policy(|policy| policy.mode = Mode::Enforce);
-        assert!(world.until(|world| world.machines[0].workshop.our_cordon) < secs(1));
+        assert!(world.until(|world| world.machines[0].resources.our_cordon) < secs(1));
     });
 }
 
 #[test]
 fn observe_mode_only_says_what_it_would_do() {
-    let mut world = ill(&ladder());
+    let mut world = unhealthy(&all_steps());
     world.set_policy(|policy| policy.mode = Mode::Observe);
-    world.rests_blocked(0, "ObserveMode", secs(30));
+    world.stays_blocked(0, "ObserveMode", secs(30));
     assert!(world.says(0, "would drain the node for up to 8s, then remediate") && world.is_untouched());
 }
 
 #[test]
 fn an_abort_lasts_until_the_node_has_recovered_or_dies() {
     let mut aborted = at("Drained");
-    aborted.order(0, |requests| requests.abort = true);
+    aborted.request(0, |requests| requests.abort = true);
     aborted.closes(0);
     aborted.restart_aggregator();
     aborted.holds_for(TRIPS * 2, |world| world.incidents.len() == 1);
 
     let mut world = aborted.clone();
-    world.cure(0);
+    world.set_healthy(0);
     world.run(ms(200));
-    world.sicken(0);
+    world.set_unhealthy(0);
     assert_about(world.until(|world| world.incidents.len() == 2), TRIPS);
 
     aborted.machines[0].pods = 1;
@@ -95,13 +95,13 @@ fn an_abort_lasts_until_the_node_has_recovered_or_dies() {
 
 #[test]
 fn someone_elses_cordon_earns_the_grace_and_stays() {
-    let mut world = ill(&ladder());
+    let mut world = unhealthy(&all_steps());
     world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);
     world.set_policy(|policy| policy.maintenance_grace = secs(20));
-    world.rests_blocked(0, "Maintenance", secs(15));
+    world.stays_blocked(0, "Maintenance", secs(15));
     assert!(world.is_untouched());
     world.reach(0, "Remediating");
-    assert!(!world.machines[0].workshop.our_cordon);
+    assert!(!world.machines[0].resources.our_cordon);
 }
 
 #[test]
@@ -117,9 +117,9 @@ fn an_undo_that_fails_keeps_the_incident_open_and_says_why() {
     for action in ["Uncordon", "RemoveRemediation"] {
         let mut world = at("RemediationMade");
         world.failing.push(action);
-        world.cure(0);
+        world.set_healthy(0);
         world.run(secs(20));
-        assert!(world.has_open_incident(0) && world.says(0, action), "{}", world.story());
+        assert!(world.has_open_incident(0) && world.says(0, action), "{}", world.summary());
         world.failing.clear();
         assert_eq!(world.closes(0), Outcome::CameBack);
     }
@@ -128,18 +128,18 @@ fn an_undo_that_fails_keeps_the_incident_open_and_says_why() {
 #[test]
 fn a_change_that_is_slow_to_land_is_waited_for_and_then_undone() {
     for action in ["HoldLease", "Cordon", "Remediate"] {
-        let mut world = ill(&ladder());
+        let mut world = unhealthy(&all_steps());
         world.slow = Some((action, secs(3)));
         world.until(|world| world.count(action) == 1);
-        world.order(0, |requests| requests.abort = true);
+        world.request(0, |requests| requests.abort = true);
         world.closes(0);
-        world.holds_for(secs(4), |world| world.machines[0].workshop.is_clear());
+        world.holds_for(secs(4), |world| world.machines[0].resources.is_clear());
     }
 }
 
 #[test]
 fn an_operators_cordon_holds_back_the_next_step_of_a_repair_that_has_begun() {
-    let mut world = ill(&[drain(), fence()]);
+    let mut world = unhealthy(&[drain(), fence()]);
     world.reach(0, "Draining");
     world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);
     world.holds_for(secs(30), |world| world.count("PowerOff") == 0);

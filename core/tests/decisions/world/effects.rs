@@ -10,13 +10,13 @@ use fencepost_core::watchdog::revoke::Inspection;
 use super::{World, repair, uid};
 
 #[derive(Clone)]
-pub(super) struct Errand {
+pub(super) struct RunningAction {
     incident: usize,
     action: Action,
     due: Mono,
     result: Option<Result<Answer, String>>,
     /// The case that started it is gone, so nobody hears the result.
-    disowned: bool,
+    orphaned: bool,
 }
 
 impl World {
@@ -30,14 +30,20 @@ impl World {
             _ => repair::is_recorded(&action, record),
         };
         if let Some(recorded) = recorded {
-            assert!(recorded, "{action:?} was not stored first\n{}", self.story());
-            assert_eq!(machine.policy.mode, Mode::Enforce, "{action:?}\n{}", self.story());
+            assert!(recorded, "{action:?} was not stored first\n{}", self.summary());
+            assert_eq!(machine.policy.mode, Mode::Enforce, "{action:?}\n{}", self.summary());
         }
         let name = format!("{action:?}");
         let due =
             self.slow.filter(|(slow, _)| name.starts_with(slow)).map_or(self.mono, |(_, by)| self.mono + by);
         self.started.push(name);
-        self.errands.push(Errand { incident: index, action, due, result: None, disowned: false });
+        self.running_actions.push(RunningAction {
+            incident: index,
+            action,
+            due,
+            result: None,
+            orphaned: false,
+        });
     }
 
     /// A proof that fencepost made by itself must be true when it is stored.
@@ -48,26 +54,29 @@ impl World {
             ProofMethod::Watchdog => !machine.runs_pods,
             ProofMethod::UnsafeAssumeOff | ProofMethod::Manual => true,
         };
-        assert!(is_true, "a false proof\n{}", self.story());
+        assert!(is_true, "a false proof\n{}", self.summary());
     }
 
-    pub(super) fn disown_errands(&mut self, index: usize) {
-        self.errands.iter_mut().filter(|errand| errand.incident == index).for_each(|it| it.disowned = true);
+    pub(super) fn orphan_actions(&mut self, index: usize) {
+        self.running_actions
+            .iter_mut()
+            .filter(|running| running.incident == index)
+            .for_each(|it| it.orphaned = true);
     }
 
-    pub(super) fn finish_errands(&mut self) {
-        for mut errand in std::mem::take(&mut self.errands) {
-            let is_due = errand.due <= self.mono;
-            if errand.result.is_none()
-                && (is_due || matches!(errand.action, Action::Inspect | Action::ReadPower(_)))
+    pub(super) fn finish_actions(&mut self) {
+        for mut running in std::mem::take(&mut self.running_actions) {
+            let is_due = running.due <= self.mono;
+            if running.result.is_none()
+                && (is_due || matches!(running.action, Action::Inspect | Action::ReadPower(_)))
             {
-                let result = errand.result.insert(self.perform(errand.incident, &errand.action));
-                result.iter_mut().for_each(self.garble);
+                let result = running.result.insert(self.perform(running.incident, &running.action));
+                result.iter_mut().for_each(self.edit_answer);
             }
-            match errand.result.take_if(|_| is_due) {
-                None => self.errands.push(errand),
-                Some(_) if errand.disowned => {}
-                Some(result) => self.incidents[errand.incident].state.finished(&errand.action, result),
+            match running.result.take_if(|_| is_due) {
+                None => self.running_actions.push(running),
+                Some(_) if running.orphaned => {}
+                Some(result) => self.incidents[running.incident].state.finished(&running.action, result),
             }
         }
     }
@@ -118,7 +127,7 @@ impl World {
         let (node, proof) = (self.incidents[index].node, self.incidents[index].record.proof.as_ref());
         let proof = proof.ok_or("the proof was withdrawn")?;
         let on_trust = matches!(proof.method(), ProofMethod::UnsafeAssumeOff | ProofMethod::Manual);
-        assert!(on_trust || !self.machines[node].runs_pods, "running pods were released\n{}", self.story());
+        assert!(on_trust || !self.machines[node].runs_pods, "running pods were released\n{}", self.summary());
         let machine = &mut self.machines[node];
         (machine.out_of_service, machine.terminating) = (true, false);
         Ok(Answer::Count(std::mem::take(&mut machine.pods)))
@@ -133,7 +142,7 @@ impl World {
             pod_stands: true,
             rights: self.rights.clone(),
         };
-        (self.tamper)(&mut inspection);
+        (self.edit_inspection)(&mut inspection);
         inspection
     }
 }

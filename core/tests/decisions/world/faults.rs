@@ -54,6 +54,6 @@ impl World {
 
     pub fn confirm(&mut self, node: usize) {
         let boot = self.machines[node].facts.boot.clone();
-        self.order(node, |requests| requests.confirmed_boot = Some(boot.clone()));
+        self.request(node, |requests| requests.confirmed_boot = Some(boot.clone()));
     }
 }

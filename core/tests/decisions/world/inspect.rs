@@ -82,7 +82,7 @@ impl World {
 
     /// Waits for the reason, and then sees that the incident stays blocked without a single write.
     #[track_caller]
-    pub fn rests_blocked(&mut self, node: usize, reason: &str, duration: Duration) {
+    pub fn stays_blocked(&mut self, node: usize, reason: &str, duration: Duration) {
         self.until(|world| world.is_blocked(node, reason));
         self.run(super::ms(300));
         let writes = self.writes;
@@ -95,13 +95,13 @@ impl World {
         self.until(|world| world.is_in(node, Phase::Closed));
         let machine = &self.machines[node];
         let powered = self.switches.iter().filter(|it| it.node == node).all(|it| it.state == PowerState::On);
-        assert!(powered && !machine.contained && !machine.out_of_service, "not undone\n{}", self.story());
-        assert!(machine.workshop.is_clear(), "{:?} is left\n{}", machine.workshop, self.story());
+        assert!(powered && !machine.contained && !machine.out_of_service, "not undone\n{}", self.summary());
+        assert!(machine.resources.is_clear(), "{:?} is left\n{}", machine.resources, self.summary());
         self.record(node).outcome.expect("an outcome")
     }
 
     /// For the message of a failure.
-    pub fn story(&self) -> String {
+    pub fn summary(&self) -> String {
         let verdicts: Vec<_> = self.cluster.nodes().map(|node| node.judgement.verdict).collect();
         let mut lines = vec![format!("at {:.1}: {verdicts:?}", self.now().wall)];
         for Incident { node, record, blocked, .. } in &self.incidents {

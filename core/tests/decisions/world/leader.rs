@@ -41,7 +41,7 @@ impl World {
     }
 
     /// Edits the spec of the node's open incident, or of a new one.
-    pub fn order(&mut self, node: usize, edit: impl Fn(&mut Requests)) {
+    pub fn request(&mut self, node: usize, edit: impl Fn(&mut Requests)) {
         if !self.has_open_incident(node) {
             self.open(node);
         }
@@ -51,7 +51,7 @@ impl World {
     }
 
     pub(super) fn lead(&mut self) {
-        self.look_out();
+        self.probe_power();
         self.cluster.tick(self.mono);
         for node in 0..self.machines.len() {
             let Some(view) = self.cluster.node(&self.machines[node].facts.uid) else { continue };
@@ -73,7 +73,7 @@ impl World {
         }
     }
 
-    fn look_out(&mut self) {
+    fn probe_power(&mut self) {
         let lost: Vec<_> = self.cluster.lost_nodes(self.mono).iter().map(|it| it.facts.uid.clone()).collect();
         for node in (0..self.machines.len()).filter(|node| lost.contains(&uid(*node))) {
             let level = naming_level(&self.devices_of(node)).unwrap_or_default();
@@ -93,7 +93,7 @@ impl World {
         let incident = &mut self.incidents[index];
         incident.state = IncidentState::resume(incident.record.clone(), incident.requests.clone(), now);
         enter(&mut self.cluster, index, incident.node, &incident.record);
-        self.disown_errands(index);
+        self.orphan_actions(index);
     }
 
     fn step(&mut self, index: usize) {

@@ -9,7 +9,7 @@ use fencepost_core::policy::Policy;
 use fencepost_core::time::Mono;
 
 use super::agent::Agent;
-use super::repair::Workshop;
+use super::repair::RepairResources;
 use super::switch::system_uuid;
 use super::{API, World, secs, uid};
 
@@ -43,7 +43,7 @@ pub struct Machine {
     pub attachments: usize,
     pub contained: bool,
     pub out_of_service: bool,
-    pub workshop: Workshop,
+    pub resources: RepairResources,
     pub(super) state: State,
     /// Its pods could write to their disks.
     pub(super) runs_pods: bool,
@@ -74,7 +74,7 @@ impl Machine {
             attachments: 0,
             contained: false,
             out_of_service: false,
-            workshop: Workshop::default(),
+            resources: RepairResources::default(),
             state: State::Running,
             runs_pods: true,
             renewed_at: now,

@@ -27,10 +27,10 @@ use jiff::Timestamp;
 
 pub use leader::Incident;
 pub use machine::Machine;
-pub use repair::Holder;
+pub use repair::LeaseHolder;
 pub use switch::{Behaviour, Switch};
 
-use self::effects::Errand;
+use self::effects::RunningAction;
 
 /// The ends of a link that are not nodes.
 pub const API: usize = usize::MAX;
@@ -63,9 +63,9 @@ pub struct World {
     /// The digest of the agent's rights.
     pub rights: String,
     /// Changes what the live reads of a watchdog proof find.
-    pub tamper: fn(&mut Inspection),
+    pub edit_inspection: fn(&mut Inspection),
     /// Changes each answer on its way back to the incident.
-    pub garble: fn(&mut Answer),
+    pub edit_answer: fn(&mut Answer),
     /// The aggregator neither ticks nor steps.
     pub stalled: bool,
     /// Whether the kubelets have made their Leases.
@@ -75,7 +75,7 @@ pub struct World {
     /// How many times an incident's record, orders or Blocked condition were written.
     pub writes: usize,
     cut: BTreeSet<(usize, usize)>,
-    errands: Vec<Errand>,
+    running_actions: Vec<RunningAction>,
     terms: u64,
     ticks: u32,
     mono: Mono,
@@ -98,14 +98,14 @@ impl World {
             failing: Vec::new(),
             slow: None,
             rights: "rights".to_owned(),
-            tamper: |_| {},
-            garble: |_| {},
+            edit_inspection: |_| {},
+            edit_answer: |_| {},
             stalled: false,
             has_leases: true,
             started: Vec::new(),
             writes: 0,
             cut: BTreeSet::new(),
-            errands: Vec::new(),
+            running_actions: Vec::new(),
             terms: 0,
             ticks: 0,
             mono,
@@ -127,13 +127,13 @@ impl World {
 
     pub fn tick(&mut self) {
         self.ticks += 1;
-        assert!(self.ticks < 100_000, "the test's loop never ends\n{}", self.story());
+        assert!(self.ticks < 100_000, "the test's loop never ends\n{}", self.summary());
         self.mono = self.mono + TICK;
         self.run_switches();
         self.run_machines();
         self.watch_nodes();
         self.run_agents();
-        self.finish_errands();
+        self.finish_actions();
         if !self.stalled {
             self.lead();
         }
@@ -150,7 +150,7 @@ impl World {
     pub fn until(&mut self, done: impl Fn(&Self) -> bool) -> Duration {
         let began = self.mono;
         while !done(self) {
-            assert!(self.mono.since(began) < secs(150), "it never happened\n{}", self.story());
+            assert!(self.mono.since(began) < secs(150), "it never happened\n{}", self.summary());
             self.tick();
         }
         self.mono.since(began)
@@ -161,7 +161,7 @@ impl World {
         let began = self.mono;
         while self.mono.since(began) < duration {
             self.tick();
-            assert!(holds(self), "it ended after {:?}\n{}", self.mono.since(began), self.story());
+            assert!(holds(self), "it ended after {:?}\n{}", self.mono.since(began), self.summary());
         }
     }
 

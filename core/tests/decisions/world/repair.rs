@@ -10,8 +10,8 @@ use super::World;
 
 /// One node's share of it.
 #[derive(Clone, Debug, Default)]
-pub struct Workshop {
-    pub lease: Option<Holder>,
+pub struct RepairResources {
+    pub lease: Option<LeaseHolder>,
     pub our_cordon: bool,
     /// How many of the node's pods a disruption budget protects.
     pub protected_pods: usize,
@@ -20,7 +20,7 @@ pub struct Workshop {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Holder {
+pub enum LeaseHolder {
     Us,
     SomeoneElse,
 }
@@ -34,9 +34,9 @@ pub struct Object {
     pub deleted: bool,
 }
 
-impl Workshop {
+impl RepairResources {
     pub fn is_clear(&self) -> bool {
-        self.lease != Some(Holder::Us) && !self.our_cordon && self.objects.values().all(|it| it.deleted)
+        self.lease != Some(LeaseHolder::Us) && !self.our_cordon && self.objects.values().all(|it| it.deleted)
     }
 }
 
@@ -59,11 +59,11 @@ impl World {
 
     #[track_caller]
     pub fn object(&mut self, node: usize, template: &str) -> &mut Object {
-        self.machines[node].workshop.objects.get_mut(template).expect("a remediation object")
+        self.machines[node].resources.objects.get_mut(template).expect("a remediation object")
     }
 
     pub fn has_object(&self, node: usize, template: &str) -> bool {
-        self.machines[node].workshop.objects.contains_key(template)
+        self.machines[node].resources.objects.contains_key(template)
     }
 
     pub(super) fn perform_repair(&mut self, index: usize, action: &Action) -> Result<Answer, String> {
@@ -72,42 +72,47 @@ impl World {
             if !may_repair(&self.cluster, record, self.now()) {
                 return Err("the repair was called off".to_owned());
             }
-            let lease = self.machines[node].workshop.lease;
-            assert!(lease.is_some(), "{action:?} without the Lease\n{}", self.story());
+            let lease = self.machines[node].resources.lease;
+            assert!(lease.is_some(), "{action:?} without the Lease\n{}", self.summary());
         }
         let machine = &mut self.machines[node];
-        let shop = &mut machine.workshop;
+        let resources = &mut machine.resources;
         match action {
-            Action::HoldLease if shop.lease == Some(Holder::SomeoneElse) => {
+            Action::HoldLease if resources.lease == Some(LeaseHolder::SomeoneElse) => {
                 return Ok(Answer::Waiting("someone else holds the Lease".to_owned()));
             }
-            Action::HoldLease => shop.lease = Some(Holder::Us),
-            Action::DropLease => shop.lease = shop.lease.filter(|holder| *holder != Holder::Us),
-            Action::Cordon => shop.our_cordon |= machine.facts.maintenance != Some(Maintenance::Cordoned),
-            Action::Uncordon => shop.our_cordon = false,
+            Action::HoldLease => resources.lease = Some(LeaseHolder::Us),
+            Action::DropLease => {
+                resources.lease = resources.lease.filter(|holder| *holder != LeaseHolder::Us)
+            }
+            Action::Cordon => {
+                resources.our_cordon |= machine.facts.maintenance != Some(Maintenance::Cordoned)
+            }
+            Action::Uncordon => resources.our_cordon = false,
             Action::Evict => {
-                let left = std::mem::replace(&mut machine.pods, shop.protected_pods);
-                let held = (shop.protected_pods > 0).then(|| "a disruption budget holds a pod".to_owned());
+                let left = std::mem::replace(&mut machine.pods, resources.protected_pods);
+                let held =
+                    (resources.protected_pods > 0).then(|| "a disruption budget holds a pod".to_owned());
                 return Ok(held.map_or(Answer::Count(left), Answer::Waiting));
             }
             Action::Remediate(TemplateRef { name, .. }) => {
-                shop.objects.entry(name.clone()).or_default();
+                resources.objects.entry(name.clone()).or_default();
             }
             Action::ReadRemediation(TemplateRef { name, .. }) => {
                 return Ok(Answer::Remediation(
-                    shop.objects.get(name).filter(|it| !it.deleted).map(|it| it.reply),
+                    resources.objects.get(name).filter(|it| !it.deleted).map(|it| it.reply),
                 ));
             }
             Action::GiveUp(TemplateRef { name, .. }) => {
-                if let Some(object) = shop.objects.get_mut(name) {
+                if let Some(object) = resources.objects.get_mut(name) {
                     object.timed_out |= object.reply.succeeded != Some(true);
                 }
             }
             Action::RemoveRemediation(TemplateRef { name, .. }) => {
-                if let Some(object) = shop.objects.remove(name).filter(|object| object.finalizer) {
-                    shop.objects.insert(name.clone(), Object { deleted: true, ..object });
+                if let Some(object) = resources.objects.remove(name).filter(|object| object.finalizer) {
+                    resources.objects.insert(name.clone(), Object { deleted: true, ..object });
                 }
-                return Ok(Answer::Count(shop.objects.contains_key(name).into()));
+                return Ok(Answer::Count(resources.objects.contains_key(name).into()));
             }
             _ => panic!("{action:?} is no part of a repair"),
         }

@@ -16,7 +16,7 @@ pub enum Behaviour {
     /// It reads On for this long after a power-off.
     Slow(Duration),
     /// It starts to power off, and never gets there.
-    Dithers,
+    NeverFinishes,
 }
 
 #[derive(Clone, Debug)]
@@ -33,7 +33,7 @@ pub struct Switch {
     /// The UUID that it gives is that of the machine that it is wired to.
     pub gives_uuid: bool,
     /// How many power-offs it was sent.
-    pub cuts: usize,
+    pub power_offs: usize,
     lands_at: Option<Mono>,
 }
 
@@ -68,7 +68,7 @@ impl Switch {
             doubt: None,
             false_off: None,
             gives_uuid: false,
-            cuts: 0,
+            power_offs: 0,
             lands_at: None,
         }
     }
@@ -87,12 +87,12 @@ impl Switch {
 
     pub(super) fn switch_off(&mut self, now: Mono) -> Result<(), String> {
         self.read()?;
-        self.cuts += 1;
+        self.power_offs += 1;
         match self.behaviour {
             _ if self.false_off == Some(OffUncertainty::MayBeSuspended) => {}
             Behaviour::Works => self.state = PowerState::Off,
-            Behaviour::Dithers if self.state == PowerState::Off => {}
-            Behaviour::Dithers => self.state = PowerState::Changing,
+            Behaviour::NeverFinishes if self.state == PowerState::Off => {}
+            Behaviour::NeverFinishes => self.state = PowerState::Changing,
             Behaviour::Slow(delay) => self.lands_at = self.lands_at.or(Some(now + delay)),
             Behaviour::Dead | Behaviour::Stuck => {}
         }

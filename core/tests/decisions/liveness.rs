@@ -49,12 +49,12 @@ fn a_shutdown_that_the_old_boot_announced_gives_the_new_one_no_grace() {
 /// Over ConfigMaps, that last report is still fresh when the observers have lost the node for `downAfter`.
 #[test]
 fn a_node_that_reports_within_two_probes_of_being_last_reached_and_then_dies_is_never_isolated() {
-    for last_words_after in [secs(1), secs(2)] {
+    for last_report_after in [secs(1), secs(2)] {
         let mut world = World::with(5, |world| {
             world.set_policy(|policy| policy.timing = Timing::of(Profile::Balanced, Transport::ConfigMap));
         });
         world.until(|world| world.view(0).liveness.heard_within(ms(1), world.now().mono));
-        world.run(last_words_after);
+        world.run(last_report_after);
         let report = world.next_report(0);
         world.cluster.hear(&uid(0), report, world.now().mono).unwrap();
         world.crash(0);

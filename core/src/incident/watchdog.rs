@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::context::{RECHECK_INTERVAL, StepContext};
 use super::methods::Attempt;
-use super::plan::{LOOK_AGAIN, Plan};
 use super::{Action, Answer};
 use crate::node::NodeView;
 use crate::proof::ProofMethod;
@@ -17,7 +17,7 @@ use crate::watchdog::revoke::Countdown;
 const PROMISES_OVERDUE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct ResetAttempt {
+pub(super) struct WatchdogAttempt {
     generation: Option<Generation>,
     /// Since when too few promises have been in force.
     short_since: Option<Mono>,
@@ -25,13 +25,13 @@ pub(super) struct ResetAttempt {
     problem: Option<String>,
 }
 
-impl ResetAttempt {
-    fn budget_state(&self) -> Attempt {
+impl WatchdogAttempt {
+    fn status(&self) -> Attempt {
         self.problem.clone().map_or(Attempt::Pending, Attempt::Failed)
     }
 }
 
-impl Plan<'_> {
+impl StepContext<'_> {
     pub(super) fn by_watchdog(&mut self, node: &NodeView) -> Attempt {
         let (cluster, now) = (self.facts.cluster, self.now.mono);
         let arming = match cluster.armings.get(&self.record.node) {
@@ -48,9 +48,9 @@ impl Plan<'_> {
             self.record.kubelet_lease = Some(stamp.clone());
         }
         self.revoking = true;
-        if self.memory.reset.generation != Some(arming.generation) {
-            self.memory.reset =
-                ResetAttempt { generation: Some(arming.generation), ..ResetAttempt::default() };
+        if self.memory.watchdog.generation != Some(arming.generation) {
+            self.memory.watchdog =
+                WatchdogAttempt { generation: Some(arming.generation), ..WatchdogAttempt::default() };
             let within = HumanDuration(arming.reset_within());
             self.note_once(
                 "Revoking",
@@ -60,20 +60,20 @@ impl Plan<'_> {
 
         let Some(lease_issuer) = &cluster.lease_issuer else { return Attempt::Pending };
         let countdown = lease_issuer.countdown(&self.record.node, arming, now);
-        let is_reset = self.memory.reset.confirmation.follow(countdown, now);
+        let is_reset = self.memory.watchdog.confirmation.follow(countdown, now);
         let is_short = matches!(countdown, Countdown::Promises { .. });
-        self.memory.reset.short_since = is_short.then(|| self.memory.reset.short_since.unwrap_or(now));
-        let overdue = self.has_lasted(self.memory.reset.short_since, PROMISES_OVERDUE);
+        self.memory.watchdog.short_since = is_short.then(|| self.memory.watchdog.short_since.unwrap_or(now));
+        let overdue = self.has_lasted(self.memory.watchdog.short_since, PROMISES_OVERDUE);
         match countdown {
             Countdown::Promises { have, need } if overdue => Attempt::Failed(format!(
                 "only {have} of the {need} witnesses needed have promised not to grant"
             )),
             _ if is_reset => self.confirm_reset(node, arming).unwrap_or_else(|problem| {
-                let attempt = &mut self.memory.reset;
-                attempt.confirmation.start_over(now + LOOK_AGAIN);
+                let attempt = &mut self.memory.watchdog;
+                attempt.confirmation.start_over(now + RECHECK_INTERVAL);
                 Attempt::Failed(attempt.problem.insert(problem).clone())
             }),
-            _ => self.memory.reset.budget_state(),
+            _ => self.memory.watchdog.status(),
         }
     }
 
@@ -84,10 +84,10 @@ impl Plan<'_> {
         let unknown = "no leader heard the agent beside the kubelet's last Lease renewal, so a reboot cannot be ruled out";
         let kubelet_lease = self.record.kubelet_lease.clone().ok_or(unknown)?;
         let now = self.now.mono;
-        while let Some(stage) = self.memory.reset.confirmation.due(now) {
+        while let Some(stage) = self.memory.watchdog.confirmation.due(now) {
             let action = if stage == Stage::Terminate { Action::Terminate } else { Action::Inspect };
             let Some(finished) = self.memory.tasks.poll(&action, now) else { break };
-            if !self.memory.reset.confirmation.counts(finished.started) {
+            if !self.memory.watchdog.confirmation.counts(finished.started) {
                 continue;
             }
             match finished.result? {
@@ -97,8 +97,8 @@ impl Plan<'_> {
                 _ if stage == Stage::Terminate => {}
                 _ => return Err("the API could not be read".to_owned()),
             }
-            match self.memory.reset.confirmation.pass(now) {
-                Stage::FirstLook | Stage::SecondLook => {}
+            match self.memory.watchdog.confirmation.pass(now) {
+                Stage::FirstInspection | Stage::SecondInspection => {}
                 Stage::Terminate => self.note_once(
                     "Terminating",
                     "the watchdog has fired; terminating the pods, so that a reboot does not start them",
@@ -110,6 +110,6 @@ impl Plan<'_> {
                 }
             }
         }
-        Ok(self.memory.reset.budget_state())
+        Ok(self.memory.watchdog.status())
     }
 }

@@ -19,7 +19,7 @@ use kube::{Client, Resource};
 use tokio::time::timeout;
 use tracing::debug;
 
-use self::answer::{Rejection, Reply, Subject};
+use self::answer::{Lookup, Rejection, Reply};
 use crate::Identity;
 
 /// The pause between two reads, and the least time between two rejections that confirm each other.
@@ -30,8 +30,8 @@ const DEADLINE: Duration = Duration::from_secs(2);
 pub struct Reader {
     server: Server,
     id: AgentId,
-    pod: Subject,
-    record: Subject,
+    pod: Lookup,
+    record: Lookup,
 }
 
 impl Reader {
@@ -40,7 +40,7 @@ impl Reader {
         config.default_retry = false;
         let mut server = Server { client: config.try_into()?, token_file, token: String::new() };
         server.refresh_token();
-        let (pod, record) = (Subject::built_in(&identity.pod_name), Subject::custom(&identity.node_name));
+        let (pod, record) = (Lookup::built_in(&identity.pod_name), Lookup::custom(&identity.node_name));
         Ok(Self { server, id: identity.id(), pod, record })
     }
 
@@ -99,16 +99,16 @@ impl Server {
         }
     }
 
-    async fn get<T: DeserializeOwned>(&mut self, collection: &str, subject: &mut Subject) -> Read<T> {
+    async fn get<T: DeserializeOwned>(&mut self, collection: &str, lookup: &mut Lookup) -> Read<T> {
         self.refresh_token();
         let token = Some(self.token.as_str());
-        let reply = self.call(&format!("{collection}/{}", subject.name()), token).await;
-        let readiness = match subject.rejection(&reply) {
+        let reply = self.call(&format!("{collection}/{}", lookup.name()), token).await;
+        let readiness = match lookup.rejection(&reply) {
             Some(Rejection::Unauthorized) => self.call("/readyz", None).await,
             Some(Rejection::Forbidden | Rejection::NoSuchKind) => self.call("/readyz", token).await,
             None => Reply::None,
         };
-        subject.answer(&reply, &readiness, &self.token, clock::now())
+        lookup.answer(&reply, &readiness, &self.token, clock::now())
     }
 
     async fn call(&self, path: &str, token: Option<&str>) -> Reply {

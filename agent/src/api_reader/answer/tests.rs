@@ -26,18 +26,18 @@ fn token(seconds_left: i64) -> String {
     format!("head.{}.signature", BASE64_URL_SAFE_NO_PAD.encode(json!({"exp": seconds_left}).to_string()))
 }
 
-fn read(subject: &mut Subject, reply: &Reply, readiness: &Reply, token: &str, at: Duration) -> bool {
+fn read(lookup: &mut Lookup, reply: &Reply, readiness: &Reply, token: &str, at: Duration) -> bool {
     let now = Now { mono: Mono::from_boot(at), wall: Timestamp::UNIX_EPOCH };
-    subject.answer::<Value>(reply, readiness, token, now) == Read::Gone
+    lookup.answer::<Value>(reply, readiness, token, now) == Read::Gone
 }
 
 /// Two reads, far enough apart for the second to confirm the first.
-fn is_gone(mut subject: Subject, reply: &Reply, readiness: &Reply, token: &str) -> [bool; 2] {
-    [Duration::ZERO, READ_EVERY].map(|at| read(&mut subject, reply, readiness, token, at))
+fn is_gone(mut lookup: Lookup, reply: &Reply, readiness: &Reply, token: &str) -> [bool; 2] {
+    [Duration::ZERO, READ_EVERY].map(|at| read(&mut lookup, reply, readiness, token, at))
 }
 
 fn record_is_gone(reply: &Reply, readiness: &Reply, token: &str) -> [bool; 2] {
-    is_gone(Subject::custom("n1"), reply, readiness, token)
+    is_gone(Lookup::custom("n1"), reply, readiness, token)
 }
 
 #[test]
@@ -70,21 +70,21 @@ fn an_error_or_a_proxys_page_ends_nothing() {
         assert_eq!(record_is_gone(reply, &ready(), &token(3_600)), NEVER);
     }
     let no_such_page = refusal(404, NOT_A_STATUS);
-    assert_eq!(is_gone(Subject::built_in("agent"), &no_such_page, &ready(), &token(3_600)), NEVER);
+    assert_eq!(is_gone(Lookup::built_in("agent"), &no_such_page, &ready(), &token(3_600)), NEVER);
 }
 
 #[test]
 fn only_an_unbroken_run_of_rejections_confirms() {
     let (forbidden, token) = (refusal(403, "Forbidden"), token(3_600));
     for interruption in [Reply::Body("{}".into()), Reply::None] {
-        let mut subject = Subject::custom("n1");
+        let mut lookup = Lookup::custom("n1");
         let replies =
             [(&forbidden, 0), (&forbidden, 0), (&interruption, 1), (&forbidden, 2), (&forbidden, 3)];
-        let gone = replies.map(|(reply, n)| read(&mut subject, reply, &ready(), &token, READ_EVERY * n));
+        let gone = replies.map(|(reply, n)| read(&mut lookup, reply, &ready(), &token, READ_EVERY * n));
         assert_eq!(gone, [false, false, false, false, true]);
 
-        subject.forget_rejections();
-        assert!(!read(&mut subject, &forbidden, &ready(), &token, READ_EVERY * 4));
+        lookup.forget_rejections();
+        assert!(!read(&mut lookup, &forbidden, &ready(), &token, READ_EVERY * 4));
     }
 }
 

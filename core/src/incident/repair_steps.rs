@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::clearance::{Admission, check_standing};
-use super::plan::{LOOK_AGAIN, Plan, UNDECIDED};
+use super::admission::{Admission, check_allowed};
+use super::context::{RECHECK_INTERVAL, StepContext, UNDECIDED};
 use super::{Action, Answer, Blocked, Phase};
 use crate::node::NodeView;
 use crate::repair::{LEASE_LASTS, Remediation, Remedy, RepairStep, TemplateRef};
@@ -18,13 +18,13 @@ pub(super) struct RepairState {
     /// The last answer to each action that is repeated or is taken once in a term.
     answers: Vec<(Action, Mono, Answer)>,
     /// The remediations that have been annotated as timed out.
-    pub told: Vec<TemplateRef>,
+    pub notified: Vec<TemplateRef>,
     node_is_gone: bool,
 }
 
 impl RepairState {
     /// What was read while the Node existed may be out of date.
-    pub fn lose_node(&mut self) {
+    pub fn forget_node(&mut self) {
         if !std::mem::replace(&mut self.node_is_gone, true) {
             self.answers.clear();
         }
@@ -35,8 +35,8 @@ impl RepairState {
     }
 }
 
-impl Plan<'_> {
-    pub(super) fn climb(&mut self, node: &NodeView) {
+impl StepContext<'_> {
+    pub(super) fn run_repair_steps(&mut self, node: &NodeView) {
         if self.progress().undoing {
             return;
         }
@@ -48,7 +48,7 @@ impl Plan<'_> {
         if self.progress().step_started_at.is_none() {
             match self
                 .may_begin(node, step)
-                .and_then(|()| self.check_told())
+                .and_then(|()| self.await_notifications())
                 .and_then(|()| self.check_lease())
             {
                 Ok(()) => self.begin(node, step),
@@ -79,7 +79,7 @@ impl Plan<'_> {
         }
         self.await_fresh_status(node)?;
         self.may_contain(node)?;
-        self.facts.cluster.budget_state(&node.policy.name).check_ailing(&node.policy.budget)?;
+        self.facts.cluster.budget_state(&node.policy.name).check_pending_triggers(&node.policy.budget)?;
         Ok(self.check_limits(node, step.remedy != Remedy::Drain)?)
     }
 
@@ -95,7 +95,7 @@ impl Plan<'_> {
             Remedy::Drain => {
                 repair.cordoned = true;
                 self.memory
-                    .climb
+                    .repair
                     .answers
                     .retain(|(action, ..)| !matches!(action, Action::Cordon | Action::Evict));
                 self.note("Draining", message);
@@ -113,7 +113,7 @@ impl Plan<'_> {
 
     /// Says how the step has ended, once it has.
     fn drain(&mut self, node: &NodeView) -> Option<&'static str> {
-        if let Err(blocked) = self.may_go_on(node) {
+        if let Err(blocked) = self.may_continue(node) {
             // A drain that was held up gets its whole time again.
             let blocked = blocked?;
             if blocked.reason != UNDECIDED {
@@ -124,8 +124,8 @@ impl Plan<'_> {
             return None;
         }
         // Once, so that the cordon does not come back when someone lifts it by hand.
-        let cordoned = self.ask(&Action::Cordon, Duration::MAX).is_some();
-        let round = if cordoned { self.ask(&Action::Evict, LOOK_AGAIN) } else { None };
+        let cordoned = self.poll_every(&Action::Cordon, Duration::MAX).is_some();
+        let round = if cordoned { self.poll_every(&Action::Evict, RECHECK_INTERVAL) } else { None };
         match &round {
             Some(Answer::Waiting(what)) => self.block(Blocked::new("DrainHeld", what)),
             Some(Answer::Count(0)) => self.note_once("Drained", "no pod is left to evict"),
@@ -137,8 +137,8 @@ impl Plan<'_> {
     }
 
     /// What a step that has begun needs for each further change.
-    pub(super) fn may_go_on(&mut self, node: &NodeView) -> Admission {
-        check_standing(self.facts.cluster, node, false, self.now)?;
+    pub(super) fn may_continue(&mut self, node: &NodeView) -> Admission {
+        check_allowed(self.facts.cluster, node, false, self.now)?;
         self.await_fresh_status(node)?;
         self.check_lease()
     }
@@ -151,7 +151,7 @@ impl Plan<'_> {
     fn check_lease(&mut self) -> Admission {
         self.progress().leased = true;
         self.renew_lease();
-        match self.memory.climb.last(&Action::HoldLease) {
+        match self.memory.repair.last(&Action::HoldLease) {
             Some((_, Answer::Waiting(holder))) => Err(Some(Blocked::new("LeaseHeld", holder))),
             Some((at, _)) if self.now.mono.since(at) < LEASE_LASTS / 2 => Ok(()),
             _ => {
@@ -162,26 +162,26 @@ impl Plan<'_> {
     }
 
     pub(super) fn renew_lease(&mut self) {
-        let refused = matches!(self.memory.climb.last(&Action::HoldLease), Some((_, Answer::Waiting(_))));
-        self.ask_quietly(&Action::HoldLease, if refused { LOOK_AGAIN } else { LEASE_LASTS / 4 });
+        let refused = matches!(self.memory.repair.last(&Action::HoldLease), Some((_, Answer::Waiting(_))));
+        self.poll_quietly(&Action::HoldLease, if refused { RECHECK_INTERVAL } else { LEASE_LASTS / 4 });
     }
 
     /// Repeats the action at this interval, and gives its last answer.
-    pub(super) fn ask(&mut self, action: &Action, every: Duration) -> Option<Answer> {
-        self.ask_quietly(action, every);
+    pub(super) fn poll_every(&mut self, action: &Action, every: Duration) -> Option<Answer> {
+        self.poll_quietly(action, every);
         self.show_failure(action);
-        self.memory.climb.last(action).map(|(_, answer)| answer.clone())
+        self.memory.repair.last(action).map(|(_, answer)| answer.clone())
     }
 
-    fn ask_quietly(&mut self, action: &Action, every: Duration) {
+    fn poll_quietly(&mut self, action: &Action, every: Duration) {
         let (now, memory) = (self.now.mono, &mut self.memory);
-        if memory.climb.last(action).is_none_or(|(at, _)| now.since(at) >= every)
+        if memory.repair.last(action).is_none_or(|(at, _)| now.since(at) >= every)
             && let Some((started, answer)) = memory.tasks.retry(action, now)
         {
             // The interval runs from the answer, but a Lease from the request.
             let at = if *action == Action::HoldLease { started } else { now };
-            memory.climb.answers.retain(|(it, ..)| it != action);
-            memory.climb.answers.push((action.clone(), at, answer));
+            memory.repair.answers.retain(|(it, ..)| it != action);
+            memory.repair.answers.push((action.clone(), at, answer));
         }
     }
 

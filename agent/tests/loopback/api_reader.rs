@@ -1,6 +1,6 @@
 //! Which of the API server's answers let the agent stop its watchdog.
 
-use fencepost_agent::standing::READ_EVERY;
+use fencepost_agent::api_reader::READ_EVERY;
 use fencepost_core::watchdog::ArmingPhase::{Armed, Disarmed, Offered};
 use fencepost_core::watchdog::agent::{Leftover, PodState};
 use k8s_openapi::api::core::v1::{Pod, ServiceAccount};

@@ -1,11 +1,11 @@
-//! One step in the making: the phase's rules write into a [`Plan`], which becomes the [`Step`].
+//! One step in the making: the phase's rules write into a [`StepContext`], which becomes the [`Step`].
 
 use std::time::Duration;
 
-use super::ladder::RepairState;
 use super::power::{OffReading, PowerAttempt};
-use super::reset::ResetAttempt;
+use super::repair_steps::RepairState;
 use super::tasks::Tasks;
+use super::watchdog::WatchdogAttempt;
 use super::{Action, Answer, Blocked, Entry, Facts, IncidentState, Outcome, Phase, Record, Requests, Step};
 use crate::node::NodeView;
 use crate::policy::Method;
@@ -13,11 +13,11 @@ use crate::time::{Mono, Now};
 use crate::verdict::Verdict;
 
 /// How often a waiting incident looks again at the node's pods or its power.
-pub(super) const LOOK_AGAIN: Duration = Duration::from_secs(2);
+pub(super) const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a count, or a reading of Off, may be acted on.
-pub(super) const ANSWER_LASTS: Duration = Duration::from_secs(10);
+pub(super) const ANSWER_TTL: Duration = Duration::from_secs(10);
 /// A rebooted kubelet renews its Lease a moment before its status tells the new boot ID.
-const STATUS_FOLLOWS: Duration = Duration::from_secs(3);
+const BOOT_ID_DELAY: Duration = Duration::from_secs(3);
 
 /// What a leader knows of an incident beyond its record. A new leader starts all of these timers again.
 #[derive(Clone, Debug, Default)]
@@ -29,10 +29,10 @@ pub(super) struct Memory {
     pub confirmed_at: Option<Mono>,
     pub methods_started: Vec<(Method, Mono)>,
     pub power: PowerAttempt,
-    pub reset: ResetAttempt,
-    pub climb: RepairState,
+    pub watchdog: WatchdogAttempt,
+    pub repair: RepairState,
     /// The marking of a wrong device, until it is stored.
-    pub distrust: Option<Action>,
+    pub mark_wrong: Option<Action>,
     /// The last time that the proof's devices read Off.
     pub off_reading: Option<OffReading>,
     /// While a power-off's fate is unknown: since when its devices have read On, and when they last did.
@@ -48,7 +48,7 @@ impl Memory {
     }
 }
 
-pub(super) struct Plan<'a> {
+pub(super) struct StepContext<'a> {
     pub record: Record,
     pub requests: Requests,
     pub memory: Memory,
@@ -58,7 +58,7 @@ pub(super) struct Plan<'a> {
     pub blocked: Option<Blocked>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> StepContext<'a> {
     pub fn new(
         IncidentState { record, requests, memory }: IncidentState,
         facts: Facts<'a>,
@@ -74,10 +74,10 @@ impl<'a> Plan<'a> {
             self.advance(node);
         } else {
             self.record.suppressing &= node.is_some_and(|node| !self.has_outlived_abort(node));
-            self.settle_power();
+            self.reconcile_power_after_close();
         }
         if !self.revoking {
-            self.memory.reset = ResetAttempt::default();
+            self.memory.watchdog = WatchdogAttempt::default();
         }
         self.note_block();
         let actions = self.memory.tasks.end_step();
@@ -95,7 +95,7 @@ impl<'a> Plan<'a> {
             None => self.end(Outcome::NodeGone, "the Node was deleted"),
             Some(_) if self.requests.abort => self.end(Outcome::Aborted, "an operator aborted the incident"),
             Some(_) if self.requests.deleted => self.end(Outcome::Aborted, "the incident was deleted"),
-            Some(node) => self.pursue(node),
+            Some(node) => self.run_phase(node),
         }
         if self.record.outcome.is_some() {
             self.undo_and_close();
@@ -113,21 +113,21 @@ impl<'a> Plan<'a> {
             node.liveness.is_shutting_down() || (self.record.shutting_down && !is_in_service);
     }
 
-    fn pursue(&mut self, node: &'a NodeView) {
+    fn run_phase(&mut self, node: &'a NodeView) {
         let healthy = node.judgement.verdict == Verdict::Healthy && node.is_ready();
         self.memory.healthy_since = healthy.then(|| self.memory.healthy_since.unwrap_or(self.now.mono));
         if node.judgement.verdict.is_sick() {
             self.memory.last_sick_at = self.now.mono;
         }
         self.restore_wrong_machine();
-        self.tend_repair(node);
+        self.reconcile_repair(node);
         // A step that reaches the next phase goes straight on with it, which saves a write.
         if matches!(self.record.phase, Phase::Detected | Phase::Repairing | Phase::Fencing) {
             self.before_proof(node);
         }
         match self.record.phase {
             Phase::Fenced => self.release(node),
-            Phase::Released => self.hold_off(node),
+            Phase::Released => self.await_power_on(node),
             Phase::Recovering => self.recover(node),
             Phase::Detected | Phase::Repairing | Phase::Fencing | Phase::Closed => {}
         }
@@ -137,7 +137,7 @@ impl<'a> Plan<'a> {
     pub fn is_back(&self, node: &NodeView) -> bool {
         match node.judgement.verdict {
             Verdict::AgentDown => node.liveness.lease_renewed_at().is_some_and(|renewed| {
-                renewed > self.memory.last_sick_at && self.has_lasted(Some(renewed), STATUS_FOLLOWS)
+                renewed > self.memory.last_sick_at && self.has_lasted(Some(renewed), BOOT_ID_DELAY)
             }),
             verdict => verdict == Verdict::Healthy,
         }
@@ -156,7 +156,7 @@ impl<'a> Plan<'a> {
 
     /// Whether something that was last done at `last` should be done again.
     pub fn is_due(&self, last: Option<Mono>) -> bool {
-        last.is_none() || self.has_lasted(last, LOOK_AGAIN)
+        last.is_none() || self.has_lasted(last, RECHECK_INTERVAL)
     }
 
     pub fn note(&mut self, step: &str, message: impl Into<String>) {
@@ -197,9 +197,7 @@ impl<'a> Plan<'a> {
     /// The last answer to a counting action, which is asked again from time to time.
     pub fn count(&mut self, action: Action) -> Option<usize> {
         let now = self.now.mono;
-        self.memory
-            .last_count
-            .take_if(|(counted, at, _)| *counted != action || now.since(*at) >= ANSWER_LASTS);
+        self.memory.last_count.take_if(|(counted, at, _)| *counted != action || now.since(*at) >= ANSWER_TTL);
         if self.is_due(self.memory.last_count.as_ref().map(|(_, at, _)| *at))
             && let Some(answer) = self.retry(&action)
         {

@@ -32,7 +32,7 @@ pub enum Rejection {
 
 /// An object that is read again and again.
 #[derive(Clone)]
-pub struct Subject {
+pub struct Lookup {
     name: String,
     /// Only a custom resource's kind can go away.
     is_custom: bool,
@@ -40,7 +40,7 @@ pub struct Subject {
     rejected_since: Option<Mono>,
 }
 
-impl Subject {
+impl Lookup {
     pub fn built_in(name: &str) -> Self {
         Self { name: name.to_owned(), is_custom: false, rejected_since: None }
     }
@@ -75,7 +75,7 @@ impl Subject {
         token: &str,
         now: Now,
     ) -> Read<T> {
-        let is_credible = self.rejection(reply).is_some_and(|rejection| vouches_for(readiness, rejection))
+        let is_credible = self.rejection(reply).is_some_and(|rejection| confirms(readiness, rejection))
             && expiry(token).is_some_and(|at| now.wall.duration_until(at) > EXPIRY_MARGIN);
         self.rejected_since = is_credible.then(|| self.rejected_since.unwrap_or(now.mono));
         let is_confirmed = self.rejected_since.is_some_and(|since| now.mono.since(since) >= READ_EVERY);
@@ -91,7 +91,7 @@ impl Subject {
     }
 }
 
-fn vouches_for(readiness: &Reply, rejection: Rejection) -> bool {
+fn confirms(readiness: &Reply, rejection: Rejection) -> bool {
     match readiness {
         Reply::Body(body) => body.trim() == "ok",
         // Anonymous access is off, so there is no more to be learnt.

@@ -1,6 +1,6 @@
 //! What must hold before a node is contained, and before each attempt to fence it.
 
-use super::plan::{Plan, UNDECIDED};
+use super::context::{StepContext, UNDECIDED};
 use super::{Action, Blocked, Record, Requests};
 use crate::cluster::Cluster;
 use crate::node::NodeView;
@@ -11,8 +11,8 @@ use crate::verdict::Verdict;
 /// `Err(None)` while an answer is on its way.
 pub(super) type Admission = Result<(), Option<Blocked>>;
 
-impl Plan<'_> {
-    pub(super) fn is_sick(&self, node: &NodeView) -> Admission {
+impl StepContext<'_> {
+    pub(super) fn check_sick(&self, node: &NodeView) -> Admission {
         let verdict = node.judgement.verdict;
         if verdict.is_sick() || self.wants_fence(node) {
             return Ok(());
@@ -24,7 +24,7 @@ impl Plan<'_> {
     }
 
     pub(super) fn may_contain(&mut self, node: &NodeView) -> Admission {
-        check_standing(self.facts.cluster, node, self.requests.fence, self.now)?;
+        check_allowed(self.facts.cluster, node, self.requests.fence, self.now)?;
         self.await_count()?;
         let Some(maintenance) = self.maintenance(node).filter(|_| !self.is_committed()) else {
             return Ok(());
@@ -108,7 +108,7 @@ impl Plan<'_> {
     }
 }
 
-pub(super) fn check_standing(
+pub(super) fn check_allowed(
     cluster: &Cluster,
     node: &NodeView,
     requested: bool,
@@ -144,7 +144,7 @@ pub fn may_switch_off(cluster: &Cluster, record: &Record, requests: &Requests, n
             && (requested
                 || (record.is_at_fence_step(node) && cluster.has_fresh_status(node, record, now))
                 || (judgement.verdict.calls_for_fence() && !is_early))
-            && check_standing(cluster, node, requested, now).is_ok()
+            && check_allowed(cluster, node, requested, now).is_ok()
             && cluster.check_dispensable(node).is_ok()
     })
 }

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use super::ladder::RepairState;
-use super::plan::{LOOK_AGAIN, Plan};
+use super::context::{RECHECK_INTERVAL, StepContext};
+use super::repair_steps::RepairState;
 use super::{Action, Answer, Blocked};
 use crate::node::NodeView;
 use crate::policy::Mode;
 use crate::repair::Remediation;
 
-impl Plan<'_> {
+impl StepContext<'_> {
     /// Runs in every phase of an incident that has no outcome yet.
-    pub(super) fn tend_repair(&mut self, node: &NodeView) {
+    pub(super) fn reconcile_repair(&mut self, node: &NodeView) {
         let fencing =
             self.requests.fence || self.record.proof.is_some() || !self.record.switched_off.is_empty();
         let Some(repair) = &mut self.record.repair else { return };
@@ -24,12 +24,12 @@ impl Plan<'_> {
             let repair = self.progress();
             if !repair.has_changes() {
                 (repair.undoing, repair.begun) = (false, false);
-                self.memory.climb = RepairState::default();
+                self.memory.repair = RepairState::default();
             }
         } else if repair.begun {
             repair.remediations.iter_mut().for_each(|it| it.given_up |= fencing);
             self.renew_lease();
-            self.tell_remediators();
+            self.notify_remediators();
         }
     }
 
@@ -64,7 +64,7 @@ impl Plan<'_> {
             || node.is_none_or(|it| it.judgement.verdict.is_sick());
         let remove = Action::RemoveRemediation(template.clone());
         let object = format!("the remediation object from {template}");
-        match self.ask(&remove, if cannot_wait { Duration::MAX } else { LOOK_AGAIN }) {
+        match self.poll_every(&remove, if cannot_wait { Duration::MAX } else { RECHECK_INTERVAL }) {
             Some(Answer::Count(0)) if !made => {}
             Some(Answer::Count(0)) => self.note("RemediationRemoved", format!("{object} is gone")),
             Some(_) if cannot_wait => {
