@@ -33,7 +33,7 @@ impl Identity {
     }
 }
 
-/// Tells the transports that there is news which should not wait for the timer.
+/// Tells the transports that something has changed, so that they report before their timer.
 #[derive(Clone, Default)]
 pub struct Changes(watch::Sender<()>);
 

@@ -2,7 +2,7 @@
 //! witness, and pets its own watchdog while it has a lease itself.
 //!
 //! An [`Agent`] holds what is known. The probes, the peer server and the watchdog fill it in, and a
-//! [`transport`] carries its reports to the aggregator and the leader's word back.
+//! [`transport`] carries its reports to the aggregator and the leader's Assignments and grants back.
 
 mod address;
 mod agent;

@@ -62,7 +62,7 @@ pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
             Ok((stream, from)) => {
                 connections.retain(|connection| !connection.is_finished());
                 let connection = http.serve_connection(TokioIo::new(stream), service.clone());
-                // Turning the newcomer away would let idle connections make this node look dead.
+                // Refusing the new connection would let idle connections make this node look dead.
                 connections.join(from.ip(), AbortOnDropHandle::new(tokio::spawn(connection)));
             }
             Err(error) => {

@@ -1,4 +1,4 @@
-//! The agent's life, from start to SIGTERM.
+//! Starts the agent, and shuts it down on SIGTERM.
 
 use std::fs;
 use std::sync::Arc;

@@ -30,7 +30,7 @@ pub enum BreakerState {
 pub struct Census {
     pub nodes: usize,
     pub unhealthy: usize,
-    /// The unhealthy nodes that have a sick verdict or an open incident. It moves too seldom to be noise.
+    /// The unhealthy nodes that have a sick verdict or an open incident. It changes seldom, so it can be stored.
     pub sick: usize,
     /// The silent nodes that are not yet fenced.
     pub silent: usize,
@@ -50,7 +50,7 @@ impl Census {
     }
 }
 
-/// Where one policy stands against its budget.
+/// One policy's counts and its breaker.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BudgetState {
     pub census: Census,
@@ -91,7 +91,7 @@ impl BudgetState {
         }
     }
 
-    /// Nodes that fall ill together do not trip their triggers in the same instant.
+    /// Nodes that turn unhealthy together do not trip their triggers in the same instant.
     pub fn check_pending_triggers(&self, budget: &Budget) -> Result<(), Blocked> {
         let allowed = budget.max_unhealthy.of(self.census.nodes);
         if self.census.unhealthy_or_pending <= allowed {

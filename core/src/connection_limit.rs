@@ -1,4 +1,4 @@
-//! Connections whose callers have proved nothing, and which of them gives way when there are too many.
+//! Limits the connections that have not authenticated, and picks the one to drop when there are too many.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

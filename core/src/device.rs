@@ -102,7 +102,7 @@ pub struct Device {
     pub trust: Trust,
     /// The system UUID on which the device and the node agreed.
     pub uuid: Option<String>,
-    /// It is taken to switch the node's own machine: by that UUID, an instance ID, a drill, or its owner's word.
+    /// It is taken to switch the node's own machine: by that UUID, an instance ID, a drill, or `unsafeSkipIdentityCheck`.
     pub identified: bool,
     /// It reads On whether or not the machine behind it is switched on.
     pub is_outlet: bool,

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Every report and every tick copies identifiers and searches by them. So their text is shared, and its first
-/// bytes are kept beside it: they settle most comparisons, in the text's own order, without a trip to memory.
+/// bytes are kept beside it: they settle most comparisons, in the text's own order, without following the pointer.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Text {
     head: u64,
@@ -95,7 +95,7 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
-        /// Replicas of different releases must seat nodes in the same order.
+        /// Replicas of different releases must sort nodes in the same order.
         #[test]
         fn identifiers_sort_as_their_text_does(a in "a{0,8}[a\\x00é]{0,3}", b in "a{0,8}[a\\x00é]{0,3}") {
             prop_assert_eq!(NodeUid::from(&a).cmp(&NodeUid::from(&b)), a.cmp(&b));

@@ -2,7 +2,7 @@
 //! nothing here reads a clock, opens a socket or awaits.
 //!
 //! Reports and Nodes go into a [`cluster::Cluster`], which turns [`vote`]s into [`verdict`]s and keeps the
-//! [`budget`]. An [`incident::Case`] reads the cluster and says what to store and do next for one sick node.
+//! [`budget`]. An [`incident::IncidentState`] reads the cluster and says what to store and do next for one sick node.
 
 pub mod aging;
 pub mod budget;

@@ -8,7 +8,7 @@ use crate::report::Report;
 use crate::time::Mono;
 use crate::timing::Timing;
 
-/// Kubernetes' own patience with a kubelet's Lease.
+/// How long Kubernetes waits for a kubelet to renew its Lease.
 const LEASE_GRACE: Duration = Duration::from_secs(40);
 /// A kubelet renews its Lease every ten seconds.
 const LEASE_RENEWAL: Duration = Duration::from_secs(12);
@@ -23,7 +23,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(5 * 60);
 pub struct Heartbeat {
     pub report: Report,
     pub at: Mono,
-    /// How much longer than its forerunners the report took to arrive.
+    /// How much longer than earlier ones the report took to arrive.
     lag: Duration,
     /// When the present unbroken run of fresh reports began.
     pub steady_since: Mono,

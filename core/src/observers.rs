@@ -1,4 +1,4 @@
-//! Who watches whom.
+//! Chooses each node's observers.
 //!
 //! Nodes sit on a ring in the order of their hashed UIDs. A node's observers come from the window of nodes
 //! that follow it, taking the zones in turn. So no node has more targets than the window is long, and a node
@@ -20,7 +20,7 @@ pub struct Ring {
 struct Member {
     hash: u64,
     uid: NodeUid,
-    /// The same number for all the seats of a zone.
+    /// The same number for all the members of a zone.
     zone: usize,
 }
 
@@ -46,7 +46,7 @@ impl Ring {
         let Ok(place) = self.members.binary_search_by(|member| (member.hash, &member.uid).cmp(&key)) else {
             return Vec::new();
         };
-        // A seat's turn is the number of seats of its zone that come before it in the window.
+        // A member's turn is the number of members of its zone that come before it in the window.
         let mut taken: Vec<(usize, usize)> = Vec::new();
         let mut order = Vec::with_capacity(WINDOW);
         for member in self.members[place + 1..].iter().chain(&self.members[..place]).take(WINDOW) {

@@ -61,7 +61,7 @@ pub enum WatchdogState {
     Closed(Generation),
 }
 
-/// A witness's word that it grants the holder nothing for a while.
+/// A witness's promise that it grants the holder nothing for a while.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Promise {
     /// The leader's name for the revocation that this answers.

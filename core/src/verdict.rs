@@ -95,7 +95,7 @@ pub fn judge(node: &NodeView, poll: &Poll<'_>, synced_since: Mono, now: Mono) ->
         }
         Vote::Abstain(_) => false,
     };
-    // Where one observer goes on reaching it, the heartbeat cannot be the last breath of a dying node.
+    // Where one observer goes on reaching it, the heartbeat cannot be the last one of a node that has just died.
     let partly_reached = heartbeat_fresh && poll.count(reached) > 0;
     let still_heard = heartbeat_arrives || partly_reached || (lease_arrives && silence >= timing.down_after);
 

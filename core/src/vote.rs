@@ -1,4 +1,4 @@
-//! One observer's word on one node, and when enough of them agree.
+//! One observer's vote on one node, and when enough of them agree.
 
 use std::fmt;
 use std::time::Duration;
@@ -56,7 +56,7 @@ impl Vote {
         if reaches(sighting) {
             return Ok(Self::Reached { http_silent_for: silent_for(sighting.http) });
         }
-        // An observer that was itself cut off until a moment ago still tells of that time.
+        // An observer that was itself cut off until a moment ago still reports on that time.
         let settled = heartbeat.at.since(heartbeat.steady_since) >= timing.lost_after();
         abstain_if(!settled || sighting.watched_for < timing.lost_after(), Abstention::Starting)?;
         abstain_if(report.sightings.len() > 1 && !report.sightings.iter().any(reaches), Abstention::Blind)?;
@@ -125,7 +125,7 @@ impl Poll<'_> {
         self.count(Vote::is_live)
     }
 
-    /// One observer's word is enough only where there is no other.
+    /// One observer's vote is enough only where there is no other.
     pub fn smallest_quorum(&self) -> usize {
         if self.members > 2 { 2 } else { 1 }
     }

@@ -1,6 +1,6 @@
 //! What the API server's replies mean. Time comes in as a value.
 //!
-//! "Over" lets the agent stop its watchdog. If the leader could not see the same, it would prove a reset
+//! `Gone` lets the agent stop its watchdog. If the leader could not see the same, it would prove a reset
 //! that never happens, so every doubtful reply is no answer.
 
 use base64::Engine;

@@ -1,4 +1,4 @@
-//! Asking the API server whether the agent's pod and its watchdog's generation still stand.
+//! Reads the agent's pod and its node's NodeWatchdog. [`fencepost_core::watchdog::agent`] decides what they mean.
 
 pub mod answer;
 

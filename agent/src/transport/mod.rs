@@ -60,7 +60,7 @@ impl Schedule {
         true
     }
 
-    /// The last report did not arrive, so the next is due as soon as the pace allows.
+    /// The last report did not arrive, so the next is due as soon as the rate allows.
     fn repeat(&mut self) {
         self.changes.mark_changed();
         self.closed = false;

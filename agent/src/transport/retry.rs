@@ -1,4 +1,4 @@
-//! Trying again without making a bad moment worse: thousands of agents fail together.
+//! Retries with backoff and jitter, because thousands of agents fail together.
 
 use std::time::Duration;
 
@@ -78,7 +78,7 @@ pub struct ResyncListener {
 impl ResyncListener {
     const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
-    /// Waits for a doubt. A dead replica raises them for minutes, so they are heeded ever less often.
+    /// Waits for the signal. A dead replica raises it for minutes, so the pause between two resyncs grows.
     pub async fn next(&mut self) {
         let pause = backoff(self.streak, Duration::from_secs(1), Self::LONGEST_PAUSE);
         sleep_until(self.last_resync + jittered(pause)).await;

@@ -96,7 +96,7 @@ impl Device {
         Ok(())
     }
 
-    /// Nothing slow comes before the calls that pet the device, since they follow a look at the lease.
+    /// Nothing slow comes before the calls that pet the device, since they follow a check of the lease.
     fn set_timeout(&mut self, timeout: Duration) -> Result<(), String> {
         // A pretimeout stops the kernel early: hpwdt's by 9 s, which would leave 1 s of a timeout of 10 s.
         if self.pretimeout() != 0 {

@@ -17,7 +17,7 @@ pub fn run(watchdog: &Watchdog, mut device: Device) -> ! {
     }
 }
 
-/// Waits until an action is due, and does it straight after the look at the lease that allowed it.
+/// Waits until an action is due, and does it straight after the check of the lease that allowed it.
 pub fn step(watchdog: &Watchdog, device: &mut Device) {
     let mut holder = lock(&watchdog.holder);
     let action = loop {

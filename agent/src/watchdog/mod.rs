@@ -1,5 +1,5 @@
 //! Holding the node's watchdog. `core`'s [`Holder`] decides; a thread of its own works the device, and
-//! two tasks ask the witnesses for leases and the API server for leave to close.
+//! two tasks ask the witnesses for leases and the API server whether it may disarm.
 
 mod device;
 mod feeder;
@@ -27,7 +27,7 @@ use tracing::{info, warn};
 use crate::api_reader::{READ_EVERY, Reader};
 use crate::{Changes, Identity, lock};
 
-/// How long the first report waits for the look at what an earlier process left behind.
+/// How long the first report waits for the read of what an earlier process left behind.
 const FIRST_READ_WAIT: Duration = Duration::from_secs(1);
 /// After so many tries, a timer that was left running has long since fired, and the reads slow down.
 const QUICK_TRIES: u32 = 60;
@@ -46,7 +46,7 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
-    /// Looks the device over, and starts the thread that works it.
+    /// Checks the device, and starts the thread that works it.
     pub fn start(mut device: Device, identity: Identity, changes: Changes) -> io::Result<Arc<Self>> {
         let (holder, wake_feeder, armings, timeouts_to_reset) = Default::default();
         let watchdog = Arc::new(Self { identity, holder, wake_feeder, armings, timeouts_to_reset, changes });
@@ -128,7 +128,7 @@ impl Watchdog {
         }
     }
 
-    /// Takes up no more offers, and keeps asking the API for leave to close.
+    /// Takes up no more offers, and keeps asking the API whether it may disarm.
     pub fn stop(&self) {
         self.update(|holder, _| holder.stop());
         self.changes.notify();

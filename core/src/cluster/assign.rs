@@ -28,7 +28,7 @@ impl Cluster {
         true
     }
 
-    /// Gives each node that is in doubt a live stand-in for each dead observer, until it is up again.
+    /// Gives each node that is not up a live stand-in for each dead observer, until it is up again.
     pub(super) fn assign_stand_ins(&mut self, now: Mono) -> bool {
         let changed: Vec<_> = (self.nodes())
             .filter_map(|node| Some((node.facts.uid.clone(), self.new_stand_ins(node, now)?)))

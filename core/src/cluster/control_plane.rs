@@ -6,8 +6,8 @@ use crate::node::NodeView;
 use crate::verdict::Verdict;
 
 impl Cluster {
-    /// Whether etcd, an API server and a replica of fencepost can all go on without this node. Its silence is no
-    /// excuse: its etcd may still be voting over another network.
+    /// Whether etcd, an API server and a replica of fencepost can all go on without this node. This also holds for a
+    /// silent node: its etcd may still be voting over another network.
     pub fn check_dispensable(&self, node: &NodeView) -> Result<(), Blocked> {
         // The survivor of a pair has no observer left, so it is heard but never called up.
         let is_alive = |other: &NodeView| other.judgement.verdict.is_up() || !other.is_quiet();

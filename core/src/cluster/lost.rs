@@ -9,7 +9,7 @@ use crate::policy::Method;
 use crate::time::Mono;
 use crate::verdict::{Verdict, unreachable};
 
-/// More than this look like a switch, and their devices are left in peace.
+/// If more nodes than this are lost, the cause is probably the network, and no device is read.
 const MOST_READ_AT_ONCE: usize = 4;
 
 impl Cluster {

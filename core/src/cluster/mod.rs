@@ -43,7 +43,7 @@ pub struct Cluster {
     synced_since: Option<Mono>,
     last_tick: Option<Mono>,
     budget_states: BTreeMap<Option<String>, BudgetState>,
-    /// The nodes whose incidents the standings count.
+    /// The nodes whose incidents `budget_states` counts.
     counted: BTreeSet<NodeUid>,
     /// How many Nodes have each.
     system_uuids: BTreeMap<SystemUuid, usize>,

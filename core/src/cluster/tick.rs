@@ -12,7 +12,7 @@ use crate::verdict::{self, Judgement, Verdict};
 
 /// How often a replica judges.
 pub const TICK: Duration = Duration::from_millis(100);
-/// After a gap this long, reports may be waiting unread: the silence was the replica's own.
+/// After a gap this long, reports may be waiting unread: the replica itself has stalled.
 const STALL_AFTER: Duration = Duration::from_millis(600);
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! What an incident asks of the world, and what it hears back.
+//! The actions that an incident asks the aggregator for, and their answers.
 
 use crate::device::Reading;
 use crate::repair::{Reply, TemplateRef};
@@ -6,7 +6,7 @@ use crate::watchdog::revoke::Inspection;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Count the node's pods that are worth fencing for.
+    /// Count the node's pods that need failover.
     CountPods,
     /// Count the old pods and VolumeAttachments that remain after a release.
     CountLeftovers,

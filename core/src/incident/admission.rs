@@ -63,7 +63,7 @@ impl StepContext<'_> {
         // The limits come first, or a lost zone's nodes would all have their pods listed for as long as they wait.
         self.check_limits(node, true)?;
         if !self.is_committed() && self.count(Action::CountPods).ok_or(None)? == 0 {
-            return Err(Some(Blocked::new("NothingToMove", "the node holds no pod worth fencing for")));
+            return Err(Some(Blocked::new("NothingToMove", "the node holds no pods that need failover")));
         }
         Ok(())
     }
@@ -73,7 +73,7 @@ impl StepContext<'_> {
         self.requests.fence || self.record.is_at_fence_step(node)
     }
 
-    /// An incident takes the control plane's one turn, and one fence of the rates, only once.
+    /// An incident counts only once against the one-at-a-time rule for the control plane, and the rate limits.
     pub(super) fn check_limits(&self, node: &NodeView, takes_a_fence: bool) -> Result<(), Blocked> {
         let (cluster, spent) = (self.facts.cluster, self.record.spent_at().is_some());
         let started = spent || self.record.has_begun_repair();
@@ -102,7 +102,7 @@ impl StepContext<'_> {
         if self.record.is_admitted() || self.facts.cluster.has_counted_all() { Ok(()) } else { Err(None) }
     }
 
-    /// Someone asked for the fence, or it has begun: whether it is worthwhile is no longer the question.
+    /// Someone asked for the fence, or it has begun: it no longer matters whether any pod needs failover.
     fn is_committed(&self) -> bool {
         self.requests.fence || self.record.fence_started_at.is_some()
     }
@@ -132,7 +132,7 @@ pub(super) fn check_allowed(
     if requested { Ok(()) } else { budget_state.check_at_once(node) }
 }
 
-/// The last look before a power-off leaves, with the verdict of this very instant.
+/// The last check before a power-off is sent. It computes the verdict again.
 pub fn may_switch_off(cluster: &Cluster, record: &Record, requests: &Requests, now: Now) -> bool {
     let requested = requests.asks_for_fence(&record.boot, now.wall);
     cluster.node(&record.node).is_some_and(|node| {

@@ -1,4 +1,4 @@
-//! One step in the making: the phase's rules write into a [`StepContext`], which becomes the [`Step`].
+//! The context of one step. The phase's rules write into a [`StepContext`], which becomes the [`Step`].
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::policy::Method;
 use crate::time::{Mono, Now};
 use crate::verdict::Verdict;
 
-/// How often a waiting incident looks again at the node's pods or its power.
+/// How often a waiting incident counts the node's pods again, or reads its power.
 pub(super) const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a count, or a reading of Off, may be acted on.
 pub(super) const ANSWER_TTL: Duration = Duration::from_secs(10);
@@ -35,7 +35,7 @@ pub(super) struct Memory {
     pub mark_wrong: Option<Action>,
     /// The last time that the proof's devices read Off.
     pub off_reading: Option<OffReading>,
-    /// While a power-off's fate is unknown: since when its devices have read On, and when they last did.
+    /// While a power-off may still take effect: since when its devices have read On, and when they last did.
     pub on_since: Option<Mono>,
     pub on_read_at: Option<Mono>,
     last_count: Option<(Action, Mono, usize)>,
@@ -206,7 +206,7 @@ impl<'a> StepContext<'a> {
         self.memory.last_count.as_ref().map(|(.., count)| *count)
     }
 
-    /// Puts a block on the timeline when its reason is new. Doubt comes and goes too fast to be worth a line.
+    /// Puts a block on the timeline when its reason is new. `Undecided` changes too often to be recorded.
     fn note_block(&mut self) {
         let Some(blocked) = self.blocked.clone().filter(|blocked| blocked.reason != UNDECIDED) else {
             return;

@@ -1,4 +1,4 @@
-//! What would stand in the way of a fence that has not begun, for those who ask beforehand.
+//! What would block a fence if one began now.
 
 use std::time::Duration;
 

@@ -14,7 +14,7 @@ use crate::verdict::Verdict;
 const HEAD_START: Duration = Duration::from_secs(2);
 const HEAD_START_OVER_ASSUMING: Duration = Duration::from_secs(60);
 
-/// Where a method stands. One that has failed goes on trying.
+/// The state of one method. One that has failed goes on trying.
 pub(super) enum Attempt {
     Proved,
     Pending,
@@ -84,7 +84,7 @@ impl StepContext<'_> {
         Attempt::Proved
     }
 
-    /// An attempt that was broken off begins again with a fresh look.
+    /// An attempt that was interrupted begins again with fresh reads.
     pub(super) fn drop_attempts(&mut self) {
         self.memory.methods_started.clear();
         (self.memory.power, self.memory.watchdog) = Default::default();

@@ -1,4 +1,4 @@
-//! One sick node's way from detection to recovery, as a stored state machine.
+//! One node's incident, from detection to recovery, as a stored state machine.
 //!
 //! ```text
 //! Detected ─► Fencing ─► Fenced ─► Released ─► Recovering ─► Closed
@@ -56,7 +56,7 @@ pub struct Facts<'a> {
     pub devices: &'a [Device],
 }
 
-/// An incident in the hands of one leader, for one term.
+/// An incident's stored state, and what one leader knows of it in one term.
 #[derive(Clone, Debug)]
 pub struct IncidentState {
     pub record: Record,
@@ -66,7 +66,7 @@ pub struct IncidentState {
 
 #[derive(Clone, Debug)]
 pub struct Step {
-    /// Replaces the case once its record and orders are stored.
+    /// Replaces the old state once its record and requests are stored.
     pub state: IncidentState,
     pub actions: Vec<Action>,
     pub blocked: Option<Blocked>,

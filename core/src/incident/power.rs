@@ -27,7 +27,7 @@ pub(super) struct PowerAttempt {
     /// The level that `stage` is about.
     devices: Vec<String>,
     stage: Stage,
-    /// The devices that did not read Off, and then accepted a power-off. Their Off is beyond doubt.
+    /// The devices that did not read Off, and then accepted a power-off. Their Off is certain.
     switched: Vec<String>,
     next_read: Mono,
     problem: Option<String>,
@@ -139,7 +139,7 @@ impl<'a> StepContext<'a> {
         let doubt = self.first_uncertain_off(&devices, &readings);
         let off = all_off(&readings) && doubt.is_none();
         self.memory.off_reading = off.then_some(OffReading { asked_at: read.started, answered_at: now });
-        // Off is no longer sure to be the work of the last request: that one, or an earlier one, may land yet.
+        // The devices were already sent a power-off. Even if they read Off now, that request may still take effect later.
         self.record.stray_power_off |= matches!(self.memory.power.stage, Stage::Read)
             && devices.iter().any(|name| self.record.switched_off.contains(name));
         self.memory.power.next_read = now + READ_EVERY;
@@ -192,7 +192,7 @@ impl<'a> StepContext<'a> {
             attempt.switched.extend(is_switched.then(|| name.clone()));
         }
         let doubts = devices.iter().zip(readings).filter_map(|(name, it)| Some((name, it.doubt?)));
-        // Waiting cures only one kind, so the others come first.
+        // Only `NoSecondSource` ends with time, so the other kinds are reported first.
         doubts
             .filter(|(name, _)| !attempt.switched.contains(name))
             .min_by_key(|(_, doubt)| *doubt == OffUncertainty::NoSecondSource)
@@ -237,7 +237,7 @@ impl<'a> StepContext<'a> {
         Ok(stage)
     }
 
-    /// A machine that is off during maintenance may have somebody's hands in it.
+    /// A machine that is off during maintenance stays off, because someone may be working on it.
     fn note_found_off(&mut self, node: &NodeView, level: &[&Device], readings: &[Reading]) {
         if !self.record.switched_off.is_empty() {
             return;

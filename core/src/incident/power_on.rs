@@ -51,7 +51,7 @@ impl<'a> StepContext<'a> {
         if may_land {
             self.expect_power_off(devices, LATE_POWER_OFF_WINDOW);
         } else if self.record.found_off {
-            // It read Off all along, so nothing has shown that the power-off is spent.
+            // It read Off all along, so the power-off may still take effect later.
             self.expect_power_off(devices, SLOWEST_POWER_OFF);
         }
         self.record.switched_off.retain(|name| !devices.contains(name));
@@ -110,7 +110,7 @@ impl<'a> StepContext<'a> {
         self.record.switched_off.clear();
     }
 
-    /// True if the node has been heard since it was switched off, which ends the debt.
+    /// True if the node has been heard since it was switched off, so that no power-on is owed any more.
     pub(super) fn cancel_power_on_if_heard(&mut self) -> bool {
         let is_heard = |node: &NodeView| {
             let has_booted = node.facts.uid == self.record.node && node.facts.boot != self.record.boot;
@@ -176,7 +176,7 @@ impl<'a> StepContext<'a> {
             let is_left_alone = node.maintenance().is_some()
                 || node.facts.excluded
                 || self.facts.cluster.paused(node, self.now.wall).is_some();
-            // The incident that the silence opens gets the first turn.
+            // Wait a little longer than `downAfter`, so that a new incident for this silence can decide first.
             let is_lost = node.judgement.silence >= node.policy.timing.down_after + RECHECK_INTERVAL;
             if is_left_alone || !is_lost {
                 let was_heard = self.now.age_of(until) > node.judgement.silence && self.is_running(node);

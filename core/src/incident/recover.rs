@@ -72,7 +72,7 @@ impl StepContext<'_> {
         }
     }
 
-    /// While a power-off's fate is unknown: switches the node on again if it lands. True once the node has
+    /// While a power-off may still take effect: switches the node on again if it lands. True once the node has
     /// been Healthy and On for long enough to believe that it never will.
     pub(super) fn ensure_powered_on(&mut self, node: &NodeView) -> bool {
         let settled = self.has_stayed_on(node);

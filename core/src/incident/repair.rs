@@ -1,4 +1,4 @@
-//! Repairing: where the triggers meet the verdict. The steps themselves are in `repair_steps`.
+//! Repairing: decides from the triggers and the verdict whether to repair or to fence. The steps themselves are in `repair_steps`.
 
 use super::admission::check_allowed;
 use super::context::{StepContext, UNDECIDED};
@@ -9,7 +9,7 @@ use crate::policy::Mode;
 use crate::repair::Repair;
 use crate::time::Now;
 
-/// The last look before an eviction or a remediation object leaves.
+/// The last check before a pod is evicted or a remediation object is created.
 pub fn may_repair(cluster: &Cluster, record: &Record, now: Now) -> bool {
     cluster.node(&record.node).zip(record.repair.as_ref()).is_some_and(|(node, repair)| {
         node.policy.mode == Mode::Enforce
@@ -34,12 +34,12 @@ impl Record {
         (!news.is_empty()).then(|| format!("{} needs repair: {}", node.facts.name, news.join("; ")))
     }
 
-    /// A Fence step stands in for the verdict, and for nothing else.
+    /// A Fence step replaces the need for a sick verdict. Every other check still applies.
     pub(super) fn is_at_fence_step(&self, node: &NodeView) -> bool {
         self.repair.as_ref().is_some_and(|repair| repair.calls_for_fence(node))
     }
 
-    /// No fence is in sight. That can last for days, so the node's watchdog and devices are tended as usual.
+    /// No fence has begun. That can last for days, so the node's watchdog and devices are reconciled as usual.
     pub fn is_only_repairing(&self) -> bool {
         self.repair.is_some() && !self.contained && matches!(self.phase, Phase::Detected | Phase::Repairing)
     }

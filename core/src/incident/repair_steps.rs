@@ -9,7 +9,7 @@ use crate::node::NodeView;
 use crate::repair::{LEASE_LASTS, Remediation, Remedy, RepairStep, TemplateRef};
 use crate::time::Mono;
 
-/// How often an action is tried where going on without it does less harm than an incident that stands still.
+/// How often an action is tried before the incident goes on without it, in order not to be stuck.
 const TRIES: u32 = 3;
 
 /// What a leader knows of a repair beyond its record.
@@ -42,7 +42,8 @@ impl StepContext<'_> {
         }
         let place = self.progress().step;
         let Some(step) = node.policy.repair.steps.get(place as usize) else {
-            let message = "every step has been tried, and the node has not recovered; mend it, or run `fencepost fence`";
+            let message =
+                "every step has been tried, and the node has not recovered; fix it, or run `fencepost fence`";
             return self.block(Blocked::new("RepairExhausted", message));
         };
         if self.progress().step_started_at.is_none() {

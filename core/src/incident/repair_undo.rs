@@ -1,4 +1,4 @@
-//! Keeping up what a repair holds, and taking it back.
+//! Renews a repair's Lease while it runs, and undoes its changes when it ends.
 
 use std::time::Duration;
 

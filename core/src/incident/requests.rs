@@ -11,7 +11,7 @@ use crate::ids::BootId;
 use crate::node::NodeView;
 use crate::proof::ProofMethod;
 
-/// How long a request for a fence stands, unless it says otherwise.
+/// How long a request for a fence is valid, unless it says otherwise.
 pub const REQUEST_LASTS: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -90,7 +90,7 @@ impl StepContext<'_> {
         self.record.stays_off |= self.requests.confirmed_boot.as_ref() == Some(&self.record.boot) && !is_back;
     }
 
-    /// An operator's word is a proof, unless the node has been seen to run since.
+    /// An operator's confirmation is a proof, unless the node has been seen to run since.
     pub(super) fn take_confirmation(&mut self, node: &NodeView) -> bool {
         let Some(boot) = &self.requests.confirmed_boot else {
             self.memory.confirmed_at = None;

@@ -85,7 +85,7 @@ impl Tasks {
         }
     }
 
-    /// Ends a step. A result that it had no use for is dropped, so that no later step takes it for news.
+    /// Ends a step. A result that it had no use for is dropped, so that no later step takes it for a fresh one.
     pub fn end_step(&mut self) -> Vec<Action> {
         self.finished.clear();
         std::mem::take(&mut self.starting)

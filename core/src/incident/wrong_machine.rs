@@ -1,4 +1,4 @@
-//! Making sure that a device switched off its own node, and making amends if it did not.
+//! Making sure that a device switched off its own node, and switching the other machine on again if it did not.
 
 use super::context::StepContext;
 use super::power::describe_devices;
@@ -47,7 +47,7 @@ impl StepContext<'_> {
         })
     }
 
-    /// Before a power-off by a level with no UUID, records whose silence will not be its fault.
+    /// Before a power-off by a level with no UUID, records which nodes are silent already.
     /// False while the replica has not listened for long enough to know.
     pub(super) fn record_silent_nodes(
         &mut self,
@@ -61,7 +61,7 @@ impl StepContext<'_> {
                 .zip(readings)
                 .any(|(it, reading)| it.name == device.name && reading.state == PowerState::On)
         };
-        // The victim of an earlier try must not pass for a node that was silent before.
+        // A node that an earlier try switched off must not be taken for a node that was silent before.
         let may_have_a_victim = self.facts.devices.iter().any(|device| {
             device.uuid.is_none() && self.record.switched_off.contains(&device.name) && !reads_on(device)
         });

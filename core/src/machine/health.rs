@@ -12,7 +12,7 @@ use super::{Condition, Criteria, Node, Target};
 use crate::ids::NodeUid;
 use crate::time::HumanDuration;
 
-/// After this long without a look, a node may have been well in between.
+/// After this long without a check, a node may have been well in between.
 const LONGEST_GAP: Duration = Duration::from_secs(60);
 
 /// Each cause is a phrase that follows the Machine's name.
@@ -106,7 +106,7 @@ impl UnhealthyPeriod {
         Self { began, condition: condition.clone(), since }
     }
 
-    /// `None` if the status is not listed. A spell of mixed statuses gets the longest of their timeouts.
+    /// `None` if the status is not listed. A period of mixed statuses gets the longest of their timeouts.
     fn due(&self, criteria: &Criteria) -> Option<Timestamp> {
         let rules = || criteria.conditions.iter().filter(|rule| rule.type_ == self.condition.type_);
         let own =

@@ -1,4 +1,4 @@
-//! What the rest of fencepost has to say against remediating a Machine.
+//! The reasons outside a MachineHealthCheck not to remediate a Machine.
 
 use jiff::Timestamp;
 

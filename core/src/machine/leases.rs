@@ -1,4 +1,4 @@
-//! The nodes that checks have handed to remediators, which fences keep off.
+//! The nodes that MachineHealthChecks have handed to remediators. They are not fenced meanwhile.
 
 use std::collections::BTreeMap;
 
@@ -29,7 +29,7 @@ impl RemediationLeases {
         Err(Blocked::new("LeaseHeld", message))
     }
 
-    /// A check's remediation takes the control plane's one turn, as an incident's does.
+    /// Only one control-plane node is worked on at a time, whether by a check's remediation or by an incident.
     pub(crate) fn check_control_plane<'a>(
         &self,
         mut peers: impl Iterator<Item = &'a str>,

@@ -1,7 +1,7 @@
 //! OpenShift's MachineHealthChecks: which Machines are unhealthy, and which of those get a remediation object.
 //!
 //! ```text
-//! Target ─► Spells::judge ─► Judged ─► Situation::plan ─► Plan
+//! Target ─► ConditionTimers::judge ─► Judged ─► Situation::plan ─► Plan
 //! ```
 
 mod health;

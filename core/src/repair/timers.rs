@@ -127,7 +127,7 @@ impl Timers {
         self.triggers.iter_mut().for_each(|timer| timer.ran = Duration::ZERO);
     }
 
-    /// A reboot may have been the cure. Timers that still run go on, so that a loop of reboots hides nothing.
+    /// A reboot may have fixed the node. Timers that still run go on, so that a loop of reboots hides nothing.
     pub(crate) fn rebooted(&mut self) {
         self.triggers
             .iter_mut()
@@ -213,7 +213,7 @@ impl Timers {
         running.filter_map(store).collect()
     }
 
-    /// Nobody may have been able to write meanwhile, so a tenth of the time is always left to be seen at first hand.
+    /// Nobody may have been able to write meanwhile, so a tenth of the time is always left to be observed by this leader.
     pub(crate) fn resume(&mut self, stored: &StoredTimer, now: Now) {
         let Some(timer) = self.triggers.iter_mut().find(|timer| stored.is_of(timer)) else { return };
         if timer.kind == Kind::AnyCondition {

@@ -96,7 +96,7 @@ pub fn next_with_keys(
         };
         return Some(stored?.moved(ArmingPhase::Disarmed, message)).filter(|noted| Some(noted) != stored);
     }
-    // The record of a node that is in trouble is what a proof rests on, so it stays as it is.
+    // A proof may rely on the record of a node that is silent or has an incident, so it stays as it is.
     let heard = node.liveness.heard_within(node.policy.timing.stale_after(), now.mono);
     let report = report.filter(|_| heard && !has_incident)?;
 
@@ -140,7 +140,7 @@ pub fn next_with_keys(
     }
 }
 
-/// What an operator has said. It disarms even a node that is in trouble.
+/// An operator's settings that forbid arming. They disarm even a node that is silent or has an incident.
 fn forbidden(cluster: &Cluster, node: &NodeView, wanted: bool, now: Now) -> Option<String> {
     let reasons = [
         (!wanted, "the policy does not use the watchdog"),

@@ -1,4 +1,4 @@
-//! From the end of the countdown to the proof: look, terminate the pods, and look again.
+//! From the end of the countdown to the proof: inspect, terminate the pods, and inspect again.
 
 use super::revoke::Countdown;
 use crate::aging::{Age, Aging};
@@ -37,7 +37,7 @@ impl Confirmation {
         (now >= self.not_before).then_some(self.stage)
     }
 
-    /// Whether a call that began at `started` speaks for the present stage.
+    /// Whether a call that began at `started` counts for the present stage.
     pub fn counts(&self, started: Mono) -> bool {
         started >= self.not_before
     }

@@ -19,9 +19,9 @@ use crate::time::{Mono, backoff};
 
 /// A quarter of the shortest timeout that a policy may set.
 pub const PET_EVERY: Duration = Duration::from_millis(500);
-/// How often a closed device is looked at, and so how long a problem with it stands.
+/// How often a closed device is looked at, and so how long a problem with it is reported.
 pub const CHECK_EVERY: Duration = Duration::from_secs(10);
-/// A problem that shows only on opening stands ever longer, since each new try costs an offer and a disarm.
+/// A problem that shows only on opening is retried ever more slowly, since each new try costs an offer and a disarm.
 const LONGEST_REST: Duration = Duration::from_secs(10 * 60);
 
 /// A generation that is Offered or Armed for this boot and this pod.
@@ -51,9 +51,9 @@ pub enum Action {
 pub struct Holder {
     /// What the latest Assignment holds.
     assigned: Option<Arming>,
-    /// What stood when this process began: one that crashed may have held it, and left the timer running.
+    /// What was active when this process began: one that crashed may have held it, and left the timer running.
     inherited: Option<Option<Generation>>,
-    /// Whether the API tells what stood. Otherwise the first Assignment does.
+    /// Whether the API tells what was active. Otherwise the first Assignment does.
     reads_record: bool,
     /// The generation for which leases are asked. It outlasts `assigned` until the device is closed.
     current: Option<(Arming, Lease)>,
@@ -73,7 +73,7 @@ pub struct Holder {
 enum Device {
     #[default]
     Closed,
-    /// Closed, and found fit since the tenure began.
+    /// Closed, and found fit since the current generation was taken up.
     Checked,
     /// Open for a rehearsal.
     OnTrial,
@@ -130,7 +130,7 @@ impl Holder {
         self.stopping = true;
     }
 
-    /// What to do to the device now. Every action that pets it follows its own look at the lease.
+    /// What to do to the device now. Every action that pets it follows its own check of the lease.
     pub fn begin(&mut self, now: Mono) -> Option<Action> {
         if self.doing.is_some() {
             return None;

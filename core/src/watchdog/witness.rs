@@ -15,7 +15,7 @@ use crate::time::Mono;
 /// How many holders, past and present, are told apart.
 const MAX_HISTORIES: usize = 4 * MAX_TARGETS;
 
-/// A holder that the leader has put in this witness's care.
+/// A holder that the leader has assigned to this witness.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Ward {
     pub holder: NodeUid,

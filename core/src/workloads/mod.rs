@@ -13,7 +13,7 @@ use crate::policy::{Mode, Pause, Policy};
 /// Labels or annotations.
 pub type Entries = BTreeMap<String, String>;
 
-/// Whether a controller may act, or only say what it would do. The greater is the freer.
+/// Whether a controller may act, or only say what it would do. A greater value allows more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum EffectiveMode {
     Observing,

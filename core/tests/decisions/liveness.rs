@@ -1,4 +1,4 @@
-//! What a replica keeps of what it has heard, and what it makes of a node's last words.
+//! What a replica keeps of what it has heard, and what it makes of a node's last report.
 
 use fencepost_core::budget::{BreakerState, BudgetState};
 use fencepost_core::node::Maintenance;

@@ -1,4 +1,4 @@
-//! What happens between a look and the act that it allowed.
+//! What happens between a check and the action that it allowed.
 
 use fencepost_core::device::PowerState;
 use fencepost_core::ids::LeaseStamp;

@@ -43,7 +43,7 @@ impl ArmingInput {
         let config = (0..bounds.configs.len()).find(|&config| {
             bounds.terms_of(config) == next.terms && bounds.witnesses_of(config).eq(next.witnesses.clone())
         });
-        let config = config.expect("a record has the terms and the witnesses of one design");
+        let config = config.expect("a record has the terms and the witnesses of one configuration");
         Some(Record { generation: next.generation, phase: next.phase, config })
     }
 

@@ -21,7 +21,7 @@ pub const LATE_AT_ONCE: usize = 1;
 /// Whatever is allowed may happen at any point and, unless it can only happen once, any number of times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Allow {
-    /// Two replicas run the real election. Otherwise there is one leader at a time by decree.
+    /// Two replicas run the real election. Otherwise there is one leader at a time, with no election.
     Election,
     /// In place of the election: a new term begins.
     Takeover,
@@ -36,12 +36,12 @@ pub enum Allow {
     /// The leader offers, arms and disarms.
     Arming,
     OperatorPause,
-    /// The policy or the membership moves on to the next design.
+    /// The policy or the membership moves on to the next configuration.
     Edit,
     RecordDeletion,
     PodDeletion,
     AgentCrash,
-    /// The agent stops between its look at the lease and its call to the device.
+    /// The agent stops between its check of the lease and its call to the device.
     AgentPause,
     DeviceError,
     WitnessRestart,
@@ -49,7 +49,7 @@ pub enum Allow {
     WitnessFile,
     Reboot,
     Late(Traffic),
-    /// A request arrives and its answer does not. A lost request needs no leave: it is one that was not sent.
+    /// A request arrives and its answer does not. A lost request is always allowed: it is the same as one that was not sent.
     LostAnswer,
     /// The API server and the leader are out of reach.
     Outage,
@@ -78,7 +78,7 @@ pub struct Bounds {
     pub timeouts_to_reset: u32,
     pub generations: u64,
     pub revocations: u64,
-    /// The agent does its duty in every tick, and so the node must never be reset.
+    /// The agent asks for leases and works the device in every tick, and so the node must never be reset.
     pub healthy_agent: bool,
     /// On the node's clock and its watchdog's, which are the slow ones.
     pub tick: Duration,

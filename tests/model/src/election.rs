@@ -123,7 +123,7 @@ impl World {
         self.lease.take_if(|_| is_settled).map(|_| self.forget_versions(bounds))
     }
 
-    /// A replica looks at its term before all that it does, so an office counts for nothing without one.
+    /// A replica checks its term before every action, so it stops leading when the term ends.
     pub fn end_expired_terms(&mut self) {
         for replica in &mut self.replicas {
             if replica.candidate.as_ref().is_some_and(|candidate| candidate.election.term(NOW).is_none()) {

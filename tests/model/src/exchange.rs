@@ -20,7 +20,7 @@ impl World {
         self.carry(message, delivery, bounds)
     }
 
-    /// `None` if the chain ends before its fate can strike.
+    /// `None` if the chain ends before the message that would be late or lost.
     pub fn carry(&mut self, mut message: Message, delivery: Delivery, bounds: &Bounds) -> Option<()> {
         let (Delivery::Late(arrivals) | Delivery::Lost(arrivals)) = delivery else {
             while let Some(answer) = self.receive(message, bounds) {

@@ -49,7 +49,7 @@ impl Exchange {
     }
 }
 
-/// The number is that of the messages that arrive before it strikes.
+/// The number says how many messages of the chain arrive before the one that is late or lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Delivery {
     Prompt,

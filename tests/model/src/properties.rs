@@ -39,7 +39,7 @@ impl Model for Bounds {
             Property::always("an Armed node's timer runs, on that generation's terms", is_held_as_recorded),
             Property::always("at most one leader acts", |_, world: &World| world.leaders().count() <= 1),
             Property::always(
-                "a node whose agent does its duty is not reset",
+                "a node whose agent keeps working is not reset",
                 |bounds: &Self, world: &World| {
                     world.node.runs || !bounds.healthy_agent || world.replaced_blindly
                 },
@@ -81,15 +81,20 @@ impl Goal {
             Self::ProofBySuccessor => sometimes("a proof by the second leader", |_, world| {
                 world.proved && world.leaders().any(|(replica, _)| replica == 1)
             }),
-            Self::InspectionFindsDisarm => sometimes("a look at a node that has disarmed", |_, world| {
-                world.node.runs && world.leaders().any(|(_, leader_state)| leader_state.call.is_some())
-            }),
-            Self::InspectionFindsReboot => sometimes("a second look at a node that is back", |_, world| {
-                let finds_it = |call| matches!(call, Some(Call::Inspect(api)) if api.first_write.is_some());
-                world.pods_terminating
-                    && world.pods_restarted
-                    && world.leaders().any(|(_, leader_state)| finds_it(leader_state.call))
-            }),
+            Self::InspectionFindsDisarm => {
+                sometimes("an inspection of a node that has disarmed", |_, world| {
+                    world.node.runs && world.leaders().any(|(_, leader_state)| leader_state.call.is_some())
+                })
+            }
+            Self::InspectionFindsReboot => {
+                sometimes("a second inspection of a node that is back", |_, world| {
+                    let finds_it =
+                        |call| matches!(call, Some(Call::Inspect(api)) if api.first_write.is_some());
+                    world.pods_terminating
+                        && world.pods_restarted
+                        && world.leaders().any(|(_, leader_state)| finds_it(leader_state.call))
+                })
+            }
             Self::Rearmed => sometimes("a later generation is armed and held", |_, world| {
                 let state = world.node.holder.as_ref().map(|holder| holder.state());
                 world.is_armed() && matches!(state, Some(WatchdogState::Holding(2..)))

@@ -34,7 +34,7 @@ fn facts(world: &World) -> Vec<String> {
     ];
     facts.extend(world.leaders().map(|(replica, _)| format!("replica {replica} leads")));
     facts.extend(world.leaders().filter_map(|(_, leader_state)| leader_state.call).map(|call| match call {
-        Call::Inspect(_) => "looking".to_owned(),
+        Call::Inspect(_) => "inspecting".to_owned(),
         Call::Terminate => "terminating".to_owned(),
     }));
     let marks = [

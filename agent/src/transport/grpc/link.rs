@@ -45,7 +45,7 @@ pub struct Link {
     pub token_file: PathBuf,
     /// Raised while connections fail.
     pub resync: ResyncSignal,
-    /// Raised when a replica's certificate is rejected. A dead replica's doubts must not put off the search for a new CA.
+    /// Raised when a replica's certificate is rejected. Unlike `resync`, a dead replica does not make it back off.
     pub reload_ca: ResyncSignal,
     pub closing: CancellationToken,
 }

@@ -47,7 +47,7 @@ pub async fn run(agent: Arc<Agent>, client: Client, token_file: PathBuf, closing
     let mut links = HashMap::new();
     let reconcile_links = endpoints.run(|slices| {
         let replicas = replicas::in_slices(slices.values());
-        // With none listed, the old streams may still work, and if they fail they keep the list in doubt.
+        // With none listed, the old streams may still work, and if they fail they ask for a resync.
         if !replicas.is_empty() {
             links.retain(|addresses, _| replicas.contains(addresses));
         }

@@ -1,4 +1,4 @@
-//! Nodes, as homes for a primary.
+//! Which nodes a primary should leave, and which can take one.
 
 use std::fmt;
 

@@ -51,14 +51,14 @@ fn repairing_by(steps: &[RepairStep]) -> World {
     World::with(5, |world| world.set_policy(|policy| policy.repair = rules.clone()))
 }
 
-/// The same, and n0 has just fallen ill.
+/// The same, and n0 has just turned unhealthy.
 fn unhealthy(steps: &[RepairStep]) -> World {
     let mut world = repairing_by(steps);
     world.set_unhealthy(0);
     world
 }
 
-/// On the whole ladder, and this is the latest that was stored.
+/// With all three steps, run until this timeline entry is the latest that was stored.
 fn at(step: &str) -> World {
     let mut world = unhealthy(&all_steps());
     world.reach(0, step);

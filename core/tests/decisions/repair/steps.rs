@@ -1,4 +1,4 @@
-//! Climbing the ladder.
+//! The steps of a repair, one after another.
 
 use fencepost_core::incident::{Outcome, Phase, may_repair, may_switch_off};
 use fencepost_core::policy::Method;

@@ -7,7 +7,7 @@ use fencepost_core::policy::Mode;
 use super::*;
 use crate::world::ms;
 
-/// Runs the ladder up to each of its moments before the power-off, and hands over the world as it is then.
+/// Runs the repair up to each of its moments before the power-off, and hands over the world as it is then.
 fn at_every_moment(check: impl Fn(World)) {
     let mut world = at("Detected");
     let mut last_change = (0, 0);

@@ -15,7 +15,7 @@ pub(super) struct RunningAction {
     action: Action,
     due: Mono,
     result: Option<Result<Answer, String>>,
-    /// The case that started it is gone, so nobody hears the result.
+    /// The leader that started it is gone, so nobody hears the result.
     orphaned: bool,
 }
 
@@ -104,7 +104,7 @@ impl World {
             Action::PowerOff(devices) => {
                 let incident = &self.incidents[index];
                 if !may_switch_off(&self.cluster, &incident.record, &incident.requests, now) {
-                    return Err("the power-off was called off".to_owned());
+                    return Err("the power-off was cancelled".to_owned());
                 }
                 for name in devices {
                     self.switch(name).switch_off(now.mono)?;

@@ -37,7 +37,7 @@ pub struct Machine {
     pub kubelet_runs: bool,
     pub boots: u32,
     pub boot_takes: Duration,
-    /// The pods worth moving that are bound to it.
+    /// Its pods that need failover.
     pub pods: usize,
     pub terminating: bool,
     pub attachments: usize,

@@ -72,7 +72,7 @@ pub struct World {
     pub has_leases: bool,
     /// Every action that was started.
     pub started: Vec<String>,
-    /// How many times an incident's record, orders or Blocked condition were written.
+    /// How many times an incident's record, requests or Blocked condition were written.
     pub writes: usize,
     cut: BTreeSet<(usize, usize)>,
     running_actions: Vec<RunningAction>,

@@ -70,7 +70,7 @@ impl World {
         let (node, record) = (self.incidents[index].node, &self.incidents[index].record);
         if matches!(action, Action::Evict | Action::Remediate(_)) {
             if !may_repair(&self.cluster, record, self.now()) {
-                return Err("the repair was called off".to_owned());
+                return Err("the repair was cancelled".to_owned());
             }
             let lease = self.machines[node].resources.lease;
             assert!(lease.is_some(), "{action:?} without the Lease\n{}", self.summary());
