@@ -69,7 +69,7 @@ pub struct NodeView {
     pub judgement: Judgement,
     pub timers: Timers,
     pub observers: Vec<NodeUid>,
-    /// Live nodes that stand in for dead observers while the node is in doubt.
+    /// Live nodes that stand in for dead observers while the node is not up.
     pub stand_ins: Vec<NodeUid>,
     /// The nodes that this one observes, in either role.
     pub targets: BTreeSet<NodeUid>,

@@ -35,7 +35,7 @@ use crate::watchdog::revoke::LeaseIssuer;
 
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
-    /// In the order of their UIDs, and also hashed: a tick looks up dozens of peers for each node in doubt.
+    /// In the order of their UIDs, and also hashed: a tick looks up dozens of peers for each node that is not Healthy.
     nodes: IndexMap<NodeUid, Box<NodeView>, BuildHasherDefault<DefaultHasher>>,
     ring: Ring,
     ring_outdated: bool,

@@ -165,7 +165,7 @@ fn obstacle(
         .or_else(|| rights.is_empty().then(missing))
         .or_else(|| (keys == LeaseKeys::Missing).then(no_keys))
         .or_else(|| node.maintenance().map(|maintenance| format!("the node is {maintenance}")))
-        // A peer that is only in doubt for a moment must not cost a new generation.
+        // A peer that is only Suspect for a moment must not cost a new generation.
         .or_else(|| cluster.control_plane_needs(node, |verdict| !verdict.is_sick()))
 }
 
