@@ -2,16 +2,16 @@
 //! witness, and pets its own watchdog while it has a lease itself.
 //!
 //! An [`Agent`] holds what is known. The probes, the peer server and the watchdog fill it in, and a
-//! [`transport`] carries its reports to the aggregator and the leader's word back.
+//! [`transport`] carries its reports to the aggregator and the leader's Assignments and grants back.
 
 mod address;
 mod agent;
+pub mod api_reader;
 pub mod config;
 mod metrics;
 pub mod peer_server;
 pub mod probe;
 mod process;
-pub mod standing;
 pub mod transport;
 pub mod watchdog;
 mod witness;
@@ -19,7 +19,7 @@ mod witness;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use agent::{Agent, Changes, Identity};
-pub use process::{run, wind_down};
+pub use process::{run, shut_down};
 
 /// No lock in this crate is held across I/O, and a panic ends the process, so poison means nothing.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

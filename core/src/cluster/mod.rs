@@ -35,7 +35,7 @@ use crate::watchdog::revoke::LeaseIssuer;
 
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
-    /// In the order of their UIDs, and also hashed: a tick looks up dozens of peers for each node in doubt.
+    /// In the order of their UIDs, and also hashed: a tick looks up dozens of peers for each node that is not Healthy.
     nodes: IndexMap<NodeUid, Box<NodeView>, BuildHasherDefault<DefaultHasher>>,
     ring: Ring,
     ring_outdated: bool,
@@ -43,7 +43,7 @@ pub struct Cluster {
     synced_since: Option<Mono>,
     last_tick: Option<Mono>,
     budget_states: BTreeMap<Option<String>, BudgetState>,
-    /// The nodes whose incidents the standings count.
+    /// The nodes whose incidents `budget_states` counts.
     counted: BTreeSet<NodeUid>,
     /// How many Nodes have each.
     system_uuids: BTreeMap<SystemUuid, usize>,
@@ -188,11 +188,11 @@ impl Cluster {
     }
 
     /// Tells whether the replica's watches are working.
-    pub fn set_synced(&mut self, hearing: bool, now: Mono) {
-        self.synced_since = hearing.then(|| self.synced_since.unwrap_or(now));
+    pub fn set_synced(&mut self, is_synced: bool, now: Mono) {
+        self.synced_since = is_synced.then(|| self.synced_since.unwrap_or(now));
         // A follower that is cut off sees everyone fall silent before it notices. That is no reason for a
         // cooldown later on: it will read the leader's stored breakers if it takes over.
-        if !hearing && self.lease_issuer.is_none() {
+        if !is_synced && self.lease_issuer.is_none() {
             self.budget_states.clear();
         }
     }

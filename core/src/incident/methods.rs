@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::plan::Plan;
+use super::context::StepContext;
 use super::{Blocked, Facts, Phase};
 use crate::device::first_level;
 use crate::node::NodeView;
@@ -14,14 +14,14 @@ use crate::verdict::Verdict;
 const HEAD_START: Duration = Duration::from_secs(2);
 const HEAD_START_OVER_ASSUMING: Duration = Duration::from_secs(60);
 
-/// Where a method stands. One that has failed goes on trying.
+/// The state of one method. One that has failed goes on trying.
 pub(super) enum Attempt {
     Proved,
     Pending,
     Failed(String),
 }
 
-impl Plan<'_> {
+impl StepContext<'_> {
     pub(super) fn run_methods(&mut self, node: &NodeView) {
         let (mut problems, mut pending) = (Vec::new(), false);
         let mut previous = None;
@@ -84,10 +84,10 @@ impl Plan<'_> {
         Attempt::Proved
     }
 
-    /// An attempt that was broken off begins again with a fresh look.
+    /// An attempt that was interrupted begins again with fresh reads.
     pub(super) fn drop_attempts(&mut self) {
         self.memory.methods_started.clear();
-        (self.memory.power, self.memory.reset) = Default::default();
+        (self.memory.power, self.memory.watchdog) = Default::default();
     }
 }
 

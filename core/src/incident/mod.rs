@@ -1,4 +1,4 @@
-//! One sick node's way from detection to recovery, as a stored state machine.
+//! One node's incident, from detection to recovery, as a stored state machine.
 //!
 //! ```text
 //! Detected ─► Fencing ─► Fenced ─► Released ─► Recovering ─► Closed
@@ -11,14 +11,13 @@
 //! safe to repeat, so a new leader resumes from the [`Record`] alone.
 
 mod action;
-mod clearance;
+mod admission;
 mod contain;
+mod context;
 mod fence;
 mod forecast;
-mod ladder;
 mod methods;
 mod observe;
-mod plan;
 mod power;
 mod power_on;
 mod record;
@@ -26,22 +25,23 @@ mod recover;
 mod release;
 mod remediate;
 mod repair;
+mod repair_steps;
+mod repair_undo;
 mod requests;
-mod reset;
 mod tasks;
 mod undo;
-mod unrepair;
+mod watchdog;
 mod wrong_machine;
 
 pub use action::{Action, Answer};
-pub use clearance::may_switch_off;
+pub use admission::may_switch_off;
 pub use forecast::Forecast;
 pub use methods::ready_methods;
 pub use record::*;
 pub use repair::may_repair;
 pub use requests::{REQUEST_LASTS, Requests};
 
-use self::plan::{Memory, Plan};
+use self::context::{Memory, StepContext};
 use crate::cluster::Cluster;
 use crate::device::Device;
 use crate::node::NodeView;
@@ -56,7 +56,7 @@ pub struct Facts<'a> {
     pub devices: &'a [Device],
 }
 
-/// An incident in the hands of one leader, for one term.
+/// An incident's stored state, and what one leader knows of it in one term.
 #[derive(Clone, Debug)]
 pub struct IncidentState {
     pub record: Record,
@@ -66,7 +66,7 @@ pub struct IncidentState {
 
 #[derive(Clone, Debug)]
 pub struct Step {
-    /// Replaces the case once its record and orders are stored.
+    /// Replaces the old state once its record and requests are stored.
     pub state: IncidentState,
     pub actions: Vec<Action>,
     pub blocked: Option<Blocked>,
@@ -80,7 +80,7 @@ impl IncidentState {
     }
 
     pub fn step(&self, facts: Facts<'_>, now: Now) -> Step {
-        Plan::new(self.clone(), facts, now).run()
+        StepContext::new(self.clone(), facts, now).run()
     }
 
     /// Takes in the result of an action that a step started. An error is a sentence for the operator.

@@ -1,7 +1,7 @@
-//! Repairing: where the triggers meet the verdict. The steps themselves are in `ladder`.
+//! Repairing: decides from the triggers and the verdict whether to repair or to fence. The steps themselves are in `repair_steps`.
 
-use super::clearance::check_standing;
-use super::plan::{Plan, UNDECIDED};
+use super::admission::check_allowed;
+use super::context::{StepContext, UNDECIDED};
 use super::{Blocked, Outcome, Phase, Record};
 use crate::cluster::Cluster;
 use crate::node::{Maintenance, NodeView};
@@ -9,13 +9,13 @@ use crate::policy::Mode;
 use crate::repair::Repair;
 use crate::time::Now;
 
-/// The last look before an eviction or a remediation object leaves.
+/// The last check before a pod is evicted or a remediation object is created.
 pub fn may_repair(cluster: &Cluster, record: &Record, now: Now) -> bool {
     cluster.node(&record.node).zip(record.repair.as_ref()).is_some_and(|(node, repair)| {
         node.policy.mode == Mode::Enforce
             && repair.is_needed(node)
             && cluster.has_fresh_status(node, record, now)
-            && check_standing(cluster, node, false, now).is_ok()
+            && check_allowed(cluster, node, false, now).is_ok()
     })
 }
 
@@ -34,12 +34,12 @@ impl Record {
         (!news.is_empty()).then(|| format!("{} needs repair: {}", node.facts.name, news.join("; ")))
     }
 
-    /// A Fence step stands in for the verdict, and for nothing else.
+    /// A Fence step replaces the need for a sick verdict. Every other check still applies.
     pub(super) fn is_at_fence_step(&self, node: &NodeView) -> bool {
         self.repair.as_ref().is_some_and(|repair| repair.calls_for_fence(node))
     }
 
-    /// No fence is in sight. That can last for days, so the node's watchdog and devices are tended as usual.
+    /// No fence has begun. That can last for days, so the node's watchdog and devices are reconciled as usual.
     pub fn is_only_repairing(&self) -> bool {
         self.repair.is_some() && !self.contained && matches!(self.phase, Phase::Detected | Phase::Repairing)
     }
@@ -49,7 +49,7 @@ impl Record {
     }
 }
 
-impl Plan<'_> {
+impl StepContext<'_> {
     /// For use once it is known that there is a repair.
     pub(super) fn progress(&mut self) -> &mut Repair {
         self.record.repair.get_or_insert_default()
@@ -94,7 +94,7 @@ impl Plan<'_> {
             }
             return !verdict.calls_for_fence();
         }
-        self.climb(node);
+        self.run_repair_steps(node);
         if self.record.outcome.is_some() {
             return true;
         }
@@ -143,11 +143,12 @@ impl Plan<'_> {
     /// Someone else's maintenance. Remediators cordon their nodes too, and shut them down.
     pub(super) fn maintenance(&self, node: &NodeView) -> Option<Maintenance> {
         let said_so = self.record.shutting_down || node.liveness.is_shutting_down();
-        let had_its_turn = self.record.repair.iter().flat_map(|it| &it.remediations).any(|it| it.given_up);
-        let liveness = [node.facts.maintenance, said_so.then_some(Maintenance::ShuttingDown)];
-        liveness.into_iter().flatten().find(|sign| match sign {
+        let remediation_is_over =
+            self.record.repair.iter().flat_map(|it| &it.remediations).any(|it| it.given_up);
+        let signs = [node.facts.maintenance, said_so.then_some(Maintenance::ShuttingDown)];
+        signs.into_iter().flatten().find(|sign| match sign {
             Maintenance::Cordoned => self.record.remediated_at.is_none(),
-            Maintenance::ShuttingDown => !had_its_turn,
+            Maintenance::ShuttingDown => !remediation_is_over,
             Maintenance::Kured => true,
         })
     }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Phase;
-use super::plan::Plan;
+use super::context::StepContext;
 use crate::device::Requester;
 use crate::ids::BootId;
 use crate::node::NodeView;
 use crate::proof::ProofMethod;
 
-/// How long a request for a fence stands, unless it says otherwise.
+/// How long a request for a fence is valid, unless it says otherwise.
 pub const REQUEST_LASTS: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl Requests {
     }
 }
 
-impl Plan<'_> {
+impl StepContext<'_> {
     /// Binds a new request for a fence to the boot and a deadline, and drops one that is past either.
     pub(super) fn check_fence_request(&mut self) {
         if !self.requests.fence {
@@ -84,13 +84,13 @@ impl Plan<'_> {
     }
 
     /// The incident ends, or only observes, while a confirmation waits. Whoever made it has switched the machine off.
-    pub(super) fn respect_confirmation(&mut self) {
+    pub(super) fn keep_off_if_confirmed(&mut self) {
         let node = self.facts.cluster.node(&self.record.node);
         let is_back = node.is_some_and(|node| node.facts.boot != self.record.boot || self.is_running(node));
         self.record.stays_off |= self.requests.confirmed_boot.as_ref() == Some(&self.record.boot) && !is_back;
     }
 
-    /// An operator's word is a proof, unless the node has been seen to run since.
+    /// An operator's confirmation is a proof, unless the node has been seen to run since.
     pub(super) fn take_confirmation(&mut self, node: &NodeView) -> bool {
         let Some(boot) = &self.requests.confirmed_boot else {
             self.memory.confirmed_at = None;

@@ -1,4 +1,4 @@
-//! From the end of the countdown to the proof: look, terminate the pods, and look again.
+//! From the end of the countdown to the proof: inspect, terminate the pods, and inspect again.
 
 use super::revoke::Countdown;
 use crate::aging::{Age, Aging};
@@ -7,10 +7,10 @@ use crate::time::Mono;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Stage {
     #[default]
-    FirstLook,
+    FirstInspection,
     Terminate,
     /// A kubelet that came back before its pods were terminating has shown itself by now.
-    SecondLook,
+    SecondInspection,
     Proved,
 }
 
@@ -37,7 +37,7 @@ impl Confirmation {
         (now >= self.not_before).then_some(self.stage)
     }
 
-    /// Whether a call that began at `started` speaks for the present stage.
+    /// Whether a call that began at `started` counts for the present stage.
     pub fn counts(&self, started: Mono) -> bool {
         started >= self.not_before
     }
@@ -46,15 +46,15 @@ impl Confirmation {
     pub fn pass(&mut self, now: Mono) -> Stage {
         self.not_before = now;
         self.stage = match self.stage {
-            Stage::FirstLook => Stage::Terminate,
-            Stage::Terminate => Stage::SecondLook,
-            Stage::SecondLook | Stage::Proved => Stage::Proved,
+            Stage::FirstInspection => Stage::Terminate,
+            Stage::Terminate => Stage::SecondInspection,
+            Stage::SecondInspection | Stage::Proved => Stage::Proved,
         };
         self.stage
     }
 
     pub fn start_over(&mut self, not_before: Mono) {
-        *self = Self { stage: Stage::FirstLook, not_before };
+        *self = Self { stage: Stage::FirstInspection, not_before };
     }
 }
 

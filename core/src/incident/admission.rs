@@ -1,6 +1,6 @@
 //! What must hold before a node is contained, and before each attempt to fence it.
 
-use super::plan::{Plan, UNDECIDED};
+use super::context::{StepContext, UNDECIDED};
 use super::{Action, Blocked, Record, Requests};
 use crate::cluster::Cluster;
 use crate::node::NodeView;
@@ -11,8 +11,8 @@ use crate::verdict::Verdict;
 /// `Err(None)` while an answer is on its way.
 pub(super) type Admission = Result<(), Option<Blocked>>;
 
-impl Plan<'_> {
-    pub(super) fn is_sick(&self, node: &NodeView) -> Admission {
+impl StepContext<'_> {
+    pub(super) fn check_sick(&self, node: &NodeView) -> Admission {
         let verdict = node.judgement.verdict;
         if verdict.is_sick() || self.wants_fence(node) {
             return Ok(());
@@ -24,7 +24,7 @@ impl Plan<'_> {
     }
 
     pub(super) fn may_contain(&mut self, node: &NodeView) -> Admission {
-        check_standing(self.facts.cluster, node, self.requests.fence, self.now)?;
+        check_allowed(self.facts.cluster, node, self.requests.fence, self.now)?;
         self.await_count()?;
         let Some(maintenance) = self.maintenance(node).filter(|_| !self.is_committed()) else {
             return Ok(());
@@ -63,7 +63,7 @@ impl Plan<'_> {
         // The limits come first, or a lost zone's nodes would all have their pods listed for as long as they wait.
         self.check_limits(node, true)?;
         if !self.is_committed() && self.count(Action::CountPods).ok_or(None)? == 0 {
-            return Err(Some(Blocked::new("NothingToMove", "the node holds no pod worth fencing for")));
+            return Err(Some(Blocked::new("NothingToMove", "the node holds no pods that need failover")));
         }
         Ok(())
     }
@@ -73,7 +73,7 @@ impl Plan<'_> {
         self.requests.fence || self.record.is_at_fence_step(node)
     }
 
-    /// An incident takes the control plane's one turn, and one fence of the rates, only once.
+    /// An incident counts only once against the one-at-a-time rule for the control plane, and the rate limits.
     pub(super) fn check_limits(&self, node: &NodeView, takes_a_fence: bool) -> Result<(), Blocked> {
         let (cluster, spent) = (self.facts.cluster, self.record.spent_at().is_some());
         let started = spent || self.record.has_begun_repair();
@@ -102,13 +102,13 @@ impl Plan<'_> {
         if self.record.is_admitted() || self.facts.cluster.has_counted_all() { Ok(()) } else { Err(None) }
     }
 
-    /// Someone asked for the fence, or it has begun: whether it is worthwhile is no longer the question.
+    /// Someone asked for the fence, or it has begun: it no longer matters whether any pod needs failover.
     fn is_committed(&self) -> bool {
         self.requests.fence || self.record.fence_started_at.is_some()
     }
 }
 
-pub(super) fn check_standing(
+pub(super) fn check_allowed(
     cluster: &Cluster,
     node: &NodeView,
     requested: bool,
@@ -132,7 +132,7 @@ pub(super) fn check_standing(
     if requested { Ok(()) } else { budget_state.check_at_once(node) }
 }
 
-/// The last look before a power-off leaves, with the verdict of this very instant.
+/// The last check before a power-off is sent. It computes the verdict again.
 pub fn may_switch_off(cluster: &Cluster, record: &Record, requests: &Requests, now: Now) -> bool {
     let requested = requests.asks_for_fence(&record.boot, now.wall);
     cluster.node(&record.node).is_some_and(|node| {
@@ -144,7 +144,7 @@ pub fn may_switch_off(cluster: &Cluster, record: &Record, requests: &Requests, n
             && (requested
                 || (record.is_at_fence_step(node) && cluster.has_fresh_status(node, record, now))
                 || (judgement.verdict.calls_for_fence() && !is_early))
-            && check_standing(cluster, node, requested, now).is_ok()
+            && check_allowed(cluster, node, requested, now).is_ok()
             && cluster.check_dispensable(node).is_ok()
     })
 }
