@@ -41,7 +41,8 @@ impl World {
             }
             Deed::Maintain => self.maintain(host, length),
             Deed::TakeLease => {
-                let metadata = json!({"namespace": names::REPAIR_LEASES, "name": format!("node-{}", name(host))});
+                let metadata =
+                    json!({"namespace": names::REPAIR_LEASES, "name": format!("node-{}", name(host))});
                 let renewed = format!("{:.6}", wall(self.now));
                 let spec = json!({"holderIdentity": "other", "renewTime": renewed, "leaseDurationSeconds": length / SECOND});
                 self.create(Kind::Lease, json!({"metadata": metadata, "spec": spec}));
@@ -49,7 +50,10 @@ impl World {
             Deed::Fence => {
                 let Some(boot) = self.api.nodes.get(&host).map(|node| node.boot.clone()) else { return };
                 let expires_at = wall(self.now) + REQUEST_LASTS;
-                self.request(host, json!({"fenceRequested": true, "requestBootID": boot, "requestExpiresAt": expires_at}));
+                self.request(
+                    host,
+                    json!({"fenceRequested": true, "requestBootID": boot, "requestExpiresAt": expires_at}),
+                );
                 self.truth.nodes[host].requested.push(boot);
             }
             Deed::Confirm => {
@@ -111,7 +115,8 @@ impl World {
         let old = switch.name.clone();
         switch.name.push('x');
         let (gap, new) = (length / 10, switch.name.clone());
-        let (create_in, delete_in) = if matches!(switch.kind, power::Kind::Outlet { .. }) { (0, gap) } else { (gap, 0) };
+        let (create_in, delete_in) =
+            if matches!(switch.kind, power::Kind::Outlet { .. }) { (0, gap) } else { (gap, 0) };
         let device = switch.device(SwitchId(host, place));
         self.after(create_in, Pid::NATURE, move |world| {
             if world.machines[host].switches[place].name == new {
@@ -150,7 +155,10 @@ impl World {
             0 => (policy.mode, policy.observing_since) = (Mode::Observe, self.now),
             1 if self.setup.repairs && rng.bool() => policy.steps = Some(policy::steps(rng)),
             1 => policy.methods = policy::methods(rng, self.setup.watchdogs),
-            _ => policy.profile = [Profile::Fast, Profile::Balanced, Profile::Balanced, Profile::Cautious][rng.usize(..4)],
+            _ => {
+                policy.profile =
+                    [Profile::Fast, Profile::Balanced, Profile::Balanced, Profile::Cautious][rng.usize(..4)]
+            }
         }
         let (spec, Policy { mode, methods, profile, .. }) = (policy.spec(), &*policy);
         let line = format!("   the policy is {mode:?} by {methods:?}, on {profile:?}");
@@ -172,7 +180,9 @@ impl World {
             self.after(slot as u64 * length / 2, Pid::NATURE, move |world| {
                 let is_ready = |other| {
                     let replica = world.replica(other);
-                    replica.is_some_and(|it| it.process.sigterm.is_some() && it.deaf_until + 3 * SECOND < world.now)
+                    replica.is_some_and(|it| {
+                        it.process.sigterm.is_some() && it.deaf_until + 3 * SECOND < world.now
+                    })
                 };
                 if (0..REPLICAS).all(is_ready) {
                     world.tell(None, format!("replica{slot} is told to stop"));

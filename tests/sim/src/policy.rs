@@ -67,7 +67,8 @@ impl Policy {
         if let Some(steps) = &self.steps {
             let bad = |status| json!({"type": CONDITION, "status": status, "duration": "15s"});
             spec["unhealthyConditions"] = json!([bad("True"), bad("Unknown")]);
-            spec["heartbeats"] = json!([{"annotation": HEARTBEAT, "timeout": format!("{}ms", 5 * BEAT_EVERY)}]);
+            spec["heartbeats"] =
+                json!([{"annotation": HEARTBEAT, "timeout": format!("{}ms", 5 * BEAT_EVERY)}]);
             spec["remediation"] = json!(steps);
         }
         json_patch::merge(&mut spec, &self.rest);
@@ -79,7 +80,8 @@ pub fn methods(rng: &mut Rng, has_watchdogs: bool) -> Vec<Method> {
     use Method::{Power, UnsafeAssumeOff, Watchdog};
     let with: [(u32, &[Method]); 4] =
         [(5, &[Watchdog]), (3, &[Power, Watchdog]), (2, &[Watchdog, Power]), (1, &[Power])];
-    let without: [(u32, &[Method]); 3] = [(18, &[Power]), (1, &[Power, UnsafeAssumeOff]), (1, &[UnsafeAssumeOff])];
+    let without: [(u32, &[Method]); 3] =
+        [(18, &[Power]), (1, &[Power, UnsafeAssumeOff]), (1, &[UnsafeAssumeOff])];
     weighted(rng, if has_watchdogs { &with } else { &without }).to_vec()
 }
 

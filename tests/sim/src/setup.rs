@@ -168,7 +168,10 @@ impl World {
     fn install(&mut self) {
         let ours = |name| json!({"namespace": names::NAMESPACE, "name": name});
         self.create(Kind::Namespace, json!({"metadata": {"name": names::NAMESPACE}}));
-        self.create(Kind::Secret, json!({"metadata": ours(names::CA), "data": {"lease.key": "a".repeat(44)}}));
+        self.create(
+            Kind::Secret,
+            json!({"metadata": ours(names::CA), "data": {"lease.key": "a".repeat(44)}}),
+        );
         for kind in [Kind::ServiceAccount, Kind::Role, Kind::RoleBinding] {
             self.create(kind, json!({"metadata": ours(names::AGENT)}));
         }
@@ -177,7 +180,8 @@ impl World {
         }
         self.create(Kind::RebootTemplate, json!({"metadata": {"name": "reboot"}, "spec": {"template": {}}}));
         for pool in 0..self.policies.len() {
-            let policy = json!({"metadata": {"name": Policy::name(pool)}, "spec": self.policies[pool].spec()});
+            let policy =
+                json!({"metadata": {"name": Policy::name(pool)}, "spec": self.policies[pool].spec()});
             self.create(Kind::NodePolicy, policy);
         }
     }

@@ -174,7 +174,11 @@ impl World {
         let replica = self.replica(slot).map(|replica| (replica.pid, replica.host));
         let boot = self.machines[victim].boot.as_ref().map(|boot| (boot.userland, boot.kubelet));
         let about = match fault {
-            Fault::ApiOutage | Fault::ApiOverload | Fault::DeadApiServer | Fault::Webhook | Fault::StaleWatch => None,
+            Fault::ApiOutage
+            | Fault::ApiOverload
+            | Fault::DeadApiServer
+            | Fault::Webhook
+            | Fault::StaleWatch => None,
             Fault::LeaderCrash | Fault::LeaderPause | Fault::LeaderStarved | Fault::LeaderCutOff => None,
             _ => Some(victim),
         };
@@ -217,7 +221,8 @@ impl World {
                 self.lose_watches(33);
             }
             Fault::Webhook => {
-                let kind = weighted(&mut self.rng, &[(3, Kind::Pod), (2, Kind::Node), (1, Kind::NodeIncident)]);
+                let kind =
+                    weighted(&mut self.rng, &[(3, Kind::Pod), (2, Kind::Node), (1, Kind::NodeIncident)]);
                 self.add_webhook(kind, until);
             }
             Fault::UnreadableObject => self.write_as_a_later_release(victim, length),
@@ -237,7 +242,8 @@ impl World {
             }
             Fault::DeviceTrouble => {
                 if let Some(switch) = self.rng.choice(&mut self.machines[victim].switches) {
-                    let trouble = weighted(&mut self.rng, &[(1, Trouble::Slow), (1, Trouble::Dead), (2, switch.lie)]);
+                    let trouble =
+                        weighted(&mut self.rng, &[(1, Trouble::Slow), (1, Trouble::Dead), (2, switch.lie)]);
                     switch.trouble = Some((trouble, until));
                     self.tell(victim, format!("   a device is {trouble:?}"));
                 }
@@ -292,8 +298,10 @@ impl World {
     }
 
     fn add_webhook(&mut self, kind: Kind, until: Millis) {
-        let (longest_delay, refused_percent) =
-            weighted(&mut self.rng, &[(3, (3 * SECOND, 0)), (3, (12 * SECOND, 0)), (1, (0, 100)), (2, (SECOND, 40))]);
+        let (longest_delay, refused_percent) = weighted(
+            &mut self.rng,
+            &[(3, (3 * SECOND, 0)), (3, (12 * SECOND, 0)), (1, (0, 100)), (2, (SECOND, 40))],
+        );
         let webhook = Webhook { kind, until, longest_delay, refused_percent };
         self.tell(None, format!("   {webhook:?}"));
         self.api.webhook = Some(webhook);
@@ -311,7 +319,10 @@ impl World {
         if let Some(slot) = self.leader().filter(|_| self.chance(70)) {
             self.stall_watches(slot, 90, until);
         }
-        let (delay, deed) = (self.rng.u64(..2 * SECOND), weighted(&mut self.rng, &[(2, Deed::PressPowerButton), (1, Deed::Abort)]));
+        let (delay, deed) = (
+            self.rng.u64(..2 * SECOND),
+            weighted(&mut self.rng, &[(2, Deed::PressPowerButton), (1, Deed::Abort)]),
+        );
         self.after(delay, Pid::NATURE, move |world| {
             world.tell(host, format!("<- {deed:?}, and the network heals"));
             world.network.rules.clear();
@@ -332,7 +343,9 @@ impl World {
         self.tell(host, format!("   {kind:?} {key} cannot be read"));
         self.edit(kind, &key, |json| json.pointer_mut(field).into_iter().for_each(|it| *it = "Later".into()));
         self.after(length, Pid::NATURE, move |world| {
-            let unknown = |json: &mut Value| drop(json.pointer_mut(field).filter(|it| **it == "Later").map(|it| *it = known));
+            let unknown = |json: &mut Value| {
+                drop(json.pointer_mut(field).filter(|it| **it == "Later").map(|it| *it = known))
+            };
             world.edit(kind, &key, unknown);
         });
     }

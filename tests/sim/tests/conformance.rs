@@ -31,7 +31,8 @@ async fn the_server_in_memory_conforms() -> Result<()> {
                 Body::Stream(chunks)
             }
         }));
-        watches.retain_mut(|(watch, to)| to.send(watch.catch_up(server, |_| {})).is_ok() && !watch.is_expired);
+        watches
+            .retain_mut(|(watch, to)| to.send(watch.catch_up(server, |_| {})).is_ok() && !watch.is_expired);
     });
     suite(client).await
 }
@@ -42,7 +43,8 @@ async fn a_real_server_conforms() -> Result<()> {
     for definition in crd::definitions() {
         Api::<CustomResourceDefinition>::all(lab.client()).create(&Default::default(), &definition).await?;
         let api = fencepost_lab::resource(lab.client(), &definition.spec.names.kind);
-        eventually("a CRD to be served", PATIENCE, || async { Ok(api.list(&Default::default()).await?) }).await?;
+        eventually("a CRD to be served", PATIENCE, || async { Ok(api.list(&Default::default()).await?) })
+            .await?;
     }
     let accounts = ["get", "serviceaccount", "default"];
     eventually("the default ServiceAccount", PATIENCE, || lab.kubectl(&accounts)).await?;
@@ -112,10 +114,16 @@ async fn status_is_apart(api: Api<FenceDevice>) -> Result<()> {
     assert_eq!(stored.status, None);
     (stored.spec.level, stored.status) = (Some(2), device.status.clone());
     let mut stored = api.replace_status("a", &Default::default(), &stored).await?;
-    assert_eq!((stored.spec.level, &stored.status, stored.metadata.generation), (Some(1), &device.status, Some(1)));
+    assert_eq!(
+        (stored.spec.level, &stored.status, stored.metadata.generation),
+        (Some(1), &device.status, Some(1))
+    );
     (stored.spec.level, stored.status) = (Some(2), None);
     let stored = api.replace("a", &Default::default(), &stored).await?;
-    assert_eq!((stored.spec.level, &stored.status, stored.metadata.generation), (Some(2), &device.status, Some(2)));
+    assert_eq!(
+        (stored.spec.level, &stored.status, stored.metadata.generation),
+        (Some(2), &device.status, Some(2))
+    );
     Ok(())
 }
 
@@ -125,7 +133,14 @@ async fn finalizers(api: Api<NodeIncident>) -> Result<()> {
     let held = api.get("b").await?.metadata;
     assert_eq!((held.deletion_timestamp.is_some(), held.generation), (true, Some(2)));
     let set = async |finalizers: Value| {
-        code(api.patch("b", &Default::default(), &Patch::Merge(json!({"metadata": {"finalizers": finalizers}}))).await)
+        code(
+            api.patch(
+                "b",
+                &Default::default(),
+                &Patch::Merge(json!({"metadata": {"finalizers": finalizers}})),
+            )
+            .await,
+        )
     };
     assert_eq!(set(json!(["example.com/a", "example.com/b"])).await, 422);
     assert_eq!((set(Value::Null).await, code(api.get("b").await)), (200, 404));
@@ -137,12 +152,14 @@ async fn patches(api: Api<Node>) -> Result<()> {
     let condition = |type_: &str| json!({"type": type_, "status": "True", "reason": "Old"});
     let status = json!({"conditions": [condition("A"), condition("B")]});
     let metadata = json!({"name": "hollow", "annotations": {"a": "1", "b": "2"}});
-    let first = api.create(&Default::default(), &object(json!({"metadata": metadata, "status": status}))).await?;
+    let first =
+        api.create(&Default::default(), &object(json!({"metadata": metadata, "status": status}))).await?;
 
     let taint = |key: &str| json!([{"key": key, "effect": "PreferNoSchedule"}]);
     let merge = async |patch: Value| api.patch("hollow", &params, &Patch::Merge(patch)).await;
     merge(json!({"spec": {"taints": taint("a")}})).await?;
-    let merged = merge(json!({"metadata": {"annotations": {"a": null}}, "spec": {"taints": taint("b")}})).await?;
+    let merged =
+        merge(json!({"metadata": {"annotations": {"a": null}}, "spec": {"taints": taint("b")}})).await?;
     assert!(!merged.annotations().contains_key("a") && merged.annotations().contains_key("b"));
     assert_eq!(json!(merged.spec.context("no spec")?.taints), taint("b"));
     let stale = json!({"metadata": {"resourceVersion": first.resource_version()}, "spec": {"taints": []}});
@@ -150,7 +167,9 @@ async fn patches(api: Api<Node>) -> Result<()> {
     assert_eq!(code(merge(json!({"metadata": {"uid": "another"}})).await), 422);
 
     let edits = json!([{"type": "A", "$patch": "delete"}, {"type": "B", "status": "False", "reason": null}, condition("C")]);
-    let patched = api.patch_status("hollow", &params, &Patch::Strategic(json!({"status": {"conditions": edits}}))).await?;
+    let patched = api
+        .patch_status("hollow", &params, &Patch::Strategic(json!({"status": {"conditions": edits}})))
+        .await?;
     let mut conditions = patched.status.and_then(|it| it.conditions).context("no conditions")?;
     conditions.retain(|it| it.type_.len() == 1);
     conditions.sort_by_key(|it| it.type_.clone());
@@ -169,12 +188,15 @@ async fn graceful_deletion(api: Api<Pod>) -> Result<()> {
     let count = async |fields| anyhow::Ok(api.list(&ListParams::default().fields(fields)).await?.items.len());
     assert_eq!((count("spec.nodeName=hollow").await?, count("spec.nodeName=other").await?), (2, 0));
 
-    let grace_of = async |name| anyhow::Ok(api.get_opt(name).await?.map(|it| it.metadata.deletion_grace_period_seconds));
+    let grace_of =
+        async |name| anyhow::Ok(api.get_opt(name).await?.map(|it| it.metadata.deletion_grace_period_seconds));
     let evict = |options| EvictParams { delete_options: options, ..Default::default() };
     assert_eq!(code(api.evict("plain", &evict(Some(only("another")))).await), 409);
     api.evict("plain", &evict(None)).await?;
     assert_eq!(grace_of("plain").await?, Some(Some(30)));
-    for (name, grace, left) in [("plain", 60, Some(30)), ("plain", 20, Some(20)), ("plain", 0, None), ("held", 0, Some(0))] {
+    for (name, grace, left) in
+        [("plain", 60, Some(30)), ("plain", 20, Some(20)), ("plain", 0, None), ("held", 0, Some(0))]
+    {
         api.delete(name, &DeleteParams::default().grace_period(grace)).await?;
         assert_eq!(grace_of(name).await?.flatten(), left, "{name} after {grace}");
     }
@@ -186,7 +208,8 @@ async fn graceful_deletion(api: Api<Pod>) -> Result<()> {
 async fn watches(api: Api<ConfigMap>) -> Result<()> {
     let version = api.list(&Default::default()).await?.metadata.resource_version.context("no version")?;
     let set = async |patch: Value| api.patch("a", &Default::default(), &Patch::Merge(patch)).await;
-    api.create(&Default::default(), &object(json!({"metadata": {"name": "a", "labels": {"x/y": "1"}}}))).await?;
+    api.create(&Default::default(), &object(json!({"metadata": {"name": "a", "labels": {"x/y": "1"}}})))
+        .await?;
     for value in [json!("2"), Value::Null, json!("3")] {
         set(json!({"metadata": {"labels": {"x/y": value}}})).await?;
     }

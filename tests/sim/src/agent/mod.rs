@@ -181,7 +181,10 @@ impl World {
                 witnesses: offer.witnesses.into_iter().map(|witness| witness.uid.into()).collect(),
             };
             let offered_to = AgentId { boot: offer.boot_id.into(), pod: offer.pod_uid.into() };
-            Some(Rc::new(Offer { node: offer.node_uid.into(), arming: agent.id.accept(&offered_to, arming)? }))
+            Some(Rc::new(Offer {
+                node: offer.node_uid.into(),
+                arming: agent.id.accept(&offered_to, arming)?,
+            }))
         });
         agent.holder.assign(agent.offer.as_ref().map(|offer| offer.arming.clone()), now);
         self.save_wards(host);
@@ -190,11 +193,15 @@ impl World {
 
     /// On the ConfigMap transport.
     fn read_assignment(&mut self, host: Host) {
-        let map = self.api.server.get(Kind::ConfigMap, &key(names::NAMESPACE, &configmap::assignment(&name(host))));
-        let Some(map) = map.cloned().filter(|map| map.version != self.agent(host).0.read_version) else { return };
+        let map =
+            self.api.server.get(Kind::ConfigMap, &key(names::NAMESPACE, &configmap::assignment(&name(host))));
+        let Some(map) = map.cloned().filter(|map| map.version != self.agent(host).0.read_version) else {
+            return;
+        };
         if self.api_answers(host) {
             self.agent(host).0.read_version = map.version;
-            let bytes = ByteString::deserialize(&map.json["binaryData"][configmap::ASSIGNMENT_KEY]).expect("base64");
+            let bytes =
+                ByteString::deserialize(&map.json["binaryData"][configmap::ASSIGNMENT_KEY]).expect("base64");
             self.assign(host, v1::Assignment::decode(&bytes.0[..]).expect("an assignment"));
         }
     }
@@ -237,20 +244,25 @@ impl World {
             promises: agent.witness.promises(now).iter().map(Into::into).collect(),
             ..v1::Report::default()
         };
-        let longest_probe_interval = agent.watches.iter().map(|watch| watch.interval).max().unwrap_or_default();
-        let heartbeat = Rc::new(Heartbeat { from: host, agent: agent.pid, made_at, longest_probe_interval, report });
+        let longest_probe_interval =
+            agent.watches.iter().map(|watch| watch.interval).max().unwrap_or_default();
+        let heartbeat =
+            Rc::new(Heartbeat { from: host, agent: agent.pid, made_at, longest_probe_interval, report });
         if self.setup.transport == Transport::ConfigMap {
             return self.post_report(heartbeat);
         }
         for slot in 0..REPLICAS {
-            let Some((pid, to)) = self.replica(slot).map(|replica| (replica.pid, replica.host)) else { continue };
+            let Some((pid, to)) = self.replica(slot).map(|replica| (replica.pid, replica.host)) else {
+                continue;
+            };
             let heartbeat = heartbeat.clone();
             self.send(host, to, pid, move |world| world.replica_mut(slot).inbox.push(heartbeat));
         }
     }
 
     fn post_report(&mut self, heartbeat: Rc<Heartbeat>) {
-        let (host, key) = (heartbeat.from, key(names::NAMESPACE, &configmap::report(&heartbeat.report.node_name)));
+        let (host, key) =
+            (heartbeat.from, key(names::NAMESPACE, &configmap::report(&heartbeat.report.node_name)));
         if self.api.server.get(Kind::ConfigMap, &key).is_some() && self.api_answers(host) {
             let data = json!({configmap::REPORT_KEY: ByteString(heartbeat.report.encode_to_vec())});
             self.machines[host].posted = Some(heartbeat);

@@ -62,8 +62,8 @@ pub async fn run(task: Task, host: Host) {
         let nap = {
             let mut world = task.world();
             if world.setup.transport == Transport::ConfigMap {
- world.read_assignment(host);
- }
+                world.read_assignment(host);
+            }
             let (now, (agent, _)) = (world.now, world.agent(host));
             let every = agent.report_interval;
             let nap = agent.watches.iter().map(|watch| watch.interval).fold(every, Millis::min);
@@ -86,7 +86,7 @@ impl World {
         let (agent, now) = self.agent(host);
         let mut before = std::mem::take(&mut agent.watches);
         let watch = |target: &v1::Target| {
- let (target, interval) = (&NodeUid::from(&target.uid), target.probe_interval_ms.into());
+            let (target, interval) = (&NodeUid::from(&target.uid), target.probe_interval_ms.into());
             let known = before.iter().position(|watch| watch.target == *target);
             let mut watch = known.map(|index| before.swap_remove(index)).unwrap_or_else(|| Watch {
                 target: target.clone(),
@@ -122,7 +122,11 @@ impl World {
                 (watch.since, watch.late_until) = (now, now + watch.lost_after());
             }
             watch.last_round = now;
-            let target = self.machines[watch.host].boot.as_ref().map(|boot| boot.userland).filter(|_| !self.is_suspended(watch.host));
+            let target = self.machines[watch.host]
+                .boot
+                .as_ref()
+                .map(|boot| boot.userland)
+                .filter(|_| !self.is_suspended(watch.host));
             let http = target.is_some_and(|userland| self.is_running(userland));
             let deadline = (4 * watch.interval).max(2 * SECOND);
             let took = target.and_then(|_| self.round_trip(host, watch.host)).filter(|took| *took < deadline);

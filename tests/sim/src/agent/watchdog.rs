@@ -1,9 +1,9 @@
 //! What surrounds the real holder: the device, requests to the witnesses, and reads of the API.
 
 use fencepost_core::time::Mono;
+use fencepost_core::watchdog::agent::{AgentId, Leftover, Pod, PodState, Read, Record};
 use fencepost_core::watchdog::holder::{Action, Grantor};
 use fencepost_core::watchdog::witness::Refusal;
-use fencepost_core::watchdog::agent::{AgentId, Leftover, Pod, PodState, Read, Record};
 
 use super::Offer;
 use crate::clock::millis;
@@ -41,7 +41,9 @@ impl World {
             Ok(()) => self.save_wards(witness),
             Err(Refusal::Stranger) => {}
             Err(Refusal::Replayed) => self.tell_once(Some(witness), "a witness refuses a repeated request"),
-            Err(Refusal::JustStarted) => self.tell_once(Some(witness), "a witness refuses, having just started"),
+            Err(Refusal::JustStarted) => {
+                self.tell_once(Some(witness), "a witness refuses, having just started")
+            }
             Err(Refusal::Promised) => self.tell_once(Some(witness), "a witness refuses, having promised"),
         }
         answer.is_ok()

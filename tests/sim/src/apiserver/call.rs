@@ -70,7 +70,8 @@ impl Call {
             ["namespaces", namespace, parts @ ..] if !parts.is_empty() => (*namespace, parts),
             parts => ("", parts),
         };
-        let [plural, name, subresource] = [0, 1, 2].map(|place| parts.get(place).copied().unwrap_or_default());
+        let [plural, name, subresource] =
+            [0, 1, 2].map(|place| parts.get(place).copied().unwrap_or_default());
         let (kind, _) = Kind::served_at(api_version).find(|(_, it)| *it == plural || plural.is_empty())?;
 
         let content_type = || request.headers().get("content-type")?.to_str().ok();
@@ -82,7 +83,9 @@ impl Call {
             Method::POST => Verb::Create,
             Method::PUT => Verb::Replace,
             Method::PATCH if content_type()? == "application/merge-patch+json" => Verb::MergePatch,
-            Method::PATCH if content_type()? == "application/strategic-merge-patch+json" => Verb::StrategicPatch,
+            Method::PATCH if content_type()? == "application/strategic-merge-patch+json" => {
+                Verb::StrategicPatch
+            }
             Method::DELETE if !name.is_empty() => Verb::Delete,
             _ => return None,
         };
@@ -104,9 +107,9 @@ impl Call {
                 "resourceVersion" => call.since = value.parse().ok()?,
                 "timeoutSeconds" => call.timeout_seconds = value.parse().ok()?,
                 "fieldSelector" => call.selector.add(&value, |field| format!("/{}", field.replace('.', "/"))),
-                "labelSelector" => {
-                    call.selector.add(&value, |label| format!("/metadata/labels/{}", label.replace('/', "~1")))
-                }
+                "labelSelector" => call
+                    .selector
+                    .add(&value, |label| format!("/metadata/labels/{}", label.replace('/', "~1"))),
                 // A server may ignore both.
                 "limit" | "allowWatchBookmarks" => {}
                 _ => return None,

@@ -151,8 +151,8 @@ impl Server {
             return old;
         }
         let is_counted = |field: &&String| *field != "metadata" && !(kind.has_status() && *field == "status");
-        let mut fields = [&json, &old.json].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys());
-        let is_edited = fields.any(|field| is_counted(&field) && json[field] != old.json[field]);
+        let is_edited = ([&json, &old.json].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()))
+            .any(|field| is_counted(&field) && json[field] != old.json[field]);
         let is_deleted = !json["metadata"]["deletionTimestamp"].is_null();
         if let Some(generation) = json["metadata"]["generation"].as_u64() {
             json["metadata"]["generation"] =
@@ -162,7 +162,13 @@ impl Server {
         self.commit(kind, Some(old), json, is_removal)
     }
 
-    fn commit(&mut self, kind: Kind, before: Option<Arc<Object>>, json: Value, is_removal: bool) -> Arc<Object> {
+    fn commit(
+        &mut self,
+        kind: Kind,
+        before: Option<Arc<Object>>,
+        json: Value,
+        is_removal: bool,
+    ) -> Arc<Object> {
         self.version += 1;
         let (after, table) = (Object::new(json, self.version), &mut self.tables[kind as usize]);
         match is_removal {

@@ -9,8 +9,14 @@ use serde_json::{Value, json};
 use super::{Call, Kind, Object, Server, Verb, Watch, finalizers, text};
 
 /// The server keeps these, whatever a write says.
-const OWN_METADATA: [&str; 6] =
-    ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"];
+const OWN_METADATA: [&str; 6] = [
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+];
 
 pub enum Reply {
     Json(Bytes),
@@ -81,7 +87,8 @@ impl Server {
         let metadata = &mut json["metadata"];
         if metadata["deletionGracePeriodSeconds"].as_i64().is_none_or(|earlier| grace < earlier) {
             metadata["deletionGracePeriodSeconds"] = grace.into();
-            metadata["deletionTimestamp"] = format!("{:.0}", self.now + SignedDuration::from_secs(grace)).into();
+            metadata["deletionTimestamp"] =
+                format!("{:.0}", self.now + SignedDuration::from_secs(grace)).into();
         }
         Ok(self.update(kind, old, json))
     }
@@ -117,7 +124,8 @@ impl Server {
     fn patch(&mut self, call: &Call, old: Arc<Object>) -> Result<Arc<Object>, Refusal> {
         let (mut json, mut patch) = (old.json.clone(), call.body.clone());
         // The only list that fencepost merges by key.
-        let conditions = patch.pointer_mut("/status/conditions").filter(|_| call.verb == Verb::StrategicPatch);
+        let conditions =
+            patch.pointer_mut("/status/conditions").filter(|_| call.verb == Verb::StrategicPatch);
         if let Some(Value::Array(edits)) = conditions {
             let mut merged = json["status"]["conditions"].as_array().cloned().unwrap_or_default();
             for edit in &*edits {

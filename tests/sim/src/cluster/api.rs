@@ -35,7 +35,8 @@ pub struct Node {
 impl Node {
     pub fn of(json: &Value) -> Self {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let has_taint = |key| json["spec"]["taints"].as_array().into_iter().flatten().any(|it| it["key"] == key);
+        let has_taint =
+            |key| json["spec"]["taints"].as_array().into_iter().flatten().any(|it| it["key"] == key);
         Self {
             uid: text(&json["metadata"]["uid"]).into(),
             boot: text(&json["status"]["nodeInfo"]["bootID"]).into(),
@@ -138,7 +139,9 @@ pub fn set_condition(json: &mut Value, type_: &str, status: &str, now: Millis) {
     if condition(json, type_) != Some(status) {
         let mut conditions = json["status"]["conditions"].as_array().cloned().unwrap_or_default();
         conditions.retain(|it| it["type"] != type_);
-        conditions.push(json!({"type": type_, "status": status, "lastTransitionTime": format!("{:.0}", wall(now))}));
+        conditions.push(
+            json!({"type": type_, "status": status, "lastTransitionTime": format!("{:.0}", wall(now))}),
+        );
         json["status"]["conditions"] = conditions.into();
     }
 }
@@ -192,13 +195,19 @@ impl World {
             (Kind::Reboot, Some(host)) => self.remediate(host, change),
             (Kind::NodeIncident, _) => {
                 mirror(&mut api.incidents, name.to_owned(), change, || Incident::of(json).map(Rc::new));
-                json["spec"]["nodeName"].as_str().and_then(host_named).inspect(|host| self.note_stored(*host));
+                json["spec"]["nodeName"]
+                    .as_str()
+                    .and_then(host_named)
+                    .inspect(|host| self.note_stored(*host));
             }
             (Kind::Pod, _) => {
-                let host = json["spec"]["nodeName"].as_str().and_then(host_named).expect("every pod is bound");
+                let host =
+                    json["spec"]["nodeName"].as_str().and_then(host_named).expect("every pod is bound");
                 let (uid, terminating) = (object.meta("uid"), object.is_terminating());
                 if object.meta("namespace") == names::NAMESPACE {
-                    mirror(&mut api.agent_pods, host, change, || Some(AgentPod { uid: uid.into(), terminating }));
+                    mirror(&mut api.agent_pods, host, change, || {
+                        Some(AgentPod { uid: uid.into(), terminating })
+                    });
                 } else if let Some(workload) = json["metadata"]["labels"]["workload"].as_str() {
                     let uid = uid.parse().expect("a UID is a number");
                     let pod = Pod {
@@ -224,7 +233,11 @@ impl World {
 
     fn collect_garbage(&mut self, owner: &Value) {
         for kind in [Kind::NodeWatchdog, Kind::ConfigMap, Kind::Lease, Kind::Reboot] {
-            let owned = self.api.server.all(kind).filter(|it| it.json["metadata"]["ownerReferences"][0]["uid"] == *owner);
+            let owned = self
+                .api
+                .server
+                .all(kind)
+                .filter(|it| it.json["metadata"]["ownerReferences"][0]["uid"] == *owner);
             for key in owned.map(|it| it.key()).collect::<Vec<_>>() {
                 self.delete(kind, &key, None);
             }

@@ -102,7 +102,9 @@ impl World {
     }
 
     fn reply(&mut self, caller: Caller, call: &Call, reply: Result<Reply, Refusal>, answer: Answer) {
-        let Some(delay) = self.transit(self.control_plane(), caller.host) else { return self.break_later(answer) };
+        let Some(delay) = self.transit(self.control_plane(), caller.host) else {
+            return self.break_later(answer);
+        };
         let body = reply.map(|reply| match reply {
             Reply::Json(bytes) => Body::Whole(Some(bytes)),
             Reply::Watch(watch) => self.open_watch(caller, watch, call.timeout_seconds * SECOND),
@@ -118,7 +120,14 @@ impl World {
 
     fn open_watch(&mut self, caller: Caller, watch: Watch, length: Millis) -> Body {
         let ((chunks, body), id) = (mpsc::unbounded_channel(), self.api.next_watch);
-        let open = OpenWatch { caller, watch, silent_until: 0, ends_at: self.now + length, is_on_its_way: false, chunks };
+        let open = OpenWatch {
+            caller,
+            watch,
+            silent_until: 0,
+            ends_at: self.now + length,
+            is_on_its_way: false,
+            chunks,
+        };
         self.api.next_watch += 1;
         self.api.watches.insert(id, open);
         self.after(length, Pid::NATURE, move |world| world.send_events(id));
@@ -151,7 +160,8 @@ impl World {
             }
             let mut reporters = Vec::new();
             let events = open.watch.catch_up(&world.api.server, |object| {
-                reporters.extend(object.meta("name").strip_prefix(&configmap::report("")).and_then(host_named));
+                reporters
+                    .extend(object.meta("name").strip_prefix(&configmap::report("")).and_then(host_named));
             });
             if !events.is_empty() {
                 let _ = open.chunks.send(events);
@@ -160,7 +170,9 @@ impl World {
                 world.api.watches.remove(&id);
             }
             if let Some(replica) = world.replicas[caller.slot].as_mut().filter(|it| it.pid == caller.pid) {
-                replica.inbox.extend(reporters.iter().filter_map(|host| world.machines[*host].posted.clone()));
+                replica
+                    .inbox
+                    .extend(reporters.iter().filter_map(|host| world.machines[*host].posted.clone()));
             }
         });
     }
@@ -168,7 +180,12 @@ impl World {
 
 impl Task {
     /// An agent's read. `None` if no answer came in time.
-    pub async fn read_api<T: 'static>(&self, from: Host, deadline: Millis, read: impl FnOnce(&World) -> T + 'static) -> Option<T> {
+    pub async fn read_api<T: 'static>(
+        &self,
+        from: Host,
+        deadline: Millis,
+        read: impl FnOnce(&World) -> T + 'static,
+    ) -> Option<T> {
         let answer = Rc::new(Cell::new(None));
         let wait = {
             let (mut world, answer) = (self.world(), answer.clone());

@@ -68,7 +68,8 @@ impl World {
         self.edit(Kind::Node, &name(host), |node| {
             set_condition(node, CONDITION, status, now);
             if beats {
-                node["metadata"]["annotations"][HEARTBEAT] = json!(Timestamp::from_millisecond(now as i64).ok());
+                node["metadata"]["annotations"][HEARTBEAT] =
+                    json!(Timestamp::from_millisecond(now as i64).ok());
             }
         });
     }
@@ -83,13 +84,15 @@ impl World {
         }
         self.after(delay, Pid::NATURE, move |world| {
             let (key, now) = (name(host), world.now);
-            let Some(object) = world.api.server.get(Kind::Reboot, &key).filter(|it| it.meta("uid") == uid) else {
+            let Some(object) = world.api.server.get(Kind::Reboot, &key).filter(|it| it.meta("uid") == uid)
+            else {
                 return;
             };
             if is_deleted {
                 return world.patch(Kind::Reboot, &key, json!({"metadata": {"finalizers": null}}));
             }
-            let is_timed_out = object.json["metadata"]["annotations"]["remediation.medik8s.io/nhc-timed-out"].is_string();
+            let is_timed_out =
+                object.json["metadata"]["annotations"]["remediation.medik8s.io/nhc-timed-out"].is_string();
             if object.is_terminating() || is_timed_out {
                 return;
             }

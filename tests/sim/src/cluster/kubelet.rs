@@ -59,7 +59,10 @@ impl World {
             "nodeInfo": {"bootID": self.boot_of(host).id, "systemUUID": system_uuid(host)},
             "conditions": [{"type": "Ready", "status": "True"}],
         });
-        self.create(Kind::Node, json!({"metadata": {"name": name(host), "labels": labels}, "status": status}));
+        self.create(
+            Kind::Node,
+            json!({"metadata": {"name": name(host), "labels": labels}, "status": status}),
+        );
         let annotations = json!({"kubernetes.io/config.mirror": "1"});
         let metadata = json!({"namespace": MIRROR_PODS, "name": name(host), "annotations": annotations});
         self.create(Kind::Pod, json!({"metadata": metadata, "spec": {"nodeName": name(host)}}));
@@ -73,12 +76,17 @@ impl World {
         if self.api.server.get(Kind::Lease, &key).is_some() {
             return self.edit(Kind::Lease, &key, |lease| lease["spec"] = spec);
         }
-        self.create(Kind::Lease, json!({"metadata": {"namespace": NODE_LEASES, "name": name(host)}, "spec": spec}));
+        self.create(
+            Kind::Lease,
+            json!({"metadata": {"namespace": NODE_LEASES, "name": name(host)}, "spec": spec}),
+        );
     }
 
     fn post_status(&mut self, host: Host) {
         let (boot, now) = (self.boot_of(host).id.clone(), self.now);
-        if self.api.nodes.get(&host).is_some_and(|node| node.boot != boot || !node.is_ready) && self.chance(60) {
+        if self.api.nodes.get(&host).is_some_and(|node| node.boot != boot || !node.is_ready)
+            && self.chance(60)
+        {
             self.edit(Kind::Node, &name(host), |node| {
                 node["status"]["nodeInfo"]["bootID"] = json!(boot);
                 set_condition(node, "Ready", "True", now);
@@ -91,7 +99,9 @@ impl World {
         let Some(boot) = &mut self.machines[host].boot else { return };
         boot.pods.retain(|uid| pods.get(uid).is_some_and(|pod| pod.terminating_since.is_none()));
         let is_settled = |uid, is_ready| boot.pods.contains(uid) && is_ready;
-        let due = pods.iter().filter(|(uid, pod)| pod.host == host && !pod.is_deleted && !is_settled(*uid, pod.is_ready));
+        let due = pods
+            .iter()
+            .filter(|(uid, pod)| pod.host == host && !pod.is_deleted && !is_settled(*uid, pod.is_ready));
         for (uid, pod) in due.map(|(uid, pod)| (*uid, pod.clone())).collect::<Vec<_>>() {
             if pod.terminating_since.is_some() {
                 self.delete(Kind::Pod, &pod.key, Some(0));
@@ -101,7 +111,9 @@ impl World {
                     self.check_single_copy(host, uid);
                 }
                 self.edit(Kind::Pod, &pod.key, |pod| {
-                    ["ContainersReady", "Ready"].iter().for_each(|type_| set_condition(pod, type_, "True", now))
+                    ["ContainersReady", "Ready"]
+                        .iter()
+                        .for_each(|type_| set_condition(pod, type_, "True", now))
                 });
             }
         }
@@ -118,7 +130,8 @@ impl World {
             None => {
                 let owners = json!([{"kind": "DaemonSet", "controller": true}]);
                 let pod_name = format!("agent-{}", name(host));
-                let metadata = json!({"namespace": names::NAMESPACE, "name": pod_name, "ownerReferences": owners});
+                let metadata =
+                    json!({"namespace": names::NAMESPACE, "name": pod_name, "ownerReferences": owners});
                 let spec = json!({"nodeName": name(host), "tolerations": [{"operator": "Exists"}]});
                 self.create(Kind::Pod, json!({"metadata": metadata, "spec": spec}));
             }

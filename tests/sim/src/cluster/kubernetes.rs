@@ -55,7 +55,11 @@ impl World {
     fn monitor_nodes(&mut self) {
         let now = self.now;
         let silent_since = |host: Host| self.truth.nodes[host].lease_renewed_at.max(self.api.down_until);
-        let lost = self.api.nodes.iter().filter(|(host, node)| node.is_ready && now - silent_since(**host) >= NODE_MONITOR_GRACE);
+        let lost = self
+            .api
+            .nodes
+            .iter()
+            .filter(|(host, node)| node.is_ready && now - silent_since(**host) >= NODE_MONITOR_GRACE);
         for host in lost.map(|(host, _)| *host).collect::<Vec<_>>() {
             self.edit(Kind::Node, &name(host), |node| set_condition(node, "Ready", "Unknown", now));
         }
@@ -64,14 +68,19 @@ impl World {
     /// The out-of-service taint evicts, and once the node is not ready it deletes by force.
     fn collect_pods(&mut self) {
         let is_tainted = |pod: &Pod| self.api.nodes.get(&pod.host).is_some_and(|node| node.out_of_service);
-        let due: Vec<_> = self.api.pods.values().filter(|pod| pod.is_deleted || is_tainted(pod)).cloned().collect();
+        let due: Vec<_> =
+            self.api.pods.values().filter(|pod| pod.is_deleted || is_tainted(pod)).cloned().collect();
         for pod in due {
             match pod.terminating_since {
                 // Its finalizer's owner takes a while.
                 _ if pod.is_deleted && self.chance(70) => {}
-                _ if pod.is_deleted => self.patch(Kind::Pod, &pod.key, json!({"metadata": {"finalizers": null}})),
+                _ if pod.is_deleted => {
+                    self.patch(Kind::Pod, &pod.key, json!({"metadata": {"finalizers": null}}))
+                }
                 Some(_) if !self.api.nodes[&pod.host].is_ready => self.delete(Kind::Pod, &pod.key, Some(0)),
-                None if !Workload(pod.workload).tolerates_everything() => self.delete(Kind::Pod, &pod.key, None),
+                None if !Workload(pod.workload).tolerates_everything() => {
+                    self.delete(Kind::Pod, &pod.key, None)
+                }
                 _ => {}
             }
         }
@@ -86,8 +95,11 @@ impl World {
         if self.pod_of(workload).is_some() {
             return;
         }
-        let schedulable = self.api.nodes.iter().filter(|(_, it)| it.is_ready && !it.is_marked() && !it.is_in_maintenance);
-        let Some(host) = self.rng.choice(schedulable.map(|(host, _)| *host).collect::<Vec<_>>()) else { return };
+        let schedulable =
+            self.api.nodes.iter().filter(|(_, it)| it.is_ready && !it.is_marked() && !it.is_in_maintenance);
+        let Some(host) = self.rng.choice(schedulable.map(|(host, _)| *host).collect::<Vec<_>>()) else {
+            return;
+        };
         let mut metadata = json!({
             "namespace": "default",
             "labels": {"workload": workload.0.to_string()},
@@ -110,7 +122,9 @@ impl World {
     }
 
     fn attached_to(&self, attachment: &str) -> Option<Host> {
-        host_named(self.api.server.get(Kind::VolumeAttachment, attachment)?.json["spec"]["nodeName"].as_str()?)
+        host_named(
+            self.api.server.get(Kind::VolumeAttachment, attachment)?.json["spec"]["nodeName"].as_str()?,
+        )
     }
 
     pub fn is_attached(&self, workload: usize, host: Host) -> bool {

@@ -118,7 +118,16 @@ impl World {
             machine.boots += 1;
             let id = BootId::from(format!("{}-boot{}", name(host), machine.boots));
             let timer = Timer { open: false, timeout: DRIVER_TIMEOUT, fires_at: None, looked_at_by: None };
-            machine.boot = Some(Boot { id, clock, userland, kubelet, agent: None, pods: Vec::new(), timer, first_lease_at: None });
+            machine.boot = Some(Boot {
+                id,
+                clock,
+                userland,
+                kubelet,
+                agent: None,
+                pods: Vec::new(),
+                timer,
+                first_lease_at: None,
+            });
             if machine.boots > 1 {
                 world.tell(host, "boots");
             }

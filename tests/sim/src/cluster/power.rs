@@ -47,8 +47,13 @@ pub struct Switch {
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     /// Its address may be another machine's.
-    Bmc { of: Host, has_chassis: bool },
-    Outlet { on: bool },
+    Bmc {
+        of: Host,
+        has_chassis: bool,
+    },
+    Outlet {
+        on: bool,
+    },
     /// Through a fence agent that calls a suspended machine off.
     Hypervisor,
 }
@@ -66,12 +71,15 @@ pub enum Trouble {
 impl Switch {
     pub fn device(&self, SwitchId(host, place): SwitchId) -> Value {
         let address = format!("{host}.{place}");
-        let mut spec =
-            json!({"nodeName": name(host), "level": self.level, "unsafeSkipIdentityCheck": self.is_taken_on_trust});
+        let mut spec = json!({"nodeName": name(host), "level": self.level, "unsafeSkipIdentityCheck": self.is_taken_on_trust});
         match self.kind {
             Kind::Bmc { .. } => spec["redfish"] = json!({"address": address, "credentialsSecret": "bmc"}),
-            Kind::Outlet { .. } => spec["agent"] = json!({"name": "fence_apc", "parameters": {"plug": address}}),
-            Kind::Hypervisor => spec["agent"] = json!({"name": "fence_virsh", "parameters": {"plug": address}}),
+            Kind::Outlet { .. } => {
+                spec["agent"] = json!({"name": "fence_apc", "parameters": {"plug": address}})
+            }
+            Kind::Hypervisor => {
+                spec["agent"] = json!({"name": "fence_virsh", "parameters": {"plug": address}})
+            }
         }
         json!({"metadata": {"name": self.name}, "spec": spec})
     }
@@ -129,7 +137,9 @@ impl World {
 
     fn trouble(&self, SwitchId(host, place): SwitchId) -> Option<Trouble> {
         match &self.machines[host].switches[place] {
-            Switch { kind: Kind::Bmc { of, .. }, .. } if !self.machines[*of].has_mains() => Some(Trouble::Dead),
+            Switch { kind: Kind::Bmc { of, .. }, .. } if !self.machines[*of].has_mains() => {
+                Some(Trouble::Dead)
+            }
             switch => switch.trouble.filter(|(_, until)| self.now < *until).map(|(trouble, _)| trouble),
         }
     }
@@ -185,7 +195,12 @@ impl World {
     }
 
     /// A request that left at `sent` has reached the device.
-    fn flip_switch(&mut self, id @ SwitchId(host, place): SwitchId, on: bool, sent: Millis) -> Result<(), Fault> {
+    fn flip_switch(
+        &mut self,
+        id @ SwitchId(host, place): SwitchId,
+        on: bool,
+        sent: Millis,
+    ) -> Result<(), Fault> {
         if self.trouble(id) == Some(Trouble::Stuck) {
             self.tell(host, "a stuck device accepts a request");
             return Ok(());
@@ -198,7 +213,9 @@ impl World {
             Kind::Outlet { .. } => {
                 self.change_power(host, cause, |machine| machine.switches[place].kind = Kind::Outlet { on })
             }
-            Kind::Hypervisor if reads_off && !on => return Err(Fault::new("NotSwitched", "it is off already")),
+            Kind::Hypervisor if reads_off && !on => {
+                return Err(Fault::new("NotSwitched", "it is off already"));
+            }
             Kind::Hypervisor => self.change_power(host, cause, |machine| machine.chassis_on = on),
             Kind::Bmc { .. } if now < switch.changing_until => {}
             Kind::Bmc { of, .. } => {

@@ -23,8 +23,7 @@ impl World {
         let (budget, key) = (self.policy_of(host), self.setup.policy_of(host));
         let nodes = (0..self.machines.len()).filter(|other| self.setup.policy_of(*other) == key).count();
         let fences = |counts: &dyn Fn(Host, &Record) -> bool| {
-            let stored =
-                self.api.incidents.values().filter_map(|it| Some((it.host, it.record()?)));
+            let stored = self.api.incidents.values().filter_map(|it| Some((it.host, it.record()?)));
             stored.filter(|(host, record)| counts(*host, record)).count()
         };
         let in_policy = |other| self.setup.policy_of(other) == key;

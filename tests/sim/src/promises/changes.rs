@@ -28,7 +28,8 @@ pub enum Change {
 }
 
 impl Change {
-    pub const ALL: [Self; 6] = [Self::Contain, Self::PowerOff, Self::Release, Self::TakeLease, Self::Drain, Self::Remediate];
+    pub const ALL: [Self; 6] =
+        [Self::Contain, Self::PowerOff, Self::Release, Self::TakeLease, Self::Drain, Self::Remediate];
 
     fn is_in(self, record: &Record) -> bool {
         let repair = record.repair.as_ref();
@@ -59,9 +60,18 @@ impl World {
     pub fn before_write(&self, call: &Call) -> Before {
         let key = call.key();
         let before = match call.kind {
-            Kind::Node => host_named(&call.name).and_then(|it| Some(Before::Node(it, self.api.nodes.get(&it)?.clone()))),
-            Kind::Pod => self.api.pods.iter().find(|(_, it)| it.key == key).map(|(uid, it)| Before::Pod(*uid, it.clone())),
-            Kind::NodeIncident => Some(Before::Incident(self.api.incidents.get(incident_name(call)).cloned())),
+            Kind::Node => {
+                host_named(&call.name).and_then(|it| Some(Before::Node(it, self.api.nodes.get(&it)?.clone())))
+            }
+            Kind::Pod => self
+                .api
+                .pods
+                .iter()
+                .find(|(_, it)| it.key == key)
+                .map(|(uid, it)| Before::Pod(*uid, it.clone())),
+            Kind::NodeIncident => {
+                Some(Before::Incident(self.api.incidents.get(incident_name(call)).cloned()))
+            }
             _ => None,
         };
         before.unwrap_or(Before::Other)
@@ -77,7 +87,8 @@ impl World {
         if guards.iter().any(|guard| names_another(guard, "resourceVersion") || names_another(guard, "uid")) {
             return;
         }
-        let named = body["metadata"]["name"].as_str().and_then(|name| host_named(name.trim_start_matches("node-")));
+        let named =
+            body["metadata"]["name"].as_str().and_then(|name| host_named(name.trim_start_matches("node-")));
         match (self.before_write(call), call.verb) {
             (Before::Node(host, before), Verb::MergePatch) => {
                 let after = Node::of(body);
@@ -119,8 +130,14 @@ impl World {
         let policy = self.policy_of(host);
         // A power-off follows a live read of the policy.
         let unseen_for = if change == Change::PowerOff { 15 * SECOND } else { EDIT_SEEN_WITHIN };
-        if policy.mode == Mode::Observe && (policy.observing_since == 0 || self.now > policy.observing_since + unseen_for) {
-            self.breach(Promise::Observe, host, format!("gets {change:?} although its policy is in Observe mode"));
+        if policy.mode == Mode::Observe
+            && (policy.observing_since == 0 || self.now > policy.observing_since + unseen_for)
+        {
+            self.breach(
+                Promise::Observe,
+                host,
+                format!("gets {change:?} although its policy is in Observe mode"),
+            );
         }
         // A leader that was deposed may go on until its term runs out.
         let until = self.truth.nodes[host].recorded_until[change as usize];
@@ -137,7 +154,9 @@ impl World {
                 self.truth.winding_down.insert(uid);
                 self.treat(pod.host, Cure::Drain);
             }
-            (Before::Pod(uid, pod), Verb::Delete) => self.check_deletion(uid, &pod, call.body["gracePeriodSeconds"] == 0),
+            (Before::Pod(uid, pod), Verb::Delete) => {
+                self.check_deletion(uid, &pod, call.body["gracePeriodSeconds"] == 0)
+            }
             (Before::Incident(before), Verb::Create | Verb::Replace) => {
                 let after = self.api.incidents.get(incident_name(call)).cloned();
                 if let Some(after) = after.or_else(|| Incident::of(&call.body).map(Rc::new)) {
@@ -151,9 +170,11 @@ impl World {
     /// One of the node's incidents has changed, whoever wrote it.
     pub fn note_stored(&mut self, host: Host) {
         for change in Change::ALL {
-            let mut records = self.api.incidents.values().filter(|it| it.host == host).filter_map(|it| it.record());
+            let mut records =
+                self.api.incidents.values().filter(|it| it.host == host).filter_map(|it| it.record());
             let until = &mut self.truth.nodes[host].recorded_until[change as usize];
-            *until = if records.any(|record| change.is_in(record)) { Millis::MAX } else { self.now.min(*until) };
+            *until =
+                if records.any(|record| change.is_in(record)) { Millis::MAX } else { self.now.min(*until) };
         }
         self.truth.nodes[host].explained_at = self.now;
         self.end_proofs(host);
@@ -170,7 +191,9 @@ impl World {
                 ["stays off", "switch it on yourself"].iter().any(|words| entry.message.contains(words));
             self.tell(host, format!("{}: {}", entry.step, entry.message));
         }
-        let said = |incident: &Incident| incident.object.blocked().map(|it| format!("Blocked ({}): {}", it.reason, it.message));
+        let said = |incident: &Incident| {
+            incident.object.blocked().map(|it| format!("Blocked ({}): {}", it.reason, it.message))
+        };
         if let Some(line) = said(after).filter(|line| before.and_then(said).as_ref() != Some(line)) {
             self.tell(host, line);
         }
@@ -181,7 +204,9 @@ impl World {
                 self.disturb_release(host);
             }
         }
-        if (was.spent_at().is_none() && record.spent_at().is_some()) || (!is_in_hand(was) && is_in_hand(record)) {
+        if (was.spent_at().is_none() && record.spent_at().is_some())
+            || (!is_in_hand(was) && is_in_hand(record))
+        {
             self.check_budget(host);
         }
         let has_grounds = record.evidence.as_ref().is_some_and(|evidence| !evidence.reason.is_empty());
@@ -201,10 +226,15 @@ impl World {
             && api.webhook.is_none_or(|webhook| webhook.until < now);
         for host in 0..self.machines.len() {
             let incident = self.api.open_incident(host).filter(|(name, it)| {
-                let is_readable = self.api.server.get(Kind::NodeIncident, name).is_some_and(|it| it.json["status"]["phase"] != "Later");
+                let is_readable = self
+                    .api
+                    .server
+                    .get(Kind::NodeIncident, name)
+                    .is_some_and(|it| it.json["status"]["phase"] != "Later");
                 can_work && is_readable && it.blocked().is_none()
             });
-            let Some(phase) = incident.map(|(_, it)| it.record().map(|it| it.phase).unwrap_or_default()) else {
+            let Some(phase) = incident.map(|(_, it)| it.record().map(|it| it.phase).unwrap_or_default())
+            else {
                 self.truth.nodes[host].explained_at = now;
                 continue;
             };
@@ -215,7 +245,11 @@ impl World {
                 _ => 100 * SECOND,
             };
             if now - self.truth.nodes[host].explained_at > patience {
-                self.breach(Promise::Explained, host, format!("stands still in {phase}, and does not say why"));
+                self.breach(
+                    Promise::Explained,
+                    host,
+                    format!("stands still in {phase}, and does not say why"),
+                );
             }
         }
     }
@@ -223,7 +257,10 @@ impl World {
     /// Whether a power-off that took this long may land after its incident has closed, in a run where an operator may
     /// then have deleted that incident, or have paused or shut down the node.
     pub fn is_past_watching(&self, host: Host, took: Millis) -> bool {
-        let mut causes = [Deed::Abort, Deed::Pause, Deed::Maintain].map(Fault::Operator).into_iter().chain([Fault::SlowRelease]);
+        let mut causes = [Deed::Abort, Deed::Pause, Deed::Maintain]
+            .map(Fault::Operator)
+            .into_iter()
+            .chain([Fault::SlowRelease]);
         took > self.policy_of(host).healthy_for && causes.any(|fault| self.setup.faults.contains(&fault))
     }
 }

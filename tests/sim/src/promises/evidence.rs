@@ -70,13 +70,16 @@ impl World {
 
     fn check_grounds(&mut self, slot: usize, incident: &Incident, to_power_off: bool, act: &str) {
         let (host, Some(record)) = (incident.host, incident.record()) else { return };
-        let grounds_at = self.replica_mut(slot).grounds_at.get(&host).map_or(0, |at| at[usize::from(to_power_off)]);
+        let grounds_at =
+            self.replica_mut(slot).grounds_at.get(&host).map_or(0, |at| at[usize::from(to_power_off)]);
         if incident.object.spec.fence_requested && self.truth.nodes[host].requested.contains(&record.boot) {
             return;
         }
         if self.is_at_fence_step(host, record) {
             self.check_harm(host, act);
-        } else if let Some(objection) = self.objection(slot, host, to_power_off).filter(|_| self.now - grounds_at > GROUNDS_LAST) {
+        } else if let Some(objection) =
+            self.objection(slot, host, to_power_off).filter(|_| self.now - grounds_at > GROUNDS_LAST)
+        {
             self.breach(Promise::Evidence, host, format!("{act} although {objection}"));
         }
     }
@@ -98,7 +101,9 @@ impl World {
         if matches!(self.machines[host].switches[place].kind, Kind::Bmc { of, .. } if of != host) {
             self.breach(Promise::Evidence, host, "had another machine switched off in its place");
         }
-        let holds_power = |it: &&Rc<Incident>| it.host == host && it.record().is_some_and(|it| it.is_open() && !it.switched_off.is_empty());
+        let holds_power = |it: &&Rc<Incident>| {
+            it.host == host && it.record().is_some_and(|it| it.is_open() && !it.switched_off.is_empty())
+        };
         if let Some(incident) = self.api.incidents.values().find(holds_power).cloned() {
             self.check_grounds(slot, &incident, true, "was sent a power-off");
         }

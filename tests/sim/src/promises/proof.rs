@@ -19,8 +19,15 @@ impl World {
     /// Ends each proof that no incident stands by any more.
     pub fn end_proofs(&mut self, host: Host) {
         let stands = |proof: &Proof| {
-            let is_live = |it: &&NodeIncident| !it.spec.abort_requested && it.metadata.deletion_timestamp.is_none();
-            let mut records = self.api.incidents.values().map(|it| &it.object).filter(is_live).filter_map(NodeIncident::record);
+            let is_live =
+                |it: &&NodeIncident| !it.spec.abort_requested && it.metadata.deletion_timestamp.is_none();
+            let mut records = self
+                .api
+                .incidents
+                .values()
+                .map(|it| &it.object)
+                .filter(is_live)
+                .filter_map(NodeIncident::record);
             records.any(|it| it.outcome.is_none() && it.proof.as_ref() == Some(proof))
         };
         for (_, end) in self.truth.nodes[host].proofs.iter_mut().filter(|(proof, _)| !stands(proof)) {
@@ -33,7 +40,11 @@ impl World {
         self.truth.nodes[host].proofs.push((proof.clone(), Millis::MAX));
         self.end_proofs(host);
         if proof.method() != ProofMethod::UnsafeAssumeOff && self.machines[host].runs(&record.boot) {
-            self.breach(Promise::Proof, host, format!("is proved off by {:?}, but that boot runs", proof.method()));
+            self.breach(
+                Promise::Proof,
+                host,
+                format!("is proved off by {:?}, but that boot runs", proof.method()),
+            );
         }
     }
 
@@ -44,7 +55,8 @@ impl World {
 
     pub fn check_single_copy(&mut self, host: Host, started: u64) {
         let workload = self.truth.workloads[&started];
-        let is_excused = |uid: &u64| Workload(workload).is_deployment() && self.truth.winding_down.contains(uid);
+        let is_excused =
+            |uid: &u64| Workload(workload).is_deployment() && self.truth.winding_down.contains(uid);
         let is_copy =
             |uid: &u64| *uid != started && self.truth.workloads[uid] == workload && !is_excused(uid);
         let runs_copy =
@@ -62,7 +74,11 @@ impl World {
     /// Some operators promote a replica when its pod turns not ready.
     pub fn check_marked_not_ready(&mut self, pod: &Pod) {
         if !Workload(pod.workload).is_deployment() && self.proofs_since(pod.host, 0).next().is_none() {
-            self.breach(Promise::Proof, pod.host, "has a pod with a volume marked not ready before any proof");
+            self.breach(
+                Promise::Proof,
+                pod.host,
+                "has a pod with a volume marked not ready before any proof",
+            );
         }
     }
 
@@ -71,12 +87,15 @@ impl World {
     pub fn check_forced_request(&mut self, pod: &Pod) {
         let (host, since) = (pod.host, pod.terminating_since.unwrap_or(Millis::MAX));
         let first_lease_at = self.machines[host].boot.as_ref().and_then(|boot| boot.first_lease_at);
-        let minds_the_lease = |proof: &Proof| matches!(proof.method(), ProofMethod::Power | ProofMethod::Manual);
+        let minds_the_lease =
+            |proof: &Proof| matches!(proof.method(), ProofMethod::Power | ProofMethod::Manual);
         let problem = if pod.terminating_since.is_none() {
             "that was not terminating"
         } else if self.proofs_since(host, since).next().is_none() {
             "with no proof that still stood"
-        } else if first_lease_at.is_some_and(|at| at < since) && self.proofs_since(host, since).all(minds_the_lease) {
+        } else if first_lease_at.is_some_and(|at| at < since)
+            && self.proofs_since(host, since).all(minds_the_lease)
+        {
             "although its kubelet had renewed its Lease"
         } else {
             return;
@@ -87,8 +106,11 @@ impl World {
     /// A deletion has landed on this pod, whichever it was meant for.
     pub fn check_deletion(&mut self, uid: u64, pod: &Pod, by_force: bool) {
         let host = pod.host;
-        let Some(boot) = self.machines[host].boot.as_ref().filter(|boot| boot.pods.contains(&uid)) else { return };
-        let mut fenced = self.api.incidents.values().filter(|it| it.host == host).filter_map(|it| it.record());
+        let Some(boot) = self.machines[host].boot.as_ref().filter(|boot| boot.pods.contains(&uid)) else {
+            return;
+        };
+        let mut fenced =
+            self.api.incidents.values().filter(|it| it.host == host).filter_map(|it| it.record());
         if by_force && !self.is_assumed_off(host) {
             self.breach(Promise::Proof, host, "had a pod deleted by force that it is running");
         } else if !by_force && !fenced.any(|record| record.is_open() && record.boot == boot.id) {
@@ -99,7 +121,9 @@ impl World {
 
     /// The taint follows reads that take one call's deadline at most, by a leader whose term had not run out.
     pub fn check_node_write(&mut self, host: Host, before: &Node) {
-        let Some(node) = self.api.nodes.get(&host).filter(|node| node.out_of_service && !before.out_of_service) else {
+        let Some(node) =
+            self.api.nodes.get(&host).filter(|node| node.out_of_service && !before.out_of_service)
+        else {
             return;
         };
         let sent_after = self.now.saturating_sub(DEADLINE + 5 * SECOND + 3 * super::LATEST_LANDING);

@@ -28,7 +28,8 @@ impl World {
                 !matches!(reason, "PowerOffPending" | "StaysOff" | "NeverStopped" | "RecoveryOverdue")
             };
             let spec = incident.as_ref().map(|incident| &incident.object.spec);
-            if blocked.is_some_and(is_refused) && spec.is_some_and(|it| it.fence_requested && !it.abort_requested)
+            if blocked.is_some_and(is_refused)
+                && spec.is_some_and(|it| it.fence_requested && !it.abort_requested)
             {
                 self.tell(host, "the operator gives up the fence that they asked for");
                 self.request(host, json!({"abortRequested": true}));
@@ -45,16 +46,12 @@ impl World {
                 && self.machines.len() >= 3
                 && policy.mode == Mode::Enforce
                 && policy.methods.contains(&Method::Watchdog);
-            let is_armed =
-                self.api.watchdogs.get(&host).is_some_and(|it| it.phase() == ArmingPhase::Armed);
+            let is_armed = self.api.watchdogs.get(&host).is_some_and(|it| it.phase() == ArmingPhase::Armed);
             let problems = [
                 (boot.is_none() || node.is_none(), "is still off"),
                 (self.api.open_incident(host).is_some(), "still has an open incident"),
                 (node.is_some_and(|node| node.is_marked()), "still has a taint or a cordon"),
-                (
-                    self.api.server.get(Kind::Reboot, &name(host)).is_some(),
-                    "still has a remediation object",
-                ),
+                (self.api.server.get(Kind::Reboot, &name(host)).is_some(), "still has a remediation object"),
                 (wants_watchdog && !is_armed, "is not armed again"),
                 (
                     boot.is_some_and(|boot| boot.timer.fires_at.is_some() != wants_watchdog),

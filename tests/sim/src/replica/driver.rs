@@ -36,7 +36,9 @@ impl PowerDriver for Driver {
     fn resolve(spec: &FenceDeviceSpec, _: &Target, _: &Secrets) -> Result<SwitchId, Fault> {
         let plug = spec.agent.as_ref().and_then(|agent| agent.parameters.get("plug"));
         let address = spec.redfish.as_ref().map(|redfish| &redfish.address).or(plug);
-        address.and_then(|it| SwitchId::parse(it)).ok_or_else(|| Fault::new("BadParameter", "it has no address"))
+        address
+            .and_then(|it| SwitchId::parse(it))
+            .ok_or_else(|| Fault::new("BadParameter", "it has no address"))
     }
 
     fn new(switch: SwitchId, outbox: &Outbox) -> Self {

@@ -24,7 +24,8 @@ pub fn capture() {
         .with_target("fencepost_aggregator::controllers::incident::worker", Level::DEBUG)
         // The timeline has each step from the stored incident.
         .with_target("fencepost_aggregator::controllers::incident::announce", Level::ERROR);
-    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(wanted).with(Capture));
+    let _ =
+        tracing::subscriber::set_global_default(tracing_subscriber::registry().with(wanted).with(Capture));
 }
 
 /// What has been logged on this thread since the last call.

@@ -123,7 +123,8 @@ impl World {
     fn run_slice(&mut self, slot: usize) -> Millis {
         let (now, is_leader) = (self.now, self.leader() == Some(slot));
         let is_busy = now < self.replica_mut(slot).busy_until;
-        let slice = if is_busy { self.rng.u64(2..=self.setup.latency) } else { self.rng.u64(50..=LONGEST_SLICE) };
+        let slice =
+            if is_busy { self.rng.u64(2..=self.setup.latency) } else { self.rng.u64(50..=LONGEST_SLICE) };
         let replica = self.replica_mut(slot);
         let (from, until) = (replica.uptime(now), replica.uptime(now + slice));
         let paused_for = millis(from.saturating_sub(replica.process.uptime));
@@ -139,9 +140,12 @@ impl World {
         let replica = self.replica_mut(slot);
         let (pid, is_starved) = (replica.pid, now < replica.starved_until);
         for (at, output) in replica.process.run(from, until) {
-            self.after(millis(at.saturating_sub(from)).min(slice - 1), pid, move |world| world.emit(slot, output));
+            self.after(millis(at.saturating_sub(from)).min(slice - 1), pid, move |world| {
+                world.emit(slot, output)
+            });
         }
-        for line in logs::take().into_iter().filter(|line| is_leader || !line.text.starts_with("new verdict")) {
+        for line in logs::take().into_iter().filter(|line| is_leader || !line.text.starts_with("new verdict"))
+        {
             self.tell(crate::world::host_named(&line.node), format!("replica{slot}: {}", line.text));
         }
         match self.replica_mut(slot).process.exit() {
@@ -154,7 +158,9 @@ impl World {
 
     fn emit(&mut self, slot: usize, output: Output) {
         let is_routine = match &output {
-            Output::Api(call, _) => call.verb == Verb::Watch || (call.kind, &*call.name) == (Kind::Lease, names::LEADER_LEASE),
+            Output::Api(call, _) => {
+                call.verb == Verb::Watch || (call.kind, &*call.name) == (Kind::Lease, names::LEADER_LEASE)
+            }
             Output::Device(_) | Output::Directive(..) => true,
         };
         if !is_routine {

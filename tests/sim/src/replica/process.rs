@@ -84,14 +84,19 @@ impl Process {
         let aggregator = Aggregator::start(config, client, Arc::new(Clock { started, at_start }), drivers);
 
         let (state, (sigterm, stop)) = (aggregator.replica.clone(), oneshot::channel());
-        let main = tokio::spawn(async { aggregator.run_until(stop).await.map_err(|error| format!("{error:#}")) });
+        let main =
+            tokio::spawn(async { aggregator.run_until(stop).await.map_err(|error| format!("{error:#}")) });
         drop(context);
         let (uptime, streams) = (Duration::ZERO, BTreeMap::new());
         Self { state, uptime, sigterm: Some(sigterm), runtime, started, main, outbox, streams }
     }
 
     /// Skips to `from`, as a process that was paused does, and runs to `until`. Returns what it sent, and when.
-    pub fn run(&mut self, from: Duration, until: Duration) -> impl Iterator<Item = (Duration, Output)> + use<> {
+    pub fn run(
+        &mut self,
+        from: Duration,
+        until: Duration,
+    ) -> impl Iterator<Item = (Duration, Output)> + use<> {
         let (skipped, started) = (from.saturating_sub(self.uptime), self.started);
         self.runtime.block_on(async {
             if !skipped.is_zero() {
@@ -118,7 +123,8 @@ impl Process {
     pub fn open_stream(&mut self, host: Host, pid: Pid, agent: fencepost_aggregator::Agent) {
         let (session, mut directives) = Session::new(self.state.clone(), agent);
         let ((stream, reports), outbox) = (mpsc::unbounded_channel(), self.outbox.clone());
-        self.runtime.spawn(session.run(UnboundedReceiverStream::new(reports).map(Ok), std::future::pending()));
+        self.runtime
+            .spawn(session.run(UnboundedReceiverStream::new(reports).map(Ok), std::future::pending()));
         self.runtime.spawn(async move {
             while let Some(Ok(directive)) = directives.next().await {
                 outbox.send(Output::Directive(host, pid, directive));
