@@ -67,12 +67,12 @@ impl Intake for Service {
                 self.replica.index().drop_report("an unknown caller", Dropped::Forged, status.message());
             }
         })?;
-        let mut permit = self.stream_limit.take(&agent.node);
+        let mut permit = self.stream_limit.acquire(&agent.node);
         call.admit();
 
         let (session, directives) = Session::new(self.replica.clone(), agent);
         tokio::spawn(async move {
-            session.run(reports, permit.taken()).await;
+            session.run(reports, permit.replaced()).await;
             drop(call);
         });
         Ok(Response::new(directives))
@@ -82,8 +82,8 @@ impl Intake for Service {
 impl Service {
     async fn authenticate(&self, metadata: &MetadataMap) -> Result<Agent, Status> {
         let token = auth::bearer(metadata)?;
-        let turn = timeout(REVIEW_WAIT, self.reviews.acquire()).await;
-        let _turn = turn.map_err(|_| Status::unavailable("too many agents are connecting"))?;
+        let permit = timeout(REVIEW_WAIT, self.reviews.acquire()).await;
+        let _permit = permit.map_err(|_| Status::unavailable("too many agents are connecting"))?;
         Agent::authenticate(&self.replica.client, token).await
     }
 }

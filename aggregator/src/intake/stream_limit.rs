@@ -17,20 +17,20 @@ pub struct StreamLimiter(Arc<Mutex<Streams>>);
 pub struct StreamPermit {
     stream_limit: StreamLimiter,
     node: String,
-    taken: oneshot::Receiver<()>,
+    replaced: oneshot::Receiver<()>,
 }
 
 impl StreamLimiter {
     /// A node that has all its seats gives up its oldest.
-    pub fn take(&self, node: &str) -> StreamPermit {
-        let (keep, taken) = oneshot::channel();
+    pub fn acquire(&self, node: &str) -> StreamPermit {
+        let (keep, replaced) = oneshot::channel();
         let mut nodes = self.lock();
         let streams = nodes.entry(node.to_owned()).or_default();
         if streams.len() >= PER_NODE {
             streams.pop_front();
         }
         streams.push_back(keep);
-        StreamPermit { stream_limit: self.clone(), node: node.to_owned(), taken }
+        StreamPermit { stream_limit: self.clone(), node: node.to_owned(), replaced }
     }
 
     fn lock(&self) -> MutexGuard<'_, Streams> {
@@ -40,14 +40,14 @@ impl StreamLimiter {
 
 impl StreamPermit {
     /// Waits until a newer stream of the node has the seat.
-    pub async fn taken(&mut self) {
-        let _ = (&mut self.taken).await;
+    pub async fn replaced(&mut self) {
+        let _ = (&mut self.replaced).await;
     }
 }
 
 impl Drop for StreamPermit {
     fn drop(&mut self) {
-        self.taken.close();
+        self.replaced.close();
         let mut nodes = self.stream_limit.lock();
         let Some(streams) = nodes.get_mut(&self.node) else { return };
         streams.retain(|stream| !stream.is_closed());
@@ -66,10 +66,10 @@ mod tests {
     #[test]
     fn a_fifth_stream_ends_the_oldest_of_its_own_node() {
         let stream_limit = StreamLimiter::default();
-        let mut taken = ["n2", "n1", "n1", "n1", "n1", "n1"].map(|node| stream_limit.take(node));
-        let ended = taken.each_mut().map(|permit| permit.taken().now_or_never().is_some());
+        let mut permits = ["n2", "n1", "n1", "n1", "n1", "n1"].map(|node| stream_limit.acquire(node));
+        let ended = permits.each_mut().map(|permit| permit.replaced().now_or_never().is_some());
         assert_eq!(ended, [false, true, false, false, false, false]);
-        drop(taken);
+        drop(permits);
         assert!(stream_limit.lock().is_empty());
     }
 }

@@ -17,7 +17,7 @@ use crate::leader::LeaderGuard;
 
 const DURATION_SECONDS: i32 = 600;
 /// The least that is left of a Lease after [`take`].
-pub const LASTS: SignedDuration = SignedDuration::from_secs(DURATION_SECONDS as i64 / 2);
+pub const MIN_REMAINING: SignedDuration = SignedDuration::from_secs(DURATION_SECONDS as i64 / 2);
 /// Call [`take`] about this often to keep a Lease. Calling it more often writes no more.
 pub const RENEW_EVERY: Duration = Duration::from_secs(120);
 
@@ -65,21 +65,21 @@ pub async fn give_back(guard: &LeaderGuard, owner: &Owner, node: &str) -> Result
     }
 }
 
-pub struct Holding {
+pub struct HeldLease {
     pub node: String,
     pub holder: String,
     pub until: Timestamp,
 }
 
 /// Every Lease that has a holder, expired or not.
-pub async fn list(guard: &LeaderGuard) -> Result<Vec<Holding>, Error> {
+pub async fn list(guard: &LeaderGuard) -> Result<Vec<HeldLease>, Error> {
     let listed = api::call(leases(guard).list(&ListParams::default())).await.map_err(failed("list", "*"))?;
-    let holding = |lease: Lease| {
+    let held = |lease: Lease| {
         let until = end(&lease).unwrap_or_default();
         let node = lease.metadata.name?.strip_prefix("node-")?.to_owned();
-        Some(Holding { node, until, holder: lease.spec?.holder_identity? })
+        Some(HeldLease { node, until, holder: lease.spec?.holder_identity? })
     };
-    Ok(listed.into_iter().filter_map(holding).collect())
+    Ok(listed.into_iter().filter_map(held).collect())
 }
 
 /// `renewTime` is by the holder's clock, which may be slow. The API server stamps each write with its own.
@@ -98,7 +98,7 @@ fn claim(lease: &mut Lease, name: &str, holder: &str, now: Timestamp) -> Result<
     match (spec.holder_identity.as_deref().filter(|other| !other.is_empty()), until) {
         (Some(ours), until) if ours == holder => {
             let left = until.map_or(0, |until| until.duration_since(now).as_secs());
-            if left > LASTS.as_secs() {
+            if left > MIN_REMAINING.as_secs() {
                 return Ok(false);
             }
         }

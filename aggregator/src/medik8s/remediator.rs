@@ -27,7 +27,7 @@ pub struct Remediator {
 
 impl Remediator {
     pub async fn discover(guard: &LeaderGuard, template: &Template) -> Result<Self, Error> {
-        let made = template.makes()?;
+        let made = template.remediation_kind()?;
         let client = &guard.replica.client;
         let served = match api::call(client.list_api_group_resources(&template.api_version)).await {
             Err(error) if error.is_not_found() => Vec::new(),

@@ -18,7 +18,7 @@ pub struct Template {
 
 impl Template {
     /// The kind that is made from it. Also checks the parts that go into a URL.
-    pub(super) fn makes(&self) -> Result<&str, Error> {
+    pub(super) fn remediation_kind(&self) -> Result<&str, Error> {
         let is_name = |text: &str| {
             text.starts_with(|c: char| c.is_ascii_alphanumeric())
                 && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')
@@ -73,7 +73,7 @@ mod tests {
                 namespace: Some(namespace.into()),
                 name: name.into(),
             };
-            match (template.makes(), expected) {
+            match (template.remediation_kind(), expected) {
                 (Err(error), Err(words)) => assert!(error.to_string().contains(words), "{error}"),
                 (made, expected) => assert_eq!(made.ok(), expected.ok(), "{template}"),
             }

@@ -12,8 +12,8 @@ use fencepost_proto::convert::count;
 use fencepost_proto::v1;
 use tokio::time::timeout;
 
-use super::view::{NodeViews, word};
-use super::{NODES_PER_LOCK, let_others_lock};
+use super::view::{NodeViews, name_of};
+use super::{NODES_PER_LOCK, yield_lock};
 use crate::index::{Index, target_status};
 use crate::kubernetes::pods;
 use crate::replica::Replica;
@@ -25,7 +25,7 @@ pub async fn all(replica: &Replica) -> v1::ExaminationList {
     let mut nodes = Vec::with_capacity(names.len());
     for names in names.chunks(NODES_PER_LOCK) {
         nodes.extend(examine(&replica.index(), names));
-        let_others_lock().await;
+        yield_lock().await;
     }
     v1::ExaminationList { nodes, devices: replica.index().devices.all.keys().cloned().collect() }
 }
@@ -64,15 +64,15 @@ fn examination(index: &Index, node: &NodeView, now: Now) -> v1::Examination {
     let triggers = forecast.triggers.into_iter();
     v1::Examination {
         node: None,
-        kubernetes_ready: word(node.facts.ready),
+        kubernetes_ready: name_of(node.facts.ready),
         has_address: node.facts.has_address,
         maintenance: node.maintenance().map(|it| it.to_string()).unwrap_or_default(),
         silent_seconds: seconds(node.judgement.silence),
         agent_heard: is_heard(node, now),
         agent_version: index.agents.get(name).map(|agent| agent.version.clone()).unwrap_or_default(),
         probes: probes(index, node, now),
-        methods: policy.methods.iter().map(word).collect(),
-        after_release: word(policy.after_release),
+        methods: policy.methods.iter().map(name_of).collect(),
+        after_release: name_of(policy.after_release),
         down_after_seconds: seconds(policy.timing.down_after),
         maintenance_grace_seconds: seconds(policy.maintenance_grace),
         healthy_for_seconds: seconds(policy.healthy_for),
@@ -130,7 +130,7 @@ fn device(index: &Index, node: &NodeView, device: Device) -> v1::Device {
     let target = object.and_then(|object| target_status(object, &node.facts.name, &node.facts.uid));
     v1::Device {
         level: device.level.into(),
-        trust: word(device.trust),
+        trust: name_of(device.trust),
         identified: device.identified,
         reason: target.map(|target| target.reason.clone()).unwrap_or_default(),
         problem: device.problem,

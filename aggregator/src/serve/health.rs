@@ -17,7 +17,7 @@ pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
         .route("/readyz", get(ready))
         .route("/metrics", super::metrics::route())
         .with_state(replica);
-    match super::bounded::serve(listener, routes).await {}
+    match super::listener::serve(listener, routes).await {}
 }
 
 /// Alive means judging. It does not depend on the API server, whose outage a restart would not mend.

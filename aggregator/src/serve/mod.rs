@@ -1,8 +1,8 @@
 //! What the aggregator serves besides the intake.
 
-mod bounded;
 mod examine;
 pub mod health;
+mod listener;
 mod metrics;
 pub mod status;
 mod view;
@@ -14,6 +14,6 @@ use std::time::Duration;
 const NODES_PER_LOCK: usize = 100;
 
 /// The lock is not fair: taken again at once, it would go to nobody else.
-async fn let_others_lock() {
+async fn yield_lock() {
     tokio::time::sleep(Duration::from_millis(1)).await;
 }

@@ -15,7 +15,7 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use super::view::{self, NodeViews};
-use super::{bounded, examine, web};
+use super::{examine, listener, web};
 use crate::index::Notice;
 use crate::replica::Replica;
 
@@ -37,7 +37,7 @@ pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
             .add_service(health.max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_REQUEST_BYTES));
-    match bounded::serve(listener, web::beside(routes.prepare().into_axum_router(), replica)).await {}
+    match listener::serve(listener, web::with_grpc(routes.prepare().into_axum_router(), replica)).await {}
 }
 
 struct Service(Arc<Replica>);

@@ -19,7 +19,7 @@ use crate::config::Config;
 use crate::index::{Index, Note};
 
 /// An enum's variant, which is spelled as in the resources.
-pub fn word(variant: impl Debug) -> String {
+pub fn name_of(variant: impl Debug) -> String {
     format!("{variant:?}")
 }
 
@@ -33,14 +33,14 @@ pub fn overview(config: &Config, index: &Index, now: Now) -> v1::Overview {
         *verdicts.entry(node.judgement.verdict.to_string()).or_default() += 1;
     }
     let policy = |policy: &Policy| {
-        let standing = index.cluster.budget_state(&policy.name);
+        let budget = index.cluster.budget_state(&policy.name);
         v1::Policy {
             name: policy.name.clone().unwrap_or_default(),
-            mode: word(policy.mode),
-            nodes: count(standing.census.nodes),
-            unhealthy: count(standing.census.unhealthy),
-            max_unhealthy: count(policy.budget.max_unhealthy.of(standing.census.nodes)),
-            breaker: word(standing.breaker),
+            mode: name_of(policy.mode),
+            nodes: count(budget.census.nodes),
+            unhealthy: count(budget.census.unhealthy),
+            max_unhealthy: count(policy.budget.max_unhealthy.of(budget.census.nodes)),
+            breaker: name_of(budget.breaker),
             paused: paused(policy.pause, now),
             problem: (policy.name.as_ref())
                 .and_then(|name| index.policies.get(name)?.problem())
@@ -60,7 +60,7 @@ pub fn overview(config: &Config, index: &Index, now: Now) -> v1::Overview {
         dropped_reports: index
             .dropped
             .iter()
-            .map(|(cause, count)| (word(cause).to_lowercase(), *count))
+            .map(|(cause, count)| (name_of(cause).to_lowercase(), *count))
             .collect(),
         paused: paused(index.cluster.pause, now),
     }
@@ -92,7 +92,7 @@ impl<'a> NodeViews<'a> {
             ready_methods(Facts { cluster, node_name: name, devices: &self.index.fence_devices(name) }, node);
         let watchdog = match node.liveness.report().map(|report| &report.watchdog) {
             Some(WatchdogState::Unusable(why)) => why.clone(),
-            _ => cluster.armings.get(&node.facts.uid).map(|arming| word(arming.phase)).unwrap_or_default(),
+            _ => cluster.armings.get(&node.facts.uid).map(|arming| name_of(arming.phase)).unwrap_or_default(),
         };
         let votes = evidence.votes.into_iter();
         v1::Node {
@@ -109,9 +109,9 @@ impl<'a> NodeViews<'a> {
                 .map(|it| v1::Vote { observer: it.observer, zone: it.zone, vote: it.vote, detail: it.detail })
                 .collect(),
             policy: node.policy.name.clone().unwrap_or_default(),
-            mode: word(node.policy.mode),
+            mode: name_of(node.policy.mode),
             incident: self.incidents.get(name.as_str()).cloned().unwrap_or_default(),
-            fenceable_by: methods.into_iter().map(word).collect(),
+            fenceable_by: methods.into_iter().map(name_of).collect(),
             watchdog,
             paused: cluster.paused(node, self.now.wall).unwrap_or_default(),
             notes: self.index.notes.on(name).map(note).collect(),
@@ -138,12 +138,12 @@ pub fn incident(incident: &NodeIncident) -> v1::Incident {
         name: incident.name_any(),
         node: incident.spec.node_name.clone(),
         phase: record.phase.to_string(),
-        mode: word(incident.spec.mode),
+        mode: name_of(incident.spec.mode),
         verdict: record.evidence.as_ref().map(|evidence| evidence.verdict.to_string()).unwrap_or_default(),
         opened_at: record.opened_at.map(time).unwrap_or_default(),
         closed_at: record.closed_at.map(time).unwrap_or_default(),
-        proof: record.proof.as_ref().map(|proof| word(proof.method())).unwrap_or_default(),
-        outcome: record.outcome.map(word).unwrap_or_default(),
+        proof: record.proof.as_ref().map(|proof| name_of(proof.method())).unwrap_or_default(),
+        outcome: record.outcome.map(name_of).unwrap_or_default(),
         blocked: incident.blocked().map(|condition| condition.message.clone()).unwrap_or_default(),
         blocked_reason: incident.blocked().map(|condition| condition.reason.clone()).unwrap_or_default(),
         timeline: timeline

@@ -76,7 +76,7 @@ async fn a_state_needs_both_its_line_and_its_exit_code() {
 }
 
 #[tokio::test]
-async fn a_long_complaint_is_shown_by_its_end() {
+async fn only_the_end_of_a_long_error_is_shown() {
     let text = format!("{}\n2001-01-01 00:00:00,000 ERROR: the cause", "é".repeat(500));
     assert!(fault(saying(&text, 1).state().await, "AgentFailed").ends_with("é the cause"));
 }
@@ -88,7 +88,7 @@ async fn a_missing_agent_names_the_image_that_has_it() {
 }
 
 #[tokio::test]
-async fn no_agent_starts_without_leave() {
+async fn no_agent_starts_unless_allowed() {
     let unruly = Unruly::new();
     let switch = unruly.device("exit").open().unwrap();
     fault(switch.power_off(&no).await, Fault::WITHHELD);

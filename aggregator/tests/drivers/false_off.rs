@@ -48,7 +48,7 @@ async fn a_system_that_reads_off_is_sent_the_power_off_and_a_busy_bmc_has_not_ta
 }
 
 #[tokio::test]
-async fn an_agent_that_is_not_on_the_allow_list_is_believed_only_on_its_owners_word() {
+async fn an_agent_that_is_not_on_the_allow_list_is_believed_only_with_off_is_stopped() {
     for off_is_stopped in [None, Some(true)] {
         let saying = |say, code| {
             let mut device = Device::agent("fence_say", json!({"say": say, "code": code}));

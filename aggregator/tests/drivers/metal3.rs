@@ -22,7 +22,7 @@ async fn only_the_devices_own_host_is_held_off() -> Result<()> {
     a_host_is_found_by_its_bmc(&cluster).await?;
     a_shared_address_picks_no_host(&cluster).await?;
     a_named_host_wins(&cluster).await?;
-    nothing_is_held_without_leave(&cluster).await
+    nothing_is_held_unless_allowed(&cluster).await
 }
 
 async fn without_metal3_there_is_nothing_to_hold(cluster: &Cluster) -> Result<()> {
@@ -62,7 +62,7 @@ async fn a_named_host_wins(cluster: &Cluster) -> Result<()> {
     cluster.expect(&naming(device(), "absent"), None).await
 }
 
-async fn nothing_is_held_without_leave(cluster: &Cluster) -> Result<()> {
+async fn nothing_is_held_unless_allowed(cluster: &Cluster) -> Result<()> {
     fault(cluster.hold_off(&Device::redfish("https://bmc.test"), no).await, Fault::WITHHELD);
     assert!(cluster.held().await?.is_empty());
     Ok(())

@@ -90,7 +90,7 @@ async fn a_machine_that_is_powering_off_is_not_told_to_power_on() {
 }
 
 #[tokio::test]
-async fn leave_is_asked_after_discovery_and_nothing_is_sent_without_it() {
+async fn permission_is_checked_after_discovery_and_nothing_is_sent_without_it() {
     let bmc = Bmc::start().await;
     let switch = Device::redfish(&bmc.url).open().unwrap();
     let until_discovery_ends = || bmc.firmware().requests.len() < 2;
@@ -207,7 +207,7 @@ async fn an_endless_answer_is_cut_off() {
 }
 
 #[tokio::test]
-async fn a_bmc_that_hangs_is_given_up_on() {
+async fn a_bmc_that_hangs_times_out() {
     let bmc = Bmc::start().await;
     bmc.quirk(SYSTEM, Quirk::Hang);
     assert!(fault(Device::redfish(&bmc.url).state().await, "Unreachable").contains("timed out"));
@@ -233,7 +233,7 @@ async fn a_wrong_password_is_tried_once_until_it_changes() {
 }
 
 #[tokio::test]
-async fn an_account_that_may_only_read_goes_on_reading() {
+async fn a_read_only_account_can_still_read_after_a_refused_reset() {
     let bmc = Bmc::start().await;
     bmc.quirk(RESET, error(403, "Insufficient privilege"));
     let switch = Device::redfish(&bmc.url).open().unwrap();

@@ -32,7 +32,7 @@ async fn an_unknown_certificate_is_sent_nothing_and_its_fingerprint_is_shown() {
 }
 
 #[tokio::test]
-async fn a_self_signed_certificate_for_the_wrong_name_can_be_pinned_given_or_waved_through() {
+async fn a_self_signed_certificate_for_the_wrong_name_can_be_pinned_given_or_left_unverified() {
     let identity = Identity::self_signed("idrac-default");
     let pairs: Vec<_> =
         (0..64).step_by(2).map(|at| identity.fingerprint()[at..at + 2].to_uppercase()).collect();
@@ -47,7 +47,7 @@ async fn a_self_signed_certificate_for_the_wrong_name_can_be_pinned_given_or_wav
 }
 
 #[tokio::test]
-async fn a_ca_vouches_only_for_the_name_and_the_time_that_it_signed() {
+async fn a_ca_confirms_only_the_name_and_the_time_that_it_signed() {
     let ca = Identity::self_signed("ca");
     with_ca(&Bmc::start_tls(&ca.issue(LOOPBACK)).await, &ca).state().await.unwrap();
     for (identity, flaw) in [(ca.issue("bmc-n2"), "another name"), (ca.issue_expired(LOOPBACK), "expired")] {
@@ -73,7 +73,7 @@ async fn an_image_without_roots_rejects_certificates_and_nothing_worse() {
     fs::write(folder.path().join("empty.pem"), "").unwrap();
     for roots in ["empty.pem", "missing.pem"] {
         let mut rerun = Command::new(env::current_exe().unwrap());
-        rerun.args(["redfish_tls::an_unknown_certificate", "redfish_tls::a_ca_vouches"]).env_clear();
+        rerun.args(["redfish_tls::an_unknown_certificate", "redfish_tls::a_ca_confirms"]).env_clear();
         let output = rerun.env("SSL_CERT_FILE", folder.path().join(roots)).output().await.unwrap();
         assert!(String::from_utf8_lossy(&output.stdout).contains("2 passed"), "{output:?}");
     }

@@ -1,6 +1,6 @@
 //! What the aggregator reads from a BMC, itself or through a fence agent.
 
-use fencepost_aggregator::drivers::agent_output::{last_words, power_state};
+use fencepost_aggregator::drivers::agent_output::{power_state, redacted_tail};
 use fencepost_aggregator::drivers::redfish_schema::{self as schema, ActionInfo, Collection, System};
 use fencepost_core::device::PowerState;
 use fencepost_core::identity::same_machine;
@@ -67,7 +67,7 @@ fn outputs() -> Vec<Vec<u8>> {
 
 fn output(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
-    let shown = last_words(&text, [PASSWORD]);
+    let shown = redacted_tail(&text, [PASSWORD]);
     assert!(
         shown.len() <= 200 && !shown.contains(char::is_control) && !shown.contains(PASSWORD),
         "{shown:?}"

@@ -57,12 +57,12 @@ fn report(bytes: &[u8]) -> bool {
     for id in targets.chain([report.boot.as_str(), report.pod.as_str()]) {
         assert!((1..=64).contains(&id.len()) && !id.contains(char::is_control), "{id:?}");
     }
-    one_agent_condemns_nobody(&report);
+    assert_one_agent_makes_no_node_sick(&report);
     true
 }
 
 /// Of three nodes only n1 reports, for longer than `downAfter`.
-fn one_agent_condemns_nobody(report: &Report) {
+fn assert_one_agent_makes_no_node_sick(report: &Report) {
     let timing = Timing::of(Profile::Fast, Transport::Grpc);
     let policy = Arc::new(Policy { timing, ..Policy::defaults(Transport::Grpc) });
     let (mut cluster, start) = (Cluster::default(), Mono::from_boot(Duration::from_secs(100)));

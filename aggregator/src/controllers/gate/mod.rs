@@ -1,9 +1,9 @@
-//! The readiness gate. Watches say which nodes to look at, and one that seems ready goes to a [`Lifter`].
+//! The readiness gate. Watches say which nodes to look at, and one that seems ready goes to a [`TaintRemover`].
 
 mod facts;
-mod lift;
-mod progress;
-mod subject;
+mod gated_node;
+mod retry;
+mod taint_remover;
 mod watches;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,70 +15,70 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval};
 
-use self::lift::Lifter;
-use self::progress::Progress;
-use self::subject::{CONTROLLER, Subject};
-use self::watches::{Blind, Touched, Watches};
+use self::gated_node::{CONTROLLER, GatedNode};
+use self::retry::RetryState;
+use self::taint_remover::TaintRemover;
+use self::watches::{ChangedNode, NotSynced, Watches};
 use crate::index::Edit;
 use crate::kubernetes::events::Event;
 use crate::leader::LeaderGuard;
 
 /// However many nodes arrive, an incident's calls share the API server with only this many lifts.
-const LIFTS_AT_ONCE: usize = 8;
+const REMOVALS_AT_ONCE: usize = 8;
 /// Before other tasks get a turn.
-const LOOKS_AT_ONCE: usize = 64;
-const TOUCHES: usize = 1024;
+const BATCH_SIZE: usize = 64;
+const CHANGE_QUEUE_SIZE: usize = 1024;
 const TIMERS_EVERY: Duration = Duration::from_millis(100);
 /// Kubernetes keeps an Event for an hour.
 const REPEAT_EVERY: Duration = Duration::from_secs(45 * 60);
 
-struct Keeper {
+struct Controller {
     guard: LeaderGuard,
-    gates: BTreeMap<Gate, (Watches, Arc<Lifter>)>,
-    touched: mpsc::Sender<Touched>,
-    gated: BTreeMap<String, Progress>,
+    gates: BTreeMap<Gate, (Watches, Arc<TaintRemover>)>,
+    changed: mpsc::Sender<ChangedNode>,
+    gated: BTreeMap<String, RetryState>,
     /// The nodes to look at.
     due: BTreeSet<String>,
-    lifts: JoinSet<(Subject, anyhow::Result<bool>)>,
-    turns: Arc<Semaphore>,
+    removals: JoinSet<(GatedNode, anyhow::Result<bool>)>,
+    permits: Arc<Semaphore>,
 }
 
 pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     let mut edits = guard.replica.index().edits.subscribe();
-    let (touched, mut touches) = mpsc::channel(TOUCHES);
-    let (mut timers, mut repeats) = (interval(TIMERS_EVERY), interval(REPEAT_EVERY));
+    let (changed, mut changes) = mpsc::channel(CHANGE_QUEUE_SIZE);
+    let (mut timers, mut republish) = (interval(TIMERS_EVERY), interval(REPEAT_EVERY));
     timers.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut keeper = Keeper {
+    let mut controller = Controller {
         guard,
         gates: BTreeMap::new(),
-        touched,
+        changed,
         gated: BTreeMap::new(),
         due: BTreeSet::new(),
-        lifts: JoinSet::new(),
-        turns: Arc::new(Semaphore::new(LIFTS_AT_ONCE)),
+        removals: JoinSet::new(),
+        permits: Arc::new(Semaphore::new(REMOVALS_AT_ONCE)),
     };
-    keeper.follow_policies();
+    controller.sync_watches();
     loop {
         tokio::select! {
             edit = edits.recv() => match edit {
-                Ok(Edit::Node(name)) => keeper.due.extend((!keeper.gates.is_empty()).then_some(name)),
-                Ok(Edit::Policies) | Err(_) => keeper.follow_policies(),
+                Ok(Edit::Node(name)) => controller.due.extend((!controller.gates.is_empty()).then_some(name)),
+                Ok(Edit::Policies) | Err(_) => controller.sync_watches(),
             },
-            Some(touched) = touches.recv() => match touched {
-                Some(name) => keeper.due.extend(keeper.gated.contains_key(&name).then_some(name)),
-                None => keeper.due.extend(keeper.gated.keys().cloned()),
+            Some(changed) = changes.recv() => match changed {
+                Some(name) => controller.due.extend(controller.gated.contains_key(&name).then_some(name)),
+                None => controller.due.extend(controller.gated.keys().cloned()),
             },
-            Some(lift) = keeper.lifts.join_next() => keeper.finish(lift?),
-            _ = timers.tick(), if !keeper.gated.is_empty() => keeper.wake(),
-            _ = repeats.tick() => keeper.repeat(),
-            () = std::future::ready(()), if !keeper.due.is_empty() => keeper.look_at_some().await,
+            Some(removal) = controller.removals.join_next() => controller.finish(removal?),
+            _ = timers.tick(), if !controller.gated.is_empty() => controller.wake(),
+            _ = republish.tick() => controller.republish_warnings(),
+            () = std::future::ready(()), if !controller.due.is_empty() => controller.reconcile_batch().await,
         }
     }
 }
 
-impl Keeper {
+impl Controller {
     /// Keeps one set of watches for each distinct gate, and none while there is no gate.
-    fn follow_policies(&mut self) {
+    fn sync_watches(&mut self) {
         let replica = &self.guard.replica;
         let index = replica.index();
         let mut wanted = BTreeSet::new();
@@ -99,74 +99,74 @@ impl Keeper {
         self.gates.retain(|gate, _| wanted.contains(gate));
         for gate in wanted {
             self.gates.entry(gate).or_insert_with_key(|gate| {
-                let lifter = Lifter::new(self.guard.clone(), gate.clone());
-                (Watches::start(&replica.client, gate, &self.touched), Arc::new(lifter))
+                let remover = TaintRemover::new(self.guard.clone(), gate.clone());
+                (Watches::start(&replica.client, gate, &self.changed), Arc::new(remover))
             });
         }
     }
 
-    async fn look_at_some(&mut self) {
+    async fn reconcile_batch(&mut self) {
         self.guard.pace(Duration::ZERO).await;
-        for _ in 0..LOOKS_AT_ONCE {
+        for _ in 0..BATCH_SIZE {
             let Some(name) = self.due.pop_first() else { return };
-            self.look(&name);
+            self.reconcile(&name);
         }
     }
 
-    fn look(&mut self, name: &str) {
+    fn reconcile(&mut self, name: &str) {
         let (guard, now) = (&self.guard, self.guard.replica.clock.mono());
-        let found = Subject::find(&guard.replica.index(), name);
-        let Some(subject) = found else {
+        let found = GatedNode::find(&guard.replica.index(), name);
+        let Some(target) = found else {
             if self.gated.remove(name).is_some() {
                 guard.withdraw_notes(name, CONTROLLER);
             }
             return;
         };
-        let progress = self.gated.entry(name.to_owned()).or_default();
+        let retry = self.gated.entry(name.to_owned()).or_default();
         // Otherwise the edit of its policy is still to come.
-        let Some((watches, lifter)) = self.gates.get(&subject.gate) else { return };
-        let findings = match watches.check(&subject.gate, &subject.node) {
+        let Some((watches, remover)) = self.gates.get(&target.gate) else { return };
+        let findings = match watches.check(&target.gate, &target.node) {
             Ok(findings) => findings,
-            Err(Blind::Listing) => return,
-            Err(Blind::Failing(why)) => {
-                return subject.warn(guard, &Findings::default(), Some(stuck(&why)));
+            Err(NotSynced::Listing) => return,
+            Err(NotSynced::Failing(why)) => {
+                return target.warn(guard, &Findings::default(), Some(failure_remark(&why)));
             }
         };
-        if let Some(hold) = subject.hold(&findings) {
-            progress.held(subject.pause.is_some(), now);
-            return subject.warn(guard, &findings, Some(hold));
+        if let Some(hold) = target.hold(&findings) {
+            retry.held(target.pause.is_some(), now);
+            return target.warn(guard, &findings, Some(hold));
         }
-        subject.warn(guard, &findings, progress.failure.as_deref().map(stuck));
-        if progress.begin_lift() {
-            let (lifter, turns) = (lifter.clone(), self.turns.clone());
-            self.lifts.spawn(async move {
-                let _turn = turns.acquire().await;
-                let lifted = lifter.lift(&subject.node.name, &subject.uid, now).await;
-                (subject, lifted)
+        target.warn(guard, &findings, retry.failure.as_deref().map(failure_remark));
+        if retry.begin_removal() {
+            let (remover, permits) = (remover.clone(), self.permits.clone());
+            self.removals.spawn(async move {
+                let _permit = permits.acquire().await;
+                let removed = remover.remove_taint(&target.node.name, &target.uid, now).await;
+                (target, removed)
             });
         }
     }
 
-    fn finish(&mut self, (subject, lifted): (Subject, anyhow::Result<bool>)) {
-        if matches!(lifted, Ok(true)) {
-            subject.announce_lift(&self.guard);
+    fn finish(&mut self, (target, removed): (GatedNode, anyhow::Result<bool>)) {
+        if matches!(removed, Ok(true)) {
+            target.publish_removal(&self.guard);
         }
-        if let Some(progress) = self.gated.get_mut(&subject.node.name) {
-            progress.end_lift(lifted, self.guard.replica.clock.mono());
+        if let Some(retry) = self.gated.get_mut(&target.node.name) {
+            retry.end_removal(removed, self.guard.replica.clock.mono());
         }
     }
 
     fn wake(&mut self) {
         let now = self.guard.replica.clock.mono();
-        for (name, progress) in &mut self.gated {
-            if progress.wake(now) {
+        for (name, retry) in &mut self.gated {
+            if retry.wake(now) {
                 self.due.insert(name.clone());
             }
         }
     }
 
     /// Has every warning published again.
-    fn repeat(&mut self) {
+    fn republish_warnings(&mut self) {
         for name in self.gated.keys() {
             self.guard.withdraw_notes(name, CONTROLLER);
             self.due.insert(name.clone());
@@ -174,6 +174,6 @@ impl Keeper {
     }
 }
 
-fn stuck(why: &str) -> Remark {
+fn failure_remark(why: &str) -> Remark {
     Remark { reason: "ReadinessGateFailed", message: format!("the taint stays: {why}") }
 }

@@ -19,48 +19,48 @@ use crate::kubernetes::api;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
 /// The node for which something has changed. `None` for all.
-pub type Touched = Option<String>;
+pub type ChangedNode = Option<String>;
 
 /// Why nothing can be said about a node.
 #[derive(Clone, Debug)]
-pub enum Blind {
+pub enum NotSynced {
     Listing,
     Failing(String),
 }
 
 /// By node, and then by UID.
-type Facts<T> = BTreeMap<(Touched, String), T>;
-type Seen<T> = Result<Facts<T>, Blind>;
+type Facts<T> = BTreeMap<(ChangedNode, String), T>;
+type Cached<T> = Result<Facts<T>, NotSynced>;
 
 pub struct Watches {
-    daemon_sets: watch::Receiver<Seen<gate::DaemonSet>>,
-    pods: watch::Receiver<Seen<gate::Pod>>,
-    drivers: watch::Receiver<Seen<Vec<String>>>,
+    daemon_sets: watch::Receiver<Cached<gate::DaemonSet>>,
+    pods: watch::Receiver<Cached<gate::Pod>>,
+    drivers: watch::Receiver<Cached<Vec<String>>>,
     /// They end when this is dropped.
     _tasks: JoinSet<()>,
 }
 
 impl Watches {
-    pub fn start(client: &Client, gate: &Gate, touched: &mpsc::Sender<Touched>) -> Self {
+    pub fn start(client: &Client, gate: &Gate, changed: &mpsc::Sender<ChangedNode>) -> Self {
         let all = Config::default();
         let critical = all.clone().labels(&gate.label_selector());
         let bound = critical.clone().fields("spec.nodeName!=");
         let mut tasks = JoinSet::new();
         Self {
-            daemon_sets: Mirror::<DaemonSet>::spawn(
+            daemon_sets: Cache::<DaemonSet>::spawn(
                 &mut tasks,
                 api_for(client, gate),
                 critical,
                 gate,
-                touched,
+                changed,
             ),
-            pods: Mirror::<Pod>::spawn(&mut tasks, api_for(client, gate), bound, gate, touched),
-            drivers: Mirror::<CSINode>::spawn(&mut tasks, Api::all(client.clone()), all, gate, touched),
+            pods: Cache::<Pod>::spawn(&mut tasks, api_for(client, gate), bound, gate, changed),
+            drivers: Cache::<CSINode>::spawn(&mut tasks, Api::all(client.clone()), all, gate, changed),
             _tasks: tasks,
         }
     }
 
-    pub fn check(&self, gate: &Gate, node: &gate::Node) -> Result<Findings, Blind> {
+    pub fn check(&self, gate: &Gate, node: &gate::Node) -> Result<Findings, NotSynced> {
         let (daemon_sets, pods, drivers) =
             (self.daemon_sets.borrow(), self.pods.borrow(), self.drivers.borrow());
         let pods = on(&pods, &node.name)?;
@@ -69,31 +69,31 @@ impl Watches {
             true => on(&drivers, &node.name)?.pop().map(Vec::as_slice).unwrap_or_default(),
             false => &[],
         };
-        Ok(gate.check(node, daemon_sets.as_ref().map_err(Blind::clone)?.values(), &pods, drivers))
+        Ok(gate.check(node, daemon_sets.as_ref().map_err(NotSynced::clone)?.values(), &pods, drivers))
     }
 }
 
-fn on<'a, T>(seen: &'a Seen<T>, node: &str) -> Result<Vec<&'a T>, Blind> {
-    let from = seen.as_ref().map_err(Blind::clone)?.range((Some(node.to_owned()), String::new())..);
+fn on<'a, T>(cached: &'a Cached<T>, node: &str) -> Result<Vec<&'a T>, NotSynced> {
+    let from = cached.as_ref().map_err(NotSynced::clone)?.range((Some(node.to_owned()), String::new())..);
     Ok(from.take_while(|((on, _), _)| on.as_deref() == Some(node)).map(|(_, fact)| fact).collect())
 }
 
-struct Mirror<K: Source> {
+struct Cache<K: Source> {
     gate: Gate,
-    seen: watch::Sender<Seen<K::Fact>>,
-    touched: mpsc::Sender<Touched>,
+    cached: watch::Sender<Cached<K::Fact>>,
+    changed: mpsc::Sender<ChangedNode>,
 }
 
-impl<K: Source> Mirror<K> {
+impl<K: Source> Cache<K> {
     fn spawn(
         tasks: &mut JoinSet<()>,
         api: Api<K>,
         config: Config,
         gate: &Gate,
-        touched: &mpsc::Sender<Touched>,
-    ) -> watch::Receiver<Seen<K::Fact>> {
-        let (seen, receiver) = watch::channel(Err(Blind::Listing));
-        tasks.spawn(Self { gate: gate.clone(), seen, touched: touched.clone() }.run(api, config));
+        changed: &mpsc::Sender<ChangedNode>,
+    ) -> watch::Receiver<Cached<K::Fact>> {
+        let (cached, receiver) = watch::channel(Err(NotSynced::Listing));
+        tasks.spawn(Self { gate: gate.clone(), cached, changed: changed.clone() }.run(api, config));
         receiver
     }
 
@@ -110,22 +110,23 @@ impl<K: Source> Mirror<K> {
                     warn!(kind = %K::kind(&()), %error, "lost a watch of the readiness gate");
                     // Any watch ends now and then. Only one that fails again is worth an Event.
                     let problem = format!("cannot watch {}s: {error}", K::kind(&()));
-                    let blind = if error.failures > 1 { Blind::Failing(problem) } else { Blind::Listing };
-                    self.replace(Err(blind)).await;
+                    let not_synced =
+                        if error.failures > 1 { NotSynced::Failing(problem) } else { NotSynced::Listing };
+                    self.replace(Err(not_synced)).await;
                 }
             }
         }
     }
 
-    async fn replace(&self, seen: Seen<K::Fact>) {
-        self.seen.send_modify(|old| *old = seen);
-        let _ = self.touched.send(None).await;
+    async fn replace(&self, cached: Cached<K::Fact>) {
+        self.cached.send_modify(|old| *old = cached);
+        let _ = self.changed.send(None).await;
     }
 
-    async fn put(&self, key: (Touched, String), fact: Option<K::Fact>) {
+    async fn put(&self, key: (ChangedNode, String), fact: Option<K::Fact>) {
         let node = key.0.clone();
-        let changed = self.seen.send_if_modified(|seen| {
-            let Ok(facts) = seen else { return false };
+        let changed = self.cached.send_if_modified(|cached| {
+            let Ok(facts) = cached else { return false };
             let changed = facts.get(&key) != fact.as_ref();
             match fact {
                 Some(fact) => facts.insert(key, fact),
@@ -134,7 +135,7 @@ impl<K: Source> Mirror<K> {
             changed
         });
         if changed {
-            let _ = self.touched.send(node).await;
+            let _ = self.changed.send(node).await;
         }
     }
 }

@@ -24,7 +24,7 @@ pub struct Leases {
 
 impl Leases {
     /// An attempt to remediate may have taken this node's.
-    pub fn tried(&mut self, node: &str) {
+    pub fn mark_attempted(&mut self, node: &str) {
         self.held.insert(node.to_owned(), Instant::now());
     }
 
@@ -33,7 +33,7 @@ impl Leases {
     }
 
     /// Holds the Leases of these nodes, and of no other.
-    pub async fn keep(
+    pub async fn sync(
         &mut self,
         guard: &LeaderGuard,
         owner: &Owner,
@@ -56,7 +56,7 @@ impl Leases {
                 lease::give_back(guard, owner, &node).await.map(|()| self.held.remove(&node))
             } else if self.held.get(&node).is_none_or(|due| *due <= now) {
                 hold(guard, owner, &node);
-                self.tried(&node);
+                self.mark_attempted(&node);
                 lease::take(guard, owner, &node)
                     .await
                     .map(|()| self.held.insert(node, now + lease::RENEW_EVERY))
@@ -69,12 +69,12 @@ impl Leases {
     }
 }
 
-/// Keeps fences off the node until [`Leases::keep`] finds it not needed.
+/// Keeps fences off the node until [`Leases::sync`] finds it not needed.
 pub fn hold(guard: &LeaderGuard, owner: &Owner, node: &str) {
     guard.replica.index().cluster.remediation_leases.hold(
         node,
         &owner.holder(),
-        guard.replica.clock.wall() + lease::LASTS,
+        guard.replica.clock.wall() + lease::MIN_REMAINING,
     );
 }
 

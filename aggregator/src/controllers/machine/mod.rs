@@ -4,15 +4,15 @@
 //! openshift, spec ─► look ─► core's plan ─► status, work, leases, voice
 //! ```
 
+mod control_plane;
+mod events;
 mod leases;
-mod look;
 mod openshift;
+mod remediations;
 mod spec;
 mod status;
+mod targets;
 mod template_store;
-mod turns;
-mod voice;
-mod work;
 mod worker;
 
 use std::sync::Arc;
@@ -25,9 +25,9 @@ use kube::api::ObjectMeta;
 use kube::runtime::watcher::Config;
 use tokio::task::JoinSet;
 
+use self::control_plane::ControlPlaneLock;
 pub use self::leases::restore_leases;
 use self::openshift::{Machine, MachineHealthCheck};
-use self::turns::Turns;
 use self::worker::Worker;
 use crate::config::Serving;
 use crate::kubernetes::events::Event;
@@ -43,7 +43,7 @@ struct Context {
     mode: Mode,
     checks: Optional<MachineHealthCheck>,
     machines: Optional<Machine>,
-    turns: Arc<Turns>,
+    control_plane: Arc<ControlPlaneLock>,
 }
 
 pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
@@ -57,7 +57,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
         Optional::watch(Api::all(replica.client.clone()), Config::default(), replica.index().relists());
     let machines =
         Optional::watch(Api::all(replica.client.clone()), Config::default(), replica.index().relists());
-    let mut context = Context { guard, mode, checks, machines, turns: Arc::default() };
+    let mut context = Context { guard, mode, checks, machines, control_plane: Arc::default() };
 
     let mut stored = template_store::load(&context.guard).await;
     let (mut workers, mut refusal) = (JoinSet::new(), None);
@@ -69,13 +69,13 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
         match seen {
             Ok(mut checks) => {
                 refusal = None;
-                checks.retain(|_, check| !check.is_leaving());
+                checks.retain(|_, check| !check.is_deleting());
                 // A check that was deleted before this term may have left objects behind.
                 for key in stored.keys() {
                     checks.entry(key.clone()).or_insert_with(|| Arc::new(MachineHealthCheck::named(key)));
                 }
                 // All join before any starts, or the first could take a turn that another already has.
-                checks.retain(|key, _| context.turns.join(key));
+                checks.retain(|key, _| context.control_plane.register(key));
                 for (key, check) in checks {
                     let template = stored.remove(&key);
                     workers.spawn(Worker::new(context.clone(), key, check, template).run());
@@ -88,7 +88,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
         }
         tokio::select! {
             () = context.checks.changed() => {}
-            Some(ended) = workers.join_next() => context.turns.leave(&ended?),
+            Some(ended) = workers.join_next() => context.control_plane.unregister(&ended?),
         }
     }
 }

@@ -36,7 +36,7 @@ impl MachineHealthCheck {
         self.annotations().contains_key(PAUSED)
     }
 
-    pub fn is_leaving(&self) -> bool {
+    pub fn is_deleting(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }
 

@@ -16,16 +16,16 @@ pub struct Spec {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Written {
+struct RawSpec {
     selector: LabelSelector,
-    unhealthy_conditions: Vec<WrittenRule>,
+    unhealthy_conditions: Vec<RawRule>,
     max_unhealthy: Value,
     node_startup_timeout: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct WrittenRule {
+struct RawRule {
     #[serde(rename = "type")]
     type_: String,
     status: String,
@@ -35,23 +35,23 @@ struct WrittenRule {
 impl Spec {
     /// The error names the field.
     pub fn read(spec: &Value) -> Result<Self, String> {
-        let written = Option::<Written>::deserialize(spec).map_err(|error| format!("spec: {error}"))?;
-        let written = written.unwrap_or_default();
-        let rule = |WrittenRule { type_, status, timeout }| {
+        let raw = Option::<RawSpec>::deserialize(spec).map_err(|error| format!("spec: {error}"))?;
+        let raw = raw.unwrap_or_default();
+        let rule = |RawRule { type_, status, timeout }| {
             let timeout = read_duration("unhealthyConditions.timeout", &timeout)?.unwrap_or_default();
             Ok(Rule { type_, status, timeout })
         };
         let criteria = Criteria {
-            conditions: written.unhealthy_conditions.into_iter().map(rule).collect::<Result<_, String>>()?,
-            node_startup_timeout: read_duration("nodeStartupTimeout", &written.node_startup_timeout)?
+            conditions: raw.unhealthy_conditions.into_iter().map(rule).collect::<Result<_, String>>()?,
+            node_startup_timeout: read_duration("nodeStartupTimeout", &raw.node_startup_timeout)?
                 .unwrap_or(DEFAULT_NODE_STARTUP_TIMEOUT),
         };
-        let max_unhealthy = match written.max_unhealthy {
+        let max_unhealthy = match raw.max_unhealthy {
             Value::Null => MaxUnhealthy::default(),
             Value::String(text) => text.parse()?,
             number => number.to_string().parse()?,
         };
-        let selector = read_selector(written.selector).map_err(|problem| format!("selector: {problem}"))?;
+        let selector = read_selector(raw.selector).map_err(|problem| format!("selector: {problem}"))?;
         Ok(Self { selector, criteria, max_unhealthy })
     }
 }

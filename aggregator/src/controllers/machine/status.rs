@@ -67,7 +67,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_condition_keeps_its_time_until_it_turns_and_others_conditions_stay() {
+    fn a_condition_keeps_its_time_until_its_status_changes_and_other_conditions_stay() {
         let tally = |healthy| Ok(Tally { expected: 2, healthy, max_unhealthy: "1".parse().unwrap() });
         let [noon, later] = ["2030-01-01T12:00:00Z", "2030-01-01T13:00:00Z"];
         let theirs = json!({"type": "Theirs", "status": "True"});

@@ -1,6 +1,6 @@
 //! One check: when to look at it, and what each look shows.
 
-mod pass;
+mod reconcile;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,22 +10,22 @@ use fencepost_core::time::backoff;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
+use super::events::EventPublisher;
 use super::leases::Leases;
 use super::openshift::MachineHealthCheck;
+use super::remediations::Remediations;
 use super::spec::Spec;
-use super::voice::Voice;
-use super::work::Work;
-use super::{Context, Key, look};
+use super::{Context, Key, targets};
 use crate::counters::CheckSeries;
 use crate::kubernetes::optional::Unavailable;
 use crate::medik8s::{Owner, Template};
 
 /// Between looks, so that a burst of changes costs one.
-const SETTLE: Duration = Duration::from_millis(250);
+const DEBOUNCE: Duration = Duration::from_millis(250);
 /// Templates, remediation objects and Leases are not watched. They are read this often: while there is something
 /// to wait for, and otherwise.
-const BUSY: Duration = Duration::from_secs(4);
-const QUIET: Duration = Duration::from_secs(30);
+const BUSY_POLL: Duration = Duration::from_secs(4);
+const IDLE_POLL: Duration = Duration::from_secs(30);
 
 pub struct Worker {
     context: Context,
@@ -33,15 +33,15 @@ pub struct Worker {
     /// As last seen. It outlasts the check, until what was made for it is gone.
     check: Arc<MachineHealthCheck>,
     condition_timers: ConditionTimers,
-    work: Work,
+    remediations: Remediations,
     leases: Leases,
-    voice: Voice,
+    events: EventPublisher,
     series: CheckSeries,
 }
 
 /// What the watches show. The API is asked only when this changes, or a pass is due.
 #[derive(PartialEq)]
-struct Look {
+struct Observed {
     check: Arc<MachineHealthCheck>,
     /// `None` once the check is deleted. An error if its Machines cannot be judged.
     spec: Option<Result<Spec, Notice>>,
@@ -50,31 +50,33 @@ struct Look {
 
 impl Worker {
     pub fn new(context: Context, key: Key, check: Arc<MachineHealthCheck>, stored: Option<Template>) -> Self {
-        let work = Work::new(context.guard.clone(), context.mode, Owner::of(&*check), stored);
+        let remediations = Remediations::new(context.guard.clone(), context.mode, Owner::of(&*check), stored);
         let series = context.guard.replica.counters.checks.series(&key.0, &key.1);
-        let (condition_timers, leases, voice) = Default::default();
-        Self { context, key, check, condition_timers, work, leases, voice, series }
+        let (condition_timers, leases, events) = Default::default();
+        Self { context, key, check, condition_timers, remediations, leases, events, series }
     }
 
     pub async fn run(mut self) -> Key {
-        let (mut last, mut next_pass, mut repeats) = (None, Instant::now(), 0_u32);
+        let (mut last, mut next_reconcile, mut repeats) = (None, Instant::now(), 0_u32);
         loop {
-            self.context.guard.pace(SETTLE).await;
+            self.context.guard.pace(DEBOUNCE).await;
             let mut edits = self.context.guard.replica.index().edits.subscribe();
-            let mut wake = Instant::now() + BUSY;
-            if let Some(look) = self.look() {
-                let changed = last.as_ref() != Some(&look);
-                if changed || next_pass <= Instant::now() {
-                    let is_busy = self.pass(&look).await;
-                    if look.spec.is_none() && self.is_done() && !self.work.is_stored() {
+            let mut wake = Instant::now() + BUSY_POLL;
+            if let Some(observed) = self.observe() {
+                let changed = last.as_ref() != Some(&observed);
+                if changed || next_reconcile <= Instant::now() {
+                    let is_busy = self.reconcile(&observed).await;
+                    if observed.spec.is_none() && self.is_done() && !self.remediations.is_stored() {
                         return self.key;
                     }
                     repeats = if changed { 0 } else { repeats.saturating_add(1) };
-                    next_pass = Instant::now() + if is_busy { backoff(repeats, SETTLE, BUSY) } else { QUIET };
+                    next_reconcile = Instant::now()
+                        + if is_busy { backoff(repeats, DEBOUNCE, BUSY_POLL) } else { IDLE_POLL };
                 }
-                wake = next_pass
-                    .min(Instant::now() + look.until_next_timeout(self.context.guard.replica.clock.wall()));
-                last = Some(look);
+                wake = next_reconcile.min(
+                    Instant::now() + observed.until_next_timeout(self.context.guard.replica.clock.wall()),
+                );
+                last = Some(observed);
             }
             tokio::select! {
                 () = self.context.checks.changed() => {}
@@ -87,21 +89,21 @@ impl Worker {
 
     /// It has no object and no Lease left.
     fn is_done(&self) -> bool {
-        self.work.is_done() && self.leases.is_empty()
+        self.remediations.is_done() && self.leases.is_empty()
     }
 
     /// `None` while the watches say nothing.
-    fn look(&mut self) -> Option<Look> {
+    fn observe(&mut self) -> Option<Observed> {
         let found = match &*self.context.checks.read() {
-            Ok(checks) => checks.get(&self.key).filter(|check| !check.is_leaving()).cloned(),
+            Ok(checks) => checks.get(&self.key).filter(|check| !check.is_deleting()).cloned(),
             Err(Unavailable::Absent) => None,
             Err(Unavailable::Unknown | Unavailable::Forbidden(_)) => return None,
         };
         let Some(check) = found else {
-            return Some(Look { check: self.check.clone(), spec: None, judged: Vec::new() });
+            return Some(Observed { check: self.check.clone(), spec: None, judged: Vec::new() });
         };
         if check.metadata.uid != self.check.metadata.uid {
-            (self.work.owner, self.voice) = (Owner::of(&*check), Voice::default());
+            (self.remediations.owner, self.events) = (Owner::of(&*check), EventPublisher::default());
         }
         self.check = check.clone();
 
@@ -114,24 +116,24 @@ impl Worker {
             }
             (Ok(spec), Ok(machines)) => {
                 let index = self.context.guard.replica.index();
-                let targets = look::targets(&index, (&check, &spec), machines.values());
+                let targets = targets::select(&index, (&check, &spec), machines.values());
                 (Ok(spec), targets)
             }
         };
         let judged = spec.as_ref().map(|spec| {
             self.condition_timers.judge(&spec.criteria, targets, self.context.guard.replica.clock.wall())
         });
-        Some(Look { check, judged: judged.unwrap_or_default(), spec: Some(spec) })
+        Some(Observed { check, judged: judged.unwrap_or_default(), spec: Some(spec) })
     }
 }
 
-impl Look {
+impl Observed {
     fn until_next_timeout(&self, now: Timestamp) -> Duration {
         let timeouts = self.judged.iter().filter_map(|judged| match judged.health {
             Health::Ailing { due, .. } => due,
             _ => None,
         });
         let left = timeouts.min().map(|due| now.duration_until(due));
-        left.map_or(QUIET, |left| left.try_into().unwrap_or_default()).min(QUIET)
+        left.map_or(IDLE_POLL, |left| left.try_into().unwrap_or_default()).min(IDLE_POLL)
     }
 }

@@ -3,36 +3,36 @@
 //! A kind of workload is a folder with a [`Workload`], named in [`run`]. It says what a node needs, and tends
 //! the node for as long as that stays the same. Following the index, one task for each node, and notes are shared.
 
-mod charge;
+mod index_view;
 mod kubevirt;
+mod node_context;
 mod patroni;
 mod pods;
-mod roster;
-mod survey;
+mod supervisor;
 
 use std::sync::Arc;
 
 use fencepost_proto::crd::NodePolicySpec;
 use k8s_openapi::api::core::v1::Pod;
 
-use self::charge::Charge;
+use self::index_view::IndexView;
+use self::node_context::NodeContext;
 pub use self::pods::full_name;
-use self::survey::Survey;
 use crate::leader::LeaderGuard;
 
 trait Workload: Default + Send + Sync + 'static {
     /// As in the status service.
     const NAME: &str;
-    type Need: Clone + PartialEq + Send;
+    type Goal: Clone + PartialEq + Send;
 
     fn is_named_by(policy: &NodePolicySpec) -> bool;
 
     /// Asked under the index's lock: after each edit, and every second while any policy names the workload.
     /// The Node may be gone.
-    fn need(&self, survey: &Survey<'_>, node: &str) -> Option<Self::Need>;
+    fn goal(&self, view: &IndexView<'_>, node: &str) -> Option<Self::Goal>;
 
     /// Dropped wherever it stands when the need changes.
-    fn tend(&self, charge: &Arc<Charge>, need: Self::Need) -> impl Future<Output = ()> + Send;
+    fn reconcile(&self, ctx: &Arc<NodeContext>, goal: Self::Goal) -> impl Future<Output = ()> + Send;
 
     /// Runs only while some policy names the workload.
     fn watch(&self, _: &LeaderGuard) -> impl Future<Output = ()> + Send {
@@ -47,8 +47,8 @@ trait Workload: Default + Send + Sync + 'static {
 
 pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     tokio::select! {
-        stopped = roster::run::<kubevirt::KubeVirt>(&guard) => stopped,
-        stopped = roster::run::<patroni::Primaries>(&guard) => stopped,
+        stopped = supervisor::run::<kubevirt::KubeVirt>(&guard) => stopped,
+        stopped = supervisor::run::<patroni::Primaries>(&guard) => stopped,
     }
 }
 
@@ -60,5 +60,5 @@ pub fn moves_by_eviction(guard: &LeaderGuard, node: &str, pod: &Pod) -> bool {
 
 /// Takes out of the pods that a drain would evict those that must wait, and says what for.
 pub async fn make_way(guard: &LeaderGuard, node: &str, pods: &mut Vec<Pod>) -> Option<String> {
-    patroni::hold_back(guard, node, pods).await
+    patroni::defer_evictions(guard, node, pods).await
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use fencepost_core::device::{OffUncertainty, PowerState, Reading};
 use fencepost_proto::crd::{AgentSpec, FenceDeviceSpec};
 
-use self::output::{last_words, power_state};
+use self::output::{power_state, redacted_tail};
 pub use self::runner::Runner;
 use self::runner::{Action, Output};
 pub use self::settings::Settings;
@@ -56,8 +56,8 @@ impl PowerDriver for Agent {
         let output = self.runner.run(&self.settings, Action::Status, &|| true).await?;
         let state = power_state(output.status.code(), &output.stdout);
         let state = state.ok_or_else(|| self.failure("gave no clear status", &output))?;
-        let is_in_doubt = state == PowerState::Off && !self.settings.off_is_stopped;
-        Ok(Reading { state, uuid: None, doubt: is_in_doubt.then_some(OffUncertainty::MayBeSuspended) })
+        let is_uncertain = state == PowerState::Off && !self.settings.off_is_stopped;
+        Ok(Reading { state, uuid: None, doubt: is_uncertain.then_some(OffUncertainty::MayBeSuspended) })
     }
 
     async fn set(&self, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {
@@ -81,7 +81,7 @@ impl PowerDriver for Agent {
 
 impl Agent {
     fn failure(&self, what: &str, output: &Output) -> Fault {
-        let tail = last_words(&format!("{}\n{}", output.stdout, output.stderr), self.settings.secrets());
+        let tail = redacted_tail(&format!("{}\n{}", output.stdout, output.stderr), self.settings.secrets());
         Fault::new("AgentFailed", format!("{} {what} ({}): {tail}", self.settings.name, output.status))
     }
 }

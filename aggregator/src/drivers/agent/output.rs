@@ -19,10 +19,10 @@ pub fn power_state(exit_code: Option<i32>, stdout: &str) -> Option<PowerState> {
 }
 
 /// The end of `output`, on one line and without `secrets`.
-pub fn last_words<'a>(output: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
-    let said = redact(output, secrets);
-    let said = one_line(&said.lines().filter_map(without_log_noise).collect::<Vec<_>>().join(" "));
-    let tail = &said[said.ceil_char_boundary(said.len().saturating_sub(TAIL))..];
+pub fn redacted_tail<'a>(output: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
+    let text = redact(output, secrets);
+    let text = one_line(&text.lines().filter_map(without_log_noise).collect::<Vec<_>>().join(" "));
+    let tail = &text[text.ceil_char_boundary(text.len().saturating_sub(TAIL))..];
     (if tail.is_empty() { "no output" } else { tail }).to_owned()
 }
 

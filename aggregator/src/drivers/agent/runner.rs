@@ -80,7 +80,7 @@ impl Runner {
 
         Fault::unless(allowed)?;
         let child = self.spawn(name)?;
-        match timeout(agent.timeout, converse(child, &agent.input(action.name()))).await {
+        match timeout(agent.timeout, communicate(child, &agent.input(action.name()))).await {
             Ok(Ok(output)) => Ok(output),
             // None of the output is shown: it may end in half a secret.
             Ok(Err(error)) => Err(Fault::new("AgentFailed", format!("{name} was ended: {error}"))),
@@ -111,7 +111,7 @@ impl Runner {
     }
 }
 
-async fn converse(mut child: Child, input: &str) -> io::Result<Output> {
+async fn communicate(mut child: Child, input: &str) -> io::Result<Output> {
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let group = Group::led_by(child);
     let feed = async {

@@ -27,7 +27,7 @@ pub struct Patroni {
 }
 
 /// A member's pod, as Kubernetes describes it. The addresses that Patroni gives for its members are never used.
-pub struct Endpoint<'a> {
+pub struct MemberPod<'a> {
     pub address: SocketAddr,
     pub namespace: &'a str,
     pub pod: &'a str,
@@ -72,11 +72,11 @@ impl Patroni {
     pub async fn open(
         client: &kube::Client,
         settings: &PatroniSettings,
-        endpoint: &Endpoint<'_>,
+        member: &MemberPod<'_>,
     ) -> Result<Self, Fault> {
         match &settings.tls {
-            Some(spec) => Self::new("https", endpoint.address, tls::config(client, spec, endpoint).await?),
-            None => Self::new("http", endpoint.address, tls::unused()?),
+            Some(spec) => Self::new("https", member.address, tls::config(client, spec, member).await?),
+            None => Self::new("http", member.address, tls::trust_nobody()?),
         }
     }
 
@@ -114,7 +114,7 @@ impl Patroni {
         }
         let (status, body) =
             send(request).await.map_err(|fault| Unswitched { setback: Setback::Unknown, fault })?;
-        let said = redact(&String::from_utf8_lossy(&body), login.ok().map(|login| login.password.as_str()));
+        let text = redact(&String::from_utf8_lossy(&body), login.ok().map(|login| login.password.as_str()));
         let (setback, reason, what) = match (status.as_u16(), login) {
             (200, _) => return Ok(()),
             (401 | 403, Ok(_)) => (Setback::Refused, "LoginRejected", "rejected the credentials"),
@@ -123,10 +123,10 @@ impl Patroni {
                 return Err(Unswitched { setback: Setback::Refused, fault });
             }
             (300..500, _) => (Setback::Refused, "Refused", "refused"),
-            (503, _) if said.trim() == "Switchover failed" => (Setback::Refused, "Refused", "refused"),
+            (503, _) if text.trim() == "Switchover failed" => (Setback::Refused, "Refused", "refused"),
             _ => (Setback::Unknown, "OutcomeUnknown", "left the outcome unknown"),
         };
-        Err(Unswitched { setback, fault: Fault::new(reason, format!("Patroni {what} ({status}: {said})")) })
+        Err(Unswitched { setback, fault: Fault::new(reason, format!("Patroni {what} ({status}: {text})")) })
     }
 
     /// Reads need no credentials, and so carry none.

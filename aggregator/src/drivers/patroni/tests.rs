@@ -34,8 +34,8 @@ fn tags_and_lags_are_read_as_patroni_means_them() {
 
 #[test]
 fn json_of_another_shape_is_no_topology() {
-    let crowd = vec![json!({"name": "a", "role": "replica"}); 257];
-    for members in [json!(null), json!({}), json!([1]), json!([{"name": "a"}]), json!(crowd)] {
+    let too_many = vec![json!({"name": "a", "role": "replica"}); 257];
+    for members in [json!(null), json!({}), json!([1]), json!([{"name": "a"}]), json!(too_many)] {
         assert_eq!(read(json!({"members": members})), None);
     }
     assert_eq!(read(json!([])), None);
@@ -44,7 +44,7 @@ fn json_of_another_shape_is_no_topology() {
 #[tokio::test]
 async fn an_answer_is_a_refusal_only_if_it_says_that_nothing_happened() {
     let login = Login { username: "patroni".into(), password: "hunter2".into() };
-    for (status, said, setback) in [
+    for (status, text, setback) in [
         (412, "leader name does not match", Setback::Refused),
         (401, "not authenticated: hunter2", Setback::Refused),
         (307, "", Setback::Refused),
@@ -59,14 +59,15 @@ async fn an_answer_is_a_refusal_only_if_it_says_that_nothing_happened() {
     ] {
         let status = StatusCode::from_u16(status).unwrap();
         let server = Router::new()
-            .route("/switchover", post(move || async move { (status, [(LOCATION, "/elsewhere")], said) }))
+            .route("/switchover", post(move || async move { (status, [(LOCATION, "/elsewhere")], text) }))
             .route("/elsewhere", post(|| async { "a redirect was followed" }));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let patroni = Patroni::new("http", listener.local_addr().unwrap(), tls::unused().unwrap()).unwrap();
+        let patroni =
+            Patroni::new("http", listener.local_addr().unwrap(), tls::trust_nobody().unwrap()).unwrap();
         tokio::spawn(axum::serve(listener, server).into_future());
 
         let unswitched = patroni.switch_over("a", "b", Ok(&login)).await.err().unwrap();
-        assert_eq!(unswitched.setback, setback, "{status} {said}");
-        assert!(unswitched.fault.message.contains(&said.replace("hunter2", "***")), "{}", unswitched.fault);
+        assert_eq!(unswitched.setback, setback, "{status} {text}");
+        assert!(unswitched.fault.message.contains(&text.replace("hunter2", "***")), "{}", unswitched.fault);
     }
 }

@@ -12,27 +12,27 @@ use rustls::{
     ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme, WantsVerifier,
 };
 
-use super::{Endpoint, secrets};
+use super::{MemberPod, secrets};
 use crate::drivers::Fault;
 use crate::drivers::secrets::Opened;
 use crate::net::PROVIDER;
 
 /// For plain HTTP. It trusts nobody.
-pub fn unused() -> Result<ClientConfig, Fault> {
+pub fn trust_nobody() -> Result<ClientConfig, Fault> {
     Ok(builder()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth())
 }
 
 pub async fn config(
     client: &Client,
     spec: &PatroniTlsSpec,
-    endpoint: &Endpoint<'_>,
+    member: &MemberPod<'_>,
 ) -> Result<ClientConfig, Fault> {
-    let ca = secrets::open(client, endpoint.namespace, "patroni.tls.caSecret", &spec.ca_secret).await?;
-    let verifier = Verifier::new(&ca, server_name(spec, endpoint)?)?;
+    let ca = secrets::open(client, member.namespace, "patroni.tls.caSecret", &spec.ca_secret).await?;
+    let verifier = Verifier::new(&ca, server_name(spec, member)?)?;
     let builder = builder()?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     let Some(name) = &spec.client_secret else { return Ok(builder.with_no_client_auth()) };
 
-    let identity = secrets::open(client, endpoint.namespace, "patroni.tls.clientSecret", name).await?;
+    let identity = secrets::open(client, member.namespace, "patroni.tls.clientSecret", name).await?;
     let no_key = || invalid(&identity, "tls.key", "the certificate's private key");
     let key = PrivateKeyDer::from_pem_slice(identity.get("tls.key")?.as_bytes()).map_err(|_| no_key())?;
     builder.with_client_auth_cert(certificates(&identity, "tls.crt")?, key).map_err(|_| no_key())
@@ -44,10 +44,10 @@ fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, Fault> {
         .map_err(|error| Fault::new("Internal", format!("cannot set up TLS: {error}")))
 }
 
-fn server_name(spec: &PatroniTlsSpec, endpoint: &Endpoint<'_>) -> Result<ServerName<'static>, Fault> {
-    let Some(template) = &spec.server_name else { return Ok(endpoint.address.ip().into()) };
-    let name = (template.replace("${pod}", endpoint.pod).replace("${namespace}", endpoint.namespace))
-        .replace("${cluster}", endpoint.cluster.unwrap_or("${cluster}"));
+fn server_name(spec: &PatroniTlsSpec, member: &MemberPod<'_>) -> Result<ServerName<'static>, Fault> {
+    let Some(template) = &spec.server_name else { return Ok(member.address.ip().into()) };
+    let name = (template.replace("${pod}", member.pod).replace("${namespace}", member.namespace))
+        .replace("${cluster}", member.cluster.unwrap_or("${cluster}"));
     ServerName::try_from(name.clone()).map_err(|_| {
         Fault::bad_parameter(format!("patroni.tls.serverName gives {name}, which is no DNS name"))
     })

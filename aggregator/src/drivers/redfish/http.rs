@@ -8,7 +8,7 @@ use reqwest::{Client, Method, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::login::{Login, Logins};
+use super::login::{LoginBackoff, Logins};
 use super::settings::{Credentials, Settings};
 use super::tls::Trust;
 use super::{schema, tls};
@@ -27,13 +27,13 @@ pub struct Http {
     trust: Trust,
     address: Url,
     credentials: Credentials,
-    login: Arc<Mutex<Login>>,
+    login: Arc<Mutex<LoginBackoff>>,
 }
 
 pub struct Answer {
     pub status: StatusCode,
     /// The status and the BMC's explanation, fit to show.
-    pub complaint: String,
+    pub summary: String,
     body: Vec<u8>,
 }
 
@@ -45,7 +45,7 @@ impl Http {
     }
 
     /// A request that is under way keeps its connection until it ends.
-    pub fn hang_up(&self) {
+    pub fn disconnect(&self) {
         lock(&self.client).take();
     }
 
@@ -84,7 +84,7 @@ impl Http {
             StatusCode::FORBIDDEN => ("NotPermitted", "make the BMC's account an Operator"),
             _ => ("BadAnswer", "check the BMC"),
         };
-        Err(Fault::new(reason, format!("cannot read {path}, so {fix}: {}", answer.complaint)))
+        Err(Fault::new(reason, format!("cannot read {path}, so {fix}: {}", answer.summary)))
     }
 
     pub async fn post(&self, url: Url, body: &Value, allowed: Allowed<'_>) -> Result<Answer, Fault> {
@@ -138,7 +138,7 @@ impl Http {
         let status = response.status();
         let explanation = if status.is_success() { None } else { schema::error_message(&body) };
         let explanation = redact(&explanation.unwrap_or_default(), [self.credentials.password.as_str()]);
-        Ok(Answer { status, complaint: format!("{status} {explanation}"), body })
+        Ok(Answer { status, summary: format!("{status} {explanation}"), body })
     }
 
     fn transport_fault(&self, error: &reqwest::Error) -> Fault {

@@ -9,18 +9,18 @@ use fencepost_core::time::{HumanDuration, backoff};
 use super::settings::Credentials;
 use crate::drivers::{Fault, lock};
 
-const FIRST_PAUSE: Duration = Duration::from_secs(60);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15 * 60);
+const SHORTEST_BACKOFF: Duration = Duration::from_secs(60);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(15 * 60);
 
 /// One record for each BMC and credentials, however many systems and devices share them.
 #[derive(Default)]
-pub struct Logins(Mutex<HashMap<Account, Weak<Mutex<Login>>>>);
+pub struct Logins(Mutex<HashMap<Account, Weak<Mutex<LoginBackoff>>>>);
 
 /// The BMC's origin, and what is presented to it.
 type Account = (String, Credentials);
 
 impl Logins {
-    pub(super) fn of(&self, account: Account) -> Arc<Mutex<Login>> {
+    pub(super) fn of(&self, account: Account) -> Arc<Mutex<LoginBackoff>> {
         let mut logins = lock(&self.0);
         if let Some(login) = logins.get(&account).and_then(Weak::upgrade) {
             return login;
@@ -33,13 +33,13 @@ impl Logins {
 }
 
 #[derive(Default)]
-pub struct Login {
+pub struct LoginBackoff {
     has_worked: bool,
     rejections: u32,
     paused_until: Option<Instant>,
 }
 
-impl Login {
+impl LoginBackoff {
     pub fn may_try(&self, now: Instant) -> Result<(), Fault> {
         if self.is_paused(now) { Err(self.fault()) } else { Ok(()) }
     }
@@ -66,7 +66,7 @@ impl Login {
     }
 
     fn pause(&self) -> Duration {
-        backoff(self.rejections, FIRST_PAUSE, LONGEST_PAUSE)
+        backoff(self.rejections, SHORTEST_BACKOFF, LONGEST_BACKOFF)
     }
 
     /// Names the whole pause, not what is left of it, so that the device's status stays still.
@@ -86,7 +86,7 @@ mod tests {
 
     #[test]
     fn the_pause_doubles_to_a_quarter_of_an_hour_and_starts_over_after_a_good_login() {
-        let (mut login, mut now) = (Login::default(), Instant::now());
+        let (mut login, mut now) = (LoginBackoff::default(), Instant::now());
         for round in [&[1, 2, 4, 8, 15, 15][..], &[1]] {
             for minutes in round {
                 login.rejected(now);

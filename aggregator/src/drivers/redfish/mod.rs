@@ -26,12 +26,12 @@ const SYSTEMS: &str = "/redfish/v1/Systems";
 pub struct Redfish {
     settings: Settings,
     http: Http,
-    known: Mutex<Known>,
+    discovered: Mutex<Discovered>,
 }
 
 /// What checks have discovered, so that in a fence a read or a power-off is one request.
 #[derive(Default)]
-struct Known {
+struct Discovered {
     system: Option<Url>,
     force_off: Option<Reset>,
 }
@@ -66,28 +66,28 @@ impl PowerDriver for Redfish {
 
     fn new(settings: Settings, logins: &Logins) -> Self {
         let http = Http::new(&settings, logins);
-        Self { settings, http, known: Mutex::default() }
+        Self { settings, http, discovered: Mutex::default() }
     }
 
     fn disconnect(&self) {
-        self.http.hang_up();
+        self.http.disconnect();
     }
 
     async fn read(&self) -> Result<Reading, Fault> {
         let system = self.system().await?;
         let state = system.state()?;
         // Some BMCs offer ForceOff only while on. One that never does should fail a check, not a fence.
-        if state == PowerState::On && lock(&self.known).force_off.is_none() {
+        if state == PowerState::On && lock(&self.discovered).force_off.is_none() {
             let reset = self.reset_for(&system, Power::Off).await?;
-            lock(&self.known).force_off = Some(reset);
+            lock(&self.discovered).force_off = Some(reset);
         }
-        let doubt = if state == PowerState::Off { self.doubt_off(&system).await } else { None };
+        let doubt = if state == PowerState::Off { self.off_uncertainty(&system).await } else { None };
         Ok(Reading { state, uuid: system.uuid(), doubt })
     }
 
     async fn set(&self, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {
-        let known = lock(&self.known).force_off.clone().filter(|_| power == Power::Off);
-        let reset = match known {
+        let discovered = lock(&self.discovered).force_off.clone().filter(|_| power == Power::Off);
+        let reset = match discovered {
             Some(reset) => reset,
             None => {
                 let system = self.system().await?;
@@ -107,7 +107,7 @@ impl PowerDriver for Redfish {
 
 impl Redfish {
     /// OpenBMC derives a system's state from its host's, which can read Off while the host runs.
-    async fn doubt_off(&self, system: &System) -> Option<OffUncertainty> {
+    async fn off_uncertainty(&self, system: &System) -> Option<OffUncertainty> {
         let is_off = async {
             let chassis: Chassis = self.http.get(self.http.link(system.chassis()?).ok()?).await.ok()?;
             chassis.is_off()
@@ -122,24 +122,24 @@ impl Redfish {
         if answer.status.is_success() {
             return Ok(());
         }
-        if self.was_needless(power, answer.status.as_u16()).await {
+        if self.is_already_switched(power, answer.status.as_u16()).await {
             return Ok(());
         }
-        lock(&self.known).force_off = None;
+        lock(&self.discovered).force_off = None;
         Err(match answer.status.as_u16() {
             403 => Fault::new("NotPermitted", "the BMC's account may not switch power; make it an Operator"),
-            _ => Fault::new("ResetRefused", format!("the BMC refused {}: {}", reset.kind, answer.complaint)),
+            _ => Fault::new("ResetRefused", format!("the BMC refused {}: {}", reset.kind, answer.summary)),
         })
     }
 
     /// BMCs refuse to switch to the state that they are in, and do not agree on the status for it. But a BMC that has
     /// failed may read Off for the same reason, so after such a status it takes the chassis' word.
-    async fn was_needless(&self, power: Power, status: u16) -> bool {
+    async fn is_already_switched(&self, power: Power, status: u16) -> bool {
         let Ok(system) = self.system().await else { return false };
         if power == Power::On || !system.is(power) {
             return system.is(power) || system.is_turning(power);
         }
-        match self.doubt_off(&system).await {
+        match self.off_uncertainty(&system).await {
             None => true,
             Some(OffUncertainty::NoSecondSource) => matches!(status, 400 | 409),
             Some(OffUncertainty::ChassisOn | OffUncertainty::MayBeSuspended) => false,
@@ -147,16 +147,16 @@ impl Redfish {
     }
 
     async fn system(&self) -> Result<System, Fault> {
-        let known = lock(&self.known).system.clone();
-        let url = match known.or_else(|| self.settings.system.clone()) {
+        let discovered = lock(&self.discovered).system.clone();
+        let url = match discovered.or_else(|| self.settings.system.clone()) {
             Some(url) => url,
             None => self.only_system().await?,
         };
         let system = self.http.get(url.clone()).await;
         match &system {
-            Ok(_) => lock(&self.known).system = Some(url),
+            Ok(_) => lock(&self.discovered).system = Some(url),
             // New firmware may have moved it.
-            Err(fault) if fault.reason == http::NOT_FOUND => *lock(&self.known) = Known::default(),
+            Err(fault) if fault.reason == http::NOT_FOUND => *lock(&self.discovered) = Discovered::default(),
             Err(_) => {}
         }
         system

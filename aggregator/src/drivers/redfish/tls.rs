@@ -101,15 +101,14 @@ impl ServerCertVerifier for Trust {
             Self::Pin(_) => Err("is not the one that certSHA256 names"),
             // The very certificate that the administrator gave is as good as a pin, whatever it claims.
             Self::Authorities(given) if given.contains(leaf) => Ok(()),
-            Self::Authorities(given) => {
-                chains_to(&roots(given)).map_err(|error| flaw(&error, "is not signed by the CA in caSecret"))
-            }
+            Self::Authorities(given) => chains_to(&roots(given))
+                .map_err(|error| defect(&error, "is not signed by the CA in caSecret")),
             Self::SystemRoots => chains_to(&SYSTEM_ROOTS)
-                .map_err(|error| flaw(&error, "is not signed by a known CA, and there is no caSecret")),
+                .map_err(|error| defect(&error, "is not signed by a known CA, and there is no caSecret")),
         };
-        verdict.map(|()| ServerCertVerified::assertion()).map_err(|flaw| {
+        verdict.map(|()| ServerCertVerified::assertion()).map_err(|defect| {
             let message = format!(
-                "the BMC's certificate {flaw}; if you know it to be the BMC's own, trust it with certSHA256: {seen}"
+                "the BMC's certificate {defect}; if you know it to be the BMC's own, trust it with certSHA256: {seen}"
             );
             CertificateError::Other(OtherError(Arc::new(Fault::new("CertificateRejected", message)))).into()
         })
@@ -167,7 +166,7 @@ pub fn fault(bmc: &str, error: &Error) -> Fault {
     )
 }
 
-fn flaw(error: &Error, otherwise: &'static str) -> &'static str {
+fn defect(error: &Error, otherwise: &'static str) -> &'static str {
     use CertificateError::*;
     match error {
         Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {

@@ -14,14 +14,14 @@ use tokio_util::io::InspectReader;
 use tracing::debug;
 
 use super::handshake::Handshake;
-use super::pre_auth::Place;
+use super::pre_auth::Slot;
 
 /// For the TLS handshake and the call's headers.
 pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
 /// More than the handshake, the headers and a full window, so an agent that waits for its review stays within it.
-pub const MAX_STRANGER_BYTES: usize = 96 * 1024;
+pub const MAX_PRE_AUTH_BYTES: usize = 96 * 1024;
 /// A stranger that leaves sooner keeps its place, which bounds each address's handshakes and reviews a second.
-pub const SHORTEST_STAY: Duration = Duration::from_secs(1);
+pub const MIN_SLOT_TIME: Duration = Duration::from_secs(1);
 /// For the call's last word to be sent.
 const LINGER: Duration = Duration::from_secs(2);
 pub const MAX_HEADER_BYTES: u32 = 16 * 1024;
@@ -74,29 +74,29 @@ pub async fn serve_connection(
     handshake: Handshake,
     service: impl Intake,
     Connection(stage): Connection,
-    mut place: Place,
+    mut slot: Slot,
 ) {
     let (arrived, mut stages) = (Instant::now(), stage.subscribe());
-    let (overfed, mut read) = (Notify::new(), 0_usize);
+    let (over_limit, mut read) = (Notify::new(), 0_usize);
     let count = |bytes: &[u8]| {
         read = read.saturating_add(bytes.len());
-        if read > MAX_STRANGER_BYTES {
-            overfed.notify_one();
+        if read > MAX_PRE_AUTH_BYTES {
+            over_limit.notify_one();
         }
     };
-    let mut connection = Box::pin(converse(socket, count, handshake, service));
+    let mut connection = Box::pin(serve_http2(socket, count, handshake, service));
     let is_admitted = tokio::select! {
         biased;
         is_admitted = admission(&mut stages) => is_admitted,
-        () = place.displaced() => false,
-        () = overfed.notified() => false,
+        () = slot.evicted() => false,
+        () = over_limit.notified() => false,
         () = &mut connection => false,
     };
     if !is_admitted {
         drop(connection);
-        return sleep_until(arrived + SHORTEST_STAY).await;
+        return sleep_until(arrived + MIN_SLOT_TIME).await;
     }
-    drop(place);
+    drop(slot);
     tokio::select! {
         () = connection => {}
         () = ending(&mut stages) => {}
@@ -125,7 +125,7 @@ async fn next_after(stages: &mut watch::Receiver<Stage>, past: Stage) -> Stage {
     stages.wait_for(|stage| *stage != past).await.map_or(Stage::Over, |stage| *stage)
 }
 
-async fn converse(
+async fn serve_http2(
     socket: TcpStream,
     on_read: impl FnMut(&[u8]) + Unpin,
     handshake: Handshake,

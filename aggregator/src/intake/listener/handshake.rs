@@ -13,22 +13,22 @@ use tokio_rustls::server::TlsStream;
 use tokio_rustls::{LazyConfigAcceptor, TlsAcceptor};
 
 /// Leaves the caller most of its deadline. An answer that comes as it gives up is work lost for both.
-const TURN_WAIT: Duration = Duration::from_secs(2);
+const LOCK_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Handshake {
     pub acceptor: TlsAcceptor,
-    pub turn: Arc<Mutex<()>>,
+    pub lock: Arc<Mutex<()>>,
 }
 
 impl Handshake {
     /// The turn covers only our own arithmetic, so a caller that stalls holds up nobody.
     pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(self, socket: S) -> Result<TlsStream<S>> {
         let hello = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
-        let turn = timeout(TURN_WAIT, self.turn.lock()).await.context("too many are connecting")?;
+        let locked = timeout(LOCK_WAIT, self.lock.lock()).await.context("too many are connecting")?;
         // Whatever else is ready to run goes first, and other callers queue up behind the turn.
         yield_now().await;
         let answered = hello.into_stream(self.acceptor.config().clone());
-        drop(turn);
+        drop(locked);
         Ok(answered.await?)
     }
 }
@@ -48,7 +48,9 @@ mod tests {
     use crate::net::PROVIDER;
 
     /// A caller that has said hello and says no more, and our side of its handshake.
-    async fn greeted(turn: &Arc<Mutex<()>>) -> (DuplexStream, impl Future<Output = Result<()>> + use<>) {
+    async fn after_client_hello(
+        lock: &Arc<Mutex<()>>,
+    ) -> (DuplexStream, impl Future<Output = Result<()>> + use<>) {
         let config = ClientConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()
             .unwrap()
@@ -60,27 +62,27 @@ mod tests {
         caller.write_all(&hello).await.unwrap();
 
         let acceptor = Authority::generate(Timestamp::now()).unwrap().issue_leaf(Timestamp::now()).unwrap();
-        (caller, Handshake { acceptor, turn: turn.clone() }.accept(socket).map(|shaken| shaken.map(drop)))
+        (caller, Handshake { acceptor, lock: lock.clone() }.accept(socket).map(|shaken| shaken.map(drop)))
     }
 
     #[tokio::test]
-    async fn a_caller_that_gets_no_turn_is_turned_away_unanswered() {
-        let turn = Arc::default();
-        let (mut caller, handshake) = greeted(&turn).await;
-        let _taken = turn.lock().await;
+    async fn a_caller_that_cannot_get_the_lock_is_closed_unanswered() {
+        let lock = Arc::default();
+        let (mut caller, handshake) = after_client_hello(&lock).await;
+        let _taken = lock.lock().await;
         assert_eq!(handshake.await.unwrap_err().to_string(), "too many are connecting");
         assert_eq!(caller.read(&mut [0]).await.unwrap(), 0);
     }
 
     #[tokio::test]
-    async fn a_caller_that_stalls_holds_no_turn() {
-        let turn = Arc::default();
-        let (mut caller, handshake) = greeted(&turn).await;
+    async fn a_caller_that_stalls_holds_no_lock() {
+        let lock = Arc::default();
+        let (mut caller, handshake) = after_client_hello(&lock).await;
         let mut handshake = pin!(handshake);
         tokio::select! {
             _ = &mut handshake => panic!("it ended without the caller"),
             answer = caller.read_u8() => drop(answer.unwrap()),
         }
-        assert!(turn.try_lock().is_ok());
+        assert!(lock.try_lock().is_ok());
     }
 }

@@ -17,7 +17,7 @@ use tracing::{debug, warn};
 
 pub use self::connection::Connection;
 use self::handshake::Handshake;
-use self::pre_auth::{MAX_STRANGERS, PreAuthLimiter};
+use self::pre_auth::{MAX_SLOTS, PreAuthLimiter};
 use crate::net;
 
 /// Every stream and stranger, a BMC for each node, and room to spare. Container runtimes may give 1,024.
@@ -29,28 +29,28 @@ pub async fn serve<S: Intake>(
     acceptor: watch::Receiver<Option<TlsAcceptor>>,
     service: impl Fn(Connection) -> S,
 ) -> Infallible {
-    make_room(&listener);
-    let (pre_auth, turn) = (PreAuthLimiter::new(), Arc::default());
+    raise_limits(&listener);
+    let (pre_auth, lock) = (PreAuthLimiter::new(), Arc::default());
     loop {
         let (socket, from) = net::accept(&listener).await;
         let Some(acceptor) = acceptor.borrow().clone() else { continue };
-        let Some(place) = pre_auth.enter(from.ip()) else {
+        let Some(slot) = pre_auth.acquire(from.ip()) else {
             debug!(%from, "an address has too many connections that have proved no node");
             continue;
         };
         let (connection, handshake) =
-            (Connection::default(), Handshake { acceptor, turn: Arc::clone(&turn) });
+            (Connection::default(), Handshake { acceptor, lock: Arc::clone(&lock) });
         tokio::spawn(connection::serve_connection(
             socket,
             handshake,
             service(connection.clone()),
             connection,
-            place,
+            slot,
         ));
     }
 }
 
-fn make_room(listener: &TcpListener) {
+fn raise_limits(listener: &TcpListener) {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = OPEN_FILES.min(maximum.unwrap_or(u64::MAX));
     if current.is_some_and(|current| current < wanted)
@@ -59,7 +59,7 @@ fn make_room(listener: &TcpListener) {
         warn!(%error, "cannot raise the limit on open files, of which each agent takes one");
     }
     // With the usual 128, most of a reconnecting cluster would wait a second to send its SYN again.
-    if let Err(error) = rustix::net::listen(listener, MAX_STRANGERS as i32) {
+    if let Err(error) = rustix::net::listen(listener, MAX_SLOTS as i32) {
         warn!(%error, "cannot lengthen the queue of connections");
     }
 }

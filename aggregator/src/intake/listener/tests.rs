@@ -23,8 +23,8 @@ use tokio_rustls::client::TlsStream;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use super::connection::{CALL_DEADLINE, MAX_HEADER_BYTES, MAX_STRANGER_BYTES, SHORTEST_STAY};
-use super::pre_auth::MAX_STRANGERS_PER_ADDRESS;
+use super::connection::{CALL_DEADLINE, MAX_HEADER_BYTES, MAX_PRE_AUTH_BYTES, MIN_SLOT_TIME};
+use super::pre_auth::MAX_SLOTS_PER_ADDRESS;
 use super::*;
 use crate::intake::tls::Authority;
 use crate::net::PROVIDER;
@@ -52,12 +52,12 @@ impl Intake for Echo {
     }
 }
 
-struct Door {
+struct Server {
     address: SocketAddr,
     ca: String,
 }
 
-impl Door {
+impl Server {
     async fn open() -> Self {
         let ca = Authority::generate(Timestamp::now()).unwrap();
         let acceptor = watch::channel(Some(ca.issue_leaf(Timestamp::now()).unwrap())).1;
@@ -113,22 +113,22 @@ async fn is_closed(socket: &mut TcpStream) {
 
 #[tokio::test]
 async fn a_connection_that_makes_no_call_is_closed_and_an_admitted_one_is_not() {
-    let listener = Door::open().await;
+    let listener = Server::open().await;
     let (mut agent, agents_connection) = listener.client(1).await.unwrap();
     let _stream = agent.connect(call(Some("now"), 0)).await.unwrap();
 
-    let (mut mute, mut garbled) = (listener.socket(2).await, listener.socket(2).await);
+    let (mut silent, mut garbled) = (listener.socket(2).await, listener.socket(2).await);
     garbled.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
     let (_answers_pings, connection) = listener.client(2).await.unwrap();
     is_closed(&mut garbled).await;
-    is_closed(&mut mute).await;
+    is_closed(&mut silent).await;
     ends(connection).await.unwrap();
     assert!(!agents_connection.is_finished());
 }
 
 #[tokio::test]
 async fn a_connection_carries_one_call_and_ends_with_it() {
-    let listener = Door::open().await;
+    let listener = Server::open().await;
     let (mut refused, first) = listener.client(1).await.unwrap();
     assert_eq!(refused.connect(call(None, 0)).await.unwrap_err().code(), Code::Unauthenticated);
     assert!(refused.connect(call(Some("now"), 0)).await.is_err());
@@ -140,14 +140,14 @@ async fn a_connection_carries_one_call_and_ends_with_it() {
 }
 
 #[tokio::test]
-async fn a_stranger_may_send_little() {
+async fn an_unauthenticated_connection_may_send_little() {
     /// An empty SETTINGS frame follows the greeting.
     const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
     /// The head of a frame of 4 KiB, of a type that HTTP/2 says to skip.
     const SKIPPED: &[u8] = b"\0\x10\0\xee\0\0\0\0\0";
     const PING: &[u8] = b"\0\0\x08\x06\0\0\0\0\0any-one?";
 
-    let listener = Door::open().await;
+    let listener = Server::open().await;
     let answers_after = async |bytes: usize| {
         let mut stream = listener.tls(1).await;
         let filler = [SKIPPED, &[0; 4096]].concat().repeat(bytes / 4096);
@@ -157,7 +157,7 @@ async fn a_stranger_may_send_little() {
         let _ = ends(stream.read_to_end(&mut answer)).await;
         answer.windows(8).any(|bytes| bytes == b"any-one?")
     };
-    let answers = tokio::join!(answers_after(MAX_STRANGER_BYTES / 2), answers_after(MAX_STRANGER_BYTES * 32));
+    let answers = tokio::join!(answers_after(MAX_PRE_AUTH_BYTES / 2), answers_after(MAX_PRE_AUTH_BYTES * 32));
     assert_eq!(answers, (true, false));
 
     let (mut wordy, _) = listener.client(1).await.unwrap();
@@ -167,17 +167,17 @@ async fn a_stranger_may_send_little() {
 }
 
 #[tokio::test]
-async fn an_agent_that_waits_long_for_its_review_loses_neither_its_place_nor_a_report() {
-    let (listener, count) = (Door::open().await, 4 * MAX_STRANGER_BYTES / 1024);
+async fn an_agent_that_waits_long_for_its_review_loses_neither_its_slot_nor_a_report() {
+    let (listener, count) = (Server::open().await, 4 * MAX_PRE_AUTH_BYTES / 1024);
     let (mut agent, _) = listener.client(1).await.unwrap();
     let directives = agent.connect(call(Some("late"), count)).await.unwrap().into_inner();
     assert_eq!(ends(directives.take(count).map(Result::unwrap).count()).await, count);
 }
 
 #[tokio::test]
-async fn an_address_has_its_share_of_places_however_soon_it_hangs_up() {
-    let (listener, began) = (Door::open().await, Instant::now());
-    for _ in 0..MAX_STRANGERS_PER_ADDRESS {
+async fn a_connection_that_closes_early_still_holds_its_slot() {
+    let (listener, began) = (Server::open().await, Instant::now());
+    for _ in 0..MAX_SLOTS_PER_ADDRESS {
         drop(listener.socket(1).await);
     }
     let next = async {
@@ -187,14 +187,14 @@ async fn an_address_has_its_share_of_places_however_soon_it_hangs_up() {
     };
     let (other, ()) = tokio::join!(listener.client(2), ends(next));
     other.unwrap();
-    assert!(began.elapsed() >= SHORTEST_STAY);
+    assert!(began.elapsed() >= MIN_SLOT_TIME);
 }
 
 #[tokio::test]
-async fn admitted_agents_behind_one_address_take_no_places() {
-    let listener = Door::open().await;
+async fn admitted_agents_behind_one_address_take_no_slots() {
+    let listener = Server::open().await;
     let mut streams = Vec::new();
-    for _ in 0..MAX_STRANGERS_PER_ADDRESS + 2 {
+    for _ in 0..MAX_SLOTS_PER_ADDRESS + 2 {
         let (mut agent, _) = listener.client(1).await.unwrap();
         streams.push(agent.connect(call(Some("now"), 0)).await.unwrap());
     }
@@ -202,16 +202,16 @@ async fn admitted_agents_behind_one_address_take_no_places() {
 
 #[tokio::test]
 async fn five_thousand_connections_at_once_are_all_given_their_time() {
-    let listener = Door::open().await;
+    let listener = Server::open().await;
     // The door raises the limit on open files, and this test needs that too.
     tokio::task::yield_now().await;
-    let mut stays = tokio::task::JoinSet::new();
+    let mut lifetimes = tokio::task::JoinSet::new();
     for host in 0..5_000 {
         let (began, mut socket) = (Instant::now(), listener.socket(host).await);
-        stays.spawn(async move {
+        lifetimes.spawn(async move {
             is_closed(&mut socket).await;
             began.elapsed()
         });
     }
-    assert!(stays.join_all().await.into_iter().all(|stay| stay >= CALL_DEADLINE));
+    assert!(lifetimes.join_all().await.into_iter().all(|lifetime| lifetime >= CALL_DEADLINE));
 }

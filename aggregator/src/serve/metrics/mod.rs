@@ -2,7 +2,7 @@
 //! the replicas counts everything once.
 
 mod cluster;
-mod survey;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
@@ -16,8 +16,8 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 
-use self::survey::Survey;
-use super::view::word;
+use self::snapshot::MetricsSnapshot;
+use super::view::name_of;
 use crate::counters::Counters;
 use crate::index::Index;
 use crate::replica::Replica;
@@ -35,18 +35,18 @@ async fn gather<'a>(counters: &Counters, index: impl Fn() -> MutexGuard<'a, Inde
     let registry = all.sub_registry_with_prefix("fencepost");
     show_version(registry);
     counters.activity.register(registry);
-    let speaks_for_the_cluster = show_replica(registry, &index(), now);
-    if speaks_for_the_cluster {
-        cluster::show(registry, &Survey::take(index, now).await, now);
+    let reports_cluster = show_replica(registry, &index(), now);
+    if reports_cluster {
+        cluster::show(registry, &MetricsSnapshot::take(index, now).await, now);
     }
     all
 }
 
 /// True if this replica leads, and its picture of the cluster is up to date.
 fn show_replica(registry: &mut Registry, index: &Index, now: Now) -> bool {
-    let (leads, hears) = (index.term(now.mono).is_some(), index.cluster.is_synced());
+    let (leads, synced) = (index.term(now.mono).is_some(), index.cluster.is_synced());
     show(registry, "leader", "1 while this replica leads", leads);
-    show(registry, "hearing", "1 while this replica's watches are up to date", hears);
+    show(registry, "hearing", "1 while this replica's watches are up to date", synced);
 
     let nodes = index.cluster.nodes();
     let heard = nodes.filter(|node| node.liveness.heard_within(node.policy.timing.stale_after(), now.mono));
@@ -54,8 +54,8 @@ fn show_replica(registry: &mut Registry, index: &Index, now: Now) -> bool {
 
     let dropped = Family::<_, Counter>::default();
     for (cause, count) in &index.dropped {
-        dropped.get_or_create(&[("cause", word(cause))]).inc_by(*count);
+        dropped.get_or_create(&[("cause", name_of(cause))]).inc_by(*count);
     }
     registry.register("reports_dropped", "Reports that this replica dropped", dropped);
-    leads && hears
+    leads && synced
 }

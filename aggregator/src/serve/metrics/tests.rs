@@ -44,14 +44,14 @@ fn proof(time: impl ToString) -> Value {
 
 /// The page's samples, and how often the index was locked for it.
 async fn samples(metrics: &Counters, index: Index, now: Now) -> (Vec<String>, usize) {
-    let (index, turns) = (Mutex::new(index), Cell::new(0));
+    let (index, locks) = (Mutex::new(index), Cell::new(0));
     let lock = || {
-        turns.set(turns.get() + 1);
+        locks.set(locks.get() + 1);
         index.try_lock().unwrap()
     };
     let mut text = String::new();
     encode(&mut text, &gather(metrics, lock, now).await).unwrap();
-    (text.lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect(), turns.get())
+    (text.lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect(), locks.get())
 }
 
 #[track_caller]
@@ -62,16 +62,16 @@ fn assert_has(samples: &[String], expected: &[&str]) {
 }
 
 #[tokio::test]
-async fn five_thousand_sick_nodes_make_a_short_page_with_exact_sums_in_short_turns() {
+async fn five_thousand_unhealthy_nodes_make_a_short_page_with_exact_sums_and_short_locks() {
     let now = clock::now();
     let mut index = leader_of(5000, now);
     for number in 0..5000 {
         let reason = if number == 999 { "NoProof" } else { "BreakerOpen" };
         index.put_incident(blocked(&format!("n{number}"), reason));
     }
-    let (samples, turns) = samples(&Counters::default(), index, now).await;
+    let (samples, locks) = samples(&Counters::default(), index, now).await;
     assert!(samples.len() < 250, "{} series", samples.len());
-    assert!(turns > 5000 / NODES_PER_LOCK, "{turns} turns");
+    assert!(locks > 5000 / NODES_PER_LOCK, "{locks} turns");
     let expected = [
         r#"fencepost_nodes{policy="(defaults)",mode="Observe",verdict="Unknown"} 5000"#,
         r#"fencepost_node_verdict{verdict="Unknown",node="n0"} 1"#,
@@ -85,15 +85,15 @@ async fn five_thousand_sick_nodes_make_a_short_page_with_exact_sums_in_short_tur
 }
 
 #[tokio::test]
-async fn only_a_leader_that_hears_speaks_for_the_cluster() {
+async fn only_a_synced_leader_reports_cluster_metrics() {
     let now = clock::now();
-    for (leads, hears) in [(true, true), (true, false), (false, true)] {
+    for (leads, synced) in [(true, true), (true, false), (false, true)] {
         let mut index = leader_of(3, now);
         index.set_term(index.term(now.mono).filter(|_| leads));
-        index.cluster.set_synced(hears, now.mono);
+        index.cluster.set_synced(synced, now.mono);
         let (samples, _) = samples(&Counters::default(), index, now).await;
         assert_has(&samples, &[&format!("fencepost_leader {}", u8::from(leads))]);
-        assert_eq!(samples.iter().any(|sample| sample.starts_with("fencepost_nodes{")), leads && hears);
+        assert_eq!(samples.iter().any(|sample| sample.starts_with("fencepost_nodes{")), leads && synced);
     }
 }
 

@@ -2,14 +2,14 @@
 //!
 //! Viewers must not slow the verdicts. They share one survey of the index, and take turns at rendering.
 
+mod format;
+mod incident_view;
 mod listing;
 mod pages;
-mod reach;
-mod story;
-mod survey;
+mod snapshot;
 #[cfg(test)]
 mod tests;
-mod words;
+mod zone_matrix;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,11 +26,11 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 use tower::ServiceExt;
 
 use self::listing::Query;
-use self::survey::Survey;
+use self::snapshot::PageSnapshot;
 use crate::replica::Replica;
 
 /// A little less than the time between one viewer's refreshes, so that each brings news.
-const SURVEY_LASTS: Duration = Duration::from_millis(900);
+const SNAPSHOT_TTL: Duration = Duration::from_millis(900);
 const BETWEEN_PAGES: Duration = Duration::from_millis(25);
 
 /// The path, the content type and the content.
@@ -41,7 +41,7 @@ const ASSETS: [(&str, &str, &str); 3] = [
 ];
 
 /// Shares a port with `grpc`. No browser speaks HTTP/2 without TLS, so none gets past the page's guard.
-pub fn beside(grpc: Router, replica: Arc<Replica>) -> Router {
+pub fn with_grpc(grpc: Router, replica: Arc<Replica>) -> Router {
     let web = routes(replica);
     Router::new().fallback(async move |request: Request| {
         let kind = request.headers().get(CONTENT_TYPE);
@@ -58,50 +58,50 @@ fn routes(replica: Arc<Replica>) -> Router {
         .route("/nodes/{name}", get(pages::node))
         .route("/incidents", get(pages::incidents))
         .route("/incidents/{name}", get(pages::incident))
-        .fallback(pages::elsewhere);
+        .fallback(pages::not_found);
     for (path, kind, content) in ASSETS {
         routes = routes.route(path, get(([(CONTENT_TYPE, kind)], content)));
     }
-    let mut turns = interval(BETWEEN_PAGES);
-    turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let site = Site { replica, desk: Mutex::new(Desk { turns, latest: None }) };
+    let mut rate_limit = interval(BETWEEN_PAGES);
+    rate_limit.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let site = Site { replica, cache: Mutex::new(PageCache { rate_limit, latest: None }) };
     routes.layer(middleware::from_fn(guard)).with_state(Arc::new(site))
 }
 
 struct Site {
     replica: Arc<Replica>,
-    desk: Mutex<Desk>,
+    cache: Mutex<PageCache>,
 }
 
 /// Where requests queue. The limits on connections bound the queue.
-struct Desk {
-    turns: Interval,
-    latest: Option<(Instant, Arc<Survey>)>,
+struct PageCache {
+    rate_limit: Interval,
+    latest: Option<(Instant, Arc<PageSnapshot>)>,
 }
 
 /// A request for a page, whose turn has come.
-struct Visit {
+struct PageRequest {
     replica: Arc<Replica>,
-    survey: Arc<Survey>,
+    snapshot: Arc<PageSnapshot>,
     query: Query,
 }
 
-impl FromRequestParts<Arc<Site>> for Visit {
+impl FromRequestParts<Arc<Site>> for PageRequest {
     type Rejection = (StatusCode, &'static str);
 
     async fn from_request_parts(request: &mut Parts, site: &Arc<Site>) -> Result<Self, Self::Rejection> {
         let query = Query::parse(request.uri.query().unwrap_or_default());
         let query = query.map_err(|why| (StatusCode::BAD_REQUEST, why))?;
-        let mut desk = site.desk.lock().await;
-        desk.turns.tick().await;
-        let survey = match &desk.latest {
-            Some((taken, survey)) if taken.elapsed() < SURVEY_LASTS => survey.clone(),
+        let mut cache = site.cache.lock().await;
+        cache.rate_limit.tick().await;
+        let snapshot = match &cache.latest {
+            Some((taken, snapshot)) if taken.elapsed() < SNAPSHOT_TTL => snapshot.clone(),
             _ => {
-                let survey = Arc::new(Survey::take(&site.replica).await);
-                desk.latest = Some((Instant::now(), survey.clone()));
-                survey
+                let snapshot = Arc::new(PageSnapshot::take(&site.replica).await);
+                cache.latest = Some((Instant::now(), snapshot.clone()));
+                snapshot
             }
         };
-        Ok(Self { replica: site.replica.clone(), survey, query })
+        Ok(Self { replica: site.replica.clone(), snapshot, query })
     }
 }

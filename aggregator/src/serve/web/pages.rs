@@ -12,11 +12,11 @@ use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::v1;
 use fencepost_proto::web::LEADS;
 
-use super::Visit;
+use super::PageRequest;
+use super::format::{counted, encoded, replace_bidi_controls, roughly, tone};
+use super::incident_view::IncidentView;
 use super::listing::Listing;
-use super::story::Story;
-use super::survey::Row;
-use super::words::{counted, encoded, roughly, straightened, tone};
+use super::snapshot::Row;
 use crate::index::Index;
 use crate::serve::view::NodeViews;
 
@@ -25,39 +25,39 @@ const INCIDENTS_OF_A_NODE: usize = 10;
 #[derive(Template)]
 #[template(path = "overview.html")]
 struct Overview<'a> {
-    visit: &'a Visit,
-    latest: Option<Story<'a>>,
+    request: &'a PageRequest,
+    latest: Option<IncidentView<'a>>,
 }
 
-pub async fn overview(visit: Visit) -> Response {
-    let latest = visit.survey.incidents.first().map(|incident| Story::of(incident));
-    visit.show(Overview { visit: &visit, latest })
+pub async fn overview(request: PageRequest) -> Response {
+    let latest = request.snapshot.incidents.first().map(|incident| IncidentView::of(incident));
+    request.show(Overview { request: &request, latest })
 }
 
 #[derive(Template)]
 #[template(path = "nodes.html")]
 struct Nodes<'a> {
-    visit: &'a Visit,
+    request: &'a PageRequest,
     listing: Listing<&'a Row>,
 }
 
-pub async fn nodes(visit: Visit) -> Response {
-    let query = &visit.query;
-    let found = visit.survey.nodes.iter().filter(|node| {
+pub async fn nodes(request: PageRequest) -> Response {
+    let query = &request.query;
+    let found = request.snapshot.nodes.iter().filter(|node| {
         query.zone.as_ref().is_none_or(|zone| *zone == node.zone)
             && query.finds(|| format!("{} {} {} {}", node.name, node.zone, node.verdict, node.policy))
     });
-    visit.show(Nodes { visit: &visit, listing: query.page_of(found, |node| node) })
+    request.show(Nodes { request: &request, listing: query.page_of(found, |node| node) })
 }
 
 #[derive(Template)]
 #[template(path = "node.html")]
 struct Node<'a> {
-    visit: &'a Visit,
+    request: &'a PageRequest,
     node: v1::Node,
     /// Its own votes, each with the target where the observer would be.
     cast: Vec<v1::Vote>,
-    stories: Vec<Story<'a>>,
+    incidents: Vec<IncidentView<'a>>,
 }
 
 impl Node<'_> {
@@ -66,12 +66,12 @@ impl Node<'_> {
     }
 }
 
-pub async fn node(Path(name): Path<String>, visit: Visit) -> Response {
-    let found = look_up(&visit.replica.index(), &name, visit.replica.clock.now());
-    let Some((node, cast)) = found else { return visit.missing("node", &name) };
-    let own = visit.survey.incidents.iter().filter(|incident| incident.spec.node_name == name);
-    let stories = own.take(INCIDENTS_OF_A_NODE).map(|incident| Story::of(incident)).collect();
-    visit.show(Node { visit: &visit, node, cast, stories })
+pub async fn node(Path(name): Path<String>, request: PageRequest) -> Response {
+    let found = look_up(&request.replica.index(), &name, request.replica.clock.now());
+    let Some((node, cast)) = found else { return request.missing("node", &name) };
+    let own = request.snapshot.incidents.iter().filter(|incident| incident.spec.node_name == name);
+    let incidents = own.take(INCIDENTS_OF_A_NODE).map(|incident| IncidentView::of(incident)).collect();
+    request.show(Node { request: &request, node, cast, incidents })
 }
 
 fn look_up(index: &Index, name: &str, now: Now) -> Option<(v1::Node, Vec<v1::Vote>)> {
@@ -94,11 +94,11 @@ fn look_up(index: &Index, name: &str, now: Now) -> Option<(v1::Node, Vec<v1::Vot
 #[derive(Template)]
 #[template(path = "incidents.html")]
 struct Incidents<'a> {
-    visit: &'a Visit,
-    listing: Listing<Story<'a>>,
+    request: &'a PageRequest,
+    listing: Listing<IncidentView<'a>>,
 }
 
-pub async fn incidents(visit: Visit) -> Response {
+pub async fn incidents(request: PageRequest) -> Response {
     let text = |incident: &NodeIncident| {
         let phase = incident.record().map(|record| record.phase).unwrap_or_default();
         format!(
@@ -107,49 +107,50 @@ pub async fn incidents(visit: Visit) -> Response {
             incident.spec.node_name
         )
     };
-    let found = visit.survey.incidents.iter().filter(|incident| visit.query.finds(|| text(incident)));
-    visit.show(Incidents {
-        visit: &visit,
-        listing: visit.query.page_of(found, |incident| Story::of(incident)),
+    let found = request.snapshot.incidents.iter().filter(|incident| request.query.finds(|| text(incident)));
+    request.show(Incidents {
+        request: &request,
+        listing: request.query.page_of(found, |incident| IncidentView::of(incident)),
     })
 }
 
 #[derive(Template)]
 #[template(path = "incident.html")]
 struct Incident<'a> {
-    visit: &'a Visit,
-    story: Story<'a>,
+    request: &'a PageRequest,
+    incident: IncidentView<'a>,
 }
 
-pub async fn incident(Path(name): Path<String>, visit: Visit) -> Response {
-    let found = visit.replica.index().incidents.get(&name).cloned();
+pub async fn incident(Path(name): Path<String>, request: PageRequest) -> Response {
+    let found = request.replica.index().incidents.get(&name).cloned();
     match found {
-        Some(incident) => visit.show(Incident { visit: &visit, story: Story::of(&incident) }),
-        None => visit.missing("incident", &name),
+        Some(incident) => request.show(Incident { request: &request, incident: IncidentView::of(&incident) }),
+        None => request.missing("incident", &name),
     }
 }
 
 #[derive(Template)]
 #[template(path = "missing.html")]
 struct Missing<'a> {
-    visit: &'a Visit,
+    request: &'a PageRequest,
     kind: &'a str,
     name: &'a str,
 }
 
-pub async fn elsewhere(uri: Uri, visit: Visit) -> Response {
-    visit.missing("page", uri.path())
+pub async fn not_found(uri: Uri, request: PageRequest) -> Response {
+    request.missing("page", uri.path())
 }
 
-impl Visit {
+impl PageRequest {
     fn show(&self, page: impl Template) -> Response {
         match page.render() {
-            Ok(html) => ([(LEADS, self.survey.leads.to_string())], Html(straightened(&html))).into_response(),
+            Ok(html) => ([(LEADS, self.snapshot.leads.to_string())], Html(replace_bidi_controls(&html)))
+                .into_response(),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
         }
     }
 
     fn missing(&self, kind: &str, name: &str) -> Response {
-        (StatusCode::NOT_FOUND, self.show(Missing { visit: self, kind, name })).into_response()
+        (StatusCode::NOT_FOUND, self.show(Missing { request: self, kind, name })).into_response()
     }
 }

@@ -1,7 +1,7 @@
 //! KubeVirt: closes a node whose virt-handler is silent, and fails the VMIs that have no pod left.
 
-mod label;
 mod objects;
+mod schedulable;
 mod sweep;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,7 +19,7 @@ use tokio::sync::{Semaphore, watch};
 
 pub use self::objects::is_launcher;
 use self::objects::{NODE_LABEL, VMI, Vmi};
-use super::{Charge, Survey, Workload};
+use super::{IndexView, NodeContext, Workload};
 use crate::kubernetes::optional::{Optional, Unavailable};
 use crate::leader::LeaderGuard;
 
@@ -36,7 +36,7 @@ pub struct KubeVirt {
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Need {
+pub struct Goal {
     /// `None` for a Node that is gone.
     node: Option<NodeUid>,
     mode: EffectiveMode,
@@ -59,26 +59,26 @@ impl Default for KubeVirt {
 
 impl Workload for KubeVirt {
     const NAME: &str = "kubevirt";
-    type Need = Need;
+    type Goal = Goal;
 
     fn is_named_by(policy: &NodePolicySpec) -> bool {
         policy.kubevirt.is_some()
     }
 
-    fn need(&self, survey: &Survey<'_>, name: &str) -> Option<Need> {
-        let Some(node) = survey.index.nodes.get(name) else { return self.need_without_node(survey, name) };
-        let governed = survey.policy(name);
+    fn goal(&self, view: &IndexView<'_>, name: &str) -> Option<Goal> {
+        let Some(node) = view.index.nodes.get(name) else { return self.goal_without_node(view, name) };
+        let governed = view.policy(name);
         let mode = governed.map_or(EffectiveMode::Observing, |(_, mode)| mode);
         let timeout = governed.and_then(|(spec, _)| spec.kubevirt.as_ref()?.heartbeat_timeout().ok());
-        let timers = &survey.index.node(name)?.timers;
+        let timers = &view.index.node(name)?.timers;
         let heartbeat = timeout.map_or(Heartbeat::Fresh, |it| Heartbeat::read(&node.annotations, timers, it));
-        let cause = timeout.and_then(|_| Cause::of(heartbeat, survey.incident(name)));
+        let cause = timeout.and_then(|_| Cause::of(heartbeat, view.incident(name)));
 
         // A pause stops new steps, and undoes none.
         let unresponsive = heartbeat == Heartbeat::Stale && mode != EffectiveMode::Observing;
         let marking = Marking::due(&node.labels, &node.annotations, unresponsive);
         let unmark = matches!(marking, Some(Marking::Undo | Marking::Disown));
-        (cause.is_some() || unmark || heartbeat == Heartbeat::Unreadable).then(|| Need {
+        (cause.is_some() || unmark || heartbeat == Heartbeat::Unreadable).then(|| Goal {
             node: Some(node.uid.clone()),
             mode,
             timeout,
@@ -88,8 +88,8 @@ impl Workload for KubeVirt {
         })
     }
 
-    async fn tend(&self, charge: &Arc<Charge>, need: Need) {
-        tokio::join!(self.keep_label(charge, &need), self.keep_sweeping(charge, &need));
+    async fn reconcile(&self, ctx: &Arc<NodeContext>, goal: Goal) {
+        tokio::join!(self.reconcile_label(ctx, &goal), self.reconcile_vmis(ctx, &goal));
     }
 
     async fn watch(&self, guard: &LeaderGuard) {
@@ -123,12 +123,11 @@ impl Workload for KubeVirt {
 
 impl KubeVirt {
     /// No policy selects a Node that is gone, so any with `kubevirt` will do.
-    fn need_without_node(&self, survey: &Survey<'_>, name: &str) -> Option<Need> {
-        let modes = (survey.policies().filter(|(_, spec)| Self::is_named_by(spec))).map(|(policy, _)| {
-            EffectiveMode::of(&survey.index.cluster, policy, Pause::None, survey.now.wall)
-        });
+    fn goal_without_node(&self, view: &IndexView<'_>, name: &str) -> Option<Goal> {
+        let modes = (view.policies().filter(|(_, spec)| Self::is_named_by(spec)))
+            .map(|(policy, _)| EffectiveMode::of(&view.index.cluster, policy, Pause::None, view.now.wall));
         let mode = modes.max().filter(|_| self.active.borrow().contains_key(name))?;
         let cause = Some(Cause::NodeDeleted);
-        Some(Need { node: None, mode, timeout: None, heartbeat: Heartbeat::Fresh, cause, unmark: false })
+        Some(Goal { node: None, mode, timeout: None, heartbeat: Heartbeat::Fresh, cause, unmark: false })
     }
 }

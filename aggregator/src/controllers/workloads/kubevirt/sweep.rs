@@ -11,17 +11,17 @@ use kube::api::ListParams;
 use tracing::info;
 
 use super::objects::{self, VMI, Vmi};
-use super::{Charge, KubeVirt, Need};
-use crate::controllers::workloads::charge::Outdated;
+use super::{Goal, KubeVirt, NodeContext};
+use crate::controllers::workloads::node_context::Outdated;
 use crate::controllers::workloads::pods::{full_name, in_namespace};
 use crate::kubernetes::api;
 use crate::kubernetes::pods;
 
 /// Pods are not watched, so a VMI that waits for its pod's end is looked at again, ever less often.
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const SHORTEST_BACKOFF: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 /// In case the watch of the VMIs is down.
-const AT_EASE: Duration = Duration::from_secs(60);
+const IDLE_POLL: Duration = Duration::from_secs(60);
 const MOST_NAMED: usize = 8;
 
 const NOT_FAILED: &str = "VMINotFailed";
@@ -35,30 +35,27 @@ struct Sweep {
     reverted: Vec<String>,
     stuck: BTreeMap<String, anyhow::Error>,
     /// One has changed since it was read.
-    overtaken: bool,
+    outdated: bool,
     lacks_handler: bool,
 }
 
 impl KubeVirt {
-    pub(super) async fn keep_sweeping(&self, charge: &Charge, need: &Need) {
-        let Some(cause) = need.cause else { return charge.retract(|note| !note.subject.is_empty()) };
+    pub(super) async fn reconcile_vmis(&self, ctx: &NodeContext, goal: &Goal) {
+        let Some(cause) = goal.cause else { return ctx.retract(|note| !note.subject.is_empty()) };
         let (mut active, mut rounds) = (self.active.subscribe(), 0);
         loop {
-            let known = active.borrow().get(&charge.node).cloned();
-            let is_settled = match self.sweep(charge, need, cause).await {
-                Ok(sweep) => sweep.report(charge, need, cause),
+            let known = active.borrow().get(&ctx.node).cloned();
+            let is_settled = match self.sweep(ctx, goal, cause).await {
+                Ok(sweep) => sweep.report(ctx, goal, cause),
                 Err(error) => {
-                    charge.warn(
-                        "list",
-                        "VMIsUnreadable",
-                        format!("cannot look at the node's VMIs: {error:#}"),
-                    );
+                    ctx.warn("list", "VMIsUnreadable", format!("cannot look at the node's VMIs: {error:#}"));
                     false
                 }
             };
             rounds = u32::saturating_add(rounds, 1);
-            let pause = if is_settled { AT_EASE } else { backoff(rounds, FIRST_PAUSE, LONGEST_PAUSE) };
-            let changed = active.wait_for(|active| active.get(&charge.node) != known.as_ref());
+            let pause =
+                if is_settled { IDLE_POLL } else { backoff(rounds, SHORTEST_BACKOFF, LONGEST_BACKOFF) };
+            let changed = active.wait_for(|active| active.get(&ctx.node) != known.as_ref());
             if tokio::time::timeout(pause, changed).await.is_ok() {
                 rounds = 0;
             }
@@ -66,14 +63,14 @@ impl KubeVirt {
     }
 
     /// The VMIs are read before their pods, and each patch is guarded by the version that was read.
-    async fn sweep(&self, charge: &Charge, need: &Need, cause: Cause) -> anyhow::Result<Sweep> {
-        let _turn = if cause == Cause::Released { None } else { Some(self.sweeps.acquire().await?) };
-        let (client, mut sweep) = (&charge.guard.replica.client, Sweep::default());
-        let vmis = objects::active_on(client, &charge.node).await?;
+    async fn sweep(&self, ctx: &NodeContext, goal: &Goal, cause: Cause) -> anyhow::Result<Sweep> {
+        let _permit = if cause == Cause::Released { None } else { Some(self.sweeps.acquire().await?) };
+        let (client, mut sweep) = (&ctx.guard.replica.client, Sweep::default());
+        let vmis = objects::active_on(client, &ctx.node).await?;
         if vmis.is_empty() {
             return Ok(sweep);
         }
-        let pods = pods::on(client, &charge.node).await?;
+        let pods = pods::on(client, &ctx.node).await?;
         let here: Vec<_> = pods.iter().map(objects::launcher).collect();
 
         let mut namespaces = BTreeMap::new();
@@ -82,17 +79,17 @@ impl KubeVirt {
             if vmi.uid().is_some_and(|uid| self.reverted.borrow().contains(&uid)) {
                 continue;
             }
-            let outcome = match is_stranded(charge, vmi, cause, &here, &mut namespaces).await {
-                Ok(true) if need.mode.restraint().is_some() => Ok(&mut sweep.withheld),
-                Ok(true) => (self.fail(charge, need, vmi).await)
-                    .map(|took| if took { &mut sweep.failed } else { &mut sweep.reverted }),
+            let outcome = match is_stranded(ctx, vmi, cause, &here, &mut namespaces).await {
+                Ok(true) if goal.mode.restraint().is_some() => Ok(&mut sweep.withheld),
+                Ok(true) => (self.fail(ctx, goal, vmi).await)
+                    .map(|applied| if applied { &mut sweep.failed } else { &mut sweep.reverted }),
                 Ok(false) => Ok(&mut sweep.spared),
                 Err(error) => Err(error),
             };
             match outcome {
                 Ok(names) => names.push(name),
-                Err(error) if is_overtaken(&error) || charge.check_need(self, need).is_err() => {
-                    sweep.overtaken = true
+                Err(error) if is_outdated(&error) || ctx.check_goal(self, goal).is_err() => {
+                    sweep.outdated = true
                 }
                 Err(error) => drop(sweep.stuck.insert(name, error)),
             }
@@ -103,21 +100,20 @@ impl KubeVirt {
         Ok(sweep)
     }
 
-    async fn fail(&self, charge: &Charge, need: &Need, vmi: &Vmi) -> anyhow::Result<bool> {
-        charge.check_need_live(self, need).await?;
-        let took =
-            charge.guard.fail_vmi(charge.guard.enforce_unless_paused(&charge.node)?, &VMI, vmi).await?;
-        info!(node = charge.node, vmi = full_name(vmi), reverted = !took, "patched a VMI to Failed");
-        if !took {
+    async fn fail(&self, ctx: &NodeContext, goal: &Goal, vmi: &Vmi) -> anyhow::Result<bool> {
+        ctx.check_goal_live(self, goal).await?;
+        let applied = ctx.guard.fail_vmi(ctx.guard.enforce_unless_paused(&ctx.node)?, &VMI, vmi).await?;
+        info!(node = ctx.node, vmi = full_name(vmi), reverted = !applied, "patched a VMI to Failed");
+        if !applied {
             self.reverted.send_modify(|uids| uids.extend(vmi.uid()));
         }
-        Ok(took)
+        Ok(applied)
     }
 }
 
 /// Most VMIs have a live pod on their node. Only for the others is the whole namespace read, once in a sweep.
 async fn is_stranded(
-    charge: &Charge,
+    ctx: &NodeContext,
     vmi: &Vmi,
     cause: Cause,
     here: &[Launcher],
@@ -128,7 +124,7 @@ async fn is_stranded(
         return Ok(false);
     }
     if !namespaces.contains_key(&vmi.namespace) {
-        let client = &charge.guard.replica.client;
+        let client = &ctx.guard.replica.client;
         let pods =
             in_namespace(client, &vmi.namespace, ListParams::default(), |pod| Some(objects::launcher(&pod)));
         namespaces.insert(vmi.namespace.clone(), pods.await.context("cannot list its pods")?);
@@ -136,15 +132,15 @@ async fn is_stranded(
     Ok(vmi.is_stranded(&namespaces[&vmi.namespace], cause))
 }
 
-fn is_overtaken(error: &anyhow::Error) -> bool {
+fn is_outdated(error: &anyhow::Error) -> bool {
     error.is::<Outdated>()
         || error.downcast_ref().is_some_and(|error: &api::Error| error.is_conflict() || error.is_not_found())
 }
 
 impl Sweep {
     /// One note for each outcome, or a node full of VMs would flood its timeline. Returns whether all is done.
-    fn report(self, charge: &Charge, need: &Need, cause: Cause) -> bool {
-        charge.retract(|note| match note.subject.as_str() {
+    fn report(self, ctx: &NodeContext, goal: &Goal, cause: Cause) -> bool {
+        ctx.retract(|note| match note.subject.as_str() {
             "list" => true,
             "spared" => self.spared.is_empty(),
             "withheld" => self.withheld.is_empty(),
@@ -152,34 +148,34 @@ impl Sweep {
             name => note.reason == NOT_FAILED && !self.stuck.contains_key(name),
         });
         if let Some(vmis) = listed(&self.failed) {
-            charge.say(
+            ctx.info(
                 "failed",
                 "VMIsFailed",
                 format!("{cause}; failed the VMIs that have no live pod: {vmis}"),
             );
         }
-        if let Some((vmis, restraint)) = listed(&self.withheld).zip(need.mode.restraint()) {
+        if let Some((vmis, restraint)) = listed(&self.withheld).zip(goal.mode.restraint()) {
             let message =
                 format!("{cause}; would fail the VMIs that have no live pod, but {restraint}: {vmis}");
-            charge.say("withheld", "WouldFailVMIs", message);
+            ctx.info("withheld", "WouldFailVMIs", message);
         }
         if let Some(vmis) = listed(&self.spared) {
             let message = format!("{cause}, but these VMIs still have a pod: {vmis}");
-            charge.say("spared", "VMIsLeftAlone", message);
+            ctx.info("spared", "VMIsLeftAlone", message);
         }
         if let Some(vmis) = listed(&self.reverted) {
             let message =
                 "a webhook undid the patch, so KubeVirt is left to fail these VMIs, whose pods are gone";
-            charge.say("reverted", "VMIPatchReverted", format!("{message}: {vmis}"));
+            ctx.info("reverted", "VMIPatchReverted", format!("{message}: {vmis}"));
         }
         for (name, error) in &self.stuck {
-            charge.warn(name, NOT_FAILED, format!("cannot fail the VMI {name}: {error:#}"));
+            ctx.warn(name, NOT_FAILED, format!("cannot fail the VMI {name}: {error:#}"));
         }
         if self.lacks_handler {
             let message = "the node has VMIs and no virt-handler; run one there to migrate or stop them";
-            charge.warn("virt-handler", NODE_UNRESPONSIVE, message.to_owned());
+            ctx.warn("virt-handler", NODE_UNRESPONSIVE, message.to_owned());
         }
-        self.spared.is_empty() && self.withheld.is_empty() && self.stuck.is_empty() && !self.overtaken
+        self.spared.is_empty() && self.withheld.is_empty() && self.stuck.is_empty() && !self.outdated
     }
 }
 

@@ -13,7 +13,7 @@ use kube::{Client, ResourceExt};
 
 use crate::controllers::workloads::pods::in_namespace;
 use crate::drivers::Fault;
-use crate::drivers::patroni::{Endpoint, Patroni};
+use crate::drivers::patroni::{MemberPod, Patroni};
 use crate::kubernetes::api;
 
 const PEERS_ASKED: usize = 2;
@@ -28,7 +28,7 @@ pub struct Member {
     cluster: Option<String>,
 }
 
-pub struct Fellow {
+pub struct ClusterPod {
     pub member: Member,
     pub ready: bool,
 }
@@ -68,34 +68,34 @@ impl Member {
             Err(fault) if self.cluster.is_some() => fault,
             answer => return answer,
         };
-        let fellows = self.fellows(client, settings).await.unwrap_or_default();
-        let peers = fellows.iter().filter(|it| it.ready && it.member != *self).take(PEERS_ASKED);
+        let cluster_pods = self.cluster_pods(client, settings).await.unwrap_or_default();
+        let peers = cluster_pods.iter().filter(|it| it.ready && it.member != *self).take(PEERS_ASKED);
         let answers = join_all(peers.map(|peer| peer.member.ask(client, settings))).await;
         answers.into_iter().flatten().find(|it| it.led_by_another(&self.name).is_some()).ok_or(fault)
     }
 
     /// The pods that may be of its cluster, itself among them, read live.
-    pub async fn fellows(
+    pub async fn cluster_pods(
         &self,
         client: &Client,
         settings: &PatroniSettings,
-    ) -> Result<Vec<Fellow>, api::Error> {
+    ) -> Result<Vec<ClusterPod>, api::Error> {
         let params = match (&self.cluster, &settings.pods) {
             (Some(cluster), _) => ListParams::default().labels(&format!("{CLUSTER_LABEL}={cluster}")),
             (None, selector) => ListParams::default().labels_from(&selector.clone().unwrap_or_default()),
         };
-        let fellow = |pod: Pod| {
+        let cluster_pod = |pod: Pod| {
             let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
             let ready = conditions.any(|it| it.type_ == "Ready" && it.status == "True");
-            Some(Fellow { member: Self::of(&pod, settings)?, ready })
+            Some(ClusterPod { member: Self::of(&pod, settings)?, ready })
         };
-        in_namespace(client, &self.namespace, params, fellow).await
+        in_namespace(client, &self.namespace, params, cluster_pod).await
     }
 
     pub async fn patroni(&self, client: &Client, settings: &PatroniSettings) -> Result<Patroni, Fault> {
         let Self { address, namespace, name, cluster, .. } = self;
-        let endpoint = Endpoint { address: *address, namespace, pod: name, cluster: cluster.as_deref() };
-        Patroni::open(client, settings, &endpoint).await
+        let member = MemberPod { address: *address, namespace, pod: name, cluster: cluster.as_deref() };
+        Patroni::open(client, settings, &member).await
     }
 
     async fn ask(&self, client: &Client, settings: &PatroniSettings) -> Result<Topology, Fault> {

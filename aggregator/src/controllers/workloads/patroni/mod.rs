@@ -1,7 +1,7 @@
 //! Patroni: moves the primaries off a node that is being retired or repaired.
 
 mod member;
-mod mover;
+mod switchover;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,21 +20,21 @@ use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use self::member::Member;
-use self::mover::{MOVED, Mover};
-use super::{Charge, Survey, Workload};
+use self::switchover::{MOVED, Switchover};
+use super::{IndexView, NodeContext, Workload};
 use crate::kubernetes::pods;
 use crate::leader::LeaderGuard;
 
 /// Pods are not watched, and few come to a node that is being retired.
-const LIST_AGAIN: Duration = Duration::from_secs(10);
-const AFTER_ERROR: Duration = Duration::from_secs(1);
+const RELIST_INTERVAL: Duration = Duration::from_secs(10);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Primaries;
 
 /// It leaves out why the node is retiring, so that a cordon that follows a taint does not start things afresh.
 #[derive(Clone, PartialEq)]
-pub struct Need {
+pub struct Goal {
     node: NodeUid,
     mode: EffectiveMode,
     settings: PatroniSettings,
@@ -42,70 +42,73 @@ pub struct Need {
 
 impl Workload for Primaries {
     const NAME: &str = "patroni";
-    type Need = Need;
+    type Goal = Goal;
 
     fn is_named_by(policy: &NodePolicySpec) -> bool {
         policy.patroni.is_some()
     }
 
-    fn need(&self, survey: &Survey<'_>, node: &str) -> Option<Need> {
-        let (settings, mode) = settings(survey, node)?;
-        host(survey, node)?.departure(&settings.readiness_labels)?;
-        Some(Need { node: survey.index.nodes.get(node)?.uid.clone(), mode, settings })
+    fn goal(&self, view: &IndexView<'_>, node: &str) -> Option<Goal> {
+        let (settings, mode) = settings(view, node)?;
+        host(view, node)?.departure(&settings.readiness_labels)?;
+        Some(Goal { node: view.index.nodes.get(node)?.uid.clone(), mode, settings })
     }
 
     /// Each pod has a mover of its own, so that one Patroni's trouble holds up no other.
-    async fn tend(&self, charge: &Arc<Charge>, need: Need) {
-        let turn = Mutex::new(());
-        let mut movers = FuturesUnordered::new();
+    async fn reconcile(&self, ctx: &Arc<NodeContext>, goal: Goal) {
+        let lock = Mutex::new(());
+        let mut switchovers = FuturesUnordered::new();
         let mut known = BTreeMap::<Member, AbortHandle>::new();
         let mut pause = Duration::ZERO;
         loop {
             let list = async {
                 sleep(pause).await;
-                pods::on(&charge.guard.replica.client, &charge.node).await
+                pods::on(&ctx.guard.replica.client, &ctx.node).await
             };
-            let run_movers = async {
-                while movers.next().await.is_some() {}
+            let run_switchovers = async {
+                while switchovers.next().await.is_some() {}
                 std::future::pending().await
             };
             let listed = tokio::select! {
                 listed = list => listed,
-                never = run_movers => never,
+                never = run_switchovers => never,
             };
             let members: Vec<_> = match listed {
-                Ok(pods) => pods.iter().filter_map(|pod| Member::of(pod, &need.settings)).collect(),
+                Ok(pods) => pods.iter().filter_map(|pod| Member::of(pod, &goal.settings)).collect(),
                 Err(error) => {
-                    charge.warn("", "PodsUnreadable", format!("cannot look for Patroni's pods: {error}"));
-                    pause = AFTER_ERROR;
+                    ctx.warn("", "PodsUnreadable", format!("cannot look for Patroni's pods: {error}"));
+                    pause = RETRY_DELAY;
                     continue;
                 }
             };
-            known.extract_if(.., |member, _| !members.contains(member)).for_each(|(_, mover)| mover.abort());
-            charge.retract(|note| {
+            known
+                .extract_if(.., |member, _| !members.contains(member))
+                .for_each(|(_, switchover)| switchover.abort());
+            ctx.retract(|note| {
                 note.reason != MOVED && !members.iter().any(|it| it.to_string() == note.subject)
             });
             for member in members {
                 known.entry(member).or_insert_with_key(|member| {
-                    let (mover, handle) = abortable(Mover::new(charge, &need, member.clone()).run(&turn));
-                    movers.push(mover);
+                    let (switchover, handle) =
+                        abortable(Switchover::new(ctx, &goal, member.clone()).run(&lock));
+                    switchovers.push(switchover);
                     handle
                 });
             }
-            pause = LIST_AGAIN;
+            pause = RELIST_INTERVAL;
         }
     }
 }
 
-/// Whether [`hold_back`] looks after the pod.
+/// Whether [`defer_evictions`] looks after the pod.
 pub fn is_member(guard: &LeaderGuard, node: &str, pod: &Pod) -> bool {
-    let settings = settings(&Survey::of(&guard.replica.index()), node);
+    let settings = settings(&IndexView::of(&guard.replica.index()), node);
     settings.is_some_and(|(settings, _)| Member::of(pod, &settings).is_some())
 }
 
 /// Keeps each of Patroni's pods from a drain until another member is known to lead. The movers see to that.
-pub async fn hold_back(guard: &LeaderGuard, node: &str, pods: &mut Vec<Pod>) -> Option<String> {
-    let (settings, _) = settings(&Survey::of(&guard.replica.index()), node)?;
+pub async fn defer_evictions(guard: &LeaderGuard, node: &str, pods: &mut Vec<Pod>) -> Option<String> {
+    let (settings, _) = settings(&IndexView::of(&guard.replica.index()), node)?;
     let members: Vec<_> = pods.iter().filter_map(|pod| Member::of(pod, &settings)).collect();
     let topologies = join_all(members.iter().map(|it| it.topology(&guard.replica.client, &settings))).await;
     let mut held = Vec::new();
@@ -120,14 +123,14 @@ pub async fn hold_back(guard: &LeaderGuard, node: &str, pods: &mut Vec<Pod>) -> 
     Some(format!("the pod {first} is kept until another member is known to lead its Patroni cluster{more}"))
 }
 
-fn settings(survey: &Survey<'_>, node: &str) -> Option<(PatroniSettings, EffectiveMode)> {
-    let (spec, mode) = survey.policy(node)?;
+fn settings(view: &IndexView<'_>, node: &str) -> Option<(PatroniSettings, EffectiveMode)> {
+    let (spec, mode) = view.policy(node)?;
     Some((spec.patroni.as_ref()?.settings().ok()?, mode))
 }
 
-fn host<'a>(survey: &Survey<'a>, name: &str) -> Option<Host<'a>> {
-    let (details, node) = (survey.index.nodes.get(name)?, survey.index.node(name)?);
-    let incident = survey.incident(name);
+fn host<'a>(view: &IndexView<'a>, name: &str) -> Option<Host<'a>> {
+    let (details, node) = (view.index.nodes.get(name)?, view.index.node(name)?);
+    let incident = view.incident(name);
     Some(Host {
         labels: &details.labels,
         taints: details.taints.iter().map(|taint| taint.key.as_str()).collect(),

@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use self::cluster::{add_incident, numbered, replica};
-use super::reach::Tally;
+use super::zone_matrix::VoteCount;
 use super::*;
 
 const HOSTILE: &str = "\"'><x-evil>\u{202e}";
@@ -40,7 +40,7 @@ fn listed(html: &str) -> Vec<&str> {
 
 #[tokio::test]
 async fn only_a_get_to_loopback_is_answered_and_no_browser_reaches_grpc() {
-    let site = beside(Router::new().fallback(async || StatusCode::IM_A_TEAPOT), replica([], |_| false));
+    let site = with_grpc(Router::new().fallback(async || StatusCode::IM_A_TEAPOT), replica([], |_| false));
     let to = |host| Request::get("/").header("host", host);
     let grpc = |version| {
         Request::post("http://other.example/").version(version).header(CONTENT_TYPE, "application/grpc")
@@ -79,7 +79,7 @@ async fn hostile_names_stay_text_on_every_page() {
     let replica = replica(numbered(3, 1).chain([(HOSTILE.into(), HOSTILE.into())]), |name| name == HOSTILE);
     let timeline = [json!({"time": Timestamp::now(), "step": HOSTILE, "message": HOSTILE})];
     add_incident(&replica, HOSTILE, HOSTILE, json!({"timeline": timeline}));
-    let (site, name) = (routes(replica), words::encoded(HOSTILE));
+    let (site, name) = (routes(replica), format::encoded(HOSTILE));
     for path in ["/", "/nodes", "/nodes?q=@", "/nodes?zone=@", "/nodes/@", "/nodes/@x", "/nodes/n0000"]
         .into_iter()
         .chain(["/incidents", "/incidents?q=@", "/incidents/@"])
@@ -114,15 +114,15 @@ async fn a_long_list_has_the_troubled_first_and_loses_no_node_between_its_pages(
 
 #[tokio::test]
 async fn votes_are_summed_from_the_observers_zone_to_the_targets() {
-    let survey = Survey::take(&replica(numbered(4, 2), |name| name == "n0001")).await;
-    let tally = |reached, unreachable, abstained| Tally { reached, unreachable, abstained };
-    let votes: Vec<_> = survey.reach.zones.iter().map(|zone| zone.votes.clone()).collect();
+    let snapshot = PageSnapshot::take(&replica(numbered(4, 2), |name| name == "n0001")).await;
+    let tally = |reached, unreachable, abstained| VoteCount { reached, unreachable, abstained };
+    let votes: Vec<_> = snapshot.reach.zones.iter().map(|zone| zone.votes.clone()).collect();
     assert_eq!(votes, [[tally(2, 0, 0), tally(2, 2, 0)], [tally(2, 0, 2), tally(0, 1, 1)]]);
 }
 
 #[tokio::test]
 async fn of_many_zones_the_troubled_keep_their_names_and_the_rest_are_merged() {
-    let reach = Survey::take(&replica(numbered(40, 20), |name| name == "n0009")).await.reach;
+    let reach = PageSnapshot::take(&replica(numbered(40, 20), |name| name == "n0009")).await.reach;
     let last: Vec<_> = reach.zones[6..].iter().map(|zone| (zone.name.as_deref(), zone.nodes)).collect();
     assert_eq!((last, reach.merged), (vec![(Some("z9"), 2), (None, 26)], 13));
 }

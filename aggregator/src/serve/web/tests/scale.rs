@@ -10,9 +10,9 @@ use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::cluster::{add_incident, numbered, replica};
-use crate::serve::bounded;
+use crate::serve::listener;
 use crate::serve::web::routes;
-use crate::serve::web::survey::rows_after;
+use crate::serve::web::snapshot::rows_after;
 
 const RUNS: usize = 5;
 /// In milliseconds: the wait for the server, and from its answer to the first paint. Then the bytes.
@@ -54,7 +54,7 @@ async fn five_thousand_nodes_in_a_browser() -> anyhow::Result<()> {
             let listener = TcpListener::bind("127.0.0.1:0").await?;
             let address = listener.local_addr()?;
             let _server =
-                AbortOnDropHandle::new(tokio::spawn(bounded::serve(listener, routes(replica.clone()))));
+                AbortOnDropHandle::new(tokio::spawn(listener::serve(listener, routes(replica.clone()))));
             browser.visit(&format!("http://{address}{path}")).await?;
             runs.push(serde_json::from_value::<[f64; 3]>(browser.evaluate(TIMES).await?)?);
         }

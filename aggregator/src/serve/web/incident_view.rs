@@ -6,17 +6,17 @@ use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::v1;
 use jiff::Timestamp;
 
-use super::words::roughly;
+use super::format::roughly;
 use crate::serve::view;
 
-pub struct Story<'a> {
+pub struct IncidentView<'a> {
     pub summary: v1::Incident,
     pub opened: String,
     pub evidence: Option<&'a Evidence>,
     pub timeline: &'a [Entry],
 }
 
-impl<'a> Story<'a> {
+impl<'a> IncidentView<'a> {
     pub fn of(incident: &'a NodeIncident) -> Self {
         let record = incident.record();
         Self {
@@ -35,13 +35,13 @@ impl<'a> Story<'a> {
     }
 
     /// Whether this is the last step, and tells of what still blocks the incident.
-    pub fn is_stuck_at(&self, entry: &Entry) -> bool {
+    pub fn is_blocked_at(&self, entry: &Entry) -> bool {
         let blocked = &self.summary.blocked;
         self.timeline.last() == Some(entry) && !blocked.is_empty() && entry.message == *blocked
     }
 
-    pub fn has_untold_block(&self) -> bool {
-        !self.summary.blocked.is_empty() && !self.timeline.last().is_some_and(|last| self.is_stuck_at(last))
+    pub fn has_unlisted_block(&self) -> bool {
+        !self.summary.blocked.is_empty() && !self.timeline.last().is_some_and(|last| self.is_blocked_at(last))
     }
 
     pub fn last_steps(&self, most: usize) -> &[Entry] {

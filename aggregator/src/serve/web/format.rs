@@ -29,6 +29,6 @@ pub fn roughly(span: &Duration) -> HumanDuration {
 }
 
 /// Escaping keeps text from becoming markup. This keeps it from reordering the text around it.
-pub fn straightened(html: &str) -> String {
+pub fn replace_bidi_controls(html: &str) -> String {
     html.replace(|c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'), "\u{fffd}")
 }

@@ -6,28 +6,28 @@ use fencepost_core::machine::{Notice, Object, Plan, Remedy, Removal, Situation, 
 use fencepost_core::policy::Mode;
 use futures::{StreamExt, stream};
 
+use super::super::events::publish_event;
+use super::super::remediations::Listed;
 use super::super::spec::Spec;
-use super::super::voice::announce;
-use super::super::work::Survey;
-use super::super::{leases, look, status};
-use super::{Look, Worker};
+use super::super::{leases, status, targets};
+use super::{Observed, Worker};
 use crate::medik8s::{Error, Owner, Remediation, Remediator, Subject, lease};
 
 const MACHINES_AT_ONCE: usize = 8;
 
 impl Worker {
     /// True while there is something to wait for.
-    pub(super) async fn pass(&mut self, look: &Look) -> bool {
-        let (check, guard) = (&*look.check, self.context.guard.clone());
-        let Survey { remedy, remediator, error } =
-            self.work.survey(look.spec.as_ref().and_then(|_| check.template())).await;
-        let objects = self.work.objects();
+    pub(super) async fn reconcile(&mut self, observed: &Observed) -> bool {
+        let (check, guard) = (&*observed.check, self.context.guard.clone());
+        let Listed { remedy, remediator, error } =
+            self.remediations.refresh(observed.spec.as_ref().and_then(|_| check.template())).await;
+        let objects = self.remediations.objects();
         let unknown = BTreeMap::new();
-        let plan = self.plan(look, remedy, objects.as_ref().unwrap_or(&unknown), objects.is_some());
+        let plan = self.plan(observed, remedy, objects.as_ref().unwrap_or(&unknown), objects.is_some());
 
         let template = error.as_ref().map(|error| Notice::warning(error.reason(), error.to_string()));
         let mut notices = Vec::new();
-        if let Some(spec) = look.spec.as_ref().filter(|_| !check.is_paused()) {
+        if let Some(spec) = observed.spec.as_ref().filter(|_| !check.is_paused()) {
             notices.extend(spec.as_ref().err().into_iter().chain(&template).cloned());
             let tally = spec.as_ref().err().map(Err).or(plan.tally.map(Ok));
             if let Some(tally) = tally.filter(|_| self.context.mode == Mode::Enforce)
@@ -41,47 +41,49 @@ impl Worker {
             self.series.set(tally.expected, tally.short_circuit().is_some());
         }
 
-        let stored = self.work.store_template(&self.key, !plan.make.is_empty()).await;
+        let stored = self.remediations.store_template(&self.key, !plan.make.is_empty()).await;
         notices.extend(stored.as_ref().err().map(|error| Notice::warning(error.reason(), error.to_string())));
         if let Some(remediator) = &remediator {
-            notices.extend(self.remove_all(look, remediator, &plan.remove).await);
-            if let (Some(Ok(spec)), Ok(())) = (&look.spec, &stored) {
-                notices.extend(self.make_all(look, spec, remediator, &plan.make).await);
+            notices.extend(self.remove_all(observed, remediator, &plan.remove).await);
+            if let (Some(Ok(spec)), Ok(())) = (&observed.spec, &stored) {
+                notices.extend(self.make_all(observed, spec, remediator, &plan.make).await);
             }
         }
-        let nodes =
-            look.judged.iter().filter_map(|it| Some((it.target.machine.as_str(), it.target.node.name()?)));
-        if let Some(mut needed) = self.work.nodes_in_hand(&nodes.collect()) {
+        let nodes = observed
+            .judged
+            .iter()
+            .filter_map(|it| Some((it.target.machine.as_str(), it.target.node.name()?)));
+        if let Some(mut needed) = self.remediations.nodes_with_objects(&nodes.collect()) {
             needed.retain(|_| self.context.mode == Mode::Enforce);
-            let errors = self.leases.keep(&guard, &self.work.owner, &needed).await;
+            let errors = self.leases.sync(&guard, &self.remediations.owner, &needed).await;
             notices.extend(errors.iter().map(|error| Notice::warning(error.reason(), error.to_string())));
         }
         // An object may outlast its remediation, as under a pause. That must not keep fences off the node.
-        for node in self.work.finished_nodes() {
-            guard.replica.index().cluster.remediation_leases.end(node, &self.work.owner.holder());
+        for node in self.remediations.finished_nodes() {
+            guard.replica.index().cluster.remediation_leases.end(node, &self.remediations.owner.holder());
         }
-        self.voice.report(&guard.replica, check, &notices);
+        self.events.report(&guard.replica, check, &notices);
 
         let all_healthy = plan.tally.is_none_or(|tally| tally.healthy == tally.expected);
-        let is_troubled = notices.iter().any(|notice| notice.reason != "NoRemediationTemplate");
-        !all_healthy || is_troubled || remedy == Remedy::Replaced || !self.is_done()
+        let has_problem = notices.iter().any(|notice| notice.reason != "NoRemediationTemplate");
+        !all_healthy || has_problem || remedy == Remedy::Replaced || !self.is_done()
     }
 
     fn plan<'a>(
         &self,
-        look: &'a Look,
+        observed: &'a Observed,
         remedy: Remedy,
         objects: &'a BTreeMap<String, Object>,
         are_known: bool,
     ) -> Plan<'a> {
-        let (paused, max_unhealthy) = match &look.spec {
-            Some(Ok(spec)) => (look.check.is_paused(), spec.max_unhealthy),
+        let (paused, max_unhealthy) = match &observed.spec {
+            Some(Ok(spec)) => (observed.check.is_paused(), spec.max_unhealthy),
             // With its Machines unknown, a check neither begins a remediation nor ends one.
             Some(Err(_)) => (true, Default::default()),
             None => (false, Default::default()),
         };
-        self.context.turns.take(&self.key, |control_plane, own| {
-            let (mode, judged) = (self.context.mode, &look.judged[..]);
+        self.context.control_plane.take(&self.key, |control_plane, own| {
+            let (mode, judged) = (self.context.mode, &observed.judged[..]);
             let plan =
                 Situation { mode, paused, max_unhealthy, remedy, judged, objects, control_plane }.plan();
             if are_known || !judged.iter().any(|judged| judged.target.control_plane) {
@@ -93,11 +95,16 @@ impl Worker {
         })
     }
 
-    async fn remove_all(&self, look: &Look, remediator: &Remediator, all: &[(&str, Removal)]) -> Vec<Notice> {
+    async fn remove_all(
+        &self,
+        observed: &Observed,
+        remediator: &Remediator,
+        all: &[(&str, Removal)],
+    ) -> Vec<Notice> {
         let mut failures = Vec::new();
         for (machine, removal) in all {
-            let Some(object) = self.work.object(machine) else { continue };
-            if let Err(error) = remediator.delete(&self.work.owner, object).await {
+            let Some(object) = self.remediations.object(machine) else { continue };
+            if let Err(error) = remediator.delete(&self.remediations.owner, object).await {
                 failures.push(Notice::warning(error.reason(), error.to_string()));
                 continue;
             }
@@ -111,34 +118,35 @@ impl Worker {
                 self.series.count_success();
             }
             let notice = Notice::normal("RemediationRemoved", format!("deleted {object}: {why}"));
-            announce(&self.context.guard.replica, &look.check, &notice);
+            publish_event(&self.context.guard.replica, &observed.check, &notice);
         }
         failures
     }
 
     async fn make_all(
         &mut self,
-        look: &Look,
+        observed: &Observed,
         spec: &Spec,
         remediator: &Remediator,
         all: &[(&Target, &str)],
     ) -> Vec<Notice> {
-        let tries: Vec<_> = all.iter().map(|(target, _)| self.make(look, spec, remediator, target)).collect();
+        let tries: Vec<_> =
+            all.iter().map(|(target, _)| self.make(observed, spec, remediator, target)).collect();
         let outcomes: Vec<_> = stream::iter(tries).buffered(MACHINES_AT_ONCE).collect().await;
         let mut failures = Vec::new();
         for ((target, cause), outcome) in all.iter().zip(outcomes) {
             let machine = &target.machine;
-            target.node.name().into_iter().for_each(|node| self.leases.tried(node));
+            target.node.name().into_iter().for_each(|node| self.leases.mark_attempted(node));
             match outcome {
                 Ok(None) => {}
                 Ok(Some(made)) => {
                     let message = format!("created {made}: Machine {machine} {cause}");
-                    announce(
+                    publish_event(
                         &self.context.guard.replica,
-                        &look.check,
+                        &observed.check,
                         &Notice::normal("RemediationCreated", message),
                     );
-                    self.work.add(made);
+                    self.remediations.add(made);
                 }
                 Err(error) => {
                     let message = format!("Machine {machine} {cause}, but is not remediated: {error}");
@@ -152,16 +160,16 @@ impl Worker {
     /// `None` if the plan is out of date.
     async fn make(
         &self,
-        look: &Look,
+        observed: &Observed,
         spec: &Spec,
         remediator: &Remediator,
         target: &Target,
     ) -> Result<Option<Remediation>, Error> {
-        let (guard, owner) = (&self.context.guard, &self.work.owner);
+        let (guard, owner) = (&self.context.guard, &self.remediations.owner);
         let node = target.node.name();
         // Before the last look for an incident, so that of two that begin together one sees the other.
         node.into_iter().for_each(|node| leases::hold(guard, owner, node));
-        let confirmed = look::confirm(&guard.replica, (&look.check, spec), target).await;
+        let confirmed = targets::confirm(&guard.replica, (&observed.check, spec), target).await;
         let action = || "read the check, the Machine and its Node".to_owned();
         let Some(machine) = confirmed.map_err(|source| Error::Api { action: action(), source })? else {
             return Ok(None);

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 
-use super::{Survey, Workload};
+use super::{IndexView, Workload};
 use crate::index::Note;
 use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
@@ -19,43 +19,43 @@ const LONGEST_MESSAGE: usize = 800;
 #[error("the node, its policy or a pause has just changed")]
 pub struct Outdated;
 
-pub struct Charge {
+pub struct NodeContext {
     pub guard: LeaderGuard,
     pub node: String,
     controller: &'static str,
     /// By subject. The index keeps only a few notes, and none for a Node that is gone, so it cannot tell what
     /// is news. `None` once closed.
-    said: Mutex<Option<BTreeMap<String, Note>>>,
+    notes: Mutex<Option<BTreeMap<String, Note>>>,
 }
 
-impl Charge {
+impl NodeContext {
     pub fn new(guard: &LeaderGuard, controller: &'static str, node: &str) -> Self {
         Self {
             guard: guard.clone(),
             node: node.to_owned(),
             controller,
-            said: Mutex::new(Some(BTreeMap::new())),
+            notes: Mutex::new(Some(BTreeMap::new())),
         }
     }
 
     /// The last look before a write, since a task is dropped only a moment after its need has changed.
-    pub fn check_need<W: Workload>(&self, workload: &W, need: &W::Need) -> anyhow::Result<()> {
+    pub fn check_goal<W: Workload>(&self, workload: &W, goal: &W::Goal) -> anyhow::Result<()> {
         let index = self.guard.replica.index();
         ensure!(index.cluster.is_synced(), "the aggregator's view of the cluster is not up to date");
-        let same = workload.need(&Survey::of(&index), &self.node).as_ref() == Some(need);
+        let same = workload.goal(&IndexView::of(&index), &self.node).as_ref() == Some(goal);
         ensure!(same, Outdated);
         Ok(())
     }
 
     /// The same for a write that cannot be undone, since a watch may have missed an operator's word.
-    pub async fn check_need_live<W: Workload>(&self, workload: &W, need: &W::Need) -> anyhow::Result<()> {
+    pub async fn check_goal_live<W: Workload>(&self, workload: &W, goal: &W::Goal) -> anyhow::Result<()> {
         let replica = &self.guard.replica;
         let node = api::call(Api::<Node>::all(replica.client.clone()).get_opt(&self.node)).await?;
         ensure!(replica.is_up_to_date(node.as_ref()).await?, Outdated);
-        self.check_need(workload, need)
+        self.check_goal(workload, goal)
     }
 
-    pub fn say(&self, subject: &str, reason: &'static str, message: String) {
+    pub fn info(&self, subject: &str, reason: &'static str, message: String) {
         self.note(subject, reason, message, false);
     }
 
@@ -65,14 +65,15 @@ impl Charge {
 
     /// Takes the notes that no longer hold out of the status service.
     pub fn retract(&self, outdated: impl Fn(&Note) -> bool) {
-        let mut said = self.said();
-        for (subject, _) in said.iter_mut().flat_map(|said| said.extract_if(.., |_, note| outdated(note))) {
+        let mut notes = self.notes();
+        for (subject, _) in notes.iter_mut().flat_map(|notes| notes.extract_if(.., |_, note| outdated(note)))
+        {
             self.guard.replica.index().notes.retract(&self.node, self.controller, &subject);
         }
     }
 
     pub(super) fn close(&self) {
-        self.said().take();
+        self.notes().take();
         self.guard.withdraw_notes(&self.node, self.controller);
     }
 
@@ -80,14 +81,14 @@ impl Charge {
         message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
         let note =
             Note { controller: self.controller, subject: subject.to_owned(), reason, message, warning };
-        if let Some(said) = self.said().as_mut()
-            && said.insert(subject.to_owned(), note.clone()).as_ref() != Some(&note)
+        if let Some(notes) = self.notes().as_mut()
+            && notes.insert(subject.to_owned(), note.clone()).as_ref() != Some(&note)
         {
             self.guard.note(&self.node, note);
         }
     }
 
-    fn said(&self) -> MutexGuard<'_, Option<BTreeMap<String, Note>>> {
-        self.said.lock().unwrap_or_else(PoisonError::into_inner)
+    fn notes(&self) -> MutexGuard<'_, Option<BTreeMap<String, Note>>> {
+        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

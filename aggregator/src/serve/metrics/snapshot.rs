@@ -14,9 +14,9 @@ use fencepost_core::watchdog::ArmingPhase;
 use fencepost_proto::crd::{FenceDevice, NodeIncident, READY, true_condition};
 
 use crate::index::Index;
-use crate::serve::{NODES_PER_LOCK, let_others_lock};
+use crate::serve::{NODES_PER_LOCK, yield_lock};
 
-pub struct Survey {
+pub struct MetricsSnapshot {
     pub policies: Vec<PolicyRow>,
     pub nodes: Vec<NodeRow>,
     pub incidents: Vec<Arc<NodeIncident>>,
@@ -49,16 +49,16 @@ pub enum Watchdog {
     Unusable,
 }
 
-impl Survey {
+impl MetricsSnapshot {
     pub async fn take<'a>(index: impl Fn() -> MutexGuard<'a, Index>, now: Now) -> Self {
-        let mut survey = Self::without_nodes(&index());
+        let mut snapshot = Self::without_nodes(&index());
         loop {
-            let_others_lock().await;
-            let turn = next_nodes(&index(), survey.nodes.last(), now);
+            yield_lock().await;
+            let turn = next_nodes(&index(), snapshot.nodes.last(), now);
             if turn.is_empty() {
-                return survey;
+                return snapshot;
             }
-            survey.nodes.extend(turn);
+            snapshot.nodes.extend(turn);
         }
     }
 

@@ -54,7 +54,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn the_oldest_connection_makes_way_and_a_long_head_is_refused() {
+    async fn the_oldest_connection_is_evicted_and_long_headers_are_refused() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         tokio::spawn(serve(listener, Router::new().route("/", get(async || ()))));

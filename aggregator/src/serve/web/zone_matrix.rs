@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 
 use fencepost_core::vote::Vote;
 
-use super::survey::Row;
+use super::snapshot::Row;
 
 /// Some clusters make each rack a zone. The calmest then share the last row and column.
 const MAX_ZONES: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct VoteCount {
     pub reached: usize,
     pub unreachable: usize,
     pub abstained: usize,
 }
 
-impl Tally {
+impl VoteCount {
     pub fn with(mut self, vote: Vote) -> Self {
         match vote {
             Vote::Reached { .. } => self.reached += 1,
@@ -41,7 +41,7 @@ impl Tally {
     }
 }
 
-pub struct Reach {
+pub struct ZoneMatrix {
     pub zones: Vec<Zone>,
     /// How many zones the last one stands for, if it has no name.
     pub merged: usize,
@@ -51,10 +51,10 @@ pub struct Zone {
     pub name: Option<String>,
     pub nodes: usize,
     /// Its observers' votes on each zone's nodes.
-    pub votes: Vec<Tally>,
+    pub votes: Vec<VoteCount>,
 }
 
-impl Reach {
+impl ZoneMatrix {
     pub fn of(nodes: &[Row]) -> Self {
         let mut trouble = BTreeMap::<&str, (usize, usize)>::new();
         for node in nodes {
@@ -71,18 +71,18 @@ impl Reach {
         let merged = trouble.len() - names.len();
 
         let size = trouble.len().min(MAX_ZONES);
-        let zone = |place: usize| Zone {
-            name: names.get(place).map(|name| (*name).to_owned()),
+        let zone = |position: usize| Zone {
+            name: names.get(position).map(|name| (*name).to_owned()),
             nodes: 0,
-            votes: vec![Tally::default(); size],
+            votes: vec![VoteCount::default(); size],
         };
         let mut zones: Vec<_> = (0..size).map(zone).collect();
         // An observer may have changed its zone since its own row was taken.
-        let place = |name: &str| names.binary_search(&name).ok().or((merged > 0).then_some(names.len()));
+        let position = |name: &str| names.binary_search(&name).ok().or((merged > 0).then_some(names.len()));
         for node in nodes {
-            let Some(to) = place(&node.zone) else { continue };
+            let Some(to) = position(&node.zone) else { continue };
             zones[to].nodes += 1;
-            for (from, vote) in node.votes.iter().filter_map(|(zone, vote)| Some((place(zone)?, *vote))) {
+            for (from, vote) in node.votes.iter().filter_map(|(zone, vote)| Some((position(zone)?, *vote))) {
                 zones[from].votes[to] = zones[from].votes[to].with(vote);
             }
         }

@@ -6,19 +6,19 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::Key;
 
 /// `None` for a check whose remediation objects have not been listed in this term.
-type InHand = BTreeMap<Key, Option<BTreeSet<String>>>;
+type Remediating = BTreeMap<Key, Option<BTreeSet<String>>>;
 
 #[derive(Default)]
-pub struct Turns(Mutex<InHand>);
+pub struct ControlPlaneLock(Mutex<Remediating>);
 
-impl Turns {
+impl ControlPlaneLock {
     /// False if the check has joined already.
-    pub fn join(&self, key: &Key) -> bool {
+    pub fn register(&self, key: &Key) -> bool {
         let mut all = self.lock();
         !all.contains_key(key) && all.insert(key.clone(), None).is_none()
     }
 
-    pub fn leave(&self, key: &Key) {
+    pub fn unregister(&self, key: &Key) {
         self.lock().remove(key);
     }
 
@@ -38,7 +38,7 @@ impl Turns {
         decide(&others.collect(), all.entry(key.clone()).or_default())
     }
 
-    fn lock(&self) -> MutexGuard<'_, InHand> {
+    fn lock(&self) -> MutexGuard<'_, Remediating> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -48,14 +48,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_check_that_has_not_been_read_holds_the_turn_until_it_has() {
-        let (turns, [a, b]) = (Turns::default(), ["a", "b"].map(|name| ("ns".to_owned(), name.to_owned())));
-        assert!(turns.join(&a) && turns.join(&b) && !turns.join(&a));
-        let seen_by_a = || turns.take(&a, |others, _| Vec::from_iter(others.clone()));
+    fn a_check_holds_the_lock_until_its_objects_are_listed() {
+        let (control_plane, [a, b]) =
+            (ControlPlaneLock::default(), ["a", "b"].map(|name| ("ns".to_owned(), name.to_owned())));
+        assert!(control_plane.register(&a) && control_plane.register(&b) && !control_plane.register(&a));
+        let seen_by_a = || control_plane.take(&a, |others, _| Vec::from_iter(others.clone()));
         assert_eq!(seen_by_a(), ["the check ns/b to be read"]);
-        turns.take(&b, |_, own| *own = Some(["m".to_owned()].into()));
+        control_plane.take(&b, |_, own| *own = Some(["m".to_owned()].into()));
         assert_eq!(seen_by_a(), ["m"]);
-        turns.leave(&b);
+        control_plane.unregister(&b);
         assert!(seen_by_a().is_empty());
     }
 }

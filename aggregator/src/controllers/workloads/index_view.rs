@@ -11,13 +11,13 @@ use fencepost_proto::crd::NodePolicySpec;
 
 use crate::index::Index;
 
-pub struct Survey<'a> {
+pub struct IndexView<'a> {
     pub index: &'a Index,
     pub now: Now,
     incidents: OnceCell<BTreeMap<&'a str, &'a Record>>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> IndexView<'a> {
     pub fn of(index: &'a Index) -> Self {
         Self { index, now: index.clock.now(), incidents: OnceCell::new() }
     }

@@ -9,7 +9,7 @@ use super::{Key, template_store};
 use crate::leader::LeaderGuard;
 use crate::medik8s::{Error, Owner, Remediation, Remediator, Template};
 
-pub struct Work {
+pub struct Remediations {
     guard: LeaderGuard,
     mode: Mode,
     pub owner: Owner,
@@ -21,14 +21,14 @@ pub struct Work {
     objects: Option<BTreeMap<String, Remediation>>,
 }
 
-pub struct Survey {
+pub struct Listed {
     pub remedy: Remedy,
     /// `None` if the objects could not be listed.
     pub remediator: Option<Remediator>,
     pub error: Option<Error>,
 }
 
-impl Work {
+impl Remediations {
     pub fn new(guard: LeaderGuard, mode: Mode, owner: Owner, stored: Option<Template>) -> Self {
         Self { guard, mode, owner, template: stored.clone(), stored, objects: None }
     }
@@ -49,8 +49,8 @@ impl Work {
     }
 
     /// Lists the objects, and reads the template that the check now names.
-    pub async fn survey(&mut self, named: Option<Template>) -> Survey {
-        let moved = named.as_ref().map(home) != self.template.as_ref().map(home);
+    pub async fn refresh(&mut self, named: Option<Template>) -> Listed {
+        let moved = named.as_ref().map(location) != self.template.as_ref().map(location);
         let may_have_objects = !self.is_done() || (self.objects.is_none() && self.stored == self.template);
         let replaced = moved && self.template.is_some() && may_have_objects;
         if !replaced {
@@ -59,7 +59,7 @@ impl Work {
         }
         let Some(template) = &self.template else {
             self.objects = Some(BTreeMap::new());
-            return Survey { remedy: Remedy::Unset, remediator: None, error: None };
+            return Listed { remedy: Remedy::Unset, remediator: None, error: None };
         };
         let listed = async {
             let remediator = Remediator::discover(&self.guard, template).await?;
@@ -70,7 +70,7 @@ impl Work {
                 self.objects = Some(objects.into_iter().map(|it| (it.name().to_owned(), it)).collect());
                 let error = if replaced { None } else { remediator.check_template(&self.owner).await.err() };
                 let usable = if error.is_none() { Remedy::Ready } else { Remedy::Unusable };
-                Survey {
+                Listed {
                     remedy: if replaced { Remedy::Replaced } else { usable },
                     remediator: Some(remediator),
                     error,
@@ -82,7 +82,7 @@ impl Work {
                 if matches!(error, Error::NoSuchKind { .. }) || (is_final && !error.is_passing()) {
                     self.objects = Some(BTreeMap::new());
                 }
-                Survey { remedy: Remedy::Unusable, remediator: None, error: Some(error) }
+                Listed { remedy: Remedy::Unusable, remediator: None, error: Some(error) }
             }
         }
     }
@@ -102,7 +102,7 @@ impl Work {
     }
 
     /// The nodes that have an object of ours, given each Machine's. `None` while nothing is known.
-    pub fn nodes_in_hand(&self, nodes: &BTreeMap<&str, &str>) -> Option<BTreeSet<String>> {
+    pub fn nodes_with_objects(&self, nodes: &BTreeMap<&str, &str>) -> Option<BTreeSet<String>> {
         let node_of = |it: &Remediation| nodes.get(it.name()).copied().or(it.node()).map(str::to_owned);
         self.objects.is_some().then(|| self.ours().filter_map(node_of).collect())
     }
@@ -130,6 +130,6 @@ impl Work {
 }
 
 /// Where a template's objects are found.
-fn home(template: &Template) -> (Option<&str>, &str, Option<&str>) {
+fn location(template: &Template) -> (Option<&str>, &str, Option<&str>) {
     (template.api_version.split('/').next(), &template.kind, template.namespace.as_deref())
 }

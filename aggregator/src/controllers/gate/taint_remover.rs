@@ -16,7 +16,7 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use tokio::sync::Mutex;
 
-use super::Subject;
+use super::GatedNode;
 use super::facts::{self, Source, api_for};
 use crate::index::LiveRules;
 use crate::kubernetes::api;
@@ -26,40 +26,45 @@ use crate::leader::writer::Writer;
 /// For how long one read of what nodes have in common serves those that were already waiting.
 const SHARED_FOR: Duration = Duration::from_millis(500);
 
-pub struct Lifter {
+pub struct TaintRemover {
     guard: LeaderGuard,
     gate: Gate,
-    last_read: Mutex<Option<Arc<Common>>>,
+    last_read: Mutex<Option<Arc<SharedRead>>>,
 }
 
 /// What is the same for every node.
-struct Common {
+struct SharedRead {
     asked_at: Mono,
     answered_at: Mono,
     daemon_sets: Vec<gate::DaemonSet>,
     rules: LiveRules,
 }
 
-impl Lifter {
+impl TaintRemover {
     pub fn new(guard: LeaderGuard, gate: Gate) -> Self {
         Self { guard, gate, last_read: Mutex::default() }
     }
 
     /// False if the API does not bear out what the watches said at `seemed_ready_at`.
-    pub async fn lift(&self, name: &str, uid: &NodeUid, seemed_ready_at: Mono) -> anyhow::Result<bool> {
-        let (common, (pods, drivers)) = tokio::try_join!(self.common(seemed_ready_at), self.read_own(name))?;
+    pub async fn remove_taint(
+        &self,
+        name: &str,
+        uid: &NodeUid,
+        seemed_ready_at: Mono,
+    ) -> anyhow::Result<bool> {
+        let (shared, (pods, drivers)) = tokio::try_join!(self.shared(seemed_ready_at), self.read_node(name))?;
         let may_open = |node: &Node| {
             let taints = node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default();
             let pods: Vec<_> = pods.iter().collect();
             let findings = self.gate.check(
                 &facts::node(name, node.labels(), taints),
-                &common.daemon_sets,
+                &shared.daemon_sets,
                 &pods,
                 &drivers,
             );
             let index = self.guard.replica.index();
-            index.agrees_with(Some(node), &common.rules)
-                && Subject::find(&index, name)
+            index.agrees_with(Some(node), &shared.rules)
+                && GatedNode::find(&index, name)
                     .is_some_and(|it| it.gate == self.gate && it.hold(&findings).is_none())
         };
         let writer = Writer { guard: &self.guard, name, uid };
@@ -68,7 +73,7 @@ impl Lifter {
     }
 
     /// The node's critical pods, and its CSI drivers if they need any.
-    async fn read_own(&self, node: &str) -> anyhow::Result<(Vec<gate::Pod>, Vec<String>)> {
+    async fn read_node(&self, node: &str) -> anyhow::Result<(Vec<gate::Pod>, Vec<String>)> {
         let client = &self.guard.replica.client;
         let here = self.critical().fields(&format!("spec.nodeName={node}"));
         let listed =
@@ -83,12 +88,12 @@ impl Lifter {
     }
 
     /// A read that was sent no earlier than `since`.
-    async fn common(&self, since: Mono) -> anyhow::Result<Arc<Common>> {
+    async fn shared(&self, since: Mono) -> anyhow::Result<Arc<SharedRead>> {
         let mut last_read = self.last_read.lock().await;
         let asked_at = self.guard.replica.clock.mono();
-        let serves =
-            |read: &Arc<Common>| read.asked_at >= since && asked_at.since(read.answered_at) < SHARED_FOR;
-        if let Some(read) = last_read.clone().filter(serves) {
+        let is_fresh =
+            |read: &Arc<SharedRead>| read.asked_at >= since && asked_at.since(read.answered_at) < SHARED_FOR;
+        if let Some(read) = last_read.clone().filter(is_fresh) {
             return Ok(read);
         }
         let (replica, critical) = (&self.guard.replica, self.critical());
@@ -99,7 +104,7 @@ impl Lifter {
             replica.read_live_rules().map_err(failed("cannot read the NodePolicies or the Namespace")),
         )?;
         let daemon_sets = daemon_sets.iter().filter_map(|it| it.fact(&self.gate)).collect();
-        let read = Common { asked_at, answered_at: self.guard.replica.clock.mono(), daemon_sets, rules };
+        let read = SharedRead { asked_at, answered_at: self.guard.replica.clock.mono(), daemon_sets, rules };
         Ok(last_read.insert(Arc::new(read)).clone())
     }
 

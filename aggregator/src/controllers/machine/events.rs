@@ -18,26 +18,30 @@ const REPEAT_AFTER: Duration = Duration::from_secs(30 * 60);
 const MOST_AT_ONCE: usize = 16;
 
 #[derive(Default)]
-pub struct Voice {
-    said: BTreeMap<Notice, Instant>,
+pub struct EventPublisher {
+    published: BTreeMap<Notice, Instant>,
 }
 
-impl Voice {
+impl EventPublisher {
     /// Takes all that holds now, and tells what is news.
     pub fn report(&mut self, replica: &Replica, check: &MachineHealthCheck, notices: &[Notice]) {
-        let holding: BTreeSet<_> = notices.iter().collect();
-        self.said.retain(|notice, at| holding.contains(notice) && at.elapsed() < REPEAT_AFTER);
-        let news: Vec<_> =
-            notices.iter().filter(|it| !self.said.contains_key(it)).take(MOST_AT_ONCE).collect();
-        for notice in news {
-            if self.said.insert(notice.clone(), Instant::now()).is_none() {
-                announce(replica, check, notice);
+        let current: BTreeSet<_> = notices.iter().collect();
+        self.published.retain(|notice, at| current.contains(notice) && at.elapsed() < REPEAT_AFTER);
+        let added: Vec<_> =
+            notices.iter().filter(|it| !self.published.contains_key(it)).take(MOST_AT_ONCE).collect();
+        for notice in added {
+            if self.published.insert(notice.clone(), Instant::now()).is_none() {
+                publish_event(replica, check, notice);
             }
         }
     }
 }
 
-pub fn announce(replica: &Replica, check: &MachineHealthCheck, Notice { reason, message, warning }: &Notice) {
+pub fn publish_event(
+    replica: &Replica,
+    check: &MachineHealthCheck,
+    Notice { reason, message, warning }: &Notice,
+) {
     info!(namespace = check.namespace(), check = check.name_any(), reason, detail = message, "note");
     replica.events.publish(Event::on(check, reason, message).warning_if(*warning));
 }

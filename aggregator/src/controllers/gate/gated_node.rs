@@ -15,7 +15,7 @@ pub const CONTROLLER: &str = "gate";
 const MAX_SHUT_OUT: usize = 16;
 
 #[derive(Clone)]
-pub struct Subject {
+pub struct GatedNode {
     pub uid: NodeUid,
     pub node: gate::Node,
     pub gate: Gate,
@@ -23,7 +23,7 @@ pub struct Subject {
     pub pause: Option<String>,
 }
 
-impl Subject {
+impl GatedNode {
     /// `None` unless the node's policy has a gate, and the node has its taint.
     pub fn find(index: &Index, name: &str) -> Option<Self> {
         let details = index.nodes.get(name).filter(|details| !details.taints.is_empty())?;
@@ -62,19 +62,19 @@ impl Subject {
         if !index.nodes.contains_key(name) {
             return;
         }
-        let news: Vec<_> =
+        let added: Vec<_> =
             notes.iter().filter(|note| !index.notes.on(name).any(|old| old == *note)).cloned().collect();
         index.notes.withdraw(name, CONTROLLER);
         for note in notes {
             index.notes.put(name, note);
         }
         drop(index);
-        for Note { subject, reason, message, .. } in news {
+        for Note { subject, reason, message, .. } in added {
             self.publish(guard, &subject, Remark { reason, message }, true);
         }
     }
 
-    pub fn announce_lift(&self, guard: &LeaderGuard) {
+    pub fn publish_removal(&self, guard: &LeaderGuard) {
         self.publish(guard, "", self.gate.lifted(), false);
     }
 

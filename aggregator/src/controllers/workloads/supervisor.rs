@@ -7,78 +7,78 @@ use std::time::Duration;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::{Charge, Survey, Workload};
+use super::{IndexView, NodeContext, Workload};
 use crate::index::Edit;
 use crate::leader::LeaderGuard;
 
 /// Heartbeats age and pauses end with no edit.
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-struct Roster<'a, W: Workload> {
+struct Supervisor<'a, W: Workload> {
     guard: &'a LeaderGuard,
     workload: Arc<W>,
-    tended: BTreeMap<String, Tended<W::Need>>,
+    running: BTreeMap<String, NodeTask<W::Goal>>,
     watch: Option<AbortHandle>,
     tasks: JoinSet<()>,
 }
 
-struct Tended<N> {
-    charge: Arc<Charge>,
-    need: N,
+struct NodeTask<N> {
+    ctx: Arc<NodeContext>,
+    goal: N,
     task: AbortHandle,
 }
 
 pub async fn run<W: Workload>(guard: &LeaderGuard) -> anyhow::Result<()> {
     let mut edits = guard.replica.index().edits.subscribe();
-    let mut roster = Roster::<W> {
+    let mut supervisor = Supervisor::<W> {
         guard,
         workload: Arc::default(),
-        tended: BTreeMap::new(),
+        running: BTreeMap::new(),
         watch: None,
         tasks: JoinSet::new(),
     };
-    let mut clock = interval(LOOK_AGAIN);
+    let mut clock = interval(POLL_INTERVAL);
     clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut only = None;
     loop {
         if !guard.replica.index().cluster.is_synced() {
             guard.pace(Duration::ZERO).await;
         }
-        roster.review(only);
+        supervisor.sync(only);
         only = tokio::select! {
             edit = edits.recv() => match edit {
                 Ok(Edit::Node(name)) => Some(name),
                 Ok(Edit::Policies) | Err(_) => None,
             },
-            _ = clock.tick(), if roster.watch.is_some() => None,
+            _ = clock.tick(), if supervisor.watch.is_some() => None,
         };
-        while let Some(ended) = roster.tasks.try_join_next() {
+        while let Some(ended) = supervisor.tasks.try_join_next() {
             ended.or_else(|error| if error.is_cancelled() { Ok(()) } else { Err(error) })?;
         }
     }
 }
 
-impl<W: Workload> Roster<'_, W> {
+impl<W: Workload> Supervisor<'_, W> {
     /// One node, or all.
-    fn review(&mut self, only: Option<String>) {
+    fn sync(&mut self, only: Option<String>) {
         let index = self.guard.replica.index();
-        let survey = Survey::of(&index);
-        let is_named = survey.policies().any(|(_, spec)| W::is_named_by(spec));
+        let view = IndexView::of(&index);
+        let is_named = view.policies().any(|(_, spec)| W::is_named_by(spec));
         let nodes: BTreeSet<_> = match only {
             Some(name) => [name].into(),
             None => {
-                index.nodes.keys().chain(self.tended.keys()).cloned().chain(self.workload.nodes()).collect()
+                index.nodes.keys().chain(self.running.keys()).cloned().chain(self.workload.nodes()).collect()
             }
         };
-        let changes: Vec<_> = (nodes.into_iter().map(|node| (self.workload.need(&survey, &node), node)))
-            .filter(|(need, node)| need.as_ref() != self.tended.get(node).map(|tended| &tended.need))
+        let changes: Vec<_> = (nodes.into_iter().map(|node| (self.workload.goal(&view, &node), node)))
+            .filter(|(goal, node)| goal.as_ref() != self.running.get(node).map(|running| &running.goal))
             .collect();
-        drop(survey);
+        drop(view);
         drop(index);
 
         self.keep_watching(is_named);
-        for (need, node) in changes {
-            self.replace(node, need);
+        for (goal, node) in changes {
+            self.replace(node, goal);
         }
     }
 
@@ -91,12 +91,12 @@ impl<W: Workload> Roster<'_, W> {
         }
     }
 
-    fn replace(&mut self, node: String, need: Option<W::Need>) {
-        let old = self.tended.remove(&node).inspect(|old| old.task.abort());
-        let charge = old.map_or_else(|| Arc::new(Charge::new(self.guard, W::NAME, &node)), |old| old.charge);
-        let Some(need) = need else { return charge.close() };
-        let (workload, own, needed) = (self.workload.clone(), charge.clone(), need.clone());
-        let task = self.tasks.spawn(async move { workload.tend(&own, needed).await });
-        self.tended.insert(node, Tended { charge, need, task });
+    fn replace(&mut self, node: String, goal: Option<W::Goal>) {
+        let old = self.running.remove(&node).inspect(|old| old.task.abort());
+        let ctx = old.map_or_else(|| Arc::new(NodeContext::new(self.guard, W::NAME, &node)), |old| old.ctx);
+        let Some(goal) = goal else { return ctx.close() };
+        let (workload, own, own_goal) = (self.workload.clone(), ctx.clone(), goal.clone());
+        let task = self.tasks.spawn(async move { workload.reconcile(&own, own_goal).await });
+        self.running.insert(node, NodeTask { ctx, goal, task });
     }
 }

@@ -15,10 +15,10 @@ use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::v1;
 use jiff::Timestamp;
 
-use super::reach::{Reach, Tally};
+use super::zone_matrix::{VoteCount, ZoneMatrix};
 use crate::index::Index;
 use crate::replica::Replica;
-use crate::serve::{NODES_PER_LOCK, let_others_lock, view};
+use crate::serve::{NODES_PER_LOCK, view, yield_lock};
 
 const WORST_FIRST: [Verdict; 7] = [
     Verdict::Down,
@@ -30,7 +30,7 @@ const WORST_FIRST: [Verdict; 7] = [
     Verdict::Healthy,
 ];
 
-pub struct Survey {
+pub struct PageSnapshot {
     pub at: Timestamp,
     pub overview: v1::Overview,
     pub leads: bool,
@@ -38,7 +38,7 @@ pub struct Survey {
     pub budgets: Vec<Budget>,
     pub nodes: Vec<Row>,
     pub incidents: Vec<Arc<NodeIncident>>,
-    pub reach: Reach,
+    pub reach: ZoneMatrix,
 }
 
 pub struct Budget {
@@ -61,7 +61,7 @@ pub struct Row {
     pub incident: Option<(String, Phase)>,
 }
 
-impl Survey {
+impl PageSnapshot {
     pub async fn take(replica: &Replica) -> Self {
         let mut nodes: Vec<Row> = Vec::new();
         loop {
@@ -71,7 +71,7 @@ impl Survey {
             if is_last {
                 break;
             }
-            let_others_lock().await;
+            yield_lock().await;
         }
 
         let (index, now) = (replica.index(), replica.clock.now());
@@ -95,7 +95,7 @@ impl Survey {
         });
         incidents.sort_by_key(|it| Reverse((it.is_open(), it.record().and_then(|record| record.opened_at))));
         budgets.sort_by_key(|it| Reverse((it.policy.breaker != "Closed", it.policy.unhealthy, it.fences)));
-        Self { at: now.wall, overview, leads, budgets, reach: Reach::of(&nodes), nodes, incidents }
+        Self { at: now.wall, overview, leads, budgets, reach: ZoneMatrix::of(&nodes), nodes, incidents }
     }
 
     pub fn troubled(&self) -> usize {
@@ -149,7 +149,7 @@ impl Row {
         self.verdict != Verdict::Healthy || self.incident.is_some()
     }
 
-    pub fn tally(&self) -> Tally {
-        self.votes.iter().fold(Tally::default(), |tally, (_, vote)| tally.with(*vote))
+    pub fn tally(&self) -> VoteCount {
+        self.votes.iter().fold(VoteCount::default(), |tally, (_, vote)| tally.with(*vote))
     }
 }

@@ -16,7 +16,7 @@ use crate::kubernetes::api;
 use crate::medik8s;
 use crate::replica::Replica;
 
-pub fn targets<'a>(
+pub fn select<'a>(
     index: &Index,
     (check, spec): (&MachineHealthCheck, &Spec),
     machines: impl IntoIterator<Item = &'a Arc<Machine>>,
@@ -66,7 +66,7 @@ pub async fn confirm(
     let (client, namespace) = (|| replica.client.clone(), check.namespace().unwrap_or_default());
     let checks = Api::<MachineHealthCheck>::namespaced(client(), &namespace);
     let live = api::call(checks.get_opt(&check.name_any())).await?;
-    if !live.is_some_and(|live| live.spec == check.spec && !live.is_paused() && !live.is_leaving()) {
+    if !live.is_some_and(|live| live.spec == check.spec && !live.is_paused() && !live.is_deleting()) {
         return Ok(None);
     }
     let machines = Api::<Machine>::namespaced(client(), &namespace);
@@ -86,7 +86,7 @@ pub async fn confirm(
     if !replica.is_up_to_date(live_node.as_ref()).await? {
         return Ok(None);
     }
-    let again = targets(&replica.index(), (check, spec), [&machine]);
+    let again = select(&replica.index(), (check, spec), [&machine]);
     Ok((again.first() == Some(target)).then_some(machine))
 }
 
@@ -119,7 +119,7 @@ mod tests {
         });
         let check: MachineHealthCheck =
             from_value(json!({"metadata": {"namespace": "ns"}, "spec": selector})).unwrap();
-        targets(&index, (&check, &Spec::read(&check.spec).unwrap()), &machines)
+        select(&index, (&check, &Spec::read(&check.spec).unwrap()), &machines)
     }
 
     #[test]
