@@ -11,7 +11,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::endpoint::Endpoint;
-use super::{Fault, Switch};
+use super::{Allowed, Fault, Switch};
 
 /// With a suffix, the operator keeps the host off until the annotation's owner removes it.
 const ANNOTATION: &str = "reboot.metal3.io/fencepost";
@@ -28,7 +28,7 @@ pub async fn hold_off(
     client: &Client,
     device: &FenceDevice,
     switch: &Switch,
-    allowed: &(dyn Fn() -> bool + Sync),
+    allowed: Allowed<'_>,
 ) -> Result<Option<String>, Fault> {
     let Some(host) = find(client, device, switch).await? else { return Ok(None) };
     Fault::unless(allowed)?;

@@ -97,11 +97,11 @@ fn only_power_agents_in_the_folder_can_be_named() {
 
 #[test]
 fn a_bad_timeout_is_refused() {
-    for timeout in ["30", "0s", "-1s", "2h"] {
+    for timeout in ["30", "0s", "-1s", "2h", "PT90S"] {
         let device = Device::agent("fence_say", json!({})).timeout(timeout);
         assert!(fault(device.open(), "BadParameter").contains("agent.timeout"));
     }
-    for timeout in ["1m30s", "30s1m", ".5m", "1m 30s", "PT90S"] {
+    for timeout in ["1m30s", "30s1m", "0.5m"] {
         Device::agent("fence_say", json!({})).timeout(timeout).open().unwrap();
     }
 }

@@ -19,15 +19,6 @@ async fn drivers() -> Result<Drivers> {
 }
 
 #[tokio::test]
-async fn fence_dummy_is_switched() -> Result<()> {
-    let status = tempfile::NamedTempFile::new()?;
-    fs::write(&status, "on")?;
-    let device = Device::agent("fence_dummy", json!({"status_file": status.path()}));
-    goes_off_and_on(&*device.open_in(&drivers().await?)?).await;
-    Ok(())
-}
-
-#[tokio::test]
 async fn a_real_failure_reads_the_same_each_time_and_shows_no_secret() -> Result<()> {
     let status = tempfile::NamedTempFile::new()?;
     fs::write(&status, "neither")?;

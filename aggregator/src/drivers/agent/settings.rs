@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use fencepost_core::fence_agent;
 use fencepost_proto::crd::{AgentSpec, parse_duration};
-use jiff::SignedDuration;
 
 use super::parameter::Parameter;
 use crate::drivers::endpoint::{Endpoint, HTTPS_PORT, IPMI_PORT, system_path};
@@ -97,9 +96,8 @@ fn check_name(name: &str) -> Result<(), Fault> {
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, Fault> {
-    // Spellings such as `1m 30s` and `PT90S` have always been taken too.
-    let timeout = parse_duration(text).or_else(|| text.parse::<SignedDuration>().ok()?.try_into().ok());
-    timeout.filter(|timeout| !timeout.is_zero() && *timeout <= LONGEST_TIMEOUT).ok_or_else(|| {
+    let timeout = parse_duration(text).filter(|timeout| !timeout.is_zero() && *timeout <= LONGEST_TIMEOUT);
+    timeout.ok_or_else(|| {
         Fault::bad_parameter(format!(
             "agent.timeout must be a duration such as 30s, up to 1h, but is {text:?}"
         ))

@@ -144,7 +144,7 @@ impl Patroni {
 
 async fn send(request: RequestBuilder) -> Result<(StatusCode, Vec<u8>), Fault> {
     let unreachable = |error: reqwest::Error| {
-        if let Some(error) = http::causes(&error).find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
+        if let Some(error) = http::tls_error(&error) {
             return Fault::new("TLSFailed", format!("no TLS with Patroni; check patroni.tls: {error}"));
         }
         let fix = "check patroni.port and patroni.tls, and that the aggregator may reach the pod";

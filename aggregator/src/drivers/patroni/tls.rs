@@ -8,18 +8,17 @@ use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{
-    ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme, WantsVerifier,
-};
+use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 use super::{MemberPod, secrets};
 use crate::drivers::Fault;
+use crate::drivers::http::{certificates, invalid_pem, tls_builder};
 use crate::drivers::secrets::Opened;
 use crate::net::PROVIDER;
 
 /// For plain HTTP. It trusts nobody.
 pub fn trust_nobody() -> Result<ClientConfig, Fault> {
-    Ok(builder()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth())
+    Ok(tls_builder(PROVIDER.clone())?.with_root_certificates(RootCertStore::empty()).with_no_client_auth())
 }
 
 pub async fn config(
@@ -29,19 +28,14 @@ pub async fn config(
 ) -> Result<ClientConfig, Fault> {
     let ca = secrets::open(client, member.namespace, "patroni.tls.caSecret", &spec.ca_secret).await?;
     let verifier = Verifier::new(&ca, server_name(spec, member)?)?;
-    let builder = builder()?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    let builder =
+        tls_builder(PROVIDER.clone())?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     let Some(name) = &spec.client_secret else { return Ok(builder.with_no_client_auth()) };
 
     let identity = secrets::open(client, member.namespace, "patroni.tls.clientSecret", name).await?;
-    let no_key = || invalid(&identity, "tls.key", "the certificate's private key");
+    let no_key = || invalid_pem(&identity, "tls.key", "the certificate's private key");
     let key = PrivateKeyDer::from_pem_slice(identity.get("tls.key")?.as_bytes()).map_err(|_| no_key())?;
     builder.with_client_auth_cert(certificates(&identity, "tls.crt")?, key).map_err(|_| no_key())
-}
-
-fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, Fault> {
-    ClientConfig::builder_with_provider(PROVIDER.clone())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| Fault::new("Internal", format!("cannot set up TLS: {error}")))
 }
 
 fn server_name(spec: &PatroniTlsSpec, member: &MemberPod<'_>) -> Result<ServerName<'static>, Fault> {
@@ -51,18 +45,6 @@ fn server_name(spec: &PatroniTlsSpec, member: &MemberPod<'_>) -> Result<ServerNa
     ServerName::try_from(name.clone()).map_err(|_| {
         Fault::bad_parameter(format!("patroni.tls.serverName gives {name}, which is no DNS name"))
     })
-}
-
-fn certificates(secret: &Opened, key: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
-    let read: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(secret.get(key)?.as_bytes()).collect();
-    read.ok().filter(|all| !all.is_empty()).ok_or_else(|| invalid(secret, key, "certificates"))
-}
-
-fn invalid(secret: &Opened, key: &str, content: &str) -> Fault {
-    Fault::new(
-        "SecretInvalid",
-        format!("key {key} of Secret {} must hold {content} in PEM form", secret.name),
-    )
 }
 
 /// Checks for a name that is not in the URL. The URL holds the pod's address, so no name can send a request elsewhere.
@@ -77,13 +59,10 @@ impl Verifier {
     fn new(ca: &Opened, name: ServerName<'static>) -> Result<Self, Fault> {
         let (given, mut roots) = (certificates(ca, "ca.crt")?, RootCertStore::empty());
         roots.add_parsable_certificates(given.iter().cloned());
-        let by_authority =
-            WebPkiServerVerifier::builder_with_provider(roots.into(), PROVIDER.clone()).build();
-        Ok(Self {
-            given,
-            by_authority: by_authority.map_err(|_| invalid(ca, "ca.crt", "certificates"))?,
-            name,
-        })
+        let by_authority = WebPkiServerVerifier::builder_with_provider(roots.into(), PROVIDER.clone())
+            .build()
+            .map_err(|_| invalid_pem(ca, "ca.crt", "certificates"))?;
+        Ok(Self { given, by_authority, name })
     }
 }
 

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use reqwest::header::{ACCEPT, LOCATION};
 use reqwest::{Client, Method, Response, StatusCode, Url};
+use rustls::ClientConfig;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::login::{LoginBackoff, Logins};
 use super::settings::{Credentials, Settings};
-use super::tls::Trust;
 use super::{schema, tls};
 use crate::drivers::fault::redact;
 use crate::drivers::{Allowed, Fault, http, lock};
@@ -24,7 +24,7 @@ const MOST_REDIRECTS: usize = 3;
 pub struct Http {
     /// Made when it is needed. It holds the connection.
     client: Mutex<Option<Client>>,
-    trust: Trust,
+    tls: Result<ClientConfig, Fault>,
     address: Url,
     credentials: Credentials,
     login: Arc<Mutex<LoginBackoff>>,
@@ -39,9 +39,9 @@ pub struct Answer {
 
 impl Http {
     pub fn new(settings: &Settings, logins: &Logins) -> Self {
-        let (trust, credentials) = (settings.trust.clone(), settings.credentials.clone());
-        let login = logins.of((settings.origin(), credentials.clone()));
-        Self { client: Mutex::default(), trust, address: settings.address.clone(), credentials, login }
+        let (tls, credentials) = (settings.trust.client_config(), settings.credentials.clone());
+        let login = logins.of((settings.address.origin().ascii_serialization(), credentials.clone()));
+        Self { client: Mutex::default(), tls, address: settings.address.clone(), credentials, login }
     }
 
     /// A request that is under way keeps its connection until it ends.
@@ -54,7 +54,7 @@ impl Http {
         if let Some(client) = &*kept {
             return Ok(client.clone());
         }
-        let client = http::client(self.trust.client_config()?)
+        let client = http::client(self.tls.clone()?)
             .pool_idle_timeout(KEEP_IDLE)
             .pool_max_idle_per_host(1)
             // Some firmware matches header names by case.
@@ -143,7 +143,7 @@ impl Http {
 
     fn transport_fault(&self, error: &reqwest::Error) -> Fault {
         let bmc = self.address.origin().ascii_serialization();
-        if let Some(error) = http::causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
+        if let Some(error) = http::tls_error(error) {
             return tls::fault(&bmc, error);
         }
         let cause = http::root_cause(error);

@@ -61,7 +61,7 @@ impl PowerDriver for Redfish {
     }
 
     fn bmc(&self) -> Option<Endpoint> {
-        self.settings.bmc()
+        Endpoint::parse(self.settings.address.as_str())
     }
 
     fn new(settings: Settings, logins: &Logins) -> Self {
@@ -119,10 +119,7 @@ impl Redfish {
 
     async fn send(&self, reset: Reset, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {
         let answer = self.http.post(reset.target, &json!({"ResetType": reset.kind}), allowed).await?;
-        if answer.status.is_success() {
-            return Ok(());
-        }
-        if self.is_already_switched(power, answer.status.as_u16()).await {
+        if answer.status.is_success() || self.is_already_switched(power, answer.status.as_u16()).await {
             return Ok(());
         }
         lock(&self.discovered).force_off = None;

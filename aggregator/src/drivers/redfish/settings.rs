@@ -4,7 +4,7 @@ use fencepost_proto::crd::RedfishSpec;
 use reqwest::Url;
 
 use super::tls::Trust;
-use crate::drivers::endpoint::{Endpoint, system_path};
+use crate::drivers::endpoint::system_path;
 use crate::drivers::secrets::Secrets;
 use crate::drivers::{Fault, Target};
 
@@ -48,14 +48,6 @@ impl Settings {
             ));
         }
         Ok(Self { address, system, credentials: Credentials { username, password }, trust })
-    }
-
-    pub fn bmc(&self) -> Option<Endpoint> {
-        Endpoint::parse(self.address.as_str())
-    }
-
-    pub(super) fn origin(&self) -> String {
-        self.address.origin().ascii_serialization()
     }
 }
 

@@ -1,28 +1,41 @@
 //! Which certificate a BMC must show before it is sent the password.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use fencepost_proto::crd::RedfishSpec;
+use fencepost_proto::names::sha256_hex;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, OtherError, RootCertStore, SignatureScheme,
 };
 
-use crate::drivers::secrets::Secrets;
-use crate::drivers::{Fault, lock};
+use crate::drivers::secrets::{Opened, Secrets};
+use crate::drivers::{Fault, http, lock};
 use crate::net::PROVIDER;
 
 /// Empty in an image that has none.
 static SYSTEM_ROOTS: LazyLock<RootCertStore> =
     LazyLock::new(|| roots(&rustls_native_certs::load_native_certs().certs));
 
-type Bundle = [CertificateDer<'static>];
+/// The certificates in a `caSecret`.
+#[derive(Debug)]
+pub struct Bundle {
+    certificates: Vec<CertificateDer<'static>>,
+    roots: RootCertStore,
+}
+
+impl PartialEq for Bundle {
+    fn eq(&self, other: &Self) -> bool {
+        self.certificates == other.certificates
+    }
+}
+
+impl Eq for Bundle {}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trust {
@@ -46,17 +59,7 @@ impl Trust {
                 Ok(Self::Pin(pin))
             }
             (Some(name), None, false) => {
-                let secret = secrets.open("redfish.caSecret", name)?;
-                let pem = CertificateDer::pem_slice_iter(secret.get("ca.crt")?.as_bytes());
-                match pem.collect::<Result<Vec<_>, _>>() {
-                    Ok(certificates) if !certificates.is_empty() => {
-                        Ok(Self::Authorities(shared(certificates)))
-                    }
-                    _ => Err(Fault::new(
-                        "SecretInvalid",
-                        format!("key ca.crt of Secret {} must hold certificates in PEM form", secret.name),
-                    )),
-                }
+                bundle(&secrets.open("redfish.caSecret", name)?).map(Self::Authorities)
             }
             _ => Err(Fault::bad_parameter("set only one of caSecret, certSHA256 and insecureSkipVerify")),
         }
@@ -66,9 +69,7 @@ impl Trust {
         // A post-quantum key makes the first message span two packets, on which some old TLS stacks hang.
         let mut provider = PROVIDER.as_ref().clone();
         provider.kx_groups.retain(|group| !group.name().post_quantum_secure());
-        let mut config = ClientConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| Fault::new("Internal", format!("cannot set up TLS: {error}")))?
+        let mut config = http::tls_builder(provider.into())?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(self.clone()))
             .with_no_client_auth();
@@ -94,15 +95,16 @@ impl ServerCertVerifier for Trust {
             // A vendor's or a company's CA signs many machines: only the name tells them apart.
             verify_server_name(&leaf, name)
         };
-        let seen = fingerprint(leaf);
+        let seen = sha256_hex(leaf);
         let verdict = match self {
             Self::Anything => Ok(()),
             Self::Pin(pin) if *pin == seen => Ok(()),
             Self::Pin(_) => Err("is not the one that certSHA256 names"),
             // The very certificate that the administrator gave is as good as a pin, whatever it claims.
-            Self::Authorities(given) if given.contains(leaf) => Ok(()),
-            Self::Authorities(given) => chains_to(&roots(given))
-                .map_err(|error| defect(&error, "is not signed by the CA in caSecret")),
+            Self::Authorities(given) if given.certificates.contains(leaf) => Ok(()),
+            Self::Authorities(given) => {
+                chains_to(&given.roots).map_err(|error| defect(&error, "is not signed by the CA in caSecret"))
+            }
             Self::SystemRoots => chains_to(&SYSTEM_ROOTS)
                 .map_err(|error| defect(&error, "is not signed by a known CA, and there is no caSecret")),
         };
@@ -178,27 +180,25 @@ fn defect(error: &Error, otherwise: &'static str) -> &'static str {
     }
 }
 
-/// One bundle may hold the certificate of every BMC, so a copy for each would grow with the square of their number.
-fn shared(certificates: Vec<CertificateDer<'static>>) -> Arc<Bundle> {
-    static IN_USE: Mutex<Vec<Weak<Bundle>>> = Mutex::new(Vec::new());
-    let mut in_use = lock(&IN_USE);
-    in_use.retain(|bundle| bundle.strong_count() > 0);
-    let known = in_use.iter().filter_map(Weak::upgrade).find(|bundle| **bundle == *certificates);
-    known.unwrap_or_else(|| {
-        let bundle = certificates.into();
-        in_use.push(Arc::downgrade(&bundle));
-        bundle
-    })
+/// Parses each version of a bundle once. One bundle may hold the certificate of every BMC, so work or memory for
+/// each BMC would grow with the square of their number.
+fn bundle(secret: &Opened) -> Result<Arc<Bundle>, Fault> {
+    static BY_PEM: Mutex<BTreeMap<String, Weak<Bundle>>> = Mutex::new(BTreeMap::new());
+    let (pem, mut by_pem) = (secret.get("ca.crt")?, lock(&BY_PEM));
+    by_pem.retain(|_, bundle| bundle.strong_count() > 0);
+    if let Some(bundle) = by_pem.get(pem).and_then(Weak::upgrade) {
+        return Ok(bundle);
+    }
+    let certificates = http::certificates(secret, "ca.crt")?;
+    let bundle = Arc::new(Bundle { roots: roots(&certificates), certificates });
+    by_pem.insert(pem.to_owned(), Arc::downgrade(&bundle));
+    Ok(bundle)
 }
 
-fn roots(certificates: &Bundle) -> RootCertStore {
+fn roots(certificates: &[CertificateDer<'_>]) -> RootCertStore {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates.iter().cloned());
     roots
-}
-
-fn fingerprint(certificate: &CertificateDer) -> String {
-    digest(&SHA256, certificate).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]
@@ -207,8 +207,11 @@ mod tests {
 
     #[test]
     fn equal_bundles_are_kept_once() {
-        let [first, other, again] = [1, 2, 1].map(|byte| shared(vec![vec![byte].into()]));
+        let [first, other, again] = ["AQ==", "Ag==", "AQ=="].map(|base64| {
+            let pem = format!("-----BEGIN CERTIFICATE-----\n{base64}\n-----END CERTIFICATE-----");
+            bundle(&Opened { name: "ca".into(), values: [("ca.crt".into(), pem)].into() }).unwrap()
+        });
         assert!(Arc::ptr_eq(&first, &again));
-        assert_eq!(*other, [vec![2].into()]);
+        assert_eq!(other.certificates, [vec![2].into()]);
     }
 }
