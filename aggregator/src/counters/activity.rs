@@ -18,14 +18,15 @@ const STEPS: [&str; 5] = ["Contained", "Fencing", "Fenced", "Released", "Closed"
 const STEP_BUCKETS: [f64; 13] = [0.1, 0.25, 0.5, 1., 2.5, 5., 10., 20., 40., 120., 300., 900., 3600.];
 const JUDGEMENT_BUCKETS: [f64; 6] = [0.001, 0.005, 0.02, 0.05, 0.1, 0.5];
 
+/// Worst first, which is how the web page sorts nodes.
 pub const VERDICTS: [Verdict; 7] = [
-    Verdict::Healthy,
-    Verdict::Suspect,
-    Verdict::Unknown,
-    Verdict::AgentDown,
-    Verdict::Isolated,
-    Verdict::Hung,
     Verdict::Down,
+    Verdict::Hung,
+    Verdict::Isolated,
+    Verdict::Suspect,
+    Verdict::AgentDown,
+    Verdict::Unknown,
+    Verdict::Healthy,
 ];
 const METHODS: [ProofMethod; 4] =
     [ProofMethod::Power, ProofMethod::Watchdog, ProofMethod::UnsafeAssumeOff, ProofMethod::Manual];

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! Every call reads the API first and is safe to repeat, also by another leader. Every write asks
-//! [`LeaderGuard::check`](crate::leader::Leading::check). Whether the mode allows a write is the caller's to ask.
+//! [`LeaderGuard::check`]. Whether the mode allows a write is the caller's to ask.
 
 mod error;
 pub mod lease;

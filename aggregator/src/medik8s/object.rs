@@ -89,10 +89,6 @@ impl Remediation {
         self.object.metadata.deletion_timestamp.is_some()
     }
 
-    pub fn is_timed_out(&self) -> bool {
-        self.annotation(TIMED_OUT).is_some()
-    }
-
     /// The remediator's `Succeeded` condition. None while it is absent or Unknown.
     pub fn succeeded(&self) -> Option<bool> {
         self.holds("Succeeded")
@@ -100,7 +96,8 @@ impl Remediation {
 
     /// The same for any of its conditions.
     pub fn holds(&self, type_: &str) -> Option<bool> {
-        match self.condition(type_)?["status"].as_str()? {
+        let conditions = self.object.data["status"]["conditions"].as_array()?;
+        match conditions.iter().find(|condition| condition["type"] == type_)?["status"].as_str()? {
             "True" => Some(true),
             "False" => Some(false),
             _ => None,
@@ -116,12 +113,7 @@ impl Remediation {
         }
     }
 
-    fn condition(&self, type_: &str) -> Option<&Value> {
-        let conditions = self.object.data["status"]["conditions"].as_array()?;
-        conditions.iter().find(|condition| condition["type"] == type_)
-    }
-
-    fn annotation(&self, key: &str) -> Option<&str> {
+    pub(super) fn annotation(&self, key: &str) -> Option<&str> {
         self.object.annotations().get(key).map(String::as_str)
     }
 }

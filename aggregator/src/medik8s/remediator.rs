@@ -74,12 +74,12 @@ impl Remediator {
         self.draft(owner, &Subject::Node(String::new())).await.map(drop)
     }
 
-    /// Makes the owner's object for this subject unless it exists. True if this call made it.
-    pub async fn make(&self, owner: &Owner, subject: &Subject) -> Result<(Remediation, bool), Error> {
+    /// Makes the owner's object for this subject unless it exists.
+    pub async fn make(&self, owner: &Owner, subject: &Subject) -> Result<Remediation, Error> {
         let mut found = self.list().await?;
         found.retain(|found| found.is_for(subject, &self.template));
         if let Some(ours) = found.iter().find(|found| found.is_owned_by(owner)) {
-            return Ok((ours.clone(), false));
+            return Ok(ours.clone());
         }
         if let Some(theirs) = found.first() {
             return Err(Error::NotOurs { object: theirs.to_string() });
@@ -87,19 +87,18 @@ impl Remediator {
         let draft = self.draft(owner, subject).await?;
         self.guard.check()?;
         match api::call(self.objects.create(&PostParams::default(), &draft.object)).await {
-            Ok(made) => Ok((self.wrap(made), true)),
+            Ok(made) => Ok(self.wrap(made)),
             // An earlier try has landed after all, or an object from another template has the name.
-            Err(error) if error.is_conflict() => match self.find(owner, subject).await? {
-                Some(ours) => Ok((ours, false)),
-                None => Err(Error::NotOurs { object: draft.to_string() }),
-            },
+            Err(error) if error.is_conflict() => {
+                self.find(owner, subject).await?.ok_or_else(|| Error::NotOurs { object: draft.to_string() })
+            }
             Err(error) => Err(failed("create", &draft)(error)),
         }
     }
 
     /// Tells the remediator to give up, unless it has succeeded or has been told.
     pub async fn time_out(&self, remediation: &Remediation) -> Result<(), Error> {
-        if remediation.succeeded() == Some(true) || remediation.is_timed_out() {
+        if remediation.succeeded() == Some(true) || remediation.annotation(TIMED_OUT).is_some() {
             return Ok(());
         }
         let mut object = remediation.object.clone();

@@ -12,8 +12,8 @@ use fencepost_proto::convert::count;
 use fencepost_proto::v1;
 use tokio::time::timeout;
 
+use super::map_nodes;
 use super::view::{NodeViews, name_of};
-use super::{NODES_PER_LOCK, yield_lock};
 use crate::index::{Index, target_status};
 use crate::kubernetes::pods;
 use crate::replica::Replica;
@@ -21,12 +21,7 @@ use crate::replica::Replica;
 const COUNT_DEADLINE: Duration = Duration::from_secs(2);
 
 pub async fn all(replica: &Replica) -> v1::ExaminationList {
-    let names: Vec<_> = replica.index().nodes.keys().cloned().collect();
-    let mut nodes = Vec::with_capacity(names.len());
-    for names in names.chunks(NODES_PER_LOCK) {
-        nodes.extend(examine(&replica.index(), names));
-        yield_lock().await;
-    }
+    let nodes = map_nodes(|| replica.index(), examine).await;
     v1::ExaminationList { nodes, devices: replica.index().devices.all.keys().cloned().collect() }
 }
 

@@ -47,15 +47,9 @@ impl Watches {
         let bound = critical.clone().fields("spec.nodeName!=");
         let mut tasks = JoinSet::new();
         Self {
-            daemon_sets: Cache::<DaemonSet>::spawn(
-                &mut tasks,
-                api_for(client, gate),
-                critical,
-                gate,
-                changed,
-            ),
-            pods: Cache::<Pod>::spawn(&mut tasks, api_for(client, gate), bound, gate, changed),
-            drivers: Cache::<CSINode>::spawn(&mut tasks, Api::all(client.clone()), all, gate, changed),
+            daemon_sets: spawn::<DaemonSet>(&mut tasks, api_for(client, gate), critical, gate, changed),
+            pods: spawn::<Pod>(&mut tasks, api_for(client, gate), bound, gate, changed),
+            drivers: spawn::<CSINode>(&mut tasks, Api::all(client.clone()), all, gate, changed),
             _tasks: tasks,
         }
     }
@@ -78,64 +72,50 @@ fn on<'a, T>(cached: &'a Cached<T>, node: &str) -> Result<Vec<&'a T>, NotSynced>
     Ok(from.take_while(|((on, _), _)| on.as_deref() == Some(node)).map(|(_, fact)| fact).collect())
 }
 
-struct Cache<K: Source> {
-    gate: Gate,
-    cached: watch::Sender<Cached<K::Fact>>,
-    changed: mpsc::Sender<ChangedNode>,
-}
-
-impl<K: Source> Cache<K> {
-    fn spawn(
-        tasks: &mut JoinSet<()>,
-        api: Api<K>,
-        config: Config,
-        gate: &Gate,
-        changed: &mpsc::Sender<ChangedNode>,
-    ) -> watch::Receiver<Cached<K::Fact>> {
-        let (cached, receiver) = watch::channel(Err(NotSynced::Listing));
-        tasks.spawn(Self { gate: gate.clone(), cached, changed: changed.clone() }.run(api, config));
-        receiver
-    }
-
-    /// After any error it forgets everything, and lists again.
-    async fn run(self, api: Api<K>, config: Config) {
+/// Caches the facts of one kind. After any error it forgets them all, and lists again.
+fn spawn<K: Source>(
+    tasks: &mut JoinSet<()>,
+    api: Api<K>,
+    config: Config,
+    gate: &Gate,
+    changed: &mpsc::Sender<ChangedNode>,
+) -> watch::Receiver<Cached<K::Fact>> {
+    let (cache, receiver) = watch::channel(Err(NotSynced::Listing));
+    let (gate, changed) = (gate.clone(), changed.clone());
+    tasks.spawn(async move {
         let (mut watch, mut collector) = (api::watch(api, config, LONGEST_BACKOFF), Collector::default());
-        let entry = |object: K| ((object.node(), object.uid().unwrap_or_default()), object.fact(&self.gate));
+        let entry = |object: K| ((object.node(), object.uid().unwrap_or_default()), object.fact(&gate));
         loop {
+            let mut node = None;
             match watch.next().await.map(|event| collector.take(event, entry)) {
-                Ok(None) => {}
-                Ok(Some(Change::Replace(facts))) => self.replace(Ok(facts)).await,
-                Ok(Some(Change::Set(key, fact))) => self.put(key, fact).await,
+                Ok(None) => continue,
+                Ok(Some(Change::Replace(facts))) => cache.send_modify(|cached| *cached = Ok(facts)),
+                Ok(Some(Change::Set(key, fact))) => {
+                    node = key.0.clone();
+                    if !cache
+                        .send_if_modified(|cached| cached.as_mut().is_ok_and(|facts| put(facts, key, fact)))
+                    {
+                        continue;
+                    }
+                }
                 Err(error) => {
                     warn!(kind = %K::kind(&()), %error, "lost a watch of the readiness gate");
                     // Any watch ends now and then. Only one that fails again is worth an Event.
                     let problem = format!("cannot watch {}s: {error}", K::kind(&()));
-                    let not_synced =
+                    let why =
                         if error.failures > 1 { NotSynced::Failing(problem) } else { NotSynced::Listing };
-                    self.replace(Err(not_synced)).await;
+                    cache.send_modify(|cached| *cached = Err(why));
                 }
             }
+            let _ = changed.send(node).await;
         }
-    }
+    });
+    receiver
+}
 
-    async fn replace(&self, cached: Cached<K::Fact>) {
-        self.cached.send_modify(|old| *old = cached);
-        let _ = self.changed.send(None).await;
-    }
-
-    async fn put(&self, key: (ChangedNode, String), fact: Option<K::Fact>) {
-        let node = key.0.clone();
-        let changed = self.cached.send_if_modified(|cached| {
-            let Ok(facts) = cached else { return false };
-            let changed = facts.get(&key) != fact.as_ref();
-            match fact {
-                Some(fact) => facts.insert(key, fact),
-                None => facts.remove(&key),
-            };
-            changed
-        });
-        if changed {
-            let _ = self.changed.send(node).await;
-        }
-    }
+/// True if this changes anything.
+fn put<T: PartialEq>(facts: &mut Facts<T>, key: (ChangedNode, String), fact: Option<T>) -> bool {
+    let changed = facts.get(&key) != fact.as_ref();
+    Change::Set(key, fact).apply_to(facts);
+    changed
 }

@@ -1,11 +1,9 @@
 //! OpenShift's two kinds, cut down to what is used. Their fields are read later, so that a bad value spoils one
 //! check and not the watch.
 
-use std::borrow::Cow;
-
-use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::{Metadata, NamespaceResourceScope, Resource};
+use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -60,18 +58,12 @@ pub struct Machine {
 pub struct MachineStatus {
     pub phase: Value,
     pub last_updated: Value,
-    node_ref: NodeRef,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct NodeRef {
-    name: Value,
+    node_ref: Value,
 }
 
 impl Machine {
     pub fn node(&self) -> Option<&str> {
-        self.status.node_ref.name.as_str().filter(|name| !name.is_empty())
+        self.status.node_ref["name"].as_str().filter(|name| !name.is_empty())
     }
 
     pub fn is_control_plane(&self) -> bool {
@@ -86,30 +78,22 @@ impl Machine {
 macro_rules! resource {
     ($kind:ident, $plural:literal) => {
         impl Resource for $kind {
-            type DynamicType = ();
+            const API_VERSION: &str = "machine.openshift.io/v1beta1";
+            const GROUP: &str = "machine.openshift.io";
+            const VERSION: &str = "v1beta1";
+            const KIND: &str = stringify!($kind);
+            const URL_PATH_SEGMENT: &str = $plural;
             type Scope = NamespaceResourceScope;
+        }
 
-            fn kind((): &()) -> Cow<'_, str> {
-                stringify!($kind).into()
-            }
+        impl Metadata for $kind {
+            type Ty = ObjectMeta;
 
-            fn group((): &()) -> Cow<'_, str> {
-                "machine.openshift.io".into()
-            }
-
-            fn version((): &()) -> Cow<'_, str> {
-                "v1beta1".into()
-            }
-
-            fn plural((): &()) -> Cow<'_, str> {
-                $plural.into()
-            }
-
-            fn meta(&self) -> &ObjectMeta {
+            fn metadata(&self) -> &ObjectMeta {
                 &self.metadata
             }
 
-            fn meta_mut(&mut self) -> &mut ObjectMeta {
+            fn metadata_mut(&mut self) -> &mut ObjectMeta {
                 &mut self.metadata
             }
         }

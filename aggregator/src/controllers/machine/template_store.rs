@@ -20,7 +20,7 @@ use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
 use crate::medik8s::{Error, Template};
 
-const NAME: &str = fencepost_proto::names::HEALTH_CHECK_TEMPLATES;
+const NAME: &str = names::HEALTH_CHECK_TEMPLATES;
 
 #[derive(Serialize, Deserialize)]
 struct Entry {

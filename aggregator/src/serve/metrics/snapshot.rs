@@ -1,6 +1,5 @@
 //! What a scrape copies out of the index. Verdicts wait for the same lock, so it is held only in short turns.
 
-use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, MutexGuard};
 
 use fencepost_core::budget::BudgetState;
@@ -14,7 +13,7 @@ use fencepost_core::watchdog::ArmingPhase;
 use fencepost_proto::crd::{FenceDevice, NodeIncident, READY, true_condition};
 
 use crate::index::Index;
-use crate::serve::{NODES_PER_LOCK, yield_lock};
+use crate::serve::map_nodes;
 
 pub struct MetricsSnapshot {
     pub policies: Vec<PolicyRow>,
@@ -51,18 +50,14 @@ pub enum Watchdog {
 
 impl MetricsSnapshot {
     pub async fn take<'a>(index: impl Fn() -> MutexGuard<'a, Index>, now: Now) -> Self {
-        let mut snapshot = Self::without_nodes(&index());
-        loop {
-            yield_lock().await;
-            let turn = next_nodes(&index(), snapshot.nodes.last(), now);
-            if turn.is_empty() {
-                return snapshot;
-            }
-            snapshot.nodes.extend(turn);
-        }
-    }
-
-    fn without_nodes(index: &Index) -> Self {
+        let rows = |index: &Index, names: &[String]| {
+            names
+                .iter()
+                .filter_map(|name| index.node(name))
+                .map(|node| NodeRow::of(index, node, now))
+                .collect()
+        };
+        let (nodes, index) = (map_nodes(&index, rows).await, index());
         let row = |policy: &Arc<Policy>, ready| PolicyRow {
             policy: policy.clone(),
             budget: index.cluster.budget_state(&policy.name),
@@ -74,18 +69,11 @@ impl MetricsSnapshot {
         });
         Self {
             policies: named.chain([row(&index.defaults, true)]).collect(),
-            nodes: Vec::new(),
+            nodes,
             incidents: index.incidents.values().cloned().collect(),
             devices: index.devices.all.values().cloned().collect(),
         }
     }
-}
-
-fn next_nodes(index: &Index, last: Option<&NodeRow>, now: Now) -> Vec<NodeRow> {
-    let after = last.map_or(Unbounded, |last| Excluded(last.name.as_str()));
-    let nodes = index.nodes.range::<str, _>((after, Unbounded));
-    let nodes = nodes.filter_map(|(_, details)| index.cluster.node(&details.uid));
-    nodes.take(NODES_PER_LOCK).map(|node| NodeRow::of(index, node, now)).collect()
 }
 
 impl NodeRow {

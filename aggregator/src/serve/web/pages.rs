@@ -11,6 +11,7 @@ use fencepost_core::vote::Vote;
 use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::v1;
 use fencepost_proto::web::LEADS;
+use kube::ResourceExt;
 
 use super::PageRequest;
 use super::format::{counted, encoded, replace_bidi_controls, roughly, tone};
@@ -101,11 +102,7 @@ struct Incidents<'a> {
 pub async fn incidents(request: PageRequest) -> Response {
     let text = |incident: &NodeIncident| {
         let phase = incident.record().map(|record| record.phase).unwrap_or_default();
-        format!(
-            "{} {} {phase}",
-            incident.metadata.name.as_deref().unwrap_or_default(),
-            incident.spec.node_name
-        )
+        format!("{} {} {phase}", incident.name_any(), incident.spec.node_name)
     };
     let found = request.snapshot.incidents.iter().filter(|incident| request.query.finds(|| text(incident)));
     request.show(Incidents {

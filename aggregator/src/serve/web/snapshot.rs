@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,19 +15,10 @@ use fencepost_proto::v1;
 use jiff::Timestamp;
 
 use super::zone_matrix::{VoteCount, ZoneMatrix};
+use crate::counters::VERDICTS;
 use crate::index::Index;
 use crate::replica::Replica;
-use crate::serve::{NODES_PER_LOCK, view, yield_lock};
-
-const WORST_FIRST: [Verdict; 7] = [
-    Verdict::Down,
-    Verdict::Hung,
-    Verdict::Isolated,
-    Verdict::Suspect,
-    Verdict::AgentDown,
-    Verdict::Unknown,
-    Verdict::Healthy,
-];
+use crate::serve::{map_nodes, view};
 
 pub struct PageSnapshot {
     pub at: Timestamp,
@@ -63,17 +53,7 @@ pub struct Row {
 
 impl PageSnapshot {
     pub async fn take(replica: &Replica) -> Self {
-        let mut nodes: Vec<Row> = Vec::new();
-        loop {
-            let more = rows_after(&replica.index(), nodes.last(), replica.clock.mono());
-            let is_last = more.len() < NODES_PER_LOCK;
-            nodes.extend(more);
-            if is_last {
-                break;
-            }
-            yield_lock().await;
-        }
-
+        let mut nodes = map_nodes(|| replica.index(), rows).await;
         let (index, now) = (replica.index(), replica.clock.now());
         let overview = view::overview(&replica.config, &index, now);
         let mut budgets: Vec<_> = overview.policies.iter().map(|it| Budget::of(it, &index, now)).collect();
@@ -90,7 +70,7 @@ impl PageSnapshot {
             });
         }
         nodes.sort_by_cached_key(|node| {
-            let rank = WORST_FIRST.iter().position(|verdict| *verdict == node.verdict);
+            let rank = VERDICTS.iter().position(|verdict| *verdict == node.verdict);
             (rank, node.incident.is_none(), node.tally().unreachable == 0)
         });
         incidents.sort_by_key(|it| Reverse((it.is_open(), it.record().and_then(|record| record.opened_at))));
@@ -121,12 +101,9 @@ impl Budget {
     }
 }
 
-/// The next few nodes, by name.
-pub fn rows_after(index: &Index, last: Option<&Row>, now: Mono) -> Vec<Row> {
-    let start = last.map_or(Bound::Unbounded, |row| Bound::Excluded(row.name.as_str()));
-    let details = index.nodes.range::<str, _>((start, Bound::Unbounded));
-    let nodes = details.filter_map(|(_, details)| index.cluster.node(&details.uid));
-    nodes.take(NODES_PER_LOCK).map(|node| Row::of(node, index, now)).collect()
+pub fn rows(index: &Index, names: &[String]) -> Vec<Row> {
+    let now = index.clock.mono();
+    names.iter().filter_map(|name| index.node(name)).map(|node| Row::of(node, index, now)).collect()
 }
 
 impl Row {

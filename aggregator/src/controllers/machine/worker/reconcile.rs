@@ -25,7 +25,7 @@ impl Worker {
         let unknown = BTreeMap::new();
         let plan = self.plan(observed, remedy, objects.as_ref().unwrap_or(&unknown), objects.is_some());
 
-        let template = error.as_ref().map(|error| Notice::warning(error.reason(), error.to_string()));
+        let template = error.as_ref().map(warning);
         let mut notices = Vec::new();
         if let Some(spec) = observed.spec.as_ref().filter(|_| !check.is_paused()) {
             notices.extend(spec.as_ref().err().into_iter().chain(&template).cloned());
@@ -42,7 +42,7 @@ impl Worker {
         }
 
         let stored = self.remediations.store_template(&self.key, !plan.make.is_empty()).await;
-        notices.extend(stored.as_ref().err().map(|error| Notice::warning(error.reason(), error.to_string())));
+        notices.extend(stored.as_ref().err().map(warning));
         if let Some(remediator) = &remediator {
             notices.extend(self.remove_all(observed, remediator, &plan.remove).await);
             if let (Some(Ok(spec)), Ok(())) = (&observed.spec, &stored) {
@@ -56,7 +56,7 @@ impl Worker {
         if let Some(mut needed) = self.remediations.nodes_with_objects(&nodes.collect()) {
             needed.retain(|_| self.context.mode == Mode::Enforce);
             let errors = self.leases.sync(&guard, &self.remediations.owner, &needed).await;
-            notices.extend(errors.iter().map(|error| Notice::warning(error.reason(), error.to_string())));
+            notices.extend(errors.iter().map(warning));
         }
         // An object may outlast its remediation, as under a pause. That must not keep fences off the node.
         for node in self.remediations.finished_nodes() {
@@ -105,7 +105,7 @@ impl Worker {
         for (machine, removal) in all {
             let Some(object) = self.remediations.object(machine) else { continue };
             if let Err(error) = remediator.delete(&self.remediations.owner, object).await {
-                failures.push(Notice::warning(error.reason(), error.to_string()));
+                failures.push(warning(&error));
                 continue;
             }
             let why = match removal {
@@ -140,12 +140,11 @@ impl Worker {
             match outcome {
                 Ok(None) => {}
                 Ok(Some(made)) => {
-                    let message = format!("created {made}: Machine {machine} {cause}");
-                    publish_event(
-                        &self.context.guard.replica,
-                        &observed.check,
-                        &Notice::normal("RemediationCreated", message),
+                    let notice = Notice::normal(
+                        "RemediationCreated",
+                        format!("created {made}: Machine {machine} {cause}"),
                     );
+                    publish_event(&self.context.guard.replica, &observed.check, &notice);
                     self.remediations.add(made);
                 }
                 Err(error) => {
@@ -178,6 +177,10 @@ impl Worker {
             lease::take(guard, owner, node).await?;
         }
         let subject = Subject::Machine { machine: Owner::of(&*machine), node: node.map(str::to_owned) };
-        remediator.make(owner, &subject).await.map(|(made, _)| Some(made))
+        remediator.make(owner, &subject).await.map(Some)
     }
+}
+
+fn warning(error: &Error) -> Notice {
+    Notice::warning(error.reason(), error.to_string())
 }

@@ -10,8 +10,7 @@ use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::kubernetes::api;
-use crate::kubernetes::pods;
+use crate::kubernetes::{api, pods};
 
 pub const NODE_LABEL: &str = "kubevirt.io/nodeName";
 const LONGEST_LABEL: usize = 63;

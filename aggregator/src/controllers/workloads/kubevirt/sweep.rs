@@ -14,8 +14,7 @@ use super::objects::{self, VMI, Vmi};
 use super::{Goal, KubeVirt, NodeContext};
 use crate::controllers::workloads::node_context::Outdated;
 use crate::controllers::workloads::pods::{full_name, in_namespace};
-use crate::kubernetes::api;
-use crate::kubernetes::pods;
+use crate::kubernetes::{api, pods};
 
 /// Pods are not watched, so a VMI that waits for its pod's end is looked at again, ever less often.
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(250);

@@ -140,10 +140,9 @@ impl<'a> Switchover<'a> {
             Ok(Err(Unswitched { setback, fault })) => (setback, Some(fault.into())),
             Err(error) => (Setback::Refused, Some(error)),
         };
-        self.state
-            .attempts
-            .iter_mut()
-            .for_each(|attempts| attempts.set_back(setback, self.ctx.guard.replica.clock.mono()));
+        if let Some(attempts) = &mut self.state.attempts {
+            attempts.set_back(setback, self.ctx.guard.replica.clock.mono());
+        }
         match error {
             Some(error) => self.report(&error),
             None => {

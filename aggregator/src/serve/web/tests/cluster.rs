@@ -15,8 +15,7 @@ use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, from_value, json};
 
 use crate::config::Config;
-use crate::index::Index;
-use crate::index::Mirrored;
+use crate::index::{Index, Mirrored};
 use crate::replica::Replica;
 
 /// Short of what a replica takes for a pause of its own.

@@ -10,9 +10,9 @@ use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::cluster::{add_incident, numbered, replica};
-use crate::serve::listener;
 use crate::serve::web::routes;
-use crate::serve::web::snapshot::rows_after;
+use crate::serve::web::snapshot::rows;
+use crate::serve::{NODES_PER_LOCK, listener};
 
 const RUNS: usize = 5;
 /// In milliseconds: the wait for the server, and from its answer to the first paint. Then the bytes.
@@ -64,7 +64,8 @@ async fn five_thousand_nodes_in_a_browser() -> anyhow::Result<()> {
     browser.close().await?;
 
     let (mut index, now) = (replica.index(), clock::now());
-    let rows = median_ms(|| rows_after(&index, None, now.mono));
+    let names: Vec<_> = index.nodes.keys().take(NODES_PER_LOCK).cloned().collect();
+    let rows = median_ms(|| rows(&index, &names));
     let totals = median_ms(|| crate::serve::view::overview(&replica.config, &index, now));
     let tick = median_ms(|| index.cluster.tick(now.mono));
     println!(
