@@ -1,6 +1,6 @@
 //! The gRPC transport: one stream from each agent to each replica.
 //!
-//! A connection comes through the `listener`, has its token reviewed in turn, takes one of its node's `stream_limit`, and
+//! A connection comes through the `listener`, has its token reviewed, takes a permit from its node's `stream_limit`, and
 //! becomes a `session`.
 
 use std::sync::Arc;
@@ -23,9 +23,9 @@ use crate::net;
 use crate::replica::Replica;
 
 /// Anyone can ask for a review, and the API server must still have time for the leader's Lease. There is no limit
-/// by the second: it would hold back the last agents of a large cluster that reconnects.
+/// per second: it would delay the last agents of a large cluster that reconnects.
 const REVIEWS_AT_ONCE: usize = 32;
-/// An agent waits no longer.
+/// An agent gives up after this long.
 const REVIEW_WAIT: Duration = Duration::from_secs(10);
 
 pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {

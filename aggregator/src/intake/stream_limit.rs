@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::oneshot;
 
-/// An agent needs one. The rest are for those that it has lost without a word.
+/// An agent needs one. The rest are for streams that broke without being closed.
 const PER_NODE: usize = 4;
 
 /// For each node, oldest first. Dropping a sender ends its stream.
@@ -21,7 +21,7 @@ pub struct StreamPermit {
 }
 
 impl StreamLimiter {
-    /// A node that has all its seats gives up its oldest.
+    /// If the node is at its limit, this ends its oldest stream.
     pub fn acquire(&self, node: &str) -> StreamPermit {
         let (keep, replaced) = oneshot::channel();
         let mut nodes = self.lock();
@@ -39,7 +39,7 @@ impl StreamLimiter {
 }
 
 impl StreamPermit {
-    /// Waits until a newer stream of the node has the seat.
+    /// Waits until a newer stream of the node has replaced this one.
     pub async fn replaced(&mut self) {
         let _ = (&mut self.replaced).await;
     }

@@ -1,4 +1,4 @@
-//! Why a remediation cannot go on, in words for an Event or a status.
+//! Why a remediation cannot go on, as a message for an Event or a status.
 
 use jiff::Timestamp;
 
@@ -40,7 +40,7 @@ impl Error {
         }
     }
 
-    /// Likely to pass by itself: a lost race, or an API server that is away. It says nothing of the template.
+    /// Transient: a conflict, or an API server that is down. It says nothing about the template.
     pub fn is_passing(&self) -> bool {
         match self {
             Self::Api { source: api::Error::Refused(status), .. } => matches!(status.code, 409 | 429 | 500..),
@@ -51,7 +51,7 @@ impl Error {
 
     pub(super) fn from_api(source: api::Error, action: String, remedy: &'static str) -> Self {
         match &source {
-            // Webhooks and quotas answer 403 too, and their own words say more.
+            // Webhooks and quotas answer 403 too, and their own messages are more useful.
             api::Error::Refused(status) if status.code == 403 && status.message.contains(" cannot ") => {
                 Self::Forbidden { action, remedy }
             }

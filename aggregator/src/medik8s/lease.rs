@@ -131,7 +131,7 @@ fn is_held_by(lease: &Lease, owner: &Owner) -> bool {
     lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref()) == Some(&owner.holder())
 }
 
-/// A node name too long for the prefix is cut, and told from its like by a hash.
+/// A node name that is too long for the prefix is cut, and a hash keeps it unique.
 fn name(node: &str) -> String {
     match node.get(..239).filter(|_| node.len() > 248) {
         Some(start) => {

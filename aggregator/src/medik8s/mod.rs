@@ -5,7 +5,7 @@
 //! ```
 //!
 //! Every call reads the API first and is safe to repeat, also by another leader. Every write asks
-//! [`LeaderGuard::check`]. Whether the mode allows a write is the caller's to ask.
+//! [`LeaderGuard::check`]. The caller must check that the mode allows the write.
 
 mod error;
 pub mod lease;

@@ -15,7 +15,7 @@ use crate::leader::LeaderGuard;
 const REMEDY: &str =
     "grant that in a ClusterRole labelled rbac.ext-remediation/aggregate-to-ext-remediation=true";
 
-/// A template whose kinds the cluster serves. Discover it again for each pass: CRDs come and go.
+/// A template whose kinds the cluster serves. Discover it again for each reconcile: CRDs come and go.
 pub struct Remediator {
     guard: LeaderGuard,
     template: Template,
@@ -69,7 +69,7 @@ impl Remediator {
         Ok(all.find(|found| found.is_for(subject, &self.template) && found.is_owned_by(owner)))
     }
 
-    /// Fails as [`Self::make`] would for want of a usable template, and writes nothing.
+    /// Fails as [`Self::make`] would if the template is unusable, and writes nothing.
     pub async fn check_template(&self, owner: &Owner) -> Result<(), Error> {
         self.draft(owner, &Subject::Node(String::new())).await.map(drop)
     }

@@ -1,4 +1,4 @@
-//! All that bears on whether a node could be fenced, for `fencepost explain`, `doctor` and `drill`.
+//! Everything that decides whether a node could be fenced, for `fencepost explain`, `doctor` and `drill`.
 
 use std::time::Duration;
 

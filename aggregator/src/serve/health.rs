@@ -20,7 +20,7 @@ pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     match super::listener::serve(listener, routes).await {}
 }
 
-/// Alive means judging. It does not depend on the API server, whose outage a restart would not mend.
+/// Alive means judging. It does not depend on the API server, whose outage a restart would not fix.
 async fn alive(State(replica): State<Arc<Replica>>) -> (StatusCode, &'static str) {
     match tokio::time::timeout(Duration::from_secs(5), replica.ticks.subscribe().changed()).await {
         Ok(Ok(())) => (StatusCode::OK, "ok\n"),

@@ -1,4 +1,4 @@
-//! HTTP/1 and HTTP/2 for callers that prove nothing, in bounded memory and with a bounded number of sockets.
+//! A listener for unauthenticated HTTP/1 and HTTP/2, with limits on memory and connections.
 
 use std::convert::Infallible;
 

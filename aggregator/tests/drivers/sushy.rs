@@ -1,4 +1,4 @@
-//! The Redfish driver against OpenStack's emulator, which nobody here wrote.
+//! The Redfish driver against an independent implementation: OpenStack's emulator.
 
 use std::fs::{self, File};
 use std::path::Path;

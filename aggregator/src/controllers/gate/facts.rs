@@ -71,7 +71,7 @@ impl Source for CSINode {
     }
 }
 
-/// The narrowest one that covers the gate's namespaces.
+/// The narrowest API that covers the gate's namespaces.
 pub fn api_for<K>(client: &Client, gate: &Gate) -> Api<K>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,

@@ -1,4 +1,4 @@
-//! The readiness gate. Watches say which nodes to look at, and one that seems ready goes to a [`TaintRemover`].
+//! The readiness gate. Watches say which nodes to reconcile, and one that seems ready goes to a [`TaintRemover`].
 
 mod facts;
 mod gated_node;
@@ -23,9 +23,9 @@ use crate::index::Edit;
 use crate::kubernetes::events::Event;
 use crate::leader::LeaderGuard;
 
-/// However many nodes arrive, an incident's calls share the API server with only this many lifts.
+/// However many nodes arrive, an incident's calls share the API server with only this many taint removals.
 const REMOVALS_AT_ONCE: usize = 8;
-/// Before other tasks get a turn.
+/// This many nodes are reconciled before yielding to other tasks.
 const BATCH_SIZE: usize = 64;
 const CHANGE_QUEUE_SIZE: usize = 1024;
 const TIMERS_EVERY: Duration = Duration::from_millis(100);
@@ -37,7 +37,7 @@ struct Controller {
     gates: BTreeMap<Gate, (Watches, Arc<TaintRemover>)>,
     changed: mpsc::Sender<ChangedNode>,
     gated: BTreeMap<String, RetryState>,
-    /// The nodes to look at.
+    /// The nodes to reconcile.
     due: BTreeSet<String>,
     removals: JoinSet<(GatedNode, anyhow::Result<bool>)>,
     permits: Arc<Semaphore>,
@@ -123,7 +123,7 @@ impl Controller {
             return;
         };
         let retry = self.gated.entry(name.to_owned()).or_default();
-        // Otherwise the edit of its policy is still to come.
+        // If the gate has no watches yet, the policy's edit is still queued, and will bring the node back here.
         let Some((watches, remover)) = self.gates.get(&target.gate) else { return };
         let findings = match watches.check(&target.gate, &target.node) {
             Ok(findings) => findings,
@@ -165,7 +165,6 @@ impl Controller {
         }
     }
 
-    /// Has every warning published again.
     fn republish_warnings(&mut self) {
         for name in self.gated.keys() {
             self.guard.withdraw_notes(name, CONTROLLER);

@@ -1,4 +1,4 @@
-//! When one gated node may have its next lift, and when it needs a look that no watch will ask for.
+//! When to retry the removal of one node's taint, and when to poll a paused node.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use fencepost_core::time::{Mono, backoff};
 
 /// No event marks the end of a pause.
 const PAUSE_POLL: Duration = Duration::from_millis(500);
-/// For the Node's watch to show a lift.
+/// Time for the Node's watch to show a removal.
 const WATCH_DELAY: Duration = Duration::from_secs(1);
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
@@ -15,7 +15,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 pub struct RetryState {
     stage: Stage,
     tries: u32,
-    /// Why the last lift failed.
+    /// Why the last removal failed.
     pub failure: Option<String>,
 }
 
@@ -33,7 +33,7 @@ enum Stage {
 }
 
 impl RetryState {
-    /// Something keeps the taint on. Once that has gone, a lift owes nothing to earlier failures.
+    /// Something keeps the taint on. This resets the back-off.
     pub fn held(&mut self, paused: bool, now: Mono) {
         let stage = match self.stage {
             Stage::Removing => Stage::Removing,
@@ -43,7 +43,7 @@ impl RetryState {
         *self = Self { stage, ..Self::default() };
     }
 
-    /// False while a lift is under way, or the last one is too recent.
+    /// False while a removal is under way, or during the back-off after one.
     pub fn begin_removal(&mut self) -> bool {
         let free = matches!(self.stage, Stage::Waiting | Stage::Paused { .. });
         if free {
@@ -62,7 +62,7 @@ impl RetryState {
         self.failure = removed.err().map(|error| format!("{error:#}"));
     }
 
-    /// True, once, when the time for a look has come.
+    /// True, once, when the node is due to be reconciled.
     pub fn wake(&mut self, now: Mono) -> bool {
         let due = matches!(self.stage, Stage::Paused { recheck_at: at } | Stage::BackingOff { until: at } if at <= now);
         if due {

@@ -1,4 +1,4 @@
-//! Lifting a gate. Nothing puts the taint back, and a watch cannot say how far behind it is, so everything that
+//! Removes a gate's taint. Nothing puts it back, and a watch may be behind, so everything that
 //! the decision rests on is read again, live.
 
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
 use crate::leader::writer::Writer;
 
-/// For how long one read of what nodes have in common serves those that were already waiting.
+/// Nodes that were already waiting share one [`SharedRead`] for this long.
 const SHARED_FOR: Duration = Duration::from_millis(500);
 
 pub struct TaintRemover {
@@ -45,7 +45,7 @@ impl TaintRemover {
         Self { guard, gate, last_read: Mutex::default() }
     }
 
-    /// False if the API does not bear out what the watches said at `seemed_ready_at`.
+    /// False if live reads do not confirm what the watches showed at `seemed_ready_at`.
     pub async fn remove_taint(
         &self,
         name: &str,

@@ -1,4 +1,4 @@
-//! One gate's watches. They say when to look at a node and what it lacks, but no taint goes on their word.
+//! One gate's watches. They say when to reconcile a node and what it lacks. Only live reads remove a taint.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,7 +21,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// The node for which something has changed. `None` for all.
 pub type ChangedNode = Option<String>;
 
-/// Why nothing can be said about a node.
+/// Why the caches cannot be used.
 #[derive(Clone, Debug)]
 pub enum NotSynced {
     Listing,

@@ -1,4 +1,4 @@
-//! Which control-plane Machines each check has in hand, so that all checks together remediate one at a time.
+//! Which control-plane Machines each check is remediating, so that all checks together remediate one at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -12,7 +12,7 @@ type Remediating = BTreeMap<Key, Option<BTreeSet<String>>>;
 pub struct ControlPlaneLock(Mutex<Remediating>);
 
 impl ControlPlaneLock {
-    /// False if the check has joined already.
+    /// False if the check is registered already.
     pub fn register(&self, key: &Key) -> bool {
         let mut all = self.lock();
         !all.contains_key(key) && all.insert(key.clone(), None).is_none()
@@ -22,7 +22,7 @@ impl ControlPlaneLock {
         self.lock().remove(key);
     }
 
-    /// Gives `decide` what the other checks have in hand, and this check's own entry to bring up to date.
+    /// Gives `decide` the Machines that the other checks are remediating, and this check's own entry to update.
     pub fn take<T>(
         &self,
         key: &Key,

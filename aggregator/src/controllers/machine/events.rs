@@ -14,7 +14,7 @@ use crate::replica::Replica;
 
 /// Kubernetes keeps an Event for an hour.
 const REPEAT_AFTER: Duration = Duration::from_secs(30 * 60);
-/// The rest wait for the next pass, so that a thousand sick Machines do not crowd out the Events of a fence.
+/// The rest wait for the next reconcile, so that many unhealthy Machines do not crowd out the Events of a fence.
 const MOST_AT_ONCE: usize = 16;
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub struct EventPublisher {
 }
 
 impl EventPublisher {
-    /// Takes all that holds now, and tells what is news.
+    /// Takes every notice that applies now, and publishes the new ones.
     pub fn report(&mut self, replica: &Replica, check: &MachineHealthCheck, notices: &[Notice]) {
         let current: BTreeSet<_> = notices.iter().collect();
         self.published.retain(|notice, at| current.contains(notice) && at.elapsed() < REPEAT_AFTER);

@@ -23,7 +23,7 @@ pub struct Leases {
 }
 
 impl Leases {
-    /// An attempt to remediate may have taken this node's.
+    /// An attempt to remediate the node may have taken its Lease.
     pub fn mark_attempted(&mut self, node: &str) {
         self.held.insert(node.to_owned(), Instant::now());
     }

@@ -1,7 +1,7 @@
 //! Serves OpenShift's MachineHealthChecks. Each has a worker, so that a slow remediator holds up no other check.
 //!
 //! ```text
-//! openshift, spec ─► look ─► core's plan ─► status, work, leases, voice
+//! openshift, spec ─► targets ─► core's plan ─► status, remediations, leases, events
 //! ```
 
 mod control_plane;
@@ -74,7 +74,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
                 for key in stored.keys() {
                     checks.entry(key.clone()).or_insert_with(|| Arc::new(MachineHealthCheck::named(key)));
                 }
-                // All join before any starts, or the first could take a turn that another already has.
+                // All register before any starts, or the first could take the control-plane lock that another holds.
                 checks.retain(|key, _| context.control_plane.register(key));
                 for (key, check) in checks {
                     let template = stored.remove(&key);
@@ -93,7 +93,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     }
 }
 
-/// With no check to hang it on, it goes on the product's Namespace.
+/// No check can be read, so the Event goes on the product's Namespace.
 fn forbidden(why: &str) -> Event {
     let metadata = ObjectMeta { name: Some(names::NAMESPACE.into()), ..ObjectMeta::default() };
     let note = format!("no MachineHealthCheck is served: {why}");

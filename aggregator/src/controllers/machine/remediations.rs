@@ -77,7 +77,7 @@ impl Remediations {
                 }
             }
             Err(error) => {
-                // What we knew of stays known, unless it went with its CRD or can no longer be withdrawn.
+                // The last list is kept, unless the CRD is gone or the objects can never be deleted.
                 let is_final = replaced || self.objects.is_none();
                 if matches!(error, Error::NoSuchKind { .. }) || (is_final && !error.is_passing()) {
                     self.objects = Some(BTreeMap::new());
@@ -107,7 +107,7 @@ impl Remediations {
         self.objects.is_some().then(|| self.ours().filter_map(node_of).collect())
     }
 
-    /// The nodes whose remediators have given their last word.
+    /// The nodes whose remediators have reported success or failure.
     pub fn finished_nodes(&self) -> impl Iterator<Item = &str> {
         self.ours().filter(|object| object.succeeded().is_some()).filter_map(Remediation::node)
     }

@@ -31,7 +31,7 @@ pub async fn store(
     guard.check()?;
     let written =
         api::call(api.patch_status(&check.name_any(), &PatchParams::default(), &Patch::Merge(patch))).await;
-    // After a conflict, the watch brings the newer check, and with it another pass.
+    // After a conflict, the watch brings the newer check, which is then reconciled.
     Ok(api::unless_gone(written)?)
 }
 

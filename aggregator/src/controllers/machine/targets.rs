@@ -56,8 +56,8 @@ fn node(name: &str, details: Option<&NodeDetails>, criteria: &Criteria) -> Node 
     Node::Present { name: name.to_owned(), uid: details.uid.clone(), conditions: conditions.collect() }
 }
 
-/// The Machine, if live reads show all as the watches did. Each watch lags by itself: a new Machine can name a
-/// Node that the index has yet to hear of.
+/// The Machine, if live reads confirm what the watches showed. Each watch has its own lag: a new Machine can name a
+/// Node that is not in the index yet.
 pub async fn confirm(
     replica: &Replica,
     (check, spec): (&MachineHealthCheck, &Spec),

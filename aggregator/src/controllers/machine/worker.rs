@@ -1,4 +1,4 @@
-//! One check: when to look at it, and what each look shows.
+//! One check's worker: what the watches show, and when to reconcile.
 
 mod reconcile;
 
@@ -20,7 +20,7 @@ use crate::counters::CheckSeries;
 use crate::kubernetes::optional::Unavailable;
 use crate::medik8s::{Owner, Template};
 
-/// Between looks, so that a burst of changes costs one.
+/// Lets a burst of changes cause one reconcile.
 const DEBOUNCE: Duration = Duration::from_millis(250);
 /// Templates, remediation objects and Leases are not watched. They are read this often: while there is something
 /// to wait for, and otherwise.
@@ -39,7 +39,7 @@ pub struct Worker {
     series: CheckSeries,
 }
 
-/// What the watches show. The API is asked only when this changes, or a pass is due.
+/// What the watches show. The API is called only when this changes, or a poll is due.
 #[derive(PartialEq)]
 struct Observed {
     check: Arc<MachineHealthCheck>,
@@ -92,7 +92,7 @@ impl Worker {
         self.remediations.is_done() && self.leases.is_empty()
     }
 
-    /// `None` while the watches say nothing.
+    /// `None` while a watch is not synced.
     fn observe(&mut self) -> Option<Observed> {
         let found = match &*self.context.checks.read() {
             Ok(checks) => checks.get(&self.key).filter(|check| !check.is_deleting()).cloned(),

@@ -22,7 +22,7 @@ impl<'a> IndexView<'a> {
         Self { index, now: index.clock.now(), incidents: OnceCell::new() }
     }
 
-    /// Those in force.
+    /// The policies that are in force.
     pub fn policies(&self) -> impl Iterator<Item = (&'a Policy, &'a NodePolicySpec)> + use<'a> {
         let index = self.index;
         index.policies.values().filter_map(move |entry| Some((&*entry.policy, index.spec_of(&entry.policy)?)))

@@ -1,7 +1,7 @@
 //! Workloads that need more than a deleted pod.
 //!
-//! A kind of workload is a folder with a [`Workload`], named in [`run`]. It says what a node needs, and tends
-//! the node for as long as that stays the same. Following the index, one task for each node, and notes are shared.
+//! A kind of workload is a folder with a [`Workload`], named in [`run`]. It gives a goal for each node, and reconciles
+//! the node while that goal stays the same. The `supervisor` follows the index and runs one task for each node.
 
 mod index_view;
 mod kubevirt;
@@ -31,7 +31,7 @@ trait Workload: Default + Send + Sync + 'static {
     /// The Node may be gone.
     fn goal(&self, view: &IndexView<'_>, node: &str) -> Option<Self::Goal>;
 
-    /// Dropped wherever it stands when the need changes.
+    /// Aborted at any point when the goal changes.
     fn reconcile(&self, ctx: &Arc<NodeContext>, goal: Self::Goal) -> impl Future<Output = ()> + Send;
 
     /// Runs only while some policy names the workload.

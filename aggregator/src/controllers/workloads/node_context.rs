@@ -1,4 +1,4 @@
-//! A node in a workload's care, and what has been said about it.
+//! One node that a workload reconciles, and the notes that were published about it.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -24,7 +24,7 @@ pub struct NodeContext {
     pub node: String,
     controller: &'static str,
     /// By subject. The index keeps only a few notes, and none for a Node that is gone, so it cannot tell what
-    /// is news. `None` once closed.
+    /// is new. `None` once closed.
     notes: Mutex<Option<BTreeMap<String, Note>>>,
 }
 
@@ -38,7 +38,7 @@ impl NodeContext {
         }
     }
 
-    /// The last look before a write, since a task is dropped only a moment after its need has changed.
+    /// Call this just before a write: a task is aborted only a moment after its goal has changed.
     pub fn check_goal<W: Workload>(&self, workload: &W, goal: &W::Goal) -> anyhow::Result<()> {
         let index = self.guard.replica.index();
         ensure!(index.cluster.is_synced(), "the aggregator's view of the cluster is not up to date");
@@ -47,7 +47,7 @@ impl NodeContext {
         Ok(())
     }
 
-    /// The same for a write that cannot be undone, since a watch may have missed an operator's word.
+    /// The same for a write that cannot be undone, since a watch may have missed a pause or a policy's edit.
     pub async fn check_goal_live<W: Workload>(&self, workload: &W, goal: &W::Goal) -> anyhow::Result<()> {
         let replica = &self.guard.replica;
         let node = api::call(Api::<Node>::all(replica.client.clone()).get_opt(&self.node)).await?;

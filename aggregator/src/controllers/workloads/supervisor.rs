@@ -1,4 +1,4 @@
-//! Keeps one task on each node that a kind of workload has a need for.
+//! Runs one reconcile task for each node for which a workload has a goal.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -26,7 +26,7 @@ pub fn redacted_tail<'a>(output: &str, secrets: impl IntoIterator<Item = &'a str
     (if tail.is_empty() { "no output" } else { tail }).to_owned()
 }
 
-/// Agents log `<date> <time> <LEVEL>: <text>`. With the time, every check would rewrite the device's status.
+/// Agents log `<date> <time> <LEVEL>: <text>`. The time is cut off, or every check would rewrite the device's status.
 fn without_log_noise(line: &str) -> Option<&str> {
     let logged =
         [" ERROR: ", " WARNING: ", " INFO: ", " DEBUG: "].iter().find_map(|level| line.split_once(level));

@@ -16,7 +16,7 @@ use crate::drivers::http::{certificates, invalid_pem, tls_builder};
 use crate::drivers::secrets::Opened;
 use crate::net::PROVIDER;
 
-/// For plain HTTP. It trusts nobody.
+/// For plain HTTP, where reqwest still needs a TLS configuration.
 pub fn trust_nobody() -> Result<ClientConfig, Fault> {
     Ok(tls_builder(PROVIDER.clone())?.with_root_certificates(RootCertStore::empty()).with_no_client_auth())
 }

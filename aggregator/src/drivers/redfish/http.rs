@@ -17,7 +17,7 @@ use crate::drivers::{Allowed, Fault, http, lock};
 
 pub const NOT_FOUND: &str = "NotFound";
 
-/// Long enough to span a fence. BMCs have few connections to give, and forget idle ones without a word.
+/// Long enough to span a fence. BMCs allow few connections, and drop idle ones silently.
 const KEEP_IDLE: Duration = Duration::from_secs(15);
 const MOST_REDIRECTS: usize = 3;
 
@@ -100,7 +100,7 @@ impl Http {
     ) -> Result<Answer, Fault> {
         for _ in 0..=MOST_REDIRECTS {
             lock(&self.login).may_try(Instant::now())?;
-            // Basic authentication leaves no session behind to use up the BMC's few.
+            // Basic authentication opens no session. BMCs allow only a few.
             let mut request = (self.client()?.request(method.clone(), url.clone()))
                 .basic_auth(&self.credentials.username, Some(&self.credentials.password))
                 .header(ACCEPT, "application/json")

@@ -69,7 +69,7 @@ impl LoginBackoff {
         backoff(self.rejections, SHORTEST_BACKOFF, LONGEST_BACKOFF)
     }
 
-    /// Names the whole pause, not what is left of it, so that the device's status stays still.
+    /// Names the whole pause, not what is left of it, so that the device's status does not change with each check.
     fn fault(&self) -> Fault {
         let message = format!(
             "the BMC rejected the login; correct username and password in the credentialsSecret. \

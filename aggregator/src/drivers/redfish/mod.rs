@@ -130,7 +130,7 @@ impl Redfish {
     }
 
     /// BMCs refuse to switch to the state that they are in, and do not agree on the status for it. But a BMC that has
-    /// failed may read Off for the same reason, so after such a status it takes the chassis' word.
+    /// failed may also read Off, so after any other status than 400 or 409 the chassis must confirm it.
     async fn is_already_switched(&self, power: Power, status: u16) -> bool {
         let Ok(system) = self.system().await else { return false };
         if power == Power::On || !system.is(power) {

@@ -20,9 +20,10 @@ use super::pre_auth::Slot;
 pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
 /// More than the handshake, the headers and a full window, so an agent that waits for its review stays within it.
 pub const MAX_PRE_AUTH_BYTES: usize = 96 * 1024;
-/// A stranger that leaves sooner keeps its place, which bounds each address's handshakes and reviews a second.
+/// An unauthenticated connection holds its slot this long, even if it closes early. This limits the handshakes and
+/// TokenReviews per address.
 pub const MIN_SLOT_TIME: Duration = Duration::from_secs(1);
-/// For the call's last word to be sent.
+/// Time for the call's final status to be sent.
 const LINGER: Duration = Duration::from_secs(2);
 pub const MAX_HEADER_BYTES: u32 = 16 * 1024;
 /// How much an agent may send ahead of what has been read.
@@ -138,7 +139,7 @@ async fn serve_http2(
     let service = IntakeServer::new(service).max_decoding_message_size(MAX_REPORT_BYTES);
     let served = async {
         socket.set_nodelay(true)?;
-        // Boxed, or the connection would keep the handshake's room for as long as it lasts.
+        // Boxed, so that the handshake's memory is freed once it is done.
         let stream = Box::pin(handshake.accept(InspectReader::new(socket, on_read))).await?;
         http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)).await?;
         anyhow::Ok(())

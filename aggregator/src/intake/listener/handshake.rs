@@ -1,4 +1,4 @@
-//! TLS handshakes, in turn. Thousands at once would keep the tick and the leader's Lease waiting for seconds.
+//! TLS handshakes, one at a time. Thousands at once would keep the tick and the leader's Lease waiting for seconds.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 use tokio_rustls::{LazyConfigAcceptor, TlsAcceptor};
 
-/// Leaves the caller most of its deadline. An answer that comes as it gives up is work lost for both.
+/// Leaves the caller most of its deadline, so that no handshake is computed for a caller that is giving up.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Handshake {
@@ -21,11 +21,11 @@ pub struct Handshake {
 }
 
 impl Handshake {
-    /// The turn covers only our own arithmetic, so a caller that stalls holds up nobody.
+    /// The lock covers only our own cryptography, so a caller that stalls holds up nobody.
     pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(self, socket: S) -> Result<TlsStream<S>> {
         let hello = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
         let locked = timeout(LOCK_WAIT, self.lock.lock()).await.context("too many are connecting")?;
-        // Whatever else is ready to run goes first, and other callers queue up behind the turn.
+        // Other tasks that are ready run first, and other callers wait for the lock.
         yield_now().await;
         let answered = hello.into_stream(self.acceptor.config().clone());
         drop(locked);

@@ -1,5 +1,5 @@
-//! The intake's port, which any pod can reach. A connection carries one call, and is a *stranger*, with little
-//! time and memory, until that call has proved a node.
+//! The intake's listener, which any pod can reach. A connection carries one call, and gets little
+//! time and memory until that call is authenticated.
 
 mod connection;
 mod handshake;
@@ -20,7 +20,7 @@ use self::handshake::Handshake;
 use self::pre_auth::{MAX_SLOTS, PreAuthLimiter};
 use crate::net;
 
-/// Every stream and stranger, a BMC for each node, and room to spare. Container runtimes may give 1,024.
+/// Enough for every connection and a BMC for each node. Container runtimes may give only 1,024.
 const OPEN_FILES: u64 = 65_536;
 
 /// Serves each connection with a service of its own. Until there is a certificate, it closes them.
@@ -35,7 +35,7 @@ pub async fn serve<S: Intake>(
         let (socket, from) = net::accept(&listener).await;
         let Some(acceptor) = acceptor.borrow().clone() else { continue };
         let Some(slot) = pre_auth.acquire(from.ip()) else {
-            debug!(%from, "an address has too many connections that have proved no node");
+            debug!(%from, "an address has too many unauthenticated connections");
             continue;
         };
         let (connection, handshake) =

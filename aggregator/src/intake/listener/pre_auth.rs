@@ -1,4 +1,4 @@
-//! The places of the connections that have not yet proved a node.
+//! Limits the connections that are not yet authenticated.
 
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 pub const MAX_SLOTS: usize = 6_000;
 pub const MAX_SLOTS_PER_ADDRESS: usize = 64;
 
-/// Dropping a sender displaces its connection.
+/// Dropping a sender evicts its connection.
 #[derive(Clone)]
 pub struct PreAuthLimiter(Arc<Mutex<ConnectionLimit<oneshot::Sender<()>>>>);
 
@@ -25,7 +25,7 @@ impl PreAuthLimiter {
         Self(Arc::new(Mutex::new(ConnectionLimit::of_at_most(MAX_SLOTS))))
     }
 
-    /// `None` if the address has had its share. Displacing its oldest would keep agents behind one proxy
+    /// `None` if the address has all its slots. Evicting its oldest connection would keep agents behind one proxy
     /// from ever finishing a handshake.
     pub fn acquire(&self, address: IpAddr) -> Option<Slot> {
         let mut slots = self.slots();

@@ -1,4 +1,4 @@
-//! The door on loopback, with real TLS. Behind it, a call is admitted if it has the header `admit`.
+//! The listener on loopback, with real TLS. A call is admitted if it has the header `admit`.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -203,7 +203,7 @@ async fn admitted_agents_behind_one_address_take_no_slots() {
 #[tokio::test]
 async fn five_thousand_connections_at_once_are_all_given_their_time() {
     let listener = Server::open().await;
-    // The door raises the limit on open files, and this test needs that too.
+    // The listener raises the limit on open files, and this test needs that too.
     tokio::task::yield_now().await;
     let mut lifetimes = tokio::task::JoinSet::new();
     for host in 0..5_000 {

@@ -1,4 +1,4 @@
-//! Prometheus metrics. Each replica tells about itself, and only the leader about the cluster, so a sum over
+//! Prometheus metrics. Each replica reports on itself, and only the leader on the cluster, so a sum over
 //! the replicas counts everything once.
 
 mod cluster;

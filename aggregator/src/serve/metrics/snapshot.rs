@@ -1,4 +1,4 @@
-//! What a scrape copies out of the index. Verdicts wait for the same lock, so it is held only in short turns.
+//! What a scrape copies out of the index. Verdicts wait for the same lock, so it is held only briefly.
 
 use std::sync::{Arc, MutexGuard};
 

@@ -71,14 +71,14 @@ async fn five_thousand_unhealthy_nodes_make_a_short_page_with_exact_sums_and_sho
     }
     let (samples, locks) = samples(&Counters::default(), index, now).await;
     assert!(samples.len() < 250, "{} series", samples.len());
-    assert!(locks > 5000 / NODES_PER_LOCK, "{locks} turns");
+    assert!(locks > 5000 / NODES_PER_LOCK, "{locks} locks");
     let expected = [
         r#"fencepost_nodes{policy="(defaults)",mode="Observe",verdict="Unknown"} 5000"#,
         r#"fencepost_node_verdict{verdict="Unknown",node="n0"} 1"#,
         r#"fencepost_node_verdict{verdict="Unknown",node="(others)"} 4980"#,
         r#"fencepost_incidents_open{phase="Detected"} 5000"#,
         r#"fencepost_incidents_blocked{reason="BreakerOpen",node="(others)"} 4979"#,
-        // The last by name, and still not lost in the crowd.
+        // It is the last by name, but is named because its reason is rare.
         r#"fencepost_incidents_blocked{reason="NoProof",node="n999"} 1"#,
     ];
     assert_has(&samples, &expected);

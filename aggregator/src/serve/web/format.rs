@@ -1,4 +1,4 @@
-//! Small things that the templates call.
+//! Formatting functions that the templates call.
 
 use std::time::Duration;
 

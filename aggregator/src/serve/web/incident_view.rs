@@ -1,4 +1,4 @@
-//! An incident, as the page tells it.
+//! An incident, as the page shows it.
 
 use fencepost_core::incident::{Entry, Evidence};
 use fencepost_core::time::HumanDuration;
@@ -34,7 +34,7 @@ impl<'a> IncidentView<'a> {
         roughly(&delay)
     }
 
-    /// Whether this is the last step, and tells of what still blocks the incident.
+    /// Whether this is the last step, and says what still blocks the incident.
     pub fn is_blocked_at(&self, entry: &Entry) -> bool {
         let blocked = &self.summary.blocked;
         self.timeline.last() == Some(entry) && !blocked.is_empty() && entry.message == *blocked

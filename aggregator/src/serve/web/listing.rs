@@ -18,7 +18,7 @@ pub struct Query {
 
 pub struct Listing<T> {
     pub items: Vec<T>,
-    /// The places of the first and the last item, from 1.
+    /// The positions of the first and the last item, from 1.
     pub first: usize,
     pub last: usize,
     pub total: usize,

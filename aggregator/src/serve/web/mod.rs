@@ -1,6 +1,6 @@
 //! The read-only web page. Its markup is in `templates`, and its script and style sheet are in `assets`.
 //!
-//! Viewers must not slow the verdicts. They share one survey of the index, and take turns at rendering.
+//! Viewers must not slow the verdicts. They share one snapshot of the index, and rendering is rate-limited.
 
 mod format;
 mod incident_view;
@@ -29,7 +29,7 @@ use self::listing::Query;
 use self::snapshot::PageSnapshot;
 use crate::replica::Replica;
 
-/// A little less than the time between one viewer's refreshes, so that each brings news.
+/// A little less than the time between one viewer's refreshes, so that each gets a new snapshot.
 const SNAPSHOT_TTL: Duration = Duration::from_millis(900);
 const BETWEEN_PAGES: Duration = Duration::from_millis(25);
 
@@ -73,13 +73,13 @@ struct Site {
     cache: Mutex<PageCache>,
 }
 
-/// Where requests queue. The limits on connections bound the queue.
+/// Requests wait for its lock. The limits on connections bound that queue.
 struct PageCache {
     rate_limit: Interval,
     latest: Option<(Instant, Arc<PageSnapshot>)>,
 }
 
-/// A request for a page, whose turn has come.
+/// A request for a page that has passed the rate limit.
 struct PageRequest {
     replica: Arc<Replica>,
     snapshot: Arc<PageSnapshot>,

@@ -7,7 +7,7 @@ use fencepost_core::vote::Vote;
 
 use super::snapshot::Row;
 
-/// Some clusters make each rack a zone. The calmest then share the last row and column.
+/// Some clusters make each rack a zone. The healthiest zones then share the last row and column.
 const MAX_ZONES: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

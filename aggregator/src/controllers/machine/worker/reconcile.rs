@@ -1,4 +1,4 @@
-//! One pass over a check: survey, plan, write.
+//! Reconciles one check: list, plan, write.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -166,7 +166,7 @@ impl Worker {
     ) -> Result<Option<Remediation>, Error> {
         let (guard, owner) = (&self.context.guard, &self.remediations.owner);
         let node = target.node.name();
-        // Before the last look for an incident, so that of two that begin together one sees the other.
+        // Before the last check for an incident, so that if both begin together, one sees the other.
         node.into_iter().for_each(|node| leases::hold(guard, owner, node));
         let confirmed = targets::confirm(&guard.replica, (&observed.check, spec), target).await;
         let action = || "read the check, the Machine and its Node".to_owned();

@@ -1,4 +1,4 @@
-//! KubeVirt: closes a node whose virt-handler is silent, and fails the VMIs that have no pod left.
+//! KubeVirt: marks a node unschedulable if its virt-handler is silent, and fails the VMIs that have no pod left.
 
 mod objects;
 mod schedulable;
@@ -28,7 +28,7 @@ const SWEEPS_AT_ONCE: usize = 4;
 const REINDEX_AFTER: Duration = Duration::from_millis(250);
 
 pub struct KubeVirt {
-    /// The UIDs of each node's active VMIs. It only says when to look: each decision reads live.
+    /// The UIDs of each node's active VMIs. It only triggers a reconcile: each decision reads live.
     active: watch::Sender<BTreeMap<String, BTreeSet<String>>>,
     /// The UIDs of the VMIs whose patch a webhook has undone. They are not patched again.
     reverted: watch::Sender<BTreeSet<String>>,

@@ -1,4 +1,4 @@
-//! The label by which a node takes VMs.
+//! The label that lets KubeVirt schedule VMs on a node.
 
 use std::time::Duration;
 
@@ -43,7 +43,7 @@ impl KubeVirt {
         let Some(timeout) = goal.timeout.filter(|_| goal.heartbeat == Heartbeat::Stale) else {
             return Ok(());
         };
-        // Read before the need is checked: if a beat arrives in between, the need no longer holds.
+        // Read before the goal is checked: if a heartbeat arrives in between, that check fails.
         let stale_beat = (ctx.guard.replica.index().nodes.get(&ctx.node))
             .filter(|node| Marking::due(&node.labels, &node.annotations, true) == Some(Marking::Mark))
             .and_then(|node| node.annotations.get(HEARTBEAT).cloned());

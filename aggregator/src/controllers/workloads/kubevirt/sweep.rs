@@ -16,7 +16,7 @@ use crate::controllers::workloads::node_context::Outdated;
 use crate::controllers::workloads::pods::{full_name, in_namespace};
 use crate::kubernetes::{api, pods};
 
-/// Pods are not watched, so a VMI that waits for its pod's end is looked at again, ever less often.
+/// Pods are not watched, so a VMI that waits for its pod to end is polled with a back-off.
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 /// In case the watch of the VMIs is down.

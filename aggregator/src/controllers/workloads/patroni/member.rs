@@ -54,7 +54,7 @@ impl Member {
         })
     }
 
-    /// For people.
+    /// Its cluster's name, for messages.
     pub fn cluster(&self) -> String {
         match &self.cluster {
             Some(cluster) => format!("the Patroni cluster {}/{cluster}", self.namespace),
@@ -62,7 +62,7 @@ impl Member {
         }
     }
 
-    /// If its own Patroni is silent, a peer's word will do, but only that another member leads.
+    /// If its own Patroni does not answer, a peer's answer is used, but only if it says that another member leads.
     pub async fn topology(&self, client: &Client, settings: &PatroniSettings) -> Result<Topology, Fault> {
         let fault = match self.ask(client, settings).await {
             Err(fault) if self.cluster.is_some() => fault,

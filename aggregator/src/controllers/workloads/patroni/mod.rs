@@ -54,7 +54,7 @@ impl Workload for Primaries {
         Some(Goal { node: view.index.nodes.get(node)?.uid.clone(), mode, settings })
     }
 
-    /// Each pod has a mover of its own, so that one Patroni's trouble holds up no other.
+    /// Each pod has its own [`Switchover`], so that a failing Patroni holds up no other.
     async fn reconcile(&self, ctx: &Arc<NodeContext>, goal: Goal) {
         let lock = Mutex::new(());
         let mut switchovers = FuturesUnordered::new();
@@ -100,13 +100,13 @@ impl Workload for Primaries {
     }
 }
 
-/// Whether [`defer_evictions`] looks after the pod.
+/// Whether [`defer_evictions`] applies to the pod.
 pub fn is_member(guard: &LeaderGuard, node: &str, pod: &Pod) -> bool {
     let settings = settings(&IndexView::of(&guard.replica.index()), node);
     settings.is_some_and(|(settings, _)| Member::of(pod, &settings).is_some())
 }
 
-/// Keeps each of Patroni's pods from a drain until another member is known to lead. The movers see to that.
+/// Keeps each of Patroni's pods out of a drain until another member is known to lead.
 pub async fn defer_evictions(guard: &LeaderGuard, node: &str, pods: &mut Vec<Pod>) -> Option<String> {
     let (settings, _) = settings(&IndexView::of(&guard.replica.index()), node)?;
     let members: Vec<_> = pods.iter().filter_map(|pod| Member::of(pod, &settings)).collect();

@@ -1,4 +1,4 @@
-//! Sees to it that one pod does not lead its cluster.
+//! Asks Patroni for switchovers until one pod no longer leads its cluster.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -45,7 +45,7 @@ struct State {
 
 enum Next {
     After(Duration),
-    /// Look again once it is this cluster's turn.
+    /// Take the node's switchover lock, and then read the cluster again.
     WithLock,
 }
 
@@ -135,7 +135,7 @@ impl<'a> Switchover<'a> {
             }
         };
         let (setback, error) = match answer {
-            // If the cluster does not bear this out, it is given time to.
+            // If the cluster does not show the switchover yet, wait before asking again.
             Ok(Ok(())) => (Setback::Unknown, None),
             Ok(Err(Unswitched { setback, fault })) => (setback, Some(fault.into())),
             Err(error) => (Setback::Refused, Some(error)),

@@ -1,4 +1,4 @@
-//! A replica that has heard a made-up cluster, and has no API server.
+//! A replica with reports from a made-up cluster, and no API server.
 
 use std::convert::Infallible;
 use std::sync::Arc;

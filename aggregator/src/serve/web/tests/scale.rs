@@ -50,7 +50,7 @@ async fn five_thousand_nodes_in_a_browser() -> anyhow::Result<()> {
     for path in ["/", "/nodes", "/nodes?q=down", "/nodes/n0007", "/incidents"] {
         let mut runs = Vec::new();
         for _ in 0..RUNS {
-            // The worst case: a new server has no survey to share, and the browser has nothing of it.
+            // The worst case: a new server has no snapshot yet, and the browser has nothing cached.
             let listener = TcpListener::bind("127.0.0.1:0").await?;
             let address = listener.local_addr()?;
             let _server =
