@@ -29,9 +29,10 @@ pub struct Bundle {
     roots: RootCertStore,
 }
 
+/// [`bundle`] makes only one for each text.
 impl PartialEq for Bundle {
     fn eq(&self, other: &Self) -> bool {
-        self.certificates == other.certificates
+        std::ptr::eq(self, other)
     }
 }
 
