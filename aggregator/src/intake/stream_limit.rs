@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::oneshot;
 
-/// An agent needs one. The rest are for those that it has lost without a word.
+/// An agent needs one. The rest are for streams that broke without being closed.
 const PER_NODE: usize = 4;
 
 /// For each node, oldest first. Dropping a sender ends its stream.
@@ -17,20 +17,20 @@ pub struct StreamLimiter(Arc<Mutex<Streams>>);
 pub struct StreamPermit {
     stream_limit: StreamLimiter,
     node: String,
-    taken: oneshot::Receiver<()>,
+    replaced: oneshot::Receiver<()>,
 }
 
 impl StreamLimiter {
-    /// A node that has all its seats gives up its oldest.
-    pub fn take(&self, node: &str) -> StreamPermit {
-        let (keep, taken) = oneshot::channel();
+    /// If the node is at its limit, this ends its oldest stream.
+    pub fn acquire(&self, node: &str) -> StreamPermit {
+        let (keep, replaced) = oneshot::channel();
         let mut nodes = self.lock();
         let streams = nodes.entry(node.to_owned()).or_default();
         if streams.len() >= PER_NODE {
             streams.pop_front();
         }
         streams.push_back(keep);
-        StreamPermit { stream_limit: self.clone(), node: node.to_owned(), taken }
+        StreamPermit { stream_limit: self.clone(), node: node.to_owned(), replaced }
     }
 
     fn lock(&self) -> MutexGuard<'_, Streams> {
@@ -39,15 +39,15 @@ impl StreamLimiter {
 }
 
 impl StreamPermit {
-    /// Waits until a newer stream of the node has the seat.
-    pub async fn taken(&mut self) {
-        let _ = (&mut self.taken).await;
+    /// Waits until a newer stream of the node has replaced this one.
+    pub async fn replaced(&mut self) {
+        let _ = (&mut self.replaced).await;
     }
 }
 
 impl Drop for StreamPermit {
     fn drop(&mut self) {
-        self.taken.close();
+        self.replaced.close();
         let mut nodes = self.stream_limit.lock();
         let Some(streams) = nodes.get_mut(&self.node) else { return };
         streams.retain(|stream| !stream.is_closed());
@@ -66,10 +66,10 @@ mod tests {
     #[test]
     fn a_fifth_stream_ends_the_oldest_of_its_own_node() {
         let stream_limit = StreamLimiter::default();
-        let mut taken = ["n2", "n1", "n1", "n1", "n1", "n1"].map(|node| stream_limit.take(node));
-        let ended = taken.each_mut().map(|permit| permit.taken().now_or_never().is_some());
+        let mut permits = ["n2", "n1", "n1", "n1", "n1", "n1"].map(|node| stream_limit.acquire(node));
+        let ended = permits.each_mut().map(|permit| permit.replaced().now_or_never().is_some());
         assert_eq!(ended, [false, true, false, false, false, false]);
-        drop(taken);
+        drop(permits);
         assert!(stream_limit.lock().is_empty());
     }
 }

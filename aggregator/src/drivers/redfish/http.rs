@@ -5,47 +5,47 @@ use std::time::{Duration, Instant};
 
 use reqwest::header::{ACCEPT, LOCATION};
 use reqwest::{Client, Method, Response, StatusCode, Url};
+use rustls::ClientConfig;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::login::{Login, Logins};
+use super::login::{LoginBackoff, Logins};
 use super::settings::{Credentials, Settings};
-use super::tls::Trust;
 use super::{schema, tls};
 use crate::drivers::fault::redact;
 use crate::drivers::{Allowed, Fault, http, lock};
 
 pub const NOT_FOUND: &str = "NotFound";
 
-/// Long enough to span a fence. BMCs have few connections to give, and forget idle ones without a word.
+/// Long enough to span a fence. BMCs allow few connections, and drop idle ones silently.
 const KEEP_IDLE: Duration = Duration::from_secs(15);
 const MOST_REDIRECTS: usize = 3;
 
 pub struct Http {
     /// Made when it is needed. It holds the connection.
     client: Mutex<Option<Client>>,
-    trust: Trust,
+    tls: Result<ClientConfig, Fault>,
     address: Url,
     credentials: Credentials,
-    login: Arc<Mutex<Login>>,
+    login: Arc<Mutex<LoginBackoff>>,
 }
 
 pub struct Answer {
     pub status: StatusCode,
     /// The status and the BMC's explanation, fit to show.
-    pub complaint: String,
+    pub summary: String,
     body: Vec<u8>,
 }
 
 impl Http {
     pub fn new(settings: &Settings, logins: &Logins) -> Self {
-        let (trust, credentials) = (settings.trust.clone(), settings.credentials.clone());
-        let login = logins.of((settings.origin(), credentials.clone()));
-        Self { client: Mutex::default(), trust, address: settings.address.clone(), credentials, login }
+        let (tls, credentials) = (settings.trust.client_config(), settings.credentials.clone());
+        let login = logins.of((settings.address.origin().ascii_serialization(), credentials.clone()));
+        Self { client: Mutex::default(), tls, address: settings.address.clone(), credentials, login }
     }
 
     /// A request that is under way keeps its connection until it ends.
-    pub fn hang_up(&self) {
+    pub fn disconnect(&self) {
         lock(&self.client).take();
     }
 
@@ -54,7 +54,7 @@ impl Http {
         if let Some(client) = &*kept {
             return Ok(client.clone());
         }
-        let client = http::client(self.trust.client_config()?)
+        let client = http::client(self.tls.clone()?)
             .pool_idle_timeout(KEEP_IDLE)
             .pool_max_idle_per_host(1)
             // Some firmware matches header names by case.
@@ -84,7 +84,7 @@ impl Http {
             StatusCode::FORBIDDEN => ("NotPermitted", "make the BMC's account an Operator"),
             _ => ("BadAnswer", "check the BMC"),
         };
-        Err(Fault::new(reason, format!("cannot read {path}, so {fix}: {}", answer.complaint)))
+        Err(Fault::new(reason, format!("cannot read {path}, so {fix}: {}", answer.summary)))
     }
 
     pub async fn post(&self, url: Url, body: &Value, allowed: Allowed<'_>) -> Result<Answer, Fault> {
@@ -100,7 +100,7 @@ impl Http {
     ) -> Result<Answer, Fault> {
         for _ in 0..=MOST_REDIRECTS {
             lock(&self.login).may_try(Instant::now())?;
-            // Basic authentication leaves no session behind to use up the BMC's few.
+            // Basic authentication opens no session. BMCs allow only a few.
             let mut request = (self.client()?.request(method.clone(), url.clone()))
                 .basic_auth(&self.credentials.username, Some(&self.credentials.password))
                 .header(ACCEPT, "application/json")
@@ -138,12 +138,12 @@ impl Http {
         let status = response.status();
         let explanation = if status.is_success() { None } else { schema::error_message(&body) };
         let explanation = redact(&explanation.unwrap_or_default(), [self.credentials.password.as_str()]);
-        Ok(Answer { status, complaint: format!("{status} {explanation}"), body })
+        Ok(Answer { status, summary: format!("{status} {explanation}"), body })
     }
 
     fn transport_fault(&self, error: &reqwest::Error) -> Fault {
         let bmc = self.address.origin().ascii_serialization();
-        if let Some(error) = http::causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
+        if let Some(error) = http::tls_error(error) {
             return tls::fault(&bmc, error);
         }
         let cause = http::root_cause(error);

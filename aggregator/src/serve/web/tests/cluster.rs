@@ -1,4 +1,4 @@
-//! A replica that has heard a made-up cluster, and has no API server.
+//! A replica with reports from a made-up cluster, and no API server.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -15,8 +15,7 @@ use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, from_value, json};
 
 use crate::config::Config;
-use crate::index::Index;
-use crate::index::Mirrored;
+use crate::index::{Index, Mirrored};
 use crate::replica::Replica;
 
 /// Short of what a replica takes for a pause of its own.

@@ -10,9 +10,9 @@ use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::cluster::{add_incident, numbered, replica};
-use crate::serve::bounded;
 use crate::serve::web::routes;
-use crate::serve::web::survey::rows_after;
+use crate::serve::web::snapshot::rows;
+use crate::serve::{NODES_PER_LOCK, listener};
 
 const RUNS: usize = 5;
 /// In milliseconds: the wait for the server, and from its answer to the first paint. Then the bytes.
@@ -50,11 +50,11 @@ async fn five_thousand_nodes_in_a_browser() -> anyhow::Result<()> {
     for path in ["/", "/nodes", "/nodes?q=down", "/nodes/n0007", "/incidents"] {
         let mut runs = Vec::new();
         for _ in 0..RUNS {
-            // The worst case: a new server has no survey to share, and the browser has nothing of it.
+            // The worst case: a new server has no snapshot yet, and the browser has nothing cached.
             let listener = TcpListener::bind("127.0.0.1:0").await?;
             let address = listener.local_addr()?;
             let _server =
-                AbortOnDropHandle::new(tokio::spawn(bounded::serve(listener, routes(replica.clone()))));
+                AbortOnDropHandle::new(tokio::spawn(listener::serve(listener, routes(replica.clone()))));
             browser.visit(&format!("http://{address}{path}")).await?;
             runs.push(serde_json::from_value::<[f64; 3]>(browser.evaluate(TIMES).await?)?);
         }
@@ -64,7 +64,8 @@ async fn five_thousand_nodes_in_a_browser() -> anyhow::Result<()> {
     browser.close().await?;
 
     let (mut index, now) = (replica.index(), clock::now());
-    let rows = median_ms(|| rows_after(&index, None, now.mono));
+    let names: Vec<_> = index.nodes.keys().take(NODES_PER_LOCK).cloned().collect();
+    let rows = median_ms(|| rows(&index, &names));
     let totals = median_ms(|| crate::serve::view::overview(&replica.config, &index, now));
     let tick = median_ms(|| index.cluster.tick(now.mono));
     println!(

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,22 +14,13 @@ use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::v1;
 use jiff::Timestamp;
 
-use super::reach::{Reach, Tally};
+use super::zone_matrix::{VoteCount, ZoneMatrix};
+use crate::counters::VERDICTS;
 use crate::index::Index;
 use crate::replica::Replica;
-use crate::serve::{NODES_PER_LOCK, let_others_lock, view};
+use crate::serve::{map_nodes, view};
 
-const WORST_FIRST: [Verdict; 7] = [
-    Verdict::Down,
-    Verdict::Hung,
-    Verdict::Isolated,
-    Verdict::Suspect,
-    Verdict::AgentDown,
-    Verdict::Unknown,
-    Verdict::Healthy,
-];
-
-pub struct Survey {
+pub struct PageSnapshot {
     pub at: Timestamp,
     pub overview: v1::Overview,
     pub leads: bool,
@@ -38,7 +28,7 @@ pub struct Survey {
     pub budgets: Vec<Budget>,
     pub nodes: Vec<Row>,
     pub incidents: Vec<Arc<NodeIncident>>,
-    pub reach: Reach,
+    pub reach: ZoneMatrix,
 }
 
 pub struct Budget {
@@ -61,19 +51,9 @@ pub struct Row {
     pub incident: Option<(String, Phase)>,
 }
 
-impl Survey {
+impl PageSnapshot {
     pub async fn take(replica: &Replica) -> Self {
-        let mut nodes: Vec<Row> = Vec::new();
-        loop {
-            let more = rows_after(&replica.index(), nodes.last(), replica.clock.mono());
-            let is_last = more.len() < NODES_PER_LOCK;
-            nodes.extend(more);
-            if is_last {
-                break;
-            }
-            let_others_lock().await;
-        }
-
+        let mut nodes = map_nodes(|| replica.index(), rows).await;
         let (index, now) = (replica.index(), replica.clock.now());
         let overview = view::overview(&replica.config, &index, now);
         let mut budgets: Vec<_> = overview.policies.iter().map(|it| Budget::of(it, &index, now)).collect();
@@ -90,12 +70,12 @@ impl Survey {
             });
         }
         nodes.sort_by_cached_key(|node| {
-            let rank = WORST_FIRST.iter().position(|verdict| *verdict == node.verdict);
+            let rank = VERDICTS.iter().position(|verdict| *verdict == node.verdict);
             (rank, node.incident.is_none(), node.tally().unreachable == 0)
         });
         incidents.sort_by_key(|it| Reverse((it.is_open(), it.record().and_then(|record| record.opened_at))));
         budgets.sort_by_key(|it| Reverse((it.policy.breaker != "Closed", it.policy.unhealthy, it.fences)));
-        Self { at: now.wall, overview, leads, budgets, reach: Reach::of(&nodes), nodes, incidents }
+        Self { at: now.wall, overview, leads, budgets, reach: ZoneMatrix::of(&nodes), nodes, incidents }
     }
 
     pub fn troubled(&self) -> usize {
@@ -121,12 +101,9 @@ impl Budget {
     }
 }
 
-/// The next few nodes, by name.
-pub fn rows_after(index: &Index, last: Option<&Row>, now: Mono) -> Vec<Row> {
-    let start = last.map_or(Bound::Unbounded, |row| Bound::Excluded(row.name.as_str()));
-    let details = index.nodes.range::<str, _>((start, Bound::Unbounded));
-    let nodes = details.filter_map(|(_, details)| index.cluster.node(&details.uid));
-    nodes.take(NODES_PER_LOCK).map(|node| Row::of(node, index, now)).collect()
+pub fn rows(index: &Index, names: &[String]) -> Vec<Row> {
+    let now = index.clock.mono();
+    names.iter().filter_map(|name| index.node(name)).map(|node| Row::of(node, index, now)).collect()
 }
 
 impl Row {
@@ -149,7 +126,7 @@ impl Row {
         self.verdict != Verdict::Healthy || self.incident.is_some()
     }
 
-    pub fn tally(&self) -> Tally {
-        self.votes.iter().fold(Tally::default(), |tally, (_, vote)| tally.with(*vote))
+    pub fn tally(&self) -> VoteCount {
+        self.votes.iter().fold(VoteCount::default(), |tally, (_, vote)| tally.with(*vote))
     }
 }

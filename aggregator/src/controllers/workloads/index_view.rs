@@ -11,18 +11,18 @@ use fencepost_proto::crd::NodePolicySpec;
 
 use crate::index::Index;
 
-pub struct Survey<'a> {
+pub struct IndexView<'a> {
     pub index: &'a Index,
     pub now: Now,
     incidents: OnceCell<BTreeMap<&'a str, &'a Record>>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> IndexView<'a> {
     pub fn of(index: &'a Index) -> Self {
         Self { index, now: index.clock.now(), incidents: OnceCell::new() }
     }
 
-    /// Those in force.
+    /// The policies that are in force.
     pub fn policies(&self) -> impl Iterator<Item = (&'a Policy, &'a NodePolicySpec)> + use<'a> {
         let index = self.index;
         index.policies.values().filter_map(move |entry| Some((&*entry.policy, index.spec_of(&entry.policy)?)))

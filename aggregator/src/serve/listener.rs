@@ -1,4 +1,4 @@
-//! HTTP/1 and HTTP/2 for callers that prove nothing, in bounded memory and with a bounded number of sockets.
+//! A listener for unauthenticated HTTP/1 and HTTP/2, with limits on memory and connections.
 
 use std::convert::Infallible;
 
@@ -54,7 +54,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn the_oldest_connection_makes_way_and_a_long_head_is_refused() {
+    async fn the_oldest_connection_is_evicted_and_long_headers_are_refused() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         tokio::spawn(serve(listener, Router::new().route("/", get(async || ()))));
