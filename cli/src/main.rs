@@ -36,7 +36,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<ClosedPipe>() => ExitCode::from(CLOSED_PIPE),
         Err(error) => {
-            note(&format!("error: {error:#}"));
+            note(text::error(&format!("{error:#}")));
             let interrupted = error.downcast_ref::<Unsettled>().is_some_and(|it| it.interrupted);
             if interrupted { ExitCode::from(INTERRUPTED) } else { ExitCode::FAILURE }
         }

@@ -1,20 +1,26 @@
 //! Text for people. What comes from the cluster may come from a node, so none of it reaches a terminal as is.
 
+use std::fmt;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use anstyle::Style;
 use comfy_table::presets::NOTHING;
-use comfy_table::{ColumnConstraint, ContentArrangement, Table};
+use comfy_table::{ContentArrangement, Row, Table};
 use fencepost_proto::core::time::HumanDuration;
 use jiff::Timestamp;
 use terminal_size::{Width, terminal_size_of};
 
+use crate::colour;
+
+/// The space between two columns.
+const GAP: u16 = 3;
 /// Any narrower, and wrapping makes things worse.
 const NARROWEST: u16 = 50;
 
 static WIDTH: OnceLock<u16> = OnceLock::new();
 
-/// Has long values wrap under themselves, if standard output is a terminal. A pipe gets whole lines.
+/// Makes long values wrap within their column, if standard output is a terminal. A pipe gets whole lines.
 pub fn fit_the_terminal() {
     if let Some((Width(width @ NARROWEST..), _)) = terminal_size_of(std::io::stdout()) {
         WIDTH.get_or_init(|| width);
@@ -28,37 +34,84 @@ pub fn printable(text: &str) -> String {
     spaced.filter(|&c| !c.is_control() && !reorders(c)).collect()
 }
 
+/// One line that is safe to print: its only escape codes are the styles that this module adds.
+pub struct Line(String);
+
+impl<T: AsRef<str>> From<T> for Line {
+    fn from(text: T) -> Self {
+        Self(printable(text.as_ref()))
+    }
+}
+
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+pub fn error(message: &str) -> Line {
+    Line(format!("{} {}", styled(colour::ERROR, "error:"), printable(message)))
+}
+
+pub fn warning(message: &str) -> Line {
+    Line(format!("{} {}", styled(colour::WARNING, "warning:"), printable(message)))
+}
+
+fn styled(style: Style, text: &str) -> String {
+    format!("{style}{}{style:#}", printable(text))
+}
+
 /// Aligned columns, as kubectl prints them. A column with nothing in it is left out.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = rows.into_iter().collect();
     let used: Vec<_> = (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
-    let body = rows.iter().map(|row| used.iter().map(|&column| row[column].as_str()).collect());
-    aligned(std::iter::once(used.iter().map(|&column| header[column]).collect()).chain(body)).trim_fmt()
+    let cell = |text: &str| if text.is_empty() { "-".to_owned() } else { printable(text) };
+    let header = used.iter().map(|&column| cell(header[column])).collect();
+    let body = rows.iter().map(|row| used.iter().map(|&column| cell(&row[column])).collect());
+    aligned(std::iter::once(header).chain(body).collect(), Some(colour::HEADER))
 }
 
 /// Labelled values, one to a line. One that is empty is left out.
 pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-    let filled = fields.into_iter().filter(|(_, value)| !value.is_empty());
-    let mut table = aligned(filled.map(|(label, value)| vec![label, value]));
-    if let Some(&width) = WIDTH.get() {
-        table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
-        table.set_constraints([ColumnConstraint::ContentWidth]);
+    let filled: Vec<_> = fields.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+    let indent = widths(filled.iter().map(|(label, _)| [label])).first().map_or(0, |width| width + GAP);
+    let mut rows = Vec::new();
+    for (mut label, value) in filled {
+        for line in wrapped(printable(value), indent) {
+            rows.push(vec![printable(std::mem::take(&mut label)), line]);
+        }
     }
-    table.trim_fmt()
+    aligned(rows, None)
 }
 
-fn aligned<'a>(rows: impl Iterator<Item = Vec<&'a str>>) -> Table {
+fn wrapped(text: String, indent: u16) -> Vec<String> {
+    let Some(width) = WIDTH.get() else { return vec![text] };
     let mut table = Table::new();
-    table.load_style(NOTHING);
-    for row in rows.filter(|row| !row.is_empty()) {
-        table.add_row(
-            row.into_iter().map(|cell| if cell.is_empty() { "-".to_owned() } else { printable(cell) }),
-        );
-    }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 3));
-    }
+    table.load_style(NOTHING).set_content_arrangement(ContentArrangement::Dynamic).add_row([text]);
     table
+        .set_width(width.saturating_sub(indent))
+        .column_iter_mut()
+        .for_each(|it| _ = it.set_padding((0, GAP)));
+    table.lines().map(|line| line.trim_end().to_owned()).collect()
+}
+
+/// Each cell is measured before it is styled, because escape codes take no room on the screen.
+fn aligned(rows: Vec<Vec<String>>, mut header_style: Option<Style>) -> String {
+    let columns = widths(&rows);
+    let lines = rows.iter().map(|row| {
+        let (style, mut line) = (header_style.take(), String::new());
+        for ((cell, width), column) in row.iter().zip(widths([row])).zip(&columns) {
+            line += &styled(style.unwrap_or_else(|| colour::of_state(cell)), cell);
+            line += &" ".repeat(usize::from(column - width) + usize::from(GAP));
+        }
+        line.trim_end().to_owned()
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+/// The width on the screen of the widest cell in each column.
+fn widths(rows: impl IntoIterator<Item = impl Into<Row>>) -> Vec<u16> {
+    Table::new().add_rows(rows).column_max_content_widths()
 }
 
 pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
@@ -118,8 +171,20 @@ pub fn sentence(text: &str) -> String {
 }
 
 /// One line of a timeline.
-pub fn event(time: Timestamp, what: &str, message: &str) -> String {
-    printable(format!("{time:.3}  {what:<12}  {message}").trim_end())
+pub fn event(time: Timestamp, what: &str, message: &str) -> Line {
+    step(&format!("{time:.3}"), what, 12, message)
+}
+
+/// As [`event`], with the time already written, and `what` padded to `width`.
+pub fn step(time: &str, what: &str, width: usize, message: &str) -> Line {
+    let what = styled(colour::of_state(what), what) + &" ".repeat(width.saturating_sub(what.chars().count()));
+    Line(format!("{}  {what}  {}", printable(time), printable(message)).trim_end().to_owned())
+}
+
+/// The text as a pipe gets it.
+#[cfg(test)]
+pub fn plain(text: impl fmt::Display) -> String {
+    anstream::adapter::strip_str(&text.to_string()).to_string()
 }
 
 #[cfg(test)]
@@ -129,14 +194,23 @@ mod tests {
     #[test]
     fn text_from_a_node_cannot_drive_the_terminal_or_forge_a_row() {
         let hostile = "ok\n\u{1b}[2Jn2\u{9b}\u{202e}\u{7}";
-        assert_eq!(table(["REASON"], [[hostile.to_owned()]]), "REASON\nok [2Jn2");
+        assert_eq!(table(["REASON"], [[hostile.to_owned()]]), "\x1b[1mREASON\x1b[0m\nok [2Jn2");
         assert_eq!(fields([("Reason", hostile)]), "Reason   ok [2Jn2");
+        assert_eq!(step(hostile, hostile, 0, hostile).0, ["ok [2Jn2"; 3].join("  "));
+        assert_eq!(error(hostile).0, "\x1b[31merror:\x1b[0m ok [2Jn2");
+        assert_eq!(Line::from(hostile).0, "ok [2Jn2");
+    }
+
+    #[test]
+    fn a_state_is_coloured_as_a_cell_and_the_columns_stay_aligned() {
+        let rows = [("Down", "it is Down"), ("節点節", "x")];
+        assert_eq!(fields(rows), "\x1b[31mDown\x1b[0m     it is Down\n節点節   x");
     }
 
     #[test]
     fn an_empty_cell_is_a_dash_and_an_empty_column_is_gone() {
         let rows = [["n1", "", "a"], ["node2", "", ""]].map(|row| row.map(String::from));
-        assert_eq!(table(["NAME", "ZONE", "POLICY"], rows), "NAME    POLICY\nn1      a\nnode2   -");
+        assert_eq!(plain(table(["NAME", "ZONE", "POLICY"], rows)), "NAME    POLICY\nn1      a\nnode2   -");
         assert_eq!(table(["NAME"], []), "");
     }
 

@@ -34,7 +34,7 @@ impl Confirm {
         let existing = incidents::of_node(cluster, node).await?;
         let (asked_about, boot) = confirmable(node, &existing)?;
         if !self.yes {
-            note(&format!(
+            note(format!(
                 "fencepost will take your word that {node} has stopped, and start its pods elsewhere."
             ));
             note(

@@ -12,7 +12,7 @@ use crate::aggregator::Aggregator;
 use crate::cluster::Cluster;
 use crate::follow::{Asked, Follow};
 use crate::incidents::{self, FenceRequest, Request};
-use crate::output::{Format, note};
+use crate::output::{Format, note, warn};
 use crate::{arguments, prompt};
 
 #[derive(Args)]
@@ -34,7 +34,7 @@ impl Fence {
         let verdict = check_with_aggregator(cluster, node).await?;
         if !self.yes {
             let state = verdict.map(|verdict| format!("{node} is {verdict}. ")).unwrap_or_default();
-            note(&format!(
+            note(format!(
                 "{state}Fencing stops the machine with no shutdown, and deletes its pods by force."
             ));
             prompt::ask(&format!("Fence {node}?")).await?;
@@ -49,7 +49,7 @@ impl Fence {
 /// Refuses what the aggregator would drop, and returns the verdict. The request itself needs no status service.
 async fn check_with_aggregator(cluster: &Cluster, name: &str) -> Result<Option<String>> {
     let nodes = async { Aggregator::connect(cluster).await?.nodes(Some(name)).await }.await;
-    let nodes = nodes.inspect_err(|error| note(&format!("warning: cannot check on {name} first: {error:#}")));
+    let nodes = nodes.inspect_err(|error| warn(&format!("cannot check on {name} first: {error:#}")));
     let Some(node) = nodes.ok().and_then(|mut nodes| nodes.pop()) else { return Ok(None) };
 
     ensure!(
@@ -57,7 +57,7 @@ async fn check_with_aggregator(cluster: &Cluster, name: &str) -> Result<Option<S
         "{name} is in Observe mode, in which nothing is fenced; select it with a NodePolicy that has `mode: Enforce`"
     );
     if !node.paused.is_empty() {
-        note(&format!("warning: nothing is fenced during a pause ({})", node.paused));
+        warn(&format!("nothing is fenced during a pause ({})", node.paused));
     }
     Ok(Some(node.verdict))
 }

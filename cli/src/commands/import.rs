@@ -30,7 +30,7 @@ impl Import {
         } else {
             objects.iter().try_for_each(|object| Format::Yaml.print_item(object, String::new))?;
         }
-        conversion.remarks().iter().for_each(|line| note(line));
+        conversion.remarks().into_iter().for_each(note);
         let failures = conversion.failures();
         ensure!(failures == 0, "{failures} of the objects could not be imported; the output holds the rest");
         Ok(())

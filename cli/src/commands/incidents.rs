@@ -109,7 +109,7 @@ mod tests {
         let expected = "\
 INCIDENT   NODE   PHASE     AGE   BLOCKED
 n2-1       n2     Fencing   5m    the BMC is silent";
-        assert_eq!(list(&[blocked()], "2030-01-01T00:05:00Z".parse().unwrap()), expected);
+        assert_eq!(text::plain(list(&[blocked()], "2030-01-01T00:05:00Z".parse().unwrap())), expected);
     }
 
     #[test]

@@ -132,13 +132,14 @@ mod tests {
 NAME   VERDICT   HEARTBEAT   REACHED   MODE      METHODS   REASON
 n1     Healthy   250ms       1/1       Observe   none      -
 n2     Down      never       0/1       Observe   none      why";
-        assert_eq!(list(&nodes), expected);
+        assert_eq!(text::plain(list(&nodes)), expected);
     }
 
     #[test]
     fn one_node_shows_its_votes_even_with_a_senseless_heartbeat_age() {
         for age in [f64::NAN, -1.0, f64::INFINITY] {
-            assert!(detail(&node("n2", "Down", "Abstain", Some(age))).ends_with("VOTE\nn3         Abstain"));
+            let shown = text::plain(detail(&node("n2", "Down", "Abstain", Some(age))));
+            assert!(shown.ends_with("VOTE\nn3         Abstain"));
         }
     }
 }

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::arguments;
 use crate::cluster::{Cluster, has_code};
-use crate::output::{Format, note};
+use crate::output::{Format, warn};
 
 #[derive(Args)]
 pub struct Start {
@@ -63,7 +63,7 @@ impl End {
                 Pause::from_annotation(namespace.annotations().get(names::PAUSED).map(String::as_str))
             && pause.holds(Timestamp::now())
         {
-            note(&format!("warning: everything is still {pause}; `fencepost resume --all` ends that"));
+            warn(&format!("everything is still {pause}; `fencepost resume --all` ends that"));
         }
         Ok(())
     }

@@ -86,7 +86,7 @@ Incidents   0 open
 
 POLICY       MODE      NODES   UNHEALTHY   LIMIT   BREAKER
 (defaults)   Observe   3       0           1       Closed";
-        assert_eq!(render(&calm(), &[], Timestamp::UNIX_EPOCH), expected);
+        assert_eq!(text::plain(render(&calm(), &[], Timestamp::UNIX_EPOCH)), expected);
     }
 
     #[test]

@@ -39,7 +39,7 @@ pub async fn run(cluster: &Cluster, format: Format) -> Result<()> {
             Ok(None) => "it ended the stream".to_owned(),
             Err(status) => aggregator::reason(&status),
         };
-        note(&format!("Lost the aggregator ({why}). Reconnecting."));
+        note(format!("Lost the aggregator ({why}). Reconnecting."));
         changes = reconnect(cluster).await?;
     }
 }
@@ -77,7 +77,7 @@ struct Seen {
 impl Seen {
     /// The lines that tell of a change, or `None` if it changes nothing.
     fn news(&mut self, change: &Kind, now: Timestamp) -> Option<Vec<String>> {
-        let line = |what: &str, message: &str| vec![text::event(now, what, message)];
+        let line = |what: &str, message: &str| vec![text::event(now, what, message).to_string()];
         match change {
             Kind::Leader(pod) => {
                 let is_new = self.leader.replace(pod.clone()).as_ref() != Some(pod);
@@ -99,11 +99,12 @@ impl Seen {
 
 fn steps_since(old: &Incident, new: &Incident, now: Timestamp) -> Vec<String> {
     let steps = new.timeline.iter().filter(|step| !old.timeline.contains(step));
-    let mut lines: Vec<_> =
-        steps.map(|step| text::event(time_of(step), &step.step, &about(&new.node, &step.message))).collect();
+    let mut lines: Vec<_> = steps
+        .map(|step| text::event(time_of(step), &step.step, &about(&new.node, &step.message)).to_string())
+        .collect();
     let is_told = lines.iter().any(|line| line.contains(&new.blocked));
     if !new.blocked.is_empty() && new.blocked != old.blocked && !is_told {
-        lines.push(text::event(now, "Blocked", &about(&new.node, &new.blocked)));
+        lines.push(text::event(now, "Blocked", &about(&new.node, &new.blocked)).to_string());
     }
     lines
 }
@@ -149,6 +150,6 @@ mod tests {
             "1970-01-01T00:00:00.000Z  Fencing       n1",
             "1970-01-01T00:00:00.000Z  Blocked       n1: no device",
         ];
-        assert_eq!(lines, expected);
+        assert_eq!(text::plain(lines.join("\n")), expected.join("\n"));
     }
 }

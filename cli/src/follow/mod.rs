@@ -166,7 +166,7 @@ impl<'a> Follower<'a> {
         loop {
             let timeline = incident.record().map(|record| record.timeline.clone()).unwrap_or_default();
             for entry in timeline.iter().filter(|entry| !shown.contains(entry)) {
-                self.format.narrate(&self.line(entry, &timeline[0]))?;
+                self.format.narrate(self.line(entry, &timeline[0]))?;
             }
             shown = timeline;
 
@@ -215,12 +215,15 @@ impl<'a> Follower<'a> {
     }
 
     /// A drill is timed from its start.
-    fn line(&self, entry: &Entry, first: &Entry) -> String {
+    fn line(&self, entry: &Entry, first: &Entry) -> text::Line {
         let Entry { time, step, message } = entry;
         match self.asked {
-            Asked::Drill(_) => {
-                format!("{:>7.2}s  {step:<13}  {message}", text::between(first.time, *time).as_secs_f64())
-            }
+            Asked::Drill(_) => text::step(
+                &format!("{:>7.2}s", text::between(first.time, *time).as_secs_f64()),
+                step,
+                13,
+                message,
+            ),
             _ => text::event(*time, step, message),
         }
     }

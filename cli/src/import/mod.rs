@@ -29,6 +29,7 @@ use self::object::{Kind, Object};
 pub use self::read::Source;
 use self::report::Report;
 use self::secrets::Secrets;
+use crate::text::Line;
 
 const IMPORTED_FROM: &str = "fencepost.dev/imported-from";
 
@@ -84,7 +85,7 @@ impl Conversion {
     }
 
     /// What was not carried over, and what is left to do.
-    pub fn remarks(&self) -> Vec<String> {
+    pub fn remarks(&self) -> Vec<Line> {
         let general = [
             (
                 self.policies.len() > 1,
@@ -105,7 +106,7 @@ impl Conversion {
             ),
         ];
         let general = general.iter().filter(|(holds, _)| *holds).map(|(_, words)| format!("note: {words}"));
-        self.report.lines().chain(general).chain(self.secrets.instructions()).collect()
+        self.report.lines().chain(general.chain(self.secrets.instructions()).map(Line::from)).collect()
     }
 
     pub fn failures(&self) -> usize {

@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::field::{Field, spelled};
 use super::object::Object;
+use crate::text::{self, Line};
 
 #[derive(Default)]
 pub struct Report {
@@ -17,7 +18,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn note(&mut self, subject: impl Display, remark: impl Into<String>) {
+    pub fn note(mut self, subject: impl Display, remark: impl Into<String>) {
         let (subject, remark) = (subject.to_string(), remark.into());
         match self.notes.iter_mut().find(|(known, _)| *known == remark) {
             Some((_, subjects)) if subjects.last() == Some(&subject) => {}
@@ -56,16 +57,16 @@ impl Report {
             subjects.retain(|known| *known != subject);
             !subjects.is_empty()
         });
-        self.failures.push(format!("error: {subject} is not imported: {error:#}"));
+        self.failures.push(format!("{subject} is not imported: {error:#}"));
     }
 
     pub fn failures(&self) -> usize {
         self.failures.len()
     }
 
-    pub fn lines(&self) -> impl Iterator<Item = String> {
+    pub fn lines(&self) -> impl Iterator<Item = Line> {
         let notes =
             self.notes.iter().map(|(remark, subjects)| format!("note: {}: {remark}", subjects.join("; ")));
-        notes.chain(self.failures.iter().cloned())
+        notes.map(Line::from).chain(self.failures.iter().map(|failure| text::error(failure)))
     }
 }

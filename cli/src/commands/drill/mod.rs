@@ -45,7 +45,7 @@ impl Drill {
         }
         let mut node = refusal::check(Survey::take(cluster, Some(name)).await?, name)?;
         if !self.yes {
-            warning(&node).iter().for_each(|line| note(line));
+            warning(&node).iter().for_each(note);
             prompt::ask(&format!("Drill {name}?")).await?;
             // The answer may have taken minutes.
             node = refusal::check(Survey::take(cluster, Some(name)).await?, name)?;
@@ -63,10 +63,7 @@ impl Drill {
         let drilled = Drilled::of(&incident, &node, true);
         format.print(&drilled, || drilled.text())?;
         if node.node.policy == policy::NAME {
-            note(&format!(
-                "{name} stays in Enforce mode until `kubectl delete nodepolicy {}`.",
-                policy::NAME
-            ));
+            note(format!("{name} stays in Enforce mode until `kubectl delete nodepolicy {}`.", policy::NAME));
         }
         Ok(())
     }

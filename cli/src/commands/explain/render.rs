@@ -74,7 +74,7 @@ fn incident(incident: &NodeIncident, now: Timestamp) -> String {
     ]);
     let votes = votes.into_iter().map(|vote| [vote.observer, vote.zone, vote.vote, vote.detail]);
     let steps: Vec<_> =
-        record.timeline.iter().map(|it| text::event(it.time, &it.step, &it.message)).collect();
+        record.timeline.iter().map(|it| text::event(it.time, &it.step, &it.message).to_string()).collect();
     text::paragraphs([
         summary,
         text::table(["OBSERVER", "ZONE", "VOTE THEN", "DETAIL"], votes),
@@ -160,7 +160,7 @@ OTHER INCIDENTS   OPENED                          VERDICT   PROOF   STATE
 n1-1              2030-01-01T00:00:00Z (7d ago)   Down      Power   Closed as NodeGone after 5m
 To see one in full: `fencepost explain n1 --incident n1-1`";
         assert_eq!(
-            text(&Explanation::new("n1", &Present::Gone, &stored, now), stored.first(), now),
+            text::plain(text(&Explanation::new("n1", &Present::Gone, &stored, now), stored.first(), now)),
             expected
         );
     }

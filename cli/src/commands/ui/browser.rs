@@ -15,7 +15,7 @@ pub fn open(url: &str) -> Option<NamedTempFile> {
     let program = program()?;
     let page = start_page(url)
         .inspect_err(|error| {
-            note(&format!("Cannot write a temporary file ({error}). Open the address yourself."))
+            note(format!("Cannot write a temporary file ({error}). Open the address yourself."))
         })
         .ok()?;
     let mut browser = Command::new(&program);
@@ -25,7 +25,7 @@ pub fn open(url: &str) -> Option<NamedTempFile> {
     browser.process_group(0);
     tokio::spawn(async move {
         if !browser.status().await.is_ok_and(|status| status.success()) {
-            note(&format!("`{program}` did not open the page. Open the address yourself."));
+            note(format!("`{program}` did not open the page. Open the address yourself."));
         }
     });
     Some(page)

@@ -58,9 +58,9 @@ impl Link {
             let found = Replica::find(cluster).await.map_err(|why| format!("{why:#}"));
             let before = self.replica.send_replace(found.clone());
             match (&before, &found) {
-                (Ok(_), Err(why)) => note(&format!("Lost the aggregator ({why}). Reconnecting.")),
+                (Ok(_), Err(why)) => note(format!("Lost the aggregator ({why}). Reconnecting.")),
                 (Ok(old), Ok(new)) if old.pod == new.pod => {}
-                (_, Ok(new)) => note(&format!("The page now comes from {}.", new.pod)),
+                (_, Ok(new)) => note(format!("The page now comes from {}.", new.pod)),
                 (Err(_), Err(_)) => {}
             }
             misses = if found.is_ok_and(|replica| replica.leads) { 0 } else { misses + 1 };

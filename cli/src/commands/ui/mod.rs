@@ -86,7 +86,7 @@ async fn serve(listener: TcpListener, routes: Router) -> Infallible {
                 connections.spawn(http.serve_connection(TokioIo::new(socket), service));
             }
             Err(error) => {
-                note(&format!("Cannot accept a connection: {error}"));
+                note(format!("Cannot accept a connection: {error}"));
                 sleep(Duration::from_secs(1)).await;
             }
         }

@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, ResourceExt};
 
 use crate::cluster::Cluster;
+use crate::text::{self, Line};
 
 pub struct Release {
     name: String,
@@ -20,18 +21,18 @@ impl Release {
 }
 
 /// `removed` is the release whose objects this command has deleted.
-pub async fn advice(cluster: &Cluster, removed: Option<Release>) -> Result<Option<String>> {
+pub async fn advice(cluster: &Cluster, removed: Option<Release>) -> Result<Option<Line>> {
     let home = cluster.call(Api::<Namespace>::all(cluster.client()).get_opt(NAMESPACE)).await?;
     // Helm goes by the chart in its own record, which may be from before the namespace had this annotation.
     let unprotected = home.filter(|home| !home.annotations().contains_key("helm.sh/resource-policy"));
     if let Some(Release { name, namespace }) = unprotected.as_ref().and_then(Release::of) {
-        return Ok(Some(format!(
-            "warning: `helm uninstall {name}` would delete the namespace {NAMESPACE}, with your Secrets. Run \
+        return Ok(Some(text::warning(&format!(
+            "`helm uninstall {name}` would delete the namespace {NAMESPACE}, with your Secrets. Run \
              `fencepost uninstall` instead, and then remove Helm's record with \
              `kubectl delete secret --namespace {namespace} --selector owner=helm,name={name}`"
-        )));
+        ))));
     }
     Ok(removed.map(|Release { name, namespace }| {
-        format!("Helm still lists the release; `helm uninstall {name} --namespace {namespace} --no-hooks` ends that.")
+        format!("Helm still lists the release; `helm uninstall {name} --namespace {namespace} --no-hooks` ends that.").into()
     }))
 }

@@ -24,7 +24,7 @@ use serde_json::json;
 
 use self::survey::Survey;
 use crate::cluster::Cluster;
-use crate::output::{Format, note};
+use crate::output::{Format, note, warn};
 use crate::progress::during;
 use crate::{arguments, prompt};
 
@@ -44,7 +44,7 @@ pub struct Uninstall {
 impl Uninstall {
     pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
         let survey = Survey::take(cluster).await?;
-        consequences(&survey).iter().for_each(|line| note(line));
+        consequences(&survey).iter().for_each(note);
         if !self.yes {
             prompt::ask(&self.question(cluster)).await?;
         }
@@ -65,19 +65,19 @@ impl Uninstall {
             if self.stop_only { None } else { during("Removing", remove::the_rest(cluster, format)).await? };
 
         for node in &left_off {
-            note(&format!(
-                "warning: {node} is left off. To start it, remove the annotation reboot.metal3.io/fencepost from its \
+            warn(&format!(
+                "{node} is left off. To start it, remove the annotation reboot.metal3.io/fencepost from its \
                  BareMetalHost, if it has one, and switch it on"
             ));
         }
         for node in not_ready.difference(&left_off) {
-            note(&format!("warning: {node} is not Ready, and nothing is going to fence it or switch it on"));
+            warn(&format!("{node} is not Ready, and nothing is going to fence it or switch it on"));
         }
         if let Some(advice) = helm::advice(cluster, release).await? {
-            note(&advice);
+            note(advice);
         }
         if !self.stop_only {
-            note(&format!(
+            note(format!(
                 "The namespace {NAMESPACE} stays, with your Secrets. `kubectl delete namespace {NAMESPACE}` deletes it."
             ));
         }

@@ -34,7 +34,7 @@ pub async fn run(
     timeout: Duration,
 ) -> Result<BTreeSet<String>> {
     observe_everywhere(cluster).await?;
-    format.narrate(&format!(
+    format.narrate(format!(
         "Disarming and undoing: the policy {UNINSTALL_POLICY} puts every node in Observe mode"
     ))?;
 
@@ -55,7 +55,7 @@ pub async fn run(
             return give_up(&obstacles);
         }
         for obstacle in obstacles.iter().filter(|obstacle| told.insert(obstacle.what.clone())) {
-            format.narrate(&format!("Waiting: {}", obstacle.what))?;
+            format.narrate(format!("Waiting: {}", obstacle.what))?;
         }
         sleep(POLL_INTERVAL).await;
     }
@@ -81,8 +81,8 @@ async fn observe_everywhere(cluster: &Cluster) -> Result<()> {
 fn give_up<T>(obstacles: &[Obstacle]) -> Result<T> {
     let mut said = BTreeSet::new();
     for Obstacle { what, remedy, .. } in obstacles.iter().filter(|obstacle| said.insert(&obstacle.what)) {
-        note(&format!("Cannot go on: {what}"));
-        note(&format!("  Next: {remedy}"));
+        note(format!("Cannot go on: {what}"));
+        note(format!("  Next: {remedy}"));
     }
     bail!(
         "nothing was removed, and fencepost now only observes; uninstall again once that is fixed, or cancel it \
@@ -149,7 +149,7 @@ impl Undoing<'_> {
             // A block is told as an obstacle, if it is one.
             for entry in timeline.filter(|entry| entry.time > last && entry.step != "Blocked") {
                 let message = format!("{}: {}", incident.spec.node_name, entry.message);
-                self.format.narrate(&text::event(entry.time, &entry.step, &message))?;
+                self.format.narrate(text::event(entry.time, &entry.step, &message))?;
             }
         }
         Ok(())

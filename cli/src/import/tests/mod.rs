@@ -29,7 +29,10 @@ impl Imported {
 /// Whatever else a test checks, the password shows nowhere.
 fn import(bytes: impl Into<Vec<u8>>) -> Imported {
     let imported = match Conversion::of(&[Source { name: "in.yaml".into(), bytes: bytes.into() }]) {
-        Ok(conversion) => Imported { objects: conversion.objects(), said: conversion.remarks().join("\n") },
+        Ok(conversion) => {
+            let said: Vec<_> = conversion.remarks().iter().map(crate::text::plain).collect();
+            Imported { objects: conversion.objects(), said: said.join("\n") }
+        }
         Err(error) => Imported { objects: Vec::new(), said: format!("{error:#}") },
     };
     let shown = format!("{}\n{}", json!(imported.objects), imported.said);
