@@ -1,7 +1,6 @@
 //! The Kubernetes API, with a deadline on every call and one sentence for every failure.
 
 use std::error::Error;
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -128,7 +127,19 @@ impl Cluster {
         self.attempt(request).await?.map_err(|error| self.explain(error))
     }
 
-    /// As [`Self::call`], for a caller that expects some refusals.
+    /// As [`Self::call`], but a refusal with one of these HTTP codes gives `None`.
+    pub async fn call_ignoring<T>(
+        &self,
+        codes: &[u16],
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<Option<T>> {
+        match self.attempt(request).await? {
+            Err(kube::Error::Api(status)) if codes.contains(&status.code) => Ok(None),
+            answer => answer.map(Some).map_err(|error| self.explain(error)),
+        }
+    }
+
+    /// As [`Self::call`], for a caller that handles the API server's errors itself.
     pub async fn attempt<T>(
         &self,
         request: impl Future<Output = kube::Result<T>>,
@@ -166,16 +177,9 @@ impl Cluster {
 }
 
 /// The API server's own words, which name the verb and the resource.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("you lack the rights for this: {0}; ask for that right, or use another --context")]
 pub struct Forbidden(String);
-
-impl fmt::Display for Forbidden {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "you lack the rights for this: {}; ask for that right, or use another --context", self.0)
-    }
-}
-
-impl Error for Forbidden {}
 
 pub fn has_code(error: &kube::Error, code: u16) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == code)

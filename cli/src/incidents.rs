@@ -1,6 +1,5 @@
 //! Finding a node's incident in the Kubernetes API, and writing a request into it.
 
-use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -30,14 +29,9 @@ pub enum Request {
 }
 
 /// The context of a write that may have landed, although it failed.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the request may or may not have been stored")]
 pub struct Unanswered;
-
-impl fmt::Display for Unanswered {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the request may or may not have been stored")
-    }
-}
 
 pub fn api(cluster: &Cluster) -> Api<NodeIncident> {
     Api::all(cluster.client())
@@ -45,10 +39,11 @@ pub fn api(cluster: &Cluster) -> Api<NodeIncident> {
 
 pub async fn of_node(cluster: &Cluster, node: &str) -> Result<Vec<NodeIncident>> {
     let (api, all) = (api(cluster), ListParams::default());
-    let list = match cluster.attempt(api.list(&all.clone().fields(&format!("spec.nodeName={node}")))).await? {
+    let selected = all.clone().fields(&format!("spec.nodeName={node}"));
+    let list = match cluster.call_ignoring(&[400], api.list(&selected)).await? {
+        Some(list) => list,
         // Kubernetes 1.30 cannot select by a custom resource's fields.
-        Err(error) if has_code(&error, 400) => cluster.call(api.list(&all)).await?,
-        list => list.map_err(|error| cluster.explain(error))?,
+        None => cluster.call(api.list(&all)).await?,
     };
     Ok(list.into_iter().filter(|incident| incident.spec.node_name == node).collect())
 }

@@ -1,6 +1,5 @@
 //! Results go to standard output, and everything else to standard error.
 
-use std::fmt;
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
@@ -48,16 +47,9 @@ impl Format {
 }
 
 /// The reader has gone, as `head` does.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
 pub struct ClosedPipe;
-
-impl fmt::Display for ClosedPipe {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("standard output is closed")
-    }
-}
-
-impl std::error::Error for ClosedPipe {}
 
 fn print(mut stdout: impl Write, text: &str) -> Result<()> {
     let text = text.trim_end_matches('\n');

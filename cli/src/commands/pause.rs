@@ -14,7 +14,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::arguments;
-use crate::cluster::{Cluster, has_code};
+use crate::cluster::Cluster;
 use crate::output::{Format, warn};
 
 #[derive(Args)]
@@ -75,10 +75,12 @@ impl Scope {
         let (resource, name, subject) = self.object();
         let api = Api::<DynamicObject>::all_with(cluster.client(), &resource);
         let patch = Patch::Merge(json!({"metadata": {"annotations": {names::PAUSED: value}}}));
-        match cluster.attempt(api.patch_metadata(name, &PatchParams::default(), &patch)).await? {
-            Ok(_) => {}
-            Err(error) if has_code(&error, 404) => return Err(cluster.no_such(&resource, name).await),
-            Err(error) => return Err(cluster.explain(error)),
+        if cluster
+            .call_ignoring(&[404], api.patch_metadata(name, &PatchParams::default(), &patch))
+            .await?
+            .is_none()
+        {
+            return Err(cluster.no_such(&resource, name).await);
         }
         let result = json!({"kind": resource.kind, "name": name, "paused": value});
         format.print(&result, || match value {

@@ -3,7 +3,6 @@
 mod judge;
 mod withdraw;
 
-use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -67,7 +66,8 @@ impl Follow {
 }
 
 /// The wait has ended before the request had its effect.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{why}")]
 pub struct Unsettled {
     why: String,
     pub interrupted: bool,
@@ -87,14 +87,6 @@ impl Unsettled {
         Self { why: format!("{error:#}; {rest}"), interrupted }.into()
     }
 }
-
-impl fmt::Display for Unsettled {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.why)
-    }
-}
-
-impl std::error::Error for Unsettled {}
 
 pub struct Follower<'a> {
     cluster: &'a Cluster,

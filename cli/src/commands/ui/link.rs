@@ -3,9 +3,9 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use axum::body::{Body, to_bytes};
-use axum::http::{Request, header};
+use axum::http::Request;
 use axum::response::Response;
 use fencepost_proto::core::time::{HumanDuration, backoff};
 use fencepost_proto::web::LEADS;
@@ -72,15 +72,7 @@ impl Link {
 impl Replica {
     async fn find(cluster: &Cluster) -> Result<Self> {
         let Aggregator { channel, overview, .. } = Aggregator::connect(cluster).await?;
-        let replica = Self { leads: overview.leader == overview.replica, pod: overview.replica, channel };
-        // Before there was a page, the port answered everything in gRPC.
-        let icon = replica.get("/icon.svg").await?;
-        ensure!(
-            icon.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind != "application/grpc"),
-            "the aggregator {} is of a release that has no web page: upgrade it",
-            replica.pod
-        );
-        Ok(replica)
+        Ok(Self { leads: overview.leader == overview.replica, pod: overview.replica, channel })
     }
 
     /// Nothing of the browser's request but its path is passed on. Other servers on localhost share its cookies.

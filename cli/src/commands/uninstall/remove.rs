@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::helm::Release;
 use super::survey::list;
-use crate::cluster::{Cluster, has_code};
+use crate::cluster::Cluster;
 use crate::output::Format;
 
 /// A group, a version and a kind.
@@ -148,10 +148,7 @@ async fn delete(cluster: &Cluster, kind: Kind, namespace: Option<&str>, name: &s
 }
 
 async fn unless_gone<T>(cluster: &Cluster, deletion: impl Future<Output = kube::Result<T>>) -> Result<()> {
-    match cluster.attempt(deletion).await? {
-        Err(error) if !has_code(&error, 404) => Err(cluster.explain(error)),
-        _ => Ok(()),
-    }
+    cluster.call_ignoring(&[404], deletion).await.map(drop)
 }
 
 #[cfg(test)]

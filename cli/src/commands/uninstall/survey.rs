@@ -14,7 +14,7 @@ use kube::Api;
 use kube::api::ListParams;
 use serde::de::DeserializeOwned;
 
-use crate::cluster::{Cluster, has_code};
+use crate::cluster::Cluster;
 
 #[derive(Default)]
 pub struct Survey {
@@ -76,9 +76,5 @@ pub async fn list<K>(cluster: &Cluster, api: Api<K>, params: &ListParams) -> Res
 where
     K: Clone + DeserializeOwned + Debug,
 {
-    match cluster.attempt(api.list(params)).await? {
-        Ok(list) => Ok(list.items),
-        Err(error) if has_code(&error, 404) => Ok(Vec::new()),
-        Err(error) => Err(cluster.explain(error)),
-    }
+    Ok(cluster.call_ignoring(&[404], api.list(params)).await?.map(|list| list.items).unwrap_or_default())
 }

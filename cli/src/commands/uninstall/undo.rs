@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use super::obstacles::{self, Obstacle};
 use super::survey::{Survey, list};
-use crate::cluster::{Cluster, has_code};
+use crate::cluster::Cluster;
 use crate::output::{Format, note};
 use crate::{incidents, text};
 
@@ -71,11 +71,8 @@ async fn observe_everywhere(cluster: &Cluster) -> Result<()> {
         "spec": {"priority": i32::MAX, "mode": Mode::Observe},
     }));
     let (api, params) = (Api::<NodePolicy>::all(cluster.client()), PatchParams::apply("fencepost").force());
-    match cluster.attempt(api.patch(UNINSTALL_POLICY, &params, &policy)).await? {
-        // Its CRD is gone or going, and with it every policy that could enforce.
-        Err(error) if has_code(&error, 404) || has_code(&error, 405) => Ok(()),
-        applied => applied.map(drop).map_err(|error| cluster.explain(error)),
-    }
+    // With these codes its CRD is gone or being deleted, and so is every policy that could enforce.
+    cluster.call_ignoring(&[404, 405], api.patch(UNINSTALL_POLICY, &params, &policy)).await.map(drop)
 }
 
 fn give_up<T>(obstacles: &[Obstacle]) -> Result<T> {
@@ -132,12 +129,10 @@ impl Undoing<'_> {
         let guard = json!({"resourceVersion": incident.resource_version()});
         let patch = Patch::Merge(json!({"metadata": guard, "spec": {"abortRequested": true}}));
         let (api, name) = (incidents::api(self.cluster), incident.name_any());
-        match self.cluster.attempt(api.patch(&name, &PatchParams::default(), &patch)).await? {
-            Err(error) if !has_code(&error, 409) && !has_code(&error, 404) => {
-                Err(self.cluster.explain(error))
-            }
-            _ => Ok(()),
-        }
+        self.cluster
+            .call_ignoring(&[404, 409], api.patch(&name, &PatchParams::default(), &patch))
+            .await
+            .map(drop)
     }
 
     fn narrate_since(&self, earlier: &Survey) -> Result<()> {
