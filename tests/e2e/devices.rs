@@ -3,6 +3,8 @@
 mod changes;
 mod false_off;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
 use fencepost_lab::BmcMode;
 use fencepost_proto::core::device::Trust;
@@ -11,7 +13,7 @@ use fencepost_proto::core::proof::ProofMethod;
 use serde_json::{Value, json};
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{briefly, device, scenario, until};
+use crate::support::{Scene, briefly, device, scenario, until};
 
 fn read_off(record: &Record) -> &[String] {
     record.proof.as_ref().map_or(&[], |proof| proof.devices())
@@ -21,6 +23,17 @@ fn read_off(record: &Record) -> &[String] {
 fn taken_on_trust(name: &str, mut spec: Value) -> Value {
     spec["unsafeSkipIdentityCheck"] = json!(true);
     device(name, spec)
+}
+
+/// Cuts the node off, and returns once its BMC has accepted a power-off that takes effect `lag` later.
+async fn in_mid_fence(lab: &Scene, node: &str, lag: Duration) -> Result<()> {
+    lab.set_bmc(node, BmcMode::Lag { duration: lag }).await?;
+    lab.partition(&[node]).await?;
+    until("the power-off to be sent", || async {
+        ensure!(lab.bmc_commands(node).await? > 0);
+        Ok(())
+    })
+    .await
 }
 
 #[test]

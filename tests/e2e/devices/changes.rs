@@ -8,19 +8,11 @@ use fencepost_proto::core::incident::Outcome;
 use fencepost_proto::core::proof::ProofMethod;
 use serde_json::json;
 
+use super::in_mid_fence;
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{POLICY, Scene, briefly, device, scenario, until};
+use crate::support::{POLICY, briefly, device, scenario, until};
 
-/// Cuts the node off, and returns once its BMC has accepted a power-off that lands a few seconds later.
-async fn in_mid_fence(lab: &Scene, node: &str) -> Result<()> {
-    lab.set_bmc(node, BmcMode::Lag { duration: Duration::from_secs(4) }).await?;
-    lab.partition(&[node]).await?;
-    until("the power-off to be sent", || async {
-        ensure!(lab.bmc_commands(node).await? > 0);
-        Ok(())
-    })
-    .await
-}
+const LAG: Duration = Duration::from_secs(4);
 
 #[test]
 fn a_device_that_is_renamed_and_given_another_level_in_mid_fence_strands_nothing() -> Result<()> {
@@ -28,7 +20,7 @@ fn a_device_that_is_renamed_and_given_another_level_in_mid_fence_strands_nothing
         let (node, writer) = lab.protected_writer(json!({})).await?;
         let renamed =
             device("renamed", json!({"nodeName": node, "level": 2, "redfish": lab.redfish(&node).await?}));
-        in_mid_fence(lab, &node).await?;
+        in_mid_fence(lab, &node, LAG).await?;
         lab.replace_device(&node, &[renamed]).await?;
         lab.moved(&node, &writer).await?;
         lab.recovered(&node, ProofMethod::Power).await.map(drop)
@@ -39,7 +31,7 @@ fn a_device_that_is_renamed_and_given_another_level_in_mid_fence_strands_nothing
 fn a_machine_is_switched_on_though_its_device_and_node_are_deleted_and_its_bmc_is_away() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, _) = lab.protected_writer(json!({})).await?;
-        in_mid_fence(lab, &node).await?;
+        in_mid_fence(lab, &node, LAG).await?;
         lab.set_bmc(&node, BmcMode::Dead).await?;
         lab.power_off(&node).await?;
         lab.replace_device(&node, &[]).await?;

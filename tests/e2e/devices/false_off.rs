@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use fencepost_lab::BmcMode;
 use fencepost_proto::core::incident::Outcome;
 use fencepost_proto::core::proof::ProofMethod;
 use serde_json::json;
 
+use super::in_mid_fence;
 use crate::support::Cluster::ThreeNodes;
 use crate::support::{scenario, until};
 
@@ -27,13 +28,7 @@ fn a_machine_that_falsely_reads_off_is_switched_off_before_its_pod_moves() -> Re
 fn a_power_off_that_lands_after_its_incident_has_closed_is_undone() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, _) = lab.protected_writer(json!({})).await?;
-        lab.set_bmc(&node, BmcMode::Lag { duration: Duration::from_secs(40) }).await?;
-        lab.partition(&[&node]).await?;
-        until("the power-off to be sent", || async {
-            ensure!(lab.bmc_commands(&node).await? > 0);
-            Ok(())
-        })
-        .await?;
+        in_mid_fence(lab, &node, Duration::from_secs(40)).await?;
         // No later incident may be what switches the machine on.
         lab.change_policy(json!({"fencing": {"podSelector": {"matchLabels": {"no": "pod"}}}})).await?;
         lab.heal().await?;

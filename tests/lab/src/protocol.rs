@@ -7,7 +7,7 @@ use std::{fmt, fs};
 
 use anyhow::{Context, Result, anyhow};
 use clap::{Subcommand, ValueEnum};
-use jiff::SignedDuration;
+use fencepost_proto::crd::parse_duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -156,14 +156,9 @@ pub enum BmcMode {
     /// Accepts a power-off at once, and carries it out later
     Lag {
         /// How much later, such as 500ms or 20s
-        #[arg(value_parser = parse_duration)]
+        #[arg(value_parser = |text: &str| parse_duration(text).ok_or("expected a duration such as 500ms or 20s"))]
         duration: Duration,
     },
-}
-
-fn parse_duration(text: &str) -> Result<Duration> {
-    let signed = text.parse::<SignedDuration>().ok();
-    signed.and_then(|it| it.try_into().ok()).context("expected a duration such as 500ms, 90s or 1m30s")
 }
 
 /// How to reach a node's Redfish BMC, and what it has seen.

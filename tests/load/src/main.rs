@@ -20,6 +20,7 @@ use fencepost_agent::probe::http::{Http, peer_client};
 use fencepost_agent::probe::icmp::Icmp;
 use fencepost_agent::{Agent, Identity, peer_server};
 use fencepost_proto::names;
+use fencepost_telemetry::LogFormat;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, Config};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -82,7 +83,7 @@ async fn main() -> Result<()> {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     // The agents say nothing unless RUST_LOG asks them to.
-    tracing_subscriber::fmt().with_env_filter(EnvFilter::from_default_env()).with_writer(stderr).init();
+    LogFormat::Text.start(EnvFilter::from_default_env(), stderr);
     let fleet = Arc::new(Fleet {
         arguments: Arguments::parse(),
         http: Http(peer_client()?),

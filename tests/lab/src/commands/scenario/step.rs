@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use clap::Parser;
 use fencepost_lab::{Node, Options};
-use jiff::SignedDuration;
+use fencepost_proto::crd::parse_duration;
 
 use super::conditions::Condition;
 use super::policy::Policy;
@@ -79,9 +79,7 @@ fn in_one_line(error: clap::Error) -> Error {
 
 pub fn duration(text: &str) -> Result<Duration> {
     const LONGEST: Duration = Duration::from_secs(720 * 3600);
-    let signed: SignedDuration =
-        text.parse().ok().context("expected a duration such as 500ms, 90s or 1h30m")?;
-    let duration = Duration::try_from(signed).unwrap_or_default();
+    let duration = parse_duration(text).context("expected a duration such as 500ms, 90s or 1h30m")?;
     ensure!(!duration.is_zero() && duration <= LONGEST, "expected more than 0s, and at most 720h");
     Ok(duration)
 }

@@ -39,13 +39,14 @@ pub async fn run(Arguments { mut nodes, mut configmaps }: Arguments, release: bo
     clusters.extend(configmaps.then_some((CONFIGMAP_NODES, Transport::ConfigMap)));
 
     let progress = Progress::new(clusters.len() * trial::STEPS);
-    let trial = |(nodes, transport)| trial::run(nodes, transport, &binaries, &progress);
+    // Each row is shown at once, so that a large cluster that fails on a slow host loses no earlier result.
+    let trial = async |(nodes, transport)| {
+        trial::run(nodes, transport, &binaries, &progress).await.inspect(|row| progress.note(row.to_string()))
+    };
     let (small, large): (Vec<_>, Vec<_>) = clusters.into_iter().partition(|(nodes, _)| *nodes <= SMALL);
     let mut rows = try_join_all(small.into_iter().map(trial)).await?;
     for cluster in large {
-        // A slow host fails here, and should still get the figures that it has earned.
-        let row = trial(cluster).await.inspect_err(|_| rows.iter().for_each(|row| eprintln!("{row}")))?;
-        rows.push(row);
+        rows.push(trial(cluster).await?);
     }
     rows.sort_by_key(|row| (row.transport != "grpc", row.nodes));
     Ok(rows)
