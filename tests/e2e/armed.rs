@@ -164,7 +164,7 @@ fn a_plain_kubectl_delete_of_the_product_reboots_nothing() -> Result<()> {
         for node in lab.nodes() {
             disarmed(lab, &node).await?;
         }
-        lab.install(true).await?;
+        lab.install().await?;
         lab.check_nobody_rebooted().await
     })
 }

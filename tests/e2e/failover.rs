@@ -9,9 +9,9 @@ use fencepost_proto::core::proof::ProofMethod;
 use fencepost_proto::names::OUT_OF_SERVICE_TAINT;
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use kube::api::ListParams;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::support::Cluster::ThreeNodes;
@@ -69,7 +69,7 @@ fn a_frozen_node_is_powered_off_once_it_is_hung() -> Result<()> {
 fn a_release_leaves_tolerant_pods_and_other_peoples_taints() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        let pods = Api::<Pod>::namespaced(lab.client(), "default");
+        let pods = lab.default_pods();
         let tolerant = json!({
             "metadata": {"name": "tolerant"},
             "spec": {
@@ -115,9 +115,8 @@ fn a_release_does_not_get_the_replacements_evicted() -> Result<()> {
                 }},
             },
         });
-        lab.apply(&set.to_string()).await?;
-        let (pods, many) =
-            (Api::<Pod>::namespaced(lab.client(), "default"), ListParams::default().labels("app=many"));
+        lab.apply(set).await?;
+        let (pods, many) = (lab.default_pods(), ListParams::default().labels("app=many"));
         let place = |pod: &Pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
         let before = until("the pods to be scheduled", || async {
             let all = pods.list(&many).await?;
@@ -176,7 +175,7 @@ fn someone_elses_out_of_service_taint_outlasts_the_recovery() -> Result<()> {
 #[test]
 fn a_node_with_no_address_stops_nothing() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
-        lab.apply(r#"{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "unborn"}}"#).await?;
+        lab.add_node(json!({"metadata": {"name": "unborn"}})).await?;
         let (node, writer) = lab.protected_writer(json!({})).await?;
         lab.judged("unborn", "Unknown").await?;
 

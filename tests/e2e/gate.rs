@@ -8,7 +8,6 @@ mod placement;
 use anyhow::{Result, ensure};
 use fencepost_lab::image::BUSYBOX;
 use fencepost_proto::crd::NodePolicy;
-use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use serde_json::json;
 
@@ -45,7 +44,7 @@ fn a_new_node_takes_no_ordinary_pod_until_its_critical_components_are_ready() ->
         gate.add_daemon_set("storage", tolerant, Some("disk.example.com")).await?;
         gate.add_daemon_set("intolerant", on_n4("true"), None).await?;
         let ordinary = json!({"metadata": {"name": "ordinary"}, "spec": on_n4("touch /disk/gate-started")});
-        let pods = Api::<Pod>::namespaced(gate.client(), "default");
+        let pods = gate.default_pods();
         pods.create(&Default::default(), &serde_json::from_value(ordinary)?).await?;
 
         gate.enforce(json!({})).await?;

@@ -48,7 +48,7 @@ fn a_silent_or_deleted_node_loses_only_the_vmis_that_have_no_live_pod() -> Resul
         // The CRD comes after the policy.
         let (vms, webhook) = install(scene).await?;
         let doomed_node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "doomed"}});
-        scene.apply(&format!("{HANDLERS}---\n{doomed_node}")).await?;
+        scene.apply(format!("{HANDLERS}---\n{doomed_node}")).await?;
         let stranded = [
             ("podless", "n1", "Running"),
             ("podless-scheduled", "n1", "Scheduled"),

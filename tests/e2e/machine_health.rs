@@ -56,7 +56,7 @@ fn openshifts_checks_are_served_from_the_arrival_of_their_crds_to_their_removal(
 
         let crds =
             [upstream.check_crd.as_str(), &upstream.machine_crd, &upstream.remediator_crds].join("\n---\n");
-        lab.kubectl_with_input(&["delete", "--filename=-"], &crds).await?;
+        lab.delete(&crds).await?;
         until("the checks' metrics to go with their CRD", || async {
             let metrics = shop.metrics().await?;
             ensure!(!metrics.contains("namespace="), "{metrics}");

@@ -3,7 +3,7 @@
 mod scrapes;
 
 use anyhow::{Context, Result, ensure};
-use fencepost_lab::{BmcMode, NAMESPACE, tools};
+use fencepost_lab::{BmcMode, NAMESPACE};
 use fencepost_proto::core::proof::ProofMethod;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
@@ -78,7 +78,7 @@ fn a_failover_shows_in_the_metrics_the_alerts_the_conditions_and_the_logs() -> R
         .await?;
         until("the logs to be JSON", || check_logs(lab, &node)).await?;
 
-        until("the device to go", || helm(lab, &["uninstall", SUPPLY, "--ignore-not-found"])).await?;
+        until("the device to go", || lab.helm(&["uninstall", SUPPLY, "--ignore-not-found"])).await?;
         let scrapes = [&healthy, &stranded, &recovered];
         tokio::try_join!(check_against_their_readers(&scrapes), roll_out(lab, &[ALL_AT_ONCE]))?;
         lab.reapply(&[]).await
@@ -113,14 +113,9 @@ async fn supply(lab: &Scene, node: &str, secret: &str, timeout: &str) -> Result<
     redfish["credentialsSecret"] = secret.into();
     let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/monitoring/chart");
     let values = format!("--set-json=nodeName={},redfish={redfish}", json!(node));
-    helm(lab, &["upgrade", "--install", SUPPLY, chart, &values, "--wait", "--timeout", timeout]).await
-}
-
-async fn helm(lab: &Scene, arguments: &[&str]) -> Result<()> {
-    let mut helm = lab.command(tools::kubernetes().await?.join("helm"));
-    let output = helm.args(arguments).kill_on_drop(true).output().await?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok(())
+    lab.helm(&["upgrade", "--install", SUPPLY, chart, &values, "--wait", "--timeout", timeout])
+        .await
+        .map(drop)
 }
 
 async fn check_logs(lab: &Scene, node: &str) -> Result<()> {

@@ -9,7 +9,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{POLICY, Scene, merge, scenario, until};
+use crate::support::{POLICY, Scene, scenario, until};
 
 const AGGREGATOR: &str = "deployment/fencepost-aggregator";
 
@@ -18,7 +18,10 @@ async fn fence_by_power(lab: &Scene, node: &str) -> Result<()> {
     let policies = Api::<NodePolicy>::all(lab.client());
     let mut spec = json!(policies.get(POLICY).await?.spec);
     let selector = json!({"matchLabels": {"kubernetes.io/hostname": node}});
-    merge(&mut spec, json!({"nodeSelector": selector, "priority": 1000, "fencing": {"methods": ["Power"]}}));
+    json_patch::merge(
+        &mut spec,
+        &json!({"nodeSelector": selector, "priority": 1000, "fencing": {"methods": ["Power"]}}),
+    );
     policies.create(&Default::default(), &NodePolicy::new("by-power", serde_json::from_value(spec)?)).await?;
     until("the node to be under it, and disarmed", || async {
         ensure!(lab.seen(node).await?.policy == "by-power" && !lab.watchdog(node).await?.running);
@@ -99,7 +102,7 @@ fn uninstall_stops_while_a_node_cannot_be_switched_on_and_then_leaves_nothing_of
 
         lab.heal().await?;
         lab.wait_for_node(&node).await?;
-        lab.install(true).await
+        lab.install().await
     })
 }
 
@@ -110,7 +113,7 @@ fn helm_installs_upgrades_and_uninstalls_in_the_middle_of_an_incident() -> Resul
         // So that the namespace is the release's.
         lab.kubectl(&["delete", "namespace", NAMESPACE]).await?;
         lab.helm_on_chart(&["install", "fencepost"], &["networkPolicy.enabled=true"]).await?;
-        lab.commission(true).await?;
+        lab.commission().await?;
         let budget = "--for=jsonpath={.status.disruptionsAllowed}=1";
         lab.kubectl(&["wait", "pdb/fencepost-aggregator", budget, "--timeout=120s", "-n", NAMESPACE]).await?;
 
@@ -140,6 +143,6 @@ fn helm_installs_upgrades_and_uninstalls_in_the_middle_of_an_incident() -> Resul
 
         lab.power_on(&node).await?;
         lab.wait_for_node(&node).await?;
-        lab.install(true).await
+        lab.install().await
     })
 }

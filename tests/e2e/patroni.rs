@@ -73,7 +73,7 @@ fn a_primary_leaves_a_cordoned_node_and_a_drained_one_with_every_row() -> Result
         let condition = json!({"type": "ExampleBroken", "status": "True", "duration": "1s"});
         let steps = json!([{"action": "Drain", "timeout": "10m"}]);
         scene.change_policy(json!({"unhealthyConditions": [condition], "remediation": steps})).await?;
-        set_condition(scene, &drained, json!({"type": "ExampleBroken", "status": "True"})).await?;
+        scene.set_condition(&drained, json!({"type": "ExampleBroken", "status": "True"})).await?;
         scene.noted(&drained, "SwitchoverBlocked", &["shop/db", "paused"]).await?;
         let on_node = format!("--field-selector=spec.nodeName={drained}");
         until("the writer to be evicted", || async {
@@ -98,7 +98,7 @@ fn a_primary_leaves_a_cordoned_node_and_a_drained_one_with_every_row() -> Result
         client.check_nothing_lost().await?;
 
         clear_up(scene, "shop").await?;
-        set_condition(scene, &drained, json!({"type": "ExampleBroken", "$patch": "delete"})).await?;
+        scene.set_condition(&drained, json!({"type": "ExampleBroken", "$patch": "delete"})).await?;
         scene.closed(&drained, Outcome::CameBack).await.map(drop)
     })
 }
@@ -124,7 +124,7 @@ fn a_new_leader_moves_the_primaries_that_can_move_and_names_the_rest() -> Result
                 ("floods", r"read -r _; printf 'HTTP/1.0 200 OK\r\n\r\n'; yes"),
             ];
             let impostors = json!({"apiVersion": "v1", "kind": "List", "items": answers.map(impostor)});
-            scene.apply(&impostors.to_string()).await?;
+            scene.apply(impostors).await?;
             anyhow::Ok((solo, scene.database(standby).await?))
         };
         let patroni = json!({"namespaces": ["bank"], "credentialsSecret": "patroni"});
@@ -215,11 +215,6 @@ async fn signal_replay(database: &Database, replica: &str, signal: &str) -> Resu
 
 async fn cordon(scene: &Scene, node: &str, cordoned: bool) -> Result<()> {
     scene.change_node(node, json!({"spec": {"unschedulable": cordoned}})).await
-}
-
-async fn set_condition(scene: &Scene, node: &str, condition: Value) -> Result<()> {
-    let patch = json!({"status": {"conditions": [condition]}}).to_string();
-    scene.kubectl(&["patch", "node", node, "--subresource=status", "--patch", &patch]).await.map(drop)
 }
 
 async fn leads(database: &Database, member: &str) -> Result<()> {

@@ -133,8 +133,7 @@ fn observe_mode_a_deletion_and_an_abort_each_undo_a_repair() -> Result<()> {
         policy["budget"]["maxUnhealthy"] = "100%".into();
         shop.enforce(policy).await?;
         let ([node], doomed) = (shop.victims().await?, "doomed");
-        shop.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": doomed}}).to_string())
-            .await?;
+        shop.add_node(json!({"metadata": {"name": doomed}})).await?;
         tokio::try_join!(shop.sicken(&node), shop.sicken(doomed))?;
         tokio::try_join!(shop.object(&node), shop.object(doomed))?;
 

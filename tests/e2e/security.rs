@@ -38,8 +38,7 @@ async fn refusal(answer: Answer) -> Result<Code> {
 fn a_pod_that_is_no_agent_cannot_report_whatever_it_is_called() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let metadata = json!({"name": AGENT, "namespace": "default"});
-        lab.apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}).to_string())
-            .await?;
+        lab.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await?;
         let containers = json!([{"name": "agent", "image": "none", "imagePullPolicy": "Never"}]);
         let spec = json!({"nodeName": "n1", "serviceAccountName": AGENT, "containers": containers});
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}).to_string();

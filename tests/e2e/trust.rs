@@ -79,7 +79,7 @@ fn a_drill_from_observe_mode_moves_the_pod_proves_the_device_and_counts_against_
         says(lab, &explain, 0, &["In Enforce mode, fencepost would contain it, but has no working method"])
             .await?;
         says(lab, &drill, 1, &["Observe mode", "--print-policy"]).await?;
-        lab.apply(&says(lab, &format!("drill {node} --print-policy"), 0, &[]).await?).await?;
+        lab.apply(says(lab, &format!("drill {node} --print-policy"), 0, &[]).await?).await?;
         says(lab, &format!("drill {node}"), 1, &["This is a real fence", "nothing was done"]).await?;
         ensure!(count_drills(lab).await? == 0, "a drill that was refused opened an incident");
         for other in lab.others(&node) {

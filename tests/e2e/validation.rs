@@ -13,10 +13,10 @@ mod repair;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use fencepost_lab::{Lab, Options, eventually, resource};
+use fencepost_lab::{Lab, Options, eventually, object, resource};
 use fencepost_proto::crd;
-use kube::api::{DynamicObject, ListParams, PostParams};
-use serde_json::{Value, json};
+use kube::api::{DynamicObject, PostParams};
+use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use crate::support::SeatedLab;
@@ -34,9 +34,7 @@ async fn bare_lab() -> Result<SeatedLab> {
 async fn install(lab: &Lab, values: &[&str]) -> Result<()> {
     lab.reapply(&[&["aggregator.replicas=0", "agent.nodeSelector.no-such=label"], values].concat()).await?;
     for definition in crd::definitions() {
-        let api = resource(lab.client(), &definition.spec.names.kind);
-        eventually("a CRD to be served", DEADLINE, || async { Ok(api.list(&ListParams::default()).await?) })
-            .await?;
+        lab.wait_until_served(&resource(lab.client(), &definition.spec.names.kind)).await?;
     }
     Ok(())
 }
@@ -53,7 +51,7 @@ async fn installed_lab() -> Result<Lab> {
 
 /// The object as it would be stored, or the message with which it is refused.
 async fn try_spec(lab: &Lab, kind: &str, spec: &Value) -> Result<Result<DynamicObject, String>> {
-    let object = json!({"apiVersion": "fencepost.dev/v1alpha1", "kind": kind, "metadata": {"name": "x"}, "spec": spec});
+    let object = object(kind, "x", spec.clone());
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
     verdict(resource(lab.client(), kind).create(&dry_run, &serde_json::from_value(object)?).await)
 }

@@ -1,7 +1,7 @@
 //! A pod with a ReadWriteOnce volume, under Kubernetes' own attach-detach controller.
 
 use anyhow::{Result, ensure};
-use fencepost_lab::{BmcMode, Options};
+use fencepost_lab::{BmcMode, Options, object};
 use serde_json::json;
 
 use crate::support::{PATIENCE, SeatedLab, briefly, until};
@@ -11,8 +11,7 @@ async fn a_pod_with_a_volume_stays_ready_until_the_proof_and_its_volume_then_fol
 {
     let lab = SeatedLab::start(Options { csi: true, ..Options::default() }).await?;
     let spec = json!({"mode": "Enforce", "recovery": {"healthyFor": "1s"}});
-    let policy = json!({"apiVersion": "fencepost.dev/v1alpha1", "kind": "NodePolicy", "metadata": {"name": "all"}, "spec": spec});
-    lab.apply(&policy.to_string()).await?;
+    lab.apply(object("NodePolicy", "all", spec)).await?;
     let node = lab.nodes_without_replicas().await?.remove(0);
     let writer = lab.writer_on_volume("db", &node).await?;
 

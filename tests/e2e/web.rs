@@ -141,7 +141,6 @@ async fn hostile_text_stays_text(lab: &Scene, home: &str, browser: &Browser) -> 
             "timeline": [{"time": now, "step": text, "message": text}],
         },
     });
-    let incident = incident.to_string();
     until("the incident to be stored", || lab.apply(&incident)).await?;
     let stray_elements = "document.querySelectorAll('body script, img:not(.brand img)').length";
 

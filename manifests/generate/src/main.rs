@@ -8,8 +8,7 @@ mod tests;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use tokio::process::Command;
+use anyhow::{Context, Result};
 
 const CRDS: &str = "chart/templates/crds.yaml";
 const INSTALL: &str = "install.yaml";
@@ -60,10 +59,8 @@ async fn install() -> Result<String> {
 
 /// The chart with `values`, each `NAME=VALUE`, as the lab's helm renders it.
 async fn render(values: &[&str]) -> Result<String> {
-    let mut helm = Command::new(fencepost_lab::tools::kubernetes().await?.join("helm"));
-    helm.args(["template", "fencepost"]).arg(path("chart"));
-    helm.args(values.iter().flat_map(|value| ["--set", value]));
-    let output = helm.output().await.context("running helm")?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(String::from_utf8(output.stdout)?)
+    let chart = path("chart").display().to_string();
+    let mut arguments = vec!["template", "fencepost", &chart];
+    arguments.extend(values.iter().flat_map(|value| ["--set", value]));
+    fencepost_lab::tools::helm(&arguments).await
 }

@@ -87,7 +87,7 @@ fn a_release_that_is_aborted_while_its_deletions_are_slow_goes_no_further() -> R
         let slow = json!({
             "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "slow"}, "webhooks": [webhook],
         });
-        lab.apply(&slow.to_string()).await?;
+        lab.apply(slow).await?;
 
         lab.partition(&[&node]).await?;
         until("the proof", || async {

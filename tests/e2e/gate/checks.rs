@@ -5,9 +5,6 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use fencepost_proto::v1::status_client::StatusClient;
 use fencepost_proto::v1::{ListNodesRequest, Note};
-use k8s_openapi::api::core::v1::Event;
-use kube::Api;
-use kube::api::ListParams;
 
 use super::objects::GateScene;
 use crate::support::{briefly, until};
@@ -16,7 +13,7 @@ impl GateScene<'_> {
     /// Waits for a warning, and a note in the status service that says the same. Returns the message.
     pub async fn says(&self, node: &str, reason: &str, words: &str) -> Result<String> {
         until(&format!("the gate of {node} to say {reason}: {words}"), || async {
-            let events = self.events(node, "Warning", reason).await?;
+            let events = self.messages(node, "Warning", reason).await?;
             let message = events.iter().find(|message| message.contains(words));
             let message = message.with_context(|| format!("its Events say {events:?}"))?;
             let notes = self.notes().await?.remove(node).unwrap_or_default();
@@ -30,7 +27,7 @@ impl GateScene<'_> {
     pub async fn opens(&self, node: &str) -> Result<()> {
         until(&format!("the gate of {node} to open"), || async {
             ensure!(!self.has_taint(node, self.names.taint).await?, "it has the taint");
-            let events = self.events(node, "Normal", "NodeCriticalComponentsReady").await?;
+            let events = self.messages(node, "Normal", "NodeCriticalComponentsReady").await?;
             ensure!(events.len() == 1, "its Events say {events:?}");
             let notes = self.notes().await?.remove(node).unwrap_or_default();
             ensure!(notes.is_empty(), "its notes are {notes:?}");
@@ -58,12 +55,11 @@ impl GateScene<'_> {
         Ok(nodes.into_iter().map(|node| (node.name, own(node.notes))).collect())
     }
 
-    /// The latest first.
-    async fn events(&self, node: &str, kind: &str, reason: &str) -> Result<Vec<String>> {
+    /// Of the node's Events, the latest first.
+    async fn messages(&self, node: &str, kind: &str, reason: &str) -> Result<Vec<String>> {
         let uid = self.node(node).await?.metadata.uid.unwrap_or_default();
-        let fields =
-            ListParams::default().fields(&format!("involvedObject.uid={uid},type={kind},reason={reason}"));
-        let mut events = Api::<Event>::namespaced(self.client(), "default").list(&fields).await?.items;
+        let fields = format!("involvedObject.uid={uid},type={kind},reason={reason}");
+        let mut events = self.events("default", &fields).await?;
         events.sort_by_key(|event| event.event_time.as_ref().map(|time| time.0));
         Ok(events.into_iter().rev().filter_map(|event| event.message).collect())
     }

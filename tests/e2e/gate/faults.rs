@@ -61,7 +61,7 @@ fn missing_rights_and_a_refused_write_are_named_and_hold_up_nothing_else() -> Re
         gate.opens("storing").await?;
         gate.says("frozen", FAILED, "this node is frozen").await?;
 
-        gate.kubectl_with_input(&["delete", "--filename=-"], FREEZE).await?;
+        gate.delete(FREEZE).await?;
         gate.opens("frozen").await
     })
 }

@@ -15,7 +15,7 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use serde_json::{Value, from_value, json};
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{Scene, merge, scenario, until};
+use crate::support::{Scene, scenario, until};
 
 pub const SYSTEM: &str = "kube-system";
 /// On every Node that a scenario adds.
@@ -68,8 +68,8 @@ impl GateScene<'_> {
             "spec": {"taints": [{"key": self.names.taint, "effect": "NoSchedule"}]},
             "status": {"conditions": [{"type": "Ready", "status": "True"}]},
         });
-        merge(&mut node, changes);
-        Api::<Node>::all(self.client()).create(&Default::default(), &from_value(node)?).await?;
+        json_patch::merge(&mut node, &changes);
+        self.scene.add_node(node).await?;
         self.added.borrow_mut().push(name.to_owned());
         Ok(())
     }
@@ -129,7 +129,7 @@ impl GateScene<'_> {
             let added = self.added.borrow().clone();
             for node in added {
                 let ready = json!({"type": "Ready", "lastHeartbeatTime": Timestamp::now()});
-                self.set_node_status(&node, json!({"conditions": [ready]})).await?;
+                self.set_condition(&node, ready).await?;
             }
         }
     }

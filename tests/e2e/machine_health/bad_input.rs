@@ -1,7 +1,6 @@
 //! The aggregator starts on a cluster that has nothing, and is given one piece at a time.
 
 use anyhow::{Result, ensure};
-use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::Api;
 use kube::api::ListParams;
@@ -34,15 +33,11 @@ pub async fn each_missing_piece_is_named_until_it_arrives(
         chart.split("---\n").partition(|it| it.contains("machine-rbac.yaml"));
     let namespaces = [MACHINE_API, REMEDIATOR]
         .map(|name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
-    lab.apply(&format!("{}\n---\n{}\n---\n{}", rest.join("---\n"), namespaces[0], namespaces[1])).await?;
+    lab.apply(format!("{}\n---\n{}\n---\n{}", rest.join("---\n"), namespaces[0], namespaces[1])).await?;
     lab.rolled_out().await?;
-    let (events, refusals) = (
-        Api::<Event>::namespaced(lab.client(), "default"),
-        ListParams::default().fields("reason=MachineHealthChecksForbidden"),
-    );
     until("an Event on the missing right", || async {
-        let messages: Vec<_> =
-            events.list(&refusals).await?.into_iter().filter_map(|it| it.message).collect();
+        let events = lab.events("default", "reason=MachineHealthChecksForbidden").await?;
+        let messages: Vec<_> = events.into_iter().filter_map(|it| it.message).collect();
         ensure!(
             messages.iter().any(|it| it.contains("cannot list resource \"machinehealthchecks\"")),
             "{messages:?}"
@@ -51,7 +46,7 @@ pub async fn each_missing_piece_is_named_until_it_arrives(
     })
     .await?;
 
-    lab.apply(&format!("{}\n---\n{}", rights.join("---\n"), upstream.check_crd)).await?;
+    lab.apply(format!("{}\n---\n{}", rights.join("---\n"), upstream.check_crd)).await?;
     shop.check("first", json!({}), json!({})).await?;
     shop.check("bad-selector", json!({}), json!({"selector": {"matchLabels": {"bad selector": "''"}}}))
         .await?;
@@ -60,7 +55,7 @@ pub async fn each_missing_piece_is_named_until_it_arrives(
     shop.says("first", "RemediationKindNotFound", "no kind SelfNodeRemediationTemplate").await?;
     shop.shows("first", "-/- +0 MachinesUnavailable RemediationKindNotFound").await?;
 
-    lab.apply(&format!("{}\n---\n{}", upstream.machine_crd, upstream.remediator_crds)).await?;
+    lab.apply(format!("{}\n---\n{}", upstream.machine_crd, upstream.remediator_crds)).await?;
     shop.machine("first", "first", json!({"phase": "Failed"})).await?;
     shop.shows("first", "0/1 +0 RemediationForbidden").await?;
     shop.says("first", "RemediationForbidden", "aggregate-to-ext-remediation=true").await?;
@@ -74,7 +69,7 @@ pub async fn each_missing_piece_is_named_until_it_arrives(
             {"apiGroups": [REMEDIATOR_GROUP], "resources": ["selfnoderemediations"], "verbs": ["list", "create", "delete"]},
         ],
     });
-    lab.apply(&role.to_string()).await?;
+    lab.apply(role).await?;
     shop.shows("first", "0/1 +0 RemediationTemplateNotFound").await?;
 
     until("the template to be accepted", || lab.apply(&upstream.template)).await?;

@@ -16,7 +16,7 @@ pub async fn a_remediation_holds_the_lease_until_its_object_is_gone(shop: &Shop<
         "metadata": {"name": "node-a"},
         "spec": {"holderIdentity": "maintenance", "leaseDurationSeconds": 3600, "renewTime": format!("{:.6}", Timestamp::now())},
     });
-    shop.leases().create(&Default::default(), &serde_json::from_value(maintenance)?).await?;
+    shop.0.repair_leases().create(&Default::default(), &serde_json::from_value(maintenance)?).await?;
     for node in ["a", "b"] {
         shop.node(node, ("Sick", "True", 7_200)).await?;
         shop.machine(&format!("m-{node}"), "life", on_node(node)).await?;
@@ -30,12 +30,12 @@ pub async fn a_remediation_holds_the_lease_until_its_object_is_gone(shop: &Shop<
     shop.check_not_remediated("m-a").await?;
     shop.check_not_remediated("m-b").await?;
 
-    shop.leases().delete("node-a", &Default::default()).await?;
+    shop.0.repair_leases().delete("node-a", &Default::default()).await?;
     let object = shop.remediated("m-a").await?;
     ensure!(object.data["spec"] == json!({"remediationStrategy": "OutOfServiceTaint"}), "{object:?}");
     ensure!(object.annotations()["remediation.medik8s.io/node-name"] == "a", "{object:?}");
     let ours = Some("fencepost/MachineHealthCheck/openshift-machine-api/life".to_owned());
-    ensure!(shop.lease_holder("a").await? == ours, "the Lease is not the check's");
+    ensure!(shop.0.lease_holder("a").await? == ours, "the Lease is not the check's");
 
     // The remediator takes its time to clear up.
     change(&shop.remediations(), "m-a", json!({"finalizers": ["example.com/remediator"]})).await?;
@@ -43,7 +43,7 @@ pub async fn a_remediation_holds_the_lease_until_its_object_is_gone(shop: &Shop<
     shop.says("life", "RemediationRemoved", "healthy again").await?;
     shop.node("b", ("Sick", "True", 7_200)).await?;
     shop.shows("life", "0/2 +0 TooManyUnhealthy").await?;
-    ensure!(shop.lease_holder("a").await? == ours, "the Lease went before the object");
+    ensure!(shop.0.lease_holder("a").await? == ours, "the Lease went before the object");
 
     change(&shop.remediations(), "m-a", json!({"finalizers": null})).await?;
     shop.let_go("m-a", "a").await?;
@@ -150,7 +150,7 @@ pub async fn what_changed_while_nobody_led_leaves_no_object_behind(shop: &Shop<'
 }
 
 pub async fn observe_withdraws_our_objects_and_writes_nothing_else(shop: &Shop<'_>) -> Result<()> {
-    ensure!(shop.lease_holder("unhealthy").await?.is_some(), "there is nothing to withdraw");
+    ensure!(shop.0.lease_holder("unhealthy").await?.is_some(), "there is nothing to withdraw");
     shop.0.reapply(&["machineHealthChecks=Observe"]).await?;
     shop.0.rolled_out().await?;
     shop.let_go("unhealthy", "unhealthy").await?;

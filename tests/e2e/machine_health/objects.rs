@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Event, Node};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
@@ -47,10 +46,6 @@ impl Shop<'_> {
         self.api(REMEDIATOR, REMEDIATOR_GROUP, "v1alpha1", "SelfNodeRemediation")
     }
 
-    pub fn leases(&self) -> Api<Lease> {
-        Api::namespaced(self.0.client(), "medik8s-leases")
-    }
-
     /// It selects the Machines labelled with its name. Kubernetes would overwrite the Ready condition of a
     /// made-up Node, so it looks at another.
     pub async fn check(&self, name: &str, mut metadata: Value, changes: Value) -> Result<()> {
@@ -89,8 +84,7 @@ impl Shop<'_> {
             json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {MADE_UP: ""}}});
         nodes.patch(name, &params, &Patch::Apply(node)).await?;
         let condition = json!({"type": type_, "status": status, "lastTransitionTime": ago(age)});
-        let patch = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
-        Ok(nodes.patch_status(name, &PatchParams::default(), &patch).await.map(drop)?)
+        self.0.set_condition(name, condition).await
     }
 
     /// As `healthy/expected +allowed`, and then the reason of each condition that is not True.
@@ -117,8 +111,7 @@ impl Shop<'_> {
     /// Reasons and messages. Those of an earlier object of the same name are left out.
     pub async fn events(&self, check: &str) -> Result<BTreeSet<(String, String)>> {
         let uid = self.checks().get(check).await?.uid().unwrap_or_default();
-        let params = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
-        let events = Api::<Event>::namespaced(self.0.client(), MACHINE_API).list(&params).await?;
+        let events = self.0.events(MACHINE_API, &format!("involvedObject.uid={uid}")).await?;
         Ok(events
             .into_iter()
             .map(|it| (it.reason.unwrap_or_default(), it.message.unwrap_or_default()))
@@ -144,18 +137,10 @@ impl Shop<'_> {
         Ok(())
     }
 
-    pub async fn lease_holder(&self, node: &str) -> Result<Option<String>> {
-        Ok(self
-            .leases()
-            .get_opt(&format!("node-{node}"))
-            .await?
-            .and_then(|lease| lease.spec?.holder_identity))
-    }
-
     pub async fn let_go(&self, machine: &str, node: &str) -> Result<()> {
         until(&format!("the object of {machine} and the Lease of {node} to go"), || async {
             self.check_not_remediated(machine).await?;
-            ensure!(self.lease_holder(node).await?.is_none(), "the Lease is held");
+            ensure!(self.0.lease_holder(node).await?.is_none(), "the Lease is held");
             Ok(())
         })
         .await

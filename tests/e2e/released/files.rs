@@ -1,8 +1,7 @@
 //! A release's objects and chart values, read with no cluster.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fencepost_lab::{paths, tools};
-use tokio::process::Command;
 
 use super::{check_nothing_lost, read_and_write, releases};
 
@@ -21,10 +20,10 @@ fn every_object_of_a_release_is_read_and_written_with_nothing_lost() -> Result<(
 #[tokio::test]
 async fn the_values_of_a_release_still_render() -> Result<()> {
     for release in releases()? {
-        let mut helm = Command::new(tools::kubernetes().await?.join("helm"));
-        helm.args(["template", "fencepost"]).arg(paths::chart());
-        let output = helm.arg("--values").arg(release.folder.join("values.yaml")).output().await?;
-        ensure!(output.status.success(), "{}: {}", release.name, String::from_utf8_lossy(&output.stderr));
+        let (chart, values) = (paths::chart(), release.folder.join("values.yaml"));
+        let arguments =
+            ["template", "fencepost", &chart.to_string_lossy(), "--values", &values.to_string_lossy()];
+        tools::helm(&arguments).await.context(release.name)?;
     }
     Ok(())
 }

@@ -89,10 +89,10 @@ fn bad_input_is_named_and_stops_nothing_else_and_a_new_leader_resumes_a_timer() 
         let kinds = format!("{}\n{}", definition("Reboot"), definition(kind));
         lab.apply(&kinds).await?;
         both_say(lab, stale, "RemediationForbidden", "aggregate-to-ext-remediation").await?;
-        lab.apply(&grant(GROUP)).await?;
+        lab.apply(grant(GROUP)).await?;
         both_say(lab, stale, "RemediationTemplateNotFound", "RebootTemplate hard does not exist").await?;
         let template = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "hard"}, "spec": {"template": {}}});
-        lab.apply(&template.to_string()).await?;
+        lab.apply(template).await?;
         for node in [stale, deadlocked] {
             lab.on_timeline(node, &["RemediationMade"]).await?;
             lab.kubectl(&["get", "reboot", node]).await?;

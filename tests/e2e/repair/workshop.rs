@@ -5,8 +5,6 @@ use std::ops::Deref;
 use anyhow::{Context, Result, ensure};
 use fencepost_proto::names::CORDON_OWNER;
 use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
@@ -77,22 +75,16 @@ impl Workshop<'_> {
     pub async fn sicken(&self, node: &str) -> Result<()> {
         let condition =
             json!({"type": DEADLOCK, "status": "True", "lastTransitionTime": "1999-01-01T00:00:00Z"});
-        self.patch_condition(node, condition).await
+        self.set_condition(node, condition).await
     }
 
     pub async fn cure(&self, node: &str) -> Result<()> {
-        self.patch_condition(node, json!({"type": DEADLOCK, "$patch": "delete"})).await
-    }
-
-    async fn patch_condition(&self, node: &str, condition: Value) -> Result<()> {
-        let patch = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
-        Api::<Node>::all(self.client()).patch_status(node, &PatchParams::default(), &patch).await?;
-        Ok(())
+        self.set_condition(node, json!({"type": DEADLOCK, "$patch": "delete"})).await
     }
 
     /// Puts the writers that run now under a disruption budget that allows no eviction.
     pub async fn guard_pods(&self) -> Result<()> {
-        let pods = Api::<Pod>::namespaced(self.client(), "default").list(&ListParams::default()).await?;
+        let pods = self.default_pods().list(&ListParams::default()).await?;
         let apps: Vec<_> = pods.iter().filter_map(|pod| pod.labels().get("app")).collect();
         let selector = json!({"matchExpressions": [{"key": "app", "operator": "In", "values": apps}]});
         let budget = json!({
@@ -101,7 +93,7 @@ impl Workshop<'_> {
             "metadata": {"name": "guard", "namespace": "default"},
             "spec": {"selector": selector, "minAvailable": apps.len()},
         });
-        self.apply(&budget.to_string()).await
+        self.apply(budget).await
     }
 
     /// The holder's clock is decades behind. An empty holder gives it up.
@@ -113,12 +105,7 @@ impl Workshop<'_> {
             "metadata": {"name": format!("node-{node}"), "namespace": LEASES},
             "spec": {"holderIdentity": holder, "renewTime": "1999-01-01T00:00:00.000000Z", "leaseDurationSeconds": 3600},
         });
-        self.apply(&format!("{namespace}\n{lease}")).await
-    }
-
-    pub async fn lease_holder(&self, node: &str) -> Result<Option<String>> {
-        let lease = Api::<Lease>::namespaced(self.client(), LEASES).get_opt(&format!("node-{node}")).await?;
-        Ok(lease.and_then(|lease| lease.spec?.holder_identity))
+        self.apply(format!("{namespace}\n{lease}")).await
     }
 
     fn objects(&self) -> Api<DynamicObject> {

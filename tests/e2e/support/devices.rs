@@ -1,7 +1,7 @@
 //! FenceDevices other than the lab's own.
 
 use anyhow::{Context, Result, ensure};
-use fencepost_lab::NAMESPACE;
+use fencepost_lab::object;
 use fencepost_proto::core::device::Trust;
 use fencepost_proto::crd::{Condition, FenceDevice, VERIFIED};
 use kube::Api;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Scene, until};
 
 pub fn device(name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "fencepost.dev/v1alpha1", "kind": "FenceDevice", "metadata": {"name": name}, "spec": spec})
+    object("FenceDevice", name, spec)
 }
 
 impl Scene {
@@ -28,13 +28,6 @@ impl Scene {
         let ipmi = self.ipmi(machine).await?;
         let parameters = json!({"ip": ipmi.address, "lanplus": "1", "cipher": ipmi.cipher.to_string()});
         Ok(json!({"name": "fence_ipmilan", "parameters": parameters, "parametersSecret": "bmc"}))
-    }
-
-    pub async fn add_secret(&self, name: &str, content: Value) -> Result<()> {
-        let metadata = json!({"name": name, "namespace": NAMESPACE});
-        let secret =
-            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": content});
-        self.apply(&secret.to_string()).await
     }
 
     /// Takes the node's own device away, and makes these.

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use fencepost_lab::{Lab, Power, Writer};
 use fencepost_proto::names::{OUT_OF_SERVICE_TAINT, UNREACHABLE_CONDITION, UNREACHABLE_TAINT};
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
 
 use super::{PATIENCE, Scene, briefly, until};
@@ -71,20 +72,14 @@ impl Scene {
 
 /// The disk, and Kubernetes' own objects.
 impl Scene {
-    pub async fn node(&self, name: &str) -> Result<Node> {
-        Ok(Api::all(self.client()).get(name).await?)
+    /// The medik8s Leases, which say who is repairing a node.
+    pub fn repair_leases(&self) -> Api<Lease> {
+        Api::namespaced(self.client(), "medik8s-leases")
     }
 
-    pub async fn has_taint(&self, node: &str, key: &str) -> Result<bool> {
-        let taints = self.node(node).await?.spec.and_then(|spec| spec.taints);
-        Ok(taints.iter().flatten().any(|taint| taint.key == key))
-    }
-
-    /// The status of one of the Node's conditions, or empty.
-    pub async fn condition(&self, node: &str, kind: &str) -> Result<String> {
-        let conditions = self.node(node).await?.status.and_then(|status| status.conditions);
-        let found = conditions.into_iter().flatten().find(|condition| condition.type_ == kind);
-        Ok(found.map(|condition| condition.status).unwrap_or_default())
+    pub async fn lease_holder(&self, node: &str) -> Result<Option<String>> {
+        let lease = self.repair_leases().get_opt(&format!("node-{node}")).await?;
+        Ok(lease.and_then(|lease| lease.spec?.holder_identity))
     }
 
     pub async fn contained(&self, node: &str) -> Result<()> {
@@ -108,7 +103,7 @@ impl Scene {
     /// The pod that made the writer's first write.
     async fn first_pod(&self, writer: &Writer) -> Result<Pod> {
         let first = writer.history()?.runs.into_iter().next().context("the writer never wrote")?;
-        let pods = Api::<Pod>::namespaced(self.client(), "default").list(&Default::default()).await?;
+        let pods = self.default_pods().list(&Default::default()).await?;
         let pod = pods.into_iter().find(|pod| pod.uid().as_ref() == Some(&first.pod_uid));
         pod.with_context(|| format!("the writer's pod on {} was deleted", first.node))
     }

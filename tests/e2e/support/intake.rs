@@ -33,8 +33,7 @@ impl Scene {
 
     /// The first report of the node's present boot, which its agent has long since overtaken.
     pub async fn first_report(&self, node: &str) -> Result<Report> {
-        let info = self.node(node).await?.status.and_then(|status| status.node_info);
-        let boot_id = info.context("no boot")?.boot_id;
+        let boot_id = self.boot_id(node).await?;
         let pod_uid = self.agent(node).await?.uid().unwrap_or_default();
         Ok(Report { node_name: node.to_owned(), boot_id, pod_uid, sequence: 1, ..Report::default() })
     }

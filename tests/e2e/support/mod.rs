@@ -28,7 +28,7 @@ pub use self::fixtures::fixtures;
 pub use self::intake::call_with;
 pub use self::pool::{Cluster, SeatedLab};
 pub use self::status::channel_over;
-pub use self::steps::{POLICY, merge};
+pub use self::steps::POLICY;
 
 /// No scenario asserts on speed. This only ends one that has failed.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -1,9 +1,6 @@
 //! What the controllers say about a node.
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::Event;
-use kube::Api;
-use kube::api::ListParams;
 
 use super::{Scene, until};
 
@@ -39,10 +36,10 @@ impl Scene {
 
     /// Waits for an Event on the node with this reason, and returns the messages of all such.
     pub async fn announced(&self, node: &str, reason: &str) -> Result<Vec<String>> {
-        let params = ListParams::default().fields(&format!("involvedObject.name={node},reason={reason}"));
+        let fields = format!("involvedObject.name={node},reason={reason}");
         until(&format!("an Event {reason} on {node}"), || async {
-            let events = Api::<Event>::namespaced(self.client(), "default").list(&params).await?;
-            ensure!(!events.items.is_empty(), "there is none");
+            let events = self.events("default", &fields).await?;
+            ensure!(!events.is_empty(), "there is none");
             Ok(events.into_iter().filter_map(|event| event.message).collect())
         })
         .await

@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use fencepost_lab::{BmcMode, NAMESPACE, PodSignal, Workload, Writer};
+use fencepost_lab::{BmcMode, NAMESPACE, PodSignal, Workload, Writer, runs_on};
 use fencepost_proto::core::watchdog::ArmingPhase;
 use fencepost_proto::crd::{NodePolicy, NodeWatchdog};
 use fencepost_proto::names::AGENT;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
@@ -30,7 +30,7 @@ impl Scene {
             "budget": {"cooldown": "1s"},
             "recovery": {"healthyFor": "2s"},
         });
-        merge(&mut spec, changes);
+        json_patch::merge(&mut spec, &changes);
         let policy = NodePolicy::new(POLICY, serde_json::from_value(spec)?);
         Api::all(self.client()).create(&Default::default(), &policy).await?;
         until("every node to be Healthy under the policy", || async {
@@ -46,11 +46,6 @@ impl Scene {
     pub async fn change_policy(&self, changes: Value) -> Result<()> {
         let patch = Patch::Merge(json!({"spec": changes}));
         Api::<NodePolicy>::all(self.client()).patch(POLICY, &PatchParams::default(), &patch).await?;
-        Ok(())
-    }
-
-    pub async fn change_node(&self, node: &str, changes: Value) -> Result<()> {
-        Api::<Node>::all(self.client()).patch(node, &PatchParams::default(), &Patch::Merge(changes)).await?;
         Ok(())
     }
 
@@ -103,21 +98,12 @@ impl Scene {
         self.fencing(node).await
     }
 
-    pub async fn agent(&self, node: &str) -> Result<Pod> {
-        let agent = self.pods("agent").await?.into_iter().find(|pod| runs_on(pod, node));
-        agent.with_context(|| format!("{node} has no agent"))
-    }
-
     /// A token such as the kubelet gives the node's agent, by default for the API server.
     pub async fn agent_token(&self, node: &str, audience: Option<&str>) -> Result<String> {
         let pod = format!("--bound-object-name={}", self.agent(node).await?.name_any());
         let mut arguments = vec!["create", "token", AGENT, "-n", NAMESPACE, "--bound-object-kind=Pod", &pod];
         arguments.extend(audience.into_iter().flat_map(|audience| ["--audience", audience]));
         Ok(self.kubectl(&arguments).await?.trim().to_owned())
-    }
-
-    pub async fn signal(&self, pod: &Pod, signal: PodSignal) -> Result<()> {
-        self.signal_pod_by_uid(&pod.uid().context("the pod has no UID")?, signal).await
     }
 
     /// Waits until the pods that [`fencepost_lab::Lab::reapply`] replaces are gone, and their successors run.
@@ -174,19 +160,5 @@ impl Scene {
             Ok(())
         })
         .await
-    }
-}
-
-fn runs_on(pod: &Pod, node: &str) -> bool {
-    pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) == Some(node)
-}
-
-pub fn merge(base: &mut Value, changes: Value) {
-    match changes {
-        // Where there is nothing to merge into, even an empty object counts: it turns a controller on.
-        Value::Object(fields) if base.is_object() => {
-            fields.into_iter().for_each(|(key, value)| merge(&mut base[key], value));
-        }
-        value => *base = value,
     }
 }

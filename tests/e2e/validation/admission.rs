@@ -9,9 +9,9 @@ use anyhow::{Context, Result, bail, ensure};
 use fencepost_lab::{Lab, eventually};
 use fencepost_proto::names::{self, configmap};
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
-use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
-use kube::{Api, Config};
+use kube::config::AuthInfo;
 use serde_json::{Value, json};
 
 use super::{DEADLINE, bare_lab, install};
@@ -20,11 +20,8 @@ async fn as_agent(lab: &Lab, token_options: &[&str]) -> Result<Api<ConfigMap>> {
     let token = lab
         .kubectl(&[&["create", "token", names::AGENT, "-n", names::NAMESPACE], token_options].concat())
         .await?;
-    let kubeconfig = Kubeconfig::read_from(lab.kubeconfig())?;
-    let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-    config.auth_info = AuthInfo { token: Some(token.trim().into()), ..AuthInfo::default() };
-    config.proxy_url = None;
-    Ok(Api::namespaced(config.try_into()?, names::NAMESPACE))
+    let login = AuthInfo { token: Some(token.trim().into()), ..AuthInfo::default() };
+    Ok(Api::namespaced(client::client_with(lab, |admin| *admin = login).await?, names::NAMESPACE))
 }
 
 async fn write(api: &Api<ConfigMap>, name: &str, patch: &Value) -> kube::Result<ConfigMap> {

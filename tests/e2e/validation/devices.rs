@@ -1,5 +1,5 @@
 use anyhow::{Context, Result};
-use fencepost_lab::{eventually, resource};
+use fencepost_lab::{eventually, object, resource};
 use fencepost_proto::crd;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
@@ -139,10 +139,9 @@ async fn a_device_that_was_stored_before_a_rule_can_be_updated_but_not_made_wors
     let definition = crd::definitions().into_iter().find(|it| it.spec.names.kind == "FenceDevice");
     let mut lenient = json!(definition.context("no such definition")?);
     without_rules(&mut lenient["spec"]["versions"][0]);
-    lab.apply(&lenient.to_string()).await?;
+    lab.apply(lenient).await?;
     for (name, spec) in [("http", at("http://bmc.test")), ("inline", given("password", "old"))] {
-        let device = json!({"apiVersion": "fencepost.dev/v1alpha1", "kind": "FenceDevice", "metadata": {"name": name}});
-        let device = with(device, json!({"spec": spec})).to_string();
+        let device = object("FenceDevice", name, spec);
         eventually("the device to be stored", DEADLINE, || lab.apply(&device)).await?;
     }
     install(&lab, &[]).await?;

@@ -101,7 +101,7 @@ async fn imported_text_stays_text_and_the_printed_commands_make_the_secrets() ->
         secret("ipmi-s2", json!({"--password": "it's $own"})),
         secret("blade-1-bmc", json!({"username": "root", "password": "blade", "other": "x"})),
     ];
-    lab.apply(&json!({"apiVersion": "v1", "kind": "List", "items": originals}).to_string()).await?;
+    lab.apply(json!({"apiVersion": "v1", "kind": "List", "items": originals})).await?;
     let folder = tempfile::tempdir()?;
     fs::write(folder.path().join("hexadecimal_kg"), "0a1b")?;
     let said = import(&input, "text").await?.1;

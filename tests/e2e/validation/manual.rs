@@ -69,7 +69,7 @@ async fn check(lab: &Lab, example: &str) -> Result<()> {
     if !documents.iter().any(|document| document["kind"].is_string()) {
         let advice =
             || format!("it is no object and no chart values; complete it, or begin it with `{FOREIGN}...`");
-        return dry_run(lab, &render(lab, example).await.with_context(advice)?).await.map(drop);
+        return dry_run(lab, &render(example).await.with_context(advice)?).await.map(drop);
     }
     for (group, file) in GUESTS {
         if documents
@@ -81,8 +81,7 @@ async fn check(lab: &Lab, example: &str) -> Result<()> {
             for namespace in
                 documents.iter().filter_map(|document| document["metadata"]["namespace"].as_str())
             {
-                lab.apply(&format!("apiVersion: v1\nkind: Namespace\nmetadata:\n  name: {namespace}"))
-                    .await?;
+                lab.apply(format!("apiVersion: v1\nkind: Namespace\nmetadata:\n  name: {namespace}")).await?;
             }
         }
     }
@@ -90,14 +89,11 @@ async fn check(lab: &Lab, example: &str) -> Result<()> {
 }
 
 /// The chart with these values, less the kinds that need another project's CRDs. Its schema refuses unknown keys.
-async fn render(lab: &Lab, values: &str) -> Result<String> {
+async fn render(values: &str) -> Result<String> {
     let file = NamedTempFile::new()?;
     fs::write(&file, values)?;
-    let mut helm = lab.command(tools::kubernetes().await?.join("helm"));
-    helm.args(["template", "fencepost"]).arg(paths::repository().join("manifests/chart"));
-    let output = helm.arg("--values").arg(file.path()).output().await?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let rendered = String::from_utf8(output.stdout)?;
+    let (chart, values) = (paths::chart().display().to_string(), file.path().display().to_string());
+    let rendered = tools::helm(&["template", "fencepost", &chart, "--values", &values]).await?;
     let is_left_out = |it: &str| {
         ["\nkind: CustomResourceDefinition", "\napiVersion: monitoring.coreos.com"]
             .iter()

@@ -1,15 +1,16 @@
 //! Using the lab's Kubernetes.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::{Node, ServiceAccount};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use k8s_openapi::api::core::v1::{Event, Node, Pod, ServiceAccount};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
-use serde_json::json;
+use serde_json::{Value, from_value, json};
 use tokio::process::Command;
 
 use crate::lab::Lab;
@@ -40,9 +41,66 @@ impl Lab {
     }
 
     /// Creates or updates the objects in a YAML or JSON text.
-    pub async fn apply(&self, manifests: &str) -> Result<()> {
+    pub async fn apply(&self, manifests: impl Display) -> Result<()> {
         let arguments = ["apply", "--server-side", "--force-conflicts", "--filename=-"];
-        self.kubectl_with_input(&arguments, manifests).await.map(drop)
+        self.kubectl_with_input(&arguments, &manifests.to_string()).await.map(drop)
+    }
+
+    /// Deletes the objects in a YAML or JSON text. One that is missing is an error.
+    pub async fn delete(&self, manifests: &str) -> Result<()> {
+        self.kubectl_with_input(&["delete", "--filename=-"], manifests).await.map(drop)
+    }
+
+    /// The pods of the namespace `default`, where workloads run.
+    pub fn default_pods(&self) -> Api<Pod> {
+        Api::namespaced(self.client(), "default")
+    }
+
+    /// The Events that match a field selector. Those about Nodes and policies are in `default`.
+    pub async fn events(&self, namespace: &str, fields: &str) -> Result<Vec<Event>> {
+        Ok(Api::namespaced(self.client(), namespace).list(&ListParams::default().fields(fields)).await?.items)
+    }
+
+    pub async fn node(&self, name: &str) -> Result<Node> {
+        Ok(Api::all(self.client()).get(name).await?)
+    }
+
+    pub async fn add_node(&self, node: Value) -> Result<()> {
+        Ok(Api::<Node>::all(self.client()).create(&Default::default(), &from_value(node)?).await.map(drop)?)
+    }
+
+    pub async fn change_node(&self, node: &str, changes: Value) -> Result<()> {
+        Api::<Node>::all(self.client()).patch(node, &Default::default(), &Patch::Merge(changes)).await?;
+        Ok(())
+    }
+
+    /// Adds a condition to the Node, or changes the one of that type.
+    pub async fn set_condition(&self, node: &str, condition: Value) -> Result<()> {
+        let patch = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
+        Ok(Api::<Node>::all(self.client()).patch_status(node, &Default::default(), &patch).await.map(drop)?)
+    }
+
+    /// The status of one of the Node's conditions, or empty.
+    pub async fn condition(&self, node: &str, kind: &str) -> Result<String> {
+        let conditions = self.node(node).await?.status.and_then(|status| status.conditions);
+        let found = conditions.into_iter().flatten().find(|condition| condition.type_ == kind);
+        Ok(found.map(|condition| condition.status).unwrap_or_default())
+    }
+
+    pub async fn has_taint(&self, node: &str, key: &str) -> Result<bool> {
+        let taints = self.node(node).await?.spec.and_then(|spec| spec.taints);
+        Ok(taints.iter().flatten().any(|taint| taint.key == key))
+    }
+
+    pub async fn boot_id(&self, node: &str) -> Result<String> {
+        let info = self.node(node).await?.status.and_then(|status| status.node_info);
+        Ok(info.context("the Node has no status")?.boot_id)
+    }
+
+    /// Waits until the API server serves the kind, which takes a moment after its CRD is stored.
+    pub async fn wait_until_served(&self, api: &Api<DynamicObject>) -> Result<()> {
+        let list = || async { Ok(api.list(&ListParams::default()).await.map(drop)?) };
+        eventually(&format!("{} to be served", api.resource_url()), COMMAND_DEADLINE, list).await
     }
 
     /// A program on the host, with this lab as its cluster.
@@ -55,9 +113,8 @@ impl Lab {
 
     /// Waits until a node is Ready, and free of the taints that Kubernetes gives one that is not.
     pub async fn wait_for_node(&self, name: &str) -> Result<()> {
-        let nodes = Api::<Node>::all(self.client());
         eventually(&format!("{name} to be Ready"), BOOT_DEADLINE, || async {
-            let node = nodes.get(name).await?;
+            let node = self.node(name).await?;
             let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();
             let ready =
                 conditions.iter().find(|condition| condition.type_ == "Ready").context("no status")?;
@@ -71,14 +128,9 @@ impl Lab {
         .await
     }
 
-    pub(crate) async fn wait_for_cluster(&self, control_plane_nodes: u8) -> Result<()> {
+    pub(crate) async fn wait_for_cluster(&self) -> Result<()> {
         for node in self.nodes() {
             self.wait_for_node(&node).await?;
-        }
-        let label =
-            Patch::Merge(json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}}));
-        for node in self.nodes().iter().take(control_plane_nodes.into()) {
-            Api::<Node>::all(self.client()).patch(node, &PatchParams::default(), &label).await?;
         }
         // No pod is admitted without it.
         let accounts = Api::<ServiceAccount>::namespaced(self.client(), "default");
@@ -93,6 +145,15 @@ impl Lab {
 /// One of fencepost's own kinds, such as `NodeIncident`, as plain JSON.
 pub fn resource(client: Client, kind: &str) -> Api<DynamicObject> {
     Api::all_with(client, &ApiResource::from_gvk(&GroupVersionKind::gvk("fencepost.dev", "v1alpha1", kind)))
+}
+
+/// An object of one of fencepost's own kinds.
+pub fn object(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "fencepost.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn runs_on(pod: &Pod, node: &str) -> bool {
+    pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) == Some(node)
 }
 
 pub(crate) async fn connect(kubeconfig: &Path) -> Result<Client> {

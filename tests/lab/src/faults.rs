@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::process::Command;
 
@@ -98,15 +97,10 @@ impl Lab {
         self.call(Request::SetWatchdog(node.parse()?, mode)).await
     }
 
-    /// Signals the processes in a pod's containers, behind its kubelet's back.
-    pub async fn signal_pod(&self, namespace: &str, name: &str, signal: PodSignal) -> Result<()> {
-        let pod = Api::<Pod>::namespaced(self.client(), namespace).get(name).await?;
-        self.signal_pod_by_uid(&pod.metadata.uid.context("the pod has no UID")?, signal).await
-    }
-
-    /// Works without the API server, and on a pod that it has forgotten.
-    pub async fn signal_pod_by_uid(&self, uid: &str, signal: PodSignal) -> Result<()> {
-        self.call(Request::SignalPod { uid: uid.to_owned(), signal }).await
+    /// Signals the processes in a pod's containers directly. It needs neither the kubelet nor the API server.
+    pub async fn signal(&self, pod: &Pod, signal: PodSignal) -> Result<()> {
+        let uid = pod.metadata.uid.clone().context("the pod has no UID")?;
+        self.call(Request::SignalPod { uid, signal }).await
     }
 
     /// Opens a connection from `host`: a node, `control-plane`, or `bmc` for the BMCs' own network.

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::{Value, from_value, json};
 use tokio::process::{Child, Command};
 
-use crate::cluster::{COMMAND_DEADLINE, resource};
+use crate::cluster::resource;
 use crate::image::BUSYBOX;
 use crate::lab::Lab;
 use crate::options::Transport;
@@ -22,7 +22,6 @@ use crate::process::CommandExt;
 use crate::product::NAMESPACE;
 use crate::tools;
 use crate::topology::{API_PORT, Host};
-use crate::wait::eventually;
 
 const AGENT: &str = "fencepost-agent";
 const AGGREGATOR: &str = "fencepost-aggregator";
@@ -45,12 +44,8 @@ impl Lab {
             |object: &str| object.lines().any(|line| ["kind: DaemonSet", "kind: Deployment"].contains(&line));
         let chart = self.render(values).await?;
         let objects: Vec<_> = chart.split("\n---\n").filter(|object| !makes_pods(object)).collect();
-        self.apply(&objects.join("\n---\n")).await?;
-        let policies = resource(self.client(), "NodePolicy");
-        eventually("NodePolicies to be served", COMMAND_DEADLINE, || async {
-            Ok(policies.list(&Default::default()).await.map(drop)?)
-        })
-        .await
+        self.apply(objects.join("\n---\n")).await?;
+        self.wait_until_served(&resource(self.client(), "NodePolicy")).await
     }
 
     /// Runs a replica on the control plane's host until the child is dropped. Its ports are the usual ones

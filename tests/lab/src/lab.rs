@@ -65,14 +65,14 @@ impl Lab {
 
         let client = cluster::connect(&dir.kubeconfig()).await?;
         let lab = Self { dir, spec, client, owner: Some(owner) };
-        lab.wait_for_cluster(options.control_plane_nodes).await?;
+        lab.wait_for_cluster().await?;
         if let Some(commit) = &options.from {
             eprintln!("lab: installing fencepost as it was at {commit}");
             lab.helm_on_chart(&["install", "fencepost"], &[]).await?;
-            lab.commission(!options.no_devices).await?;
+            lab.commission().await?;
         } else if !options.bare {
             eprintln!("lab: installing fencepost");
-            lab.install(!options.no_devices).await?;
+            lab.install().await?;
         }
         Ok(lab)
     }

@@ -16,9 +16,6 @@ pub struct Options {
     /// How many zones (z1, z2, ...) to deal the nodes out to
     #[arg(long, default_value_t = Self::default().zones)]
     pub zones: u8,
-    /// Label the first K nodes as control-plane nodes
-    #[arg(long, value_name = "K", default_value_t)]
-    pub control_plane_nodes: u8,
     /// How agents report
     #[arg(long, value_enum, default_value_t)]
     pub transport: Transport,
@@ -29,11 +26,8 @@ pub struct Options {
     #[arg(long, value_name = "COMMIT", conflicts_with_all = ["bare", "release"])]
     pub from: Option<String>,
     /// Start the cluster without fencepost
-    #[arg(long, conflicts_with_all = ["transport", "values", "no_devices", "release", "fence_agents"])]
+    #[arg(long, conflicts_with_all = ["transport", "values",  "release", "fence_agents"])]
     pub bare: bool,
-    /// Create no FenceDevices
-    #[arg(long)]
-    pub no_devices: bool,
     /// Run optimised binaries
     #[arg(long)]
     pub release: bool,
@@ -51,12 +45,10 @@ impl Default for Options {
             nodes: 3,
             spare_nodes: 0,
             zones: 1,
-            control_plane_nodes: 0,
             transport: Transport::default(),
             values: Vec::new(),
             from: None,
             bare: false,
-            no_devices: false,
             release: false,
             fence_agents: false,
             csi: false,
@@ -74,7 +66,6 @@ impl Options {
             (1..=self.nodes.max(1)).contains(&self.zones),
             "--zones must be from 1 to the number of nodes"
         );
-        ensure!(self.control_plane_nodes <= self.nodes, "--control-plane-nodes exceeds the number of nodes");
         for value in &self.values {
             ensure!(value.contains('='), "--set {value}: expected CHART_VALUE=X");
         }

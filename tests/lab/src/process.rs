@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
+#[allow(async_fn_in_trait, reason = "it has one implementation")]
 pub trait CommandExt {
     /// Runs to the end and returns standard output. A failure carries what the program printed.
     async fn run(&mut self, deadline: Duration) -> Result<String> {

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::ListParams;
+use kube::api::{DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::cluster::{COMMAND_DEADLINE, resource};
+use crate::cluster::{COMMAND_DEADLINE, object, resource, runs_on};
 use crate::image::{self, Variant};
 use crate::lab::Lab;
 use crate::options::Options;
@@ -70,20 +70,14 @@ impl Lab {
 
     /// Applies [`Lab::render`], and returns without waiting for the rollout.
     pub async fn reapply(&self, values: &[&str]) -> Result<()> {
-        self.apply(&self.render(values).await?).await
+        self.apply(self.render(values).await?).await
     }
 
     /// The FenceDevice for a node's Redfish BMC.
     pub async fn redfish_device(&self, node: &str) -> Result<Value> {
-        Ok(json!({
-            "apiVersion": "fencepost.dev/v1alpha1",
-            "kind": "FenceDevice",
-            "metadata": {"name": node},
-            "spec": {
-                "nodeName": node,
-                "redfish": {"address": self.bmc(node).await?.url(), "credentialsSecret": "bmc", "caSecret": "bmc-ca"},
-            },
-        }))
+        let address = self.bmc(node).await?.url();
+        let redfish = json!({"address": address, "credentialsSecret": "bmc", "caSecret": "bmc-ca"});
+        Ok(object("FenceDevice", node, json!({"nodeName": node, "redfish": redfish})))
     }
 
     /// The pods of `agent` or `aggregator`.
@@ -91,6 +85,52 @@ impl Lab {
         let labels = format!("app.kubernetes.io/name=fencepost,app.kubernetes.io/component={component}");
         let pods = Api::<Pod>::namespaced(self.client(), NAMESPACE);
         Ok(pods.list(&ListParams::default().labels(&labels)).await?.items)
+    }
+
+    pub async fn agent(&self, node: &str) -> Result<Pod> {
+        let agent = self.pods("agent").await?.into_iter().find(|pod| runs_on(pod, node));
+        agent.with_context(|| format!("{node} has no agent"))
+    }
+
+    /// Every NodeIncident as plain JSON, oldest first.
+    pub async fn raw_incidents(&self) -> Result<Vec<DynamicObject>> {
+        let mut all = resource(self.client(), "NodeIncident").list(&ListParams::default()).await?.items;
+        all.sort_by_key(|it| (it.creation_timestamp(), it.data["status"]["phase"] != "Closed"));
+        Ok(all)
+    }
+
+    pub async fn check_incidents_closed(&self) -> Result<()> {
+        for incident in self.raw_incidents().await? {
+            let phase = &incident.data["status"]["phase"];
+            ensure!(phase == "Closed", "the incident {} is {phase}", incident.name_any());
+        }
+        Ok(())
+    }
+
+    /// `fencepost nodes` gives this verdict for each of `nodes`.
+    pub async fn check_verdicts(&self, nodes: &[String], wanted: &str) -> Result<()> {
+        let verdicts: Vec<Value> = serde_json::from_str(&self.fencepost(&["nodes", "-o", "json"]).await?)?;
+        for node in nodes {
+            let entry = verdicts.iter().find(|entry| entry["name"] == *node);
+            let verdict = &entry.with_context(|| format!("{node} has no verdict"))?["verdict"];
+            ensure!(verdict == wanted, "{node} is {verdict}");
+        }
+        Ok(())
+    }
+
+    pub async fn check_verified(&self, device: &str) -> Result<()> {
+        let conditions =
+            &resource(self.client(), "FenceDevice").get(device).await?.data["status"]["conditions"];
+        let mut each = conditions.as_array().into_iter().flatten();
+        ensure!(each.any(|it| it["type"] == "Verified" && it["status"] == "True"), "{conditions}");
+        Ok(())
+    }
+
+    /// Creates or updates a Secret in fencepost's namespace.
+    pub async fn add_secret(&self, name: &str, content: Value) -> Result<()> {
+        let metadata = json!({"name": name, "namespace": NAMESPACE});
+        self.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": content}))
+            .await
     }
 
     /// The aggregator pod that holds the Lease.
@@ -121,52 +161,35 @@ impl Lab {
                 self.pods(component).await?.iter().try_for_each(check_ready)?;
             }
             self.leader().await?;
-            let verdicts: Vec<Value> =
-                serde_json::from_str(&self.fencepost(&["nodes", "-o", "json"]).await?)?;
-            for node in self.nodes() {
-                let entry = verdicts.iter().find(|entry| entry["name"] == node);
-                let verdict = &entry.with_context(|| format!("{node} has no verdict"))?["verdict"];
-                ensure!(verdict == "Healthy", "{node} is {verdict}");
-            }
-            Ok(())
+            self.check_verdicts(&self.nodes(), "Healthy").await
         })
         .await
     }
 
     /// Installs fencepost, and waits as [`Lab::start`] does.
-    pub async fn install(&self, with_devices: bool) -> Result<()> {
+    pub async fn install(&self) -> Result<()> {
         self.reapply(&[]).await?;
-        self.commission(with_devices).await
+        self.commission().await
     }
 
     /// What follows an install by any means: adds the BMCs' Secrets and the devices, and waits.
-    pub async fn commission(&self, with_devices: bool) -> Result<()> {
-        let devices = resource(self.client(), "FenceDevice");
-        eventually("FenceDevices to be served", READY_DEADLINE, || async {
-            Ok(devices.list(&ListParams::default()).await?)
-        })
-        .await?;
-
+    pub async fn commission(&self) -> Result<()> {
+        self.wait_until_served(&resource(self.client(), "FenceDevice")).await?;
         let bmc = self.bmc("n1").await?;
-        let mut objects = vec![
-            secret("bmc", json!({"username": bmc.username, "password": bmc.password})),
-            secret("bmc-ca", json!({"ca.crt": bmc.ca_pem})),
-        ];
-        let fenced_nodes = if with_devices { self.nodes() } else { Vec::new() };
-        for node in &fenced_nodes {
+        self.add_secret("bmc", json!({"username": bmc.username, "password": bmc.password})).await?;
+        self.add_secret("bmc-ca", json!({"ca.crt": bmc.ca_pem})).await?;
+        let mut objects = Vec::new();
+        for node in &self.nodes() {
             objects.push(self.redfish_device(node).await?);
         }
         // kubectl may not find a kind in the first moments that it is served.
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
         eventually("the devices to be accepted", READY_DEADLINE, || self.apply(&list)).await?;
 
         self.wait_until_healthy().await?;
-        for node in &fenced_nodes {
-            eventually(&format!("the device of {node} to be Verified"), READY_DEADLINE, || async {
-                let status = &devices.get(node).await?.data["status"];
-                let mut conditions = status["conditions"].as_array().into_iter().flatten();
-                ensure!(conditions.any(|it| it["type"] == "Verified" && it["status"] == "True"), "{status}");
-                Ok(())
+        for node in &self.nodes() {
+            eventually(&format!("{node}'s device to be Verified"), READY_DEADLINE, || {
+                self.check_verified(node)
             })
             .await?;
         }
@@ -186,13 +209,4 @@ pub(crate) fn check_ready(pod: &Pod) -> Result<()> {
         status.container_statuses.iter().flatten().map(|container| &container.state).collect();
     ensure!(settled, "the pod {} is not Ready: {}", pod.name_any(), json!(states));
     Ok(())
-}
-
-fn secret(name: &str, content: Value) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": name, "namespace": NAMESPACE},
-        "stringData": content,
-    })
 }

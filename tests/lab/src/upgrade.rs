@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt};
 
+use crate::cluster::runs_on;
 use crate::image::{self, BINARIES, CLI_BINARY};
 use crate::lab::Lab;
 use crate::product::check_ready;
@@ -69,8 +70,7 @@ impl Lab {
         }
         for node in up {
             eventually(&format!("the agent of {node} to be replaced"), ROLLOUT_DEADLINE, || async {
-                let agents = self.pods("agent").await?;
-                check_upgraded(agents.iter().find(|pod| runs_on(pod, &node)).context("it has none")?, tag)
+                check_upgraded(&self.agent(&node).await?, tag)
             })
             .await?;
         }
@@ -97,10 +97,6 @@ impl Lab {
         }
         Ok((down, up))
     }
-}
-
-fn runs_on(pod: &Pod, node: &str) -> bool {
-    pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) == Some(node)
 }
 
 fn check_upgraded(pod: &Pod, tag: &str) -> Result<()> {

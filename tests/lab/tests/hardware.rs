@@ -60,7 +60,7 @@ async fn start_shell(lab: &Lab, node: &str) -> Result<()> {
             ],
         },
     });
-    lab.apply(&pod.to_string()).await?;
+    lab.apply(pod).await?;
     eventually("the pod to run", SOON, || shell(lab, node, "true")).await.map(drop)
 }
 
@@ -208,9 +208,10 @@ async fn the_disk_convicts_a_release_without_a_fence() -> Result<()> {
     let unfenced = lab.writer("unfenced", Workload::Deployment, "n1").await?;
     lab.kubectl(&["cordon", "n1"]).await?;
 
-    lab.signal_pod("default", "fenced-0", PodSignal::Stop).await?;
+    let pod = lab.default_pods().get("fenced-0").await?;
+    lab.signal(&pod, PodSignal::Stop).await?;
     assert!(fenced.still_writing(A_WHILE).await.is_err());
-    lab.signal_pod("default", "fenced-0", PodSignal::Continue).await?;
+    lab.signal(&pod, PodSignal::Continue).await?;
     lab.freeze("n1").await?;
     assert!(fenced.still_writing(A_WHILE).await.is_err());
     assert_eq!(reaches(&lab, "n2", "n1").await?, [true, true]);

@@ -29,8 +29,7 @@ struct Table {
 impl Table {
     /// Stores the object, and tries each patch on it. An array is a JSON patch.
     async fn run(&mut self, lab: &Lab, object: Value, cases: Vec<Case>) -> Result<()> {
-        let text = object.to_string();
-        eventually("the object to be stored", DEADLINE, || lab.apply(&text)).await?;
+        eventually("the object to be stored", DEADLINE, || lab.apply(&object)).await?;
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
         let GroupVersion { group, version } = text(&object["apiVersion"]).parse()?;
@@ -183,7 +182,7 @@ async fn other_kinds(table: &mut Table, lab: &Lab) -> Result<()> {
 async fn the_aggregator_can_change_only_its_own_fields() -> Result<()> {
     let lab = bare_lab().await?;
     install(&lab, &[]).await?;
-    lab.apply(&format!("{HOST_CRD}---{SCHEMALESS_VMI_CRD}")).await?;
+    lab.apply(format!("{HOST_CRD}---{SCHEMALESS_VMI_CRD}")).await?;
     let aggregator = client_of(&lab, &format!("system:serviceaccount:{NAMESPACE}:{AGGREGATOR}"), &[]).await?;
     let real_nodes = Api::<Node>::all(aggregator.clone());
     let patch =

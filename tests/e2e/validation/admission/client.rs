@@ -2,15 +2,23 @@
 
 use anyhow::{Result, bail, ensure};
 use fencepost_lab::Lab;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{AuthInfo, Kubeconfig};
 use kube::{Client, Config};
 
 /// Has the rights that RBAC gives to `user` and to `groups`.
 pub async fn client_of(lab: &Lab, user: &str, groups: &[&str]) -> Result<Client> {
-    let kubeconfig = Kubeconfig::read_from(lab.kubeconfig())?;
-    let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-    config.auth_info.impersonate = Some(user.to_owned());
-    config.auth_info.impersonate_groups = Some(groups.iter().map(|group| (*group).to_owned()).collect());
+    client_with(lab, |login| {
+        login.impersonate = Some(user.to_owned());
+        login.impersonate_groups = Some(groups.iter().map(|group| (*group).to_owned()).collect());
+    })
+    .await
+}
+
+/// A client whose credentials are the admin's, after `change`.
+pub async fn client_with(lab: &Lab, change: impl FnOnce(&mut AuthInfo)) -> Result<Client> {
+    let mut config =
+        Config::from_custom_kubeconfig(Kubeconfig::read_from(lab.kubeconfig())?, &Default::default()).await?;
+    change(&mut config.auth_info);
     config.proxy_url = None;
     Ok(config.try_into()?)
 }

@@ -20,7 +20,7 @@ async fn a_person_cannot_delete_a_contained_node_until_its_pods_are_released() -
         ("untouched", json!([])),
     ] {
         let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "spec": {"taints": taints}});
-        lab.apply(&node.to_string()).await?;
+        lab.apply(node).await?;
     }
     let (nodes, dry_run) = (Api::<Node>::all(lab.client()), DeleteParams::default().dry_run());
     let refusal = Some("`fencepost confirm contained` once you have seen that it is off");

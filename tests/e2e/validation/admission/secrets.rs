@@ -77,7 +77,7 @@ async fn a_device_can_send_only_a_secret_that_its_writer_may_read() -> Result<()
     const KIND: &str = "FenceDevice";
     let lab = installed_lab().await?;
     let [ann, backup] = ann_and_backup(&lab).await?;
-    lab.apply(&object(KIND, "stored", redfish("other")).to_string()).await?;
+    lab.apply(object(KIND, "stored", redfish("other"))).await?;
     let (that, every) = (Some("the Secret other to its address"), Some("the right to get every Secret"));
     eventually("the policy and the rights to take effect", DEADLINE, || async {
         check(create(&backup, KIND, &redfish("other")).await, None)?;
@@ -130,7 +130,7 @@ async fn an_incidents_status_is_written_only_by_those_who_may_read_the_secrets()
     let [ann, backup] = ann_and_backup(&lab).await?;
     let aggregator = client_of(&lab, &format!("system:serviceaccount:{NAMESPACE}:{AGGREGATOR}"), &[]).await?;
     let whole = json!({"spec": {"nodeName": "n1"}, "status": {"phase": "Fencing"}});
-    lab.apply(&object(KIND, "stored", whole.clone()).to_string()).await?;
+    lab.apply(object(KIND, "stored", whole.clone())).await?;
     let refusal = Some("leave the status to the aggregator");
     eventually("the policy and the rights to take effect", DEADLINE, || async {
         check(create(&backup, KIND, &whole).await, None)?;

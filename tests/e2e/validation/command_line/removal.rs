@@ -63,7 +63,6 @@ async fn uninstall_deletes_only_its_own_and_names_the_machines_that_stay_off() -
             "apiVersion": "fencepost.dev/v1alpha1", "kind": "NodeIncident", "metadata": {"name": node},
             "spec": {"nodeName": node}, "status": {"phase": "Closed", "staysOff": true},
         });
-        let incident = incident.to_string();
         eventually("the incident to be stored", DEADLINE, || lab.apply(&incident)).await?;
     }
 

@@ -6,7 +6,6 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use fencepost_lab::{Lab, Options, Power, Transport, Workload, Writer, eventually, resource, uptime};
 use jiff::Timestamp;
-use kube::api::ListParams;
 use serde::Deserialize;
 
 #[derive(Args)]
@@ -62,7 +61,7 @@ pub async fn run(demo: Demo) -> Result<()> {
     let lab = Lab::start(Options { transport: *transport, release: *release, ..Options::default() }).await?;
     let spec = format!("mode: Enforce, profile: {profile}, fencing: {{methods: [{method}]}}");
     let head = "apiVersion: fencepost.dev/v1alpha1\nkind: NodePolicy\nmetadata: {name: demo}";
-    lab.apply(&format!("{head}\nspec: {{{spec}, recovery: {{healthyFor: 5s}}}}")).await?;
+    lab.apply(format!("{head}\nspec: {{{spec}, recovery: {{healthyFor: 5s}}}}")).await?;
     println!("Three nodes run fencepost, with the policy {{{spec}}}.");
 
     let leader = lab.leader_node().await?;
@@ -117,11 +116,10 @@ async fn wait_until_armed(lab: &Lab, node: &str) -> Result<()> {
 
 /// Prints the incident's timeline as it grows, until the incident is Closed.
 async fn narrate(lab: &Lab, node: &str, fault: Timestamp) -> Result<()> {
-    let incidents = resource(lab.client(), "NodeIncident");
     let mut told = 0;
     loop {
         let status = eventually(&format!("the next step of {node}'s incident"), DEADLINE, || async {
-            let all = incidents.list(&ListParams::default()).await?;
+            let all = lab.raw_incidents().await?;
             let incident =
                 all.iter().find(|it| it.data["spec"]["nodeName"] == node).context("none is open")?;
             let status = IncidentStatus::deserialize(&incident.data["status"])?;

@@ -4,26 +4,20 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use fencepost_lab::{Browser, Lab, Options, Ui, Workload, paths, tools};
+use fencepost_lab::{Browser, Lab, Options, Ui, Workload, object, paths, tools};
+use serde_json::json;
 use tokio::process::Command;
 
 const WIDTH: u32 = 1200;
 const DEADLINE: Duration = Duration::from_secs(300);
-/// The node stays off, so that the incident holds still for its picture.
-const POLICY: &str = "
-apiVersion: fencepost.dev/v1alpha1
-kind: NodePolicy
-metadata: {name: workers}
-spec: {mode: Enforce, fencing: {afterRelease: StayOff}}
-";
 
 pub async fn run() -> Result<()> {
     tools::debian::install(&["fonts-inter", "pngquant"]).await?;
     let lab = Lab::start(Options { nodes: 6, zones: 3, ..Options::default() }).await?;
-    lab.apply(POLICY).await?;
-    let aggregators = lab.pods("aggregator").await?;
-    let taken: Vec<_> = aggregators.into_iter().filter_map(|pod| pod.spec?.node_name).collect();
-    let victim = lab.nodes().into_iter().rfind(|node| !taken.contains(node)).context("no node is free")?;
+    // The node stays off, so that the incident does not change while the pictures are taken.
+    let spec = json!({"mode": "Enforce", "fencing": {"afterRelease": "StayOff"}});
+    lab.apply(object("NodePolicy", "workers", spec)).await?;
+    let victim = lab.nodes_without_replicas().await?.pop().context("no node is free")?;
     let writer = lab.writer("db", Workload::StatefulSet, &victim).await?;
 
     let ui = Ui::start(lab.fencepost_command()?, &["--no-open"]).await?;

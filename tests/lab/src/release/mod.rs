@@ -7,11 +7,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tokio::process::Command;
 
-use crate::cluster::COMMAND_DEADLINE;
 use crate::image::{self, BINARIES, CLI_BINARY, Variant, oci};
-use crate::process::CommandExt;
 use crate::{cargo, paths, tools};
 
 const PLUGIN: &str = "kubectl-fencepost";
@@ -43,8 +40,8 @@ pub async fn build() -> Result<PathBuf> {
     }
     add(&paths::repository().join("manifests/install.yaml"), "install.yaml", 0o644)?;
     add(&paths::repository().join("LICENSE"), "LICENSE", 0o644)?;
-    let mut helm = Command::new(tools::kubernetes().await?.join("helm"));
-    helm.arg("package").arg(paths::chart()).arg("--destination").arg(&folder).run(COMMAND_DEADLINE).await?;
+    tools::helm(&["package", &paths::chart().to_string_lossy(), "--destination", &folder.to_string_lossy()])
+        .await?;
 
     let mut checksums = String::new();
     for name in file_names(&folder)? {

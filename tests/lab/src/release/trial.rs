@@ -12,7 +12,7 @@ use super::{CHECKSUMS, PLAIN, WITH_FENCE_AGENTS, file_names, folder, image_name}
 use crate::cluster::COMMAND_DEADLINE as DEADLINE;
 use crate::image::{CLI_BINARY, REPOSITORY};
 use crate::process::CommandExt;
-use crate::{Host, Lab, NAMESPACE, Workload, cargo, eventually, paths, tools};
+use crate::{Host, Lab, NAMESPACE, Workload, cargo, eventually, object, paths, tools};
 
 pub async fn run() -> Result<()> {
     let (built, elsewhere) = (folder().await?, tempfile::tempdir()?);
@@ -36,7 +36,7 @@ async fn with_helm(files: &Path) -> Result<()> {
     let lab = Lab::start_bare_with(files.join(image_name(PLAIN)), files.join(CLI_BINARY)).await?;
     let chart = files.join(format!("fencepost-{}.tgz", PLAIN.tag()));
     lab.helm(&["install", "fencepost", &chart.to_string_lossy(), "--wait"]).await?;
-    lab.commission(true).await?;
+    lab.commission().await?;
     println!("\nHelm installed the chart archive. `kubectl fencepost nodes` says:");
     print!("{}", lab.kubectl_command().args(["fencepost", "nodes"]).env("PATH", files).run(DEADLINE).await?);
 
@@ -65,7 +65,7 @@ async fn with_cargo_install(files: &Path) -> Result<()> {
     let manifests =
         lab.fencepost_command()?.args(["manifests", &image]).current_dir(files).run(DEADLINE).await?;
     lab.kubectl_with_input(&["apply", "--filename=-"], &manifests).await?;
-    lab.commission(true).await?;
+    lab.commission().await?;
     println!(
         "\n`cargo install --git {repository}` built the command, and kubectl applied `fencepost manifests`."
     );
@@ -77,8 +77,8 @@ async fn with_cargo_install(files: &Path) -> Result<()> {
 
 /// Cuts a node off while its pod goes on writing, and judges by the disk.
 async fn fail_over(lab: &Lab) -> Result<()> {
-    let head = "apiVersion: fencepost.dev/v1alpha1\nkind: NodePolicy\nmetadata: {name: all}";
-    lab.apply(&format!("{head}\nspec: {{mode: Enforce, recovery: {{healthyFor: 2s}}}}")).await?;
+    lab.apply(object("NodePolicy", "all", json!({"mode": "Enforce", "recovery": {"healthyFor": "2s"}})))
+        .await?;
     let leader = lab.leader_node().await?;
     let node = lab.nodes().into_iter().find(|node| *node != leader).context("the lab has one node")?;
     let writer = lab.writer("db", Workload::StatefulSet, &node).await?;
@@ -118,13 +118,10 @@ async fn reach_a_bmc_by_name(lab: &Lab) -> Result<()> {
 
     // The BMC's certificate names only its address.
     let address = bmc.url().replace(&bmc.address.to_string(), NAME);
-    let mut device = lab.redfish_device("n1").await?;
-    device["metadata"]["name"] = json!("by-name");
-    device["spec"]["redfish"] =
-        json!({"address": address, "credentialsSecret": "bmc", "insecureSkipVerify": true});
-    lab.apply(&device.to_string()).await?;
-    let verified = ["wait", "fencedevice/by-name", "--for=condition=Verified", "--timeout=5s"];
-    eventually("the device to be Verified", Duration::from_secs(60), || lab.kubectl(&verified)).await?;
+    let redfish = json!({"address": address, "credentialsSecret": "bmc", "insecureSkipVerify": true});
+    lab.apply(object("FenceDevice", "by-name", json!({"nodeName": "n1", "redfish": redfish}))).await?;
+    eventually("the device to be Verified", Duration::from_secs(60), || lab.check_verified("by-name"))
+        .await?;
     println!("The static aggregator found {NAME} through DNS.");
     Ok(())
 }

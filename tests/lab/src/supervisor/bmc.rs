@@ -6,21 +6,16 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
-use rustls::ServerConfig;
-use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio::net::TcpListener;
 use tokio::sync::{OnceCell, watch};
 use tokio_rustls::TlsAcceptor;
 
 use super::machine::Machine;
-use super::pki::Authority;
 use super::{ipmi, redfish};
 use crate::image::oci::sha256;
 use crate::journal::{self, Happening};
 use crate::protocol::{self, BmcMode, Ipmi};
+use crate::tls::{self, Authority};
 
 pub const USERNAME: &str = "admin";
 
@@ -42,12 +37,7 @@ impl Bmc {
     pub async fn start(machine: Arc<Machine>, ca: &Authority, password: &str) -> Result<Arc<Self>> {
         let address = machine.node.bmc_address();
         let (certificate, key) = ca.issue(&format!("bmc-{}", machine.node), vec![address.to_string()])?;
-        let key = PrivatePkcs8KeyDer::from(key.serialize_der());
-        let provider = rustls::crypto::aws_lc_rs::default_provider();
-        let tls = ServerConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate.der().clone()], key.into())?;
+        let tls = tls::acceptor(&certificate, &key)?;
         let bmc = Arc::new(Self {
             machine,
             password: password.to_owned(),
@@ -60,7 +50,7 @@ impl Bmc {
             rejected_logins: AtomicU32::default(),
             ipmi: OnceCell::new(),
         });
-        tokio::spawn(bmc.clone().serve(TcpListener::bind((address, 443)).await?, Arc::new(tls).into()));
+        tokio::spawn(bmc.clone().serve(TcpListener::bind((address, 443)).await?, tls));
         Ok(bmc)
     }
 
@@ -139,19 +129,15 @@ impl Bmc {
     }
 
     async fn serve(self: Arc<Self>, listener: TcpListener, tls: TlsAcceptor) -> Result<()> {
-        let service = TowerToHyperService::new(redfish::router(self.clone()));
+        let routes = redfish::router(self.clone());
         loop {
             let (stream, _) = listener.accept().await?;
-            let (tls, service, mut mode) = (tls.clone(), service.clone(), self.mode.subscribe());
+            let connection = tls::serve_connection(stream, tls.clone(), routes.clone());
+            let mut mode = self.mode.subscribe();
             tokio::spawn(async move {
-                let conversation = async {
-                    stream.set_nodelay(true)?;
-                    let stream = TokioIo::new(tls.accept(stream).await?);
-                    anyhow::Ok(http1::Builder::new().serve_connection(stream, service).await?)
-                };
                 // A dead BMC forgets its connections, so it obeys no retransmission when it is back.
                 tokio::select! {
-                    _ = conversation => {}
+                    _ = connection => {}
                     _ = mode.wait_for(|mode| *mode == BmcMode::Dead) => {}
                 }
             });

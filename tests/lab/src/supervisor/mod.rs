@@ -27,10 +27,10 @@ use self::control_plane::ControlPlane;
 pub(crate) use self::image_store::UNUSED_CONTAINERD_PLUGINS;
 pub use self::ipmi::chassis_control;
 use self::machine::Machine;
-use self::pki::Authority;
 use self::switch::Switch;
 use crate::paths::LabDir;
 use crate::protocol::Spec;
+use crate::tls::Authority;
 use crate::topology::{API_PORT, Host, Node};
 use crate::{csi, namespace};
 
@@ -76,7 +76,7 @@ struct Supervisor {
 impl Supervisor {
     async fn start(dir: LabDir, host_api_port: u16) -> Result<Self> {
         let spec = Spec::read(&dir)?;
-        let authority = Authority::new()?;
+        let authority = Authority::new("fencepost lab")?;
         pki::write_cluster_credentials(&dir, &spec, &authority, host_api_port)?;
         let switch = Arc::new(Switch::start(spec.machines().collect()).await?);
         let control_plane = ControlPlane::new(dir.clone(), switch.plug_in(Host::ControlPlane).await?);

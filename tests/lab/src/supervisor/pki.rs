@@ -5,39 +5,14 @@ use std::path::Path;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rcgen::{
-    BasicConstraints, Certificate, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose,
-};
+use rcgen::KeyPair;
 use serde_json::json;
 
 use super::random_uuid;
 use crate::paths::LabDir;
 use crate::protocol::Spec;
+use crate::tls::Authority;
 use crate::topology::{API_PORT, API_SERVICE, Host};
-
-pub struct Authority {
-    pub pem: String,
-    issuer: Issuer<'static, KeyPair>,
-}
-
-impl Authority {
-    pub fn new() -> Result<Self> {
-        let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, "fencepost lab");
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let key = KeyPair::generate()?;
-        Ok(Self { pem: params.self_signed(&key)?.pem(), issuer: Issuer::new(params, key) })
-    }
-
-    pub fn issue(&self, subject: &str, names: Vec<String>) -> Result<(Certificate, KeyPair)> {
-        let mut params = CertificateParams::new(names)?;
-        params.distinguished_name.push(DnType::CommonName, subject);
-        params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
-        Ok((params.signed_by(&key, &self.issuer)?, key))
-    }
-}
 
 pub fn write_cluster_credentials(
     dir: &LabDir,

@@ -12,6 +12,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail, ensure};
 use tokio::process::Command;
 
+use crate::cluster::COMMAND_DEADLINE;
 use crate::paths;
 use crate::process::CommandExt;
 
@@ -44,6 +45,11 @@ pub async fn kubernetes() -> Result<PathBuf> {
     conda(KUBERNETES, &KUBERNETES_PACKAGES).await
 }
 
+/// Runs `helm` with no cluster, and returns its standard output. A failure carries all it printed.
+pub async fn helm(arguments: &[&str]) -> Result<String> {
+    Command::new(kubernetes().await?.join("helm")).args(arguments).run(COMMAND_DEADLINE).await
+}
+
 /// The program `cargo-deny`.
 pub async fn cargo_deny() -> Result<PathBuf> {
     Ok(conda("cargo-deny-0.19", &["cargo-deny=0.19"]).await?.join("cargo-deny"))
@@ -54,10 +60,9 @@ pub async fn jq() -> Result<()> {
     debian::install(&["jq"]).await
 }
 
-/// The program `promtool`. Unpacked, not installed: the package would start Prometheus on the host.
+/// The program `promtool`.
 pub async fn promtool() -> Result<PathBuf> {
-    let root = provide("prometheus", async |folder| debian::unpack(&["prometheus"], folder).await).await?;
-    Ok(root.join("usr/bin/promtool"))
+    unpacked("prometheus", "prometheus", "usr/bin/promtool").await
 }
 
 /// The folder that holds `biome`, `tsc` and the Node.js that runs it.
@@ -73,8 +78,12 @@ pub async fn chromedriver() -> Result<PathBuf> {
 
 /// LLVM's libFuzzer, as a static library.
 pub async fn libfuzzer() -> Result<PathBuf> {
-    let root = provide("libfuzzer-19", async |folder| debian::unpack(&["libfuzzer-19-dev"], folder).await);
-    Ok(root.await?.join("usr/lib/llvm-19/lib/libFuzzer.a"))
+    unpacked("libfuzzer-19", "libfuzzer-19-dev", "usr/lib/llvm-19/lib/libFuzzer.a").await
+}
+
+/// One file of a Debian package. The package is only unpacked, because installing it could start a daemon.
+async fn unpacked(name: &str, package: &str, file: &str) -> Result<PathBuf> {
+    Ok(provide(name, async |folder| debian::unpack(&[package], folder).await).await?.join(file))
 }
 
 /// The `bin` folder of an environment with these packages of conda-forge.
@@ -112,8 +121,7 @@ pub async fn sushy_emulator() -> Result<PathBuf> {
 /// The program `ipmi_sim`, OpenIPMI's BMC simulator.
 pub async fn ipmi_sim() -> Result<PathBuf> {
     debian::install(&["libopenipmi0", "libpopt0"]).await?;
-    let root = provide("openipmi", async |folder| debian::unpack(&["openipmi"], folder).await).await?;
-    Ok(root.join("usr/bin/ipmi_sim"))
+    unpacked("openipmi", "openipmi", "usr/bin/ipmi_sim").await
 }
 
 /// A folder of Debian's `fence_*` programs that run on the host.
@@ -138,24 +146,22 @@ pub async fn fence_agents() -> Result<PathBuf> {
     Ok(root.await?.join("usr/sbin"))
 }
 
-/// The program `dnsmasq`. Unpacked, not installed: the package would add a user to the host.
+/// The program `dnsmasq`.
 pub async fn dnsmasq() -> Result<PathBuf> {
     debian::install(&["libdbus-1-3", "libhogweed6", "libidn2-0", "libnetfilter-conntrack3", "libnftables1"])
         .await?;
-    let root = provide("dnsmasq", async |folder| debian::unpack(&["dnsmasq-base"], folder).await).await?;
-    Ok(root.join("usr/sbin/dnsmasq"))
+    unpacked("dnsmasq", "dnsmasq-base", "usr/sbin/dnsmasq").await
 }
 
-/// The program `serf`. Unpacked, not installed: the package would start an agent on the host.
+/// The program `serf`.
 pub async fn serf() -> Result<PathBuf> {
-    Ok(provide("serf", async |folder| debian::unpack(&["serf"], folder).await).await?.join("usr/bin/serf"))
+    unpacked("serf", "serf", "usr/bin/serf").await
 }
 
-/// The program `corosync`. Unpacked, not installed: the package would start it on the host.
+/// The program `corosync`.
 pub async fn corosync() -> Result<PathBuf> {
     debian::install(&["libcorosync-common4", "libknet1", "libnozzle1", "libqb100", "libstatgrab10"]).await?;
-    let root = provide("corosync", async |folder| debian::unpack(&["corosync"], folder).await).await?;
-    Ok(root.join("usr/sbin/corosync"))
+    unpacked("corosync", "corosync", "usr/sbin/corosync").await
 }
 
 /// A virtual environment with Patroni, which also holds PostgreSQL's files under `postgresql`.

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
+
+use crate::tls::Authority;
 
 /// In PEM form.
 #[derive(Clone, Debug)]
@@ -20,15 +21,11 @@ pub struct Certificates {
 
 impl Certificates {
     pub fn for_name(name: &str) -> Result<Self> {
-        let (mut ca, ca_key) = (CertificateParams::default(), KeyPair::generate()?);
-        ca.distinguished_name.push(DnType::CommonName, "a database's CA");
-        ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let (mut leaf, key) = (CertificateParams::new([name.to_owned()])?, KeyPair::generate()?);
-        leaf.use_authority_key_identifier_extension = true;
+        let ca = Authority::new("a database's CA")?;
+        let (certificate, key) = ca.issue("database", vec![name.to_owned()])?;
         Ok(Self {
-            ca: ca.self_signed(&ca_key)?.pem(),
-            certificate: leaf.signed_by(&key, &Issuer::new(ca, ca_key))?.pem(),
+            ca: ca.pem,
+            certificate: certificate.pem(),
             key: key.serialize_pem(),
             name: name.to_owned(),
         })

@@ -36,7 +36,7 @@ impl Lab {
         let tools = tools::patroni().await?;
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": layout.namespace}});
-        self.apply(&format!("{namespace}\n{}", layout.manifests(&tools))).await?;
+        self.apply(format!("{namespace}\n{}", layout.manifests(&tools))).await?;
         let database = Database {
             pods: Api::namespaced(self.client(), &layout.namespace),
             store: Api::namespaced(self.client(), &layout.namespace),
@@ -63,7 +63,7 @@ impl Lab {
                 "subjects": [{"kind": "ServiceAccount", "name": "fencepost-aggregator", "namespace": NAMESPACE}],
             },
         ]);
-        self.apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()).await
+        self.apply(json!({"apiVersion": "v1", "kind": "List", "items": items})).await
     }
 }
 

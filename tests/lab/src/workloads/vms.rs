@@ -39,11 +39,8 @@ impl Lab {
         let kind =
             ApiResource::from_gvk(&GroupVersionKind::gvk("kubevirt.io", "v1", "VirtualMachineInstance"));
         let vmis = Api::namespaced_with(self.client(), "default", &kind);
-        eventually("VMIs to be served", COMMAND_DEADLINE, || async {
-            Ok(vmis.list(&Default::default()).await?)
-        })
-        .await?;
-        Ok(Vms { vmis, pods: Api::namespaced(self.client(), "default") })
+        self.wait_until_served(&vmis).await?;
+        Ok(Vms { vmis, pods: self.default_pods() })
     }
 }
 

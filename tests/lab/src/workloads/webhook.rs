@@ -1,19 +1,13 @@
 //! An admission webhook on VMIs, served by this process from inside the lab's network.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use axum::extract::State;
 use axum::routing::post;
 use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
 use kube::api::PostParams;
-use rustls::ServerConfig;
-use rustls::pki_types::PrivatePkcs8KeyDer;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -23,6 +17,7 @@ use tokio_rustls::TlsAcceptor;
 use super::Vms;
 use crate::cluster::COMMAND_DEADLINE;
 use crate::lab::Lab;
+use crate::tls;
 use crate::wait::eventually;
 
 /// The supervisor's, on the switch.
@@ -49,13 +44,9 @@ impl Webhook {
         listener.set_nonblocking(true)?;
         let url = format!("https://{}/", listener.local_addr()?);
         let own = rcgen::generate_simple_self_signed([ADDRESS.to_owned()])?;
-        let key = PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
-        let tls = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(vec![own.cert.der().clone()], key.into())?;
+        let tls = tls::acceptor(&own.cert, &own.signing_key)?;
         let (counts, mut server) = (Counts::default(), JoinSet::new());
-        server.spawn(serve(TcpListener::from_std(listener)?, Arc::new(tls).into(), counts.clone()));
+        server.spawn(serve(TcpListener::from_std(listener)?, tls, counts.clone()));
 
         let rule = json!({
             "apiGroups": ["kubevirt.io"],
@@ -75,7 +66,7 @@ impl Webhook {
                 "rules": [rule],
             }],
         });
-        lab.apply(&configuration.to_string()).await?;
+        lab.apply(configuration).await?;
         let webhook = Self { counts, _server: server };
         eventually("the webhook to be called", COMMAND_DEADLINE, || async {
             vms.create_with(PROBE, "n1", "Pending", &PostParams { dry_run: true, ..PostParams::default() })
@@ -94,14 +85,9 @@ impl Webhook {
 }
 
 async fn serve(listener: TcpListener, tls: TlsAcceptor, counts: Counts) -> Result<()> {
-    let service = TowerToHyperService::new(Router::new().route("/", post(review)).with_state(counts));
+    let routes = Router::new().route("/", post(review)).with_state(counts);
     loop {
-        let (stream, _) = listener.accept().await?;
-        let (tls, service) = (tls.clone(), service.clone());
-        tokio::spawn(async move {
-            let stream = TokioIo::new(tls.accept(stream).await?);
-            anyhow::Ok(http1::Builder::new().serve_connection(stream, service).await?)
-        });
+        tokio::spawn(tls::serve_connection(listener.accept().await?.0, tls.clone(), routes.clone()));
     }
 }
 

@@ -61,7 +61,7 @@ impl Lab {
 
     async fn start_writer(&self, name: &str, node: &str, objects: &[Value]) -> Result<Writer> {
         self.power(node).await?;
-        self.apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()).await?;
+        self.apply(json!({"apiVersion": "v1", "kind": "List", "items": objects})).await?;
         let writer = Writer { file: self.disk().join(name) };
         let first = eventually(&format!("the first write of {name}"), Duration::from_secs(120), || async {
             writer.history()?.runs.into_iter().next().context("the disk has none")

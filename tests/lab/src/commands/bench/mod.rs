@@ -11,11 +11,10 @@ mod workloads;
 use std::fmt::Display;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use fencepost_lab::{Lab, eventually, resource};
+use fencepost_lab::{Lab, eventually, object};
 use jiff::Timestamp;
-use kube::api::DynamicObject;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -77,32 +76,18 @@ async fn enforce(lab: &Lab, mut spec: Value) -> Result<()> {
 
 /// One of fencepost's objects, called `bench`. kubectl may not find a kind in the first moments that it is served.
 async fn apply(lab: &Lab, kind: &str, spec: Value) -> Result<()> {
-    let metadata = json!({"name": "bench"});
-    let object =
-        json!({"apiVersion": "fencepost.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec});
-    let object = object.to_string();
+    let object = object(kind, "bench", spec);
     eventually(&format!("the {kind} to be accepted"), DEADLINE, || lab.apply(&object)).await
 }
 
-async fn incidents(lab: &Lab) -> Result<Vec<DynamicObject>> {
-    Ok(resource(lab.client(), "NodeIncident").list(&Default::default()).await?.items)
-}
-
 async fn incidents_closed(lab: &Lab) -> Result<()> {
-    eventually("the incidents to close", DEADLINE, || async {
-        for incident in incidents(lab).await? {
-            let phase = &incident.data["status"]["phase"];
-            ensure!(phase == "Closed", "one is {phase}");
-        }
-        Ok(())
-    })
-    .await
+    eventually("the incidents to close", DEADLINE, || lab.check_incidents_closed()).await
 }
 
 /// How long after `fault` some incident took this step.
 async fn time_of_step(lab: &Lab, step: &str, fault: Timestamp) -> Result<Duration> {
     eventually(&format!("the step {step} to be on record"), DEADLINE, || async {
-        let incidents = incidents(lab).await?;
+        let incidents = lab.raw_incidents().await?;
         let entries = incidents.iter().filter_map(|it| it.data["status"]["timeline"].as_array()).flatten();
         let steps = entries.filter(|entry| entry["step"] == step);
         let mut times = steps.filter_map(|entry| entry["time"].as_str()?.parse::<Timestamp>().ok());

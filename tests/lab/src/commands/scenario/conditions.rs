@@ -5,9 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use fencepost_lab::{Happening, Node, Power, resource, uptime};
-use k8s_openapi::api::core::v1::{Node as NodeObject, Pod};
-use kube::api::ListParams;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use serde_json::Value;
 
 use super::stage::Stage;
@@ -144,10 +142,10 @@ impl Stage {
                 }
             }
             Condition::Contained { node } => {
-                ensure!(self.taints(*node).await?.iter().any(|key| key == CONTAINED), "it has no taint");
+                ensure!(lab.has_taint(&node.to_string(), CONTAINED).await?, "it has no taint");
             }
             Condition::Unmarked { nodes } => self.check_unmarked(nodes).await?,
-            Condition::Verdict { node, verdict } => self.check_verdicts(&[*node], verdict).await?,
+            Condition::Verdict { node, verdict } => lab.check_verdicts(&[node.to_string()], verdict).await?,
             Condition::Phase { node, phase } => self.check_incident(*node, "/phase", phase).await?,
             Condition::Proof { node, method } => self.check_incident(*node, "/proof/method", method).await?,
             Condition::Outcome { node, outcome } => self.check_incident(*node, "/outcome", outcome).await?,
@@ -160,7 +158,8 @@ impl Stage {
                 ensure!(blocked["reason"] == *reason, "it is {}: {}", blocked["reason"], blocked["message"]);
             }
             Condition::NoIncident => {
-                let names: Vec<_> = self.incidents().await?.iter().map(ResourceExt::name_any).collect();
+                let names: Vec<_> =
+                    self.lab.raw_incidents().await?.iter().map(ResourceExt::name_any).collect();
                 ensure!(names.is_empty(), "there are incidents: {}", names.join(", "));
             }
             Condition::Settled => self.check_settled().await?,
@@ -168,32 +167,19 @@ impl Stage {
         Ok(())
     }
 
-    pub async fn check_verdicts(&self, nodes: &[Node], wanted: &str) -> Result<()> {
-        let seen: Vec<Value> = serde_json::from_str(&self.lab.fencepost(&["nodes", "-o", "json"]).await?)?;
-        for node in self.these_or_all(nodes)?.iter().map(Node::to_string) {
-            let entry = seen.iter().find(|entry| entry["name"] == node);
-            let verdict = &entry.with_context(|| format!("{node} has no verdict"))?["verdict"];
-            ensure!(verdict == wanted, "{node} is {verdict}");
-        }
-        Ok(())
-    }
-
     async fn check_settled(&self) -> Result<()> {
-        for incident in self.incidents().await? {
-            let phase = &incident.data["status"]["phase"];
-            ensure!(phase == "Closed", "the incident {} is {phase}", incident.name_any());
-        }
+        self.lab.check_incidents_closed().await?;
         self.check_unmarked(&[]).await?;
         for writer in self.writers.keys() {
             self.writing_on(writer)?;
         }
-        self.check_verdicts(&[], "Healthy").await
+        self.lab.check_verdicts(&self.lab.nodes(), "Healthy").await
     }
 
     async fn check_unreleased(&self, writer: &str) -> Result<()> {
         let runs = self.writers[writer].1.history()?.runs;
         ensure!(runs.len() == 1, "a second copy has written");
-        let pods = Api::<Pod>::namespaced(self.lab.client(), "default").list(&ListParams::default()).await?;
+        let pods = self.lab.default_pods().list(&Default::default()).await?;
         let first = pods.iter().find(|pod| pod.uid().as_ref() == Some(&runs[0].pod_uid));
         ensure!(first.is_some_and(|pod| pod.metadata.deletion_timestamp.is_none()), "its pod was deleted");
         Ok(())
@@ -201,8 +187,8 @@ impl Stage {
 
     async fn check_unmarked(&self, nodes: &[Node]) -> Result<()> {
         for node in self.these_or_all(nodes)? {
-            for key in self.taints(node).await? {
-                ensure!(key != CONTAINED && key != OUT_OF_SERVICE, "{node} has the taint {key}");
+            for key in [CONTAINED, OUT_OF_SERVICE] {
+                ensure!(!self.lab.has_taint(&node.to_string(), key).await?, "{node} has the taint {key}");
             }
         }
         Ok(())
@@ -217,14 +203,9 @@ impl Stage {
 
     /// Its status.
     async fn latest_incident(&self, node: Node) -> Result<Value> {
-        let mut own = self.incidents().await?;
+        let mut own = self.lab.raw_incidents().await?;
         own.retain(|incident| incident.data["spec"]["nodeName"] == node.to_string());
         Ok(own.pop().with_context(|| format!("{node} has no incident"))?.data["status"].take())
-    }
-
-    async fn taints(&self, node: Node) -> Result<Vec<String>> {
-        let node = Api::<NodeObject>::all(self.lab.client()).get(&node.to_string()).await?;
-        Ok(node.spec.and_then(|spec| spec.taints).into_iter().flatten().map(|taint| taint.key).collect())
     }
 
     fn writing_on(&self, writer: &str) -> Result<Node> {

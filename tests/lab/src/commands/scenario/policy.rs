@@ -66,7 +66,7 @@ impl Policy {
                 fields.retain(|_, value| !value.is_null());
             }
         }
-        json!({"apiVersion": "fencepost.dev/v1alpha1", "kind": "NodePolicy", "metadata": {"name": NAME}, "spec": spec})
+        fencepost_lab::object("NodePolicy", NAME, spec)
     }
 }
 

@@ -136,7 +136,7 @@ impl Stage {
     }
 
     async fn print_tally(&self) -> Result<()> {
-        let incidents = self.incidents().await?;
+        let incidents = self.lab.raw_incidents().await?;
         for (label, field) in [("incident", "/status/outcome"), ("proof", "/status/proof/method")] {
             print_counts(
                 label,

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use fencepost_lab::{Lab, NAMESPACE, Node, PodSignal, Workload, Writer, consistently, eventually, resource};
+use fencepost_lab::{
+    Lab, NAMESPACE, Node, PodSignal, Workload, Writer, consistently, eventually, resource, runs_on,
+};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube::api::{DynamicObject, ListParams};
 use tokio::time::{sleep, timeout};
 
 use super::conditions::Condition;
@@ -34,8 +35,8 @@ pub struct Stage {
     /// Each with the node that it began on.
     pub writers: BTreeMap<String, (Node, Writer)>,
     pub judge: Judge,
-    /// The UID of the pod that `freeze-leader` stopped.
-    frozen_leader: Option<String>,
+    /// The pod that `freeze-leader` stopped.
+    frozen_leader: Option<Pod>,
 }
 
 pub fn say(progress: impl std::fmt::Display) {
@@ -89,25 +90,23 @@ impl Stage {
             Step::Verb(Verb::Fencepost(words)) => eprint!("{}", lab.fencepost(&as_text(words)).await?),
             Step::Verb(verb) => verb.clone().run(lab).await?,
             Step::KillAgent { node } => {
-                let agent = lab.pods("agent").await?.into_iter().find(|pod| runs_on(pod, *node));
-                let agent = agent.with_context(|| format!("{node} has no agent"))?;
-                lab.signal_pod(NAMESPACE, &agent.name_any(), PodSignal::Kill).await?;
+                lab.signal(&lab.agent(&node.to_string()).await?, PodSignal::Kill).await?
             }
             Step::KillLeader => {
-                let leader = lab.leader().await?.name_any();
-                lab.signal_pod(NAMESPACE, &leader, PodSignal::Kill).await?;
+                let leader = lab.leader().await?;
+                lab.signal(&leader, PodSignal::Kill).await?;
                 // A new pod starts at once, where the kubelet would restart this one ever more slowly.
-                lab.kubectl(&["delete", "pod", &leader, "-n", NAMESPACE, "--wait=false"]).await?;
+                lab.kubectl(&["delete", "pod", &leader.name_any(), "-n", NAMESPACE, "--wait=false"]).await?;
             }
             Step::FreezeLeader => {
                 ensure!(self.frozen_leader.is_none(), "a leader is already frozen");
-                let uid = lab.leader().await?.uid().unwrap_or_default();
-                lab.signal_pod_by_uid(&uid, PodSignal::Stop).await?;
-                self.frozen_leader = Some(uid);
+                let leader = lab.leader().await?;
+                lab.signal(&leader, PodSignal::Stop).await?;
+                self.frozen_leader = Some(leader);
             }
             Step::ThawLeader => {
-                let uid = self.frozen_leader.take().context("no leader is frozen")?;
-                lab.signal_pod_by_uid(&uid, PodSignal::Continue).await?;
+                let leader = self.frozen_leader.take().context("no leader is frozen")?;
+                lab.signal(&leader, PodSignal::Continue).await?;
             }
             Step::AllowFence { node } => self.judge.allowed.push(*node),
             Step::Wait { duration } => sleep(*duration).await,
@@ -136,7 +135,7 @@ impl Stage {
     }
 
     async fn set_policy(&mut self, policy: &Policy) -> Result<()> {
-        self.lab.apply(&policy.manifest().to_string()).await?;
+        self.lab.apply(policy.manifest()).await?;
         self.judge.profile = policy.profile;
         let policies = resource(self.lab.client(), "NodePolicy");
         eventually("the policy to govern the nodes", PATIENCE, || async {
@@ -155,7 +154,7 @@ impl Stage {
         let delete = async |pod: String| lab.kubectl(&["delete", "pod", &pod, "-n", NAMESPACE]).await;
         lab.kubectl(&["cordon", &elsewhere]).await?;
         for pod in lab.pods("aggregator").await? {
-            if !runs_on(&pod, leader) && !runs_on(&pod, standby) {
+            if !homes.iter().any(|home| runs_on(&pod, home)) {
                 delete(pod.name_any()).await?;
             }
         }
@@ -172,16 +171,11 @@ impl Stage {
         lab.kubectl(&["uncordon", &elsewhere]).await.map(drop)
     }
 
-    /// Oldest first.
-    pub async fn incidents(&self) -> Result<Vec<DynamicObject>> {
-        let mut all = resource(self.lab.client(), "NodeIncident").list(&ListParams::default()).await?.items;
-        all.sort_by_key(|it| (it.creation_timestamp(), it.data["status"]["phase"] != "Closed"));
-        Ok(all)
-    }
-
     async fn print_timelines(&self) {
         const MOST: usize = 8;
-        let Ok(Ok(incidents)) = timeout(Duration::from_secs(10), self.incidents()).await else { return };
+        let Ok(Ok(incidents)) = timeout(Duration::from_secs(10), self.lab.raw_incidents()).await else {
+            return;
+        };
         for incident in &incidents[incidents.len().saturating_sub(MOST)..] {
             for entry in incident.data["status"]["timeline"].as_array().into_iter().flatten() {
                 let [time, step, message] =
@@ -190,10 +184,6 @@ impl Stage {
             }
         }
     }
-}
-
-fn runs_on(pod: &Pod, node: Node) -> bool {
-    pod.spec.as_ref().is_some_and(|spec| spec.node_name == Some(node.to_string()))
 }
 
 fn as_text(words: &Arguments) -> Vec<&str> {

@@ -7,9 +7,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fencepost_lab::{Host, Lab, Transport};
-use k8s_openapi::api::core::v1::Node;
-use kube::Api;
-use kube::api::Patch;
 use serde_json::{Value, json};
 use tokio::process::Child;
 
@@ -33,7 +30,7 @@ pub async fn enter(
     apply(lab, "NodePolicy", json!({"profile": profile})).await?;
     for node in nodes {
         let addresses = json!([{"type": "InternalIP", "address": node.parse::<Host>()?.ipv4()}]);
-        let status = json!({"addresses": addresses, "conditions": ready(), "nodeInfo": {"bootID": node}});
+        let status = json!({"addresses": addresses, "conditions": [ready()], "nodeInfo": {"bootID": node}});
         let enrolment =
             lab.enrol(&json!({"metadata": {"name": node}, "status": status}), Transport::Grpc).await?;
         lab.run_agent_at_boot(&binaries.join("fencepost-agent"), &enrolment, Transport::Grpc).await?;
@@ -54,15 +51,14 @@ pub async fn enter(
 pub async fn keep_ready(lab: &Lab, nodes: &[String]) -> Result<Infallible> {
     loop {
         for node in nodes {
-            let patch = Patch::Strategic(json!({"status": {"conditions": ready()}}));
-            Api::<Node>::all(lab.client()).patch_status(node, &Default::default(), &patch).await?;
+            lab.set_condition(node, ready()).await?;
         }
         tokio::time::sleep(READY_EVERY).await;
     }
 }
 
 fn ready() -> Value {
-    json!([{"type": "Ready", "status": "True", "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now())}])
+    json!({"type": "Ready", "status": "True", "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now())})
 }
 
 /// Every verdict that opens an incident counts, although Isolated leads to no fence.

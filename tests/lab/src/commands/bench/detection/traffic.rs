@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use fencepost_lab::Lab;
+use anyhow::{Context, Result};
+use fencepost_lab::{CommandExt, Lab};
 use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::DEADLINE;
 
@@ -46,8 +46,5 @@ fn counter(port: Option<u16>) -> String {
 
 async fn nft(lab: &Lab, commands: &str) -> Result<String> {
     // The switch is in the BMCs' network.
-    let output = lab.command_on("bmc", "nft").await?.args(["--json", commands]).output();
-    let output = timeout(DEADLINE, output).await.context("nft hung")??;
-    ensure!(output.status.success(), "nft failed: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
+    lab.command_on("bmc", "nft").await?.args(["--json", commands]).run(DEADLINE).await
 }

@@ -6,9 +6,7 @@ use anyhow::{Context, Result, ensure};
 use fencepost_lab::image::BUSYBOX;
 use fencepost_lab::{Lab, Options, Workload, Writer, eventually, uptime};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::Api;
-use kube::api::{DeleteParams, ListParams, Patch};
+use kube::api::{DeleteParams, ListParams};
 use serde_json::{Value, from_value, json};
 use tokio::time::sleep;
 
@@ -58,7 +56,7 @@ impl Stage {
             if case.load == Load::Full {
                 self.fill(&victim).await?;
             }
-            let boot = self.boot_of(&victim).await?;
+            let boot = lab.boot_id(&victim).await?;
             let times = self.fail(case, &name, &writer, &victim).await?;
             self.mend(case, &victim, &boot).await?;
             writer.history()?.check_no_overlap()?;
@@ -114,7 +112,10 @@ impl Stage {
             // The out-of-service taint comes last, or Kubernetes would evict the replacement by its name.
             Mover::Oracle => {
                 self.set_taints(victim, json!([{"key": "lab.test/off", "effect": "NoSchedule"}])).await?;
-                self.pods().delete(&format!("{writer}-0"), &DeleteParams::default().grace_period(0)).await?;
+                self.lab
+                    .default_pods()
+                    .delete(&format!("{writer}-0"), &DeleteParams::default().grace_period(0))
+                    .await?;
             }
         }
         self.set_taints(victim, out_of_service).await
@@ -128,7 +129,7 @@ impl Stage {
             lab.heal().await?
         }
         eventually("the node to boot", DEADLINE, || async {
-            ensure!(self.boot_of(victim).await? != old_boot, "it has not");
+            ensure!(lab.boot_id(victim).await? != old_boot, "it has not");
             Ok(())
         })
         .await?;
@@ -155,28 +156,20 @@ impl Stage {
                     "containers": [{"name": "idle", "image": BUSYBOX}],
                 },
             });
-            self.pods().create(&Default::default(), &from_value(pod)?).await?;
+            self.lab.default_pods().create(&Default::default(), &from_value(pod)?).await?;
         }
         let waiting = ListParams::default().labels("app=filler").fields("status.phase!=Running").limit(1);
         eventually("the node to be full", DEADLINE, || async {
-            ensure!(self.pods().list_metadata(&waiting).await?.items.is_empty(), "some pods do not run");
+            ensure!(
+                self.lab.default_pods().list_metadata(&waiting).await?.items.is_empty(),
+                "some pods do not run"
+            );
             Ok(())
         })
         .await
     }
 
-    async fn boot_of(&self, node: &str) -> Result<String> {
-        let status = Api::<Node>::all(self.lab.client()).get(node).await?.status;
-        Ok(status.and_then(|status| status.node_info).context("the Node has no status")?.boot_id)
-    }
-
     async fn set_taints(&self, node: &str, taints: Value) -> Result<()> {
-        let patch = Patch::Merge(json!({"spec": {"taints": taints}}));
-        Api::<Node>::all(self.lab.client()).patch_metadata(node, &Default::default(), &patch).await?;
-        Ok(())
-    }
-
-    fn pods(&self) -> Api<Pod> {
-        Api::namespaced(self.lab.client(), "default")
+        self.lab.change_node(node, json!({"spec": {"taints": taints}})).await
     }
 }

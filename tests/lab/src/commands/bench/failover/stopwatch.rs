@@ -44,7 +44,7 @@ impl Stopwatch {
     pub async fn watch(&self, lab: &Lab, writer: &str, victim: &str) -> Result<Infallible> {
         let host = |pod: &Pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
         let is_writer = |pod: &Pod| pod.labels().get("app").is_some_and(|app| app == writer);
-        let pods = follow(Api::<Pod>::namespaced(lab.client(), "default"), |event| match event {
+        let pods = follow(lab.default_pods(), |event| match event {
             Event::Delete(pod) if host(&pod).is_some_and(|host| host == victim) => {
                 self.0.borrow_mut().insert(Step::Emptied, uptime());
                 self.mark_if(is_writer(&pod), Step::Deleted);

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use fencepost_lab::image::BUSYBOX;
 use fencepost_lab::{Lab, eventually, uptime};
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::{Event, Node, Pod};
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::CSINode;
-use kube::api::{DeleteParams, ListParams, Patch};
+use kube::api::{DeleteParams, Patch};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use serde_json::{from_value, json};
@@ -31,8 +31,7 @@ pub struct Passage {
 /// A node that waits for one pod and its CSI driver. They take turns at being last.
 pub async fn open_one(lab: &Lab, run: u32) -> Result<Duration> {
     let name = &format!("single-{run}");
-    let (pods, csi_nodes) =
-        (Api::<Pod>::namespaced(lab.client(), "default"), Api::<CSINode>::all(lab.client()));
+    let (pods, csi_nodes) = (lab.default_pods(), Api::<CSINode>::all(lab.client()));
     let (labels, annotations) =
         (json!({"fencepost.dev/critical": "true"}), json!({"fencepost.dev/wait-for-csi-node-disk": "disk"}));
     let pod = json!({
@@ -85,16 +84,14 @@ async fn create(lab: &Lab, name: &str, group: &str) -> Result<()> {
         "spec": {"taints": [{"key": TAINT, "effect": "NoSchedule"}]},
         "status": {"conditions": [{"type": "Ready", "status": "True"}]},
     });
-    Api::<Node>::all(lab.client()).create(&Default::default(), &from_value(node)?).await?;
-    Ok(())
+    lab.add_node(node).await
 }
 
 /// Waits until the gate has looked at the node, and found something missing.
 async fn held(lab: &Lab, name: &str) -> Result<()> {
-    let events = Api::<Event>::namespaced(lab.client(), "default");
-    let warnings = ListParams::default().fields(&format!("involvedObject.name={name},type=Warning"));
+    let warnings = format!("involvedObject.name={name},type=Warning");
     eventually(&format!("a warning about {name}"), DEADLINE, || async {
-        ensure!(!events.list_metadata(&warnings).await?.items.is_empty(), "there is none");
+        ensure!(!lab.events("default", &warnings).await?.is_empty(), "there is none");
         Ok(())
     })
     .await

@@ -4,10 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use fencepost_lab::{Host, Lab, NAMESPACE, Options, Transport, eventually, resource};
-use k8s_openapi::api::core::v1::{Event, Node};
-use kube::Api;
-use kube::api::ListParams;
+use fencepost_lab::{Host, Lab, Options, Transport, eventually};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
@@ -87,9 +84,7 @@ pub async fn run(nodes: u16, transport: Transport, binaries: &Path, progress: &P
 /// On Balanced, with the default budget and one device for every node's BMC.
 async fn install(lab: &Lab, transport: Transport) -> Result<()> {
     lab.install_without_pods(&[&format!("transport={}", transport.chart_value())]).await?;
-    let login = ["--from-literal=username=lab", "--from-literal=password=unchecked"];
-    lab.kubectl(&[&["create", "secret", "generic", "bmc", "--namespace", NAMESPACE][..], &login].concat())
-        .await?;
+    lab.add_secret("bmc", json!({"username": "lab", "password": "unchecked"})).await?;
     let address =
         format!("https://{}:{BMC_PORT}/redfish/v1/Systems/${{nodeName}}", Host::ControlPlane.ipv4());
     let redfish = json!({"address": address, "credentialsSecret": "bmc", "insecureSkipVerify": true});
@@ -98,14 +93,10 @@ async fn install(lab: &Lab, transport: Transport) -> Result<()> {
 }
 
 async fn device_is_verified(lab: &Lab) -> Result<()> {
-    let devices = resource(lab.client(), "FenceDevice");
     eventually("the device to be Verified", DEADLINE, || async {
         // Its status lists every node, and is dear to read.
         sleep(Duration::from_secs(3)).await;
-        let conditions = &devices.get("bench").await?.data["status"]["conditions"];
-        let mut each = conditions.as_array().into_iter().flatten();
-        ensure!(each.any(|it| it["type"] == "Verified" && it["status"] == "True"), "{conditions}");
-        Ok(())
+        lab.check_verified("bench").await
     })
     .await
 }
@@ -141,10 +132,9 @@ async fn lose_zone(
                 ensure!(!expected, "only {} of the zone's nodes were fenced", zone.fenced);
                 return Ok(());
             };
-            let status = Api::<Node>::all(lab.client()).get(&node?).await?.status.unwrap_or_default();
-            let mut conditions = status.conditions.into_iter().flatten();
+            let is_ready = lab.condition(&node?, "Ready").await? == "True";
             zone.fenced += 1;
-            zone.fenced_early += usize::from(conditions.any(|it| it.type_ == "Ready" && it.status == "True"));
+            zone.fenced_early += usize::from(is_ready);
         }
     };
     let all_down = verdicts.until("the zone to be Down", |it| it.count("Down") > lost.len());
@@ -153,12 +143,9 @@ async fn lose_zone(
 }
 
 async fn refusal(lab: &Lab) -> Result<String> {
-    let (events, refusals) = (
-        Api::<Event>::namespaced(lab.client(), "default"),
-        ListParams::default().fields("reason=TooManyNodes"),
-    );
     eventually("the refusal", DEADLINE, || async {
-        events.list(&refusals).await?.items.pop().and_then(|event| event.message).context("no Event has it")
+        let mut events = lab.events("default", "reason=TooManyNodes").await?;
+        events.pop().and_then(|event| event.message).context("no Event has it")
     })
     .await
 }

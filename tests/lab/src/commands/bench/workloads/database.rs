@@ -5,9 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use fencepost_lab::Lab;
 use fencepost_lab::workloads::{API_LOGIN, Database, Inserter, Layout};
-use k8s_openapi::api::core::v1::Node;
-use kube::api::{Patch, PatchParams};
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use serde_json::json;
 
 use super::{Row, enforce, incidents_closed, moment};
@@ -66,19 +64,13 @@ async fn move_primary(lab: &Lab, database: &Database, client: &Inserter, way: Wa
     let leader = database.leader().await?;
     let pod = database.pods.get(&leader).await?;
     let node = pod.spec.clone().and_then(|spec| spec.node_name).context("the primary has no node")?;
-    let (nodes, params) = (Api::<Node>::all(lab.client()), PatchParams::default());
-    let cordon = async |on: bool| {
-        nodes.patch(&node, &params, &Patch::Merge(json!({"spec": {"unschedulable": on}}))).await
-    };
-    let set_condition = async |status: &str| {
-        let patch = json!({"status": {"conditions": [{"type": CONDITION, "status": status}]}});
-        nodes.patch_status(&node, &params, &Patch::Strategic(patch)).await
-    };
+    let cordon = |on: bool| lab.change_node(&node, json!({"spec": {"unschedulable": on}}));
+    let set_condition = |status: &str| lab.set_condition(&node, json!({"type": CONDITION, "status": status}));
 
     let (last_row, began) = (client.next_row().await?, Instant::now());
     match way {
-        Way::Cordon => drop(cordon(true).await?),
-        Way::DrainStep => drop(set_condition("True").await?),
+        Way::Cordon => cordon(true).await?,
+        Way::DrainStep => set_condition("True").await?,
         Way::KubectlDrain => {
             drop(lab.kubectl(&["drain", &node, "--ignore-daemonsets", "--delete-emptydir-data"]).await?)
         }
