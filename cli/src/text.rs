@@ -98,7 +98,7 @@ fn wrapped(text: String, indent: u16) -> Vec<String> {
 /// Each cell is measured before it is styled, because escape codes take no room on the screen.
 fn aligned(rows: Vec<Vec<String>>, mut header_style: Option<Style>) -> String {
     let columns = widths(&rows);
-    let lines = rows.iter().map(|row| {
+    let lines = rows.iter().filter(|row| !row.is_empty()).map(|row| {
         let (style, mut line) = (header_style.take(), String::new());
         for ((cell, width), column) in row.iter().zip(widths([row])).zip(&columns) {
             line += &styled(style.unwrap_or_else(|| colour::of_state(cell)), cell);

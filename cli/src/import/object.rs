@@ -100,7 +100,7 @@ pub fn gather(sources: &[Source], report: &mut Report) -> Result<Vec<Object>> {
                 }
                 Ok((Entry::Occupied(place), object)) => {
                     if objects[*place.get()].value["spec"] != object.value["spec"] {
-                        report.note(object, "it is given twice, with different specs, and the last counts");
+                        report.note(&object, "it is given twice, with different specs, and the last counts");
                     }
                     objects[*place.get()] = object;
                 }

@@ -18,7 +18,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn note(mut self, subject: impl Display, remark: impl Into<String>) {
+    pub fn note(&mut self, subject: impl Display, remark: impl Into<String>) {
         let (subject, remark) = (subject.to_string(), remark.into());
         match self.notes.iter_mut().find(|(known, _)| *known == remark) {
             Some((_, subjects)) if subjects.last() == Some(&subject) => {}
