@@ -134,7 +134,11 @@ fn a_rolling_upgrade_reboots_nothing() -> Result<()> {
         lab.armed(&lab.nodes()).await?;
         lab.check_no_incident().await?;
         lab.check_not_released(&node, &writer).await?;
-        lab.check_nobody_rebooted().await
+        lab.check_nobody_rebooted().await?;
+
+        // Or the next scenario that applies the chart would replace every pod.
+        lab.reapply(&[]).await?;
+        lab.rolled_out().await
     })
 }
 

@@ -136,8 +136,7 @@ fn a_silent_or_deleted_node_loses_only_the_vmis_that_have_no_live_pod() -> Resul
         })
         .await?;
         ensure!(schedulable(scene, "n1").await? == "true", "the label was not put back");
-        scene.kubectl(&["delete", "daemonset", "virt-handler"]).await?;
-        try_join_all(["n1", "n2", "n3"].map(|node| heartbeat(scene, node, None))).await.map(drop)
+        Ok(())
     })
 }
 
@@ -166,8 +165,7 @@ fn a_heartbeat_is_judged_by_whether_it_changes_also_by_a_new_leader() -> Result<
             ensure!(!scene.node(fast).await?.annotations().contains_key(MARKED_AT), "it is still there");
             check_label(scene, fast, "true").await
         })
-        .await?;
-        try_join_all([slow, fast].map(|node| heartbeat(scene, node, None))).await.map(drop)
+        .await
     })
 }
 
@@ -212,8 +210,7 @@ fn a_release_fails_the_vmis_and_a_reverted_patch_is_not_repeated() -> Result<()>
         ensure!(schedulable(scene, &node).await? == "true", "a release turned the label off");
 
         scene.power_on(&node).await?;
-        tokio::try_join!(scene.recovered(&node, ProofMethod::Power), uninstall(scene))?;
-        heartbeat(scene, &node, None).await
+        tokio::try_join!(scene.recovered(&node, ProofMethod::Power), uninstall(scene)).map(drop)
     })
 }
 

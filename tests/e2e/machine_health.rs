@@ -71,7 +71,5 @@ async fn clear_up(lab: &Scene) -> Result<()> {
     lab.reapply(&[]).await?;
     let made_up = ListParams::default().labels(objects::MADE_UP);
     Api::<Node>::all(lab.client()).delete_collection(&Default::default(), &made_up).await?;
-    bad_input::remove_remediators_rights(lab).await?;
-    lab.kubectl(&["delete", "clusterrole,clusterrolebinding", "fencepost-machine-health-checks"]).await?;
     lab.rolled_out().await
 }

@@ -130,8 +130,8 @@ fn a_programs_request_fences_once_and_not_again_when_a_backup_restores_it() -> R
 fn the_only_etcd_node_is_neither_drilled_nor_fenced() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        let role = |value| json!({"metadata": {"labels": {"node-role.kubernetes.io/etcd": value}}});
-        lab.change_node(&node, role(Some("true"))).await?;
+        lab.change_node(&node, json!({"metadata": {"labels": {"node-role.kubernetes.io/etcd": "true"}}}))
+            .await?;
         until("`doctor` to say so", || async {
             ensure!(lab.fencepost(&["doctor", &node]).await.is_err());
             Ok(())
@@ -142,7 +142,6 @@ fn the_only_etcd_node_is_neither_drilled_nor_fenced() -> Result<()> {
         lab.fencepost(&["fence", &node, "--yes", "--no-wait"]).await?;
         lab.blocked(&node, "ControlPlane").await?;
         lab.stays_unfenced(&node, &writer).await?;
-        lab.fencepost(&["abort", &node]).await?;
-        lab.change_node(&node, role(None)).await
+        lab.fencepost(&["abort", &node]).await.map(drop)
     })
 }

@@ -52,7 +52,7 @@ fn a_pod_that_is_no_agent_cannot_report_whatever_it_is_called() -> Result<()> {
             let code = answer.err().map(|status| status.code());
             ensure!(code == Some(Code::PermissionDenied), "a token in {namespace} for a {kind}: {code:?}");
         }
-        lab.kubectl(&["delete", "serviceaccount", AGENT, "-n", "default"]).await.map(drop)
+        Ok(())
     })
 }
 

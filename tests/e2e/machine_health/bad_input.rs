@@ -1,33 +1,19 @@
 //! The aggregator starts on a cluster that has nothing, and is given one piece at a time.
 
 use anyhow::{Result, ensure};
-use k8s_openapi::api::rbac::v1::ClusterRole;
-use kube::Api;
-use kube::api::ListParams;
 use serde_json::json;
 
 use super::Upstream;
 use super::objects::{MACHINE_API, REMEDIATOR, REMEDIATOR_GROUP, Shop};
-use crate::support::{Scene, until};
+use crate::support::until;
 
 const AGGREGATED: &str = "rbac.ext-remediation/aggregate-to-ext-remediation";
-
-pub async fn remove_remediators_rights(lab: &Scene) -> Result<()> {
-    let labelled = ListParams::default().labels(AGGREGATED);
-    Api::<ClusterRole>::all(lab.client()).delete_collection(&Default::default(), &labelled).await?;
-    Ok(())
-}
 
 pub async fn each_missing_piece_is_named_until_it_arrives(
     shop: &Shop<'_>,
     upstream: &Upstream,
 ) -> Result<()> {
     let lab = shop.0;
-    // An earlier scenario may have installed a remediator.
-    lab.kubectl_with_input(&["delete", "--ignore-not-found", "--filename=-"], &upstream.remediator_crds)
-        .await?;
-    remove_remediators_rights(lab).await?;
-
     let chart = lab.render(&["machineHealthChecks=Enforce"]).await?;
     let (rights, rest): (Vec<_>, Vec<_>) =
         chart.split("---\n").partition(|it| it.contains("machine-rbac.yaml"));

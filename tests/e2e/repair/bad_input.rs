@@ -86,8 +86,7 @@ fn bad_input_is_named_and_stops_nothing_else_and_a_new_leader_resumes_a_timer() 
         lab.announced(garbled, "HeartbeatUnreadable").await?;
 
         both_say(lab, stale, "RemediationKindNotFound", "no kind RebootTemplate").await?;
-        let kinds = format!("{}\n{}", definition("Reboot"), definition(kind));
-        lab.apply(&kinds).await?;
+        lab.apply(format!("{}\n{}", definition("Reboot"), definition(kind))).await?;
         both_say(lab, stale, "RemediationForbidden", "aggregate-to-ext-remediation").await?;
         lab.apply(grant(GROUP)).await?;
         both_say(lab, stale, "RemediationTemplateNotFound", "RebootTemplate hard does not exist").await?;
@@ -104,8 +103,6 @@ fn bad_input_is_named_and_stops_nothing_else_and_a_new_leader_resumes_a_timer() 
         tokio::try_join!(beat(lab, garbled, Value::Null), beat(lab, stale, Value::Null))?;
         tokio::try_join!(lab.closed(stale, Outcome::CameBack), lab.closed(deadlocked, Outcome::CameBack))?;
         ensure!(lab.kubectl(&["get", "reboots", "--output=name"]).await?.is_empty(), "an object is left");
-        lab.kubectl_with_input(&["delete", "--filename=-"], &format!("{kinds}\n{}", grant(GROUP)))
-            .await
-            .map(drop)
+        Ok(())
     })
 }

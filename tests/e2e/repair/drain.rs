@@ -61,8 +61,7 @@ fn a_drain_leaves_what_it_would_lose_until_the_step_allows_it() -> Result<()> {
         ensure!(lab.incidents().await?.len() == 1, "setting an option began the repair again");
 
         shop.cure(&node).await?;
-        lab.closed(&node, Outcome::CameBack).await?;
-        lab.kubectl(&["delete", "crd/virtualmachineinstances.kubevirt.io"]).await.map(drop)
+        lab.closed(&node, Outcome::CameBack).await.map(drop)
     })
 }
 

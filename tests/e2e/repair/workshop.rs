@@ -61,13 +61,10 @@ impl Workshop<'_> {
             return Ok(());
         };
         scenario(ThreeNodes, async |lab| {
-            let remediator = format!("{kinds}\n---\n{}", grant(GROUP));
-            lab.apply(&remediator).await?;
+            lab.apply(format!("{kinds}\n---\n{}", grant(GROUP))).await?;
             let template = template.replace("openshift-workload-availability", "default");
             until("the template's kind to be served", || lab.apply(&template)).await?;
-            story(&Workshop(lab)).await?;
-            lab.kubectl(&["delete", "poddisruptionbudgets", "--all", "--namespace=default"]).await?;
-            lab.kubectl_with_input(&["delete", "--filename=-"], &remediator).await.map(drop)
+            story(&Workshop(lab)).await
         })
     }
 

@@ -13,7 +13,7 @@ mod steps;
 mod turnover;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::thread;
 use std::time::Duration;
@@ -29,6 +29,7 @@ pub use self::intake::call_with;
 pub use self::pool::{Cluster, SeatedLab};
 pub use self::status::channel_over;
 pub use self::steps::POLICY;
+use self::turnover::Baseline;
 
 /// No scenario asserts on speed. This only ends one that has failed.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -41,7 +42,7 @@ pub struct Scene {
     lab: Lab,
     nodes: Vec<String>,
     at_start: BTreeMap<String, Counters>,
-    objects_at_start: BTreeSet<String>,
+    baseline: Baseline,
     writers: RefCell<Vec<Writer>>,
     status: Cell<Option<Channel>>,
     reusable: Cell<bool>,
@@ -63,8 +64,7 @@ pub fn scenario(cluster: Cluster, story: impl AsyncFnOnce(&Scene) -> Result<()>)
             eprint!("{}", scene.timelines().await);
             return Err(error);
         }
-        if scene.reusable.get() {
-            scene.restore().await.context("restoring the lab")?;
+        if scene.reusable.get() && scene.restore().await.context("restoring the lab")? {
             seated.hand_on();
         }
         Ok(())
@@ -78,13 +78,13 @@ impl Scene {
             lab,
             nodes: (1..=count).map(|number| format!("n{number}")).collect(),
             at_start: BTreeMap::new(),
-            objects_at_start: BTreeSet::new(),
+            baseline: Baseline::default(),
             writers: RefCell::default(),
             status: Cell::default(),
             reusable: Cell::new(cluster != Cluster::ConfigMaps),
         };
         scene.prepare().await?;
-        scene.objects_at_start = scene.namespace_objects().await?;
+        scene.baseline = scene.read_baseline().await?;
         for node in scene.nodes() {
             scene.at_start.insert(node.clone(), Counters::read(&scene, &node).await?);
         }

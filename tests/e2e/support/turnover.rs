@@ -1,11 +1,12 @@
-//! Between scenarios: clearing up after one, and making the cluster what the next expects.
+//! Resetting a lab between scenarios, so that none depends on what an earlier one left.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use fencepost_lab::{BmcMode, NAMESPACE};
 use fencepost_proto::core::device::Trust;
 use fencepost_proto::crd::NodePolicy;
+use fencepost_proto::names::PAUSED;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{Event, Node, Pod};
 use kube::api::{DeleteParams, ListParams};
@@ -15,14 +16,26 @@ use serde_json::{Map, Value, json};
 use super::facts::is_ready;
 use super::{Scene, until};
 
-/// The labels and annotations that scenarios put on Nodes.
-const MARKS: [&str; 5] = [
-    "example.com/rack",
-    "fencepost.dev/paused",
-    "node-role.kubernetes.io/control-plane",
-    "remediation.medik8s.io/exclude-from-remediation",
-    "weave.works/kured-reboot-in-progress",
+const SPARES: [&str; 2] = ["n4", "n5"];
+/// The kinds that a scenario may add, by namespace. Those with no namespace are listed under `default`.
+const KINDS: [(&str, &str); 3] = [
+    (NAMESPACE, "secrets,configmaps,leases,roles,rolebindings"),
+    ("medik8s-leases", "leases"),
+    (
+        "default",
+        "secrets,serviceaccounts,roles,rolebindings,daemonsets,poddisruptionbudgets,clusterroles,clusterrolebindings,\
+         customresourcedefinitions,mutatingwebhookconfigurations,validatingwebhookconfigurations,\
+         validatingadmissionpolicies,validatingadmissionpolicybindings",
+    ),
 ];
+
+/// What a scenario began with. Whatever it adds is removed after it.
+#[derive(Default)]
+pub(super) struct Baseline {
+    /// Each object's namespace and `KIND/NAME`.
+    objects: BTreeSet<(&'static str, String)>,
+    nodes: BTreeMap<String, Node>,
+}
 
 fn at_once() -> DeleteParams {
     DeleteParams::default().grace_period(0)
@@ -49,10 +62,16 @@ impl Scene {
         self.forget_the_past().await
     }
 
-    pub(super) async fn restore(&self) -> Result<()> {
+    /// Returns whether the lab can be used again.
+    pub(super) async fn restore(&self) -> Result<bool> {
         // The policy goes first, or a fence that a dead BMC has held up would go ahead.
         Api::<NodePolicy>::all(self.client()).delete_collection(&at_once(), &ListParams::default()).await?;
         self.remove_writers().await?;
+        // Before the network heals, or a spare machine that is on would join the cluster.
+        for spare in SPARES.into_iter().filter(|spare| !self.nodes.iter().any(|node| node == spare)) {
+            self.set_bmc(spare, BmcMode::Ok).await?;
+            self.power_off(spare).await?;
+        }
         self.heal().await?;
         for node in &self.nodes {
             self.set_bmc(node, BmcMode::Ok).await?;
@@ -64,21 +83,30 @@ impl Scene {
             self.power_on(node).await?;
         }
         self.settled().await?;
-        for node in &self.nodes {
-            self.check_unmarked(node).await?;
-            self.remove_marks(node).await?;
+        let (now, mut is_reusable) = (self.read_baseline().await?, true);
+        for (name, node) in &now.nodes {
+            self.check_unmarked(name).await?;
+            self.change_node(name, undo_patch(&self.baseline.nodes[name], node)).await?;
+            // Kubernetes never lets a providerID change once it is set.
+            is_reusable &= node.spec.as_ref().is_none_or(|spec| spec.provider_id.is_none());
         }
-        for added in self.namespace_objects().await?.difference(&self.objects_at_start) {
-            self.kubectl(&["delete", added, "--ignore-not-found", "-n", NAMESPACE]).await?;
+        for (namespace, added) in now.objects.difference(&self.baseline.objects) {
+            self.kubectl(&["delete", added, "--ignore-not-found", "-n", namespace]).await?;
         }
-        Ok(())
+        self.kubectl(&["annotate", "namespace", NAMESPACE, &format!("{PAUSED}-")]).await?;
+        Ok(is_reusable)
     }
 
-    /// What a scenario may add to fencepost's namespace. The next one must not find it there.
-    pub(super) async fn namespace_objects(&self) -> Result<BTreeSet<String>> {
-        let names =
-            self.kubectl(&["get", "secrets,configmaps,leases", "--output=name", "-n", NAMESPACE]).await?;
-        Ok(names.lines().map(str::to_owned).collect())
+    pub(super) async fn read_baseline(&self) -> Result<Baseline> {
+        let mut baseline = Baseline::default();
+        for (namespace, kinds) in KINDS {
+            let names = self.kubectl(&["get", kinds, "--output=name", "-n", namespace]).await?;
+            baseline.objects.extend(names.lines().map(|name| (namespace, name.to_owned())));
+        }
+        for name in self.nodes() {
+            baseline.nodes.insert(name.clone(), self.node(&name).await?);
+        }
+        Ok(baseline)
     }
 
     async fn settled(&self) -> Result<()> {
@@ -120,7 +148,7 @@ impl Scene {
 
     async fn remove_writers(&self) -> Result<()> {
         let all = ListParams::default();
-        let pods = Api::<Pod>::namespaced(self.client(), "default");
+        let pods = self.default_pods();
         Api::<StatefulSet>::namespaced(self.client(), "default").delete_collection(&at_once(), &all).await?;
         Api::<Deployment>::namespaced(self.client(), "default").delete_collection(&at_once(), &all).await?;
         until("the writers' pods to be gone", || async {
@@ -130,11 +158,14 @@ impl Scene {
         })
         .await
     }
+}
 
-    async fn remove_marks(&self, node: &str) -> Result<()> {
-        let marks: Map<_, _> = MARKS.into_iter().map(|key| (key.to_owned(), Value::Null)).collect();
-        let spec = json!({"unschedulable": null, "taints": null});
-        self.change_node(node, json!({"metadata": {"labels": marks, "annotations": marks}, "spec": spec}))
-            .await
-    }
+/// Removes the Node's cordon and taints, and the labels and annotations that it did not have before.
+fn undo_patch(before: &Node, now: &Node) -> Value {
+    let added = |keys_of: fn(&Node) -> &BTreeMap<String, String>| -> Map<_, _> {
+        let new = keys_of(now).keys().filter(|key| !keys_of(before).contains_key(*key));
+        new.map(|key| (key.clone(), Value::Null)).collect()
+    };
+    let metadata = json!({"labels": added(Node::labels), "annotations": added(Node::annotations)});
+    json!({"metadata": metadata, "spec": {"unschedulable": null, "taints": null}})
 }
