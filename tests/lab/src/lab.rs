@@ -7,7 +7,6 @@ use std::{env, fs, process};
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
-use crate::chart::Schema;
 use crate::commit::{Build, Commit};
 use crate::image::{self, CLI_BINARY, Variant};
 use crate::launch::{self, Owner};
@@ -147,7 +146,6 @@ async fn build(options: &Options) -> Result<Spec> {
         variant,
         chart: paths::chart(),
         chart_values: product::chart_values(options, variant),
-        values_after_upgrade: Vec::new(),
         fencepost_cli: None,
     };
     if let Some(commit) = &options.from {
@@ -165,13 +163,6 @@ async fn build_from(commit: &Commit, spec: &mut Spec) -> Result<()> {
     spec.images.push(image::pack(&binaries, spec.variant, commit.label()).await?);
     spec.fencepost_cli = Some(binaries.join(CLI_BINARY));
 
-    // A value that neither chart knows is a mistake, which Helm should name now.
-    let (old, new) = (Schema::of(&chart)?, Schema::of(&spec.chart)?);
-    (spec.values_after_upgrade, spec.chart_values) =
-        spec.chart_values.drain(..).partition(|value| new.knows(value) && !old.knows(value));
-    for value in &spec.values_after_upgrade {
-        eprintln!("lab: the old chart does not know {value}, so only `upgrade` will set it");
-    }
     spec.chart_values.push(format!("image.tag={}", commit.label()));
     spec.chart = chart;
     Ok(())

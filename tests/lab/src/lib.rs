@@ -19,7 +19,6 @@
 
 mod browser;
 pub mod cargo;
-mod chart;
 mod cluster;
 pub mod commit;
 pub mod csi;

@@ -16,8 +16,8 @@ use crate::lab::Lab;
 use crate::options::Options;
 use crate::process::CommandExt;
 use crate::protocol::Spec;
-use crate::tools;
 use crate::wait::eventually;
+use crate::{paths, tools};
 
 pub const NAMESPACE: &str = "fencepost";
 
@@ -62,6 +62,8 @@ impl Lab {
         let mut helm = self.command(tools::kubernetes_program("helm"));
         let spec = Spec::read(&self.dir)?;
         helm.args(arguments).arg(&spec.chart);
+        // An older chart ignores the values that it does not know. They take effect at the upgrade.
+        helm.args((spec.chart != paths::chart()).then_some("--skip-schema-validation"));
         for value in spec.chart_values.iter().map(String::as_str).chain(values.iter().copied()) {
             helm.args(["--set", value]);
         }

@@ -29,8 +29,6 @@ pub struct Spec {
     pub variant: Variant,
     pub chart: PathBuf,
     pub chart_values: Vec<String>,
-    /// Those that the checkout's chart knows, and an earlier one in `chart` does not.
-    pub values_after_upgrade: Vec<String>,
     pub fencepost_cli: Option<PathBuf>,
 }
 
@@ -213,7 +211,6 @@ pub enum WatchdogMode {
 pub struct WatchdogStatus {
     /// It will reset the node unless it is petted.
     pub running: bool,
-    pub open: bool,
     pub timeout: Duration,
     /// How many times it has reset the node.
     pub fired: u32,

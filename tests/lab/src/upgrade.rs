@@ -39,7 +39,6 @@ impl Lab {
         }
 
         spec.chart = paths::chart();
-        spec.chart_values.append(&mut spec.values_after_upgrade);
         spec.chart_values.retain(|value| !value.starts_with(TAG_VALUE));
         spec.chart_values.push(format!("{TAG_VALUE}{tag}"));
         spec.fencepost_cli = Some(binaries.join(CLI_BINARY));

@@ -96,8 +96,7 @@ impl Timer {
     }
 
     pub fn status(&self) -> WatchdogStatus {
-        let (running, open) = (self.deadline.is_some(), self.holder.is_some());
-        WatchdogStatus { running, open, timeout: self.timeout(), fired: self.fired }
+        WatchdogStatus { running: self.deadline.is_some(), timeout: self.timeout(), fired: self.fired }
     }
 
     fn is_due(&self, now: Instant) -> bool {
