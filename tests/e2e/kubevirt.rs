@@ -1,7 +1,6 @@
 //! KubeVirt's VMIs, with real pods as their launchers. Nothing of KubeVirt itself runs.
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fencepost_lab::workloads::{SCHEMALESS_VMI_CRD, Vms, Webhook};
@@ -9,12 +8,11 @@ use fencepost_lab::{BmcMode, PodSignal};
 use fencepost_proto::core::proof::ProofMethod;
 use fencepost_proto::core::workloads::kubevirt::{HEARTBEAT, MARKED_AT, SCHEDULABLE};
 use futures::future::try_join_all;
-use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::DeleteParams;
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Scene, briefly, fixtures, scenario, until};
+use crate::support::{Cluster, Scene, ago, briefly, fixtures, scenario, until};
 
 const FAILED: &str = "Failed NodeUnresponsive";
 /// As the first process of its pod, it ignores SIGTERM.
@@ -227,10 +225,6 @@ async fn install(scene: &Scene) -> Result<(Vms, Webhook)> {
 async fn uninstall(scene: &Scene) -> Result<()> {
     let webhook = format!("mutatingwebhookconfiguration/{}", Webhook::NAME);
     scene.kubectl(&["delete", &webhook, "crd/virtualmachineinstances.kubevirt.io"]).await.map(drop)
-}
-
-fn ago(seconds: u64) -> String {
-    format!("{:.0}", Timestamp::now() - Duration::from_secs(seconds))
 }
 
 /// As virt-handler writes it. `None` removes every trace.

@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::support::{Scene, until};
+use crate::support::{Scene, ago, until};
 
 /// The namespaces that the samples name.
 pub const MACHINE_API: &str = "openshift-machine-api";
@@ -19,10 +18,6 @@ pub const REMEDIATOR_GROUP: &str = "self-node-remediation.medik8s.io";
 pub const MADE_UP: &str = "example.com/made-up";
 
 pub struct Shop<'a>(pub &'a Scene);
-
-pub fn ago(seconds: i64) -> String {
-    format!("{:.0}", Timestamp::now() - SignedDuration::from_secs(seconds))
-}
 
 pub fn on_node(node: &str) -> Value {
     json!({"phase": "Running", "nodeRef": {"name": node}})
@@ -78,7 +73,7 @@ impl Shop<'_> {
     }
 
     /// Makes up the Node if need be, and gives it this condition.
-    pub async fn node(&self, name: &str, (type_, status, age): (&str, &str, i64)) -> Result<()> {
+    pub async fn node(&self, name: &str, (type_, status, age): (&str, &str, u64)) -> Result<()> {
         let (nodes, params) = (Api::<Node>::all(self.0.client()), PatchParams::apply("e2e"));
         let node =
             json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {MADE_UP: ""}}});

@@ -7,10 +7,10 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::Upstream;
-use super::objects::{REMEDIATOR_GROUP, Shop, ago, change, create, on_node};
-use crate::support::{briefly, until};
+use super::objects::{REMEDIATOR_GROUP, Shop, change, create, on_node};
+use crate::support::{ago, briefly, until};
 
-const LONG: i64 = 7_200;
+const LONG: u64 = 7_200;
 
 /// A check, a Machine and a Node, all of one name.
 #[derive(Default)]
@@ -20,7 +20,7 @@ struct Case {
     spec: Value,
     machine: Option<Value>,
     /// The status of its Sick condition, and that status's age.
-    node: Option<(&'static str, i64)>,
+    node: Option<(&'static str, u64)>,
     status: &'static str,
     event: Option<&'static str>,
 }

@@ -8,7 +8,7 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
-use super::workshop::{Workshop, deadlock_for, grant};
+use super::workshop::{deadlock_for, grant};
 use crate::support::Cluster::ThreeNodes;
 use crate::support::{POLICY, Scene, scenario, until};
 
@@ -57,7 +57,6 @@ async fn both_say(lab: &Scene, node: &str, reason: &str, words: &str) -> Result<
 #[test]
 fn bad_input_is_named_and_stops_nothing_else_and_a_new_leader_resumes_a_timer() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
-        let shop = Workshop(lab);
         let (api_version, kind) = (format!("{GROUP}/v1"), "RebootTemplate");
         lab.enforce(json!({
             "heartbeats": [{"annotation": HEARTBEAT, "timeout": "2s"}],
@@ -70,7 +69,7 @@ fn bad_input_is_named_and_stops_nothing_else_and_a_new_leader_resumes_a_timer() 
         let [garbled, stale, deadlocked] = ["n1", "n2", "n3"];
         beat(lab, garbled, "a while ago").await?;
         beat(lab, stale, "2999-01-01T00:00:00Z").await?;
-        shop.sicken(deadlocked).await?;
+        lab.sicken(deadlocked).await?;
 
         let mut timer = until("the timer to be stored", || async {
             status(lab).await?.timers.into_iter().find(|timer| timer.node == deadlocked).context("it is not")
@@ -99,7 +98,7 @@ fn bad_input_is_named_and_stops_nothing_else_and_a_new_leader_resumes_a_timer() 
         lab.kubectl(&["wait", "nodepolicy", POLICY, &format!("--for=condition={TEMPLATES_USABLE}")]).await?;
         lab.incident(garbled).await.expect_err("an unreadable heartbeat tripped");
 
-        shop.cure(deadlocked).await?;
+        lab.cure(deadlocked).await?;
         tokio::try_join!(beat(lab, garbled, Value::Null), beat(lab, stale, Value::Null))?;
         tokio::try_join!(lab.closed(stale, Outcome::CameBack), lab.closed(deadlocked, Outcome::CameBack))?;
         ensure!(lab.kubectl(&["get", "reboots", "--output=name"]).await?.is_empty(), "an object is left");

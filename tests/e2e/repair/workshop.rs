@@ -1,16 +1,13 @@
 //! A lab with Self Node Remediation's kinds, and what a repair leaves in its API.
 
-use std::ops::Deref;
-
 use anyhow::{Context, Result, ensure};
 use fencepost_proto::names::CORDON_OWNER;
-use jiff::Timestamp;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{Scene, fixtures, scenario, until};
+use crate::support::{Scene, ago, fixtures, scenario, until};
 
 pub const TIMED_OUT: &str = "remediation.medik8s.io/nhc-timed-out";
 const GROUP: &str = "self-node-remediation.medik8s.io";
@@ -43,31 +40,20 @@ pub fn grant(group: &str) -> String {
     role.to_string()
 }
 
-pub struct Workshop<'a>(pub &'a Scene);
-
-impl Deref for Workshop<'_> {
-    type Target = Scene;
-
-    fn deref(&self) -> &Scene {
-        self.0
-    }
+pub fn remediator_scenario(story: impl AsyncFnOnce(&Scene) -> Result<()>) -> Result<()> {
+    let kinds = ["crds/medik8s-selfnoderemediation.yaml", "crds/medik8s-selfnoderemediationtemplate.yaml"];
+    let Some((kinds, template)) = fixtures(&kinds).zip(fixtures(&["samples/snr-template.yaml"])) else {
+        return Ok(());
+    };
+    scenario(ThreeNodes, async |lab| {
+        lab.apply(format!("{kinds}\n---\n{}", grant(GROUP))).await?;
+        let template = template.replace("openshift-workload-availability", "default");
+        until("the template's kind to be served", || lab.apply(&template)).await?;
+        story(lab).await
+    })
 }
 
-impl Workshop<'_> {
-    pub fn scenario(story: impl AsyncFnOnce(&Workshop<'_>) -> Result<()>) -> Result<()> {
-        let kinds =
-            ["crds/medik8s-selfnoderemediation.yaml", "crds/medik8s-selfnoderemediationtemplate.yaml"];
-        let Some((kinds, template)) = fixtures(&kinds).zip(fixtures(&["samples/snr-template.yaml"])) else {
-            return Ok(());
-        };
-        scenario(ThreeNodes, async |lab| {
-            lab.apply(format!("{kinds}\n---\n{}", grant(GROUP))).await?;
-            let template = template.replace("openshift-workload-availability", "default");
-            until("the template's kind to be served", || lab.apply(&template)).await?;
-            story(&Workshop(lab)).await
-        })
-    }
-
+impl Scene {
     /// As node-problem-detector would, on a node whose clock is decades behind.
     pub async fn sicken(&self, node: &str) -> Result<()> {
         let condition =
@@ -126,8 +112,7 @@ impl Workshop<'_> {
     }
 
     pub async fn reply(&self, object: &DynamicObject, type_: &str, status: &str) -> Result<()> {
-        let now = format!("{:.0}", Timestamp::now());
-        let condition = json!({"type": type_, "status": status, "reason": "Tried", "message": "", "lastTransitionTime": now});
+        let condition = json!({"type": type_, "status": status, "reason": "Tried", "message": "", "lastTransitionTime": ago(0)});
         let patch = Patch::Merge(json!({"status": {"conditions": [condition]}}));
         Ok(self
             .objects()

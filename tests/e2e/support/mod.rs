@@ -61,7 +61,7 @@ pub fn scenario(cluster: Cluster, story: impl AsyncFnOnce(&Scene) -> Result<()>)
         let told = story(&scene).await;
         // Two copies at once is the worse failure, and often the cause of the other.
         if let Err(error) = scene.check_single_writers().and(told) {
-            eprint!("{}", scene.timelines().await);
+            scene.print_timelines().await;
             return Err(error);
         }
         if scene.reusable.get() && scene.restore().await.context("restoring the lab")? {
@@ -107,6 +107,11 @@ impl Deref for Scene {
     fn deref(&self) -> &Lab {
         &self.lab
     }
+}
+
+/// The time this many seconds ago, as Kubernetes writes it.
+pub fn ago(seconds: u64) -> String {
+    format!("{:.0}", jiff::Timestamp::now() - Duration::from_secs(seconds))
 }
 
 pub async fn until<T, F>(what: &str, check: impl FnMut() -> F) -> Result<T>

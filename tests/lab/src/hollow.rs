@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
+use fencepost_proto::names::{AGENT, AGGREGATOR, HEALTH_PORT, INTAKE_PORT, STATUS_PORT, TOKEN_AUDIENCE};
 use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::{PartialObjectMeta, Patch, PatchParams};
@@ -22,9 +23,6 @@ use crate::process::CommandExt;
 use crate::product::NAMESPACE;
 use crate::tools;
 use crate::topology::{API_PORT, Host};
-
-const AGENT: &str = "fencepost-agent";
-const AGGREGATOR: &str = "fencepost-aggregator";
 
 /// What a kubelet would have given the agent of one node.
 #[derive(Serialize)]
@@ -52,7 +50,8 @@ impl Lab {
     /// plus ten times `replica`, and it logs to `aggregator-REPLICA.log`.
     pub async fn start_aggregator(&self, binary: &Path, replica: u8, transport: Transport) -> Result<Child> {
         let name = format!("aggregator-{replica}");
-        let [intake, status, health] = [9742, 9743, 9744].map(|port| port + 10 * u16::from(replica));
+        let [intake, status, health] =
+            [INTAKE_PORT, STATUS_PORT, HEALTH_PORT].map(|port| port + 10 * u16::from(replica));
 
         let mut config: Value = serde_json::from_slice(&fs::read(self.dir.pki("admin.kubeconfig"))?)?;
         config["users"][0]["user"]["token"] = self.token(AGGREGATOR, &[], None).await?.into();
@@ -107,7 +106,7 @@ impl Lab {
         let pod = self.create(&format!("/api/v1/namespaces/{NAMESPACE}/pods"), &pod).await?;
         let pod_uid =
             serde_json::from_str::<PartialObjectMeta<Pod>>(&pod)?.uid().context("the pod has no UID")?;
-        let audiences: &[_] = if transport == Transport::Grpc { &["fencepost.dev"] } else { &[] };
+        let audiences: &[_] = if transport == Transport::Grpc { &[TOKEN_AUDIENCE] } else { &[] };
         let token = self.token(AGENT, audiences, Some(&pod_name)).await?;
         Ok(Enrolment { node: name, boot_id, pod_name, pod_uid, token })
     }

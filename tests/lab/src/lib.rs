@@ -25,6 +25,7 @@ pub mod csi;
 mod faults;
 mod hollow;
 pub mod image;
+mod incidents;
 mod journal;
 mod lab;
 mod launch;

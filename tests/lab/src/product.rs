@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DynamicObject, ListParams};
+use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -92,21 +92,6 @@ impl Lab {
     pub async fn agent(&self, node: &str) -> Result<Pod> {
         let agent = self.pods("agent").await?.into_iter().find(|pod| runs_on(pod, node));
         agent.with_context(|| format!("{node} has no agent"))
-    }
-
-    /// Every NodeIncident as plain JSON, oldest first.
-    pub async fn raw_incidents(&self) -> Result<Vec<DynamicObject>> {
-        let mut all = resource(self.client(), "NodeIncident").list(&ListParams::default()).await?.items;
-        all.sort_by_key(|it| (it.creation_timestamp(), it.data["status"]["phase"] != "Closed"));
-        Ok(all)
-    }
-
-    pub async fn check_incidents_closed(&self) -> Result<()> {
-        for incident in self.raw_incidents().await? {
-            let phase = &incident.data["status"]["phase"];
-            ensure!(phase == "Closed", "the incident {} is {phase}", incident.name_any());
-        }
-        Ok(())
     }
 
     /// `fencepost nodes` gives this verdict for each of `nodes`.

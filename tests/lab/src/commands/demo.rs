@@ -6,7 +6,6 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use fencepost_lab::{Lab, Options, Power, Transport, Workload, Writer, eventually, resource, uptime};
 use jiff::Timestamp;
-use serde::Deserialize;
 
 #[derive(Args)]
 pub struct Demo {
@@ -39,20 +38,6 @@ enum Fault {
 const POLICY_SPREADS: Duration = Duration::from_secs(2);
 /// Long enough for the slowest profile to arm a watchdog.
 const DEADLINE: Duration = Duration::from_secs(300);
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct IncidentStatus {
-    phase: String,
-    timeline: Vec<Entry>,
-}
-
-#[derive(Deserialize)]
-struct Entry {
-    time: Timestamp,
-    step: String,
-    message: String,
-}
 
 pub async fn run(demo: Demo) -> Result<()> {
     let Demo { fault, profile, method, transport, release, .. } = &demo;
@@ -119,18 +104,15 @@ async fn narrate(lab: &Lab, node: &str, fault: Timestamp) -> Result<()> {
     let mut told = 0;
     loop {
         let status = eventually(&format!("the next step of {node}'s incident"), DEADLINE, || async {
-            let all = lab.raw_incidents().await?;
-            let incident =
-                all.iter().find(|it| it.data["spec"]["nodeName"] == node).context("none is open")?;
-            let status = IncidentStatus::deserialize(&incident.data["status"])?;
-            ensure!(status.timeline.len() > told || status.phase == "Closed", "it is {}", status.phase);
+            let status = lab.record(node).await?;
+            ensure!(status.timeline.len() > told || !status.is_open(), "it is {}", status.phase);
             Ok(status)
         })
         .await?;
         for entry in status.timeline.iter().skip(told) {
             say(entry.time.duration_since(fault).as_secs_f64(), &entry.step, &entry.message);
         }
-        if status.phase == "Closed" {
+        if !status.is_open() {
             return Ok(());
         }
         told = status.timeline.len();

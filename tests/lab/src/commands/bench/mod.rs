@@ -87,10 +87,9 @@ async fn incidents_closed(lab: &Lab) -> Result<()> {
 /// How long after `fault` some incident took this step.
 async fn time_of_step(lab: &Lab, step: &str, fault: Timestamp) -> Result<Duration> {
     eventually(&format!("the step {step} to be on record"), DEADLINE, || async {
-        let incidents = lab.raw_incidents().await?;
-        let entries = incidents.iter().filter_map(|it| it.data["status"]["timeline"].as_array()).flatten();
-        let steps = entries.filter(|entry| entry["step"] == step);
-        let mut times = steps.filter_map(|entry| entry["time"].as_str()?.parse::<Timestamp>().ok());
+        let incidents = lab.incidents().await?;
+        let entries = incidents.iter().filter_map(|it| it.record()).flat_map(|record| &record.timeline);
+        let mut times = entries.filter(|entry| entry.step == step).map(|entry| entry.time);
         let time = times.find(|time| *time > fault).context("no timeline has it")?;
         Ok(time.duration_since(fault).unsigned_abs())
     })

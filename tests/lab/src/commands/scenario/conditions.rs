@@ -5,16 +5,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use fencepost_lab::{Happening, Node, Power, resource, uptime};
+use fencepost_proto::names::{OUT_OF_SERVICE_TAINT, UNREACHABLE_TAINT};
 use kube::ResourceExt;
-use serde_json::Value;
+use serde_json::json;
 
 use super::stage::Stage;
 
 const VERDICTS: [&str; 7] = ["Healthy", "Suspect", "Unknown", "AgentDown", "Isolated", "Hung", "Down"];
 const PHASES: [&str; 7] = ["Detected", "Repairing", "Fencing", "Fenced", "Released", "Recovering", "Closed"];
 const PROOFS: [&str; 4] = ["Power", "Watchdog", "UnsafeAssumeOff", "Manual"];
-const CONTAINED: &str = "fencepost.dev/unreachable";
-const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 /// A writer writes ten times a second when it gets the processor.
 const FRESH_WRITE: Duration = Duration::from_secs(5);
 
@@ -142,26 +141,15 @@ impl Stage {
                 }
             }
             Condition::Contained { node } => {
-                ensure!(lab.has_taint(&node.to_string(), CONTAINED).await?, "it has no taint");
+                ensure!(lab.has_taint(&node.to_string(), UNREACHABLE_TAINT).await?, "it has no taint");
             }
             Condition::Unmarked { nodes } => self.check_unmarked(nodes).await?,
             Condition::Verdict { node, verdict } => lab.check_verdicts(&[node.to_string()], verdict).await?,
             Condition::Phase { node, phase } => self.check_incident(*node, "/phase", phase).await?,
             Condition::Proof { node, method } => self.check_incident(*node, "/proof/method", method).await?,
             Condition::Outcome { node, outcome } => self.check_incident(*node, "/outcome", outcome).await?,
-            Condition::Blocked { node, reason } => {
-                let status = self.latest_incident(*node).await?;
-                let mut conditions = status["conditions"].as_array().into_iter().flatten();
-                let blocked = conditions.find(|it| it["type"] == "Blocked" && it["status"] == "True");
-                let blocked =
-                    blocked.with_context(|| format!("it is {} and not blocked", status["phase"]))?;
-                ensure!(blocked["reason"] == *reason, "it is {}: {}", blocked["reason"], blocked["message"]);
-            }
-            Condition::NoIncident => {
-                let names: Vec<_> =
-                    self.lab.raw_incidents().await?.iter().map(ResourceExt::name_any).collect();
-                ensure!(names.is_empty(), "there are incidents: {}", names.join(", "));
-            }
+            Condition::Blocked { node, reason } => drop(lab.check_blocked(&node.to_string(), reason).await?),
+            Condition::NoIncident => lab.check_no_incident().await?,
             Condition::Settled => self.check_settled().await?,
         }
         Ok(())
@@ -187,7 +175,7 @@ impl Stage {
 
     async fn check_unmarked(&self, nodes: &[Node]) -> Result<()> {
         for node in self.these_or_all(nodes)? {
-            for key in [CONTAINED, OUT_OF_SERVICE] {
+            for key in [UNREACHABLE_TAINT, OUT_OF_SERVICE_TAINT] {
                 ensure!(!self.lab.has_taint(&node.to_string(), key).await?, "{node} has the taint {key}");
             }
         }
@@ -195,17 +183,10 @@ impl Stage {
     }
 
     async fn check_incident(&self, node: Node, field: &str, wanted: &str) -> Result<()> {
-        let status = self.latest_incident(node).await?;
+        let status = json!(self.lab.record(&node.to_string()).await?);
         let found = status.pointer(field).with_context(|| format!("it is {}, with none", status["phase"]))?;
         ensure!(found == wanted, "it is {found}");
         Ok(())
-    }
-
-    /// Its status.
-    async fn latest_incident(&self, node: Node) -> Result<Value> {
-        let mut own = self.lab.raw_incidents().await?;
-        own.retain(|incident| incident.data["spec"]["nodeName"] == node.to_string());
-        Ok(own.pop().with_context(|| format!("{node} has no incident"))?.data["status"].take())
     }
 
     fn writing_on(&self, writer: &str) -> Result<Node> {

@@ -136,12 +136,9 @@ impl Stage {
     }
 
     async fn print_tally(&self) -> Result<()> {
-        let incidents = self.lab.raw_incidents().await?;
+        let incidents: Vec<_> = self.lab.incidents().await?.iter().map(|it| serde_json::json!(it)).collect();
         for (label, field) in [("incident", "/status/outcome"), ("proof", "/status/proof/method")] {
-            print_counts(
-                label,
-                incidents.iter().filter_map(|incident| incident.data.pointer(field)?.as_str()),
-            );
+            print_counts(label, incidents.iter().filter_map(|incident| incident.pointer(field)?.as_str()));
         }
         for ((stop, reason), count) in &self.judge.tally {
             println!("{count:>7}  {stop}: {reason}");

@@ -10,7 +10,7 @@ use fencepost_lab::{
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::conditions::Condition;
 use super::file::Scenario;
@@ -57,7 +57,7 @@ impl Stage {
             };
             // A broken promise is the worse failure, and often the cause of the other.
             if let Err(error) = stage.review().await.and(taken) {
-                stage.print_timelines().await;
+                stage.lab.print_timelines().await;
                 say(format_args!("the logs are in {}", stage.lab.logs().display()));
                 return Err(error.context(format!("line {}, `{line}`", line.number)));
             }
@@ -169,20 +169,6 @@ impl Stage {
         })
         .await?;
         lab.kubectl(&["uncordon", &elsewhere]).await.map(drop)
-    }
-
-    async fn print_timelines(&self) {
-        const MOST: usize = 8;
-        let Ok(Ok(incidents)) = timeout(Duration::from_secs(10), self.lab.raw_incidents()).await else {
-            return;
-        };
-        for incident in &incidents[incidents.len().saturating_sub(MOST)..] {
-            for entry in incident.data["status"]["timeline"].as_array().into_iter().flatten() {
-                let [time, step, message] =
-                    ["time", "step", "message"].map(|key| entry[key].as_str().unwrap_or("?"));
-                eprintln!("  {time} {} {step}: {message}", incident.name_any());
-            }
-        }
     }
 }
 
