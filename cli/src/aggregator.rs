@@ -18,7 +18,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status, Streaming};
 
 use crate::cluster::{Cluster, Forbidden, root_cause};
-use crate::examined::Examined;
+use crate::node_details::NodeDetails;
 use crate::{progress, replicas, suggest};
 
 /// The leader knows most, but it may be on the very node that died. Each replica gets this long alone.
@@ -42,7 +42,7 @@ pub struct Aggregator {
 impl Aggregator {
     pub async fn connect(cluster: &Cluster) -> Result<Self> {
         let connecting = async { Self::connect_among(cluster, &replicas::list(cluster).await?).await };
-        progress::during("Reaching the aggregator", connecting).await
+        progress::with_spinner("Reaching the aggregator", connecting).await
     }
 
     pub async fn connect_among(cluster: &Cluster, pods: &[Pod]) -> Result<Self> {
@@ -105,17 +105,17 @@ impl Aggregator {
         Ok(nodes)
     }
 
-    pub async fn examine(&mut self, name: &str) -> Result<Examined> {
+    pub async fn examine(&mut self, name: &str) -> Result<NodeDetails> {
         let list = self.client.examine_nodes(asking_for(name)).await;
         let node = self.answer_about(name, list).await?.nodes.pop();
-        node.map(Examined::from).with_context(|| format!("the aggregator said nothing of {name}"))
+        node.map(NodeDetails::from).with_context(|| format!("the aggregator said nothing of {name}"))
     }
 
     /// Every node, and the name of every FenceDevice.
-    pub async fn examine_all(&mut self) -> Result<(Vec<Examined>, Vec<String>)> {
+    pub async fn examine_all(&mut self) -> Result<(Vec<NodeDetails>, Vec<String>)> {
         let list = self.client.examine_nodes(asking_for("")).await;
         let list = self.answer(list)?;
-        Ok((list.nodes.into_iter().map(Examined::from).collect(), list.devices))
+        Ok((list.nodes.into_iter().map(NodeDetails::from).collect(), list.devices))
     }
 
     pub async fn incidents(&mut self, open_only: bool) -> Result<Vec<Incident>> {

@@ -76,7 +76,7 @@ impl Cluster {
 
         let group = NodeIncident::api_version(&());
         let discovery = cluster.attempt_within(FIRST_CALL, cluster.client.list_api_group_resources(&group));
-        match progress::during(&format!("Reaching {}", cluster.server), discovery).await? {
+        match progress::with_spinner(&format!("Reaching {}", cluster.server), discovery).await? {
             Ok(_) => Ok(cluster),
             Err(error) if has_code(&error, 404) => {
                 bail!(

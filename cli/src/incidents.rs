@@ -31,7 +31,7 @@ pub enum Request {
 /// The context of a write that may have landed, although it failed.
 #[derive(Debug, thiserror::Error)]
 #[error("the request may or may not have been stored")]
-pub struct Unanswered;
+pub struct UncertainWrite;
 
 pub fn api(cluster: &Cluster) -> Api<NodeIncident> {
     Api::all(cluster.client())
@@ -122,12 +122,12 @@ pub async fn submit(
                 cluster.attempt(api.patch(&name, &PatchParams::default(), &patch)).await
             }
         };
-        match written.context(Unanswered)? {
+        match written.context(UncertainWrite)? {
             Err(error) if has_code(&error, 409) || has_code(&error, 404) => {
                 sleep(backoff(attempt, Duration::from_millis(10), Duration::from_millis(500))).await;
             }
             Err(error) if !matches!(&error, kube::Error::Api(status) if status.code < 500) => {
-                return Err(cluster.explain(error).context(Unanswered));
+                return Err(cluster.explain(error).context(UncertainWrite));
             }
             written => return written.map_err(|error| cluster.explain(error)),
         }

@@ -6,10 +6,10 @@ mod arguments;
 mod cluster;
 mod colour;
 mod commands;
-mod examined;
 mod follow;
 mod import;
 mod incidents;
+mod node_details;
 mod output;
 mod progress;
 mod prompt;
@@ -22,7 +22,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::commands::Cli;
-use crate::follow::Unsettled;
+use crate::follow::WaitEnded;
 use crate::output::{ClosedPipe, note};
 
 /// What a shell reports for a program that SIGPIPE ended.
@@ -31,13 +31,13 @@ const CLOSED_PIPE: u8 = 141;
 const INTERRUPTED: u8 = 130;
 
 fn main() -> ExitCode {
-    text::fit_the_terminal();
+    text::detect_terminal_width();
     match run(Cli::read()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<ClosedPipe>() => ExitCode::from(CLOSED_PIPE),
         Err(error) => {
             note(text::error(&format!("{error:#}")));
-            let interrupted = error.downcast_ref::<Unsettled>().is_some_and(|it| it.interrupted);
+            let interrupted = error.downcast_ref::<WaitEnded>().is_some_and(|it| it.interrupted);
             if interrupted { ExitCode::from(INTERRUPTED) } else { ExitCode::FAILURE }
         }
     }

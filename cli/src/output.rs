@@ -37,7 +37,7 @@ impl Format {
     }
 
     /// Prints a line for people, out of the way of a program that reads the result.
-    pub fn narrate(self, line: impl Into<Line>) -> Result<()> {
+    pub fn print_progress(self, line: impl Into<Line>) -> Result<()> {
         if self == Self::Text {
             return print(anstream::stdout(), &line.into().to_string());
         }
@@ -56,7 +56,7 @@ fn print(mut stdout: impl Write, text: &str) -> Result<()> {
     if text.is_empty() {
         return Ok(());
     }
-    match progress::aside(|| writeln!(stdout, "{text}")) {
+    match progress::suspend_spinners(|| writeln!(stdout, "{text}")) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
         written => written.context("cannot write to standard output"),
     }
@@ -64,7 +64,7 @@ fn print(mut stdout: impl Write, text: &str) -> Result<()> {
 
 pub fn note(line: impl Into<Line>) {
     // If standard error is closed, there is nowhere to report that.
-    let _ = progress::aside(|| writeln!(anstream::stderr(), "{}", line.into()));
+    let _ = progress::suspend_spinners(|| writeln!(anstream::stderr(), "{}", line.into()));
 }
 
 pub fn warn(message: &str) {

@@ -36,7 +36,7 @@ impl Drop for Spinner {
     }
 }
 
-pub async fn during<T>(what: &str, work: impl Future<Output = T>) -> T {
+pub async fn with_spinner<T>(what: &str, work: impl Future<Output = T>) -> T {
     let (spinner, mut work) = (Spinner::new(), std::pin::pin!(work));
     loop {
         match timeout(FRAME, &mut work).await {
@@ -47,6 +47,6 @@ pub async fn during<T>(what: &str, work: impl Future<Output = T>) -> T {
 }
 
 /// Takes the spinners off the screen while something else is written there.
-pub fn aside<T>(write: impl FnOnce() -> T) -> T {
+pub fn suspend_spinners<T>(write: impl FnOnce() -> T) -> T {
     SPINNERS.suspend(write)
 }

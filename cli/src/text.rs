@@ -21,7 +21,7 @@ const NARROWEST: u16 = 50;
 static WIDTH: OnceLock<u16> = OnceLock::new();
 
 /// Makes long values wrap within their column, if standard output is a terminal. A pipe gets whole lines.
-pub fn fit_the_terminal() {
+pub fn detect_terminal_width() {
     if let Some((Width(width @ NARROWEST..), _)) = terminal_size_of(std::io::stdout()) {
         WIDTH.get_or_init(|| width);
     }

@@ -10,21 +10,21 @@ use kube::Api;
 use serde_json::json;
 
 use crate::support::Cluster::{FiveNodes, ThreeNodes};
-use crate::support::{Scene, scenario, until};
+use crate::support::{TestLab, scenario, until};
 
 /// On Fast, a node that gets no more leases has reset within L + 3W + 1 s.
 const TIME_TO_RESET: Duration = Duration::from_secs(15);
 
-async fn arm(lab: &Scene) -> Result<()> {
+async fn arm(lab: &TestLab) -> Result<()> {
     lab.enforce(json!({"fencing": {"methods": ["Power", "Watchdog"]}})).await?;
     lab.armed(&lab.nodes()).await
 }
 
-async fn nothing_reboots(lab: &Scene, period: Duration) -> Result<()> {
+async fn nothing_reboots(lab: &TestLab, period: Duration) -> Result<()> {
     consistently("no reboot", period, || lab.check_nobody_rebooted()).await
 }
 
-async fn disarmed(lab: &Scene, node: &str) -> Result<()> {
+async fn disarmed(lab: &TestLab, node: &str) -> Result<()> {
     until(&format!("{node}'s watchdog to stop"), || async {
         ensure!(!lab.watchdog(node).await?.running, "it is running");
         Ok(())

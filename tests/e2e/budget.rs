@@ -8,13 +8,13 @@ use futures::future::try_join_all;
 use serde_json::json;
 
 use crate::support::Cluster::{FiveNodes, ThreeNodes};
-use crate::support::{Scene, scenario, until};
+use crate::support::{TestLab, scenario, until};
 
-async fn writers_on(lab: &Scene, nodes: &[String]) -> Result<Vec<Writer>> {
+async fn writers_on(lab: &TestLab, nodes: &[String]) -> Result<Vec<Writer>> {
     try_join_all(nodes.iter().map(|node| lab.writer_on(node))).await
 }
 
-async fn all_stay_untouched(lab: &Scene, reason: &str, nodes: &[String], writers: &[Writer]) -> Result<()> {
+async fn all_stay_untouched(lab: &TestLab, reason: &str, nodes: &[String], writers: &[Writer]) -> Result<()> {
     let held = nodes.iter().zip(writers).map(async |(node, writer)| {
         lab.blocked(node, reason).await?;
         lab.stays_untouched(node, writer).await
@@ -45,7 +45,7 @@ fn three_of_five_cut_off_open_the_breaker_and_none_is_powered_off_as_they_heal()
         }
         all_stay_untouched(lab, "CoolingDown", &island[2..], &writers[2..]).await?;
         lab.kill_leader().await?;
-        lab.judged(last, "Down").await?;
+        lab.wait_for_verdict(last, "Down").await?;
         all_stay_untouched(lab, "CoolingDown", &island[2..], &writers[2..]).await?;
         lab.check_nobody_rebooted().await?;
 

@@ -10,7 +10,7 @@ use kube::api::ListParams;
 use serde_json::{Value, json};
 
 use crate::support::Cluster::ConfigMaps;
-use crate::support::{Scene, scenario, until};
+use crate::support::{TestLab, scenario, until};
 
 /// One lab serves all of these, since no other scenario could use it afterwards.
 #[test]
@@ -24,7 +24,7 @@ fn everything_works_over_configmaps() -> Result<()> {
     })
 }
 
-async fn a_node_that_loses_power_hands_its_pod_over(lab: &Scene) -> Result<()> {
+async fn a_node_that_loses_power_hands_its_pod_over(lab: &TestLab) -> Result<()> {
     let [node] = lab.victims().await?;
     let writer = lab.writer_on(&node).await?;
     lab.power_off(&node).await?;
@@ -34,7 +34,7 @@ async fn a_node_that_loses_power_hands_its_pod_over(lab: &Scene) -> Result<()> {
     lab.check_only_rebooted(&[&node]).await
 }
 
-async fn a_node_that_is_cut_off_stops_writing_first(lab: &Scene) -> Result<()> {
+async fn a_node_that_is_cut_off_stops_writing_first(lab: &TestLab) -> Result<()> {
     let [node] = lab.victims().await?;
     let writer = lab.writer_on(&node).await?;
     lab.partition(&[&node]).await?;
@@ -42,7 +42,7 @@ async fn a_node_that_is_cut_off_stops_writing_first(lab: &Scene) -> Result<()> {
     lab.recovered(&node, ProofMethod::Power).await.map(drop)
 }
 
-async fn mpodr_readers_see_it_unreachable(lab: &Scene, node: &str) -> Result<()> {
+async fn mpodr_readers_see_it_unreachable(lab: &TestLab, node: &str) -> Result<()> {
     let maps = Api::<ConfigMap>::namespaced(lab.client(), NAMESPACE);
     let address = |node: &str| anyhow::Ok(node.parse::<Host>()?.ipv4().to_string());
     until("each observer's report to list the node", || async {
@@ -60,7 +60,7 @@ async fn mpodr_readers_see_it_unreachable(lab: &Scene, node: &str) -> Result<()>
     .await
 }
 
-async fn an_agent_can_write_its_own_report_only(lab: &Scene) -> Result<()> {
+async fn an_agent_can_write_its_own_report_only(lab: &TestLab) -> Result<()> {
     let token = lab.agent_token("n1", None).await?;
     let patch = async |name: String| {
         let change = r#"{"data": {"unreachableNodesCSV": "n3"}}"#;
@@ -75,7 +75,7 @@ async fn an_agent_can_write_its_own_report_only(lab: &Scene) -> Result<()> {
     Ok(())
 }
 
-async fn a_report_that_cannot_be_read_is_counted(lab: &Scene) -> Result<()> {
+async fn a_report_that_cannot_be_read_is_counted(lab: &TestLab) -> Result<()> {
     let garbage = json!({"binaryData": {configmap::REPORT_KEY: "////"}}).to_string();
     lab.kubectl(&["patch", "configmap", &configmap::report("n1"), "-n", NAMESPACE, "--patch", &garbage])
         .await?;
@@ -85,5 +85,5 @@ async fn a_report_that_cannot_be_read_is_counted(lab: &Scene) -> Result<()> {
         Ok(())
     })
     .await?;
-    lab.judged("n1", "Healthy").await.map(drop)
+    lab.wait_for_verdict("n1", "Healthy").await.map(drop)
 }

@@ -13,20 +13,20 @@ use fencepost_proto::core::proof::ProofMethod;
 use serde_json::{Value, json};
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{Scene, briefly, device, scenario, until};
+use crate::support::{TestLab, briefly, device, scenario, until};
 
 fn read_off(record: &Record) -> &[String] {
     record.proof.as_ref().map_or(&[], |proof| proof.devices())
 }
 
 /// A device that is used with no drill.
-fn taken_on_trust(name: &str, mut spec: Value) -> Value {
+fn without_identity_check(name: &str, mut spec: Value) -> Value {
     spec["unsafeSkipIdentityCheck"] = json!(true);
     device(name, spec)
 }
 
 /// Cuts the node off, and returns once its BMC has accepted a power-off that takes effect `lag` later.
-async fn in_mid_fence(lab: &Scene, node: &str, lag: Duration) -> Result<()> {
+async fn in_mid_fence(lab: &TestLab, node: &str, lag: Duration) -> Result<()> {
     lab.set_bmc(node, BmcMode::Lag { duration: lag }).await?;
     lab.partition(&[node]).await?;
     until("the power-off to be sent", || async {
@@ -91,7 +91,7 @@ fn a_redfish_device_for_another_machine_is_caught_and_never_used() -> Result<()>
 fn the_off_of_a_mistyped_address_is_no_proof() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        lab.strand(&node).await?;
+        lab.partition_with_dead_bmc(&node).await?;
         // The spare machine is off.
         let redfish = lab.redfish("n4").await?;
         lab.replace_device(&node, &[device("mistyped", json!({"nodeName": node, "redfish": redfish}))])
@@ -135,8 +135,11 @@ fn a_trusted_device_for_another_node_releases_nothing_and_gives_the_power_back()
         let bystander =
             lab.others(&node).into_iter().find(|other| *other != leader).context("no third node")?;
         let agent = lab.ipmilan(&bystander).await?;
-        lab.replace_device(&node, &[taken_on_trust("miswired", json!({"nodeName": node, "agent": agent}))])
-            .await?;
+        lab.replace_device(
+            &node,
+            &[without_identity_check("miswired", json!({"nodeName": node, "agent": agent}))],
+        )
+        .await?;
         // IPMI names no machine, so no check can tell.
         lab.trusted("miswired", &node, Trust::Verified).await?;
 
@@ -155,8 +158,11 @@ fn fence_ipmilan_fences_a_node() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         let agent = lab.ipmilan(&node).await?;
-        lab.replace_device(&node, &[taken_on_trust("ipmi", json!({"nodeName": node, "agent": agent}))])
-            .await?;
+        lab.replace_device(
+            &node,
+            &[without_identity_check("ipmi", json!({"nodeName": node, "agent": agent}))],
+        )
+        .await?;
         lab.trusted("ipmi", &node, Trust::Verified).await?;
 
         lab.partition(&[&node]).await?;
@@ -176,7 +182,8 @@ fn every_device_of_a_level_must_read_off() -> Result<()> {
         lab.partition(&[OUTLET]).await?;
         lab.power_on(OUTLET).await?;
         let agent = lab.ipmilan(OUTLET).await?;
-        lab.add_devices(&[taken_on_trust("outlet", json!({"nodeName": node, "agent": agent}))]).await?;
+        lab.add_devices(&[without_identity_check("outlet", json!({"nodeName": node, "agent": agent}))])
+            .await?;
         lab.trusted("outlet", &node, Trust::Verified).await?;
 
         lab.set_bmc(OUTLET, BmcMode::Stuck).await?;
@@ -206,7 +213,7 @@ fn the_second_level_takes_over_when_the_first_fails() -> Result<()> {
         let (bmc, mut first) = (lab.bmc(&node).await?, lab.ipmilan(&node).await?);
         lab.add_secret("first", json!({"username": bmc.username, "password": bmc.password})).await?;
         first["parametersSecret"] = json!("first");
-        let first = taken_on_trust("first", json!({"nodeName": node, "agent": first}));
+        let first = without_identity_check("first", json!({"nodeName": node, "agent": first}));
         let second =
             device("second", json!({"nodeName": node, "level": 2, "redfish": lab.redfish(&node).await?}));
         lab.replace_device(&node, &[first, second]).await?;
@@ -247,11 +254,11 @@ fn a_node_cannot_redirect_its_fence_by_editing_its_own_object() -> Result<()> {
         let as_bystander = json!({"metadata": {"labels": rack("b")}, "spec": {"providerID": id}});
         lab.change_node(bystander, as_bystander.clone()).await?;
         let racks = [
-            taken_on_trust(
+            without_identity_check(
                 "rack-a",
                 json!({"nodeSelector": {"matchLabels": rack("a")}, "level": 2, "agent": by_name}),
             ),
-            taken_on_trust(
+            without_identity_check(
                 "rack-b",
                 json!({"nodeSelector": {"matchLabels": rack("b")}, "agent": by_instance}),
             ),

@@ -55,7 +55,7 @@ fn a_frozen_node_is_powered_off_once_it_is_hung() -> Result<()> {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         lab.freeze(&node).await?;
         // Its kernel answers, so for now it could be no more than an agent that has stopped.
-        lab.judged(&node, "AgentDown").await?;
+        lab.wait_for_verdict(&node, "AgentDown").await?;
         lab.stays_untouched(&node, &writer).await?;
 
         lab.moved(&node, &writer).await?;
@@ -152,7 +152,7 @@ fn a_release_does_not_get_the_replacements_evicted() -> Result<()> {
 fn someone_elses_out_of_service_taint_outlasts_the_recovery() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, _) = lab.protected_writer(json!({})).await?;
-        lab.unplug(&node).await?;
+        lab.power_off_with_bmc(&node).await?;
         let taint = format!("{OUT_OF_SERVICE_TAINT}=by-hand:NoExecute");
         lab.kubectl(&["taint", "node", &node, &taint]).await?;
 
@@ -177,7 +177,7 @@ fn a_node_with_no_address_stops_nothing() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         lab.add_node(json!({"metadata": {"name": "unborn"}})).await?;
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        lab.judged("unborn", "Unknown").await?;
+        lab.wait_for_verdict("unborn", "Unknown").await?;
 
         lab.partition(&[&node]).await?;
         lab.moved(&node, &writer).await?;

@@ -8,12 +8,12 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{Scene, scenario, until};
+use crate::support::{TestLab, scenario, until};
 
 /// Well past the 3 s after which a silent node is Down.
 const LONG_ENOUGH: Duration = Duration::from_secs(5);
 
-async fn nothing_happens(lab: &Scene, node: &str, writer: &Writer) -> Result<()> {
+async fn nothing_happens(lab: &TestLab, node: &str, writer: &Writer) -> Result<()> {
     consistently("nothing to happen", LONG_ENOUGH, || async {
         lab.check_nobody_rebooted().await?;
         lab.check_no_incident().await
@@ -25,14 +25,14 @@ async fn nothing_happens(lab: &Scene, node: &str, writer: &Writer) -> Result<()>
 
 /// Takes the node's heartbeat away too, so that only its observers' probes speak for it.
 async fn nothing_happens_without_its_agent(
-    lab: &Scene,
+    lab: &TestLab,
     node: &str,
     writer: &Writer,
     verdict: &str,
 ) -> Result<()> {
     let agent = lab.agent(node).await?;
     lab.signal(&agent, PodSignal::Stop).await?;
-    lab.judged(node, verdict).await?;
+    lab.wait_for_verdict(node, verdict).await?;
     nothing_happens(lab, node, writer).await?;
     lab.signal(&agent, PodSignal::Continue).await
 }
@@ -55,7 +55,7 @@ fn a_stopped_kubelet_is_not_a_dead_node_even_when_kubernetes_says_so() -> Result
             Ok(())
         })
         .await?;
-        lab.judged(&node, "Healthy").await?;
+        lab.wait_for_verdict(&node, "Healthy").await?;
         // The kubelet's port refuses connections, which a hung machine's would not.
         nothing_happens_without_its_agent(lab, &node, &writer, "AgentDown").await?;
         lab.start_kubelet(&node).await
@@ -76,7 +76,7 @@ fn icmp_alone_keeps_a_node_reached_when_tcp_is_blocked() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         lab.drop_packets("all", &node, Loss::TCP).await?;
-        lab.judged(&node, "AgentDown").await?;
+        lab.wait_for_verdict(&node, "AgentDown").await?;
         nothing_happens(lab, &node, &writer).await
     })
 }
@@ -87,7 +87,7 @@ fn ipv6_alone_keeps_a_node_reached() -> Result<()> {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         // That takes its heartbeat and its Lease too: the lab's pods and API server have no IPv6.
         lab.drop_packets(&node, "all", Loss { only: Some(Protocol::Ipv4), ..Loss::ALL }).await?;
-        lab.judged(&node, "AgentDown").await?;
+        lab.wait_for_verdict(&node, "AgentDown").await?;
         nothing_happens(lab, &node, &writer).await
     })
 }
@@ -118,7 +118,7 @@ fn short_silences_do_not_add_up() -> Result<()> {
             lab.partition(&[&node]).await?;
             sleep(GAP).await;
             lab.heal().await?;
-            lab.judged(&node, "Healthy").await?;
+            lab.wait_for_verdict(&node, "Healthy").await?;
         }
         lab.check_no_incident().await?;
         lab.check_nobody_rebooted().await?;

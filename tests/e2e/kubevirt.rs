@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use kube::api::DeleteParams;
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Scene, ago, briefly, fixtures, scenario, until};
+use crate::support::{Cluster, TestLab, ago, briefly, fixtures, scenario, until};
 
 const FAILED: &str = "Failed NodeUnresponsive";
 /// As the first process of its pod, it ignores SIGTERM.
@@ -32,21 +32,19 @@ spec:
 
 #[test]
 fn a_silent_or_deleted_node_loses_only_the_vmis_that_have_no_live_pod() -> Result<()> {
-    scenario(Cluster::ThreeNodes, async |scene| {
+    scenario(Cluster::ThreeNodes, async |lab| {
         let kubevirt = json!({"heartbeatTimeout": "1s"});
-        scene
-            .enforce(json!({"mode": "Observe", "timing": {"downAfter": "1m"}, "kubevirt": kubevirt}))
-            .await?;
-        heartbeat(scene, "n1", Some(&ago(0))).await?;
-        heartbeat(scene, "n3", Some("yesterday")).await?;
-        scene.change_node("n2", json!({"metadata": {"labels": {SCHEDULABLE: "true"}}})).await?;
-        scene.noted("n1", "WouldMarkUnschedulable", &["Observe"]).await?;
-        scene.noted("n3", "HeartbeatUnreadable", &[HEARTBEAT]).await?;
+        lab.enforce(json!({"mode": "Observe", "timing": {"downAfter": "1m"}, "kubevirt": kubevirt})).await?;
+        heartbeat(lab, "n1", Some(&ago(0))).await?;
+        heartbeat(lab, "n3", Some("yesterday")).await?;
+        lab.change_node("n2", json!({"metadata": {"labels": {SCHEDULABLE: "true"}}})).await?;
+        lab.noted("n1", "WouldMarkUnschedulable", &["Observe"]).await?;
+        lab.noted("n3", "HeartbeatUnreadable", &[HEARTBEAT]).await?;
 
         // The CRD comes after the policy.
-        let (vms, webhook) = install(scene).await?;
+        let (vms, webhook) = install(lab).await?;
         let doomed_node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "doomed"}});
-        scene.apply(format!("{HANDLERS}---\n{doomed_node}")).await?;
+        lab.apply(format!("{HANDLERS}---\n{doomed_node}")).await?;
         let stranded = [
             ("podless", "n1", "Running"),
             ("podless-scheduled", "n1", "Scheduled"),
@@ -75,93 +73,91 @@ fn a_silent_or_deleted_node_loses_only_the_vmis_that_have_no_live_pod() -> Resul
         )?;
         vms.pods.delete("terminating-n1", &DeleteParams::default()).await?;
         let would = ": default/denied, default/podless, default/podless-scheduled";
-        scene.noted("n1", "WouldFailVMIs", &[would]).await?;
-        scene
-            .noted(
-                "n1",
-                "VMIsLeftAlone",
-                &["finished", "default/live,", "live-scheduled", "migrating", "terminating"],
-            )
-            .await?;
-        scene.announced("gone", "WouldFailVMIs").await?;
+        lab.noted("n1", "WouldFailVMIs", &[would]).await?;
+        lab.noted(
+            "n1",
+            "VMIsLeftAlone",
+            &["finished", "default/live,", "live-scheduled", "migrating", "terminating"],
+        )
+        .await?;
+        lab.events_of("gone", "WouldFailVMIs").await?;
         check_unchanged(&vms, &stranded).await?;
-        ensure!(schedulable(scene, "n1").await? == "true", "Observe mode changed the label");
+        ensure!(schedulable(lab, "n1").await? == "true", "Observe mode changed the label");
 
-        scene.change_policy(json!({"mode": "Enforce"})).await?;
+        lab.change_policy(json!({"mode": "Enforce"})).await?;
         try_join_all(stranded.iter().map(|(name, ..)| fails(&vms, name))).await?;
-        scene.noted("n1", "VMINotFailed", &["default/denied", "not this one"]).await?;
-        scene.noted("n1", "NodeUnresponsive", &["no heartbeat for 1s"]).await?;
-        scene.noted("n1", "NodeUnresponsive", &["no virt-handler"]).await?;
-        scene.announced("n1", "NodeUnresponsive").await?;
+        lab.noted("n1", "VMINotFailed", &["default/denied", "not this one"]).await?;
+        lab.noted("n1", "NodeUnresponsive", &["no heartbeat for 1s"]).await?;
+        lab.noted("n1", "NodeUnresponsive", &["no virt-handler"]).await?;
+        lab.events_of("n1", "NodeUnresponsive").await?;
         briefly("the other VMIs to be left alone", || check_unchanged(&vms, &kept)).await?;
         for (node, label) in [("n1", "false"), ("n2", "true"), ("n3", "true")] {
-            ensure!(schedulable(scene, node).await? == label, "{node}'s label is not {label}");
+            ensure!(schedulable(lab, node).await? == label, "{node}'s label is not {label}");
         }
-        ensure!(scene.announced("n1", "VMINotFailed").await?.len() == 1, "the denial was announced again");
+        ensure!(lab.events_of("n1", "VMINotFailed").await?.len() == 1, "the denial was announced again");
         ensure!(webhook.patches("podless") == 1, "a VMI was patched again");
-        scene.check_no_incident().await?;
+        lab.check_no_incident().await?;
 
         // A VMI comes, one moves in, a pod ends and a Node goes.
         vms.create("late", "n1", "Running").await?;
-        scene
-            .kubectl(&[
-                "label",
-                "--overwrite",
-                "virtualmachineinstance/on-a-fresh-node",
-                "kubevirt.io/nodeName=n1",
-            ])
-            .await?;
-        scene.signal(&vms.pods.get("terminating-n1").await?, PodSignal::Kill).await?;
-        scene.kubectl(&["delete", "node", "doomed"]).await?;
+        lab.kubectl(&[
+            "label",
+            "--overwrite",
+            "virtualmachineinstance/on-a-fresh-node",
+            "kubevirt.io/nodeName=n1",
+        ])
+        .await?;
+        lab.signal(&vms.pods.get("terminating-n1").await?, PodSignal::Kill).await?;
+        lab.kubectl(&["delete", "node", "doomed"]).await?;
         try_join_all(
             ["late", "on-a-fresh-node", "terminating", "on-a-doomed-node"].map(|name| fails(&vms, name)),
         )
         .await?;
 
         // The CRD leaves before the policy, and then the policy takes its mark along.
-        uninstall(scene).await?;
+        uninstall(lab).await?;
         until("the notes on VMIs to go", || async {
-            let notes = scene.seen("n1").await?.notes;
+            let notes = lab.seen("n1").await?.notes;
             ensure!(notes.iter().all(|it| it.subject.is_empty() || it.reason == "VMIsFailed"), "{notes:?}");
             Ok(())
         })
         .await?;
-        scene.change_policy(json!({"kubevirt": null})).await?;
+        lab.change_policy(json!({"kubevirt": null})).await?;
         until("the mark to be undone", || async {
-            ensure!(!scene.node("n1").await?.annotations().contains_key(MARKED_AT), "it is still there");
-            ensure!(scene.seen("n1").await?.notes.is_empty(), "notes are left");
+            ensure!(!lab.node("n1").await?.annotations().contains_key(MARKED_AT), "it is still there");
+            ensure!(lab.seen("n1").await?.notes.is_empty(), "notes are left");
             Ok(())
         })
         .await?;
-        ensure!(schedulable(scene, "n1").await? == "true", "the label was not put back");
+        ensure!(schedulable(lab, "n1").await? == "true", "the label was not put back");
         Ok(())
     })
 }
 
 #[test]
 fn a_heartbeat_is_judged_by_whether_it_changes_also_by_a_new_leader() -> Result<()> {
-    scenario(Cluster::ThreeNodes, async |scene| {
+    scenario(Cluster::ThreeNodes, async |lab| {
         let [slow, fast] = ["n1", "n2"];
-        scene.enforce(json!({"timing": {"downAfter": "1m"}, "kubevirt": {}})).await?;
-        heartbeat(scene, slow, Some(&ago(360))).await?;
-        briefly("a node with a slow clock to go on taking VMs", || check_label(scene, slow, "true")).await?;
-        heartbeat(scene, slow, None).await?;
+        lab.enforce(json!({"timing": {"downAfter": "1m"}, "kubevirt": {}})).await?;
+        heartbeat(lab, slow, Some(&ago(360))).await?;
+        briefly("a node with a slow clock to go on taking VMs", || check_label(lab, slow, "true")).await?;
+        heartbeat(lab, slow, None).await?;
 
-        heartbeat(scene, fast, Some("2999-01-01T00:00:00Z")).await?;
-        scene.change_policy(json!({"kubevirt": {"heartbeatTimeout": "1s"}})).await?;
-        until("a silent node with a fast clock to be marked", || check_label(scene, fast, "false")).await?;
+        heartbeat(lab, fast, Some("2999-01-01T00:00:00Z")).await?;
+        lab.change_policy(json!({"kubevirt": {"heartbeatTimeout": "1s"}})).await?;
+        until("a silent node with a fast clock to be marked", || check_label(lab, fast, "false")).await?;
 
         // No replica has seen the heartbeat stand still for this long.
-        scene.change_policy(json!({"kubevirt": {"heartbeatTimeout": "1h"}})).await?;
-        scene.kill_leader().await?;
-        heartbeat(scene, slow, Some("yesterday")).await?;
-        scene.noted(slow, "HeartbeatUnreadable", &[]).await?;
-        briefly("the new leader to keep the mark", || check_label(scene, fast, "false")).await?;
+        lab.change_policy(json!({"kubevirt": {"heartbeatTimeout": "1h"}})).await?;
+        lab.kill_leader().await?;
+        heartbeat(lab, slow, Some("yesterday")).await?;
+        lab.noted(slow, "HeartbeatUnreadable", &[]).await?;
+        briefly("the new leader to keep the mark", || check_label(lab, fast, "false")).await?;
 
-        heartbeat(scene, fast, Some("2999-01-01T00:01:00Z")).await?;
+        heartbeat(lab, fast, Some("2999-01-01T00:01:00Z")).await?;
         until("the mark to go", || async {
-            ensure!(!scene.node(fast).await?.annotations().contains_key(MARKED_AT), "it is still there");
-            check_label(scene, fast, "true").await
+            ensure!(!lab.node(fast).await?.annotations().contains_key(MARKED_AT), "it is still there");
+            check_label(lab, fast, "true").await
         })
         .await
     })
@@ -169,9 +165,9 @@ fn a_heartbeat_is_judged_by_whether_it_changes_also_by_a_new_leader() -> Result<
 
 #[test]
 fn a_release_fails_the_vmis_and_a_reverted_patch_is_not_repeated() -> Result<()> {
-    scenario(Cluster::ThreeNodes, async |scene| {
-        let [node] = scene.victims().await?;
-        let (other, (vms, webhook)) = (&scene.others(&node)[0], install(scene).await?);
+    scenario(Cluster::ThreeNodes, async |lab| {
+        let [node] = lab.victims().await?;
+        let (other, (vms, webhook)) = (&lab.others(&node)[0], install(lab).await?);
         let all =
             ["plain", "reverted", "reverted-too", "migrating"].map(|name| (name, node.as_str(), "Running"));
         for (name, node, phase) in all {
@@ -180,15 +176,15 @@ fn a_release_fails_the_vmis_and_a_reverted_patch_is_not_repeated() -> Result<()>
         tokio::try_join!(
             try_join_all(all.map(|(name, node, phase)| vms.launch(name, node, RUNS, phase))),
             vms.launch("migrating", other, RUNS, "Running"),
-            scene.enforce(json!({"kubevirt": {}, "fencing": {"afterRelease": "StayOff"}})),
+            lab.enforce(json!({"kubevirt": {}, "fencing": {"afterRelease": "StayOff"}})),
         )?;
-        heartbeat(scene, &node, Some(&ago(0))).await?;
+        heartbeat(lab, &node, Some(&ago(0))).await?;
 
-        scene.strand(&node).await?;
+        lab.partition_with_dead_bmc(&node).await?;
         check_unchanged(&vms, &all).await?;
-        scene.set_bmc(&node, BmcMode::Ok).await?;
+        lab.set_bmc(&node, BmcMode::Ok).await?;
         fails(&vms, "plain").await?;
-        scene.on_timeline(&node, &["VMIsFailed", "VMIPatchReverted", "VMIsLeftAlone"]).await?;
+        lab.on_timeline(&node, &["VMIsFailed", "VMIPatchReverted", "VMIsLeftAlone"]).await?;
         // The VMI that is left alone has the controller look again and again.
         briefly("no more patches", || async {
             ensure!(
@@ -198,52 +194,51 @@ fn a_release_fails_the_vmis_and_a_reverted_patch_is_not_repeated() -> Result<()>
             check_unchanged(&vms, &all[1..]).await
         })
         .await?;
-        let said = scene.announced(&node, "VMIPatchReverted").await?;
+        let said = lab.events_of(&node, "VMIPatchReverted").await?;
         ensure!(said.len() == 1 && said[0].contains("default/reverted, default/reverted-too"), "{said:?}");
         // This is all that KubeVirt needs in order to fail the VMI itself.
         ensure!(
             vms.pods.get_opt(&format!("reverted-{node}")).await?.is_none(),
             "its launcher is still there"
         );
-        ensure!(schedulable(scene, &node).await? == "true", "a release turned the label off");
+        ensure!(schedulable(lab, &node).await? == "true", "a release turned the label off");
 
-        scene.power_on(&node).await?;
-        tokio::try_join!(scene.recovered(&node, ProofMethod::Power), uninstall(scene)).map(drop)
+        lab.power_on(&node).await?;
+        tokio::try_join!(lab.recovered(&node, ProofMethod::Power), uninstall(lab)).map(drop)
     })
 }
 
-async fn install(scene: &Scene) -> Result<(Vms, Webhook)> {
+async fn install(lab: &TestLab) -> Result<(Vms, Webhook)> {
     let upstream = fixtures(&["crds/kubevirt-virtualmachineinstance.yaml"]);
     if upstream.is_none() {
         writeln!(io::stderr(), "*** It runs against a CRD with no schema instead, which is not KubeVirt's")?;
     }
-    let vms = scene.vms(upstream.as_deref().unwrap_or(SCHEMALESS_VMI_CRD)).await?;
-    let webhook = Webhook::start(scene, &vms).await?;
+    let vms = lab.vms(upstream.as_deref().unwrap_or(SCHEMALESS_VMI_CRD)).await?;
+    let webhook = Webhook::start(lab, &vms).await?;
     Ok((vms, webhook))
 }
 
-async fn uninstall(scene: &Scene) -> Result<()> {
+async fn uninstall(lab: &TestLab) -> Result<()> {
     let webhook = format!("mutatingwebhookconfiguration/{}", Webhook::NAME);
-    scene.kubectl(&["delete", &webhook, "crd/virtualmachineinstances.kubevirt.io"]).await.map(drop)
+    lab.kubectl(&["delete", &webhook, "crd/virtualmachineinstances.kubevirt.io"]).await.map(drop)
 }
 
 /// As virt-handler writes it. `None` removes every trace.
-async fn heartbeat(scene: &Scene, node: &str, beat: Option<&str>) -> Result<()> {
+async fn heartbeat(lab: &TestLab, node: &str, beat: Option<&str>) -> Result<()> {
     let label = Value::from(beat.map(|_| "true"));
-    scene
-        .change_node(
-            node,
-            json!({"metadata": {"labels": {SCHEDULABLE: label}, "annotations": {HEARTBEAT: beat}}}),
-        )
-        .await
+    lab.change_node(
+        node,
+        json!({"metadata": {"labels": {SCHEDULABLE: label}, "annotations": {HEARTBEAT: beat}}}),
+    )
+    .await
 }
 
-async fn schedulable(scene: &Scene, node: &str) -> Result<String> {
-    Ok(scene.node(node).await?.labels().get(SCHEDULABLE).cloned().unwrap_or_default())
+async fn schedulable(lab: &TestLab, node: &str) -> Result<String> {
+    Ok(lab.node(node).await?.labels().get(SCHEDULABLE).cloned().unwrap_or_default())
 }
 
-async fn check_label(scene: &Scene, node: &str, expected: &str) -> Result<()> {
-    let label = schedulable(scene, node).await?;
+async fn check_label(lab: &TestLab, node: &str, expected: &str) -> Result<()> {
+    let label = schedulable(lab, node).await?;
     ensure!(label == expected, "{node}'s label is {label}");
     Ok(())
 }

@@ -12,18 +12,18 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{PATIENCE, Scene, briefly, scenario};
+use crate::support::{TIMEOUT, TestLab, briefly, scenario};
 
 fn steps(record: &Record) -> Vec<&str> {
     record.timeline.iter().map(|entry| entry.step.as_str()).filter(|step| *step != "Blocked").collect()
 }
 
 /// Kills the leader each time that it stores a step, until `last` is stored. Returns how many it killed.
-async fn kill_at_every_step(lab: &Scene, last: &str) -> Result<usize> {
+async fn kill_at_every_step(lab: &TestLab, last: &str) -> Result<usize> {
     let mut changes = pin!(watcher(lab.incident_api(), watcher::Config::default()).applied_objects());
     let (mut stored, mut killed) = (0, 0);
     loop {
-        let change = timeout(PATIENCE, changes.try_next()).await.context("the incident stands still")??;
+        let change = timeout(TIMEOUT, changes.try_next()).await.context("the incident stands still")??;
         let incident = change.context("the watch ended")?;
         let steps = incident.record().map(steps).unwrap_or_default();
         if steps.len() > stored {
@@ -57,7 +57,7 @@ fn a_leader_killed_at_every_step_still_fences_releases_and_recovers() -> Result<
 fn a_leader_killed_at_every_step_still_undoes_the_containment() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        lab.strand(&node).await?;
+        lab.partition_with_dead_bmc(&node).await?;
         lab.contained(&node).await?;
 
         tokio::try_join!(kill_at_every_step(lab, "Closed"), lab.heal())?;
@@ -72,11 +72,11 @@ fn a_leader_killed_at_every_step_still_undoes_the_containment() -> Result<()> {
 fn a_paused_leader_that_wakes_does_not_finish_its_fence() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        lab.strand(&node).await?;
+        lab.partition_with_dead_bmc(&node).await?;
         let sleeper = lab.leader().await?;
         lab.signal(&sleeper, PodSignal::Stop).await?;
         lab.heal().await?;
-        lab.succeeded(&sleeper).await?;
+        lab.wait_for_new_leader(&sleeper).await?;
         let closed = lab.closed(&node, Outcome::CameBack).await?;
 
         // The last that it knew, the node was Down and only the BMC stood in its way.

@@ -10,8 +10,8 @@ use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::ListParams;
 
-use self::objects::Shop;
-use crate::support::{Cluster, Scene, fixtures, scenario, until};
+use self::objects::HealthChecks;
+use crate::support::{Cluster, TestLab, fixtures, scenario, until};
 
 struct Upstream {
     check_crd: String,
@@ -44,30 +44,30 @@ impl Upstream {
 fn openshifts_checks_are_served_from_the_arrival_of_their_crds_to_their_removal() -> Result<()> {
     let Some(upstream) = Upstream::read() else { return Ok(()) };
     scenario(Cluster::ThreeNodes, async |lab| {
-        let shop = Shop(lab);
-        bad_input::each_missing_piece_is_named_until_it_arrives(&shop, &upstream).await?;
-        tables::upstreams_cases_get_upstreams_answers(&shop).await?;
-        tables::openshifts_samples_work_unchanged(&shop, &upstream).await?;
-        life::a_remediation_holds_the_lease_until_its_object_is_gone(&shop).await?;
-        life::control_plane_machines_take_turns_across_checks(&shop).await?;
-        life::a_check_and_an_incident_keep_off_each_others_node(&shop).await?;
-        life::what_changed_while_nobody_led_leaves_no_object_behind(&shop).await?;
-        life::observe_withdraws_our_objects_and_writes_nothing_else(&shop).await?;
+        let mhc = HealthChecks(lab);
+        bad_input::each_missing_piece_is_named_until_it_arrives(&mhc, &upstream).await?;
+        tables::upstreams_cases_get_upstreams_answers(&mhc).await?;
+        tables::openshifts_samples_work_unchanged(&mhc, &upstream).await?;
+        life::a_remediation_holds_the_lease_until_its_object_is_gone(&mhc).await?;
+        life::control_plane_machines_take_turns_across_checks(&mhc).await?;
+        life::a_check_and_an_incident_keep_off_each_others_node(&mhc).await?;
+        life::what_changed_while_nobody_led_leaves_no_object_behind(&mhc).await?;
+        life::observe_withdraws_our_objects_and_writes_nothing_else(&mhc).await?;
 
         let crds =
             [upstream.check_crd.as_str(), &upstream.machine_crd, &upstream.remediator_crds].join("\n---\n");
         lab.delete(&crds).await?;
         until("the checks' metrics to go with their CRD", || async {
-            let metrics = shop.metrics().await?;
+            let metrics = mhc.metrics().await?;
             ensure!(!metrics.contains("namespace="), "{metrics}");
             Ok(())
         })
         .await?;
-        clear_up(lab).await
+        clean_up(lab).await
     })
 }
 
-async fn clear_up(lab: &Scene) -> Result<()> {
+async fn clean_up(lab: &TestLab) -> Result<()> {
     lab.reapply(&[]).await?;
     let made_up = ListParams::default().labels(objects::MADE_UP);
     Api::<Node>::all(lab.client()).delete_collection(&Default::default(), &made_up).await?;

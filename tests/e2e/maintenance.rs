@@ -7,10 +7,10 @@ use fencepost_proto::core::proof::ProofMethod;
 use serde_json::{Value, json};
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{Scene, briefly, scenario};
+use crate::support::{TestLab, briefly, scenario};
 
 /// A node that is marked so, and then cut off, is held back for `reason`.
-async fn is_left_alone(lab: &Scene, mark: Value, reason: &str) -> Result<()> {
+async fn is_left_alone(lab: &TestLab, mark: Value, reason: &str) -> Result<()> {
     let (node, writer) = lab.protected_writer(json!({})).await?;
     lab.change_node(&node, mark).await?;
     lab.partition(&[&node]).await?;
@@ -60,7 +60,7 @@ fn a_machine_that_shuts_down_cleanly_gets_its_grace() -> Result<()> {
         // In the order in which systemd does it.
         lab.stop_kubelet(&node).await?;
         lab.signal(&lab.agent(&node).await?, PodSignal::Terminate).await?;
-        lab.judged(&node, "AgentDown").await?;
+        lab.wait_for_verdict(&node, "AgentDown").await?;
         lab.power_off(&node).await?;
         let why = lab.blocked(&node, "Maintenance").await?;
         ensure!(why.contains("shutting down"), "{why}");
@@ -95,7 +95,7 @@ fn a_node_that_is_being_deleted_is_left_alone() -> Result<()> {
         lab.change_node(&node, json!({"metadata": {"finalizers": ["example.com/termination"]}})).await?;
         lab.kubectl(&["delete", "node", &node, "--wait=false"]).await?;
         lab.power_off(&node).await?;
-        lab.judged(&node, "Down").await?;
+        lab.wait_for_verdict(&node, "Down").await?;
         lab.stays_untouched(&node, &writer).await?;
         lab.change_node(&node, json!({"metadata": {"finalizers": null}})).await
     })

@@ -27,7 +27,7 @@ fn assuming_releases_on_the_verdict_alone_when_the_device_fails() -> Result<()> 
     scenario(ThreeNodes, async |lab| {
         let methods = json!({"fencing": {"methods": ["Power", "UnsafeAssumeOff"]}});
         let (node, writer) = lab.protected_writer(methods).await?;
-        lab.unplug(&node).await?;
+        lab.power_off_with_bmc(&node).await?;
         lab.moved(&node, &writer).await?;
 
         lab.power_on(&node).await?;
@@ -79,7 +79,7 @@ fn a_fenced_node_takes_no_pods_until_it_has_been_healthy_for_long_enough() -> Re
             Ok(())
         })
         .await?;
-        lab.judged(&node, "Healthy").await?;
+        lab.wait_for_verdict(&node, "Healthy").await?;
         lab.wait_for_node(&node).await?;
         briefly("the NoSchedule taint to stay", || async {
             ensure!(lab.has_taint(&node, UNREACHABLE_TAINT).await?);

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use self::scrapes::{Scrape, check_against_their_readers};
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{POLICY, Scene, scenario, until};
+use crate::support::{POLICY, TestLab, scenario, until};
 
 const ALL_AT_ONCE: &str = "agent.maxUnavailable=3";
 /// A FenceDevice that Helm installs.
@@ -42,7 +42,7 @@ fn a_failover_shows_in_the_metrics_the_alerts_the_conditions_and_the_logs() -> R
         });
         ensure!(!accepted.await?, "Helm took a device with no credentials to be ready");
         wait(lab, &format!("fencedevice/{SUPPLY}"), "Ready=False").await?;
-        lab.strand(&node).await?;
+        lab.partition_with_dead_bmc(&node).await?;
         let incident = format!("nodeincident/{}", lab.incident(&node).await?.name_any());
         wait(lab, &incident, "Blocked").await?;
         shows(lab, &incident, &format!("{node} Enforce Fencing NoProof")).await?;
@@ -59,8 +59,8 @@ fn a_failover_shows_in_the_metrics_the_alerts_the_conditions_and_the_logs() -> R
         lab.set_bmc(&node, BmcMode::Ok).await?;
         wait(lab, &incident, "Released").await?;
         lab.moved(&node, &writer).await?;
-        let mended = until("Helm to find the device ready", || supply(lab, &others[0], "bmc", "30s"));
-        tokio::try_join!(lab.recovered(&node, ProofMethod::Power), mended)?;
+        let fixed = until("Helm to find the device ready", || supply(lab, &others[0], "bmc", "30s"));
+        tokio::try_join!(lab.recovered(&node, ProofMethod::Power), fixed)?;
         wait(lab, &incident, "Closed").await?;
         shows(lab, &incident, &format!("{node} Enforce Closed Power Recovered")).await?;
         shows(lab, &format!("nodepolicy/{POLICY}"), "Enforce Fast 0 3 0 Closed True").await?;
@@ -85,19 +85,19 @@ fn a_failover_shows_in_the_metrics_the_alerts_the_conditions_and_the_logs() -> R
     })
 }
 
-async fn roll_out(lab: &Scene, values: &[&str]) -> Result<()> {
+async fn roll_out(lab: &TestLab, values: &[&str]) -> Result<()> {
     lab.reapply(values).await?;
     lab.rolled_out().await
 }
 
-async fn wait(lab: &Scene, object: &str, condition: &str) -> Result<()> {
+async fn wait(lab: &TestLab, object: &str, condition: &str) -> Result<()> {
     let condition = format!("--for=condition={condition}");
     let arguments = ["wait", object, &condition, "--timeout=30s"];
     until(&condition, || lab.kubectl(&arguments)).await.map(drop)
 }
 
 /// The cells of `kubectl get` between the name and the age, without the empty ones.
-async fn shows(lab: &Scene, object: &str, expected: &str) -> Result<()> {
+async fn shows(lab: &TestLab, object: &str, expected: &str) -> Result<()> {
     until(&format!("kubectl to show {expected}"), || async {
         let row = lab.kubectl(&["get", object, "--no-headers"]).await?;
         let cells: Vec<_> = row.split_whitespace().skip(1).collect();
@@ -108,7 +108,7 @@ async fn shows(lab: &Scene, object: &str, expected: &str) -> Result<()> {
 }
 
 /// Gives the node a second device. Helm waits by kstatus, as Flux does.
-async fn supply(lab: &Scene, node: &str, secret: &str, timeout: &str) -> Result<()> {
+async fn supply(lab: &TestLab, node: &str, secret: &str, timeout: &str) -> Result<()> {
     let mut redfish = lab.redfish(node).await?;
     redfish["credentialsSecret"] = secret.into();
     let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/monitoring/chart");
@@ -118,7 +118,7 @@ async fn supply(lab: &Scene, node: &str, secret: &str, timeout: &str) -> Result<
         .map(drop)
 }
 
-async fn check_logs(lab: &Scene, node: &str) -> Result<()> {
+async fn check_logs(lab: &TestLab, node: &str) -> Result<()> {
     let pods = Api::<Pod>::namespaced(lab.client(), NAMESPACE);
     let mut lines = Vec::new();
     for pod in [lab.pods("aggregator").await?, lab.pods("agent").await?].concat() {

@@ -20,7 +20,7 @@ const A_RETRY: Duration = Duration::from_secs(9);
 fn a_dead_bmc_releases_nothing_and_no_retry_hits_the_node_once_it_is_back() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        lab.strand(&node).await?;
+        lab.partition_with_dead_bmc(&node).await?;
         let why = lab.blocked(&node, "NoProof").await?;
         let bmc = lab.bmc(&node).await?.address.to_string();
         ensure!(why.contains(&bmc) && why.contains("fencepost confirm"), "{why}");
@@ -29,7 +29,7 @@ fn a_dead_bmc_releases_nothing_and_no_retry_hits_the_node_once_it_is_back() -> R
         lab.stays_unreleased(&node, &writer).await?;
 
         lab.heal().await?;
-        lab.judged(&node, "Healthy").await?;
+        lab.wait_for_verdict(&node, "Healthy").await?;
         lab.set_bmc(&node, BmcMode::Ok).await?;
         consistently("no power-off", A_RETRY, || lab.check_nobody_rebooted()).await?;
         lab.closed(&node, Outcome::CameBack).await?;
@@ -63,7 +63,7 @@ fn a_bmc_that_says_yes_and_stays_on_releases_nothing() -> Result<()> {
 fn a_node_that_reboots_by_itself_keeps_its_pod() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        lab.unplug(&node).await?;
+        lab.power_off_with_bmc(&node).await?;
 
         lab.power_on(&node).await?;
         lab.closed(&node, Outcome::Rebooted).await?;
@@ -77,7 +77,7 @@ fn a_node_that_reboots_by_itself_keeps_its_pod() -> Result<()> {
 fn a_deleted_incident_makes_way_for_a_new_one() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        lab.strand(&node).await?;
+        lab.partition_with_dead_bmc(&node).await?;
         let first = lab.incident(&node).await?;
         lab.incident_api().delete(&first.name_any(), &Default::default()).await?;
         until("a new incident in place of the first", || async {
@@ -99,7 +99,7 @@ fn a_deleted_incident_makes_way_for_a_new_one() -> Result<()> {
 fn a_deleted_node_ends_its_incident_and_its_namesake_starts_afresh() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        lab.unplug(&node).await?;
+        lab.power_off_with_bmc(&node).await?;
         let controller = ["--as=system:cloud-controller-manager", "--as-group=system:masters"];
         lab.kubectl(&[&["delete", "node", &node][..], &controller].concat()).await?;
         let record = lab.closed(&node, Outcome::NodeGone).await?;
@@ -108,7 +108,7 @@ fn a_deleted_node_ends_its_incident_and_its_namesake_starts_afresh() -> Result<(
         lab.set_bmc(&node, BmcMode::Ok).await?;
         lab.power_on(&node).await?;
         lab.writes_on(&node, &writer).await?;
-        let namesake = lab.judged(&node, "Healthy").await?;
+        let namesake = lab.wait_for_verdict(&node, "Healthy").await?;
         ensure!(namesake.uid != record.node.as_str(), "it is the same Node");
         until("the device to be checked for the new Node", || async {
             let targets = lab.device_api().get(&node).await?.status.unwrap_or_default().targets;

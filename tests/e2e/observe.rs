@@ -14,7 +14,7 @@ fn with_no_policy_a_node_is_down_and_nothing_is_touched() -> Result<()> {
         let [node] = lab.victims().await?;
         let writer = lab.writer_on(&node).await?;
         lab.partition(&[&node]).await?;
-        lab.judged(&node, "Down").await?;
+        lab.wait_for_verdict(&node, "Down").await?;
         let would = lab.blocked(&node, "ObserveMode").await?;
         ensure!(would.contains("fence it by Power"), "{would}");
         until("`explain` to say the same, with the votes", || async {
@@ -39,7 +39,7 @@ fn with_no_policy_a_node_is_down_and_nothing_is_touched() -> Result<()> {
 fn switching_to_observe_undoes_the_containment_and_calls_off_the_fence() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        lab.strand(&node).await?;
+        lab.partition_with_dead_bmc(&node).await?;
         lab.contained(&node).await?;
         lab.pod_turns_ready(&writer, false).await?;
 

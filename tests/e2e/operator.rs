@@ -28,7 +28,7 @@ fn fence_stops_a_healthy_node_before_it_moves_its_pod() -> Result<()> {
 fn confirm_stands_in_for_a_bmc_that_died_with_its_server() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        lab.unplug(&node).await?;
+        lab.power_off_with_bmc(&node).await?;
 
         lab.fencepost(&["confirm", &node, "--yes"]).await?;
         lab.moved(&node, &writer).await?;
@@ -57,13 +57,13 @@ fn confirm_is_refused_for_a_node_that_is_still_heard() -> Result<()> {
 fn abort_undoes_the_containment_and_leaves_the_node_alone() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        lab.strand(&node).await?;
+        lab.partition_with_dead_bmc(&node).await?;
         lab.contained(&node).await?;
 
         lab.fencepost(&["abort", &node]).await?;
         lab.closed(&node, Outcome::Aborted).await?;
         lab.set_bmc(&node, BmcMode::Ok).await?;
-        lab.judged(&node, "Down").await?;
+        lab.wait_for_verdict(&node, "Down").await?;
         lab.stays_untouched(&node, &writer).await
     })
 }

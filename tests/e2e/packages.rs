@@ -9,12 +9,12 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{POLICY, Scene, scenario, until};
+use crate::support::{POLICY, TestLab, scenario, until};
 
 const AGGREGATOR: &str = "deployment/fencepost-aggregator";
 
 /// Moves the node to a copy of the scenario's policy, which fences by power alone.
-async fn fence_by_power(lab: &Scene, node: &str) -> Result<()> {
+async fn fence_by_power(lab: &TestLab, node: &str) -> Result<()> {
     let policies = Api::<NodePolicy>::all(lab.client());
     let mut spec = json!(policies.get(POLICY).await?.spec);
     let selector = json!({"matchLabels": {"kubernetes.io/hostname": node}});
@@ -30,14 +30,14 @@ async fn fence_by_power(lab: &Scene, node: &str) -> Result<()> {
     .await
 }
 
-async fn held_off(lab: &Scene, node: &str, writer: &Writer) -> Result<()> {
+async fn held_off(lab: &TestLab, node: &str, writer: &Writer) -> Result<()> {
     lab.moved(node, writer).await?;
     lab.blocked(node, "StaysOff").await?;
     ensure!(!lab.power(node).await?.on, "{node} is on");
     Ok(())
 }
 
-async fn uninstall_stops(lab: &Scene, node: &str, options: &[&str], words: &str) -> Result<()> {
+async fn uninstall_stops(lab: &TestLab, node: &str, options: &[&str], words: &str) -> Result<()> {
     let outcome = lab.fencepost(&[&["uninstall"], options].concat()).await;
     let said = format!("{:#}", outcome.err().context("the uninstall went through")?);
     ensure!(said.contains(words), "{said}");
@@ -47,7 +47,7 @@ async fn uninstall_stops(lab: &Scene, node: &str, options: &[&str], words: &str)
     Ok(())
 }
 
-async fn check_given_back(lab: &Scene, node: &str) -> Result<()> {
+async fn check_given_back(lab: &TestLab, node: &str) -> Result<()> {
     lab.check_unmarked(node).await?;
     for other in lab.others(node) {
         lab.check_never_stopped(&other).await?;
@@ -56,7 +56,7 @@ async fn check_given_back(lab: &Scene, node: &str) -> Result<()> {
     Ok(())
 }
 
-async fn only_the_users_secrets_are_left(lab: &Scene) -> Result<()> {
+async fn only_the_users_secrets_are_left(lab: &TestLab) -> Result<()> {
     let kept = lab.kubectl(&["get", "secrets,configmaps,leases", "--output=name", "-n", NAMESPACE]).await?;
     ensure!(kept == "secret/bmc\nsecret/bmc-ca\nconfigmap/kube-root-ca.crt\n", "{kept}");
     let chart = lab.render(&["namespace.create=false"]).await?;
@@ -113,7 +113,7 @@ fn helm_installs_upgrades_and_uninstalls_in_the_middle_of_an_incident() -> Resul
         // So that the namespace is the release's.
         lab.kubectl(&["delete", "namespace", NAMESPACE]).await?;
         lab.helm_on_chart(&["install", "fencepost"], &["networkPolicy.enabled=true"]).await?;
-        lab.commission().await?;
+        lab.finish_install().await?;
         let budget = "--for=jsonpath={.status.disruptionsAllowed}=1";
         lab.kubectl(&["wait", "pdb/fencepost-aggregator", budget, "--timeout=120s", "-n", NAMESPACE]).await?;
 

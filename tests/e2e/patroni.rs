@@ -7,78 +7,72 @@ use fencepost_proto::core::incident::Outcome;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Scene, briefly, scenario, until};
+use crate::support::{Cluster, TestLab, briefly, scenario, until};
 
 #[test]
 fn a_primary_leaves_a_cordoned_node_and_a_drained_one_with_every_row() -> Result<()> {
-    scenario(Cluster::ThreeNodes, async |scene| {
-        let [drained] = scene.victims().await?;
-        let others = scene.others(&drained);
+    scenario(Cluster::ThreeNodes, async |lab| {
+        let [drained] = lab.victims().await?;
+        let others = lab.others(&drained);
         let cordoned = others[0].as_str();
         let mut layout = Layout::new("shop", "db", &[cordoned, &drained, &others[1]]);
         layout.members[2].1 = json!({"nofailover": true});
         let certificates = Certificates::for_name("db.shop.svc")?;
         layout.tls = Some(certificates.clone());
         let tls = json!({"tls": {"caSecret": "ca"}});
-        let (db, ()) = tokio::try_join!(scene.database(layout), policy(scene, "Observe", tls))?;
+        let (db, ()) = tokio::try_join!(lab.database(layout), policy(lab, "Observe", tls))?;
         signal_replay(&db, "db-b-0", "STOP").await?;
         let client = db.inserter().await?;
 
         db.sql("db-a-0", "create table filler as select generate_series(1, 30000)").await?;
-        cordon(scene, cordoned, true).await?;
-        scene.noted(cordoned, "SwitchoverFailed", &["Secret shop/ca may not be read", "Role"]).await?;
-        scene.share_secret("shop", "ca", json!({"ca.crt": certificates.ca})).await?;
-        scene.noted(cordoned, "SwitchoverFailed", &["patroni.tls", "not valid for name"]).await?;
-        scene
-            .share_secret("shop", "ca", json!({"ca.crt": Certificates::for_name("db.shop.svc")?.ca}))
-            .await?;
-        scene
-            .change_policy(json!({"patroni": {"tls": {"serverName": "${cluster}.${namespace}.svc"}}}))
-            .await?;
-        scene.noted(cordoned, "SwitchoverFailed", &["patroni.tls", "BadSignature"]).await?;
-        scene.share_secret("shop", "ca", json!({"ca.crt": certificates.ca})).await?;
+        cordon(lab, cordoned, true).await?;
+        lab.noted(cordoned, "SwitchoverFailed", &["Secret shop/ca may not be read", "Role"]).await?;
+        lab.share_secret("shop", "ca", json!({"ca.crt": certificates.ca})).await?;
+        lab.noted(cordoned, "SwitchoverFailed", &["patroni.tls", "not valid for name"]).await?;
+        lab.share_secret("shop", "ca", json!({"ca.crt": Certificates::for_name("db.shop.svc")?.ca})).await?;
+        lab.change_policy(json!({"patroni": {"tls": {"serverName": "${cluster}.${namespace}.svc"}}})).await?;
+        lab.noted(cordoned, "SwitchoverFailed", &["patroni.tls", "BadSignature"]).await?;
+        lab.share_secret("shop", "ca", json!({"ca.crt": certificates.ca})).await?;
         let objections = ["cluster shop/db", "db-b-0 lags", "db-c-0 is tagged nofailover"];
-        scene.noted(cordoned, "SwitchoverBlocked", &objections).await?;
+        lab.noted(cordoned, "SwitchoverBlocked", &objections).await?;
         signal_replay(&db, "db-b-0", "CONT").await?;
-        scene
-            .noted(cordoned, "WouldSwitchOver", &["is cordoned", "from db-a-0 to db-b-0", "Observe"])
-            .await?;
+        lab.noted(cordoned, "WouldSwitchOver", &["is cordoned", "from db-a-0 to db-b-0", "Observe"]).await?;
 
-        scene.change_policy(json!({"mode": "Enforce"})).await?;
-        scene.noted(cordoned, "SwitchoverFailed", &["client certificate required"]).await?;
+        lab.change_policy(json!({"mode": "Enforce"})).await?;
+        lab.noted(cordoned, "SwitchoverFailed", &["client certificate required"]).await?;
         let identity = json!({"tls.crt": certificates.certificate, "tls.key": certificates.key});
-        scene.share_secret("shop", "client", identity).await?;
+        lab.share_secret("shop", "client", identity).await?;
 
         // The right password, under the right name, but in another namespace.
-        scene.share_secret("default", "patroni", login(API_LOGIN[1])).await?;
+        lab.share_secret("default", "patroni", login(API_LOGIN[1])).await?;
         let patroni = json!({"credentialsSecret": "patroni", "tls": {"clientSecret": "client"}});
-        scene.change_policy(json!({"patroni": patroni})).await?;
-        scene.noted(cordoned, "SwitchoverFailed", &["wants credentials", "Secret shop/patroni"]).await?;
-        scene.kubectl(&["delete", "secret,role,rolebinding", "patroni"]).await?;
-        scene.share_secret("shop", "wrong", login("not the password")).await?;
-        scene.change_policy(json!({"patroni": {"credentialsSecret": "wrong"}})).await?;
-        scene.noted(cordoned, "SwitchoverFailed", &["shop/db", "rejected the credentials"]).await?;
+        lab.change_policy(json!({"patroni": patroni})).await?;
+        lab.noted(cordoned, "SwitchoverFailed", &["wants credentials", "Secret shop/patroni"]).await?;
+        lab.kubectl(&["delete", "secret,role,rolebinding", "patroni"]).await?;
+        lab.share_secret("shop", "wrong", login("not the password")).await?;
+        lab.change_policy(json!({"patroni": {"credentialsSecret": "wrong"}})).await?;
+        lab.noted(cordoned, "SwitchoverFailed", &["shop/db", "rejected the credentials"]).await?;
         check_leader(&db, "db-a-0").await?;
-        scene.share_secret("shop", "patroni", login(API_LOGIN[1])).await?;
-        scene.change_policy(json!({"patroni": {"credentialsSecret": "patroni"}})).await?;
-        scene.noted(cordoned, "PrimaryMoved", &["db-b-0 now leads"]).await?;
+        lab.share_secret("shop", "patroni", login(API_LOGIN[1])).await?;
+        lab.change_policy(json!({"patroni": {"credentialsSecret": "patroni"}})).await?;
+        lab.noted(cordoned, "PrimaryMoved", &["db-b-0 now leads"]).await?;
         check_leader(&db, "db-b-0").await?;
         client.check_nothing_lost().await?;
-        cordon(scene, cordoned, false).await?;
+        cordon(lab, cordoned, false).await?;
         db.settled().await?;
 
         // While the cluster is paused, the drain takes every pod but its primary.
         db.request("PATCH /config", &json!({"pause": true})).await?;
-        let (primary, _) = (db.pods.get("db-b-0").await?.uid(), scene.writer_on(&drained).await?);
+        let (primary, _) = (db.pods.get("db-b-0").await?.uid(), lab.writer_on(&drained).await?);
         let condition = json!({"type": "ExampleBroken", "status": "True", "duration": "1s"});
         let steps = json!([{"action": "Drain", "timeout": "10m"}]);
-        scene.change_policy(json!({"unhealthyConditions": [condition], "remediation": steps})).await?;
-        scene.set_condition(&drained, json!({"type": "ExampleBroken", "status": "True"})).await?;
-        scene.noted(&drained, "SwitchoverBlocked", &["shop/db", "paused"]).await?;
+        lab.change_policy(json!({"unhealthyConditions": [condition], "remediation": steps})).await?;
+        lab.set_condition(&drained, json!({"type": "ExampleBroken", "status": "True"})).await?;
+        lab.noted(&drained, "SwitchoverBlocked", &["shop/db", "paused"]).await?;
         let on_node = format!("--field-selector=spec.nodeName={drained}");
         until("the writer to be evicted", || async {
             ensure!(
-                scene.kubectl(&["get", "pods", "--output=name", &on_node]).await?.is_empty(),
+                lab.kubectl(&["get", "pods", "--output=name", &on_node]).await?.is_empty(),
                 "it is there"
             );
             Ok(())
@@ -88,7 +82,7 @@ fn a_primary_leaves_a_cordoned_node_and_a_drained_one_with_every_row() -> Result
         ensure!(pod.uid() == primary && pod.metadata.deletion_timestamp.is_none(), "the primary was evicted");
 
         db.request("PATCH /config", &json!({"pause": null})).await?;
-        scene.on_timeline(&drained, &["SwitchoverBlocked", "SwitchingOver", "PrimaryMoved"]).await?;
+        lab.on_timeline(&drained, &["SwitchoverBlocked", "SwitchingOver", "PrimaryMoved"]).await?;
         until("the old primary to be evicted", || async {
             ensure!(db.pods.get_opt("db-b-0").await?.is_none_or(|pod| pod.uid() != primary), "it is there");
             Ok(())
@@ -97,21 +91,20 @@ fn a_primary_leaves_a_cordoned_node_and_a_drained_one_with_every_row() -> Result
         check_leader(&db, "db-a-0").await?;
         client.check_nothing_lost().await?;
 
-        clear_up(scene, "shop").await?;
-        scene.set_condition(&drained, json!({"type": "ExampleBroken", "$patch": "delete"})).await?;
-        scene.closed(&drained, Outcome::CameBack).await.map(drop)
+        clean_up(lab, "shop").await?;
+        lab.set_condition(&drained, json!({"type": "ExampleBroken", "$patch": "delete"})).await?;
+        lab.closed(&drained, Outcome::CameBack).await.map(drop)
     })
 }
 
 #[test]
 fn a_new_leader_moves_the_primaries_that_can_move_and_names_the_rest() -> Result<()> {
-    scenario(Cluster::ThreeNodes, async |scene| {
+    scenario(Cluster::ThreeNodes, async |lab| {
         let mut sync = Layout::new("bank", "sync", &["n1", "n2", "n3"]);
         sync.settings = json!({"synchronous_mode": true});
         sync.members[1].1 = json!({"nosync": true, "failover_priority": 9});
         let solo_and_standby = async {
-            let solo =
-                scene.database(Layout { zalando: true, ..Layout::new("bank", "solo", &["n1"]) }).await?;
+            let solo = lab.database(Layout { zalando: true, ..Layout::new("bank", "solo", &["n1"]) }).await?;
             let settings =
                 json!({"standby_cluster": {"host": solo.address("solo-a-0").await?, "port": 5432}});
             let standby = Layout { zalando: true, settings, ..Layout::new("bank", "standby", &["n1", "n2"]) };
@@ -124,25 +117,25 @@ fn a_new_leader_moves_the_primaries_that_can_move_and_names_the_rest() -> Result
                 ("floods", r"read -r _; printf 'HTTP/1.0 200 OK\r\n\r\n'; yes"),
             ];
             let impostors = json!({"apiVersion": "v1", "kind": "List", "items": answers.map(impostor)});
-            scene.apply(impostors).await?;
-            anyhow::Ok((solo, scene.database(standby).await?))
+            lab.apply(impostors).await?;
+            anyhow::Ok((solo, lab.database(standby).await?))
         };
         let patroni = json!({"namespaces": ["bank"], "credentialsSecret": "patroni"});
         let (sync, (solo, standby), ()) =
-            tokio::try_join!(scene.database(sync), solo_and_standby, policy(scene, "Enforce", patroni))?;
-        scene.share_secret("bank", "patroni", login(API_LOGIN[1])).await?;
+            tokio::try_join!(lab.database(sync), solo_and_standby, policy(lab, "Enforce", patroni))?;
+        lab.share_secret("bank", "patroni", login(API_LOGIN[1])).await?;
         let (client, started) = (sync.inserter().await?, solo.sql("solo-a-0", STARTED).await?);
 
-        let leader = scene.leader().await?;
-        scene.signal(&leader, PodSignal::Kill).await?;
+        let leader = lab.leader().await?;
+        lab.signal(&leader, PodSignal::Kill).await?;
         let taint = json!({"key": "karpenter.sh/disrupted", "effect": "NoSchedule"});
-        scene.change_node("n1", json!({"spec": {"taints": [taint]}})).await?;
-        scene.kubectl(&["delete", "pod", "--namespace", NAMESPACE, &leader.name_any(), "--force"]).await?;
-        scene.succeeded(&leader).await?;
+        lab.change_node("n1", json!({"spec": {"taints": [taint]}})).await?;
+        lab.kubectl(&["delete", "pod", "--namespace", NAMESPACE, &leader.name_any(), "--force"]).await?;
+        lab.wait_for_new_leader(&leader).await?;
 
-        scene.noted("n1", "SwitchoverFailed", &["bank/sync", "not sent unencrypted"]).await?;
+        lab.noted("n1", "SwitchoverFailed", &["bank/sync", "not sent unencrypted"]).await?;
         check_leader(&sync, "sync-a-0").await?;
-        scene.change_policy(json!({"patroni": {"insecurePlainHTTP": true}})).await?;
+        lab.change_policy(json!({"patroni": {"insecurePlainHTTP": true}})).await?;
         leads(&sync, "sync-c-0").await?;
         leads(&standby, "standby-b-0").await?;
         client.check_nothing_lost().await?;
@@ -151,27 +144,27 @@ fn a_new_leader_moves_the_primaries_that_can_move_and_names_the_rest() -> Result
             standby.sql("standby-b-0", "select pg_is_in_recovery()").await? == "t",
             "a standby was promoted"
         );
-        scene.noted("n1", "SwitchoverBlocked", &["bank/solo", "no other member"]).await?;
+        lab.noted("n1", "SwitchoverBlocked", &["bank/solo", "no other member"]).await?;
         for (pod, trouble) in [("hangs", "timed out"), ("garbles", "not Patroni's"), ("floods", "over 1 MiB")]
         {
-            scene.noted("n1", "SwitchoverFailed", &[&format!("bank/{pod}"), trouble]).await?;
+            lab.noted("n1", "SwitchoverFailed", &[&format!("bank/{pod}"), trouble]).await?;
         }
-        scene.change_policy(json!({"patroni": {"timeout": "1s"}})).await?;
-        scene.noted("n1", "SwitchoverTimedOut", &["bank/solo", "after 1s", "no other member"]).await?;
+        lab.change_policy(json!({"patroni": {"timeout": "1s"}})).await?;
+        lab.noted("n1", "SwitchoverTimedOut", &["bank/solo", "after 1s", "no other member"]).await?;
         ensure!(solo.sql("solo-a-0", STARTED).await? == started, "the cluster of one was restarted");
 
         // Another operator asks at the same moment. Either may be refused, and the cluster switches once.
-        scene.change_node("n1", json!({"spec": {"taints": null}})).await?;
-        scene.change_policy(json!({"patroni": {"timeout": null}})).await?;
+        lab.change_node("n1", json!({"spec": {"taints": null}})).await?;
+        lab.change_policy(json!({"patroni": {"timeout": null}})).await?;
         sync.settled().await?;
         let theirs = json!({"leader": "sync-c-0", "candidate": "sync-a-0"});
-        tokio::join!(cordon(scene, "n3", true), sync.request("POST /switchover", &theirs)).0?;
+        tokio::join!(cordon(lab, "n3", true), sync.request("POST /switchover", &theirs)).0?;
         leads(&sync, "sync-a-0").await?;
         briefly("it to stay so", || check_leader(&sync, "sync-a-0")).await?;
         let members = sync.settled().await?;
         ensure!(members[0]["timeline"] == 3, "it has not switched exactly twice: {members:?}");
         client.check_nothing_lost().await?;
-        clear_up(scene, "bank").await
+        clean_up(lab, "bank").await
     })
 }
 
@@ -182,12 +175,11 @@ fn login(password: &str) -> Value {
 }
 
 /// Databases starve the probes, and no node is meant to be fenced.
-async fn policy(scene: &Scene, mode: &str, patroni: Value) -> Result<()> {
-    scene
-        .enforce(
-            json!({"mode": mode, "timing": {"probeInterval": "1s", "downAfter": "1m"}, "patroni": patroni}),
-        )
-        .await
+async fn policy(lab: &TestLab, mode: &str, patroni: Value) -> Result<()> {
+    lab.enforce(
+        json!({"mode": mode, "timing": {"probeInterval": "1s", "downAfter": "1m"}, "patroni": patroni}),
+    )
+    .await
 }
 
 /// A pod with Patroni's label, whose every answer is the output of a script.
@@ -213,8 +205,8 @@ async fn signal_replay(database: &Database, replica: &str, signal: &str) -> Resu
     database.sql(replica, &send).await.map(drop)
 }
 
-async fn cordon(scene: &Scene, node: &str, cordoned: bool) -> Result<()> {
-    scene.change_node(node, json!({"spec": {"unschedulable": cordoned}})).await
+async fn cordon(lab: &TestLab, node: &str, cordoned: bool) -> Result<()> {
+    lab.change_node(node, json!({"spec": {"unschedulable": cordoned}})).await
 }
 
 async fn leads(database: &Database, member: &str) -> Result<()> {
@@ -228,7 +220,7 @@ async fn check_leader(database: &Database, expected: &str) -> Result<()> {
 }
 
 /// The namespace goes in its own time, once it is empty.
-async fn clear_up(scene: &Scene, namespace: &str) -> Result<()> {
-    scene.kubectl(&["delete", "--namespace", namespace, "statefulsets,pods", "--all", "--force"]).await?;
-    scene.kubectl(&["delete", "namespace", namespace, "--wait=false"]).await.map(drop)
+async fn clean_up(lab: &TestLab, namespace: &str) -> Result<()> {
+    lab.kubectl(&["delete", "--namespace", namespace, "statefulsets,pods", "--all", "--force"]).await?;
+    lab.kubectl(&["delete", "namespace", namespace, "--wait=false"]).await.map(drop)
 }

@@ -2,7 +2,7 @@
 
 mod bad_input;
 mod drain;
-mod workshop;
+mod remediator;
 
 use anyhow::{Context, Result, ensure};
 use fencepost_lab::BmcMode;
@@ -11,10 +11,10 @@ use fencepost_proto::core::proof::ProofMethod;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use self::workshop::{TIMED_OUT, deadlock_for, remediator_scenario, template_step};
+use self::remediator::{TIMED_OUT, deadlock_for, remediator_scenario, template_step};
 use crate::support::{briefly, until};
 
-fn ladder(drain: &str, template: &str) -> Value {
+fn escalation(drain: &str, template: &str) -> Value {
     json!({
         "unhealthyConditions": deadlock_for("1s"),
         "remediation": [{"action": "Drain", "timeout": drain}, template_step(template), {"action": "Fence"}],
@@ -26,11 +26,11 @@ fn ladder(drain: &str, template: &str) -> Value {
 #[test]
 fn a_node_climbs_drain_template_and_fence_though_a_leader_dies_at_each() -> Result<()> {
     remediator_scenario(async |lab| {
-        let (node, guarded) = lab.protected_writer(ladder("4s", "1h")).await?;
+        let (node, guarded) = lab.protected_writer(escalation("4s", "1h")).await?;
         lab.guard_pods().await?;
         let free = lab.writer_on(&node).await?;
 
-        lab.sicken(&node).await?;
+        lab.set_deadlock(&node).await?;
         until("the cordon", || lab.check_cordon(&node, true)).await?;
         lab.kill_leader().await?;
         lab.moved(&node, &free).await?;
@@ -56,7 +56,7 @@ fn a_node_climbs_drain_template_and_fence_though_a_leader_dies_at_each() -> Resu
 
         tokio::try_join!(lab.kill_leader(), lab.set_bmc(&node, BmcMode::Ok))?;
         lab.on_timeline(&node, &["Released"]).await?;
-        lab.cure(&node).await?;
+        lab.clear_deadlock(&node).await?;
         lab.moved(&node, &guarded).await?;
         lab.recovered(&node, ProofMethod::Power).await?;
         lab.check_cleared(&node).await?;
@@ -68,26 +68,26 @@ fn a_node_climbs_drain_template_and_fence_though_a_leader_dies_at_each() -> Resu
 #[test]
 fn a_node_that_recovers_at_any_step_gets_everything_undone() -> Result<()> {
     remediator_scenario(async |lab| {
-        let (node, writer) = lab.protected_writer(ladder("1h", "1h")).await?;
+        let (node, writer) = lab.protected_writer(escalation("1h", "1h")).await?;
         lab.guard_pods().await?;
         let recover = async || {
-            lab.cure(&node).await?;
+            lab.clear_deadlock(&node).await?;
             lab.closed(&node, Outcome::CameBack).await.map(drop)
         };
 
         // At Drain, which first has to wait for someone else's Lease.
-        lab.lend_lease(&node, "maintenance").await?;
-        lab.sicken(&node).await?;
+        lab.set_lease_holder(&node, "maintenance").await?;
+        lab.set_deadlock(&node).await?;
         ensure!(lab.blocked(&node, "LeaseHeld").await?.contains("maintenance"));
         lab.check_cordon(&node, false).await?;
-        lab.lend_lease(&node, "").await?;
+        lab.set_lease_holder(&node, "").await?;
         lab.blocked(&node, "DrainHeld").await?;
         lab.check_cordon(&node, true).await?;
         recover().await?;
         lab.check_cleared(&node).await?;
 
         // At Drain again, where someone lifts our cordon and later sets their own.
-        lab.sicken(&node).await?;
+        lab.set_deadlock(&node).await?;
         lab.blocked(&node, "DrainHeld").await?;
         lab.kubectl(&["uncordon", &node]).await?;
         until("the lifted cordon to be noticed", || async {
@@ -101,11 +101,11 @@ fn a_node_that_recovers_at_any_step_gets_everything_undone() -> Result<()> {
         lab.kubectl(&["uncordon", &node]).await?;
 
         // At Template, whose remediator takes its time to clean up.
-        lab.change_policy(ladder("1s", "1h")).await?;
-        lab.sicken(&node).await?;
+        lab.change_policy(escalation("1s", "1h")).await?;
+        lab.set_deadlock(&node).await?;
         let object = lab.object(&node).await?;
         lab.set_finalizers(&object, &["example.com/clean-up"]).await?;
-        lab.cure(&node).await?;
+        lab.clear_deadlock(&node).await?;
         lab.blocked(&node, "RemediationRemains").await?;
         ensure!(lab.lease_holder(&node).await?.is_some(), "the Lease went before the object");
         lab.set_finalizers(&object, &[]).await?;
@@ -113,9 +113,9 @@ fn a_node_that_recovers_at_any_step_gets_everything_undone() -> Result<()> {
         lab.check_cleared(&node).await?;
 
         // At Fence, before a proof.
-        lab.change_policy(ladder("1s", "1s")).await?;
+        lab.change_policy(escalation("1s", "1s")).await?;
         lab.set_bmc(&node, BmcMode::Dead).await?;
-        lab.sicken(&node).await?;
+        lab.set_deadlock(&node).await?;
         lab.blocked(&node, "NoProof").await?;
         lab.contained(&node).await?;
         recover().await?;
@@ -129,12 +129,12 @@ fn a_node_that_recovers_at_any_step_gets_everything_undone() -> Result<()> {
 #[test]
 fn observe_mode_a_deletion_and_an_abort_each_undo_a_repair() -> Result<()> {
     remediator_scenario(async |lab| {
-        let mut policy = ladder("1s", "1h");
+        let mut policy = escalation("1s", "1h");
         policy["budget"]["maxUnhealthy"] = "100%".into();
         lab.enforce(policy).await?;
         let ([node], doomed) = (lab.victims().await?, "doomed");
         lab.add_node(json!({"metadata": {"name": doomed}})).await?;
-        tokio::try_join!(lab.sicken(&node), lab.sicken(doomed))?;
+        tokio::try_join!(lab.set_deadlock(&node), lab.set_deadlock(doomed))?;
         tokio::try_join!(lab.object(&node), lab.object(doomed))?;
 
         lab.kubectl(&["delete", "node", doomed]).await?;
@@ -155,7 +155,7 @@ fn observe_mode_a_deletion_and_an_abort_each_undo_a_repair() -> Result<()> {
         lab.fencepost(&["abort", &node]).await?;
         lab.closed(&node, Outcome::Aborted).await?;
         briefly("the abort to last", || lab.check_cleared(&node)).await?;
-        lab.cure(&node).await?;
+        lab.clear_deadlock(&node).await?;
         lab.check_nobody_rebooted().await
     })
 }

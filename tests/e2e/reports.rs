@@ -9,10 +9,10 @@ use kube::ResourceExt;
 use tonic::Code;
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{Scene, call_with, scenario, until};
+use crate::support::{TestLab, call_with, scenario, until};
 
 /// Sends one report, and waits until it is counted under `cause`. Returns the code if the call was refused.
-async fn dropped_as(lab: &Scene, cause: &str, token: &str, report: Report) -> Result<Option<Code>> {
+async fn dropped_as(lab: &TestLab, cause: &str, token: &str, report: Report) -> Result<Option<Code>> {
     let before = lab.dropped(cause).await?;
     let mut intake = IntakeClient::new(lab.intake().await?);
     let call = intake.connect(call_with(token, report)?).await;
@@ -36,7 +36,7 @@ fn a_malformed_oversized_or_stale_report_is_dropped() -> Result<()> {
         ] {
             dropped_as(lab, cause, &token, report).await?;
         }
-        lab.judged("n1", "Healthy").await?;
+        lab.wait_for_verdict("n1", "Healthy").await?;
         lab.check_no_incident().await
     })
 }
@@ -47,7 +47,7 @@ fn an_agent_speaks_for_its_own_node_only() -> Result<()> {
         let token = lab.agent_token("n1", Some(TOKEN_AUDIENCE)).await?;
         let report = Report { sequence: u64::MAX, ..lab.first_report("n2").await? };
         dropped_as(lab, "forged", &token, report).await?;
-        lab.judged("n2", "Healthy").await.map(drop)
+        lab.wait_for_verdict("n2", "Healthy").await.map(drop)
     })
 }
 

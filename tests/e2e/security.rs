@@ -19,18 +19,18 @@ use tonic::{Code, Response, Status, Streaming};
 use tower::ServiceExt;
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{PATIENCE, Scene, call_with, scenario, until};
+use crate::support::{TIMEOUT, TestLab, call_with, scenario, until};
 
 type Answer = Result<Response<Streaming<Directive>>, Status>;
 
-async fn call(lab: &Scene, token: &str, report: Report) -> Result<Answer> {
+async fn call(lab: &TestLab, token: &str, report: Report) -> Result<Answer> {
     Ok(IntakeClient::new(lab.intake().await?).connect(call_with(token, report)?).await)
 }
 
 /// The code that ends a call which is told nothing else.
 async fn refusal(answer: Answer) -> Result<Code> {
     let first = async { answer?.into_inner().message().await };
-    let first = timeout(PATIENCE, first).await.context("the call goes on")?;
+    let first = timeout(TIMEOUT, first).await.context("the call goes on")?;
     Ok(first.err().context("the call was not refused")?.code())
 }
 
@@ -83,7 +83,7 @@ fn bytes_that_are_no_report_end_their_own_stream_and_are_counted() -> Result<()>
             ensure!(code == Code::InvalidArgument, "{what}: {code:?}");
             ensure!(lab.dropped(cause).await? == before + 1, "{what} was not counted as {cause}");
         }
-        lab.judged("n1", "Healthy").await?;
+        lab.wait_for_verdict("n1", "Healthy").await?;
         lab.check_no_incident().await
     })
 }

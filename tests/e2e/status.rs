@@ -19,11 +19,11 @@ use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{PATIENCE, Scene, scenario};
+use crate::support::{TIMEOUT, TestLab, scenario};
 
 const SERVICE: &str = "fencepost.v1.Status";
 
-async fn as_json(lab: &Scene, command: &str) -> Result<Value> {
+async fn as_json(lab: &TestLab, command: &str) -> Result<Value> {
     Ok(serde_json::from_str(&lab.fencepost(&[command, "-o", "json"]).await?)?)
 }
 
@@ -32,7 +32,7 @@ async fn skip_to(changes: &mut Streaming<Change>, what: &str, wanted: impl Fn(&K
         while !changes.message().await?.context("the stream ended")?.kind.as_ref().is_some_and(&wanted) {}
         anyhow::Ok(())
     };
-    timeout(PATIENCE, skip).await.with_context(|| format!("the stream never told of {what}"))?
+    timeout(TIMEOUT, skip).await.with_context(|| format!("the stream never told of {what}"))?
 }
 
 #[test]

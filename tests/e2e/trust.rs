@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::process::Child;
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{Scene, device, scenario, until};
+use crate::support::{TestLab, device, scenario, until};
 
 const UNPROVED: &str = "no drill has shown";
 
@@ -23,7 +23,7 @@ fn patient(mode: &str) -> Value {
     json!({"mode": mode, "timing": timing, "budget": {"fencesPerNodePerDay": 1}})
 }
 
-fn start(lab: &Scene, arguments: &str) -> Result<Child> {
+fn start(lab: &TestLab, arguments: &str) -> Result<Child> {
     let mut command = lab.fencepost_command()?;
     command.args(arguments.split(' ')).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     Ok(command.kill_on_drop(true).spawn()?)
@@ -34,7 +34,7 @@ fn all_of(output: &Output) -> String {
 }
 
 /// Waits for the command to exit with this code and to say all of these, and returns what it said.
-async fn says(lab: &Scene, arguments: &str, code: i32, words: &[&str]) -> Result<String> {
+async fn says(lab: &TestLab, arguments: &str, code: i32, words: &[&str]) -> Result<String> {
     until(&format!("`{arguments}` to exit {code} and say {words:?}"), || async {
         let output = start(lab, arguments)?.wait_with_output().await?;
         let said = all_of(&output);
@@ -44,12 +44,12 @@ async fn says(lab: &Scene, arguments: &str, code: i32, words: &[&str]) -> Result
     .await
 }
 
-async fn count_drills(lab: &Scene) -> Result<usize> {
+async fn count_drills(lab: &TestLab) -> Result<usize> {
     Ok(lab.incidents().await?.iter().filter(|incident| incident.labels().contains_key(DRILL)).count())
 }
 
 /// A drill that is under way. One is rightly refused whenever a stall makes the node Suspect for a moment.
-async fn begin_drill(lab: &Scene, node: &str) -> Result<Child> {
+async fn begin_drill(lab: &TestLab, node: &str) -> Result<Child> {
     until("a drill to begin", || async {
         let mut drill = start(lab, &format!("drill {node} --yes --timeout 3m -o json"))?;
         loop {

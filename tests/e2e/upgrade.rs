@@ -11,14 +11,14 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::support::Cluster::LastRelease;
-use crate::support::{Scene, scenario, until};
+use crate::support::{TestLab, scenario, until};
 
 /// A fourth node, since watchdogs are armed only where there are three.
 const HELD: &str = "n4";
 /// On Fast, a node that gets no more leases has reset within L + 3W + 1 s.
 const TIME_TO_RESET: Duration = Duration::from_secs(15);
 
-async fn nothing_is_switched(lab: &Scene) -> Result<()> {
+async fn nothing_is_switched(lab: &TestLab) -> Result<()> {
     consistently("no machine to be switched", TIME_TO_RESET, || async {
         let power = lab.power(HELD).await?;
         ensure!(!power.on && power.boots == 1, "{HELD} was switched on");
@@ -32,7 +32,7 @@ async fn nothing_is_switched(lab: &Scene) -> Result<()> {
 #[ignore = "needs the last release's commit, which a shallow clone lacks: `cargo lab test` runs it"]
 fn an_upgrade_resets_nobody_and_leaves_a_held_node_off_until_it_is_switched_on() -> Result<()> {
     scenario(LastRelease, async |lab| {
-        lab.use_up();
+        lab.never_reuse();
         lab.power_on(HELD).await?;
         lab.add_devices(&[lab.redfish_device(HELD).await?]).await?;
         lab.wait_for_node(HELD).await?;

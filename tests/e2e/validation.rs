@@ -19,7 +19,7 @@ use kube::api::{DynamicObject, PostParams};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::support::SeatedLab;
+use crate::support::PooledLab;
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -27,8 +27,8 @@ fn bare() -> Options {
     Options { nodes: 1, bare: true, ..Options::default() }
 }
 
-async fn bare_lab() -> Result<SeatedLab> {
-    SeatedLab::start(bare()).await
+async fn bare_lab() -> Result<PooledLab> {
+    PooledLab::start(bare()).await
 }
 
 async fn install(lab: &Lab, values: &[&str]) -> Result<()> {

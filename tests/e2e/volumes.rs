@@ -4,12 +4,12 @@ use anyhow::{Result, ensure};
 use fencepost_lab::{BmcMode, Options, object};
 use serde_json::json;
 
-use crate::support::{PATIENCE, SeatedLab, briefly, until};
+use crate::support::{PooledLab, TIMEOUT, briefly, until};
 
 #[tokio::test]
 async fn a_pod_with_a_volume_stays_ready_until_the_proof_and_its_volume_then_follows_it_at_once() -> Result<()>
 {
-    let lab = SeatedLab::start(Options { csi: true, ..Options::default() }).await?;
+    let lab = PooledLab::start(Options { csi: true, ..Options::default() }).await?;
     let spec = json!({"mode": "Enforce", "recovery": {"healthyFor": "1s"}});
     lab.apply(object("NodePolicy", "all", spec)).await?;
     let node = lab.nodes_without_replicas().await?.remove(0);
@@ -31,7 +31,7 @@ async fn a_pod_with_a_volume_stays_ready_until_the_proof_and_its_volume_then_fol
     briefly("no operator to take its cue to promote a replica", is_ready).await?;
 
     lab.set_bmc(&node, BmcMode::Ok).await?;
-    let moved = writer.moved_from(&node, PATIENCE).await?;
+    let moved = writer.moved_from(&node, TIMEOUT).await?;
     let attached_to = lab.kubectl(&["get", "volumeattachments", "--output=jsonpath={..nodeName}"]).await?;
     ensure!(attached_to == moved.node, "the volume is attached to {attached_to:?}");
     until("the node to recover", || async {

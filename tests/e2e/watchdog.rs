@@ -11,13 +11,13 @@ use kube::Api;
 use serde_json::{Value, json};
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{PATIENCE, Scene, scenario, until};
+use crate::support::{TIMEOUT, TestLab, scenario, until};
 
 fn watchdog_only() -> Value {
     json!({"fencing": {"methods": ["Watchdog"]}})
 }
 
-async fn not_armed_because(lab: &Scene, node: &str, words: &str) -> Result<()> {
+async fn not_armed_because(lab: &TestLab, node: &str, words: &str) -> Result<()> {
     let records = Api::<NodeWatchdog>::all(lab.client());
     until(&format!("{node}'s NodeWatchdog to say {words:?}"), || async {
         let status = records.get(node).await?.status.unwrap_or_default();
@@ -51,7 +51,7 @@ fn the_watchdog_gives_the_proof_when_the_bmc_died_with_its_server() -> Result<()
         let (node, writer) =
             lab.protected_writer(json!({"fencing": {"methods": ["Power", "Watchdog"]}})).await?;
         lab.armed(&lab.nodes()).await?;
-        lab.unplug(&node).await?;
+        lab.power_off_with_bmc(&node).await?;
         lab.moved(&node, &writer).await?;
 
         lab.power_on(&node).await?;
@@ -67,9 +67,9 @@ fn a_frozen_node_is_reset_by_its_watchdog() -> Result<()> {
         lab.armed(&lab.nodes()).await?;
         lab.freeze(&node).await?;
         // Here after the reboot, or elsewhere if that is slow.
-        writer.still_writing(PATIENCE).await?;
+        writer.still_writing(TIMEOUT).await?;
         ensure!(lab.watchdog_resets(&node).await? == 1, "the writer went on, but the node was not reset");
-        lab.judged(&node, "Healthy").await?;
+        lab.wait_for_verdict(&node, "Healthy").await?;
         lab.check_only_rebooted(&[&node]).await
     })
 }
@@ -96,7 +96,7 @@ fn a_pause_disarms_so_that_a_node_can_be_cut_off_on_purpose() -> Result<()> {
 #[test]
 fn a_device_that_is_busy_stubborn_or_missing_is_reported_and_not_relied_on() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
-        lab.use_up();
+        lab.never_reuse();
         let [busy] = lab.victims().await?;
         let stubborn = &lab.others(&busy)[0];
         lab.set_watchdog(&busy, WatchdogMode::Busy).await?;
@@ -129,7 +129,7 @@ fn a_device_that_is_busy_stubborn_or_missing_is_reported_and_not_relied_on() -> 
 #[test]
 fn a_device_that_cannot_be_stopped_is_fed_and_never_armed() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
-        lab.use_up();
+        lab.never_reuse();
         let [node] = lab.victims().await?;
         lab.set_watchdog(&node, WatchdogMode::Nowayout).await?;
         lab.enforce(watchdog_only()).await?;

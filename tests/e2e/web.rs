@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{Scene, scenario, until};
+use crate::support::{TestLab, scenario, until};
 
 const HOSTILE: &str = r#"'"><img src=x onerror=alert(1)></main><script>alert(2)</script>&amp;{{x}}"#;
 
@@ -64,7 +64,7 @@ fn the_page_keeps_text_as_text_and_stays_live_through_a_failover_and_new_leaders
 }
 
 /// With a browser that only writes down what it was asked to open, which must be a private file. Returns its path too.
-async fn start_ui(lab: &Scene) -> Result<(Ui, String)> {
+async fn start_ui(lab: &TestLab) -> Result<(Ui, String)> {
     let (program, opened) = (lab.logs().join("browser"), lab.logs().join("browser.opened"));
     tools::write_script(&program, r#"echo "$1" > "$0.opened""#)?;
     until("`fencepost ui` to open a browser", || async {
@@ -95,7 +95,7 @@ async fn open(browser: &Browser, url: &str) -> Result<()> {
     .await
 }
 
-async fn only_local_reads_with_the_token_are_served(lab: &Scene, ui: &Ui) -> Result<()> {
+async fn only_local_reads_with_the_token_are_served(lab: &TestLab, ui: &Ui) -> Result<()> {
     let parts = ui.url.trim_start_matches("http://").split_once("/?token=");
     let (address, token) = parts.context("the address has no token")?;
     let port = address.trim_start_matches("127.0.0.1:");
@@ -127,7 +127,7 @@ async fn only_local_reads_with_the_token_are_served(lab: &Scene, ui: &Ui) -> Res
 }
 
 /// Kubernetes holds the names of nodes and zones to letters and digits, but not those in an incident.
-async fn hostile_text_stays_text(lab: &Scene, home: &str, browser: &Browser) -> Result<()> {
+async fn hostile_text_stays_text(lab: &TestLab, home: &str, browser: &Browser) -> Result<()> {
     let (text, now) = (HOSTILE, Timestamp::now());
     let vote = json!({"observer": text, "zone": text, "vote": text, "detail": text});
     let incident = json!({
@@ -158,7 +158,7 @@ async fn hostile_text_stays_text(lab: &Scene, home: &str, browser: &Browser) -> 
     Ok(())
 }
 
-async fn follows_the_leader(lab: &Scene, browser: &Browser) -> Result<()> {
+async fn follows_the_leader(lab: &TestLab, browser: &Browser) -> Result<()> {
     let shows_the_leader = || {
         until("the page to come from the leader", || async {
             let (leader, footer) = (lab.leader().await?.name_any(), browser.text("footer").await?);
@@ -172,7 +172,7 @@ async fn follows_the_leader(lab: &Scene, browser: &Browser) -> Result<()> {
     toggle_live().await?;
     let deposed = until("a leader", || lab.leader()).await?;
     lab.signal(&deposed, PodSignal::Stop).await?;
-    lab.succeeded(&deposed).await?;
+    lab.wait_for_new_leader(&deposed).await?;
     lab.signal(&deposed, PodSignal::Continue).await?;
     toggle_live().await?;
     shows_the_leader().await?;

@@ -56,7 +56,7 @@ async fn reconnect(cluster: &Cluster) -> Result<Streaming<Change>> {
 }
 
 fn show(change: &Kind, seen: &mut Seen, format: Format) -> Result<()> {
-    let Some(lines) = seen.news(change, Timestamp::now()) else { return Ok(()) };
+    let Some(lines) = seen.new_lines(change, Timestamp::now()) else { return Ok(()) };
     let object = match change {
         Kind::Node(node) => json!({"node": node}),
         Kind::NodeRemoved(name) => json!({"nodeRemoved": name}),
@@ -76,7 +76,7 @@ struct Seen {
 
 impl Seen {
     /// The lines that tell of a change, or `None` if it changes nothing.
-    fn news(&mut self, change: &Kind, now: Timestamp) -> Option<Vec<String>> {
+    fn new_lines(&mut self, change: &Kind, now: Timestamp) -> Option<Vec<String>> {
         let line = |what: &str, message: &str| vec![text::event(now, what, message).to_string()];
         match change {
             Kind::Leader(pod) => {
@@ -102,8 +102,8 @@ fn steps_since(old: &Incident, new: &Incident, now: Timestamp) -> Vec<String> {
     let mut lines: Vec<_> = steps
         .map(|step| text::event(time_of(step), &step.step, &about(&new.node, &step.message)).to_string())
         .collect();
-    let is_told = lines.iter().any(|line| line.contains(&new.blocked));
-    if !new.blocked.is_empty() && new.blocked != old.blocked && !is_told {
+    let is_printed = lines.iter().any(|line| line.contains(&new.blocked));
+    if !new.blocked.is_empty() && new.blocked != old.blocked && !is_printed {
         lines.push(text::event(now, "Blocked", &about(&new.node, &new.blocked)).to_string());
     }
     lines
@@ -136,16 +136,16 @@ mod tests {
         let node = Kind::Node(Node { name: "n1".into(), verdict: "Down".into(), ..Node::default() });
         let mut seen = Seen::default();
         for change in [Kind::Leader("a".into()), node, incident(&["Detected"], "")] {
-            assert_eq!(seen.news(&change, NOW).unwrap().len(), 1);
-            assert_eq!(seen.news(&change, NOW), None);
+            assert_eq!(seen.new_lines(&change, NOW).unwrap().len(), 1);
+            assert_eq!(seen.new_lines(&change, NOW), None);
         }
     }
 
     #[test]
     fn an_incident_shows_only_its_new_steps_and_a_new_block() {
         let mut seen = Seen::default();
-        seen.news(&incident(&["Detected"], ""), NOW);
-        let lines = seen.news(&incident(&["Detected", "Fencing"], "no device"), NOW).unwrap();
+        seen.new_lines(&incident(&["Detected"], ""), NOW);
+        let lines = seen.new_lines(&incident(&["Detected", "Fencing"], "no device"), NOW).unwrap();
         let expected = [
             "1970-01-01T00:00:00.000Z  Fencing       n1",
             "1970-01-01T00:00:00.000Z  Blocked       n1: no device",

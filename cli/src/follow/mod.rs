@@ -18,7 +18,7 @@ pub use self::judge::Asked;
 use self::judge::{Progress, progress};
 use self::withdraw::withdraw;
 use crate::cluster::{Cluster, has_code};
-use crate::incidents::Unanswered;
+use crate::incidents::UncertainWrite;
 use crate::output::{ClosedPipe, Format};
 use crate::progress::Spinner;
 use crate::{arguments, incidents, text};
@@ -68,12 +68,12 @@ impl Follow {
 /// The wait has ended before the request had its effect.
 #[derive(Debug, thiserror::Error)]
 #[error("{why}")]
-pub struct Unsettled {
+pub struct WaitEnded {
     why: String,
     pub interrupted: bool,
 }
 
-impl Unsettled {
+impl WaitEnded {
     fn because(why: String) -> Self {
         Self { why, interrupted: false }
     }
@@ -111,7 +111,7 @@ impl<'a> Follower<'a> {
         submit: impl Future<Output = Result<NodeIncident>>,
     ) -> Result<(NodeIncident, Result<String>)> {
         let mut incident = self.submit(node, submit).await?;
-        let outcome = match self.until_settled(&mut incident).await {
+        let outcome = match self.wait_unless_interrupted(&mut incident).await {
             Err(error) => Err(self.withdraw_after(node, error).await),
             settled => settled,
         };
@@ -125,25 +125,25 @@ impl<'a> Follower<'a> {
         submit: impl Future<Output = Result<NodeIncident>>,
     ) -> Result<NodeIncident> {
         match submit.await {
-            Err(error) if error.is::<Unanswered>() => Err(self.withdraw_after(node, error).await),
+            Err(error) if error.is::<UncertainWrite>() => Err(self.withdraw_after(node, error).await),
             submitted => submitted,
         }
     }
 
     async fn withdraw_after(&self, node: &str, error: anyhow::Error) -> anyhow::Error {
         match withdraw(self.cluster, node, self.asked).await {
-            Some(what_is_left) => Unsettled::followed_by(error, &what_is_left),
+            Some(what_is_left) => WaitEnded::followed_by(error, &what_is_left),
             None => error,
         }
     }
 
     /// Keeps `incident` up to date, and prints its steps as they come.
-    async fn until_settled(&mut self, incident: &mut NodeIncident) -> Result<String> {
+    async fn wait_unless_interrupted(&mut self, incident: &mut NodeIncident) -> Result<String> {
         let mut signals = std::mem::take(&mut self.signals);
         let signalled = futures::future::select_all(signals.iter_mut().map(|it| Box::pin(it.recv())));
         tokio::select! {
             outcome = self.poll(incident) => outcome,
-            _ = signalled => bail!(Unsettled { why: "interrupted".to_owned(), interrupted: true }),
+            _ = signalled => bail!(WaitEnded { why: "interrupted".to_owned(), interrupted: true }),
         }
     }
 
@@ -158,15 +158,17 @@ impl<'a> Follower<'a> {
         loop {
             let timeline = incident.record().map(|record| record.timeline.clone()).unwrap_or_default();
             for entry in timeline.iter().filter(|entry| !shown.contains(entry)) {
-                self.format.narrate(self.line(entry, &timeline[0]))?;
+                self.format.print_progress(self.line(entry, &timeline[0]))?;
             }
             shown = timeline;
 
             let state = match (unreadable.take(), progress(incident, asked)) {
                 (None, Progress::Done(summary)) => return Ok(summary),
                 (None, Progress::Failed(why)) => bail!(why),
-                (None, Progress::Blocked(why)) if last_unblocked.elapsed() >= self.patience(incident) => {
-                    bail!(Unsettled::because(why))
+                (None, Progress::Blocked(why))
+                    if last_unblocked.elapsed() >= self.blocked_timeout(incident) =>
+                {
+                    bail!(WaitEnded::because(why))
                 }
                 (None, Progress::Blocked(why)) => why,
                 (None, Progress::Waiting(state)) | (Some(state), _) => {
@@ -175,7 +177,7 @@ impl<'a> Follower<'a> {
                 }
             };
             if started.elapsed() >= timeout {
-                bail!(Unsettled::because(format!("after {}, {state}", HumanDuration(timeout))));
+                bail!(WaitEnded::because(format!("after {}, {state}", HumanDuration(timeout))));
             }
 
             if started.elapsed() >= POLL_INTERVAL {
@@ -187,7 +189,7 @@ impl<'a> Follower<'a> {
                 Ok(Ok(_)) if asked == Asked::Abort => return Ok(format!("The incident {name} is gone.")),
                 Ok(Ok(_)) => bail!("the incident {name} was deleted, and the request with it"),
                 Ok(Err(error)) if has_code(&error, 403) => {
-                    bail!(Unsettled::because(cluster.explain(error).to_string()))
+                    bail!(WaitEnded::because(cluster.explain(error).to_string()))
                 }
                 Ok(Err(error)) => unreadable = Some(cluster.explain(error).to_string()),
                 Err(silence) => unreadable = Some(silence.to_string()),
@@ -195,7 +197,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    fn patience(&self, incident: &NodeIncident) -> Duration {
+    fn blocked_timeout(&self, incident: &NodeIncident) -> Duration {
         let awaits_power =
             incident.record().is_some_and(|it| it.proof.is_none() && !it.switched_off.is_empty());
         match self.asked {

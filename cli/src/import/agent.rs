@@ -9,12 +9,12 @@ use fencepost_proto::crd::{AgentSpec, FenceDeviceSpec, patterns};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::Conversion;
-use super::field::{NAME, Shape, regex};
+use super::field::{NAME, TextRule, regex};
 use super::object::Object;
 use super::parameters::Parameters;
-use super::secrets::Recipe;
+use super::secrets::SecretPlan;
 
-static AGENT: Shape = Shape::new("the name of a fence agent", 64, || regex(patterns::AGENT));
+static AGENT: TextRule = TextRule::new("the name of a fence agent", 64, || regex(patterns::AGENT));
 
 const CARRIED: [&str; 6] =
     ["agent", "sharedparameters", "nodeparameters", "sharedSecretName", "nodeSecretNames", "timeout"];
@@ -23,7 +23,7 @@ const DEFAULT_TIMEOUT: &str = "60s";
 impl Conversion {
     pub(super) fn add_agent_template(&mut self, template: &Object) -> Result<()> {
         let spec = template.get("spec").get("template").get("spec");
-        let name = spec.get("agent").shaped(&AGENT)?;
+        let name = spec.get("agent").matching(&AGENT)?;
         if !fence_agent::switches_power(&name) {
             self.report.note(
                 template,
@@ -43,7 +43,7 @@ impl Conversion {
         let mut node_secrets = BTreeMap::new();
         for (node, secret) in spec.get("nodeSecretNames").entries()? {
             ensure!(NAME.fits(node), "the keys of nodeSecretNames must be the names of nodes");
-            node_secrets.insert(node, secret.shaped(&NAME)?);
+            node_secrets.insert(node, secret.matching(&NAME)?);
         }
 
         let mut nodes: BTreeSet<_> =
@@ -68,7 +68,7 @@ impl Conversion {
             if sorted.has_own_secret && node.is_none() {
                 self.report.note(template, "a Secret holds no placeholder: put ${nodeName} in parametersSecret, and make one for each node");
             }
-            let recipe = Recipe {
+            let plan = SecretPlan {
                 namespace: template.namespace.clone(),
                 copies: shared_secret
                     .iter()
@@ -87,7 +87,7 @@ impl Conversion {
             let agent = AgentSpec {
                 name: name.clone(),
                 parameters: sorted.plain,
-                parameters_secret: (!recipe.is_empty()).then(|| self.secrets.name_for(recipe)),
+                parameters_secret: (!plan.is_empty()).then(|| self.secrets.name_for(plan)),
                 timeout: Some(timeout.clone()),
                 off_is_stopped: None,
             };

@@ -9,7 +9,7 @@ use fencepost_proto::crd::{
 use fencepost_proto::names;
 use kube::ResourceExt;
 
-use super::field::{LABEL_KEY, spelled};
+use super::field::{LABEL_KEY, format_duration};
 use super::object::{Kind, Object};
 use super::report::Report;
 use super::{Conversion, IMPORTED_FROM, limit, selector, steps};
@@ -96,7 +96,7 @@ fn conditions(check: &Object, report: &mut Report) -> Result<Vec<UnhealthyCondit
     ensure!(list.given().is_some(), "{list} is missing");
     let mut conditions: Vec<UnhealthyCondition> = Vec::new();
     for item in list.items()? {
-        let (type_, status) = (item.get("type").shaped(&LABEL_KEY)?, item.get("status"));
+        let (type_, status) = (item.get("type").matching(&LABEL_KEY)?, item.get("status"));
         ensure!(type_ != names::UNREACHABLE_CONDITION, "{item} names fencepost's own condition");
         let text = status.text()?;
         let known = ["True", "False", "Unknown"].into_iter().find(|known| known.eq_ignore_ascii_case(&text));
@@ -141,7 +141,7 @@ fn down_after(check: &Object, conditions: &[UnhealthyCondition], report: &mut Re
         ),
     };
     report.note(check, remark);
-    spelled(delay)
+    format_duration(delay)
 }
 
 fn is_paused(check: &Object, allows_none: bool, report: &mut Report) -> Result<bool> {

@@ -9,22 +9,22 @@ use fencepost_proto::crd::{parse_duration, patterns};
 use regex::Regex;
 use serde_json::Value;
 
-pub static NAME: Shape = Shape::new("a valid name", 253, || {
+pub static NAME: TextRule = TextRule::new("a valid name", 253, || {
     let part = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
     regex(&format!("^{part}([.]{part})*$"))
 });
-pub static LABEL_KEY: Shape =
-    Shape::new("a valid key", patterns::LONGEST_LABEL_KEY as usize, || regex(patterns::LABEL_KEY));
-static DURATION: Shape = Shape::new("a duration such as 300s or 5m", 32, || regex(patterns::DURATION));
+pub static LABEL_KEY: TextRule =
+    TextRule::new("a valid key", patterns::LONGEST_LABEL_KEY as usize, || regex(patterns::LABEL_KEY));
+static DURATION: TextRule = TextRule::new("a duration such as 300s or 5m", 32, || regex(patterns::DURATION));
 
 /// A kind of text that the API server takes.
-pub struct Shape {
+pub struct TextRule {
     called: &'static str,
     longest: usize,
     pattern: LazyLock<Regex>,
 }
 
-impl Shape {
+impl TextRule {
     pub const fn new(called: &'static str, longest: usize, pattern: fn() -> Regex) -> Self {
         Self { called, longest, pattern: LazyLock::new(pattern) }
     }
@@ -38,7 +38,7 @@ pub fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the patterns are constants")
 }
 
-pub fn spelled(duration: Duration) -> String {
+pub fn format_duration(duration: Duration) -> String {
     format!("{}s", duration.as_secs_f64())
 }
 
@@ -112,13 +112,13 @@ impl<'a> Field<'a> {
         self.given().map_or(Ok(String::new()), Self::text)
     }
 
-    pub fn shaped(&self, shape: &Shape) -> Result<String> {
-        Some(self.text()?).filter(|text| shape.fits(text)).ok_or_else(|| self.must_be(shape.called))
+    pub fn matching(&self, rule: &TextRule) -> Result<String> {
+        Some(self.text()?).filter(|text| rule.fits(text)).ok_or_else(|| self.must_be(rule.called))
     }
 
     /// Go takes the empty text for a name that is not set.
     pub fn optional_name(&self) -> Result<Option<String>> {
-        (!self.text_or_empty()?.is_empty()).then(|| self.shaped(&NAME)).transpose()
+        (!self.text_or_empty()?.is_empty()).then(|| self.matching(&NAME)).transpose()
     }
 
     /// With the spellings of YAML 1.1, which kubectl reads.
@@ -135,7 +135,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn duration(&self) -> Result<Duration> {
-        parse_duration(&self.shaped(&DURATION)?).ok_or_else(|| self.must_be(DURATION.called))
+        parse_duration(&self.matching(&DURATION)?).ok_or_else(|| self.must_be(DURATION.called))
     }
 
     pub fn at_most(&self, count: usize, most: usize) -> Result<()> {

@@ -8,9 +8,9 @@ use fencepost_proto::crd::{AgentSpec, FenceDeviceSpec, HostReference, RedfishSpe
 use regex::Regex;
 
 use super::Conversion;
-use super::field::{Field, NAME, Shape, regex};
+use super::field::{Field, NAME, TextRule, regex};
 use super::object::Object;
-use super::secrets::Recipe;
+use super::secrets::SecretPlan;
 
 /// As Metal3 reads an address: with no scheme, it is IPMI.
 static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
@@ -20,7 +20,7 @@ static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
         r"(?<path>/[-A-Za-z0-9._~:%+=,/]*)?(\?(?<query>[^@]*))?$",
     ))
 });
-static REDFISH: Shape = Shape::new("Redfish", 64, || regex(&format!("^{}$", patterns::REDFISH_SCHEME)));
+static REDFISH: TextRule = TextRule::new("Redfish", 64, || regex(&format!("^{}$", patterns::REDFISH_SCHEME)));
 static PLAIN_HTTP: LazyLock<Regex> = LazyLock::new(|| regex(patterns::PLAIN_HTTP));
 
 const PRIVILEGES: [&str; 4] = ["callback", "user", "operator", "administrator"];
@@ -69,13 +69,13 @@ impl Conversion {
             );
         }
         let (credentials, is_unverified) =
-            (bmc.get("credentialsName").shaped(&NAME)?, bmc.get("disableCertificateVerification").flag()?);
+            (bmc.get("credentialsName").matching(&NAME)?, bmc.get("disableCertificateVerification").flag()?);
         let node = self.node_of(host, nodes)?;
 
         if address.has_login {
             self.report.note(host, "the credentials in its address are left out");
         }
-        let secret = self.secrets.name_for(Recipe {
+        let secret = self.secrets.name_for(SecretPlan {
             namespace: host.namespace.clone(),
             copies: vec![credentials],
             only: &["username", "password"],
@@ -114,7 +114,7 @@ impl Conversion {
             let remark =
                 "nodeName is taken from the host's own name or hostname: check it, or import the Nodes too";
             self.report.note(host, remark);
-            let inspected = host.get("status").get("hardware").get("hostname").shaped(&NAME).ok();
+            let inspected = host.get("status").get("hardware").get("hostname").matching(&NAME).ok();
             inspected.filter(|name| !name.starts_with("localhost")).unwrap_or_else(|| host.name.clone())
         });
         ensure!(

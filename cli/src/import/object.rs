@@ -48,7 +48,7 @@ impl Object {
     fn new(kind: Kind, kind_name: &str, value: Value) -> Result<Self> {
         let metadata = Field::root(&value).get("metadata");
         let (namespace, name) =
-            (metadata.get("namespace").optional_name()?, metadata.get("name").shaped(&NAME)?);
+            (metadata.get("namespace").optional_name()?, metadata.get("name").matching(&NAME)?);
         // Kustomize gives a namespace even to what has none.
         let namespace = namespace.filter(|_| kind != Kind::NodeHealthCheck);
         Ok(Self { kind, kind_name: kind_name.to_owned(), namespace, name, value })

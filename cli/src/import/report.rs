@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::field::{Field, spelled};
+use super::field::{Field, format_duration};
 use super::object::Object;
 use crate::text::{self, Line};
 
@@ -38,7 +38,7 @@ impl Report {
         if range.contains(&duration) {
             return field.text();
         }
-        let nearest = spelled(duration.clamp(*range.start(), *range.end()));
+        let nearest = format_duration(duration.clamp(*range.start(), *range.end()));
         self.note(object, format!("{field} is out of range, and becomes {nearest}"));
         Ok(nearest)
     }

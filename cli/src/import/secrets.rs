@@ -9,7 +9,7 @@ use fencepost_proto::names::{CA, NAMESPACE};
 use super::Names;
 
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Recipe {
+pub struct SecretPlan {
     /// Where the `copies` are; if unknown, kubectl's current namespace.
     pub namespace: Option<String>,
     /// The Secrets to copy from. A later one's key overrides an earlier one's.
@@ -22,7 +22,7 @@ pub struct Recipe {
     pub written_in: Option<(String, String)>,
 }
 
-impl Recipe {
+impl SecretPlan {
     pub fn is_empty(&self) -> bool {
         self.copies.is_empty() && self.files.is_empty()
     }
@@ -50,7 +50,7 @@ impl Recipe {
 }
 
 pub struct Secrets {
-    made: BTreeMap<Recipe, String>,
+    made: BTreeMap<SecretPlan, String>,
     names: Names,
 }
 
@@ -61,23 +61,23 @@ impl Default for Secrets {
 }
 
 impl Secrets {
-    pub fn name_for(&mut self, recipe: Recipe) -> String {
-        let claim = |recipe: &Recipe| {
-            let wanted = recipe.written_in.as_ref().map(|(name, _)| name).or(recipe.copies.last());
+    pub fn name_for(&mut self, plan: SecretPlan) -> String {
+        let claim = |plan: &SecretPlan| {
+            let wanted = plan.written_in.as_ref().map(|(name, _)| name).or(plan.copies.last());
             self.names.claim(wanted.map_or("bmc", String::as_str))
         };
-        self.made.entry(recipe).or_insert_with_key(claim).clone()
+        self.made.entry(plan).or_insert_with_key(claim).clone()
     }
 
     pub fn instructions(&self) -> impl Iterator<Item = String> {
-        self.made.iter().flat_map(|(recipe, name)| {
-            let files = recipe.written_in.as_ref().map(|(_, place)| {
-                let files = Vec::from_iter(recipe.files.iter().map(String::as_str)).join(", ");
+        self.made.iter().flat_map(|(plan, name)| {
+            let files = plan.written_in.as_ref().map(|(_, place)| {
+                let files = Vec::from_iter(plan.files.iter().map(String::as_str)).join(", ");
                 format!(", with a file for each value that stands in {place} ({files})")
             });
             [
                 format!("Create the Secret {name}{}:", files.unwrap_or_default()),
-                format!("  {}", recipe.command(name)),
+                format!("  {}", plan.command(name)),
             ]
         })
     }

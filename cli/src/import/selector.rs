@@ -6,13 +6,13 @@ use anyhow::{Result, bail, ensure};
 use fencepost_proto::crd::patterns;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
-use super::field::{Field, LABEL_KEY, Shape, regex};
+use super::field::{Field, LABEL_KEY, TextRule, regex};
 use super::object::{Kind, Object};
 use super::report::Report;
 
-static LABEL_VALUE: Shape = Shape::new("a valid label value", 63, || regex(patterns::LABEL_VALUE));
-static OPERATOR: Shape =
-    Shape::new("In, NotIn, Exists or DoesNotExist", 16, || regex("^(In|NotIn|Exists|DoesNotExist)$"));
+static LABEL_VALUE: TextRule = TextRule::new("a valid label value", 63, || regex(patterns::LABEL_VALUE));
+static OPERATOR: TextRule =
+    TextRule::new("In, NotIn, Exists or DoesNotExist", 16, || regex("^(In|NotIn|Exists|DoesNotExist)$"));
 
 const MACHINE_ROLES: [&str; 2] =
     ["machine.openshift.io/cluster-api-machine-role", "machine.openshift.io/cluster-api-machine-type"];
@@ -64,19 +64,19 @@ fn read(selector: &Field<'_>) -> Result<(BTreeMap<String, String>, Vec<LabelSele
     let (mut labels, mut terms) = (BTreeMap::new(), Vec::new());
     for (key, value) in selector.get("matchLabels").entries()? {
         ensure!(LABEL_KEY.fits(key), "{value} is not a label key");
-        let value = value.given().map(|value| value.shaped(&LABEL_VALUE)).transpose()?;
+        let value = value.given().map(|value| value.matching(&LABEL_VALUE)).transpose()?;
         labels.insert(key.to_owned(), value.unwrap_or_default());
     }
     for expression in selector.get("matchExpressions").items()? {
-        let (operator, list) = (expression.get("operator").shaped(&OPERATOR)?, expression.get("values"));
+        let (operator, list) = (expression.get("operator").matching(&OPERATOR)?, expression.get("values"));
         let values =
-            list.items()?.iter().map(|value| value.shaped(&LABEL_VALUE)).collect::<Result<Vec<_>>>()?;
+            list.items()?.iter().map(|value| value.matching(&LABEL_VALUE)).collect::<Result<Vec<_>>>()?;
         list.at_most(values.len(), 5000)?;
         ensure!(
             operator.ends_with("In") != values.is_empty(),
             "{list} must be set for In and NotIn, and for no other"
         );
-        terms.push(term(&expression.get("key").shaped(&LABEL_KEY)?, &operator, values));
+        terms.push(term(&expression.get("key").matching(&LABEL_KEY)?, &operator, values));
     }
     Ok((labels, terms))
 }

@@ -7,15 +7,15 @@ use fencepost_proto::core::policy::{AfterRelease, Method};
 use fencepost_proto::crd::{FencingSpec, RemediationAction, RemediationStep, TemplateSpec, patterns};
 
 use super::check::A_MONTH;
-use super::field::{Field, NAME, Shape, regex};
+use super::field::{Field, NAME, TextRule, regex};
 use super::object::{Kind, Object};
 use super::parameters::Parameters;
 use super::report::Report;
 
-static API_VERSION: Shape =
-    Shape::new("a group and a version", 317, || regex(&format!("^{}/[a-z0-9]+$", patterns::NAME)));
-static TEMPLATE_KIND: Shape =
-    Shape::new("a kind that ends in Template", 63, || regex(patterns::TEMPLATE_KIND));
+static API_VERSION: TextRule =
+    TextRule::new("a group and a version", 317, || regex(&format!("^{}/[a-z0-9]+$", patterns::NAME)));
+static TEMPLATE_KIND: TextRule =
+    TextRule::new("a kind that ends in Template", 63, || regex(patterns::TEMPLATE_KIND));
 
 /// It switches a BareMetalHost off and on.
 const METAL3_TEMPLATE: &str = "Metal3RemediationTemplate";
@@ -95,29 +95,29 @@ pub fn of(check: &Object, input: &[Object], report: &mut Report) -> Result<Steps
 
 /// The templates in their order, each with its timeout.
 fn named(check: &Object, report: &mut Report) -> Result<Vec<(TemplateSpec, Option<String>)>> {
-    let (only, ladder) =
+    let (only, escalations) =
         (check.get("spec").get("remediationTemplate"), check.get("spec").get("escalatingRemediations"));
-    let mut rungs = Vec::new();
-    for rung in ladder.items()? {
-        let timeout = report.bounded(check, &rung.get("timeout"), Duration::from_secs(1)..=A_MONTH)?;
-        let template = reference(check, &rung.get("remediationTemplate"))?;
-        ensure!(rungs.iter().all(|(_, known, _)| *known != template), "{rung} repeats a template");
-        rungs.push((rung.get("order").number()?, template, Some(timeout)));
+    let mut steps = Vec::new();
+    for step in escalations.items()? {
+        let timeout = report.bounded(check, &step.get("timeout"), Duration::from_secs(1)..=A_MONTH)?;
+        let template = reference(check, &step.get("remediationTemplate"))?;
+        ensure!(steps.iter().all(|(_, known, _)| *known != template), "{step} repeats a template");
+        steps.push((step.get("order").number()?, template, Some(timeout)));
     }
     if only.given().is_some() {
-        ensure!(rungs.is_empty(), "{only} and {ladder} exclude each other");
+        ensure!(steps.is_empty(), "{only} and {escalations} exclude each other");
         return Ok(vec![(reference(check, &only)?, None)]);
     }
-    rungs.sort_by_key(|(order, ..)| *order);
-    Ok(rungs.into_iter().map(|(_, template, timeout)| (template, timeout)).collect())
+    steps.sort_by_key(|(order, ..)| *order);
+    Ok(steps.into_iter().map(|(_, template, timeout)| (template, timeout)).collect())
 }
 
 fn reference(check: &Object, field: &Field<'_>) -> Result<TemplateSpec> {
     Ok(TemplateSpec {
-        api_version: field.get("apiVersion").shaped(&API_VERSION)?,
-        kind: field.get("kind").shaped(&TEMPLATE_KIND)?,
+        api_version: field.get("apiVersion").matching(&API_VERSION)?,
+        kind: field.get("kind").matching(&TEMPLATE_KIND)?,
         namespace: field.get("namespace").optional_name()?.or_else(|| check.namespace.clone()),
-        name: field.get("name").shaped(&NAME)?,
+        name: field.get("name").matching(&NAME)?,
     })
 }
 

@@ -48,7 +48,7 @@ fn a_machine_is_switched_on_though_its_device_and_node_are_deleted_and_its_bmc_i
 
         lab.heal().await?;
         lab.set_bmc(&node, BmcMode::Ok).await?;
-        lab.judged(&node, "Healthy").await.map(drop)
+        lab.wait_for_verdict(&node, "Healthy").await.map(drop)
     })
 }
 

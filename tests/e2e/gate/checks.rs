@@ -6,10 +6,10 @@ use anyhow::{Context, Result, ensure};
 use fencepost_proto::v1::status_client::StatusClient;
 use fencepost_proto::v1::{ListNodesRequest, Note};
 
-use super::objects::GateScene;
+use super::objects::GateLab;
 use crate::support::{briefly, until};
 
-impl GateScene<'_> {
+impl GateLab<'_> {
     /// Waits for a warning, and a note in the status service that says the same. Returns the message.
     pub async fn says(&self, node: &str, reason: &str, words: &str) -> Result<String> {
         until(&format!("the gate of {node} to say {reason}: {words}"), || async {

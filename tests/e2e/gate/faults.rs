@@ -6,7 +6,7 @@ use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use kube::Api;
 use serde_json::{from_value, json};
 
-use super::objects::{GateScene, OWN, SYSTEM, gate_scenario};
+use super::objects::{GateLab, OWN, SYSTEM, gate_scenario};
 use crate::support::until;
 
 const FAILED: &str = "ReadinessGateFailed";
@@ -66,7 +66,7 @@ fn missing_rights_and_a_refused_write_are_named_and_hold_up_nothing_else() -> Re
     })
 }
 
-async fn may_list_csi_nodes(gate: &GateScene<'_>) -> Result<bool> {
+async fn may_list_csi_nodes(gate: &GateLab<'_>) -> Result<bool> {
     let attributes = json!({"group": "storage.k8s.io", "resource": "csinodes", "verb": "list"});
     let review = from_value(json!({"spec": {"user": AGGREGATOR, "resourceAttributes": attributes}}))?;
     let answer = Api::<SubjectAccessReview>::all(gate.client()).create(&Default::default(), &review).await?;

@@ -15,7 +15,7 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use serde_json::{Value, from_value, json};
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{Scene, scenario, until};
+use crate::support::{TestLab, scenario, until};
 
 pub const SYSTEM: &str = "kube-system";
 /// On every Node that a scenario adds.
@@ -38,17 +38,17 @@ pub const GARDENER: Names = Names {
     annotation: "node.gardener.cloud/wait-for-csi-node-disk",
 };
 
-pub struct GateScene<'a> {
-    scene: &'a Scene,
+pub struct GateLab<'a> {
+    lab: &'a TestLab,
     pub names: Names,
     added: RefCell<Vec<String>>,
 }
 
-pub fn gate_scenario(names: Names, story: impl AsyncFnOnce(&GateScene<'_>) -> Result<()>) -> Result<()> {
-    scenario(ThreeNodes, async |scene| {
-        let gate = GateScene { scene, names, added: RefCell::default() };
+pub fn gate_scenario(names: Names, test: impl AsyncFnOnce(&GateLab<'_>) -> Result<()>) -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let gate = GateLab { lab, names, added: RefCell::default() };
         tokio::select! {
-            told = story(&gate) => told?,
+            result = test(&gate) => result?,
             never = gate.beat() => never?,
         }
         gate.clear().await
@@ -60,7 +60,7 @@ pub fn pod_spec() -> Value {
     json!({"containers": [{"name": "main", "image": BUSYBOX}], "tolerations": [{"operator": "Exists"}]})
 }
 
-impl GateScene<'_> {
+impl GateLab<'_> {
     /// A Ready Node with the gate's taint, and `changes` merged in.
     pub async fn add_node(&self, name: &str, changes: Value) -> Result<()> {
         let mut node = json!({
@@ -69,7 +69,7 @@ impl GateScene<'_> {
             "status": {"conditions": [{"type": "Ready", "status": "True"}]},
         });
         json_patch::merge(&mut node, &changes);
-        self.scene.add_node(node).await?;
+        self.lab.add_node(node).await?;
         self.added.borrow_mut().push(name.to_owned());
         Ok(())
     }
@@ -156,10 +156,10 @@ impl GateScene<'_> {
     }
 }
 
-impl Deref for GateScene<'_> {
-    type Target = Scene;
+impl Deref for GateLab<'_> {
+    type Target = TestLab;
 
-    fn deref(&self) -> &Scene {
-        self.scene
+    fn deref(&self) -> &TestLab {
+        self.lab
     }
 }

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
 use serde_json::{Map, Value, json};
 
-use super::objects::{ADDED, GateScene, OWN, SYSTEM, gate_scenario, pod_spec};
+use super::objects::{ADDED, GateLab, OWN, SYSTEM, gate_scenario, pod_spec};
 use crate::support::until;
 
 const SEED: u64 = 5;
@@ -74,7 +74,7 @@ fn the_gate_expects_a_daemon_set_exactly_where_kubernetes_runs_it() -> Result<()
 }
 
 /// Fails until the controller has made every pod that it wants.
-async fn created(gate: &GateScene<'_>) -> Result<Pairs> {
+async fn created(gate: &GateLab<'_>) -> Result<Pairs> {
     for daemon_set in Api::<DaemonSet>::namespaced(gate.client(), SYSTEM).list(&Default::default()).await? {
         let status = daemon_set.status.clone().unwrap_or_default();
         let done = status.current_number_scheduled == status.desired_number_scheduled;
@@ -94,7 +94,7 @@ async fn created(gate: &GateScene<'_>) -> Result<Pairs> {
     pods.into_iter().map(pair).collect::<Option<_>>().context("a pod is meant for no node")
 }
 
-async fn expected(gate: &GateScene<'_>) -> Result<Pairs> {
+async fn expected(gate: &GateLab<'_>) -> Result<Pairs> {
     let (mut pairs, mut notes) = (Pairs::new(), gate.notes().await?);
     for node in (0..NODES).map(node_name) {
         let notes = notes.remove(&node).unwrap_or_default();

@@ -4,16 +4,16 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::Upstream;
-use super::objects::{MACHINE_API, REMEDIATOR, REMEDIATOR_GROUP, Shop};
+use super::objects::{HealthChecks, MACHINE_API, REMEDIATOR, REMEDIATOR_GROUP};
 use crate::support::until;
 
 const AGGREGATED: &str = "rbac.ext-remediation/aggregate-to-ext-remediation";
 
 pub async fn each_missing_piece_is_named_until_it_arrives(
-    shop: &Shop<'_>,
+    mhc: &HealthChecks<'_>,
     upstream: &Upstream,
 ) -> Result<()> {
-    let lab = shop.0;
+    let lab = mhc.0;
     let chart = lab.render(&["machineHealthChecks=Enforce"]).await?;
     let (rights, rest): (Vec<_>, Vec<_>) =
         chart.split("---\n").partition(|it| it.contains("machine-rbac.yaml"));
@@ -33,18 +33,18 @@ pub async fn each_missing_piece_is_named_until_it_arrives(
     .await?;
 
     lab.apply(format!("{}\n---\n{}", rights.join("---\n"), upstream.check_crd)).await?;
-    shop.check("first", json!({}), json!({})).await?;
-    shop.check("bad-selector", json!({}), json!({"selector": {"matchLabels": {"bad selector": "''"}}}))
+    mhc.check("first", json!({}), json!({})).await?;
+    mhc.check("bad-selector", json!({}), json!({"selector": {"matchLabels": {"bad selector": "''"}}}))
         .await?;
-    shop.check("bad-limit", json!({}), json!({"maxUnhealthy": "99999999999999999999"})).await?;
-    shop.says("first", "MachinesUnavailable", "its CRD is not installed").await?;
-    shop.says("first", "RemediationKindNotFound", "no kind SelfNodeRemediationTemplate").await?;
-    shop.shows("first", "-/- +0 MachinesUnavailable RemediationKindNotFound").await?;
+    mhc.check("bad-limit", json!({}), json!({"maxUnhealthy": "99999999999999999999"})).await?;
+    mhc.says("first", "MachinesUnavailable", "its CRD is not installed").await?;
+    mhc.says("first", "RemediationKindNotFound", "no kind SelfNodeRemediationTemplate").await?;
+    mhc.shows("first", "-/- +0 MachinesUnavailable RemediationKindNotFound").await?;
 
     lab.apply(format!("{}\n---\n{}", upstream.machine_crd, upstream.remediator_crds)).await?;
-    shop.machine("first", "first", json!({"phase": "Failed"})).await?;
-    shop.shows("first", "0/1 +0 RemediationForbidden").await?;
-    shop.says("first", "RemediationForbidden", "aggregate-to-ext-remediation=true").await?;
+    mhc.machine("first", "first", json!({"phase": "Failed"})).await?;
+    mhc.shows("first", "0/1 +0 RemediationForbidden").await?;
+    mhc.says("first", "RemediationForbidden", "aggregate-to-ext-remediation=true").await?;
 
     let role = json!({
         "apiVersion": "rbac.authorization.k8s.io/v1",
@@ -56,16 +56,16 @@ pub async fn each_missing_piece_is_named_until_it_arrives(
         ],
     });
     lab.apply(role).await?;
-    shop.shows("first", "0/1 +0 RemediationTemplateNotFound").await?;
+    mhc.shows("first", "0/1 +0 RemediationTemplateNotFound").await?;
 
     until("the template to be accepted", || lab.apply(&upstream.template)).await?;
-    shop.remediated("first").await?;
-    shop.shows("first", "0/1 +0").await?;
+    mhc.remediated("first").await?;
+    mhc.shows("first", "0/1 +0").await?;
     for (check, words) in
         [("bad-selector", "selector: \"bad selector\""), ("bad-limit", "maxUnhealthy must be")]
     {
-        shop.says(check, "InvalidSpec", words).await?;
-        let status = shop.status(check).await?;
+        mhc.says(check, "InvalidSpec", words).await?;
+        let status = mhc.status(check).await?;
         ensure!(status.starts_with("-/- +0 InvalidSpec"), "{check} shows {status}");
     }
     Ok(())

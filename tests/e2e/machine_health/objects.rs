@@ -8,7 +8,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::support::{Scene, ago, until};
+use crate::support::{TestLab, ago, until};
 
 /// The namespaces that the samples name.
 pub const MACHINE_API: &str = "openshift-machine-api";
@@ -17,13 +17,13 @@ pub const REMEDIATOR_GROUP: &str = "self-node-remediation.medik8s.io";
 /// A label on the Nodes that have no machine behind them.
 pub const MADE_UP: &str = "example.com/made-up";
 
-pub struct Shop<'a>(pub &'a Scene);
+pub struct HealthChecks<'a>(pub &'a TestLab);
 
 pub fn on_node(node: &str) -> Value {
     json!({"phase": "Running", "nodeRef": {"name": node}})
 }
 
-impl Shop<'_> {
+impl HealthChecks<'_> {
     fn api(&self, namespace: &str, group: &str, version: &str, kind: &str) -> Api<DynamicObject> {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         Api::namespaced_with(self.0.client(), namespace, &resource)
@@ -132,7 +132,7 @@ impl Shop<'_> {
         Ok(())
     }
 
-    pub async fn let_go(&self, machine: &str, node: &str) -> Result<()> {
+    pub async fn cleaned_up(&self, machine: &str, node: &str) -> Result<()> {
         until(&format!("the object of {machine} and the Lease of {node} to go"), || async {
             self.check_not_remediated(machine).await?;
             ensure!(self.0.lease_holder(node).await?.is_none(), "the Lease is held");

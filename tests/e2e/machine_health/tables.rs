@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::Upstream;
-use super::objects::{REMEDIATOR_GROUP, Shop, change, create, on_node};
+use super::objects::{HealthChecks, REMEDIATOR_GROUP, change, create, on_node};
 use crate::support::{ago, briefly, until};
 
 const LONG: u64 = 7_200;
@@ -70,35 +70,35 @@ fn cases() -> Vec<Case> {
     ]
 }
 
-pub async fn upstreams_cases_get_upstreams_answers(shop: &Shop<'_>) -> Result<()> {
+pub async fn upstreams_cases_get_upstreams_answers(mhc: &HealthChecks<'_>) -> Result<()> {
     let cases = cases();
     try_join_all(cases.iter().map(async |Case { name, node, machine, .. }| {
         if let Some((status, age)) = node {
-            shop.node(name, ("Sick", status, *age)).await?;
+            mhc.node(name, ("Sick", status, *age)).await?;
         }
         match machine {
-            Some(status) => shop.machine(name, name, status.clone()).await,
+            Some(status) => mhc.machine(name, name, status.clone()).await,
             None => Ok(()),
         }
     }))
     .await?;
-    let machines = shop.machines();
+    let machines = mhc.machines();
     change(&machines, "with-metal3", json!({"annotations": {"host.metal3.io/external-remediation": ""}}))
         .await?;
     change(&machines, "deleting", json!({"finalizers": ["example.com/hold"]})).await?;
     machines.delete("deleting", &Default::default()).await?;
     let version = format!("{REMEDIATOR_GROUP}/v1alpha1");
-    create(&shop.remediations(), &version, "SelfNodeRemediation", json!({"name": "theirs"}), json!({}))
+    create(&mhc.remediations(), &version, "SelfNodeRemediation", json!({"name": "theirs"}), json!({}))
         .await?;
-    try_join_all(cases.iter().map(|case| shop.check(case.name, case.check.clone(), case.spec.clone())))
+    try_join_all(cases.iter().map(|case| mhc.check(case.name, case.check.clone(), case.spec.clone())))
         .await?;
 
     let check = async |case: &Case| {
-        let (status, events) = (shop.status(case.name).await?, shop.events(case.name).await?);
+        let (status, events) = (mhc.status(case.name).await?, mhc.events(case.name).await?);
         ensure!(status == case.status, "it shows {status}");
         let reasons: BTreeSet<_> = events.iter().map(|(reason, _)| reason.as_str()).collect();
         ensure!(reasons == case.event.into_iter().collect(), "its Events are {events:?}");
-        let remediated = shop.remediations().get_opt(case.name).await?.is_some();
+        let remediated = mhc.remediations().get_opt(case.name).await?.is_some();
         let expected = matches!(case.event, Some("RemediationCreated" | "RemediationNotOwned"));
         ensure!(remediated == expected, "it has a remediation object: {remediated}");
         Ok(())
@@ -109,38 +109,38 @@ pub async fn upstreams_cases_get_upstreams_answers(shop: &Shop<'_>) -> Result<()
 
     // A timeout runs out with no change to any object, and a pause ends.
     let soon = json!({"unhealthyConditions": [{"type": "Sick", "status": "True", "timeout": "1500ms"}]});
-    shop.checks().delete("recent", &Default::default()).await?;
-    shop.node("recent", ("Sick", "True", 0)).await?;
-    shop.check("recent", json!({}), soon).await?;
-    shop.machine("never-started", "never-started", json!({"lastUpdated": ago(0)})).await?;
-    shop.check("never-started", json!({}), json!({"nodeStartupTimeout": "1500ms"})).await?;
-    change(&shop.checks(), "paused", json!({"annotations": null})).await?;
-    shop.remediated("paused").await?;
-    shop.remediated("recent").await?;
-    shop.remediated("never-started").await?;
+    mhc.checks().delete("recent", &Default::default()).await?;
+    mhc.node("recent", ("Sick", "True", 0)).await?;
+    mhc.check("recent", json!({}), soon).await?;
+    mhc.machine("never-started", "never-started", json!({"lastUpdated": ago(0)})).await?;
+    mhc.check("never-started", json!({}), json!({"nodeStartupTimeout": "1500ms"})).await?;
+    change(&mhc.checks(), "paused", json!({"annotations": null})).await?;
+    mhc.remediated("paused").await?;
+    mhc.remediated("recent").await?;
+    mhc.remediated("never-started").await?;
     change(&machines, "deleting", json!({"finalizers": null})).await
 }
 
-pub async fn openshifts_samples_work_unchanged(shop: &Shop<'_>, upstream: &Upstream) -> Result<()> {
+pub async fn openshifts_samples_work_unchanged(mhc: &HealthChecks<'_>, upstream: &Upstream) -> Result<()> {
     let infra = json!({
         "machine.openshift.io/cluster-api-machine-role": "infra",
         "machine.openshift.io/cluster-api-machineset": "a",
     });
     let spot = json!({"machine.openshift.io/interruptible-instance": ""});
-    shop.node("not-ready", ("Ready", "False", 0)).await?;
-    shop.node("terminating", ("Terminating", "True", 0)).await?;
+    mhc.node("not-ready", ("Ready", "False", 0)).await?;
+    mhc.node("terminating", ("Terminating", "True", 0)).await?;
     for (node, labels) in [("n1", &infra), ("not-ready", &infra), ("n2", &spot), ("terminating", &spot)] {
-        shop.machine(&format!("on-{node}"), "none", on_node(node)).await?;
-        change(&shop.machines(), &format!("on-{node}"), json!({"labels": labels})).await?;
+        mhc.machine(&format!("on-{node}"), "none", on_node(node)).await?;
+        change(&mhc.machines(), &format!("on-{node}"), json!({"labels": labels})).await?;
     }
-    shop.0.apply(&upstream.checks).await?;
+    mhc.0.apply(&upstream.checks).await?;
     for (check, reason, cause) in [
         ("srep-infra-healthcheck", "DetectedUnhealthy", "Ready=False on its node not-ready"),
         ("machine-api-termination-handler", "RemediationSkipped", "Terminating=True on its node terminating"),
     ] {
-        shop.shows(check, "1/2 +1").await?;
-        shop.says(check, "NoRemediationTemplate", "nothing is remediated").await?;
-        shop.says(check, reason, cause).await?;
+        mhc.shows(check, "1/2 +1").await?;
+        mhc.says(check, "NoRemediationTemplate", "nothing is remediated").await?;
+        mhc.says(check, reason, cause).await?;
     }
     Ok(())
 }

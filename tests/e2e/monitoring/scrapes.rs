@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::support::{Scene, until};
+use crate::support::{TestLab, until};
 
 /// Each pod's page.
 pub struct Scrape(BTreeMap<String, String>);
@@ -18,7 +18,7 @@ pub struct Scrape(BTreeMap<String, String>);
 impl Scrape {
     /// Scrapes both replicas and the agents on `nodes`, until the figures pass `check`.
     pub async fn when(
-        lab: &Scene,
+        lab: &TestLab,
         nodes: &[String],
         check: impl AsyncFn(&Self) -> Result<()>,
     ) -> Result<Self> {

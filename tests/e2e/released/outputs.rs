@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Release, releases};
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{Scene, device, scenario, until};
+use crate::support::{TestLab, device, scenario, until};
 
 /// Its keys are names of objects.
 const FREE_MAP: &str = ".findings[].details";
@@ -31,7 +31,7 @@ fn keys(path: &str, value: &Value) -> BTreeSet<String> {
     found
 }
 
-async fn check_keys(lab: &Scene, releases: &[Release], command: &[&str], file: &str) -> Result<()> {
+async fn check_keys(lab: &TestLab, releases: &[Release], command: &[&str], file: &str) -> Result<()> {
     // `doctor` prints its report also when it exits 1.
     let output = lab.fencepost_command()?.args(command).args(["-o", "json"]).output().await?;
     let printed = serde_json::from_slice(&output.stdout);
@@ -44,7 +44,7 @@ async fn check_keys(lab: &Scene, releases: &[Release], command: &[&str], file: &
 }
 
 /// What both replicas and one agent expose, by the names that queries use, and a histogram by its stem.
-async fn metrics(lab: &Scene, agents_node: &str) -> Result<BTreeSet<String>> {
+async fn metrics(lab: &TestLab, agents_node: &str) -> Result<BTreeSet<String>> {
     let mut names = BTreeSet::new();
     for pod in [lab.pods("aggregator").await?, vec![lab.agent(agents_node).await?]].concat() {
         let page = lab.scrape(&pod).await?;

@@ -8,9 +8,9 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
-use super::workshop::{deadlock_for, grant};
+use super::remediator::{deadlock_for, grant};
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{POLICY, Scene, scenario, until};
+use crate::support::{POLICY, TestLab, scenario, until};
 
 const GROUP: &str = "repair.example.com";
 const HEARTBEAT: &str = "example.com/heartbeat";
@@ -31,16 +31,16 @@ fn definition(kind: &str) -> Value {
     })
 }
 
-async fn beat(lab: &Scene, node: &str, value: impl Into<Value>) -> Result<()> {
+async fn beat(lab: &TestLab, node: &str, value: impl Into<Value>) -> Result<()> {
     lab.change_node(node, json!({"metadata": {"annotations": {HEARTBEAT: value.into()}}})).await
 }
 
-async fn status(lab: &Scene) -> Result<NodePolicyStatus> {
+async fn status(lab: &TestLab) -> Result<NodePolicyStatus> {
     Api::<NodePolicy>::all(lab.client()).get(POLICY).await?.status.context("the policy has no status")
 }
 
 /// Waits for the policy, and for the node's incident, to name the fault.
-async fn both_say(lab: &Scene, node: &str, reason: &str, words: &str) -> Result<()> {
+async fn both_say(lab: &TestLab, node: &str, reason: &str, words: &str) -> Result<()> {
     until(&format!("{reason} to be shown"), || async {
         let found = status(lab).await?.conditions.into_iter().find(|it| it.type_ == TEMPLATES_USABLE);
         ensure!(
@@ -69,7 +69,7 @@ fn bad_input_is_named_and_stops_nothing_else_and_a_new_leader_resumes_a_timer() 
         let [garbled, stale, deadlocked] = ["n1", "n2", "n3"];
         beat(lab, garbled, "a while ago").await?;
         beat(lab, stale, "2999-01-01T00:00:00Z").await?;
-        lab.sicken(deadlocked).await?;
+        lab.set_deadlock(deadlocked).await?;
 
         let mut timer = until("the timer to be stored", || async {
             status(lab).await?.timers.into_iter().find(|timer| timer.node == deadlocked).context("it is not")
@@ -82,7 +82,7 @@ fn bad_input_is_named_and_stops_nothing_else_and_a_new_leader_resumes_a_timer() 
         lab.kill_leader().await?;
 
         lab.noted(garbled, "HeartbeatUnreadable", &[HEARTBEAT]).await?;
-        lab.announced(garbled, "HeartbeatUnreadable").await?;
+        lab.events_of(garbled, "HeartbeatUnreadable").await?;
 
         both_say(lab, stale, "RemediationKindNotFound", "no kind RebootTemplate").await?;
         lab.apply(format!("{}\n{}", definition("Reboot"), definition(kind))).await?;
@@ -98,7 +98,7 @@ fn bad_input_is_named_and_stops_nothing_else_and_a_new_leader_resumes_a_timer() 
         lab.kubectl(&["wait", "nodepolicy", POLICY, &format!("--for=condition={TEMPLATES_USABLE}")]).await?;
         lab.incident(garbled).await.expect_err("an unreadable heartbeat tripped");
 
-        lab.cure(deadlocked).await?;
+        lab.clear_deadlock(deadlocked).await?;
         tokio::try_join!(beat(lab, garbled, Value::Null), beat(lab, stale, Value::Null))?;
         tokio::try_join!(lab.closed(stale, Outcome::CameBack), lab.closed(deadlocked, Outcome::CameBack))?;
         ensure!(lab.kubectl(&["get", "reboots", "--output=name"]).await?.is_empty(), "an object is left");

@@ -9,7 +9,7 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use super::workshop::deadlock_for;
+use super::remediator::deadlock_for;
 use crate::support::Cluster::ThreeNodes;
 use crate::support::{briefly, scenario, until};
 
@@ -45,7 +45,7 @@ fn a_drain_leaves_what_it_would_lose_until_the_step_allows_it() -> Result<()> {
         lab.enforce(steps(json!({"action": "Drain"}))).await?;
         lab.change_policy(json!({"unhealthyConditions": deadlock_for("1s")})).await?;
 
-        lab.sicken(&node).await?;
+        lab.set_deadlock(&node).await?;
         until("the other pods to be evicted", || check_left(&vms.pods, &["bare", "scratch"])).await?;
         let why = lab.blocked(&node, "DrainHeld").await?;
         for words in ["replace are left: default/bare (", "emptyDir are left: default/scratch (", "timeout"] {
@@ -60,7 +60,7 @@ fn a_drain_leaves_what_it_would_lose_until_the_step_allows_it() -> Result<()> {
         lab.on_timeline(&node, &["Drained"]).await?;
         ensure!(lab.incidents().await?.len() == 1, "setting an option began the repair again");
 
-        lab.cure(&node).await?;
+        lab.clear_deadlock(&node).await?;
         lab.closed(&node, Outcome::CameBack).await.map(drop)
     })
 }

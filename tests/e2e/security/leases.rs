@@ -19,7 +19,7 @@ use tonic::Code;
 
 use super::{call, refusal};
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{PATIENCE, Scene, scenario, until};
+use crate::support::{TIMEOUT, TestLab, scenario, until};
 
 #[test]
 fn an_agent_gets_no_lease_of_another_node_and_none_twice() -> Result<()> {
@@ -38,7 +38,7 @@ fn an_agent_gets_no_lease_of_another_node_and_none_twice() -> Result<()> {
     })
 }
 
-async fn the_leader_tells_it_nothing_meant_for_another(lab: &Scene) -> Result<()> {
+async fn the_leader_tells_it_nothing_meant_for_another(lab: &TestLab) -> Result<()> {
     let token = lab.agent_token("n1", Some(TOKEN_AUDIENCE)).await?;
     let (own, other) = (lab.first_report("n1").await?, lab.first_report("n2").await?);
     let watchdog = Some(Watchdog { wants_lease: true, ..Watchdog::default() });
@@ -53,7 +53,7 @@ async fn the_leader_tells_it_nothing_meant_for_another(lab: &Scene) -> Result<()
     Ok(())
 }
 
-async fn no_key_that_it_has_is_good_for_another(lab: &Scene) -> Result<()> {
+async fn no_key_that_it_has_is_good_for_another(lab: &TestLab) -> Result<()> {
     let (n1, n2, n3) = (lab.seen("n1").await?.uid, lab.seen("n2").await?.uid, lab.seen("n3").await?.uid);
     let Assignment { arming, wards, .. } = until("an assignment", || assignment(lab, "n1")).await?;
     let arming = arming.filter(|arming| arming.node_uid == n1).context("it was not sent its own arming")?;
@@ -82,7 +82,7 @@ async fn no_key_that_it_has_is_good_for_another(lab: &Scene) -> Result<()> {
     Ok(())
 }
 
-async fn assignment(lab: &Scene, node: &str) -> Result<Assignment> {
+async fn assignment(lab: &TestLab, node: &str) -> Result<Assignment> {
     let token = lab.agent_token(node, Some(TOKEN_AUDIENCE)).await?;
     let mut directives = call(lab, &token, lab.first_report(node).await?).await??.into_inner();
     // A leader that has lost its watches for a moment does not answer this one report.
@@ -93,13 +93,13 @@ async fn assignment(lab: &Scene, node: &str) -> Result<Assignment> {
 }
 
 /// Asks n3, from n1.
-async fn is_granted(lab: &Scene, request: &LeaseRequest) -> Result<bool> {
+async fn is_granted(lab: &TestLab, request: &LeaseRequest) -> Result<bool> {
     let mut witness =
         lab.connect("n1", SocketAddr::new("n3".parse::<Host>()?.ipv4().into(), AGENT_PORT)).await?;
     let head = format!("POST {LEASE_PATH} HTTP/1.1\r\ncontent-length: {}\r\n\r\n", request.encoded_len());
     witness.write_all(&[head.into_bytes(), request.encode_to_vec()].concat()).await?;
     let mut status = [0; 12];
-    timeout(PATIENCE, witness.read_exact(&mut status)).await??;
+    timeout(TIMEOUT, witness.read_exact(&mut status)).await??;
     match &status {
         b"HTTP/1.1 200" => Ok(true),
         b"HTTP/1.1 403" => Ok(false),

@@ -12,7 +12,7 @@ use tonic::{Code, Streaming};
 
 use super::call;
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{PATIENCE, Scene, scenario, until};
+use crate::support::{TIMEOUT, TestLab, scenario, until};
 
 const STREAMS_PER_NODE: usize = 4;
 
@@ -39,7 +39,7 @@ async fn nobody_is_judged_sick(mut changes: Streaming<Change>) -> Result<()> {
     }
 }
 
-async fn renew(lab: &Scene) -> Result<()> {
+async fn renew(lab: &TestLab) -> Result<()> {
     let old = lab.published_ca().await?;
     lab.kubectl(&["delete", "secret", CA, "-n", NAMESPACE]).await?;
     until("the leader to serve a leaf of a new CA", || async {
@@ -49,13 +49,13 @@ async fn renew(lab: &Scene) -> Result<()> {
     .await?;
     try_join_all(lab.nodes().iter().map(|node| reconnect(lab, node))).await?;
     for node in lab.nodes() {
-        lab.judged(&node, "Healthy").await?;
+        lab.wait_for_verdict(&node, "Healthy").await?;
     }
     Ok(())
 }
 
 /// Takes all the node's seats, which ends its agent's stream. The agent is back once it has taken one again.
-async fn reconnect(lab: &Scene, node: &str) -> Result<()> {
+async fn reconnect(lab: &TestLab, node: &str) -> Result<()> {
     let (token, report) = (lab.agent_token(node, Some(TOKEN_AUDIENCE)).await?, lab.first_report(node).await?);
     let mut streams: Vec<Streaming<Directive>> = Vec::new();
     for _ in 0..STREAMS_PER_NODE {
@@ -65,8 +65,7 @@ async fn reconnect(lab: &Scene, node: &str) -> Result<()> {
         while streams[0].message().await?.is_some() {}
         Ok::<_, tonic::Status>(())
     };
-    let ended =
-        timeout(PATIENCE, ended).await.with_context(|| format!("{node}'s agent did not come back"))?;
+    let ended = timeout(TIMEOUT, ended).await.with_context(|| format!("{node}'s agent did not come back"))?;
     ensure!(ended.as_ref().is_err_and(|status| status.code() == Code::Aborted), "{ended:?}");
     Ok(())
 }

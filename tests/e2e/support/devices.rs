@@ -7,13 +7,13 @@ use fencepost_proto::crd::{Condition, FenceDevice, VERIFIED};
 use kube::Api;
 use serde_json::{Value, json};
 
-use super::{Scene, until};
+use super::{TestLab, until};
 
 pub fn device(name: &str, spec: Value) -> Value {
     object("FenceDevice", name, spec)
 }
 
-impl Scene {
+impl TestLab {
     pub fn device_api(&self) -> Api<FenceDevice> {
         Api::all(self.client())
     }

@@ -1,13 +1,13 @@
 //! Waiting for fencepost to make up its mind. Scenarios take their timing from here, and their truth from
-//! `facts`.
+//! `checks`.
 
 use anyhow::{Result, ensure};
 use fencepost_proto::core::incident::{Outcome, Record};
 use fencepost_proto::core::proof::{Proof, ProofMethod};
 
-use super::{Scene, until};
+use super::{TestLab, until};
 
-impl Scene {
+impl TestLab {
     /// Waits for the node's incident to be blocked for this reason, and returns its explanation.
     pub async fn blocked(&self, node: &str, reason: &str) -> Result<String> {
         until(&format!("{node}'s incident to be blocked with {reason}"), || self.check_blocked(node, reason))
@@ -43,7 +43,7 @@ impl Scene {
         self.heal().await?;
         let record = self.closed(node, Outcome::Recovered).await?;
         ensure!(record.proof.as_ref().map(Proof::method) == Some(method), "the proof is {:?}", record.proof);
-        self.judged(node, "Healthy").await?;
+        self.wait_for_verdict(node, "Healthy").await?;
         Ok(record)
     }
 }

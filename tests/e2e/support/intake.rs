@@ -12,9 +12,9 @@ use kube::{Api, ResourceExt};
 use tonic::Request;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 
-use super::{Scene, channel_over};
+use super::{TestLab, channel_over};
 
-impl Scene {
+impl TestLab {
     /// The CA's certificate, as agents find it.
     pub async fn published_ca(&self) -> Result<String> {
         let ca = Api::<ConfigMap>::namespaced(self.client(), NAMESPACE).get(CA).await?;

@@ -10,11 +10,11 @@ use kube::{Api, ResourceExt};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::Scene;
+use super::TestLab;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
-impl Scene {
+impl TestLab {
     pub async fn scrape(&self, pod: &Pod) -> Result<String> {
         let (pods, name) = (Api::<Pod>::namespaced(self.client(), NAMESPACE), pod.name_any());
         let port = if name.starts_with(AGGREGATOR) { HEALTH_PORT } else { AGENT_PORT };

@@ -1,16 +1,16 @@
 //! What the scenarios share: a lab to run in, the steps that they take, and the facts that they judge by.
 
+mod checks;
 mod devices;
-mod facts;
 mod fixtures;
 mod incidents;
 mod intake;
 mod metrics;
 mod notes;
 mod pool;
+mod reset;
 mod status;
 mod steps;
-mod turnover;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -22,23 +22,23 @@ use anyhow::{Context, Result};
 use fencepost_lab::{Lab, Writer, consistently, eventually};
 use tonic::transport::Channel;
 
+use self::checks::Counters;
 pub use self::devices::device;
-use self::facts::Counters;
 pub use self::fixtures::fixtures;
 pub use self::intake::call_with;
-pub use self::pool::{Cluster, SeatedLab};
+pub use self::pool::{Cluster, PooledLab};
+use self::reset::Baseline;
 pub use self::status::channel_over;
 pub use self::steps::POLICY;
-use self::turnover::Baseline;
 
 /// No scenario asserts on speed. This only ends one that has failed.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 /// Once fencepost has shown its decision, a wrong step would follow at once, or at its next look in 2 s.
 const BRIEFLY: Duration = Duration::from_secs(3);
 
 /// A lab for the length of one scenario. It begins with every node Healthy, a Verified Redfish device for
 /// each, and no policy.
-pub struct Scene {
+pub struct TestLab {
     lab: Lab,
     nodes: Vec<String>,
     at_start: BTreeMap<String, Counters>,
@@ -48,33 +48,33 @@ pub struct Scene {
     reusable: Cell<bool>,
 }
 
-/// Runs `story`. Whatever it checks itself, no writer may have run twice at once, and fencepost must leave
+/// Runs `test`. Whatever it checks itself, no writer may have run twice at once, and fencepost must leave
 /// nothing behind on a Node.
-pub fn scenario(cluster: Cluster, story: impl AsyncFnOnce(&Scene) -> Result<()>) -> Result<()> {
+pub fn scenario(cluster: Cluster, test: impl AsyncFnOnce(&TestLab) -> Result<()>) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let seated = SeatedLab::borrow(cluster).await?;
-        eprintln!("{}: logs in {}", thread::current().name().unwrap_or_default(), seated.logs().display());
+        let pooled = PooledLab::acquire(cluster).await?;
+        eprintln!("{}: logs in {}", thread::current().name().unwrap_or_default(), pooled.logs().display());
         // The lab's own client stopped with the runtime of the scenario that started it.
-        let scene =
-            Scene::set(Lab::attach(seated.name()).await?, cluster).await.context("setting the scene")?;
+        let lab =
+            TestLab::new(Lab::attach(pooled.name()).await?, cluster).await.context("setting the scene")?;
 
-        let told = story(&scene).await;
+        let result = test(&lab).await;
         // Two copies at once is the worse failure, and often the cause of the other.
-        if let Err(error) = scene.check_single_writers().and(told) {
-            scene.print_timelines().await;
+        if let Err(error) = lab.check_single_writers().and(result) {
+            lab.print_timelines().await;
             return Err(error);
         }
-        if scene.reusable.get() && scene.restore().await.context("restoring the lab")? {
-            seated.hand_on();
+        if lab.reusable.get() && lab.restore().await.context("restoring the lab")? {
+            pooled.return_to_pool();
         }
         Ok(())
     })
 }
 
-impl Scene {
-    async fn set(lab: Lab, cluster: Cluster) -> Result<Self> {
+impl TestLab {
+    async fn new(lab: Lab, cluster: Cluster) -> Result<Self> {
         let count = if cluster == Cluster::FiveNodes { 5 } else { 3 };
-        let mut scene = Self {
+        let mut lab = Self {
             lab,
             nodes: (1..=count).map(|number| format!("n{number}")).collect(),
             at_start: BTreeMap::new(),
@@ -83,12 +83,12 @@ impl Scene {
             status: Cell::default(),
             reusable: Cell::new(cluster != Cluster::ConfigMaps),
         };
-        scene.prepare().await?;
-        scene.baseline = scene.read_baseline().await?;
-        for node in scene.nodes() {
-            scene.at_start.insert(node.clone(), Counters::read(&scene, &node).await?);
+        lab.prepare().await?;
+        lab.baseline = lab.read_baseline().await?;
+        for node in lab.nodes() {
+            lab.at_start.insert(node.clone(), Counters::read(&lab, &node).await?);
         }
-        Ok(scene)
+        Ok(lab)
     }
 
     pub fn nodes(&self) -> Vec<String> {
@@ -96,12 +96,12 @@ impl Scene {
     }
 
     /// For a scenario that changes what cannot be put back: the lab ends with it.
-    pub fn use_up(&self) {
+    pub fn never_reuse(&self) {
         self.reusable.set(false);
     }
 }
 
-impl Deref for Scene {
+impl Deref for TestLab {
     type Target = Lab;
 
     fn deref(&self) -> &Lab {
@@ -118,7 +118,7 @@ pub async fn until<T, F>(what: &str, check: impl FnMut() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
-    eventually(what, PATIENCE, check).await
+    eventually(what, TIMEOUT, check).await
 }
 
 pub async fn briefly<F>(what: &str, check: impl FnMut() -> F) -> Result<()>

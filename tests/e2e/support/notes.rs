@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Scene, until};
+use super::{TestLab, until};
 
-impl Scene {
+impl TestLab {
     /// Waits for the status service to show a note with this reason and these words, and returns its message.
     pub async fn noted(&self, node: &str, reason: &str, words: &[&str]) -> Result<String> {
         until(&format!("a note {reason} on {node} that says {words:?}"), || async {
@@ -35,7 +35,7 @@ impl Scene {
     }
 
     /// Waits for an Event on the node with this reason, and returns the messages of all such.
-    pub async fn announced(&self, node: &str, reason: &str) -> Result<Vec<String>> {
+    pub async fn events_of(&self, node: &str, reason: &str) -> Result<Vec<String>> {
         let fields = format!("involvedObject.name={node},reason={reason}");
         until(&format!("an Event {reason} on {node}"), || async {
             let events = self.events("default", &fields).await?;

@@ -11,7 +11,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 /// What two cores can run without starving the probes. `.cargo/config.toml` asks for as many test threads.
 const AT_ONCE: usize = 4;
 
-static SEATS: Semaphore = Semaphore::const_new(AT_ONCE);
+static SLOTS: Semaphore = Semaphore::const_new(AT_ONCE);
 /// Starting is a lab's heaviest work, so they take turns.
 static STARTING: Semaphore = Semaphore::const_new(2);
 /// These end with the process.
@@ -30,18 +30,18 @@ pub enum Cluster {
 }
 
 /// A lab that counts against the limit. It ends when it is dropped, so nobody inherits a failure's wreck.
-pub struct SeatedLab {
+pub struct PooledLab {
     lab: Lab,
-    _seat: SemaphorePermit<'static>,
+    _slot: SemaphorePermit<'static>,
 }
 
-impl SeatedLab {
+impl PooledLab {
     /// A new lab, for a test of its own kind.
     pub async fn start(options: Options) -> Result<Self> {
-        Ok(Self { _seat: SEATS.acquire().await?, lab: start(options).await? })
+        Ok(Self { _slot: SLOTS.acquire().await?, lab: start(options).await? })
     }
 
-    pub(super) async fn borrow(cluster: Cluster) -> Result<Self> {
+    pub(super) async fn acquire(cluster: Cluster) -> Result<Self> {
         if cluster == Cluster::ConfigMaps {
             return Self::start(Options { transport: Transport::ConfigMap, ..Options::default() }).await;
         }
@@ -49,21 +49,21 @@ impl SeatedLab {
             let from = Some(LAST_RELEASE.to_owned());
             return Self::start(Options { from, spare_nodes: 1, ..Options::default() }).await;
         }
-        let _seat = SEATS.acquire().await?;
-        let handed_on = idle().pop();
-        let lab = match handed_on {
+        let _slot = SLOTS.acquire().await?;
+        let reused = idle().pop();
+        let lab = match reused {
             Some(lab) => lab,
             None => start(Options { spare_nodes: 2, fence_agents: true, ..Options::default() }).await?,
         };
-        Ok(Self { lab, _seat })
+        Ok(Self { lab, _slot })
     }
 
-    pub(super) fn hand_on(self) {
+    pub(super) fn return_to_pool(self) {
         idle().push(self.lab);
     }
 }
 
-impl Deref for SeatedLab {
+impl Deref for PooledLab {
     type Target = Lab;
 
     fn deref(&self) -> &Lab {

@@ -16,12 +16,12 @@ use tokio::time::timeout;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Response, Status};
 
-use super::{Scene, until};
+use super::{TestLab, until};
 
 /// A leader that is cut off answers nothing, and the next try may find its successor.
 const DEADLINE: Duration = Duration::from_secs(5);
 
-impl Scene {
+impl TestLab {
     pub async fn status_channel(&self) -> Result<Channel> {
         let (pods, leader) = (Api::<Pod>::namespaced(self.client(), NAMESPACE), self.leader().await?);
         let mut forward = timeout(DEADLINE, pods.portforward(&leader.name_any(), &[STATUS_PORT])).await??;
@@ -53,7 +53,7 @@ impl Scene {
         self.ask(async |mut status| status.list_nodes(request).await).await?.nodes.pop().context("no node")
     }
 
-    pub async fn judged(&self, node: &str, verdict: &str) -> Result<Node> {
+    pub async fn wait_for_verdict(&self, node: &str, verdict: &str) -> Result<Node> {
         until(&format!("{node} to be {verdict}"), || async {
             let seen = self.seen(node).await?;
             ensure!(seen.verdict == verdict, "it is {}: {}", seen.verdict, seen.reason);

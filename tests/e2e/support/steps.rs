@@ -12,12 +12,12 @@ use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use super::{Scene, until};
+use super::{TestLab, until};
 
-/// The name of the policy that [`Scene::enforce`] makes.
+/// The name of the policy that [`TestLab::enforce`] makes.
 pub const POLICY: &str = "everything";
 
-impl Scene {
+impl TestLab {
     /// Puts every node under a Fast policy in Enforce mode, with `changes` merged into its spec.
     pub async fn enforce(&self, changes: Value) -> Result<()> {
         let mut spec = json!({
@@ -77,7 +77,7 @@ impl Scene {
         Ok(writer)
     }
 
-    /// How most scenarios begin: a policy as for [`Scene::enforce`], and a writer on a victim.
+    /// How most scenarios begin: a policy as for [`TestLab::enforce`], and a writer on a victim.
     pub async fn protected_writer(&self, changes: Value) -> Result<(String, Writer)> {
         let [node] = self.victims().await?;
         let (writer, ()) = tokio::try_join!(self.writer_on(&node), self.enforce(changes))?;
@@ -85,14 +85,14 @@ impl Scene {
     }
 
     /// Holds an incident half way: the node is cut off, and its BMC gives no proof.
-    pub async fn strand(&self, node: &str) -> Result<()> {
+    pub async fn partition_with_dead_bmc(&self, node: &str) -> Result<()> {
         self.set_bmc(node, BmcMode::Dead).await?;
         self.partition(&[node]).await?;
         self.fencing(node).await
     }
 
     /// The same, for a server that lost mains power and took its BMC with it.
-    pub async fn unplug(&self, node: &str) -> Result<()> {
+    pub async fn power_off_with_bmc(&self, node: &str) -> Result<()> {
         self.set_bmc(node, BmcMode::Dead).await?;
         self.power_off(node).await?;
         self.fencing(node).await
@@ -125,10 +125,10 @@ impl Scene {
         // A new pod starts at once, where the kubelet would restart this one ever more slowly.
         let pods = Api::<Pod>::namespaced(self.client(), NAMESPACE);
         pods.delete(&leader.name_any(), &DeleteParams::default().grace_period(0)).await?;
-        self.succeeded(&leader).await
+        self.wait_for_new_leader(&leader).await
     }
 
-    pub async fn succeeded(&self, old_leader: &Pod) -> Result<()> {
+    pub async fn wait_for_new_leader(&self, old_leader: &Pod) -> Result<()> {
         self.status.take();
         until("another leader", || async {
             ensure!(self.leader().await?.uid() != old_leader.uid(), "the old one holds the Lease");

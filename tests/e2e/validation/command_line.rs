@@ -18,10 +18,10 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{DEADLINE, bare_lab, install};
-use crate::support::SeatedLab;
+use crate::support::PooledLab;
 
 struct User {
-    lab: SeatedLab,
+    lab: PooledLab,
     program: PathBuf,
 }
 

@@ -16,11 +16,11 @@ use crate::writer::uptime;
 pub struct Entry {
     /// Of [`uptime`]. A fault is recorded as it begins, and its end once that has taken effect.
     pub at: Duration,
-    pub what: Happening,
+    pub what: LabEvent,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Happening {
+pub enum LabEvent {
     On(Node),
     /// By any cause.
     Off(Node),
@@ -41,7 +41,7 @@ pub enum Happening {
     ControlPlaneStarted,
 }
 
-impl fmt::Display for Happening {
+impl fmt::Display for LabEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let end = |host: &Option<Host>| host.map_or("all".to_owned(), |host| host.to_string());
         match self {
@@ -69,7 +69,7 @@ impl fmt::Display for Happening {
 /// A supervisor process has one lab.
 static JOURNAL: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 
-pub(crate) fn record(what: Happening) {
+pub(crate) fn record(what: LabEvent) {
     let mut journal = JOURNAL.lock().unwrap_or_else(PoisonError::into_inner);
     journal.push(Entry { at: uptime(), what });
 }

@@ -68,7 +68,7 @@ impl Lab {
         if let Some(commit) = &options.from {
             eprintln!("lab: installing fencepost as it was at {commit}");
             lab.helm_on_chart(&["install", "fencepost"], &[]).await?;
-            lab.commission().await?;
+            lab.finish_install().await?;
         } else if !options.bare {
             eprintln!("lab: installing fencepost");
             lab.install().await?;

@@ -50,7 +50,7 @@ mod writer;
 pub use browser::{Browser, Ui};
 pub use cluster::{object, resource, runs_on};
 pub use hollow::Enrolment;
-pub use journal::{Entry, Happening};
+pub use journal::{Entry, LabEvent};
 pub use lab::Lab;
 pub use options::{Options, Transport};
 pub use process::CommandExt;

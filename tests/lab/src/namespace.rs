@@ -20,7 +20,7 @@ pub struct Network(File);
 
 impl Network {
     pub fn create() -> Result<Self> {
-        on_spare_thread(|| {
+        on_new_thread(|| {
             unshare(UnshareFlags::NEWNET)?;
             Self::current()
         })
@@ -51,7 +51,7 @@ impl Network {
 
     /// The sockets and processes that `work` makes belong to this network.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        on_spare_thread(|| {
+        on_new_thread(|| {
             rustix::thread::move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Network))?;
             work()
         })
@@ -60,7 +60,7 @@ impl Network {
 
 /// The process that `spawn` starts is PID 1 of a new PID namespace, and takes all of it along when it ends.
 pub fn spawn_as_init<T: Send>(spawn: impl FnOnce() -> std::io::Result<T> + Send) -> Result<T> {
-    on_spare_thread(|| {
+    on_new_thread(|| {
         unshare(UnshareFlags::NEWPID)?;
         Ok(spawn()?)
     })
@@ -89,7 +89,7 @@ pub fn unshare(flags: UnshareFlags) -> Result<()> {
         .context("creating a namespace, which takes CAP_SYS_ADMIN (in a container: --privileged)")
 }
 
-fn on_spare_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+fn on_new_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let runtime = Handle::try_current().ok();
     thread::scope(|scope| {
         let thread = scope.spawn(|| {

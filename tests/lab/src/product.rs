@@ -156,11 +156,11 @@ impl Lab {
     /// Installs fencepost, and waits as [`Lab::start`] does.
     pub async fn install(&self) -> Result<()> {
         self.reapply(&[]).await?;
-        self.commission().await
+        self.finish_install().await
     }
 
     /// What follows an install by any means: adds the BMCs' Secrets and the devices, and waits.
-    pub async fn commission(&self) -> Result<()> {
+    pub async fn finish_install(&self) -> Result<()> {
         self.wait_until_served(&resource(self.client(), "FenceDevice")).await?;
         let bmc = self.bmc("n1").await?;
         self.add_secret("bmc", json!({"username": bmc.username, "password": bmc.password})).await?;

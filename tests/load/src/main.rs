@@ -1,6 +1,6 @@
 //! Thousands of nodes in one process. Each has the agent's own code for reporting, a kubelet's Lease and a BMC.
 //!
-//! It takes an [`Order`] from each line of standard input, and prints the name of each node that is switched off.
+//! It takes an [`Command`] from each line of standard input, and prints the name of each node that is switched off.
 //! It runs in the aggregator's network, to which every node's address must be local.
 
 mod bmc;
@@ -51,7 +51,7 @@ struct Arguments {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Order {
+enum Command {
     Add(Node),
     /// The node is cut off. Its BMC goes on working.
     Cut(String),
@@ -99,17 +99,17 @@ async fn main() -> Result<()> {
     tokio::spawn(peer_server::serve(peer_server::listen(names::AGENT_PORT)?, Agent::new(nobody)));
     tokio::spawn(find_ca(fleet.clone(), admin.clone()));
     tokio::select! {
-        ended = obey(&fleet, &admin) => ended,
+        ended = run_commands(&fleet, &admin) => ended,
         Err(error) = bmc::serve(fleet.clone()) => Err(error),
     }
 }
 
-async fn obey(fleet: &Arc<Fleet>, admin: &Client) -> Result<()> {
+async fn run_commands(fleet: &Arc<Fleet>, admin: &Client) -> Result<()> {
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     while let Some(line) = lines.next_line().await? {
         match serde_json::from_str(&line)? {
-            Order::Cut(name) => fleet.machines().get(&name).context("no such node")?.lost.cancel(),
-            Order::Add(node) => {
+            Command::Cut(name) => fleet.machines().get(&name).context("no such node")?.lost.cancel(),
+            Command::Add(node) => {
                 let (name, lost) = (node.name.clone(), CancellationToken::new());
                 let machine =
                     Machine { system_uuid: node.system_uuid.clone(), is_on: true, lost: lost.clone() };

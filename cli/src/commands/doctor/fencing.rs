@@ -2,24 +2,24 @@
 
 use fencepost_proto::v1::{Device, Incident};
 
-use super::Survey;
+use super::Snapshot;
 use super::report::Check::{Budget, Devices, Incidents, Policies, Watchdogs};
 use super::report::Finding;
 use super::report::Severity::{self, Note, Problem, Warning};
-use crate::examined::Examined;
+use crate::node_details::NodeDetails;
 
-pub fn check(survey: &Survey) -> Vec<Finding> {
-    let of_node = |it: &Examined| {
+pub fn check(snapshot: &Snapshot) -> Vec<Finding> {
+    let of_node = |it: &NodeDetails| {
         let obstacle = obstacle(it);
         // A node that is left alone on purpose needs no method.
         let is_exempt = obstacle.as_ref().is_some_and(|finding| finding.severity == Warning);
         let methods = if is_exempt { Vec::new() } else { methods(it) };
         methods.into_iter().chain(policy(it)).chain(obstacle)
     };
-    survey.nodes.iter().flat_map(of_node).chain(survey.open_incidents.iter().map(incident)).collect()
+    snapshot.nodes.iter().flat_map(of_node).chain(snapshot.open_incidents.iter().map(incident)).collect()
 }
 
-fn methods(it: &Examined) -> Vec<Finding> {
+fn methods(it: &NodeDetails) -> Vec<Finding> {
     let (name, facts) = (&it.node.name, &it.facts);
     let severity = if it.working_methods().is_empty() { Problem } else { Warning };
     let mut findings = Vec::new();
@@ -44,7 +44,7 @@ fn methods(it: &Examined) -> Vec<Finding> {
 }
 
 fn device(node: &str, device: &Device, severity: Severity) -> Option<Finding> {
-    let mend = mend(&device.reason);
+    let device_fix = fix_for(&device.reason);
     let (severity, summary, fix) = match device.trust.as_str() {
         "Verified" if device.identified => return None,
         "Verified" => (
@@ -52,14 +52,14 @@ fn device(node: &str, device: &Device, severity: Severity) -> Option<Finding> {
             "the node's FenceDevice is not used: it shows no identity, and no drill has shown that it switches this machine",
             "run `fencepost drill NODE` once for each such level, or set unsafeSkipIdentityCheck on the device",
         ),
-        "Wrong" => (severity, "the node's FenceDevice is marked wrong, and is never used", mend),
-        "Failing" => (severity, "the node's FenceDevice fails its checks", mend),
+        "Wrong" => (severity, "the node's FenceDevice is marked wrong, and is never used", device_fix),
+        "Failing" => (severity, "the node's FenceDevice fails its checks", device_fix),
         _ if device.problem.is_empty() => (
             severity,
             "the node's FenceDevice has not been checked yet",
             "wait until the node is Healthy, and a moment more",
         ),
-        _ => (severity, "the node's FenceDevice has never passed a check", mend),
+        _ => (severity, "the node's FenceDevice has never passed a check", device_fix),
     };
     let problem = if device.problem.is_empty() { String::new() } else { format!(": {}", device.problem) };
     Some(
@@ -68,7 +68,7 @@ fn device(node: &str, device: &Device, severity: Severity) -> Option<Finding> {
     )
 }
 
-fn mend(reason: &str) -> &'static str {
+fn fix_for(reason: &str) -> &'static str {
     match reason {
         "SecretMissing" | "SecretInvalid" => "create or correct its Secret, in the namespace fencepost",
         "Unreachable" => "check its address, the BMC's power, and the route from the aggregator's pods",
@@ -88,7 +88,7 @@ fn mend(reason: &str) -> &'static str {
     }
 }
 
-fn policy(it: &Examined) -> Vec<Finding> {
+fn policy(it: &NodeDetails) -> Vec<Finding> {
     let (name, policy) = (&it.node.name, &it.node.policy);
     let overlaps = it.facts.overridden.iter().map(|other| {
         let both = format!("the policies {policy} and {} both select the node", other.policy);
@@ -113,7 +113,7 @@ fn policy(it: &Examined) -> Vec<Finding> {
     overlaps.chain(observed).map(|finding| finding.on(name)).collect()
 }
 
-fn obstacle(it: &Examined) -> Option<Finding> {
+fn obstacle(it: &NodeDetails) -> Option<Finding> {
     let (name, obstacle) = (&it.node.name, it.facts.obstacle.as_ref()?);
     let (severity, check, summary, fix) = match obstacle.reason.as_str() {
         "Excluded" | "Deleting" => {

@@ -4,19 +4,22 @@ use std::collections::BTreeSet;
 
 use fencepost_proto::v1::Overview;
 
-use super::Survey;
+use super::Snapshot;
 use super::report::Check::{Devices, Policies, Replicas, Versions};
 use super::report::Finding;
 use super::report::Severity::{Note, Problem, Warning};
 
 const READ_LOGS: &str = "see why with `kubectl -n fencepost logs deploy/fencepost-aggregator`";
 
-pub fn check(survey: &Survey) -> Vec<Finding> {
-    [replicas(survey), spread(survey), versions(survey), policies(survey)].into_iter().flatten().collect()
+pub fn check(snapshot: &Snapshot) -> Vec<Finding> {
+    [replicas(snapshot), spread(snapshot), versions(snapshot), policies(snapshot)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
-fn replicas(survey: &Survey) -> Vec<Finding> {
-    let (overview, mut findings) = (&survey.overview, Vec::new());
+fn replicas(snapshot: &Snapshot) -> Vec<Finding> {
+    let (overview, mut findings) = (&snapshot.overview, Vec::new());
     if overview.leader.is_empty() {
         findings.push(Finding::new(Problem, Replicas, "no aggregator leads", READ_LOGS));
     }
@@ -24,7 +27,7 @@ fn replicas(survey: &Survey) -> Vec<Finding> {
         findings.push(Finding::new(Problem, Replicas, "the aggregator has lost its watches", READ_LOGS));
     }
     let heard = |overview: &Overview| overview.verdicts.get("Healthy").copied().unwrap_or_default();
-    for replica in &survey.replicas {
+    for replica in &snapshot.replicas {
         match &replica.answer {
             Err(why) => {
                 let fix =
@@ -45,10 +48,10 @@ fn replicas(survey: &Survey) -> Vec<Finding> {
     findings
 }
 
-fn spread(survey: &Survey) -> Vec<Finding> {
-    let answering = survey.replicas.iter().filter(|replica| replica.answer.is_ok());
+fn spread(snapshot: &Snapshot) -> Vec<Finding> {
+    let answering = snapshot.replicas.iter().filter(|replica| replica.answer.is_ok());
     let hosts: BTreeSet<_> = answering.map(|replica| &replica.node).collect();
-    let nodes = || survey.nodes.iter().map(|it| &it.node);
+    let nodes = || snapshot.nodes.iter().map(|it| &it.node);
     let zones: BTreeSet<_> = nodes().map(|node| &node.zone).collect();
     let used: BTreeSet<_> =
         nodes().filter(|node| hosts.contains(&node.name)).map(|node| &node.zone).collect();
@@ -68,8 +71,8 @@ fn spread(survey: &Survey) -> Vec<Finding> {
     }
 }
 
-fn versions(survey: &Survey) -> Vec<Finding> {
-    let (version, mut findings) = (&survey.overview.version, Vec::new());
+fn versions(snapshot: &Snapshot) -> Vec<Finding> {
+    let (version, mut findings) = (&snapshot.overview.version, Vec::new());
     let skew = |what: &str, workload: &str| {
         let summary = format!("{what} is not at the aggregator's version, {version}");
         let fix = format!(
@@ -77,12 +80,12 @@ fn versions(survey: &Survey) -> Vec<Finding> {
         );
         Finding::new(Warning, Versions, &summary, &fix)
     };
-    for replica in &survey.replicas {
+    for replica in &snapshot.replicas {
         if let Some(own) = replica.answer.as_ref().ok().filter(|own| own.version != *version) {
             findings.push(skew("a replica", "deploy/fencepost-aggregator").seen(&replica.pod, &own.version));
         }
     }
-    for it in survey.nodes.iter().filter(|it| it.facts.agent_heard && it.facts.agent_version != *version) {
+    for it in snapshot.nodes.iter().filter(|it| it.facts.agent_heard && it.facts.agent_version != *version) {
         findings.push(skew("the agent", "ds/fencepost-agent").at(&it.node.name, &it.facts.agent_version));
     }
     if version != env!("CARGO_PKG_VERSION") {
@@ -98,9 +101,9 @@ fn versions(survey: &Survey) -> Vec<Finding> {
     findings
 }
 
-fn policies(survey: &Survey) -> Vec<Finding> {
+fn policies(snapshot: &Snapshot) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for policy in &survey.overview.policies {
+    for policy in &snapshot.overview.policies {
         if !policy.problem.is_empty() {
             let (summary, fix) = (
                 "a policy is not in force, so its nodes are only observed",
@@ -114,8 +117,9 @@ fn policies(survey: &Survey) -> Vec<Finding> {
         }
     }
 
-    let used: BTreeSet<_> = survey.nodes.iter().flat_map(|it| &it.facts.devices).map(|it| &it.name).collect();
-    for device in survey.devices.iter().filter(|device| !used.contains(device)) {
+    let used: BTreeSet<_> =
+        snapshot.nodes.iter().flat_map(|it| &it.facts.devices).map(|it| &it.name).collect();
+    for device in snapshot.devices.iter().filter(|device| !used.contains(device)) {
         let fix = "check its nodeName or nodeSelector; `kubectl describe fencedevice NAME` says more";
         findings
             .push(Finding::new(Warning, Devices, "a FenceDevice serves no node", fix).seen(device, "unused"));

@@ -1,7 +1,7 @@
 //! `fencepost doctor`
 
+mod detection;
 mod fencing;
-mod hearing;
 mod installation;
 mod report;
 
@@ -18,7 +18,7 @@ use tokio::time::timeout;
 pub use self::report::{Report, Severity};
 use crate::aggregator::Aggregator;
 use crate::cluster::Cluster;
-use crate::examined::Examined;
+use crate::node_details::NodeDetails;
 use crate::output::Format;
 use crate::{arguments, progress, replicas, suggest, text};
 
@@ -34,7 +34,7 @@ pub struct Doctor {
 impl Doctor {
     pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
         let node = self.node.as_deref();
-        let report = Survey::take(cluster, node).await?.report(node);
+        let report = Snapshot::take(cluster, node).await?.report(node);
         format.print(&report, || report.text())?;
         let unfenceable = &report.unfenceable;
         ensure!(unfenceable.is_empty(), "{} could not be fenced today", text::some_of(unfenceable));
@@ -43,9 +43,9 @@ impl Doctor {
 }
 
 /// All that the checks look at.
-pub struct Survey {
+pub struct Snapshot {
     pub overview: Overview,
-    pub nodes: Vec<Examined>,
+    pub nodes: Vec<NodeDetails>,
     pub replicas: Vec<Replica>,
     devices: Vec<String>,
     open_incidents: Vec<Incident>,
@@ -58,20 +58,21 @@ pub struct Replica {
     pub answer: Result<Overview, String>,
 }
 
-impl Survey {
+impl Snapshot {
     /// Of the whole cluster, since a node depends on its observers. Fails if `node` is not among them.
     pub async fn take(cluster: &Cluster, node: Option<&str>) -> Result<Self> {
         if let Some(node) = node {
             cluster.check_spelling(node).await?;
         }
         let pods = replicas::list(cluster).await?;
-        let examined = async {
+        let details = async {
             let mut aggregator = Aggregator::connect_among(cluster, &pods).await?;
             let (nodes, devices) = aggregator.examine_all().await?;
             anyhow::Ok((nodes, devices, aggregator.incidents(true).await?, aggregator.overview))
         };
         let replicas = async { Ok(join_all(pods.iter().map(|pod| Replica::ask(cluster, pod))).await) };
-        let both = progress::during("Examining the nodes", async { tokio::try_join!(examined, replicas) });
+        let both =
+            progress::with_spinner("Examining the nodes", async { tokio::try_join!(details, replicas) });
         let ((nodes, devices, open_incidents, overview), replicas) = both.await?;
 
         if let Some(node) = node.filter(|node| !nodes.iter().any(|it| it.node.name == *node)) {
@@ -83,7 +84,7 @@ impl Survey {
 
     pub fn report(&self, only: Option<&str>) -> Report {
         let mut findings = installation::check(self);
-        findings.extend(hearing::check(self));
+        findings.extend(detection::check(self));
         findings.extend(fencing::check(self));
         let nodes = self.nodes.iter().map(|it| &it.node).filter(|it| only.is_none_or(|only| it.name == only));
         Report::new(&nodes.collect::<Vec<_>>(), findings)

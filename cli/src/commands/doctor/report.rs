@@ -122,17 +122,17 @@ impl Report {
         }
 
         let problems: Vec<_> = findings.iter().filter(|it| it.severity == Severity::Problem).collect();
-        let is_hit =
+        let is_affected =
             |name: &&String| problems.iter().any(|it| it.nodes.is_empty() || it.nodes.contains(*name));
-        let unfenceable = names.into_iter().filter(is_hit).cloned().collect();
+        let unfenceable = names.into_iter().filter(is_affected).cloned().collect();
         let observed = nodes.iter().filter(|node| node.mode == "Observe").count();
         Self { nodes: nodes.len(), observed, unfenceable, findings }
     }
 
     pub fn text(&self) -> String {
         let result = |check| {
-            let gravest = self.findings.iter().find(|finding| finding.check == check);
-            [format!("{check:?}"), gravest.map_or("ok".to_owned(), |it| format!("{:?}", it.severity))]
+            let worst = self.findings.iter().find(|finding| finding.check == check);
+            [format!("{check:?}"), worst.map_or("ok".to_owned(), |it| format!("{:?}", it.severity))]
         };
         let observed = match self.observed {
             0 => String::new(),

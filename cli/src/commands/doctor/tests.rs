@@ -2,12 +2,12 @@ use fencepost_proto::v1::{Obstacle, Overridden, Policy};
 
 use super::Severity::{Note, Problem, Warning};
 use super::*;
-use crate::examined::tests::{device, healthy};
+use crate::node_details::tests::{device, healthy};
 
-pub type Change = fn(&mut Survey);
+pub type Change = fn(&mut Snapshot);
 
 /// Nodes `n1` and up, with replicas on the last two.
-pub fn sound(nodes: usize) -> Survey {
+pub fn healthy_cluster(nodes: usize) -> Snapshot {
     let count = nodes as u32;
     let overview = Overview {
         version: env!("CARGO_PKG_VERSION").into(),
@@ -18,7 +18,7 @@ pub fn sound(nodes: usize) -> Survey {
         ..Overview::default()
     };
     let replica = |n| Replica { pod: format!("pod{n}"), node: format!("n{n}"), answer: Ok(overview.clone()) };
-    Survey {
+    Snapshot {
         nodes: (1..=nodes).map(|n| healthy(&format!("n{n}"))).collect(),
         replicas: vec![replica(nodes - 1), replica(nodes)],
         devices: vec!["bmc".into()],
@@ -27,16 +27,16 @@ pub fn sound(nodes: usize) -> Survey {
     }
 }
 
-pub fn hold(survey: &mut Survey, reason: &str) {
+pub fn hold(snapshot: &mut Snapshot, reason: &str) {
     let message = format!("held by {reason}");
-    survey.nodes[0].facts.obstacle =
+    snapshot.nodes[0].facts.obstacle =
         Some(Obstacle { reason: reason.into(), message, ends_at: String::new() });
 }
 
 fn after(change: Change) -> Report {
-    let mut survey = sound(3);
-    change(&mut survey);
-    survey.report(None)
+    let mut snapshot = healthy_cluster(3);
+    change(&mut snapshot);
+    snapshot.report(None)
 }
 
 #[track_caller]
@@ -96,7 +96,7 @@ fn a_problem_names_exactly_the_nodes_that_could_not_be_fenced() {
 
 #[test]
 fn what_leaves_every_node_fenceable_is_no_problem() {
-    let overlap = |it: &mut Survey| {
+    let overlap = |it: &mut Snapshot| {
         it.nodes[0].facts.overridden = vec![Overridden { policy: "db".into(), same_priority: true }];
     };
     let cases: [(Change, Severity, &str); 14] = [
@@ -136,9 +136,9 @@ fn what_leaves_every_node_fenceable_is_no_problem() {
 #[test]
 fn a_cluster_past_the_limit_of_config_maps_is_a_problem() {
     let report_on = |nodes| {
-        let mut survey = sound(nodes);
-        survey.overview.transport = "configmap".into();
-        survey.report(None)
+        let mut snapshot = healthy_cluster(nodes);
+        snapshot.overview.transport = "configmap".into();
+        snapshot.report(None)
     };
     assert!(report_on(250).findings.is_empty());
     assert_finds(&report_on(251), Problem, "serves 250 nodes, and the cluster has 251");
@@ -146,21 +146,21 @@ fn a_cluster_past_the_limit_of_config_maps_is_a_problem() {
 
 #[test]
 fn one_nodes_report_leaves_out_the_others_faults() {
-    let mut survey = sound(3);
-    survey.nodes[0].facts.devices.clear();
-    assert!(survey.report(Some("n2")).findings.is_empty());
-    assert_eq!(survey.report(Some("n1")).unfenceable, ["n1"]);
+    let mut snapshot = healthy_cluster(3);
+    snapshot.nodes[0].facts.devices.clear();
+    assert!(snapshot.report(Some("n2")).findings.is_empty());
+    assert_eq!(snapshot.report(Some("n1")).unfenceable, ["n1"]);
 }
 
 #[test]
 fn five_thousand_nodes_with_one_fault_fit_on_a_screen() {
-    let mut survey = sound(5_000);
-    for it in &mut survey.nodes {
+    let mut snapshot = healthy_cluster(5_000);
+    for it in &mut snapshot.nodes {
         let device = &mut it.facts.devices[0];
         (device.trust, device.reason) = ("Failing".into(), "Unreachable".into());
         device.problem = format!("no route to {}.bmc", it.node.name);
     }
-    let report = survey.report(None);
+    let report = snapshot.report(None);
     assert!(report.unfenceable.len() == 5_000 && report.findings[0].details.len() == 5_000);
     let text = report.text();
     assert!(text.lines().count() < 24 && text.contains(" and 4995 more\n"), "{text}");

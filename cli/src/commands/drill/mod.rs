@@ -12,12 +12,12 @@ use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::names;
 use kube::ResourceExt;
 
-use self::result::Drilled;
-use super::doctor::Survey;
+use self::result::DrillResult;
+use super::doctor::Snapshot;
 use crate::cluster::Cluster;
-use crate::examined::Examined;
 use crate::follow::{Asked, Follower};
 use crate::incidents::{self, FenceRequest, Request};
+use crate::node_details::NodeDetails;
 use crate::output::{Format, note};
 use crate::{arguments, prompt, text};
 
@@ -43,12 +43,12 @@ impl Drill {
         if self.print_policy {
             return policy::print(cluster, format, name).await;
         }
-        let mut node = refusal::check(Survey::take(cluster, Some(name)).await?, name)?;
+        let mut node = refusal::check(Snapshot::take(cluster, Some(name)).await?, name)?;
         if !self.yes {
             warning(&node).iter().for_each(note);
             prompt::ask(&format!("Drill {name}?")).await?;
             // The answer may have taken minutes.
-            node = refusal::check(Survey::take(cluster, Some(name)).await?, name)?;
+            node = refusal::check(Snapshot::take(cluster, Some(name)).await?, name)?;
         }
 
         let fence = FenceRequest::new(&cluster.node(name).await?, self.timeout)?;
@@ -57,11 +57,11 @@ impl Drill {
         let (incident, outcome) = follower.run(name, submit).await?;
         if let Err(error) = outcome {
             // The failure is what has to be told, even if standard output has gone.
-            let _ = format.print(&Drilled::of(&incident, &node, false), String::new);
+            let _ = format.print(&DrillResult::of(&incident, &node, false), String::new);
             return Err(error);
         }
-        let drilled = Drilled::of(&incident, &node, true);
-        format.print(&drilled, || drilled.text())?;
+        let result = DrillResult::of(&incident, &node, true);
+        format.print(&result, || result.text())?;
         if node.node.policy == policy::NAME {
             note(format!("{name} stays in Enforce mode until `kubectl delete nodepolicy {}`.", policy::NAME));
         }
@@ -69,7 +69,7 @@ impl Drill {
     }
 }
 
-fn warning(it: &Examined) -> [String; 2] {
+fn warning(it: &NodeDetails) -> [String; 2] {
     let (name, methods) = (&it.node.name, it.working_methods().join(" or "));
     let back = if it.facts.after_release == "StayOff" {
         "Its policy leaves it off: once you power it on,"

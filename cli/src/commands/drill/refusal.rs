@@ -3,19 +3,23 @@
 use anyhow::{Context, Result, anyhow};
 
 use super::policy;
-use crate::commands::doctor::{Severity, Survey};
-use crate::examined::Examined;
+use crate::commands::doctor::{Severity, Snapshot};
+use crate::node_details::NodeDetails;
 
 /// The node, if it may be drilled.
-pub fn check(mut survey: Survey, name: &str) -> Result<Examined> {
+pub fn check(mut snapshot: Snapshot, name: &str) -> Result<NodeDetails> {
     // A drill may use a device that shows no identity: that is how it gets one.
-    survey.nodes.iter_mut().flat_map(|it| &mut it.facts.devices).for_each(|device| device.identified = true);
-    let node = survey.nodes.iter().find(|it| it.node.name == name).context("the node was not examined")?;
-    refusal(&survey, node)
+    snapshot
+        .nodes
+        .iter_mut()
+        .flat_map(|it| &mut it.facts.devices)
+        .for_each(|device| device.identified = true);
+    let node = snapshot.nodes.iter().find(|it| it.node.name == name).context("the node was not examined")?;
+    refusal(&snapshot, node)
         .map_or_else(|| Ok(node.clone()), |why| Err(anyhow!("{name} was not drilled: {why}")))
 }
 
-fn refusal(survey: &Survey, it: &Examined) -> Option<String> {
+fn refusal(snapshot: &Snapshot, it: &NodeDetails) -> Option<String> {
     let (node, name) = (&it.node, &it.node.name);
     if !node.incident.is_empty() {
         return Some(format!("it has an open incident; see `fencepost explain {name}`"));
@@ -24,7 +28,7 @@ fn refusal(survey: &Survey, it: &Examined) -> Option<String> {
         return Some(obstacle.message.clone());
     }
     if let Some(problem) =
-        survey.report(Some(name)).findings.iter().find(|it| it.severity == Severity::Problem)
+        snapshot.report(Some(name)).findings.iter().find(|it| it.severity == Severity::Problem)
     {
         return Some(format!("{}; `fencepost doctor {name}` gives the fix", problem.summary));
     }
@@ -47,7 +51,7 @@ fn refusal(survey: &Survey, it: &Examined) -> Option<String> {
             node.verdict
         ));
     }
-    let policy = survey.overview.policies.iter().find(|policy| policy.name == node.policy)?;
+    let policy = snapshot.overview.policies.iter().find(|policy| policy.name == node.policy)?;
     (policy.unhealthy >= policy.max_unhealthy).then(|| {
         format!(
             "one more unhealthy node would exceed budget.maxUnhealthy of the policy {}, and open its breaker; see \
@@ -60,12 +64,12 @@ fn refusal(survey: &Survey, it: &Examined) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::commands::doctor::tests::{Change, hold, sound};
+    use crate::commands::doctor::tests::{Change, healthy_cluster, hold};
 
     fn refused(change: Change) -> Option<String> {
-        let mut survey = sound(3);
-        change(&mut survey);
-        check(survey, "n1").err().map(|error| error.to_string())
+        let mut snapshot = healthy_cluster(3);
+        change(&mut snapshot);
+        check(snapshot, "n1").err().map(|error| error.to_string())
     }
 
     #[test]

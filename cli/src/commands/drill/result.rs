@@ -6,12 +6,12 @@ use fencepost_proto::crd::NodeIncident;
 use kube::ResourceExt;
 use serde::Serialize;
 
-use crate::examined::Examined;
+use crate::node_details::NodeDetails;
 use crate::text::{self, seconds};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Drilled {
+pub struct DrillResult {
     node: String,
     incident: String,
     passed: bool,
@@ -25,8 +25,8 @@ pub struct Drilled {
     timeline: Vec<Entry>,
 }
 
-impl Drilled {
-    pub fn of(incident: &NodeIncident, node: &Examined, passed: bool) -> Self {
+impl DrillResult {
+    pub fn of(incident: &NodeIncident, node: &NodeDetails, passed: bool) -> Self {
         let record = incident.record().cloned().unwrap_or_default();
         let reached = |step: &str| {
             let entry = record.timeline.iter().rfind(|entry| entry.step == step)?;
@@ -48,7 +48,7 @@ impl Drilled {
     /// For a drill that passed.
     pub fn text(&self) -> String {
         let (node, closed) = (&self.node, seconds(self.closed_seconds.unwrap_or_default()));
-        let told = match (self.proof, self.fenced_seconds, self.released_seconds) {
+        let summary = match (self.proof, self.fenced_seconds, self.released_seconds) {
             (Some(method), Some(fenced), Some(released)) => format!(
                 "{node} was fenced by {method:?} after {}, its pods were released after {}, and it was back in \
                  service after {closed}.\nA real failure takes up to {} more to be noticed.",
@@ -60,6 +60,6 @@ impl Drilled {
                 "{node} was reset by its watchdog, and was back after {closed}, too soon for a release."
             ),
         };
-        format!("\nThe drill passed. {told}")
+        format!("\nThe drill passed. {summary}")
     }
 }

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use crate::aggregator::Aggregator;
 use crate::cluster::Cluster;
-use crate::examined::Examined;
+use crate::node_details::NodeDetails;
 use crate::output::Format;
 use crate::{arguments, incidents, suggest};
 
@@ -29,10 +29,10 @@ pub struct Explain {
 }
 
 /// What can be known of the node at this moment.
-enum Present {
-    Live(Box<Examined>, Overview),
+enum LiveState {
+    Known(Box<NodeDetails>, Overview),
     /// No aggregator told of it, and why.
-    Unanswered(String),
+    Unavailable(String),
     Gone,
 }
 
@@ -40,7 +40,7 @@ enum Present {
 struct Explanation<'a> {
     node: &'a str,
     #[serde(flatten)]
-    live: Option<&'a Examined>,
+    live: Option<&'a NodeDetails>,
     /// Why there is no verdict.
     #[serde(skip_serializing_if = "Option::is_none")]
     unavailable: Option<&'a str>,
@@ -55,9 +55,11 @@ impl Explain {
         let (node, mut stored) =
             tokio::try_join!(cluster.call(nodes.get_metadata_opt(name)), incidents::of_node(cluster, name))?;
         let present = match node {
-            Some(_) => ask(cluster, name).await.unwrap_or_else(|why| Present::Unanswered(format!("{why:#}"))),
+            Some(_) => {
+                ask(cluster, name).await.unwrap_or_else(|why| LiveState::Unavailable(format!("{why:#}")))
+            }
             None if stored.is_empty() => return Err(cluster.no_such_node(name).await),
-            None => Present::Gone,
+            None => LiveState::Gone,
         };
         stored.iter_mut().for_each(|incident| incident.metadata.managed_fields = None);
         stored.sort_by_key(|incident| std::cmp::Reverse((incident.is_open(), render::opened_at(incident))));
@@ -75,17 +77,17 @@ impl Explain {
     }
 }
 
-async fn ask(cluster: &Cluster, name: &str) -> Result<Present> {
+async fn ask(cluster: &Cluster, name: &str) -> Result<LiveState> {
     let mut aggregator = Aggregator::connect(cluster).await?;
-    Ok(Present::Live(Box::new(aggregator.examine(name).await?), aggregator.overview))
+    Ok(LiveState::Known(Box::new(aggregator.examine(name).await?), aggregator.overview))
 }
 
 impl<'a> Explanation<'a> {
-    fn new(node: &'a str, present: &'a Present, incidents: &'a [NodeIncident], now: Timestamp) -> Self {
+    fn new(node: &'a str, present: &'a LiveState, incidents: &'a [NodeIncident], now: Timestamp) -> Self {
         let (live, unavailable) = match present {
-            Present::Live(examined, _) => (Some(&**examined), None),
-            Present::Unanswered(why) => (None, Some(why.as_str())),
-            Present::Gone => (None, Some("the Node has been deleted")),
+            LiveState::Known(details, _) => (Some(&**details), None),
+            LiveState::Unavailable(why) => (None, Some(why.as_str())),
+            LiveState::Gone => (None, Some("the Node has been deleted")),
         };
         Self { node, live, unavailable, next: next::of(present, incidents, now), incidents }
     }

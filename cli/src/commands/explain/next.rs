@@ -5,42 +5,42 @@ use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::v1::{Obstacle, Overview};
 use jiff::{SignedDuration, Timestamp};
 
-use super::Present;
-use crate::examined::Examined;
+use super::LiveState;
 use crate::incidents;
+use crate::node_details::NodeDetails;
 use crate::text::{self, seconds, when};
 
 /// Sentences, the most pressing first.
-pub fn of(present: &Present, stored: &[NodeIncident], now: Timestamp) -> Vec<String> {
+pub fn of(present: &LiveState, stored: &[NodeIncident], now: Timestamp) -> Vec<String> {
     let open = incidents::open(stored);
     let mut next = Vec::new();
     match present {
-        Present::Live(live, overview) => {
-            next.extend(standstill(overview).map(str::to_owned));
+        LiveState::Known(live, overview) => {
+            next.extend(why_stalled(overview).map(str::to_owned));
             match open {
                 Some(open) => next.push(in_incident(open, Some(live), now)),
                 None => next.extend(without_incident(live, stored, now)),
             }
         }
-        Present::Unanswered(_) => {
+        LiveState::Unavailable(_) => {
             next.push("Nothing is detected, fenced or recovered unless an aggregator runs.".to_owned());
             next.extend(open.map(|open| format!("As last stored: {}", in_incident(open, None, now))));
         }
-        Present::Gone => {
+        LiveState::Gone => {
             next.push(open.map_or_else(|| "Nothing.".to_owned(), |open| in_incident(open, None, now)));
         }
     }
     next
 }
 
-fn standstill(overview: &Overview) -> Option<&'static str> {
+fn why_stalled(overview: &Overview) -> Option<&'static str> {
     if overview.leader.is_empty() {
         return Some("No aggregator leads, and no step is taken until one does.");
     }
     (!overview.hearing).then_some("The aggregator has lost its watches, and waits until they are back.")
 }
 
-fn in_incident(incident: &NodeIncident, live: Option<&Examined>, now: Timestamp) -> String {
+fn in_incident(incident: &NodeIncident, live: Option<&NodeDetails>, now: Timestamp) -> String {
     let Some(record) = incident.record() else { return "The leader has yet to take up the incident.".into() };
     let Some(blocked) = incident.blocked() else { return text::sentence(&in_phase(record, live, now)) };
     let end = live.and_then(|live| match blocked.reason.as_str() {
@@ -54,7 +54,7 @@ fn in_incident(incident: &NodeIncident, live: Option<&Examined>, now: Timestamp)
     text::sentence(&blocked.message) + &end
 }
 
-fn in_phase(record: &Record, live: Option<&Examined>, now: Timestamp) -> String {
+fn in_phase(record: &Record, live: Option<&NodeDetails>, now: Timestamp) -> String {
     let healthy_for = live.map_or("recovery.healthyFor".into(), |it| seconds(it.facts.healthy_for_seconds));
     let by = live.map(|live| format!(" by {}", live.facts.methods.join(" or "))).unwrap_or_default();
     match record.phase {
@@ -77,7 +77,7 @@ fn in_phase(record: &Record, live: Option<&Examined>, now: Timestamp) -> String 
     }
 }
 
-fn without_incident(live: &Examined, stored: &[NodeIncident], now: Timestamp) -> Vec<String> {
+fn without_incident(live: &NodeDetails, stored: &[NodeIncident], now: Timestamp) -> Vec<String> {
     let facts = &live.facts;
     if stored.iter().filter_map(NodeIncident::record).any(|record| record.suppressing) {
         return vec![
@@ -118,7 +118,7 @@ fn without_incident(live: &Examined, stored: &[NodeIncident], now: Timestamp) ->
 }
 
 /// The checks come in the order in which an incident makes them.
-fn once_down(live: &Examined, now: Timestamp) -> String {
+fn once_down(live: &NodeDetails, now: Timestamp) -> String {
     let (facts, methods) = (&live.facts, live.working_methods());
     let fence = match (facts.pods_worth_moving, &methods[..]) {
         (Some(0), _) => "contain it and no more, as it holds no pod worth moving".to_owned(),

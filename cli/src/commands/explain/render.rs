@@ -8,7 +8,7 @@ use kube::ResourceExt;
 
 use super::Explanation;
 use crate::commands::nodes;
-use crate::examined::Examined;
+use crate::node_details::NodeDetails;
 use crate::text::{self, when};
 
 const OTHERS_SHOWN: usize = 10;
@@ -35,7 +35,7 @@ pub fn text(explanation: &Explanation<'_>, shown: Option<&NodeIncident>, now: Ti
     ])
 }
 
-fn present(live: &Examined) -> Vec<(&'static str, String)> {
+fn present(live: &NodeDetails) -> Vec<(&'static str, String)> {
     let (node, facts) = (&live.node, &live.facts);
     let policy = if node.policy.is_empty() { "(defaults)" } else { &node.policy };
     let maintenance = Some(&facts.maintenance).filter(|it| !it.is_empty()).map(|it| format!(", {it}"));
@@ -124,7 +124,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::commands::explain::Present;
+    use crate::commands::explain::LiveState;
     use crate::incidents::tests::{incident, proof};
 
     #[test]
@@ -160,7 +160,7 @@ OTHER INCIDENTS   OPENED                          VERDICT   PROOF   STATE
 n1-1              2030-01-01T00:00:00Z (7d ago)   Down      Power   Closed as NodeGone after 5m
 To see one in full: `fencepost explain n1 --incident n1-1`";
         assert_eq!(
-            text::plain(text(&Explanation::new("n1", &Present::Gone, &stored, now), stored.first(), now)),
+            text::plain(text(&Explanation::new("n1", &LiveState::Gone, &stored, now), stored.first(), now)),
             expected
         );
     }

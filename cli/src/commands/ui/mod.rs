@@ -1,8 +1,8 @@
 //! `fencepost ui`
 
 mod browser;
-mod link;
 mod token;
+mod tunnel;
 
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
@@ -25,8 +25,8 @@ use tokio::signal::ctrl_c;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use self::link::Link;
 use self::token::Token;
+use self::tunnel::Tunnel;
 use crate::cluster::Cluster;
 use crate::output::{Format, note};
 
@@ -49,7 +49,7 @@ impl Ui {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let listener =
             listener.with_context(|| format!("cannot listen on port {port}, so name another with --port"))?;
-        let link = Arc::new(Link::open(cluster).await?);
+        let tunnel = Arc::new(Tunnel::open(cluster).await?);
 
         let address = listener.local_addr()?;
         let token = Token::new(address.port())?;
@@ -62,10 +62,10 @@ impl Ui {
             .fallback(relay)
             .layer(middleware::from_fn_with_state(Arc::new(token), token::require))
             .layer(middleware::from_fn(guard))
-            .with_state(link.clone());
+            .with_state(tunnel.clone());
         tokio::select! {
             never = serve(listener, routes) => match never {},
-            never = link.follow_leader(cluster) => match never {},
+            never = tunnel.follow_leader(cluster) => match never {},
             // Caught, so that the start page is deleted.
             interrupted = ctrl_c() => Ok(interrupted?),
         }
@@ -94,9 +94,9 @@ async fn serve(listener: TcpListener, routes: Router) -> Infallible {
 }
 
 /// An open page shows the reason in its banner. A browser that shows only the reason tries again by itself.
-async fn relay(State(link): State<Arc<Link>>, uri: Uri) -> Response {
+async fn relay(State(tunnel): State<Arc<Tunnel>>, uri: Uri) -> Response {
     let path = uri.path_and_query().map_or("/", |path| path.as_str());
-    link.get(path).await.unwrap_or_else(|why| {
+    tunnel.get(path).await.unwrap_or_else(|why| {
         (StatusCode::BAD_GATEWAY, [(header::REFRESH, "2")], format!("{why:#}")).into_response()
     })
 }

@@ -25,7 +25,7 @@ use serde_json::json;
 use self::survey::Survey;
 use crate::cluster::Cluster;
 use crate::output::{Format, note, warn};
-use crate::progress::during;
+use crate::progress::with_spinner;
 use crate::{arguments, prompt};
 
 #[derive(Args)]
@@ -50,8 +50,8 @@ impl Uninstall {
         }
 
         let held_off = staying_off(survey.open_incidents());
-        let not_ready = during("Undoing", undo::run(cluster, format, survey, self.timeout)).await?;
-        during("Stopping", remove::stop_pods(cluster, format, &not_ready)).await?;
+        let not_ready = with_spinner("Undoing", undo::run(cluster, format, survey, self.timeout)).await?;
+        with_spinner("Stopping", remove::stop_pods(cluster, format, &not_ready)).await?;
         let last = Survey::take(cluster).await?;
         // Possible only if a leader that seemed to be gone woke up in the last moment.
         ensure!(
@@ -61,8 +61,11 @@ impl Uninstall {
         // An incident that closed earlier does not know whether someone has switched its machine on since.
         let left_off: BTreeSet<_> = &held_off | &(&staying_off(last.latest_incidents()) & &not_ready);
         remove::runtime_objects(cluster).await?;
-        let release =
-            if self.stop_only { None } else { during("Removing", remove::the_rest(cluster, format)).await? };
+        let release = if self.stop_only {
+            None
+        } else {
+            with_spinner("Removing", remove::the_rest(cluster, format)).await?
+        };
 
         for node in &left_off {
             warn(&format!(

@@ -55,7 +55,7 @@ const DELETION_DEADLINE: Duration = Duration::from_secs(90);
 
 /// The agents keep their rights until they have exited, so that each can read that it is disarmed.
 pub async fn stop_pods(cluster: &Cluster, format: Format, not_ready: &BTreeSet<String>) -> Result<()> {
-    format.narrate("Stopping the aggregators and the agents")?;
+    format.print_progress("Stopping the aggregators and the agents")?;
     delete(cluster, DEPLOYMENT, Some(NAMESPACE), names::AGGREGATOR).await?;
     delete(cluster, DAEMON_SET, Some(NAMESPACE), names::AGENT).await?;
     let (api, started) = (Api::<Pod>::namespaced(cluster.client(), NAMESPACE), Instant::now());
@@ -99,7 +99,7 @@ pub async fn runtime_objects(cluster: &Cluster) -> Result<()> {
 
 /// Returns the Helm release, if there is one. Its record is not ours to delete: it may be that of a parent chart.
 pub async fn the_rest(cluster: &Cluster, format: Format) -> Result<Option<Release>> {
-    format.narrate("Removing the rights, the other objects and the resource definitions")?;
+    format.print_progress("Removing the rights, the other objects and the resource definitions")?;
     for kind in LABELLED {
         let labelled =
             list(cluster, api(cluster, kind, None), &ListParams::default().labels(CHART_LABELS)).await?;
@@ -131,8 +131,8 @@ pub async fn the_rest(cluster: &Cluster, format: Format) -> Result<Option<Releas
 
 /// People copy the chart's labels to objects of their own. Outside its namespace, the chart has only rights.
 fn is_from_the_chart((_, _, kind): Kind, object: &DynamicObject) -> bool {
-    let is_at_home = object.namespace().is_none_or(|namespace| namespace == NAMESPACE);
-    object.name_any().starts_with("fencepost") && (is_at_home || kind.starts_with("Role"))
+    let in_our_namespace = object.namespace().is_none_or(|namespace| namespace == NAMESPACE);
+    object.name_any().starts_with("fencepost") && (in_our_namespace || kind.starts_with("Role"))
 }
 
 fn api(cluster: &Cluster, (group, version, kind): Kind, namespace: Option<&str>) -> Api<DynamicObject> {

@@ -34,28 +34,29 @@ pub async fn run(
     timeout: Duration,
 ) -> Result<BTreeSet<String>> {
     observe_everywhere(cluster).await?;
-    format.narrate(format!(
+    format.print_progress(format!(
         "Disarming and undoing: the policy {UNINSTALL_POLICY} puts every node in Observe mode"
     ))?;
 
     let started = Instant::now();
-    let mut undoing = Undoing { cluster, format, survey, led_at: started, not_ready: BTreeSet::new() };
-    let (mut unstuck_at, mut told) = (started, BTreeSet::new());
+    let mut state =
+        UndoState { cluster, format, survey, lease_changed_at: started, not_ready: BTreeSet::new() };
+    let (mut last_not_stuck, mut printed) = (started, BTreeSet::new());
     loop {
-        let obstacles = undoing.look().await.unwrap_or_else(|error| {
+        let obstacles = state.poll().await.unwrap_or_else(|error| {
             vec![Obstacle::new(format!("{error:#}"), "check your access to the cluster").stuck_if(true)]
         });
         if obstacles.is_empty() {
-            return Ok(undoing.not_ready);
+            return Ok(state.not_ready);
         }
         if !obstacles.iter().any(|obstacle| obstacle.stuck) {
-            unstuck_at = Instant::now();
+            last_not_stuck = Instant::now();
         }
-        if started.elapsed() >= timeout || unstuck_at.elapsed() >= STUCK_FOR {
+        if started.elapsed() >= timeout || last_not_stuck.elapsed() >= STUCK_FOR {
             return give_up(&obstacles);
         }
-        for obstacle in obstacles.iter().filter(|obstacle| told.insert(obstacle.what.clone())) {
-            format.narrate(format!("Waiting: {}", obstacle.what))?;
+        for obstacle in obstacles.iter().filter(|obstacle| printed.insert(obstacle.what.clone())) {
+            format.print_progress(format!("Waiting: {}", obstacle.what))?;
         }
         sleep(POLL_INTERVAL).await;
     }
@@ -76,8 +77,8 @@ async fn observe_everywhere(cluster: &Cluster) -> Result<()> {
 }
 
 fn give_up<T>(obstacles: &[Obstacle]) -> Result<T> {
-    let mut said = BTreeSet::new();
-    for Obstacle { what, remedy, .. } in obstacles.iter().filter(|obstacle| said.insert(&obstacle.what)) {
+    let mut printed = BTreeSet::new();
+    for Obstacle { what, remedy, .. } in obstacles.iter().filter(|obstacle| printed.insert(&obstacle.what)) {
         note(format!("Cannot go on: {what}"));
         note(format!("  Next: {remedy}"));
     }
@@ -87,23 +88,23 @@ fn give_up<T>(obstacles: &[Obstacle]) -> Result<T> {
     )
 }
 
-struct Undoing<'a> {
+struct UndoState<'a> {
     cluster: &'a Cluster,
     format: Format,
     survey: Survey,
     /// When the leader's Lease was last seen to change.
-    led_at: Instant,
+    lease_changed_at: Instant,
     not_ready: BTreeSet<String>,
 }
 
-impl Undoing<'_> {
-    async fn look(&mut self) -> Result<Vec<Obstacle>> {
+impl UndoState<'_> {
+    async fn poll(&mut self) -> Result<Vec<Obstacle>> {
         let earlier = std::mem::replace(&mut self.survey, Survey::take(self.cluster).await?);
-        self.narrate_since(&earlier)?;
+        self.print_steps_since(&earlier)?;
         if self.survey.leader_renewed_at != earlier.leader_renewed_at {
-            self.led_at = Instant::now();
+            self.lease_changed_at = Instant::now();
         }
-        let is_led = self.led_at.elapsed() < LEADERLESS_AFTER;
+        let is_led = self.lease_changed_at.elapsed() < LEADERLESS_AFTER;
 
         for incident in self.survey.open_incidents().filter(|it| obstacles::may_abort(it, &self.survey)) {
             self.abort(incident).await?;
@@ -135,7 +136,7 @@ impl Undoing<'_> {
             .map(drop)
     }
 
-    fn narrate_since(&self, earlier: &Survey) -> Result<()> {
+    fn print_steps_since(&self, earlier: &Survey) -> Result<()> {
         for incident in &self.survey.incidents {
             let known = earlier.incidents.iter().find(|it| it.metadata.uid == incident.metadata.uid);
             let last =
@@ -144,7 +145,7 @@ impl Undoing<'_> {
             // A block is told as an obstacle, if it is one.
             for entry in timeline.filter(|entry| entry.time > last && entry.step != "Blocked") {
                 let message = format!("{}: {}", incident.spec.node_name, entry.message);
-                self.format.narrate(text::event(entry.time, &entry.step, &message))?;
+                self.format.print_progress(text::event(entry.time, &entry.step, &message))?;
             }
         }
         Ok(())

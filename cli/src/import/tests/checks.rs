@@ -6,7 +6,7 @@ fn check(spec: Value) -> Imported {
     import_one("NodeHealthCheck", spec)
 }
 
-fn rung(order: i32, kind: &str) -> Value {
+fn step(order: i32, kind: &str) -> Value {
     let template = json!({"apiVersion": "example.com/v1", "kind": kind, "name": "t"});
     json!({"order": order, "timeout": "7m", "remediationTemplate": template})
 }
@@ -96,15 +96,15 @@ fn a_dead_node_is_not_fenced_before_the_checks_delay() {
 #[test]
 fn only_the_last_templates_become_the_fence_step() {
     let (reset, delete) = ("SelfNodeRemediationTemplate", "MachineDeletionRemediationTemplate");
-    let fence_first = check(json!({"escalatingRemediations": [rung(9, delete), rung(-1, reset)]}));
+    let fence_first = check(json!({"escalatingRemediations": [step(9, delete), step(-1, reset)]}));
     let steps = &fence_first.spec(0)["remediation"];
     assert_eq!(
         [&steps[0]["template"]["kind"], &steps[1]["template"]["kind"], &steps[1]["timeout"]],
         [reset, delete, "7m"]
     );
 
-    let ladder = [rung(1, delete), rung(2, reset), rung(3, "FenceAgentsRemediationTemplate")];
-    let fence_last = check(json!({"escalatingRemediations": ladder}));
+    let escalations = [step(1, delete), step(2, reset), step(3, "FenceAgentsRemediationTemplate")];
+    let fence_last = check(json!({"escalatingRemediations": escalations}));
     assert_eq!(fence_last.spec(0)["remediation"][1], json!({"action": "Fence"}));
     assert_eq!(fence_last.spec(0)["fencing"]["methods"], json!(["Watchdog", "Power"]));
     fence_last.says("FenceAgentsRemediationTemplate t is not in the input");

@@ -70,7 +70,7 @@ pub async fn run(demo: Demo) -> Result<()> {
     let what = if *fault == Fault::PowerOff { "loses power" } else { "is cut off" };
     say(0.0, "Fault", &format!("{victim} {what}"));
     // What fencepost cannot mend, the operator does once the pod has moved.
-    let mend = async {
+    let repair_by_hand = async {
         writer.moved_from(&victim, DEADLINE).await?;
         match fault {
             Fault::Partition => lab.heal().await,
@@ -78,9 +78,9 @@ pub async fn run(demo: Demo) -> Result<()> {
             Fault::PowerOff => Ok(()),
         }
     };
-    tokio::try_join!(narrate(&lab, &victim, fault_time), mend)?;
+    tokio::try_join!(print_timeline(&lab, &victim, fault_time), repair_by_hand)?;
 
-    judge(&writer, &victim, fault_uptime)?;
+    check_disk(&writer, &victim, fault_uptime)?;
     let power = lab.power(&victim).await?;
     ensure!(power == Power { on: true, boots: 2 }, "{victim} should have booted once more, but is: {power}");
     lab.wait_until_healthy().await?;
@@ -100,28 +100,28 @@ async fn wait_until_armed(lab: &Lab, node: &str) -> Result<()> {
 }
 
 /// Prints the incident's timeline as it grows, until the incident is Closed.
-async fn narrate(lab: &Lab, node: &str, fault: Timestamp) -> Result<()> {
-    let mut told = 0;
+async fn print_timeline(lab: &Lab, node: &str, fault: Timestamp) -> Result<()> {
+    let mut printed = 0;
     loop {
         let status = eventually(&format!("the next step of {node}'s incident"), DEADLINE, || async {
             let status = lab.record(node).await?;
-            ensure!(status.timeline.len() > told || !status.is_open(), "it is {}", status.phase);
+            ensure!(status.timeline.len() > printed || !status.is_open(), "it is {}", status.phase);
             Ok(status)
         })
         .await?;
-        for entry in status.timeline.iter().skip(told) {
+        for entry in status.timeline.iter().skip(printed) {
             say(entry.time.duration_since(fault).as_secs_f64(), &entry.step, &entry.message);
         }
         if !status.is_open() {
             return Ok(());
         }
-        told = status.timeline.len();
+        printed = status.timeline.len();
         ensure!(Timestamp::now() < fault + 2 * DEADLINE, "the incident is still {}", status.phase);
     }
 }
 
 /// Judges by the disk, and not by anything that fencepost says.
-fn judge(writer: &Writer, victim: &str, fault: Duration) -> Result<()> {
+fn check_disk(writer: &Writer, victim: &str, fault: Duration) -> Result<()> {
     let since_fault = |time: Duration| time.as_secs_f64() - fault.as_secs_f64();
     let history = writer.history()?;
     println!("\nWhat the disk says:");

@@ -48,7 +48,7 @@ fn run_kubernetes(dir: &LabDir, node: Node) -> Result<()> {
     let mut kubelet = Service::new(services::kubelet(dir, node, &spec)?);
     let mut csi = Service::new(services::csi(node)?);
     let mut kubelet_wanted = true;
-    let orders = read_orders();
+    let commands = read_commands();
     loop {
         reap(&mut [&mut containerd, &mut kube_proxy, &mut kubelet, &mut csi]);
         containerd.keep_running()?;
@@ -61,7 +61,8 @@ fn run_kubernetes(dir: &LabDir, node: Node) -> Result<()> {
         if kubelet_wanted && runtime_listens {
             kubelet.keep_running()?;
         }
-        match orders.recv_timeout(Duration::from_millis(if runtime_listens { 250 } else { 20 })).as_deref() {
+        match commands.recv_timeout(Duration::from_millis(if runtime_listens { 250 } else { 20 })).as_deref()
+        {
             Ok(START_KUBELET) => kubelet_wanted = true,
             Ok(STOP_KUBELET) => {
                 kubelet_wanted = false;
@@ -83,10 +84,10 @@ fn reap(services: &mut [&mut Service]) {
     }
 }
 
-fn read_orders() -> Receiver<String> {
-    let (sender, orders) = mpsc::channel();
+fn read_commands() -> Receiver<String> {
+    let (sender, commands) = mpsc::channel();
     thread::spawn(move || io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
-    orders
+    commands
 }
 
 struct Service {

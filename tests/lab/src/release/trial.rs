@@ -36,7 +36,7 @@ async fn with_helm(files: &Path) -> Result<()> {
     let lab = Lab::start_bare_with(files.join(image_name(PLAIN)), files.join(CLI_BINARY)).await?;
     let chart = files.join(format!("fencepost-{}.tgz", PLAIN.tag()));
     lab.helm(&["install", "fencepost", &chart.to_string_lossy(), "--wait"]).await?;
-    lab.commission().await?;
+    lab.finish_install().await?;
     println!("\nHelm installed the chart archive. `kubectl fencepost nodes` says:");
     print!("{}", lab.kubectl_command().args(["fencepost", "nodes"]).env("PATH", files).run(DEADLINE).await?);
 
@@ -65,7 +65,7 @@ async fn with_cargo_install(files: &Path) -> Result<()> {
     let manifests =
         lab.fencepost_command()?.args(["manifests", &image]).current_dir(files).run(DEADLINE).await?;
     lab.kubectl_with_input(&["apply", "--filename=-"], &manifests).await?;
-    lab.commission().await?;
+    lab.finish_install().await?;
     println!(
         "\n`cargo install --git {repository}` built the command, and kubectl applied `fencepost manifests`."
     );

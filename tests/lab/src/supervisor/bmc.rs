@@ -13,7 +13,7 @@ use tokio_rustls::TlsAcceptor;
 use super::machine::Machine;
 use super::{ipmi, redfish};
 use crate::image::oci::sha256;
-use crate::journal::{self, Happening};
+use crate::journal::{self, LabEvent};
 use crate::protocol::{self, BmcMode, Ipmi};
 use crate::tls::{self, Authority};
 
@@ -95,7 +95,7 @@ impl Bmc {
         for on in steps {
             self.machine.log(if *on { "its BMC is told: on" } else { "its BMC is told: off" });
             if !on {
-                journal::record(Happening::ToldOff(self.machine.node));
+                journal::record(LabEvent::ToldOff(self.machine.node));
             }
         }
         match self.mode() {

@@ -16,7 +16,7 @@ use tokio::sync::{Mutex, watch};
 use super::switch::Switch;
 use super::watchdog::Watchdog;
 use super::{image_store, processes, random_uuid};
-use crate::journal::{self, Happening};
+use crate::journal::{self, LabEvent};
 use crate::namespace::{self, Network};
 use crate::node::{START_KUBELET, STOP_KUBELET};
 use crate::paths::LabDir;
@@ -41,7 +41,7 @@ pub struct Machine {
 struct Boot {
     init: Child,
     pid: Pid,
-    orders: ChildStdin,
+    commands: ChildStdin,
     network: Network,
     frozen: bool,
 }
@@ -58,7 +58,7 @@ impl Machine {
             boot: Mutex::default(),
             power: watch::Sender::default(),
         });
-        tokio::spawn(machine.clone().obey_watchdog());
+        tokio::spawn(machine.clone().reset_on_expiry());
         Ok(machine)
     }
 
@@ -76,7 +76,7 @@ impl Machine {
         let boot = self.powered(&mut boot)?;
         boot.frozen = frozen;
         self.log(if frozen { "frozen" } else { "thawed" });
-        journal::record(if frozen { Happening::Frozen(self.node) } else { Happening::Thawed(self.node) });
+        journal::record(if frozen { LabEvent::Frozen(self.node) } else { LabEvent::Thawed(self.node) });
         if frozen { processes::stop_all(boot.pid) } else { processes::continue_all(boot.pid) }
     }
 
@@ -85,9 +85,9 @@ impl Machine {
             let mut boot = self.boot.lock().await;
             let boot = self.powered(&mut boot)?;
             ensure!(!boot.frozen, "{} is frozen", self.node);
-            let order = if running { START_KUBELET } else { STOP_KUBELET };
-            boot.orders.write_all(format!("{order}\n").as_bytes()).await?;
-            self.log(order);
+            let command = if running { START_KUBELET } else { STOP_KUBELET };
+            boot.commands.write_all(format!("{command}\n").as_bytes()).await?;
+            self.log(command);
             boot.pid
         };
         eventually("the kubelet to obey", DEADLINE, || async {
@@ -135,17 +135,17 @@ impl Machine {
         let mut init = network.enter(|| namespace::spawn_as_init(|| command.spawn()))?;
 
         let pid = init.id().and_then(|id| Pid::from_raw(id.cast_signed())).context("init has no PID")?;
-        let orders = init.stdin.take().context("init has no standard input")?;
-        *boot = Some(Boot { init, pid, orders, network, frozen: false });
+        let commands = init.stdin.take().context("init has no standard input")?;
+        *boot = Some(Boot { init, pid, commands, network, frozen: false });
         self.power.send_modify(|power| *power = Power { on: true, boots: power.boots + 1 });
         self.log("on");
-        journal::record(Happening::On(self.node));
+        journal::record(LabEvent::On(self.node));
         Ok(())
     }
 
     async fn power_off(&self, boot: &mut Option<Boot>) -> Result<()> {
         let Some(Boot { init, .. }) = boot else { return Ok(()) };
-        journal::record(Happening::Off(self.node));
+        journal::record(LabEvent::Off(self.node));
         // The cable goes first: a machine that loses power sends no FIN or RST.
         self.switch.unplug(Host::Node(self.node)).await?;
         // The kernel lets `init` be reaped only after every other process of its namespace.
@@ -157,14 +157,14 @@ impl Machine {
         Ok(())
     }
 
-    async fn obey_watchdog(self: Arc<Self>) {
+    async fn reset_on_expiry(self: Arc<Self>) {
         loop {
             self.watchdog.expiry().await;
             let mut boot = self.boot.lock().await;
             // A power cut may have come first, and cleared it.
             if self.watchdog.fire() {
                 self.log("reset by its watchdog");
-                journal::record(Happening::WatchdogReset(self.node));
+                journal::record(LabEvent::WatchdogReset(self.node));
                 let reset = async {
                     self.power_off(&mut boot).await?;
                     self.power_on(&mut boot).await

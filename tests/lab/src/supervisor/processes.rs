@@ -13,7 +13,7 @@ pub fn stop_all(init: Pid) -> Result<()> {
     let mut stopped = HashSet::new();
     // A process may fork between being listed and being stopped.
     loop {
-        let fresh: Vec<_> = family(init)?.into_iter().filter(|pid| stopped.insert(*pid)).collect();
+        let fresh: Vec<_> = process_tree(init)?.into_iter().filter(|pid| stopped.insert(*pid)).collect();
         if fresh.is_empty() {
             return Ok(());
         }
@@ -22,11 +22,11 @@ pub fn stop_all(init: Pid) -> Result<()> {
 }
 
 pub fn continue_all(init: Pid) -> Result<()> {
-    signal(&family(init)?, Signal::CONT)
+    signal(&process_tree(init)?, Signal::CONT)
 }
 
 pub fn runs(init: Pid, program: &str) -> Result<bool> {
-    Ok(family(init)?.into_iter().any(|pid| read(pid, "comm").trim_end() == program))
+    Ok(process_tree(init)?.into_iter().any(|pid| read(pid, "comm").trim_end() == program))
 }
 
 /// Signals every process in the pod's containers. Its sandbox stays, as after a crash.
@@ -45,10 +45,10 @@ pub fn signal_pod(uid: &str, which: PodSignal) -> Result<()> {
 }
 
 /// `init` and its descendants.
-fn family(init: Pid) -> Result<Vec<Pid>> {
+fn process_tree(init: Pid) -> Result<Vec<Pid>> {
     let parents: HashMap<_, _> = all()?.filter_map(|pid| Some((pid, parent(&read(pid, "stat"))?))).collect();
-    let lineage = |pid| iter::successors(Some(pid), |pid| parents.get(pid).copied()).take(parents.len());
-    Ok(parents.keys().copied().filter(|pid| lineage(*pid).any(|ancestor| ancestor == init)).collect())
+    let ancestors = |pid| iter::successors(Some(pid), |pid| parents.get(pid).copied()).take(parents.len());
+    Ok(parents.keys().copied().filter(|pid| ancestors(*pid).any(|ancestor| ancestor == init)).collect())
 }
 
 fn all() -> Result<impl Iterator<Item = Pid>> {

@@ -37,11 +37,11 @@ pub fn router(bmc: Arc<Bmc>) -> Router {
     }
     open.merge(guarded.route_layer(middleware::from_fn_with_state(bmc.clone(), authenticate)))
         .fallback(async || error(StatusCode::NOT_FOUND, "ResourceMissingAtURI", "No such resource."))
-        .layer(middleware::from_fn_with_state(bmc.clone(), dawdle))
+        .layer(middleware::from_fn_with_state(bmc.clone(), delay_if_slow))
         .with_state(bmc)
 }
 
-async fn dawdle(State(bmc): State<Arc<Bmc>>, request: Request, next: Next) -> Response {
+async fn delay_if_slow(State(bmc): State<Arc<Bmc>>, request: Request, next: Next) -> Response {
     // In a task of its own, so that a request is carried out even if its sender hangs up.
     let response = tokio::spawn(async move {
         if bmc.mode() == BmcMode::Slow {

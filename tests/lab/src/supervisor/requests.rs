@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
 use super::{DETACHED, Supervisor, processes};
-use crate::journal::{self, Happening};
+use crate::journal::{self, LabEvent};
 use crate::protocol::{BmcMode, Reply, Request};
 use crate::topology::Host;
 
@@ -42,16 +42,16 @@ impl Supervisor {
             Request::ImportImage(node, archive) => self.machine(node)?.import_image(archive).await?,
             Request::SetControlPlane(true) => {
                 self.control_plane.start().await?;
-                journal::record(Happening::ControlPlaneStarted);
+                journal::record(LabEvent::ControlPlaneStarted);
             }
             Request::SetControlPlane(false) => {
-                journal::record(Happening::ControlPlaneStopped);
+                journal::record(LabEvent::ControlPlaneStopped);
                 self.control_plane.stop().await?;
             }
             Request::Partition(island) => {
                 ensure!(!island.is_empty(), "a partition needs at least one node");
                 island.iter().try_for_each(|node| self.machine(*node).map(drop))?;
-                journal::record(Happening::Partition(island.clone()));
+                journal::record(LabEvent::Partition(island.clone()));
                 self.switch.change(|faults| faults.partition(island)).await?;
             }
             Request::Drop { from, to, loss } => {
@@ -62,12 +62,12 @@ impl Supervisor {
                         self.machine(node)?;
                     }
                 }
-                journal::record(Happening::Drop { from, to, loss });
+                journal::record(LabEvent::Drop { from, to, loss });
                 self.switch.change(|faults| faults.lose(from, to, loss)).await?;
             }
             Request::Heal => {
                 self.switch.change(|faults| faults.heal()).await?;
-                journal::record(Happening::Healed);
+                journal::record(LabEvent::Healed);
             }
             Request::Bmc(node) => return reply(self.bmc(node)?.describe()),
             Request::SetBmc(node, mode) => {

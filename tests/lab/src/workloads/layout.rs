@@ -115,7 +115,7 @@ impl Layout {
         })
     }
 
-    fn configuration(&self, member: &str, founds: bool, tags: &Value) -> Value {
+    fn configuration(&self, member: &str, bootstraps: bool, tags: &Value) -> Value {
         let [username, password] = API_LOGIN;
         let mut kubernetes = json!({"namespace": self.namespace, "labels": self.labels()});
         if self.zalando {
@@ -153,7 +153,7 @@ impl Layout {
             configuration["restapi"]["cafile"] = "/tls/ca.crt".into();
             configuration["restapi"]["verify_client"] = "optional".into();
         }
-        if founds {
+        if bootstraps {
             // By default a cluster would take ten seconds over each step of its start.
             let mut settings = self.settings.clone();
             settings["loop_wait"] = 1.into();

@@ -94,16 +94,16 @@ async fn serve(listener: TcpListener, tls: TlsAcceptor, counts: Counts) -> Resul
 async fn review(State(counts): State<Counts>, Json(review): Json<Value>) -> Json<Value> {
     let request = &review["request"];
     let (name, old) = (request["name"].as_str().unwrap_or_default(), &request["oldObject"]["status"]);
-    let meddles = request["userInfo"]["username"] != "admin" && request["object"]["status"] != *old;
-    if meddles || name == PROBE {
+    let is_foreign_change = request["userInfo"]["username"] != "admin" && request["object"]["status"] != *old;
+    if is_foreign_change || name == PROBE {
         counts.send_modify(|counts| *counts.entry(name.to_owned()).or_default() += 1);
     }
     let mut response = json!({"uid": request["uid"], "allowed": true});
-    if meddles && name.starts_with("reverted") {
+    if is_foreign_change && name.starts_with("reverted") {
         let patch = json!([{"op": "replace", "path": "/status", "value": old}]);
         response["patchType"] = "JSONPatch".into();
         response["patch"] = BASE64_STANDARD.encode(patch.to_string()).into();
-    } else if meddles && name.starts_with("denied") {
+    } else if is_foreign_change && name.starts_with("denied") {
         response["allowed"] = false.into();
         response["status"] = json!({"message": "not this one"});
     }

@@ -2,12 +2,12 @@ use fencepost_proto::v1::{Trigger, Vote};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::examined::tests::healthy;
 use crate::incidents::tests::incident;
+use crate::node_details::tests::healthy;
 
 const NOW: &str = "2030-01-01T00:10:00Z";
 
-type Change = fn(&mut Examined);
+type Change = fn(&mut NodeDetails);
 
 fn said(change: Change, status: Option<Value>) -> String {
     let mut node = healthy("n1");
@@ -15,10 +15,10 @@ fn said(change: Change, status: Option<Value>) -> String {
     change(&mut node);
     let overview = Overview { leader: "a".into(), hearing: true, ..Overview::default() };
     let stored: Vec<_> = status.into_iter().map(|status| incident("i", json!({}), status)).collect();
-    of(&Present::Live(Box::new(node), overview), &stored, NOW.parse().unwrap()).join(" ")
+    of(&LiveState::Known(Box::new(node), overview), &stored, NOW.parse().unwrap()).join(" ")
 }
 
-fn used_up(node: &mut Examined) {
+fn used_up(node: &mut NodeDetails) {
     let (reason, message) = ("FencesPerHour".into(), "used up".into());
     node.facts.obstacle = Some(Obstacle { reason, message, ends_at: "2030-01-01T00:15:00Z".into() });
 }
@@ -96,10 +96,11 @@ fn with_no_leader_or_no_aggregator_that_comes_first() {
     let stored = [incident("i", json!({}), json!({"phase": "Fencing"}))];
     let next = |present| of(&present, &stored, Timestamp::UNIX_EPOCH);
     assert!(
-        next(Present::Live(Box::new(healthy("n1")), Overview::default()))[0]
+        next(LiveState::Known(Box::new(healthy("n1")), Overview::default()))[0]
             .starts_with("No aggregator leads")
     );
     assert!(
-        next(Present::Unanswered(String::new()))[1].starts_with("As last stored: Its pods are released as")
+        next(LiveState::Unavailable(String::new()))[1]
+            .starts_with("As last stored: Its pods are released as")
     );
 }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
-use fencepost_lab::{Happening, Node, Power, resource, uptime};
+use fencepost_lab::{LabEvent, Node, Power, resource, uptime};
 use fencepost_proto::names::{OUT_OF_SERVICE_TAINT, UNREACHABLE_TAINT};
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::stage::Stage;
+use super::runner::Runner;
 
 const VERDICTS: [&str; 7] = ["Healthy", "Suspect", "Unknown", "AgentDown", "Isolated", "Hung", "Down"];
 const PHASES: [&str; 7] = ["Detected", "Repairing", "Fencing", "Fenced", "Released", "Recovering", "Closed"];
@@ -108,7 +108,7 @@ impl Condition {
     }
 }
 
-impl Stage {
+impl Runner {
     pub async fn check(&self, condition: &Condition) -> Result<()> {
         let lab = &self.lab;
         match condition {
@@ -128,7 +128,7 @@ impl Stage {
             Condition::Untouched { nodes } => {
                 let nodes = self.these_or_all(nodes)?;
                 for entry in lab.journal().await? {
-                    if let Happening::Off(node) | Happening::ToldOff(node) = entry.what {
+                    if let LabEvent::Off(node) | LabEvent::ToldOff(node) = entry.what {
                         ensure!(!nodes.contains(&node), "{}", entry.what);
                     }
                 }

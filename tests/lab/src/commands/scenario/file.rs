@@ -31,13 +31,13 @@ impl Scenario {
     pub fn parse(name: &str, text: &str) -> Result<Self, (usize, Error)> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let mut lines = Vec::new();
-        let mut cast = Cast::default();
+        let mut declared = Declared::default();
         for (number, text) in (1..).zip(text.lines()) {
             let Some(line) = Line::parse(number, text).map_err(|cause| (number, cause))? else { continue };
-            cast.admit(&line.step).map_err(|cause| (number, cause))?;
+            declared.check_and_add(&line.step).map_err(|cause| (number, cause))?;
             lines.push(line);
         }
-        let options = cast.options.ok_or_else(|| (1, anyhow!("there are no steps: begin with `up`")))?;
+        let options = declared.options.ok_or_else(|| (1, anyhow!("there are no steps: begin with `up`")))?;
         let first = text.lines().map(str::trim).find(|line| !line.is_empty());
         let summary = first.and_then(|line| line.strip_prefix('#')).unwrap_or_default().trim().to_owned();
         Ok(Self { name: name.to_owned(), summary, options, lines })
@@ -83,14 +83,14 @@ impl fmt::Display for Line {
 
 /// The nodes and writers that the steps so far have brought in.
 #[derive(Default)]
-struct Cast {
+struct Declared {
     options: Option<Options>,
     writers: BTreeSet<String>,
     leader_frozen: bool,
 }
 
-impl Cast {
-    fn admit(&mut self, step: &Step) -> Result<()> {
+impl Declared {
+    fn check_and_add(&mut self, step: &Step) -> Result<()> {
         let Some(options) = &self.options else {
             let Step::Up(options) = step else { bail!("the first step must be `up`") };
             options.validate()?;

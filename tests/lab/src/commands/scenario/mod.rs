@@ -2,21 +2,21 @@
 
 mod catalog;
 mod conditions;
+mod fault_state;
+mod fence_checker;
 mod file;
-mod judge;
 mod policy;
+mod runner;
 mod saturate;
 mod soak;
-mod stage;
 mod step;
-mod world;
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
 use self::file::Scenario;
-use self::stage::{Soak, Stage};
+use self::runner::{Runner, Soak};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -69,7 +69,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let mut failed = Vec::new();
     for scenario in &scenarios {
         let started = Instant::now();
-        let outcome = Stage::play(scenario, soak).await;
+        let outcome = Runner::run(scenario, soak).await;
         let (name, seconds) = (&scenario.name, started.elapsed().as_secs());
         match outcome {
             Ok(()) => println!("ok      {name} ({seconds} s)"),

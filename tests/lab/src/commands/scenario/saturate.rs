@@ -7,15 +7,15 @@ use std::{fmt, fs, hint, thread};
 
 use anyhow::{Context, Result, ensure};
 
-use super::stage::{Stage, say};
+use super::runner::{Runner, log};
 
 const TURN: Duration = Duration::from_millis(10);
-const NAP: Duration = Duration::from_millis(1);
+const SLEEP: Duration = Duration::from_millis(1);
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
 const REPORT_EVERY: Duration = Duration::from_secs(60);
 const MOST_IDLE_PERCENT: f64 = 5.0;
 
-impl Stage {
+impl Runner {
     pub async fn saturate(&mut self, length: Duration) -> Result<()> {
         let (started, first) = (Instant::now(), Ticks::read()?);
         let _spinners = Spinners::start(first.cores);
@@ -28,7 +28,7 @@ impl Stage {
                 queue.push(other_runnable_tasks()?);
             }
             let load = Load::since(&from, &queue[sampled..])?;
-            say(format_args!("  {} of {} s: {load}", until.as_secs(), length.as_secs()));
+            log(format_args!("  {} of {} s: {load}", until.as_secs(), length.as_secs()));
             self.review().await?;
         }
         let load = Load::since(&first, &queue)?;
@@ -65,7 +65,7 @@ impl Drop for Spinners {
 /// Spins only if a core would otherwise be idle. The longer the queue, the less often it looks.
 fn take_turn(cores: usize) {
     match other_runnable_tasks().unwrap_or_default().checked_sub(cores) {
-        Some(waiting) => thread::sleep(NAP * (1 + 4 * waiting.min(10) as u32)),
+        Some(waiting) => thread::sleep(SLEEP * (1 + 4 * waiting.min(10) as u32)),
         None => {
             let started = Instant::now();
             while started.elapsed() < TURN {

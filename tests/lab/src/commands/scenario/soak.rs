@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::conditions::Condition;
 use super::file::Line;
-use super::stage::{Soak, Stage, say};
+use super::runner::{Runner, Soak, log};
 
 const START_CONTROL_PLANE: &str = "start control-plane";
 
@@ -69,7 +69,7 @@ impl Round {
     }
 }
 
-impl Stage {
+impl Runner {
     pub async fn random_faults(&mut self, Soak { length, seed }: Soak) -> Result<()> {
         println!("seed {seed}");
         let (mut rng, started) = (Rng::with_seed(seed), Instant::now());
@@ -79,11 +79,11 @@ impl Stage {
             let nodes = self.victims(&mut rng)?;
             let round = Round::draw(&mut rng, &nodes);
             rounds += 1;
-            let stops: usize = self.judge.tally.values().sum();
+            let stops: usize = self.fence_checker.tally.values().sum();
             let progress =
                 format!("{} of {} s, {stops} stops so far", started.elapsed().as_secs(), length.as_secs());
-            say(format_args!("round {rounds} ({progress}): {}", round.faults.join(" + ")));
-            skipped += self.strike(&round).await?;
+            log(format_args!("round {rounds} ({progress}): {}", round.faults.join(" + ")));
+            skipped += self.run_round(&round).await?;
             faults.extend(round.faults);
             // Now and then the next round strikes a cluster that is still recovering.
             settled = rng.u8(..3) > 0 || !settled;
@@ -100,7 +100,7 @@ impl Stage {
         print_counts("fault", faults);
         self.print_tally().await?;
         ensure!(
-            !self.judge.tally.is_empty(),
+            !self.fence_checker.tally.is_empty(),
             "no node was ever fenced, so this shows nothing: soak for longer"
         );
         Ok(())
@@ -117,18 +117,18 @@ impl Stage {
     }
 
     /// Returns how many steps could not be taken, as when a node that should thaw has been switched off.
-    async fn strike(&mut self, round: &Round) -> Result<usize> {
+    async fn run_round(&mut self, round: &Round) -> Result<usize> {
         let (started, mut skipped) = (Instant::now(), 0);
         for (at, text) in &round.steps {
             let line = Line::parse(0, text)?.context("a fault has an empty step")?;
             sleep_until(started + Duration::from_secs(*at)).await;
-            say(format_args!("  {line}"));
+            log(format_args!("  {line}"));
             // On a starved host the API server can miss its deadline, and nothing else would start it.
             let attempts = if text == START_CONTROL_PLANE { 5 } else { 1 };
             for _ in 0..attempts {
                 let Err(error) = self.take(&line.step).await else { break };
                 let error = format!("{error:#}");
-                say(format_args!("    not taken: {}", error.lines().next().unwrap_or_default()));
+                log(format_args!("    not taken: {}", error.lines().next().unwrap_or_default()));
                 skipped += 1;
             }
         }
@@ -140,7 +140,7 @@ impl Stage {
         for (label, field) in [("incident", "/status/outcome"), ("proof", "/status/proof/method")] {
             print_counts(label, incidents.iter().filter_map(|incident| incident.pointer(field)?.as_str()));
         }
-        for ((stop, reason), count) in &self.judge.tally {
+        for ((stop, reason), count) in &self.fence_checker.tally {
             println!("{count:>7}  {stop}: {reason}");
         }
         let (mut writes, mut handovers) = (0, 0);

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use fencepost_lab::{Host, Lab, tools};
 
-use super::contender::Contender;
-use super::jury::Standing;
+use super::detector::Detector;
+use super::membership::MemberState;
 
 /// A new membership takes a token timeout and a consensus timeout of 1.2 times that, the least that the
 /// manual allows. With this share of `downAfter`, they end a little before fencepost's verdict.
@@ -18,10 +18,11 @@ const TOKEN_SHARE: f64 = 0.42;
 const KEEP_APART: &str = "mount -t tmpfs run /run && mount -t tmpfs etc /etc \
                           && mkdir /etc/libqb && touch /etc/libqb/force-filesystem-sockets";
 /// Whatever its configuration says, it can neither raise its priority nor lock the host's memory.
-const DISARM: &str = "prlimit --rtprio=0 --nice=0 setpriv --bounding-set=-sys_nice,-sys_resource,-ipc_lock";
+const NO_PRIORITY: &str =
+    "prlimit --rtprio=0 --nice=0 setpriv --bounding-set=-sys_nice,-sys_resource,-ipc_lock";
 
 /// With its own timeouts, or tuned to reach a verdict in the given time.
-pub async fn enter(lab: &Lab, nodes: &[String], tuned_to: Option<Duration>) -> Result<Contender> {
+pub async fn start(lab: &Lab, nodes: &[String], tuned_to: Option<Duration>) -> Result<Detector> {
     let corosync = tools::quoted(&tools::corosync().await?)?;
     let token = tuned_to.map(|time| time.mul_f64(TOKEN_SHARE).as_millis());
     let (name, port, settings) = match token {
@@ -31,11 +32,11 @@ pub async fn enter(lab: &Lab, nodes: &[String], tuned_to: Option<Duration>) -> R
     let config = lab.logs().join(format!("{name}.conf"));
     fs::write(&config, configuration(nodes, port, token)?)?;
     let script = format!(
-        r#"exec unshare --mount sh -c '{KEEP_APART} && exec {DISARM} "$0" -f -c "$1"' {corosync} {}"#,
+        r#"exec unshare --mount sh -c '{KEEP_APART} && exec {NO_PRIORITY} "$0" -f -c "$1"' {corosync} {}"#,
         tools::quoted(&config)?
     );
     nodes.iter().try_for_each(|node| lab.run_at_boot(node, name, &script))?;
-    Contender::peer(lab, nodes, ("corosync", &settings), name, port, read)
+    Detector::peer(lab, nodes, ("corosync", &settings), name, port, read)
 }
 
 fn configuration(nodes: &[String], port: u16, token: Option<u128>) -> Result<String> {
@@ -57,28 +58,28 @@ fn configuration(nodes: &[String], port: u16, token: Option<u128>) -> Result<Str
 }
 
 /// A partition without quorum fences nobody, so it only doubts the nodes that it lacks.
-fn read(line: &str, nodes: &[String]) -> Vec<(String, Standing)> {
+fn read(line: &str, nodes: &[String]) -> Vec<(String, MemberState)> {
     let Some((_, ids)) = line.split_once("[QUORUM] Members[").and_then(|(_, rest)| rest.split_once(':'))
     else {
         return Vec::new();
     };
     let members: Vec<usize> = ids.split_whitespace().filter_map(|id| id.parse().ok()).collect();
-    let absent = if members.len() > nodes.len() / 2 { Standing::Out } else { Standing::Doubted };
-    let standing = |id| if members.contains(&id) { Standing::In } else { absent };
-    (1..).zip(nodes).map(|(id, node)| (node.clone(), standing(id))).collect()
+    let absent = if members.len() > nodes.len() / 2 { MemberState::Out } else { MemberState::Suspect };
+    let state = |id| if members.contains(&id) { MemberState::In } else { absent };
+    (1..).zip(nodes).map(|(id, node)| (node.clone(), state(id))).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Standing::{Doubted, In, Out};
+    use super::MemberState::{In, Out, Suspect};
     use super::*;
 
     #[test]
     fn only_a_membership_with_quorum_puts_a_node_out() {
         let nodes = ["n1", "n2", "n3", "n4"].map(String::from);
-        let standings = |line| read(line, &nodes).into_iter().map(|(_, it)| it).collect::<Vec<_>>();
-        assert_eq!(standings("notice  [QUORUM] Members[3]: 1 3 4\n"), [In, Out, In, In]);
-        assert_eq!(standings("notice  [QUORUM] Members[2]: 1 3\n"), [In, Doubted, In, Doubted]);
-        assert_eq!(standings("notice  [QUORUM] Sync members[3]: 1 3 4\n"), []);
+        let states = |line| read(line, &nodes).into_iter().map(|(_, it)| it).collect::<Vec<_>>();
+        assert_eq!(states("notice  [QUORUM] Members[3]: 1 3 4\n"), [In, Out, In, In]);
+        assert_eq!(states("notice  [QUORUM] Members[2]: 1 3\n"), [In, Suspect, In, Suspect]);
+        assert_eq!(states("notice  [QUORUM] Sync members[3]: 1 3 4\n"), []);
     }
 }

@@ -30,7 +30,7 @@ impl Fault {
     pub const ALL: [Self; 4] = [Self::Loss, Self::OneWay, Self::Flapping, Self::Starved];
 
     /// Lasts for at least `length`, and leaves all as it was.
-    pub async fn inflict(self, lab: &Lab, length: Duration) -> Result<()> {
+    pub async fn inject(self, lab: &Lab, length: Duration) -> Result<()> {
         let end = Instant::now() + length;
         match self {
             Self::Loss => {

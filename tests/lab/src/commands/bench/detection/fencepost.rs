@@ -10,8 +10,8 @@ use fencepost_lab::{Host, Lab, Transport};
 use serde_json::{Value, json};
 use tokio::process::Child;
 
-use super::contender::Contender;
-use super::jury::{Jury, Standing};
+use super::detector::Detector;
+use super::membership::{MemberState, Membership};
 use crate::commands::bench::{apply, log};
 
 /// As in the chart.
@@ -20,12 +20,12 @@ const REPLICAS: u8 = 2;
 const READY_EVERY: Duration = Duration::from_secs(20);
 
 /// Also returns the replicas, which end when they are dropped.
-pub async fn enter(
+pub async fn start(
     lab: &Lab,
     nodes: &[String],
     profile: &str,
     binaries: &Path,
-) -> Result<(Contender, Vec<Child>)> {
+) -> Result<(Detector, Vec<Child>)> {
     lab.install_without_pods(&[]).await?;
     apply(lab, "NodePolicy", json!({"profile": profile})).await?;
     for node in nodes {
@@ -43,8 +43,8 @@ pub async fn enter(
         logs.push(lab.logs().join(format!("aggregator-{replica}.log")));
     }
     // Either might be the leader, so the word of one is enough.
-    let jury = Jury::new(nodes, &logs, 1, read)?;
-    Ok((Contender { tool: "fencepost", settings: profile.to_owned(), port: None, jury }, replicas))
+    let membership = Membership::new(nodes, &logs, 1, read)?;
+    Ok((Detector { tool: "fencepost", settings: profile.to_owned(), port: None, membership }, replicas))
 }
 
 /// Stands in for the kubelets, as far as the controller manager is concerned.
@@ -62,14 +62,14 @@ fn ready() -> Value {
 }
 
 /// Every verdict that opens an incident counts, although Isolated leads to no fence.
-fn read(line: &str, _: &[String]) -> Vec<(String, Standing)> {
+fn read(line: &str, _: &[String]) -> Vec<(String, MemberState)> {
     let Some((node, verdict)) = log::new_verdict(line) else { return Vec::new() };
-    let standing = match verdict {
-        "Healthy" => Standing::In,
-        "Down" | "Hung" | "Isolated" => Standing::Out,
-        _ => Standing::Doubted,
+    let state = match verdict {
+        "Healthy" => MemberState::In,
+        "Down" | "Hung" | "Isolated" => MemberState::Out,
+        _ => MemberState::Suspect,
     };
-    vec![(node.to_owned(), standing)]
+    vec![(node.to_owned(), state)]
 }
 
 #[cfg(test)]
@@ -78,9 +78,9 @@ mod tests {
 
     #[test]
     fn isolated_counts_against_us_and_a_warning_does_not() {
-        let standing =
+        let state =
             |verdict| read(&format!(r#"new verdict node="n2" verdict={verdict} reason="""#), &[])[0].1;
-        assert_eq!(["Down", "Hung", "Isolated"].map(standing), [Standing::Out; 3]);
-        assert_eq!(["AgentDown", "Suspect", "Unknown"].map(standing), [Standing::Doubted; 3]);
+        assert_eq!(["Down", "Hung", "Isolated"].map(state), [MemberState::Out; 3]);
+        assert_eq!(["AgentDown", "Suspect", "Unknown"].map(state), [MemberState::Suspect; 3]);
     }
 }

@@ -1,11 +1,11 @@
 //! `cargo lab bench detection`
 
-mod arena;
-mod contender;
+mod comparison;
 mod corosync;
+mod detector;
 mod faults;
 mod fencepost;
-mod jury;
+mod membership;
 mod row;
 mod serf;
 mod traffic;
@@ -15,7 +15,7 @@ use clap::{Args, value_parser};
 use fencepost_lab::{cargo, image};
 use futures::future::try_join_all;
 
-use self::arena::{Arena, Pace};
+use self::comparison::{Comparison, Pace};
 use self::faults::Fault;
 use self::row::Row;
 use super::DEADLINE;
@@ -48,9 +48,11 @@ pub async fn run(arguments: Arguments, release: bool) -> Result<Vec<Row>> {
     let binaries = cargo::build(&image::BINARIES, release).await?;
     // All start before any is measured: a lab that starts takes both cores.
     let labs = arguments.nodes.iter().flat_map(|size| arguments.pace.iter().map(|pace| (*size, *pace)));
-    let arenas = try_join_all(labs.map(|(size, pace)| Arena::start(size, pace, &binaries))).await?;
-    let progress = Progress::new(arenas.len() * arguments.steps());
-    let rows = try_join_all(arenas.into_iter().map(|arena| arena.measure(&arguments, &progress))).await?;
+    let comparisons = try_join_all(labs.map(|(size, pace)| Comparison::start(size, pace, &binaries))).await?;
+    let progress = Progress::new(comparisons.len() * arguments.steps());
+    let rows =
+        try_join_all(comparisons.into_iter().map(|comparison| comparison.measure(&arguments, &progress)))
+            .await?;
     let mut rows: Vec<_> = rows.into_iter().flatten().collect();
     row::compare(&mut rows);
     Ok(rows)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::contender::Contender;
+use super::detector::Detector;
 use crate::commands::bench::spread;
 
 #[derive(Serialize)]
@@ -30,7 +30,7 @@ pub struct Row {
 impl Row {
     /// `alarms` holds the cause of each false alarm.
     pub fn new(
-        contender: &Contender,
+        detector: &Detector,
         nodes: usize,
         times: Vec<Duration>,
         alarms: &[&'static str],
@@ -42,8 +42,8 @@ impl Row {
             *false_alarms_by_fault.entry(*cause).or_default() += 1;
         }
         Self {
-            tool: contender.tool,
-            settings: contender.settings.clone(),
+            tool: detector.tool,
+            settings: detector.settings.clone(),
             nodes,
             median_s,
             max_s,

@@ -3,13 +3,13 @@
 use anyhow::Result;
 use fencepost_lab::{Host, Lab, tools};
 
-use super::contender::Contender;
-use super::jury::Standing;
+use super::detector::Detector;
+use super::membership::MemberState;
 
 const PORT: u16 = 7946;
 
 /// `profile` is `lan`, the default, or `local`, the fastest.
-pub async fn enter(lab: &Lab, nodes: &[String], profile: &str) -> Result<Contender> {
+pub async fn start(lab: &Lab, nodes: &[String], profile: &str) -> Result<Detector> {
     let serf = tools::quoted(&tools::serf().await?)?;
     for node in nodes {
         let address = node.parse::<Host>()?.ipv4();
@@ -21,12 +21,13 @@ pub async fn enter(lab: &Lab, nodes: &[String], profile: &str) -> Result<Contend
         }
         lab.run_at_boot(node, "serf", &script)?;
     }
-    Contender::peer(lab, nodes, ("serf", profile), "serf", PORT, read)
+    Detector::peer(lab, nodes, ("serf", profile), "serf", PORT, read)
 }
 
-fn read(line: &str, _: &[String]) -> Vec<(String, Standing)> {
-    let events = [("serf: EventMemberJoin: ", Standing::In), ("serf: EventMemberFailed: ", Standing::Out)];
-    let about = |(event, standing)| Some((line.split_once(event)?.1.split(' ').next()?.to_owned(), standing));
+fn read(line: &str, _: &[String]) -> Vec<(String, MemberState)> {
+    let events =
+        [("serf: EventMemberJoin: ", MemberState::In), ("serf: EventMemberFailed: ", MemberState::Out)];
+    let about = |(event, state)| Some((line.split_once(event)?.1.split(' ').next()?.to_owned(), state));
     events.into_iter().filter_map(about).collect()
 }
 
@@ -37,7 +38,7 @@ mod tests {
     #[test]
     fn a_suspicion_is_not_a_verdict() {
         let failed = read("[INFO] serf: EventMemberFailed: n12 198.18.0.22\n", &[]);
-        assert_eq!(failed, [("n12".to_owned(), Standing::Out)]);
+        assert_eq!(failed, [("n12".to_owned(), MemberState::Out)]);
         assert_eq!(read("[INFO] memberlist: Suspect n12 has failed, no acks received\n", &[]), []);
     }
 }

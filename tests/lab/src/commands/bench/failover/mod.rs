@@ -3,8 +3,8 @@
 mod case;
 mod plot;
 mod row;
-mod stage;
 mod stopwatch;
+mod testbed;
 
 use std::fs;
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use fencepost_lab::Options;
 
 use self::case::{CASES, Case, Mover};
 use self::row::Row;
-use self::stage::Stage;
+use self::testbed::Testbed;
 use super::progress::Progress;
 
 #[derive(Args)]
@@ -38,24 +38,24 @@ pub async fn run(Arguments { runs, only, plot }: Arguments, release: bool) -> Re
     cases.retain(|case| named.iter().any(|named| case == named || *case == named.floor()));
 
     let progress = Progress::new(cases.len() * usize::from(runs));
-    let play = async |stage: &Stage, which: fn(&Case) -> bool| {
+    let run_cases = async |testbed: &Testbed, which: fn(&Case) -> bool| {
         let mut results = Vec::new();
         for case in cases.iter().filter(|case| which(case)) {
-            results.push((*case, stage.time(*case, runs, &progress).await?));
+            results.push((*case, testbed.time(*case, runs, &progress).await?));
         }
         anyhow::Ok(results)
     };
-    let ours = Stage::set(Options { nodes: 4, csi: true, release, ..Options::default() }).await?;
+    let ours = Testbed::start(Options { nodes: 4, csi: true, release, ..Options::default() }).await?;
     // Kubernetes alone takes minutes. So it has a lab of its own, beside the cases that mostly wait too.
     let alone = async {
         if !cases.iter().any(|case| case.mover == Mover::Kubernetes) {
             return Ok(Vec::new());
         }
-        let bare = Stage::set(Options { nodes: 2, bare: true, ..Options::default() }).await?;
-        play(&bare, |case| case.mover == Mover::Kubernetes).await
+        let bare = Testbed::start(Options { nodes: 2, bare: true, ..Options::default() }).await?;
+        run_cases(&bare, |case| case.mover == Mover::Kubernetes).await
     };
-    let (alone, slow) = tokio::try_join!(alone, play(&ours, Case::mostly_waits))?;
-    let quick = play(&ours, |case| !case.mostly_waits() && case.mover != Mover::Kubernetes).await?;
+    let (alone, slow) = tokio::try_join!(alone, run_cases(&ours, Case::mostly_waits))?;
+    let quick = run_cases(&ours, |case| !case.mostly_waits() && case.mover != Mover::Kubernetes).await?;
 
     let mut results: Vec<_> = [quick, slow, alone].into_iter().flatten().collect();
     results.sort_by_key(|(case, _)| CASES.iter().position(|it| it == case));

@@ -76,19 +76,15 @@ pub async fn run(Arguments { nodes: crowd, runs }: Arguments, release: bool) -> 
     eprintln!("lab: fencing it again, as {crowd} gated nodes arrive");
     let writer = victim.load("second").await?;
     let began = uptime();
-    let (passages, crowded) = tokio::try_join!(nodes::open_many(&lab, crowd), victim.fail(&writer))?;
+    let (gates, crowded) = tokio::try_join!(nodes::open_many(&lab, crowd), victim.fail(&writer))?;
 
-    let last = |time: fn(&nodes::Passage) -> Duration| passages.iter().map(time).max().context("no nodes");
+    let last = |time: fn(&nodes::GateTimes) -> Duration| gates.iter().map(time).max().context("no nodes");
     let (created, cleared) = (last(|it| it.created)?, last(|it| it.cleared)?);
-    let (median_s, max_s) = spread(passages.iter().map(|it| it.cleared.saturating_sub(it.created)).collect());
+    let (median_s, max_s) = spread(gates.iter().map(|it| it.cleared.saturating_sub(it.created)).collect());
     let (created_s, cleared_s) = (seconds(created - began), seconds(cleared - began));
     let fence = |crowd, Failover { fault, released, running }| Row::Fence {
         crowd,
-        still_to_clear: passages
-            .iter()
-            .take(crowd as usize)
-            .filter(|it| it.cleared > fault + released)
-            .count(),
+        still_to_clear: gates.iter().take(crowd as usize).filter(|it| it.cleared > fault + released).count(),
         released_s: seconds(released),
         running_s: seconds(running),
     };

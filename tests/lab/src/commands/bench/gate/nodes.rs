@@ -23,7 +23,7 @@ const GROUP: &str = "example.com/group";
 const CREATED_AT_ONCE: usize = 32;
 
 /// Both are of [`uptime`].
-pub struct Passage {
+pub struct GateTimes {
     pub created: Duration,
     pub cleared: Duration,
 }
@@ -67,7 +67,7 @@ pub async fn open_one(lab: &Lab, run: u32) -> Result<Duration> {
 }
 
 /// Nodes that have nothing to wait for, created as fast as the API server takes them.
-pub async fn open_many(lab: &Lab, count: u32) -> Result<Vec<Passage>> {
+pub async fn open_many(lab: &Lab, count: u32) -> Result<Vec<GateTimes>> {
     let create = async |number| {
         let name = format!("crowd-{number}");
         create(lab, &name, "crowd").await.map(|()| (name, uptime()))
@@ -75,7 +75,7 @@ pub async fn open_many(lab: &Lab, count: u32) -> Result<Vec<Passage>> {
     let created =
         stream::iter(0..count).map(create).buffer_unordered(CREATED_AT_ONCE).try_collect::<Vec<_>>();
     let (created, cleared) = tokio::try_join!(created, cleared(lab, "crowd", count as usize))?;
-    Ok(created.into_iter().map(|(name, created)| Passage { created, cleared: cleared[&name] }).collect())
+    Ok(created.into_iter().map(|(name, created)| GateTimes { created, cleared: cleared[&name] }).collect())
 }
 
 async fn create(lab: &Lab, name: &str, group: &str) -> Result<()> {

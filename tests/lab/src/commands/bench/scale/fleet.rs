@@ -21,7 +21,7 @@ const ENROLLED_AT_ONCE: usize = 8;
 pub struct Fleet<'a> {
     lab: &'a Lab,
     transport: Transport,
-    orders: ChildStdin,
+    commands: ChildStdin,
     switched_off: Lines<BufReader<ChildStdout>>,
     _process: Child,
     _tokens: TempDir,
@@ -40,9 +40,10 @@ impl<'a> Fleet<'a> {
         command.arg(format!("--bmc-port={BMC_PORT}"));
         command.arg(format!("--renew-every-s={}", (nodes / MOST_RENEWALS).max(10)));
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let (orders, output) = process.stdin.take().zip(process.stdout.take()).context("it has no pipes")?;
+        let (commands, output) =
+            process.stdin.take().zip(process.stdout.take()).context("it has no pipes")?;
         let switched_off = BufReader::new(output).lines();
-        Ok(Self { lab, transport, orders, switched_off, _process: process, _tokens: tokens })
+        Ok(Self { lab, transport, commands, switched_off, _process: process, _tokens: tokens })
     }
 
     /// Returns the first node's enrolment.
@@ -54,7 +55,7 @@ impl<'a> Fleet<'a> {
             let mut details = json!(enrolment);
             (details["address"], details["system_uuid"]) =
                 (json!(node.address()?), node.system_uuid().into());
-            self.order(json!({"add": details})).await?;
+            self.send(json!({"add": details})).await?;
             first.get_or_insert(enrolment);
         }
         first.context("there was no node to add")
@@ -64,7 +65,7 @@ impl<'a> Fleet<'a> {
     pub async fn cut(&mut self, range: &str, nodes: &[Numbered]) -> Result<()> {
         route(self.lab, &format!("blackhole {range}")).await?;
         for node in nodes {
-            self.order(json!({"cut": node.name()})).await?;
+            self.send(json!({"cut": node.name()})).await?;
         }
         Ok(())
     }
@@ -74,8 +75,8 @@ impl<'a> Fleet<'a> {
         self.switched_off.next_line().await?.context("the load process has ended")
     }
 
-    async fn order(&mut self, order: Value) -> Result<()> {
-        self.orders.write_all(format!("{order}\n").as_bytes()).await.context("the load process has ended")
+    async fn send(&mut self, send: Value) -> Result<()> {
+        self.commands.write_all(format!("{send}\n").as_bytes()).await.context("the load process has ended")
     }
 }
 

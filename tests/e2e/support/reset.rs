@@ -13,8 +13,8 @@ use kube::api::{DeleteParams, ListParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Map, Value, json};
 
-use super::facts::is_ready;
-use super::{Scene, until};
+use super::checks::is_ready;
+use super::{TestLab, until};
 
 const SPARES: [&str; 2] = ["n4", "n5"];
 /// The kinds that a scenario may add, by namespace. Those with no namespace are listed under `default`.
@@ -41,7 +41,7 @@ fn at_once() -> DeleteParams {
     DeleteParams::default().grace_period(0)
 }
 
-impl Scene {
+impl TestLab {
     pub(super) async fn prepare(&self) -> Result<()> {
         let nodes = Api::<Node>::all(self.client());
         for name in nodes.list(&ListParams::default()).await?.iter().map(ResourceExt::name_any) {
@@ -59,7 +59,7 @@ impl Scene {
         for node in &self.nodes {
             self.trusted(node, node, Trust::Verified).await?;
         }
-        self.forget_the_past().await
+        self.delete_incidents_and_events().await
     }
 
     /// Returns whether the lab can be used again.
@@ -139,7 +139,7 @@ impl Scene {
     }
 
     /// Closed incidents would count against the next scenario's budget.
-    async fn forget_the_past(&self) -> Result<()> {
+    async fn delete_incidents_and_events(&self) -> Result<()> {
         let all = ListParams::default();
         Api::<Event>::namespaced(self.client(), "default").delete_collection(&at_once(), &all).await?;
         self.incident_api().delete_collection(&at_once(), &all).await?;

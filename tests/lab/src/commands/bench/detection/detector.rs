@@ -3,17 +3,17 @@
 use anyhow::Result;
 use fencepost_lab::Lab;
 
-use super::jury::{Jury, Reading};
+use super::membership::{Membership, ParseLine};
 
-pub struct Contender {
+pub struct Detector {
     pub tool: &'static str,
     pub settings: String,
     /// The port of all its packets. Without one, it answers for every packet that is not another's.
     pub port: Option<u16>,
-    pub jury: Jury,
+    pub membership: Membership,
 }
 
-impl Contender {
+impl Detector {
     /// A tool in which every node has a view of its own. It is held to what most of them say, so a faulty
     /// node's opinion of the others costs it nothing.
     pub fn peer(
@@ -22,11 +22,11 @@ impl Contender {
         (tool, settings): (&'static str, &str),
         script: &str,
         port: u16,
-        reading: Reading,
+        parse_line: ParseLine,
     ) -> Result<Self> {
         let logs: Vec<_> = nodes.iter().map(|node| lab.logs().join(format!("{node}/{script}.log"))).collect();
-        let jury = Jury::new(nodes, &logs, nodes.len() / 2 + 1, reading)?;
-        Ok(Self { tool, settings: settings.to_owned(), port: Some(port), jury })
+        let membership = Membership::new(nodes, &logs, nodes.len() / 2 + 1, parse_line)?;
+        Ok(Self { tool, settings: settings.to_owned(), port: Some(port), membership })
     }
 
     pub fn name(&self) -> String {

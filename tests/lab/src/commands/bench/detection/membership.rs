@@ -10,15 +10,15 @@ use anyhow::Result;
 use crate::commands::bench::log::Tail;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum MemberState {
     In,
     /// Not in good standing, but nothing would be done about it.
-    Doubted,
+    Suspect,
     Out,
 }
 
 /// What a line of a tool's log says about any of the cluster's nodes.
-pub type Reading = fn(line: &str, nodes: &[String]) -> Vec<(String, Standing)>;
+pub type ParseLine = fn(line: &str, nodes: &[String]) -> Vec<(String, MemberState)>;
 
 /// A node that has just been put out.
 pub struct Verdict {
@@ -28,41 +28,41 @@ pub struct Verdict {
     pub line: String,
 }
 
-pub struct Jury {
+pub struct Membership {
     nodes: Vec<String>,
-    jurors: Vec<Juror>,
+    views: Vec<View>,
     needed: usize,
-    reading: Reading,
+    parse_line: ParseLine,
     out: BTreeSet<String>,
     verdicts: Vec<Verdict>,
 }
 
-struct Juror {
+struct View {
     log: Tail,
-    view: BTreeMap<String, Standing>,
+    states: BTreeMap<String, MemberState>,
 }
 
-impl Jury {
+impl Membership {
     /// It takes the word of `needed` of the `logs` to put a node out, and as many to take it back.
-    pub fn new(nodes: &[String], logs: &[PathBuf], needed: usize, reading: Reading) -> Result<Self> {
-        let juror = |path: &PathBuf| Ok(Juror { log: Tail::of(path)?, view: BTreeMap::new() });
-        let jurors = logs.iter().map(juror).collect::<Result<_>>()?;
+    pub fn new(nodes: &[String], logs: &[PathBuf], needed: usize, parse_line: ParseLine) -> Result<Self> {
+        let view = |path: &PathBuf| Ok(View { log: Tail::of(path)?, states: BTreeMap::new() });
+        let views = logs.iter().map(view).collect::<Result<_>>()?;
         Ok(Self {
             nodes: nodes.to_vec(),
-            jurors,
+            views,
             needed,
-            reading,
+            parse_line,
             out: BTreeSet::new(),
             verdicts: Vec::new(),
         })
     }
 
     /// Reads what has been logged since the last call.
-    pub fn listen(&mut self) -> Result<()> {
-        for seat in 0..self.jurors.len() {
-            while let Some(line) = self.jurors[seat].log.next_line()? {
-                for (node, standing) in (self.reading)(&line, &self.nodes) {
-                    self.jurors[seat].view.insert(node.clone(), standing);
+    pub fn read_logs(&mut self) -> Result<()> {
+        for index in 0..self.views.len() {
+            while let Some(line) = self.views[index].log.next_line()? {
+                for (node, state) in (self.parse_line)(&line, &self.nodes) {
+                    self.views[index].states.insert(node.clone(), state);
                     self.count(node, &line);
                 }
             }
@@ -72,7 +72,7 @@ impl Jury {
 
     /// Every juror has every node in good standing.
     pub fn is_settled(&self) -> bool {
-        self.nodes.iter().all(|node| self.votes(node, Standing::In) == self.jurors.len())
+        self.nodes.iter().all(|node| self.votes(node, MemberState::In) == self.views.len())
     }
 
     pub fn is_out(&self, node: &str) -> bool {
@@ -85,17 +85,17 @@ impl Jury {
     }
 
     fn count(&mut self, node: String, line: &str) {
-        if self.votes(&node, Standing::Out) >= self.needed {
+        if self.votes(&node, MemberState::Out) >= self.needed {
             if self.out.insert(node.clone()) {
                 self.verdicts.push(Verdict { node, at: Instant::now(), line: line.trim().to_owned() });
             }
-        } else if self.votes(&node, Standing::In) >= self.needed {
+        } else if self.votes(&node, MemberState::In) >= self.needed {
             self.out.remove(&node);
         }
     }
 
-    fn votes(&self, node: &str, standing: Standing) -> usize {
-        self.jurors.iter().filter(|juror| juror.view.get(node) == Some(&standing)).count()
+    fn votes(&self, node: &str, state: MemberState) -> usize {
+        self.views.iter().filter(|view| view.states.get(node) == Some(&state)).count()
     }
 }
 
@@ -110,16 +110,16 @@ mod tests {
     fn a_majority_puts_a_node_out_once_until_a_majority_takes_it_back() {
         let folder = tempfile::tempdir().unwrap();
         let logs = ["a", "b", "c"].map(|name| folder.path().join(name));
-        let reading: Reading = |line, _| match line.trim() {
-            "in" => vec![("n1".into(), Standing::In)],
-            "out" => vec![("n1".into(), Standing::Out)],
-            _ => vec![("n1".into(), Standing::Doubted)],
+        let parse_line: ParseLine = |line, _| match line.trim() {
+            "in" => vec![("n1".into(), MemberState::In)],
+            "out" => vec![("n1".into(), MemberState::Out)],
+            _ => vec![("n1".into(), MemberState::Suspect)],
         };
-        let mut jury = Jury::new(&["n1".into()], &logs, 2, reading).unwrap();
-        let mut verdicts_after = |seat: usize, text: &str| {
-            File::options().append(true).open(&logs[seat]).unwrap().write_all(text.as_bytes()).unwrap();
-            jury.listen().unwrap();
-            jury.take_verdicts().len()
+        let mut membership = Membership::new(&["n1".into()], &logs, 2, parse_line).unwrap();
+        let mut verdicts_after = |index: usize, text: &str| {
+            File::options().append(true).open(&logs[index]).unwrap().write_all(text.as_bytes()).unwrap();
+            membership.read_logs().unwrap();
+            membership.take_verdicts().len()
         };
         assert_eq!(verdicts_after(0, "out\n"), 0, "one of three is not enough");
         assert_eq!(verdicts_after(1, "ou"), 0, "half a line says nothing");

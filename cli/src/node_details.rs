@@ -4,20 +4,20 @@ use fencepost_proto::v1::{Examination, Node};
 use serde::Serialize;
 
 #[derive(Clone, Serialize)]
-pub struct Examined {
+pub struct NodeDetails {
     #[serde(flatten)]
     pub node: Node,
     #[serde(flatten)]
     pub facts: Examination,
 }
 
-impl From<Examination> for Examined {
+impl From<Examination> for NodeDetails {
     fn from(mut facts: Examination) -> Self {
         Self { node: facts.node.take().unwrap_or_default(), facts }
     }
 }
 
-impl Examined {
+impl NodeDetails {
     pub fn is_observed(&self) -> bool {
         self.node.mode == "Observe"
     }
@@ -52,7 +52,7 @@ pub mod tests {
     }
 
     /// In Enforce mode under the policy `all`, with a good device, a pod and two observers.
-    pub fn healthy(name: &str) -> Examined {
+    pub fn healthy(name: &str) -> NodeDetails {
         let node = Node {
             name: name.into(),
             verdict: "Healthy".into(),
@@ -74,7 +74,7 @@ pub mod tests {
             pods_worth_moving: Some(1),
             ..Examination::default()
         };
-        Examined { node, facts }
+        NodeDetails { node, facts }
     }
 
     #[test]

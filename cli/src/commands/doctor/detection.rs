@@ -3,33 +3,33 @@
 use fencepost_proto::names::configmap::MAX_NODES;
 use fencepost_proto::v1::Probe;
 
-use super::Survey;
+use super::Snapshot;
 use super::report::Check::{Agents, Probes};
 use super::report::Finding;
 use super::report::Severity::{Note, Problem, Warning};
-use crate::examined::Examined;
+use crate::node_details::NodeDetails;
 
-struct Path {
+struct ProbeKind {
     is_blocked: fn(&Probe) -> bool,
     what: &'static str,
     cost: &'static str,
     fix: &'static str,
 }
 
-const PATHS: [Path; 3] = [
-    Path {
+const PROBE_KINDS: [ProbeKind; 3] = [
+    ProbeKind {
         is_blocked: |probe| probe.icmp_silent,
         what: "ICMP echo",
         cost: "verdicts rest on HTTP alone",
         fix: "allow ICMP echo between the nodes' InternalIPs, and leave the agent its capability NET_RAW",
     },
-    Path {
+    ProbeKind {
         is_blocked: |probe| probe.http_silent,
         what: "HTTP to both the agent and the kubelet",
         cost: "a hung node cannot be told from a working one",
         fix: "open ports.agent (TCP 9741) and the kubelet's port (TCP 10250) between the nodes",
     },
-    Path {
+    ProbeKind {
         is_blocked: |probe| probe.agent_silent && !probe.http_silent,
         what: "HTTP to the agent",
         cost: "probes fall back on the kubelet, and no watchdog can be armed",
@@ -37,15 +37,15 @@ const PATHS: [Path; 3] = [
     },
 ];
 
-pub fn check(survey: &Survey) -> Vec<Finding> {
-    let members = survey.nodes.iter().filter(|it| it.facts.has_address).count();
-    let heard = survey.nodes.iter().filter(|it| can_observe(it)).count();
+pub fn check(snapshot: &Snapshot) -> Vec<Finding> {
+    let members = snapshot.nodes.iter().filter(|it| it.facts.has_address).count();
+    let heard = snapshot.nodes.iter().filter(|it| can_observe(it)).count();
     let mut findings = Vec::new();
-    for it in &survey.nodes {
+    for it in &snapshot.nodes {
         findings.extend(quorum(it, members, heard - usize::from(can_observe(it))));
         // A dead node answers no probe, and that is no firewall's fault.
         if it.facts.agent_heard {
-            findings.extend(PATHS.iter().flat_map(|path| probes(it, path)));
+            findings.extend(PROBE_KINDS.iter().flat_map(|kind| probes(it, kind)));
         } else if it.facts.has_address && !matches!(it.node.verdict.as_str(), "Down" | "Hung") {
             let summary = "no agent reports from the node, so it casts no votes";
             let fix = "see that it has a Ready agent in `kubectl -n fencepost get pods -o wide`, and reaches the \
@@ -53,7 +53,7 @@ pub fn check(survey: &Survey) -> Vec<Finding> {
             findings.push(Finding::new(Warning, Agents, summary, fix).on(&it.node.name));
         }
     }
-    if survey.overview.transport == "configmap" && members > MAX_NODES {
+    if snapshot.overview.transport == "configmap" && members > MAX_NODES {
         let summary =
             format!("the ConfigMap transport serves {MAX_NODES} nodes, and the cluster has {members}");
         findings.push(Finding::new(Problem, Agents, &summary, "set the chart value transport=grpc"));
@@ -65,12 +65,12 @@ pub fn check(survey: &Survey) -> Vec<Finding> {
     findings
 }
 
-fn can_observe(it: &Examined) -> bool {
+fn can_observe(it: &NodeDetails) -> bool {
     it.facts.has_address && it.facts.agent_heard
 }
 
 /// Live nodes stand in for dead observers, so any other node that is heard can vote.
-fn quorum(it: &Examined, members: usize, others_heard: usize) -> Option<Finding> {
+fn quorum(it: &NodeDetails, members: usize, others_heard: usize) -> Option<Finding> {
     let problem = |check, summary, fix| Finding::new(Problem, check, summary, fix).on(&it.node.name);
     if !it.facts.has_address {
         let fix = "give its kubelet --node-ip, or mend the cloud controller that sets its addresses";
@@ -93,8 +93,8 @@ fn quorum(it: &Examined, members: usize, others_heard: usize) -> Option<Finding>
 }
 
 /// A probe that fails from every observer points to the node, and one that fails from some points to those.
-fn probes(it: &Examined, path: &Path) -> Vec<Finding> {
-    let Path { is_blocked, what, cost, fix } = path;
+fn probes(it: &NodeDetails, kind: &ProbeKind) -> Vec<Finding> {
+    let ProbeKind { is_blocked, what, cost, fix } = kind;
     let blocked: Vec<_> = it.facts.probes.iter().filter(|probe| is_blocked(probe)).collect();
     if !blocked.is_empty() && blocked.len() == it.facts.probes.len() {
         let summary = format!("{what} is blocked from all of the node's observers, so {cost}");

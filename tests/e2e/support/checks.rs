@@ -7,7 +7,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
 
-use super::{PATIENCE, Scene, briefly, until};
+use super::{TIMEOUT, TestLab, briefly, until};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Counters {
@@ -27,7 +27,7 @@ impl Counters {
 }
 
 /// The machines. Every count is since the scenario began.
-impl Scene {
+impl TestLab {
     pub async fn reboots(&self, node: &str) -> Result<u32> {
         Ok(self.power(node).await?.boots - self.at_start[node].power.boots)
     }
@@ -71,7 +71,7 @@ impl Scene {
 }
 
 /// The disk, and Kubernetes' own objects.
-impl Scene {
+impl TestLab {
     /// The medik8s Leases, which say who is repairing a node.
     pub fn repair_leases(&self) -> Api<Lease> {
         Api::namespaced(self.client(), "medik8s-leases")
@@ -147,11 +147,11 @@ impl Scene {
 
     /// Waits for the writer to run elsewhere.
     pub async fn moved(&self, node: &str, writer: &Writer) -> Result<()> {
-        writer.moved_from(node, PATIENCE).await.map(drop)
+        writer.moved_from(node, TIMEOUT).await.map(drop)
     }
 
     pub async fn writes_on(&self, node: &str, writer: &Writer) -> Result<()> {
-        let run = writer.still_writing(PATIENCE).await?;
+        let run = writer.still_writing(TIMEOUT).await?;
         ensure!(run.node == node, "the writer is on {}, not on {node}", run.node);
         Ok(())
     }

@@ -23,10 +23,10 @@ const LARGEST_PAGE: usize = 16 << 20;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-pub struct Link {
+pub struct Tunnel {
     /// The replica in use, or why there is none.
     replica: watch::Sender<Result<Replica, String>>,
-    doubt: Notify,
+    recheck: Notify,
 }
 
 #[derive(Clone)]
@@ -36,16 +36,16 @@ struct Replica {
     channel: Channel,
 }
 
-impl Link {
+impl Tunnel {
     pub async fn open(cluster: &Cluster) -> Result<Self> {
-        Ok(Self { replica: watch::Sender::new(Ok(Replica::find(cluster).await?)), doubt: Notify::new() })
+        Ok(Self { replica: watch::Sender::new(Ok(Replica::find(cluster).await?)), recheck: Notify::new() })
     }
 
     pub async fn get(&self, path: &str) -> Result<Response> {
         let replica = self.replica.borrow().clone();
         let answer = async { replica.map_err(anyhow::Error::msg)?.get(path).await }.await;
         if answer.as_ref().map_or(true, is_from_follower) {
-            self.doubt.notify_waiters();
+            self.recheck.notify_waiters();
         }
         answer
     }
@@ -54,7 +54,7 @@ impl Link {
     pub async fn follow_leader(&self, cluster: &Cluster) -> Infallible {
         let mut misses = 0;
         loop {
-            self.doubt.notified().await;
+            self.recheck.notified().await;
             let found = Replica::find(cluster).await.map_err(|why| format!("{why:#}"));
             let before = self.replica.send_replace(found.clone());
             match (&before, &found) {

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fencepost_lab::{Entry, Happening, Host, Node, Protocol};
+use fencepost_lab::{Entry, Host, LabEvent, Node, Protocol};
 
 /// Lighter loss, or the loss of ICMP or IPv4 alone, leaves a link working.
 const CUTTING_LOSS_PERCENT: u8 = 90;
 
 #[derive(Default)]
-pub struct World {
+pub struct FaultState {
     /// Every machine that has ever been on, and when it could start its agent after its last reboot.
     rebooted: BTreeMap<Node, Option<Duration>>,
     /// Those that have rebooted and not reached the API since. A kubelet starts no agent until it has.
@@ -21,29 +21,29 @@ pub struct World {
     control_plane_stopped: bool,
 }
 
-impl World {
+impl FaultState {
     pub fn apply(&mut self, entry: &Entry) {
         match &entry.what {
-            Happening::On(node) => {
+            LabEvent::On(node) => {
                 self.rebooted.entry(*node).or_default();
                 self.waiting.extend(self.off.take(node));
             }
-            Happening::Off(node) => {
+            LabEvent::Off(node) => {
                 self.off.insert(*node);
                 self.frozen.remove(node);
             }
-            Happening::Frozen(node) => _ = self.frozen.insert(*node),
-            Happening::Thawed(node) => _ = self.frozen.remove(node),
-            Happening::Partition(island) => self.islands.push(island.clone()),
-            Happening::Drop { from, to, loss } => {
+            LabEvent::Frozen(node) => _ = self.frozen.insert(*node),
+            LabEvent::Thawed(node) => _ = self.frozen.remove(node),
+            LabEvent::Partition(island) => self.islands.push(island.clone()),
+            LabEvent::Drop { from, to, loss } => {
                 if loss.percent >= CUTTING_LOSS_PERCENT && matches!(loss.only, None | Some(Protocol::Tcp)) {
                     self.drops.push((*from, *to));
                 }
             }
-            Happening::Healed => (self.islands, self.drops) = Default::default(),
-            Happening::ControlPlaneStopped => self.control_plane_stopped = true,
-            Happening::ControlPlaneStarted => self.control_plane_stopped = false,
-            Happening::ToldOff(_) | Happening::WatchdogReset(_) => {}
+            LabEvent::Healed => (self.islands, self.drops) = Default::default(),
+            LabEvent::ControlPlaneStopped => self.control_plane_stopped = true,
+            LabEvent::ControlPlaneStarted => self.control_plane_stopped = false,
+            LabEvent::ToldOff(_) | LabEvent::WatchdogReset(_) => {}
         }
         for node in self.waiting.clone() {
             if !self.control_plane_stopped && self.linked(node, Host::ControlPlane) {

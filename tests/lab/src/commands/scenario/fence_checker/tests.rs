@@ -1,4 +1,4 @@
-use fencepost_lab::Happening::*;
+use fencepost_lab::LabEvent::*;
 use fencepost_lab::{Host, Loss};
 
 use super::*;
@@ -11,24 +11,24 @@ fn n(number: u8) -> Node {
     format!("n{number}").parse().unwrap()
 }
 
-fn lose(from: Option<u8>, to: Option<u8>, loss: Loss) -> Happening {
+fn lose(from: Option<u8>, to: Option<u8>, loss: Loss) -> LabEvent {
     let host = |number| Host::Node(n(number));
     Drop { from: from.map(host), to: to.map(host), loss }
 }
 
-/// Five nodes that booted long ago, and then `story`, timed in seconds.
-fn journal(story: &[(u64, Happening)]) -> Vec<Entry> {
+/// Five nodes that booted long ago, and then `events`, timed in seconds.
+fn journal(events: &[(u64, LabEvent)]) -> Vec<Entry> {
     let boots = (1..=5).map(|number| Entry { at: Duration::ZERO, what: On(n(number)) });
-    let story =
-        story.iter().map(|(at, what)| Entry { at: Duration::from_secs(1000 + at), what: what.clone() });
-    boots.chain(story).collect()
+    let events =
+        events.iter().map(|(at, what)| Entry { at: Duration::from_secs(1000 + at), what: what.clone() });
+    boots.chain(events).collect()
 }
 
 /// Why the story's one stop was justified, under Balanced.
-fn reason(story: &[(u64, Happening)]) -> Option<&'static str> {
-    let mut judge = Judge::default();
-    judge.review(&journal(story)).ok()?;
-    judge.tally.keys().next().map(|(_, reason)| *reason)
+fn reason(events: &[(u64, LabEvent)]) -> Option<&'static str> {
+    let mut fence_checker = FenceChecker::default();
+    fence_checker.review(&journal(events)).ok()?;
+    fence_checker.tally.keys().next().map(|(_, reason)| *reason)
 }
 
 #[test]
@@ -97,10 +97,10 @@ fn an_outage_of_the_whole_network_excuses_a_reset_but_no_power_off() {
 #[test]
 fn a_reset_without_a_leader_is_excused_only_while_most_witnesses_cannot_grant() {
     let after_reboots = |peers: &[u8], outage| {
-        let mut story: Vec<_> =
+        let mut events: Vec<_> =
             peers.iter().flat_map(|peer| [(0, Off(n(*peer))), (0, On(n(*peer)))]).collect();
-        story.extend([(outage, ControlPlaneStopped), (outage + 20, WatchdogReset(n(1)))]);
-        reason(&story)
+        events.extend([(outage, ControlPlaneStopped), (outage + 20, WatchdogReset(n(1)))]);
+        reason(&events)
     };
     assert_eq!(after_reboots(&[2, 3, 4], 30), NO_LEASE);
     assert_eq!(after_reboots(&[2, 3], 30), WRONG);
@@ -110,14 +110,14 @@ fn a_reset_without_a_leader_is_excused_only_while_most_witnesses_cannot_grant() 
 #[test]
 fn a_witness_that_rebooted_during_an_outage_starts_only_after_it() {
     let next_outage_at = |outage| {
-        let mut story = vec![(0, ControlPlaneStopped)];
-        story.extend([2, 3, 4].into_iter().flat_map(|peer| [(0, Off(n(peer))), (0, On(n(peer)))]));
-        story.extend([
+        let mut events = vec![(0, ControlPlaneStopped)];
+        events.extend([2, 3, 4].into_iter().flat_map(|peer| [(0, Off(n(peer))), (0, On(n(peer)))]));
+        events.extend([
             (100, ControlPlaneStarted),
             (outage, ControlPlaneStopped),
             (outage + 20, WatchdogReset(n(1))),
         ]);
-        reason(&story)
+        reason(&events)
     };
     assert_eq!((next_outage_at(150), next_outage_at(200)), (NO_LEASE, WRONG));
 }
@@ -130,13 +130,13 @@ fn a_frozen_node_cannot_pet_its_watchdog() {
 
 #[test]
 fn an_allowed_fence_is_counted_once_and_excuses_no_other_node() {
-    let mut judge = Judge { allowed: vec![n(1)], ..Judge::default() };
+    let mut fence_checker = FenceChecker { allowed: vec![n(1)], ..FenceChecker::default() };
     let journal = journal(&[(0, ToldOff(n(1))), (1, ToldOff(n(2)))]);
     for _ in 0..2 {
-        judge.review(&journal[..6]).unwrap();
+        fence_checker.review(&journal[..6]).unwrap();
     }
-    assert_eq!(judge.tally.values().sum::<usize>(), 1);
-    let error = judge.review(&journal).unwrap_err().to_string();
+    assert_eq!(fence_checker.tally.values().sum::<usize>(), 1);
+    let error = fence_checker.review(&journal).unwrap_err().to_string();
     assert!(error.starts_with("wrong fence: no fault justifies the power-off of n2."), "{error}");
     assert!(error.contains("1.0s earlier n1's BMC was told to cut the power"), "{error}");
 }

@@ -16,18 +16,18 @@ use crate::commands::bench::progress::Progress;
 use crate::commands::bench::{DEADLINE, apply, enforce, incidents_closed, seconds, time_of_step};
 
 /// For the node that has just booted to be done with it, and for agents to learn of a new profile.
-const CALM: Duration = Duration::from_secs(2);
+const SETTLE: Duration = Duration::from_secs(2);
 /// With the writer and the agent, a kubelet's limit.
 const FILLERS: usize = 108;
 
-pub struct Stage {
+pub struct Testbed {
     lab: Lab,
     is_bare: bool,
     first_victim: String,
 }
 
-impl Stage {
-    pub async fn set(options: Options) -> Result<Self> {
+impl Testbed {
+    pub async fn start(options: Options) -> Result<Self> {
         let (is_bare, lab) = (options.bare, Lab::start(options).await?);
         let free = lab.nodes_without_replicas().await?;
         for node in lab.nodes().iter().filter(|node| !free.contains(node)) {
@@ -58,7 +58,7 @@ impl Stage {
             }
             let boot = lab.boot_id(&victim).await?;
             let times = self.fail(case, &name, &writer, &victim).await?;
-            self.mend(case, &victim, &boot).await?;
+            self.recover(case, &victim, &boot).await?;
             writer.history()?.check_no_overlap()?;
             progress.step(format!("{case}: {} s", seconds(times[&Step::FirstWrite])));
             all.push(times);
@@ -69,18 +69,18 @@ impl Stage {
 
     async fn fail(&self, case: Case, name: &str, writer: &Writer, victim: &str) -> Result<Times> {
         let (lab, stopwatch) = (&self.lab, Stopwatch::default());
-        let story = async {
+        let failover = async {
             // The fault must not be in step with the probes, or with a kubelet's status, which takes ten seconds.
             let cycle = Duration::from_secs(if case.load == Load::Volume { 10 } else { 1 });
-            sleep(CALM + cycle.mul_f64(fastrand::f64())).await;
+            sleep(SETTLE + cycle.mul_f64(fastrand::f64())).await;
             let (fault_time, fault) = (Timestamp::now(), uptime());
-            let strike = async {
+            let inject = async {
                 match case.fault {
                     Fault::PowerOff => lab.power_off(victim).await,
                     Fault::Partition => lab.partition(&[victim]).await,
                 }
             };
-            tokio::try_join!(strike, self.intervene(case.mover, name, victim))?;
+            tokio::try_join!(inject, self.intervene(case.mover, name, victim))?;
             eventually("a write from another node", DEADLINE, || async {
                 ensure!(writer.latest()?.node != victim, "the disk has none");
                 Ok(())
@@ -99,7 +99,7 @@ impl Stage {
             Ok(times)
         };
         tokio::select! {
-            times = story => times,
+            times = failover => times,
             Err(error) = stopwatch.watch(lab, name, victim) => Err(error),
         }
     }
@@ -121,7 +121,7 @@ impl Stage {
         self.set_taints(victim, out_of_service).await
     }
 
-    async fn mend(&self, case: Case, victim: &str, old_boot: &str) -> Result<()> {
+    async fn recover(&self, case: Case, victim: &str, old_boot: &str) -> Result<()> {
         let (lab, by_hand) = (&self.lab, !matches!(case.mover, Mover::Fencepost(_)));
         if by_hand {
             lab.power_on(victim).await?

@@ -7,7 +7,7 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{Scene, ago, fixtures, scenario, until};
+use crate::support::{TestLab, ago, fixtures, scenario, until};
 
 pub const TIMED_OUT: &str = "remediation.medik8s.io/nhc-timed-out";
 const GROUP: &str = "self-node-remediation.medik8s.io";
@@ -40,7 +40,7 @@ pub fn grant(group: &str) -> String {
     role.to_string()
 }
 
-pub fn remediator_scenario(story: impl AsyncFnOnce(&Scene) -> Result<()>) -> Result<()> {
+pub fn remediator_scenario(test: impl AsyncFnOnce(&TestLab) -> Result<()>) -> Result<()> {
     let kinds = ["crds/medik8s-selfnoderemediation.yaml", "crds/medik8s-selfnoderemediationtemplate.yaml"];
     let Some((kinds, template)) = fixtures(&kinds).zip(fixtures(&["samples/snr-template.yaml"])) else {
         return Ok(());
@@ -49,19 +49,19 @@ pub fn remediator_scenario(story: impl AsyncFnOnce(&Scene) -> Result<()>) -> Res
         lab.apply(format!("{kinds}\n---\n{}", grant(GROUP))).await?;
         let template = template.replace("openshift-workload-availability", "default");
         until("the template's kind to be served", || lab.apply(&template)).await?;
-        story(lab).await
+        test(lab).await
     })
 }
 
-impl Scene {
+impl TestLab {
     /// As node-problem-detector would, on a node whose clock is decades behind.
-    pub async fn sicken(&self, node: &str) -> Result<()> {
+    pub async fn set_deadlock(&self, node: &str) -> Result<()> {
         let condition =
             json!({"type": DEADLOCK, "status": "True", "lastTransitionTime": "1999-01-01T00:00:00Z"});
         self.set_condition(node, condition).await
     }
 
-    pub async fn cure(&self, node: &str) -> Result<()> {
+    pub async fn clear_deadlock(&self, node: &str) -> Result<()> {
         self.set_condition(node, json!({"type": DEADLOCK, "$patch": "delete"})).await
     }
 
@@ -80,7 +80,7 @@ impl Scene {
     }
 
     /// The holder's clock is decades behind. An empty holder gives it up.
-    pub async fn lend_lease(&self, node: &str, holder: &str) -> Result<()> {
+    pub async fn set_lease_holder(&self, node: &str, holder: &str) -> Result<()> {
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": LEASES}});
         let lease = json!({
             "apiVersion": "coordination.k8s.io/v1",

@@ -10,17 +10,17 @@ use futures::FutureExt;
 use futures::future::try_join_all;
 use tokio::time::{sleep, timeout};
 
-use super::contender::Contender;
+use super::detector::Detector;
 use super::faults::Fault;
-use super::jury::Jury;
+use super::membership::Membership;
 use super::row::Row;
 use super::{Arguments, DEADLINE, corosync, fencepost, serf, traffic};
 use crate::commands::bench::progress::Progress;
 
 /// The precision of every time.
-const LISTEN_EVERY: Duration = Duration::from_millis(20);
+const READ_EVERY: Duration = Duration::from_millis(20);
 /// Time for a verdict that was on its way when the fault ended.
-const CALM: Duration = Duration::from_secs(3);
+const SETTLE: Duration = Duration::from_secs(3);
 
 /// One of fencepost's profiles, and the peers that are nearest to it.
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -31,15 +31,15 @@ pub enum Pace {
     Fast,
 }
 
-pub struct Arena {
+pub struct Comparison {
     // These go before the lab does.
     _replicas: Vec<tokio::process::Child>,
     lab: Lab,
     nodes: Vec<String>,
-    field: Field,
+    detectors: Detectors,
 }
 
-impl Arena {
+impl Comparison {
     pub async fn start(size: u8, pace: Pace, binaries: &Path) -> Result<Self> {
         let lab =
             Lab::start(Options { nodes: 0, spare_nodes: size, bare: true, ..Options::default() }).await?;
@@ -48,24 +48,24 @@ impl Arena {
             Pace::Default => ("Balanced", Duration::from_secs(10), "lan"),
             Pace::Fast => ("Fast", Duration::from_millis(2500), "local"),
         };
-        let (ours, _replicas) = fencepost::enter(&lab, &nodes, profile, binaries).await?;
-        let mut contenders = vec![ours, serf::enter(&lab, &nodes, serf_profile).await?];
+        let (ours, _replicas) = fencepost::start(&lab, &nodes, profile, binaries).await?;
+        let mut all = vec![ours, serf::start(&lab, &nodes, serf_profile).await?];
         if let Pace::Default = pace {
-            contenders.push(corosync::enter(&lab, &nodes, None).await?);
+            all.push(corosync::start(&lab, &nodes, None).await?);
         }
-        contenders.push(corosync::enter(&lab, &nodes, Some(down_after)).await?);
+        all.push(corosync::start(&lab, &nodes, Some(down_after)).await?);
         try_join_all(nodes.iter().map(|node| lab.power_on(node))).await?;
 
-        let mut field = Field(contenders);
-        field.until("to start", Jury::is_settled).await?;
-        Ok(Self { _replicas, lab, nodes, field })
+        let mut detectors = Detectors(all);
+        detectors.until("to start", Membership::is_settled).await?;
+        Ok(Self { _replicas, lab, nodes, detectors })
     }
 
     /// One row for each tool. It takes [`Arguments::steps`] steps of `progress`.
     pub async fn measure(mut self, arguments: &Arguments, progress: &Progress) -> Result<Vec<Row>> {
-        let Self { lab, nodes, field, .. } = &mut self;
+        let Self { lab, nodes, detectors, .. } = &mut self;
         let rows = tokio::select! {
-            rows = field.compete(lab, nodes, arguments, progress) => rows,
+            rows = detectors.run(lab, nodes, arguments, progress) => rows,
             Err(error) = fencepost::keep_ready(lab, nodes) => Err(error),
         };
         // Ending a lab blocks, and the other arenas' faults must keep time.
@@ -74,10 +74,10 @@ impl Arena {
     }
 }
 
-struct Field(Vec<Contender>);
+struct Detectors(Vec<Detector>);
 
-impl Field {
-    async fn compete(
+impl Detectors {
+    async fn run(
         &mut self,
         lab: &Lab,
         nodes: &[String],
@@ -88,13 +88,13 @@ impl Field {
         let mut times = vec![Vec::new(); self.0.len()];
         let mut alarms = vec![Vec::new(); self.0.len()];
         // All verdicts since the last call are false alarms, but for that on the node that was `dead`.
-        let mut score = |field: &mut Self, cause: &'static str, dead: Option<(&String, Instant)>| {
-            for (place, contender) in field.0.iter_mut().enumerate() {
-                for verdict in contender.jury.take_verdicts() {
+        let mut score = |detectors: &mut Self, cause: &'static str, dead: Option<(&String, Instant)>| {
+            for (place, detector) in detectors.0.iter_mut().enumerate() {
+                for verdict in detector.membership.take_verdicts() {
                     match dead {
                         Some((node, since)) if *node == verdict.node => times[place].push(verdict.at - since),
                         _ => {
-                            let (name, size, line) = (contender.name(), nodes.len(), verdict.line);
+                            let (name, size, line) = (detector.name(), nodes.len(), verdict.line);
                             progress.note(format!(
                                 "{name}, {size} nodes, {cause}: {} is out: {line}",
                                 verdict.node
@@ -109,8 +109,8 @@ impl Field {
 
         // What they said while the labs were starting does not count.
         self.settle().await?;
-        self.0.iter_mut().for_each(|contender| drop(contender.jury.take_verdicts()));
-        let ports: Vec<_> = self.0.iter().map(|contender| contender.port).collect();
+        self.0.iter_mut().for_each(|detector| drop(detector.membership.take_verdicts()));
+        let ports: Vec<_> = self.0.iter().map(|detector| detector.port).collect();
         let bytes = self.during(traffic::measure(lab, &ports, length / 2)).await?;
         score(self, "other", None);
 
@@ -119,13 +119,13 @@ impl Field {
             self.pause(Duration::from_millis(fastrand::u64(..1000))).await?;
             let cut = Instant::now();
             self.during(lab.power_off(victim)).await?;
-            self.until(&format!("to lose {victim}"), |jury| jury.is_out(victim)).await?;
+            self.until(&format!("to lose {victim}"), |membership| membership.is_out(victim)).await?;
             self.during(lab.power_on(victim)).await?;
             self.settle().await?;
             score(self, "other", Some((victim, cut)));
         }
         for fault in Fault::ALL {
-            self.during(fault.inflict(lab, length)).await?;
+            self.during(fault.inject(lab, length)).await?;
             self.settle().await?;
             score(self, fault.name(), None);
         }
@@ -137,18 +137,18 @@ impl Field {
     }
 
     async fn settle(&mut self) -> Result<()> {
-        self.until("to have every node", Jury::is_settled).await?;
-        self.pause(CALM).await?;
-        self.until("to have every node", Jury::is_settled).await
+        self.until("to have every node", Membership::is_settled).await?;
+        self.pause(SETTLE).await?;
+        self.until("to have every node", Membership::is_settled).await
     }
 
-    async fn until(&mut self, what: &str, holds: impl Fn(&Jury) -> bool) -> Result<()> {
+    async fn until(&mut self, what: &str, holds: impl Fn(&Membership) -> bool) -> Result<()> {
         let started = Instant::now();
-        while let Some(late) = self.0.iter().find(|contender| !holds(&contender.jury)) {
+        while let Some(late) = self.0.iter().find(|detector| !holds(&detector.membership)) {
             if started.elapsed() > DEADLINE {
                 bail!("waited {DEADLINE:?} for {} {what}", late.name());
             }
-            self.pause(LISTEN_EVERY).await?;
+            self.pause(READ_EVERY).await?;
         }
         Ok(())
     }
@@ -161,8 +161,8 @@ impl Field {
     async fn during<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut work = pin!(work);
         loop {
-            self.0.iter_mut().try_for_each(|contender| contender.jury.listen())?;
-            if let Ok(outcome) = timeout(LISTEN_EVERY, &mut work).await {
+            self.0.iter_mut().try_for_each(|detector| detector.membership.read_logs())?;
+            if let Ok(outcome) = timeout(READ_EVERY, &mut work).await {
                 return outcome;
             }
         }

@@ -13,16 +13,16 @@ use kube::ResourceExt;
 use tokio::time::sleep;
 
 use super::conditions::Condition;
+use super::fence_checker::FenceChecker;
 use super::file::Scenario;
-use super::judge::Judge;
 use super::policy::{self, Policy};
 use super::step::Step;
 use crate::commands::verbs::{Arguments, Verb};
 
 /// No scenario asserts on speed. This only ends one that has failed.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 /// Looking takes processor time from the cluster.
-const BETWEEN_LOOKS: Duration = Duration::from_millis(750);
+const POLL_INTERVAL: Duration = Duration::from_millis(750);
 
 #[derive(Clone, Copy)]
 pub struct Soak {
@@ -30,35 +30,40 @@ pub struct Soak {
     pub seed: u64,
 }
 
-pub struct Stage {
+pub struct Runner {
     pub lab: Lab,
     /// Each with the node that it began on.
     pub writers: BTreeMap<String, (Node, Writer)>,
-    pub judge: Judge,
+    pub fence_checker: FenceChecker,
     /// The pod that `freeze-leader` stopped.
     frozen_leader: Option<Pod>,
 }
 
-pub fn say(progress: impl std::fmt::Display) {
+pub fn log(progress: impl std::fmt::Display) {
     eprintln!("{} {progress}", Timestamp::now().strftime("%T"));
 }
 
-impl Stage {
-    pub async fn play(scenario: &Scenario, soak: Soak) -> Result<()> {
-        say(format_args!("{}: {}", scenario.name, scenario.summary));
+impl Runner {
+    pub async fn run(scenario: &Scenario, soak: Soak) -> Result<()> {
+        log(format_args!("{}: {}", scenario.name, scenario.summary));
         let lab = Lab::start(scenario.options.clone()).await?;
-        let mut stage = Self { lab, writers: BTreeMap::new(), judge: Judge::default(), frozen_leader: None };
+        let mut runner = Self {
+            lab,
+            writers: BTreeMap::new(),
+            fence_checker: FenceChecker::default(),
+            frozen_leader: None,
+        };
         for line in &scenario.lines {
-            say(line);
+            log(line);
             let taken = match &line.step {
-                Step::RandomFaults => stage.random_faults(soak).await,
-                Step::Saturate => stage.saturate(soak.length).await,
-                step => stage.take(step).await,
+                Step::RandomFaults => runner.random_faults(soak).await,
+                Step::Saturate => runner.saturate(soak.length).await,
+                step => runner.take(step).await,
             };
             // A broken promise is the worse failure, and often the cause of the other.
-            if let Err(error) = stage.review().await.and(taken) {
-                stage.lab.print_timelines().await;
-                say(format_args!("the logs are in {}", stage.lab.logs().display()));
+            if let Err(error) = runner.review().await.and(taken) {
+                runner.lab.print_timelines().await;
+                log(format_args!("the logs are in {}", runner.lab.logs().display()));
                 return Err(error.context(format!("line {}, `{line}`", line.number)));
             }
         }
@@ -70,13 +75,13 @@ impl Stage {
         for (name, (_, writer)) in &self.writers {
             writer.history()?.check_no_overlap().with_context(|| format!("double writer: {name}"))?;
         }
-        self.judge.review(&self.lab.journal().await?)
+        self.fence_checker.review(&self.lab.journal().await?)
     }
 
     pub async fn take(&mut self, step: &Step) -> Result<()> {
         let lab = &self.lab;
         match step {
-            // These are `play`'s.
+            // These are `run`'s.
             Step::Up(_) | Step::RandomFaults | Step::Saturate => {}
             Step::Policy(policy) => self.set_policy(policy).await?,
             Step::Aggregators { leader, standby } => self.move_aggregators(*leader, *standby).await?,
@@ -108,13 +113,13 @@ impl Stage {
                 let leader = self.frozen_leader.take().context("no leader is frozen")?;
                 lab.signal(&leader, PodSignal::Continue).await?;
             }
-            Step::AllowFence { node } => self.judge.allowed.push(*node),
+            Step::AllowFence { node } => self.fence_checker.allowed.push(*node),
             Step::Wait { duration } => sleep(*duration).await,
             Step::Expect { condition } => self.expect(condition).await?,
             Step::Hold { duration, condition } => {
                 consistently("it to hold", *duration, || async {
                     self.check(condition).await?;
-                    sleep(BETWEEN_LOOKS).await;
+                    sleep(POLL_INTERVAL).await;
                     Ok(())
                 })
                 .await?;
@@ -124,10 +129,10 @@ impl Stage {
     }
 
     pub async fn expect(&self, condition: &Condition) -> Result<()> {
-        eventually("it", PATIENCE, || async {
+        eventually("it", TIMEOUT, || async {
             let outcome = self.check(condition).await;
             if outcome.is_err() {
-                sleep(BETWEEN_LOOKS).await;
+                sleep(POLL_INTERVAL).await;
             }
             outcome
         })
@@ -136,9 +141,9 @@ impl Stage {
 
     async fn set_policy(&mut self, policy: &Policy) -> Result<()> {
         self.lab.apply(policy.manifest()).await?;
-        self.judge.profile = policy.profile;
+        self.fence_checker.profile = policy.profile;
         let policies = resource(self.lab.client(), "NodePolicy");
-        eventually("the policy to govern the nodes", PATIENCE, || async {
+        eventually("the policy to govern the nodes", TIMEOUT, || async {
             let status = &policies.get(policy::NAME).await?.data["status"];
             ensure!(status["nodes"].as_u64().is_some_and(|nodes| nodes > 0), "its status is {status}");
             Ok(())
@@ -159,7 +164,7 @@ impl Stage {
             }
         }
         lab.wait_until_healthy().await?;
-        eventually(&format!("the leader to run on {leader}"), PATIENCE, || async {
+        eventually(&format!("the leader to run on {leader}"), TIMEOUT, || async {
             if lab.leader_node().await? != homes[0] {
                 delete(lab.leader().await?.name_any()).await?;
                 lab.wait_until_healthy().await?;
