@@ -21,11 +21,11 @@ use crate::cluster::{Cluster, Forbidden, root_cause};
 use crate::node_details::NodeDetails;
 use crate::{progress, replicas, suggest};
 
-/// The leader knows most, but it may be on the very node that died. Each replica gets this long alone.
+/// The leader is tried first, but it may be on the node that died. The next replica is tried after this long.
 const HEAD_START: Duration = Duration::from_millis(400);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(8);
 const CALL_DEADLINE: Duration = Duration::from_secs(20);
-/// How a watch notices a replica that died without a word.
+/// With these pings, a watch notices a replica that died without closing its connection.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_DEADLINE: Duration = Duration::from_secs(5);
 /// The votes on 5,000 nodes exceed tonic's default.
@@ -64,7 +64,7 @@ impl Aggregator {
                 Err(error) => failures.push((pod, format!("{error:#}"))),
             }
         }
-        // One replica's reason is a sentence, and the others' are nearly always the same.
+        // Only the first error is shown, because the others are nearly always the same.
         let (pod, why) = failures.first().context("no aggregator is running")?;
         bail!(
             "no aggregator answers ({} tried; {pod}: {why}); see `kubectl -n fencepost get pods -o wide`",

@@ -42,7 +42,7 @@ impl Target {
             }
             None => Config::from_kubeconfig(&options).await,
         };
-        // Whoever names a cluster must never reach the one that this pod happens to run in.
+        // If the user named a cluster, never fall back to the in-cluster configuration.
         let is_named =
             self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
         config.or_else(|error| {
@@ -176,7 +176,7 @@ impl Cluster {
     }
 }
 
-/// The API server's own words, which name the verb and the resource.
+/// The API server's message, which names the verb and the resource.
 #[derive(Debug, thiserror::Error)]
 #[error("you lack the rights for this: {0}; ask for that right, or use another --context")]
 pub struct Forbidden(String);
@@ -185,7 +185,7 @@ pub fn has_code(error: &kube::Error, code: u16) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == code)
 }
 
-/// The layers above it only name the libraries that the error passed through.
+/// The innermost error. The outer ones only name the libraries that it passed through.
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -28,7 +28,7 @@ pub enum Request {
     Leave(NodeIncident),
 }
 
-/// The context of a write that may have landed, although it failed.
+/// The error context of a write that failed, but may still have been stored.
 #[derive(Debug, thiserror::Error)]
 #[error("the request may or may not have been stored")]
 pub struct UncertainWrite;
@@ -67,7 +67,7 @@ pub struct FenceRequest {
     node: String,
     pub uid: NodeUid,
     boot: Option<BootId>,
-    /// It also tells this request from any other.
+    /// It also identifies this request.
     pub expires_at: Timestamp,
 }
 

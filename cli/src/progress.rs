@@ -8,12 +8,12 @@ use tokio::time::timeout;
 
 use crate::text::printable;
 
-/// What is done sooner shows nothing.
+/// Work that ends sooner shows no spinner.
 const FRAME: Duration = Duration::from_millis(250);
 
 static SPINNERS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// It appears with its first words, and leaves no trace when it is dropped.
+/// It appears with its first message, and is cleared when it is dropped.
 pub struct Spinner(ProgressBar);
 
 impl Spinner {

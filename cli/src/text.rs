@@ -128,7 +128,7 @@ pub fn age(span: Duration) -> String {
     }
 }
 
-/// A span that came over the wire, and may be senseless.
+/// A span from the aggregator. One that is negative or not finite is shown as zero.
 pub fn seconds(seconds: f64) -> String {
     HumanDuration(Duration::try_from_secs_f64(seconds).unwrap_or_default()).to_string()
 }

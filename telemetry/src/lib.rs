@@ -1,4 +1,4 @@
-//! What the agent and the aggregator share in telling about themselves.
+//! The logging and the metrics that the agent and the aggregator share.
 
 mod logs;
 mod page;

@@ -30,7 +30,7 @@ impl Tally {
         self.series.get_or_create(&owned(labels)).inc_by(count.into().try_into().unwrap_or(i64::MAX));
     }
 
-    /// Counts one object, by name while its group has room. So a sum is exact, and no group hides another.
+    /// Counts one object. Past `MAX_NAMED` in its group it is counted under `OTHERS`, so sums stay exact.
     pub fn name(&mut self, group: &[Label<'_>], (key, name): Label<'_>) {
         let named = self.named.entry(owned(group)).or_default();
         *named += 1;

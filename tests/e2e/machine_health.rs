@@ -39,7 +39,7 @@ impl Upstream {
     }
 }
 
-/// One story, since each change of the chart's value rolls the aggregator.
+/// One test, since each change of the chart's value rolls the aggregator.
 #[test]
 fn openshifts_checks_are_served_from_the_arrival_of_their_crds_to_their_removal() -> Result<()> {
     let Some(upstream) = Upstream::read() else { return Ok(()) };

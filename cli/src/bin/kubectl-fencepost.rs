@@ -1,4 +1,4 @@
-//! Lets `cargo install`, which makes no links, install the kubectl plugin. It becomes the `fencepost` beside it.
+//! Lets `cargo install`, which makes no links, install the kubectl plugin. It execs the `fencepost` beside it.
 
 use std::env;
 use std::os::unix::process::CommandExt;

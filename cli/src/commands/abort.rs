@@ -22,7 +22,7 @@ pub struct Abort {
 impl Abort {
     pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
         let node = &self.node;
-        // An incident can outlive its Node, so the Node matters only to tell a typing error.
+        // An incident can outlive its Node, so the Node is read only to catch a typing error.
         if incidents::of_node(cluster, node).await?.is_empty() {
             cluster.node(node).await?;
         }

@@ -104,7 +104,7 @@ enum Command {
     /// Fence a healthy node for real, bring it back, and time each step
     ///
     /// It refuses, before it changes anything, if the budget or `doctor` would. The node must be in Enforce mode;
-    /// --print-policy gives a policy that enforces it alone. Ctrl-C calls off a drill that has no proof yet.
+    /// --print-policy gives a policy that enforces it alone. Ctrl-C cancels a drill that has no proof yet.
     #[command(after_help = "Examples:
   fencepost drill n2
 
@@ -122,9 +122,9 @@ enum Command {
   fencepost fence n2 --yes --no-wait")]
     Fence(fence::Fence),
 
-    /// Vouch that a node is off, so that its pods are released without any other proof
+    /// Confirm that a node is off, so that its pods are released without any other proof
     ///
-    /// For an incident that no method can prove, once you have seen to the machine yourself. If the node is in
+    /// For an incident that no method can prove, once you have checked the machine yourself. If the node is in
     /// fact running, two copies of its pods will write to the same data.
     #[command(after_help = "Examples:
   fencepost confirm n2")]
@@ -193,7 +193,7 @@ impl Cli {
     }
 
     pub async fn run(self) -> Result<()> {
-        // Only a command that awaits it looks for a cluster.
+        // The future is lazy, so a command that does not await it needs no cluster.
         let (cluster, format) = (Cluster::connect(&self.target), self.output);
         match self.command {
             Command::Status => status::run(&cluster.await?, format).await,

@@ -70,7 +70,7 @@ impl End {
 }
 
 impl Scope {
-    /// Sets or removes the annotation. A merge patch of one key can undo no one else's write, so it needs no guard.
+    /// Sets or removes the annotation. A merge patch of one key overwrites nothing else, so it needs no precondition.
     async fn annotate(&self, cluster: &Cluster, format: Format, value: Option<&str>) -> Result<()> {
         let (resource, name, subject) = self.object();
         let api = Api::<DynamicObject>::all_with(cluster.client(), &resource);

@@ -1,4 +1,4 @@
-//! `fencepost watch`. It outlives the replica that it reads from, since that is when it is most wanted.
+//! `fencepost watch`. It reconnects when its replica is lost, which is when it is needed most.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -66,7 +66,7 @@ fn show(change: &Kind, seen: &mut Seen, format: Format) -> Result<()> {
     format.print_item(&object, || lines.join("\n"))
 }
 
-/// What has been shown. Each new stream starts with the whole state, most of which is not news.
+/// What has been shown. Each new stream starts with the whole state, most of which has been shown already.
 #[derive(Default)]
 struct Seen {
     leader: Option<String>,
@@ -75,7 +75,7 @@ struct Seen {
 }
 
 impl Seen {
-    /// The lines that tell of a change, or `None` if it changes nothing.
+    /// The lines that describe a change, or `None` if it changes nothing.
     fn new_lines(&mut self, change: &Kind, now: Timestamp) -> Option<Vec<String>> {
         let line = |what: &str, message: &str| vec![text::event(now, what, message).to_string()];
         match change {

@@ -24,7 +24,7 @@ use crate::progress::Spinner;
 use crate::{arguments, incidents, text};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// A request often lifts a block, and a failed method is retried, so a block must last before it is believed.
+/// A request often lifts a block, and a failed method is retried, so only a block that lasts this long ends the wait.
 const BLOCKED_FOR: Duration = Duration::from_secs(10);
 /// A confirmation counts only once the kubelet's Lease has stood still for 12 s.
 const CONFIRMATION_BLOCKED_FOR: Duration = Duration::from_secs(20);
@@ -118,7 +118,7 @@ impl<'a> Follower<'a> {
         Ok((incident, outcome))
     }
 
-    /// A write that got no answer may have landed all the same.
+    /// A write that got no answer may still have been stored, so it is withdrawn too.
     async fn submit(
         &self,
         node: &str,
@@ -153,7 +153,7 @@ impl<'a> Follower<'a> {
         let (started, spinner) = (Instant::now(), Spinner::new());
         let mut last_unblocked = started;
         let mut shown: Vec<Entry> = Vec::new();
-        // The node that is being fenced may be the one whose API server this was.
+        // Reads may fail for a while, because the API server may run on the node that is being fenced.
         let mut unreadable = None;
         loop {
             let timeline = incident.record().map(|record| record.timeline.clone()).unwrap_or_default();

@@ -54,7 +54,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn get(&self, key: &str) -> Self {
-        // A slip of the pen can join a password to its key.
+        // A typing error can join a password to its key, so only the start of the key is shown.
         let name =
             key.split(|c: char| !c.is_ascii_alphanumeric() && !"-_./".contains(c)).next().unwrap_or_default();
         let name = if name.starts_with("--") || !name.starts_with('-') {

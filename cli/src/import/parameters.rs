@@ -140,7 +140,7 @@ fn option(key: &str, place: &Field<'_>, value: &Field<'_>) -> Result<(String, St
     let name = name.filter(|name| name.len() <= 64 && fence_agent::malformed(name, "").is_none());
     let name =
         name.with_context(|| format!("{place} must be a long option, such as --ip"))?.replace('-', "_");
-    // Whatever YAML made of a password, it is not needed.
+    // A password's value is never used, so it may be of any YAML type.
     let value =
         if is_secret(&name, "") { value.text().unwrap_or_default() } else { value.text_or_empty()? };
     let value = [&value, joined, "1"].into_iter().find(|value| !value.is_empty()).unwrap_or_default();

@@ -46,7 +46,7 @@ impl Source {
         anyhow!("{}, line {line}: not valid YAML ({cause})", self.name)
     }
 
-    /// Finds what the parser takes in silence: a repeated key, and a document that is only text.
+    /// Finds what the parser accepts without an error: a repeated key, and a document that is only text.
     fn check_keys(&self, text: &str, report: &mut Report) -> Result<()> {
         let mut open: Vec<Option<Mapping>> = Vec::new();
         for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {

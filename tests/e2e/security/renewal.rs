@@ -54,7 +54,7 @@ async fn renew(lab: &TestLab) -> Result<()> {
     Ok(())
 }
 
-/// Takes all the node's seats, which ends its agent's stream. The agent is back once it has taken one again.
+/// Opens as many streams as one node may, which ends its agent's. When the agent reconnects, ours ends in turn.
 async fn reconnect(lab: &TestLab, node: &str) -> Result<()> {
     let (token, report) = (lab.agent_token(node, Some(TOKEN_AUDIENCE)).await?, lab.first_report(node).await?);
     let mut streams: Vec<Streaming<Directive>> = Vec::new();

@@ -1,4 +1,4 @@
-//! What really happened, as the shared disk, the machines and Kubernetes tell it. None of it is fencepost's word.
+//! What really happened, as the shared disk, the machines and Kubernetes tell it. None of it comes from fencepost's status.
 
 use anyhow::{Context, Result, ensure};
 use fencepost_lab::{Lab, Power, Writer};

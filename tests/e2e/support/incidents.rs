@@ -1,5 +1,4 @@
-//! Waiting for fencepost to make up its mind. Scenarios take their timing from here, and their truth from
-//! `checks`.
+//! Waiting for fencepost's decisions. `checks` has the evidence that does not depend on fencepost.
 
 use anyhow::{Result, ensure};
 use fencepost_proto::core::incident::{Outcome, Record};

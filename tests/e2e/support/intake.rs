@@ -31,7 +31,7 @@ impl TestLab {
         channel_over(self.connect("n1", address).await?, endpoint).await
     }
 
-    /// The first report of the node's present boot, which its agent has long since overtaken.
+    /// The first report of the node's present boot, which is older than its agent's latest.
     pub async fn first_report(&self, node: &str) -> Result<Report> {
         let boot_id = self.boot_id(node).await?;
         let pod_uid = self.agent(node).await?.uid().unwrap_or_default();

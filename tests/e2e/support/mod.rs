@@ -1,4 +1,4 @@
-//! What the scenarios share: a lab to run in, the steps that they take, and the facts that they judge by.
+//! What the scenarios share: a lab to run in, the steps that they take, and the checks that they make.
 
 mod checks;
 mod devices;
@@ -33,7 +33,7 @@ pub use self::steps::POLICY;
 
 /// No scenario asserts on speed. This only ends one that has failed.
 pub const TIMEOUT: Duration = Duration::from_secs(120);
-/// Once fencepost has shown its decision, a wrong step would follow at once, or at its next look in 2 s.
+/// Once fencepost has shown its decision, a wrong step would follow at once, or at its next reconcile in 2 s.
 const BRIEFLY: Duration = Duration::from_secs(3);
 
 /// A lab for the length of one scenario. It begins with every node Healthy, a Verified Redfish device for
@@ -56,7 +56,7 @@ pub fn scenario(cluster: Cluster, test: impl AsyncFnOnce(&TestLab) -> Result<()>
         eprintln!("{}: logs in {}", thread::current().name().unwrap_or_default(), pooled.logs().display());
         // The lab's own client stopped with the runtime of the scenario that started it.
         let lab =
-            TestLab::new(Lab::attach(pooled.name()).await?, cluster).await.context("setting the scene")?;
+            TestLab::new(Lab::attach(pooled.name()).await?, cluster).await.context("preparing the lab")?;
 
         let result = test(&lab).await;
         // Two copies at once is the worse failure, and often the cause of the other.

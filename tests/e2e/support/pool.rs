@@ -1,4 +1,4 @@
-//! A lab takes more work to start than a scenario takes to run, so each hands its lab on to the next.
+//! A lab takes more work to start than a scenario takes to run, so labs are kept in a pool and reused.
 
 use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard};
@@ -12,7 +12,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 const AT_ONCE: usize = 4;
 
 static SLOTS: Semaphore = Semaphore::const_new(AT_ONCE);
-/// Starting is a lab's heaviest work, so they take turns.
+/// Starting is a lab's heaviest work, so only two start at a time.
 static STARTING: Semaphore = Semaphore::const_new(2);
 /// These end with the process.
 static IDLE: Mutex<Vec<Lab>> = Mutex::new(Vec::new());
@@ -23,13 +23,13 @@ pub enum Cluster {
     ThreeNodes,
     /// The same lab, with those two joined.
     FiveNodes,
-    /// Three nodes that report through ConfigMaps, in a lab that is not handed on.
+    /// Three nodes that report through ConfigMaps, in a lab that is not reused.
     ConfigMaps,
-    /// Three nodes that run the last release, and the machine n4, which is off. Its scenario must use it up.
+    /// Three nodes that run the last release, and the machine n4, which is off. Its scenario must call `never_reuse`.
     LastRelease,
 }
 
-/// A lab that counts against the limit. It ends when it is dropped, so nobody inherits a failure's wreck.
+/// A lab that counts against the limit. It ends when it is dropped, so the lab of a failed test is never reused.
 pub struct PooledLab {
     lab: Lab,
     _slot: SemaphorePermit<'static>,

@@ -25,7 +25,7 @@ impl TestLab {
             "profile": "Fast",
             // Half as many probes: unoptimised agents at full pace would leave four labs no processor time.
             "timing": {"probeInterval": "500ms", "downAfter": "3s"},
-            // Only writers are worth moving, wherever the aggregators happen to run.
+            // Only the writers need failover, wherever the aggregators happen to run.
             "fencing": {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "default"}}},
             "budget": {"cooldown": "1s"},
             "recovery": {"healthyFor": "2s"},
@@ -84,14 +84,14 @@ impl TestLab {
         Ok((node, writer))
     }
 
-    /// Holds an incident half way: the node is cut off, and its BMC gives no proof.
+    /// Returns once the fence has begun. It goes no further, because the BMC gives no proof.
     pub async fn partition_with_dead_bmc(&self, node: &str) -> Result<()> {
         self.set_bmc(node, BmcMode::Dead).await?;
         self.partition(&[node]).await?;
         self.fencing(node).await
     }
 
-    /// The same, for a server that lost mains power and took its BMC with it.
+    /// Like `partition_with_dead_bmc`, for a server that lost mains power and took its BMC with it.
     pub async fn power_off_with_bmc(&self, node: &str) -> Result<()> {
         self.set_bmc(node, BmcMode::Dead).await?;
         self.power_off(node).await?;

@@ -22,7 +22,7 @@ impl Lab {
         self.call(Request::Power(node.parse()?)).await
     }
 
-    /// Cuts the power. The node says no goodbye.
+    /// Cuts the power. The node sends no FIN or RST.
     pub async fn power_off(&self, node: &str) -> Result<()> {
         self.call(Request::SetPower(node.parse()?, false)).await
     }

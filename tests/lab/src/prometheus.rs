@@ -1,4 +1,4 @@
-//! Prometheus' own judgement of the metrics, the alerts and the dashboard.
+//! Checking the metrics, the alerts and the dashboard with `promtool`.
 
 use std::fs;
 use std::path::PathBuf;

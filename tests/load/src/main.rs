@@ -1,6 +1,6 @@
 //! Thousands of nodes in one process. Each has the agent's own code for reporting, a kubelet's Lease and a BMC.
 //!
-//! It takes an [`Command`] from each line of standard input, and prints the name of each node that is switched off.
+//! It takes a [`Command`] from each line of standard input, and prints the name of each node that is switched off.
 //! It runs in the aggregator's network, to which every node's address must be local.
 
 mod bmc;

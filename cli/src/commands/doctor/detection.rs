@@ -43,7 +43,7 @@ pub fn check(snapshot: &Snapshot) -> Vec<Finding> {
     let mut findings = Vec::new();
     for it in &snapshot.nodes {
         findings.extend(quorum(it, members, heard - usize::from(can_observe(it))));
-        // A dead node answers no probe, and that is no firewall's fault.
+        // A dead node answers no probe, so its failed probes do not point to a firewall.
         if it.facts.agent_heard {
             findings.extend(PROBE_KINDS.iter().flat_map(|kind| probes(it, kind)));
         } else if it.facts.has_address && !matches!(it.node.verdict.as_str(), "Down" | "Hung") {
@@ -69,11 +69,11 @@ fn can_observe(it: &NodeDetails) -> bool {
     it.facts.has_address && it.facts.agent_heard
 }
 
-/// Live nodes stand in for dead observers, so any other node that is heard can vote.
+/// Dead observers are replaced by live nodes, so any other node whose agent reports can vote.
 fn quorum(it: &NodeDetails, members: usize, others_heard: usize) -> Option<Finding> {
     let problem = |check, summary, fix| Finding::new(Problem, check, summary, fix).on(&it.node.name);
     if !it.facts.has_address {
-        let fix = "give its kubelet --node-ip, or mend the cloud controller that sets its addresses";
+        let fix = "give its kubelet --node-ip, or fix the cloud controller that sets its addresses";
         Some(problem(Probes, "the node has no InternalIP to probe", fix))
     } else if members == 1 {
         Some(problem(Agents, "no other node could tell that it had died", "add nodes; three are best"))
@@ -92,7 +92,7 @@ fn quorum(it: &NodeDetails, members: usize, others_heard: usize) -> Option<Findi
     }
 }
 
-/// A probe that fails from every observer points to the node, and one that fails from some points to those.
+/// If a probe fails from every observer, the finding is about the node. Otherwise it names the observers.
 fn probes(it: &NodeDetails, kind: &ProbeKind) -> Vec<Finding> {
     let ProbeKind { is_blocked, what, cost, fix } = kind;
     let blocked: Vec<_> = it.facts.probes.iter().filter(|probe| is_blocked(probe)).collect();

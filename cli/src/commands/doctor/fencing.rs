@@ -84,7 +84,7 @@ fn fix_for(reason: &str) -> &'static str {
         "WrongMachine" | "ReadsOff" | "SharedMachine" => {
             "correct its address or plug with `kubectl edit fencedevice NAME`"
         }
-        _ => "mend what the check saw; the device is checked again by itself",
+        _ => "fix what the check saw; the device is checked again by itself",
     }
 }
 

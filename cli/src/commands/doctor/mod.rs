@@ -54,12 +54,12 @@ pub struct Snapshot {
 pub struct Replica {
     pod: String,
     pub node: String,
-    /// What it says of itself, or why it says nothing.
+    /// Its own overview, or why it did not answer.
     pub answer: Result<Overview, String>,
 }
 
 impl Snapshot {
-    /// Of the whole cluster, since a node depends on its observers. Fails if `node` is not among them.
+    /// Reads every node, because a node depends on its observers. Fails if `node` does not exist.
     pub async fn take(cluster: &Cluster, node: Option<&str>) -> Result<Self> {
         if let Some(node) = node {
             cluster.check_spelling(node).await?;

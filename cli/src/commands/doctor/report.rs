@@ -37,7 +37,7 @@ impl Check {
     };
 }
 
-/// The summary and the fix name no node, so that like findings merge.
+/// The summary and the fix name no node, so that equal findings merge.
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub severity: Severity,
@@ -102,12 +102,12 @@ pub struct Report {
     /// How many are in Observe mode.
     observed: usize,
     pub unfenceable: Vec<String>,
-    /// The gravest first.
+    /// The most severe first.
     pub findings: Vec<Finding>,
 }
 
 impl Report {
-    /// Keeps what bears on these nodes.
+    /// Keeps only the findings that affect these nodes.
     pub fn new(nodes: &[&Node], mut all: Vec<Finding>) -> Self {
         let names: BTreeSet<_> = nodes.iter().map(|node| &node.name).collect();
         all.retain(|finding| finding.nodes.iter().all(|node| names.contains(node)));

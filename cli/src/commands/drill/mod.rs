@@ -56,7 +56,7 @@ impl Drill {
         let submit = incidents::submit(cluster, name, |existing| request(name, &fence, existing));
         let (incident, outcome) = follower.run(name, submit).await?;
         if let Err(error) = outcome {
-            // The failure is what has to be told, even if standard output has gone.
+            // The drill's error must be reported, even if standard output is closed.
             let _ = format.print(&DrillResult::of(&incident, &node, false), String::new);
             return Err(error);
         }
@@ -84,7 +84,7 @@ fn warning(it: &NodeDetails) -> [String; 2] {
     ]
 }
 
-/// A drill never joins an incident: that one is about a real fault.
+/// A drill never reuses an open incident, because that incident is about a real fault.
 fn request(node: &str, fence: &FenceRequest, existing: &[NodeIncident]) -> Result<Request> {
     ensure!(
         incidents::open(existing).is_none(),

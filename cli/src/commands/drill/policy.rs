@@ -13,7 +13,7 @@ use crate::aggregator::Aggregator;
 use crate::cluster::Cluster;
 use crate::output::Format;
 
-/// One name for every node, so that applying it for the next node returns the last to its own policy.
+/// The name is the same for every node, so applying it for one node returns the previous node to its own policy.
 pub const NAME: &str = "fencepost-drill";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 

@@ -31,7 +31,7 @@ pub struct Explain {
 /// What can be known of the node at this moment.
 enum LiveState {
     Known(Box<NodeDetails>, Overview),
-    /// No aggregator told of it, and why.
+    /// Why no aggregator could be asked.
     Unavailable(String),
     Gone,
 }

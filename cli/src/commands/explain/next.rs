@@ -121,7 +121,7 @@ fn without_incident(live: &NodeDetails, stored: &[NodeIncident], now: Timestamp)
 fn once_down(live: &NodeDetails, now: Timestamp) -> String {
     let (facts, methods) = (&live.facts, live.working_methods());
     let fence = match (facts.pods_worth_moving, &methods[..]) {
-        (Some(0), _) => "contain it and no more, as it holds no pod worth moving".to_owned(),
+        (Some(0), _) => "contain it and no more, as it holds no pods that need failover".to_owned(),
         (_, []) => "contain it, but has no working method to fence it: see `fencepost doctor`".to_owned(),
         (pods, _) => {
             let pods = pods.map_or("its pods".into(), |count| text::count(count as usize, "pod"));
@@ -132,7 +132,7 @@ fn once_down(live: &NodeDetails, now: Timestamp) -> String {
         (Some(obstacle), _) => format!("not fence it: {}", held_by(obstacle, now)),
         (None, "") => fence,
         (None, state) if facts.pods_worth_moving == Some(0) => {
-            format!("leave it alone, as it is {state} and holds no pod worth moving")
+            format!("leave it alone, as it is {state} and holds no pods that need failover")
         }
         (None, state) => {
             format!("wait {}, as it is {state}, and then {fence}", seconds(facts.maintenance_grace_seconds))

@@ -50,7 +50,7 @@ impl Tunnel {
         answer
     }
 
-    /// Only a request raises a doubt, so this asks nothing of the cluster while nobody looks at the page.
+    /// Looks for the leader only after a request has failed or reached a follower, so an idle page costs nothing.
     pub async fn follow_leader(&self, cluster: &Cluster) -> Infallible {
         let mut misses = 0;
         loop {

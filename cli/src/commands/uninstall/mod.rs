@@ -53,7 +53,7 @@ impl Uninstall {
         let not_ready = with_spinner("Undoing", undo::run(cluster, format, survey, self.timeout)).await?;
         with_spinner("Stopping", remove::stop_pods(cluster, format, &not_ready)).await?;
         let last = Survey::take(cluster).await?;
-        // Possible only if a leader that seemed to be gone woke up in the last moment.
+        // This fails only if a stalled leader resumed just before it was stopped.
         ensure!(
             !last.has_changes(),
             "an aggregator changed a node as it stopped; install fencepost again, and then uninstall it"

@@ -23,7 +23,7 @@ use crate::{incidents, text};
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// Twice the length of the leader's Lease.
 const LEADERLESS_AFTER: Duration = Duration::from_secs(10);
-/// A failed call is tried again, and a lost leader replaced, so an obstacle must last before it is believed.
+/// A failed call is tried again, and a lost leader replaced, so only an obstacle that lasts this long ends the wait.
 const STUCK_FOR: Duration = Duration::from_secs(20);
 
 /// Returns the nodes that are not Ready.
@@ -62,7 +62,7 @@ pub async fn run(
     }
 }
 
-/// One policy that outranks the others leaves those as they are, so that deleting it calls the uninstall off.
+/// One policy that outranks the others leaves those as they are, so deleting it cancels the uninstall.
 /// Its pause holds back the MachineHealthChecks, which have a mode of their own.
 async fn observe_everywhere(cluster: &Cluster) -> Result<()> {
     let policy = Patch::Apply(json!({
@@ -125,7 +125,7 @@ impl UndoState<'_> {
         Ok(obstacles)
     }
 
-    /// Holds only for the incident as it was read. One that has changed is judged again at the next look.
+    /// Applies only to the version that was read. An incident that has changed is checked again at the next poll.
     async fn abort(&self, incident: &NodeIncident) -> Result<()> {
         let guard = json!({"resourceVersion": incident.resource_version()});
         let patch = Patch::Merge(json!({"metadata": guard, "spec": {"abortRequested": true}}));
@@ -142,7 +142,7 @@ impl UndoState<'_> {
             let last =
                 known.and_then(|it| it.record()?.timeline.last()).map_or(Timestamp::MIN, |entry| entry.time);
             let timeline = incident.record().into_iter().flat_map(|record| &record.timeline);
-            // A block is told as an obstacle, if it is one.
+            // A block that matters is printed as an obstacle instead.
             for entry in timeline.filter(|entry| entry.time > last && entry.step != "Blocked") {
                 let message = format!("{}: {}", incident.spec.node_name, entry.message);
                 self.format.print_progress(text::event(entry.time, &entry.step, &message))?;

@@ -18,7 +18,7 @@ pub struct Demo {
     /// How agents report
     #[arg(long, value_enum, default_value_t)]
     transport: Transport,
-    /// Strike the node that the leader runs on
+    /// Fail the node that the leader runs on
     #[arg(long)]
     leader: bool,
     /// Run optimised binaries
@@ -69,7 +69,7 @@ pub async fn run(demo: Demo) -> Result<()> {
     }
     let what = if *fault == Fault::PowerOff { "loses power" } else { "is cut off" };
     say(0.0, "Fault", &format!("{victim} {what}"));
-    // What fencepost cannot mend, the operator does once the pod has moved.
+    // Once the pod has moved, this does the operator's part: it fixes what fencepost cannot.
     let repair_by_hand = async {
         writer.moved_from(&victim, DEADLINE).await?;
         match fault {

@@ -130,7 +130,7 @@ impl Verb {
 }
 
 impl Arguments {
-    /// Becomes the program, which so gets the standard input and the signals, and gives the exit status.
+    /// Execs the program, so that it gets the standard input and the signals, and sets the exit status.
     fn hand_over_to(self, mut program: Command) -> Result<()> {
         let program = program.args(self.arguments).as_std_mut();
         Err(program.exec()).with_context(|| format!("running {}", program.get_program().display()))

@@ -17,7 +17,7 @@ use crate::paths::LabDir;
 use crate::protocol::Spec;
 use crate::topology::Node;
 
-/// The lines that `init` obeys on its standard input.
+/// The commands that `init` reads from its standard input.
 pub(crate) const START_KUBELET: &str = "start kubelet";
 pub(crate) const STOP_KUBELET: &str = "stop kubelet";
 
@@ -68,7 +68,7 @@ fn run_kubernetes(dir: &LabDir, node: Node) -> Result<()> {
                 kubelet_wanted = false;
                 kubelet.kill()?;
             }
-            Ok(other) => bail!("unknown order {other:?}"),
+            Ok(other) => bail!("unknown command {other:?}"),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }

@@ -135,7 +135,7 @@ impl Bmc {
             let connection = tls::serve_connection(stream, tls.clone(), routes.clone());
             let mut mode = self.mode.subscribe();
             tokio::spawn(async move {
-                // A dead BMC forgets its connections, so it obeys no retransmission when it is back.
+                // A dead BMC drops its connections, so it does not act on a retransmitted request when it is back.
                 tokio::select! {
                     _ = connection => {}
                     _ = mode.wait_for(|mode| *mode == BmcMode::Dead) => {}

@@ -72,7 +72,7 @@ impl Supervisor {
             Request::Bmc(node) => return reply(self.bmc(node)?.describe()),
             Request::SetBmc(node, mode) => {
                 let bmc = self.bmc(node)?;
-                // The switch goes first, so that a dying BMC's connections end without a word.
+                // The switch goes first, so that a dying BMC's connections end with no FIN or RST.
                 self.switch.change(|faults| faults.silence_bmc(node, mode == BmcMode::Dead)).await?;
                 bmc.set_mode(mode);
             }

@@ -38,7 +38,7 @@ fn with_no_incident_it_says_what_would_happen_or_why_nothing_would() {
             "at most 10s of silence. fencepost would then contain it, fence it by Power and move 1 pod.",
         ),
         (|it| it.node.mode = "Observe".into(), "only record that. In Enforce mode, fencepost would contain"),
-        (|it| it.facts.pods_worth_moving = Some(0), "no more, as it holds no pod worth moving"),
+        (|it| it.facts.pods_worth_moving = Some(0), "no more, as it holds no pods that need failover"),
         (|it| it.facts.devices[0].trust = "Failing".into(), "no working method"),
         (|it| it.facts.maintenance = "cordoned".into(), "wait 30m, as it is cordoned, and then contain"),
         (

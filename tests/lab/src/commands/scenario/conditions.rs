@@ -1,4 +1,4 @@
-//! What `expect` waits for, and `hold` insists on.
+//! What `expect` waits for, and what `hold` checks throughout.
 
 use std::time::Duration;
 

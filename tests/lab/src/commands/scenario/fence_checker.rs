@@ -1,6 +1,6 @@
-//! Whether each power-off and watchdog reset was called for, by the lab's journal alone.
+//! Whether each power-off and watchdog reset was justified, from the lab's journal alone.
 //!
-//! The figures here restate the manual's. None is taken from the product's code, which is what is on trial.
+//! The figures here restate the manual's. None is taken from the product's code, because that code is under test.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! `cargo lab scenario`: stories of faults, read from text files and played on a real cluster.
+//! `cargo lab scenario`: sequences of faults, read from text files and run on a real cluster.
 
 mod catalog;
 mod conditions;

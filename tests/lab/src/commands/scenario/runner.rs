@@ -1,4 +1,4 @@
-//! Playing a scenario in a lab of its own, and judging it after every step.
+//! Running a scenario in a lab of its own, and checking it after every step.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,7 +21,7 @@ use crate::commands::verbs::{Arguments, Verb};
 
 /// No scenario asserts on speed. This only ends one that has failed.
 const TIMEOUT: Duration = Duration::from_secs(300);
-/// Looking takes processor time from the cluster.
+/// Polling takes processor time from the cluster.
 const POLL_INTERVAL: Duration = Duration::from_millis(750);
 
 #[derive(Clone, Copy)]
@@ -81,7 +81,7 @@ impl Runner {
     pub async fn take(&mut self, step: &Step) -> Result<()> {
         let lab = &self.lab;
         match step {
-            // These are `run`'s.
+            // `run` handles these.
             Step::Up(_) | Step::RandomFaults | Step::Saturate => {}
             Step::Policy(policy) => self.set_policy(policy).await?,
             Step::Aggregators { leader, standby } => self.move_aggregators(*leader, *standby).await?,

@@ -85,7 +85,7 @@ impl Runner {
             log(format_args!("round {rounds} ({progress}): {}", round.faults.join(" + ")));
             skipped += self.run_round(&round).await?;
             faults.extend(round.faults);
-            // Now and then the next round strikes a cluster that is still recovering.
+            // Now and then the next round begins in a cluster that is still recovering.
             settled = rng.u8(..3) > 0 || !settled;
             if settled {
                 self.expect(&Condition::Settled).await.context("the cluster did not settle")?;

@@ -35,7 +35,7 @@ impl Timer {
     }
 
     pub fn pet(&mut self, now: Instant) {
-        // A pet that comes too late does not call off the reset.
+        // A pet that comes too late does not cancel the reset.
         if self.holder.is_some() && !self.is_due(now) {
             self.deadline = Some(now + self.timeout());
         }

@@ -1,4 +1,4 @@
-//! A lab in which several tools run side by side, and meet each fault at the same moment.
+//! A lab in which several tools run side by side, so that each fault hits them all at the same moment.
 
 use std::path::Path;
 use std::pin::pin;
@@ -32,7 +32,7 @@ pub enum Pace {
 }
 
 pub struct Comparison {
-    // These go before the lab does.
+    // Declared first, so that they are dropped before the lab.
     _replicas: Vec<tokio::process::Child>,
     lab: Lab,
     nodes: Vec<String>,
@@ -68,7 +68,7 @@ impl Comparison {
             rows = detectors.run(lab, nodes, arguments, progress) => rows,
             Err(error) = fencepost::keep_ready(lab, nodes) => Err(error),
         };
-        // Ending a lab blocks, and the other arenas' faults must keep time.
+        // Ending a lab blocks, and the faults in the other labs must stay on time.
         tokio::task::spawn_blocking(move || drop(self)).await?;
         rows
     }

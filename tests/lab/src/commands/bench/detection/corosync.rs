@@ -57,7 +57,7 @@ fn configuration(nodes: &[String], port: u16, token: Option<u128>) -> Result<Str
     Ok(sections.map(|(name, body)| format!("{name} {{\n{body}\n}}\n")).concat())
 }
 
-/// A partition without quorum fences nobody, so it only doubts the nodes that it lacks.
+/// A partition without quorum fences nobody, so the nodes that it lacks are only Suspect.
 fn read(line: &str, nodes: &[String]) -> Vec<(String, MemberState)> {
     let Some((_, ids)) = line.split_once("[QUORUM] Members[").and_then(|(_, rest)| rest.split_once(':'))
     else {

@@ -8,14 +8,13 @@ use super::membership::{Membership, ParseLine};
 pub struct Detector {
     pub tool: &'static str,
     pub settings: String,
-    /// The port of all its packets. Without one, it answers for every packet that is not another's.
+    /// The port of all its packets. Without one, every packet that is no other tool's is counted as its own.
     pub port: Option<u16>,
     pub membership: Membership,
 }
 
 impl Detector {
-    /// A tool in which every node has a view of its own. It is held to what most of them say, so a faulty
-    /// node's opinion of the others costs it nothing.
+    /// A tool in which every node has its own view. The majority's view counts, so a faulty node's is ignored.
     pub fn peer(
         lab: &Lab,
         nodes: &[String],

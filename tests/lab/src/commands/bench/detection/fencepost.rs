@@ -42,7 +42,7 @@ pub async fn start(
         );
         logs.push(lab.logs().join(format!("aggregator-{replica}.log")));
     }
-    // Either might be the leader, so the word of one is enough.
+    // Either might be the leader, so one log is enough.
     let membership = Membership::new(nodes, &logs, 1, read)?;
     Ok((Detector { tool: "fencepost", settings: profile.to_owned(), port: None, membership }, replicas))
 }

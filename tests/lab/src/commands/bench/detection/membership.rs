@@ -12,7 +12,7 @@ use crate::commands::bench::log::Tail;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MemberState {
     In,
-    /// Not in good standing, but nothing would be done about it.
+    /// Not known to be healthy, but nothing would be done about it.
     Suspect,
     Out,
 }
@@ -43,7 +43,7 @@ struct View {
 }
 
 impl Membership {
-    /// It takes the word of `needed` of the `logs` to put a node out, and as many to take it back.
+    /// A node is out once `needed` of the `logs` say so, and back once as many say that it is in.
     pub fn new(nodes: &[String], logs: &[PathBuf], needed: usize, parse_line: ParseLine) -> Result<Self> {
         let view = |path: &PathBuf| Ok(View { log: Tail::of(path)?, states: BTreeMap::new() });
         let views = logs.iter().map(view).collect::<Result<_>>()?;
@@ -70,7 +70,7 @@ impl Membership {
         Ok(())
     }
 
-    /// Every juror has every node in good standing.
+    /// Every node is in, in every view.
     pub fn is_settled(&self) -> bool {
         self.nodes.iter().all(|node| self.votes(node, MemberState::In) == self.views.len())
     }

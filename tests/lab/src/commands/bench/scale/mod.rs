@@ -17,7 +17,7 @@ use super::progress::Progress;
 
 /// The most that the ConfigMap transport serves.
 const CONFIGMAP_NODES: u16 = 250;
-/// Up to this size, clusters leave each other enough of two cores.
+/// Up to this size, clusters can run at the same time on two cores.
 const SMALL: u16 = 500;
 
 #[derive(Args)]

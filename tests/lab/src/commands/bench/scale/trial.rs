@@ -94,7 +94,7 @@ async fn install(lab: &Lab, transport: Transport) -> Result<()> {
 
 async fn device_is_verified(lab: &Lab) -> Result<()> {
     eventually("the device to be Verified", DEADLINE, || async {
-        // Its status lists every node, and is dear to read.
+        // Its status lists every node, and is expensive to read.
         sleep(Duration::from_secs(3)).await;
         lab.check_verified("bench").await
     })

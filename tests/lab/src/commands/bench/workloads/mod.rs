@@ -55,7 +55,7 @@ pub async fn run(Arguments { runs }: Arguments, release: bool) -> Result<Vec<Row
     Ok(rows)
 }
 
-/// When `holds` was first seen to.
+/// When `holds` first returned true.
 async fn moment(what: &str, holds: impl AsyncFn() -> Result<bool>) -> Result<Instant> {
     let watch = async {
         while !holds().await? {
