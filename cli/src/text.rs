@@ -78,7 +78,8 @@ pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> Strin
     let mut rows = Vec::new();
     for (mut label, value) in filled {
         for line in wrapped(printable(value), indent) {
-            rows.push(vec![printable(std::mem::take(&mut label)), line]);
+            // Later lines get a space as their label, because an empty cell is measured as one column wide.
+            rows.push(vec![printable(std::mem::replace(&mut label, " ")), line]);
         }
     }
     aligned(rows, None)

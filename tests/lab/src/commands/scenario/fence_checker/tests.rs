@@ -24,7 +24,7 @@ fn journal(events: &[(u64, LabEvent)]) -> Vec<Entry> {
     boots.chain(events).collect()
 }
 
-/// Why the story's one stop was justified, under Balanced.
+/// Why the one stop among `events` was justified, under Balanced.
 fn reason(events: &[(u64, LabEvent)]) -> Option<&'static str> {
     let mut fence_checker = FenceChecker::default();
     fence_checker.review(&journal(events)).ok()?;
