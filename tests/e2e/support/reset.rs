@@ -18,9 +18,8 @@ use super::{TestLab, until};
 
 const SPARES: [&str; 2] = ["n4", "n5"];
 /// The kinds that a scenario may add, by namespace. Those with no namespace are listed under `default`.
-const KINDS: [(&str, &str); 3] = [
+const KINDS: [(&str, &str); 2] = [
     (NAMESPACE, "secrets,configmaps,leases,roles,rolebindings"),
-    ("medik8s-leases", "leases"),
     (
         "default",
         "secrets,serviceaccounts,roles,rolebindings,daemonsets,poddisruptionbudgets,clusterroles,clusterrolebindings,\
@@ -93,6 +92,7 @@ impl TestLab {
         for (namespace, added) in now.objects.difference(&self.baseline.objects) {
             self.kubectl(&["delete", added, "--ignore-not-found", "-n", namespace]).await?;
         }
+        self.repair_leases().delete_collection(&at_once(), &ListParams::default()).await?;
         self.kubectl(&["annotate", "namespace", NAMESPACE, &format!("{PAUSED}-")]).await?;
         Ok(is_reusable)
     }
