@@ -1,7 +1,6 @@
 //! The Kubernetes API, with a deadline on every call and one sentence for every failure.
 
 use std::error::Error;
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -43,7 +42,7 @@ impl Target {
             }
             None => Config::from_kubeconfig(&options).await,
         };
-        // Whoever names a cluster must never reach the one that this pod happens to run in.
+        // If the user named a cluster, never fall back to the in-cluster configuration.
         let is_named =
             self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
         config.or_else(|error| {
@@ -77,7 +76,7 @@ impl Cluster {
 
         let group = NodeIncident::api_version(&());
         let discovery = cluster.attempt_within(FIRST_CALL, cluster.client.list_api_group_resources(&group));
-        match progress::during(&format!("Reaching {}", cluster.server), discovery).await? {
+        match progress::with_spinner(&format!("Reaching {}", cluster.server), discovery).await? {
             Ok(_) => Ok(cluster),
             Err(error) if has_code(&error, 404) => {
                 bail!(
@@ -128,7 +127,19 @@ impl Cluster {
         self.attempt(request).await?.map_err(|error| self.explain(error))
     }
 
-    /// As [`Self::call`], for a caller that expects some refusals.
+    /// As [`Self::call`], but a refusal with one of these HTTP codes gives `None`.
+    pub async fn call_ignoring<T>(
+        &self,
+        codes: &[u16],
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<Option<T>> {
+        match self.attempt(request).await? {
+            Err(kube::Error::Api(status)) if codes.contains(&status.code) => Ok(None),
+            answer => answer.map(Some).map_err(|error| self.explain(error)),
+        }
+    }
+
+    /// As [`Self::call`], for a caller that handles the API server's errors itself.
     pub async fn attempt<T>(
         &self,
         request: impl Future<Output = kube::Result<T>>,
@@ -165,23 +176,16 @@ impl Cluster {
     }
 }
 
-/// The API server's own words, which name the verb and the resource.
-#[derive(Debug)]
+/// The API server's message, which names the verb and the resource.
+#[derive(Debug, thiserror::Error)]
+#[error("you lack the rights for this: {0}; ask for that right, or use another --context")]
 pub struct Forbidden(String);
-
-impl fmt::Display for Forbidden {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "you lack the rights for this: {}; ask for that right, or use another --context", self.0)
-    }
-}
-
-impl Error for Forbidden {}
 
 pub fn has_code(error: &kube::Error, code: u16) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == code)
 }
 
-/// The layers above it only name the libraries that the error passed through.
+/// The innermost error. The outer ones only name the libraries that it passed through.
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -28,7 +28,7 @@ fn fence_stops_a_healthy_node_before_it_moves_its_pod() -> Result<()> {
 fn confirm_stands_in_for_a_bmc_that_died_with_its_server() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        lab.unplug(&node).await?;
+        lab.power_off_with_bmc(&node).await?;
 
         lab.fencepost(&["confirm", &node, "--yes"]).await?;
         lab.moved(&node, &writer).await?;
@@ -57,13 +57,13 @@ fn confirm_is_refused_for_a_node_that_is_still_heard() -> Result<()> {
 fn abort_undoes_the_containment_and_leaves_the_node_alone() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        lab.strand(&node).await?;
+        lab.partition_with_dead_bmc(&node).await?;
         lab.contained(&node).await?;
 
         lab.fencepost(&["abort", &node]).await?;
         lab.closed(&node, Outcome::Aborted).await?;
         lab.set_bmc(&node, BmcMode::Ok).await?;
-        lab.judged(&node, "Down").await?;
+        lab.wait_for_verdict(&node, "Down").await?;
         lab.stays_untouched(&node, &writer).await
     })
 }
@@ -130,8 +130,8 @@ fn a_programs_request_fences_once_and_not_again_when_a_backup_restores_it() -> R
 fn the_only_etcd_node_is_neither_drilled_nor_fenced() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        let role = |value| json!({"metadata": {"labels": {"node-role.kubernetes.io/etcd": value}}});
-        lab.change_node(&node, role(Some("true"))).await?;
+        lab.change_node(&node, json!({"metadata": {"labels": {"node-role.kubernetes.io/etcd": "true"}}}))
+            .await?;
         until("`doctor` to say so", || async {
             ensure!(lab.fencepost(&["doctor", &node]).await.is_err());
             Ok(())
@@ -142,7 +142,6 @@ fn the_only_etcd_node_is_neither_drilled_nor_fenced() -> Result<()> {
         lab.fencepost(&["fence", &node, "--yes", "--no-wait"]).await?;
         lab.blocked(&node, "ControlPlane").await?;
         lab.stays_unfenced(&node, &writer).await?;
-        lab.fencepost(&["abort", &node]).await?;
-        lab.change_node(&node, role(None)).await
+        lab.fencepost(&["abort", &node]).await.map(drop)
     })
 }

@@ -14,8 +14,8 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::arguments;
-use crate::cluster::{Cluster, has_code};
-use crate::output::{Format, note};
+use crate::cluster::Cluster;
+use crate::output::{Format, warn};
 
 #[derive(Args)]
 pub struct Start {
@@ -63,22 +63,24 @@ impl End {
                 Pause::from_annotation(namespace.annotations().get(names::PAUSED).map(String::as_str))
             && pause.holds(Timestamp::now())
         {
-            note(&format!("warning: everything is still {pause}; `fencepost resume --all` ends that"));
+            warn(&format!("everything is still {pause}; `fencepost resume --all` ends that"));
         }
         Ok(())
     }
 }
 
 impl Scope {
-    /// Sets or removes the annotation. A merge patch of one key can undo no one else's write, so it needs no guard.
+    /// Sets or removes the annotation. A merge patch of one key overwrites nothing else, so it needs no precondition.
     async fn annotate(&self, cluster: &Cluster, format: Format, value: Option<&str>) -> Result<()> {
         let (resource, name, subject) = self.object();
         let api = Api::<DynamicObject>::all_with(cluster.client(), &resource);
         let patch = Patch::Merge(json!({"metadata": {"annotations": {names::PAUSED: value}}}));
-        match cluster.attempt(api.patch_metadata(name, &PatchParams::default(), &patch)).await? {
-            Ok(_) => {}
-            Err(error) if has_code(&error, 404) => return Err(cluster.no_such(&resource, name).await),
-            Err(error) => return Err(cluster.explain(error)),
+        if cluster
+            .call_ignoring(&[404], api.patch_metadata(name, &PatchParams::default(), &patch))
+            .await?
+            .is_none()
+        {
+            return Err(cluster.no_such(&resource, name).await);
         }
         let result = json!({"kind": resource.kind, "name": name, "paused": value});
         format.print(&result, || match value {

@@ -3,7 +3,6 @@
 mod judge;
 mod withdraw;
 
-use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -19,13 +18,13 @@ pub use self::judge::Asked;
 use self::judge::{Progress, progress};
 use self::withdraw::withdraw;
 use crate::cluster::{Cluster, has_code};
-use crate::incidents::Unanswered;
+use crate::incidents::UncertainWrite;
 use crate::output::{ClosedPipe, Format};
 use crate::progress::Spinner;
 use crate::{arguments, incidents, text};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// A request often lifts a block, and a failed method is retried, so a block must last before it is believed.
+/// A request often lifts a block, and a failed method is retried, so only a block that lasts this long ends the wait.
 const BLOCKED_FOR: Duration = Duration::from_secs(10);
 /// A confirmation counts only once the kubelet's Lease has stood still for 12 s.
 const CONFIRMATION_BLOCKED_FOR: Duration = Duration::from_secs(20);
@@ -67,13 +66,14 @@ impl Follow {
 }
 
 /// The wait has ended before the request had its effect.
-#[derive(Debug)]
-pub struct Unsettled {
+#[derive(Debug, thiserror::Error)]
+#[error("{why}")]
+pub struct WaitEnded {
     why: String,
     pub interrupted: bool,
 }
 
-impl Unsettled {
+impl WaitEnded {
     fn because(why: String) -> Self {
         Self { why, interrupted: false }
     }
@@ -87,14 +87,6 @@ impl Unsettled {
         Self { why: format!("{error:#}; {rest}"), interrupted }.into()
     }
 }
-
-impl fmt::Display for Unsettled {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.why)
-    }
-}
-
-impl std::error::Error for Unsettled {}
 
 pub struct Follower<'a> {
     cluster: &'a Cluster,
@@ -119,39 +111,39 @@ impl<'a> Follower<'a> {
         submit: impl Future<Output = Result<NodeIncident>>,
     ) -> Result<(NodeIncident, Result<String>)> {
         let mut incident = self.submit(node, submit).await?;
-        let outcome = match self.until_settled(&mut incident).await {
+        let outcome = match self.wait_unless_interrupted(&mut incident).await {
             Err(error) => Err(self.withdraw_after(node, error).await),
             settled => settled,
         };
         Ok((incident, outcome))
     }
 
-    /// A write that got no answer may have landed all the same.
+    /// A write that got no answer may still have been stored, so it is withdrawn too.
     async fn submit(
         &self,
         node: &str,
         submit: impl Future<Output = Result<NodeIncident>>,
     ) -> Result<NodeIncident> {
         match submit.await {
-            Err(error) if error.is::<Unanswered>() => Err(self.withdraw_after(node, error).await),
+            Err(error) if error.is::<UncertainWrite>() => Err(self.withdraw_after(node, error).await),
             submitted => submitted,
         }
     }
 
     async fn withdraw_after(&self, node: &str, error: anyhow::Error) -> anyhow::Error {
         match withdraw(self.cluster, node, self.asked).await {
-            Some(what_is_left) => Unsettled::followed_by(error, &what_is_left),
+            Some(what_is_left) => WaitEnded::followed_by(error, &what_is_left),
             None => error,
         }
     }
 
     /// Keeps `incident` up to date, and prints its steps as they come.
-    async fn until_settled(&mut self, incident: &mut NodeIncident) -> Result<String> {
+    async fn wait_unless_interrupted(&mut self, incident: &mut NodeIncident) -> Result<String> {
         let mut signals = std::mem::take(&mut self.signals);
         let signalled = futures::future::select_all(signals.iter_mut().map(|it| Box::pin(it.recv())));
         tokio::select! {
             outcome = self.poll(incident) => outcome,
-            _ = signalled => bail!(Unsettled { why: "interrupted".to_owned(), interrupted: true }),
+            _ = signalled => bail!(WaitEnded { why: "interrupted".to_owned(), interrupted: true }),
         }
     }
 
@@ -161,20 +153,22 @@ impl<'a> Follower<'a> {
         let (started, spinner) = (Instant::now(), Spinner::new());
         let mut last_unblocked = started;
         let mut shown: Vec<Entry> = Vec::new();
-        // The node that is being fenced may be the one whose API server this was.
+        // Reads may fail for a while, because the API server may run on the node that is being fenced.
         let mut unreadable = None;
         loop {
             let timeline = incident.record().map(|record| record.timeline.clone()).unwrap_or_default();
             for entry in timeline.iter().filter(|entry| !shown.contains(entry)) {
-                self.format.narrate(&self.line(entry, &timeline[0]))?;
+                self.format.print_progress(self.line(entry, &timeline[0]))?;
             }
             shown = timeline;
 
             let state = match (unreadable.take(), progress(incident, asked)) {
                 (None, Progress::Done(summary)) => return Ok(summary),
                 (None, Progress::Failed(why)) => bail!(why),
-                (None, Progress::Blocked(why)) if last_unblocked.elapsed() >= self.patience(incident) => {
-                    bail!(Unsettled::because(why))
+                (None, Progress::Blocked(why))
+                    if last_unblocked.elapsed() >= self.blocked_timeout(incident) =>
+                {
+                    bail!(WaitEnded::because(why))
                 }
                 (None, Progress::Blocked(why)) => why,
                 (None, Progress::Waiting(state)) | (Some(state), _) => {
@@ -183,7 +177,7 @@ impl<'a> Follower<'a> {
                 }
             };
             if started.elapsed() >= timeout {
-                bail!(Unsettled::because(format!("after {}, {state}", HumanDuration(timeout))));
+                bail!(WaitEnded::because(format!("after {}, {state}", HumanDuration(timeout))));
             }
 
             if started.elapsed() >= POLL_INTERVAL {
@@ -195,7 +189,7 @@ impl<'a> Follower<'a> {
                 Ok(Ok(_)) if asked == Asked::Abort => return Ok(format!("The incident {name} is gone.")),
                 Ok(Ok(_)) => bail!("the incident {name} was deleted, and the request with it"),
                 Ok(Err(error)) if has_code(&error, 403) => {
-                    bail!(Unsettled::because(cluster.explain(error).to_string()))
+                    bail!(WaitEnded::because(cluster.explain(error).to_string()))
                 }
                 Ok(Err(error)) => unreadable = Some(cluster.explain(error).to_string()),
                 Err(silence) => unreadable = Some(silence.to_string()),
@@ -203,7 +197,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    fn patience(&self, incident: &NodeIncident) -> Duration {
+    fn blocked_timeout(&self, incident: &NodeIncident) -> Duration {
         let awaits_power =
             incident.record().is_some_and(|it| it.proof.is_none() && !it.switched_off.is_empty());
         match self.asked {
@@ -215,12 +209,15 @@ impl<'a> Follower<'a> {
     }
 
     /// A drill is timed from its start.
-    fn line(&self, entry: &Entry, first: &Entry) -> String {
+    fn line(&self, entry: &Entry, first: &Entry) -> text::Line {
         let Entry { time, step, message } = entry;
         match self.asked {
-            Asked::Drill(_) => {
-                format!("{:>7.2}s  {step:<13}  {message}", text::between(first.time, *time).as_secs_f64())
-            }
+            Asked::Drill(_) => text::step(
+                &format!("{:>7.2}s", text::between(first.time, *time).as_secs_f64()),
+                step,
+                13,
+                message,
+            ),
             _ => text::event(*time, step, message),
         }
     }

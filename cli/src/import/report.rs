@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::field::{Field, spelled};
+use super::field::{Field, format_duration};
 use super::object::Object;
+use crate::text::{self, Line};
 
 #[derive(Default)]
 pub struct Report {
@@ -37,7 +38,7 @@ impl Report {
         if range.contains(&duration) {
             return field.text();
         }
-        let nearest = spelled(duration.clamp(*range.start(), *range.end()));
+        let nearest = format_duration(duration.clamp(*range.start(), *range.end()));
         self.note(object, format!("{field} is out of range, and becomes {nearest}"));
         Ok(nearest)
     }
@@ -56,16 +57,16 @@ impl Report {
             subjects.retain(|known| *known != subject);
             !subjects.is_empty()
         });
-        self.failures.push(format!("error: {subject} is not imported: {error:#}"));
+        self.failures.push(format!("{subject} is not imported: {error:#}"));
     }
 
     pub fn failures(&self) -> usize {
         self.failures.len()
     }
 
-    pub fn lines(&self) -> impl Iterator<Item = String> {
+    pub fn lines(&self) -> impl Iterator<Item = Line> {
         let notes =
             self.notes.iter().map(|(remark, subjects)| format!("note: {}: {remark}", subjects.join("; ")));
-        notes.chain(self.failures.iter().cloned())
+        notes.map(Line::from).chain(self.failures.iter().map(|failure| text::error(failure)))
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use kube::Api;
 use serde_json::{from_value, json};
 
-use super::objects::{GateScene, OWN, SYSTEM, gate_scenario};
+use super::objects::{GateLab, OWN, SYSTEM, gate_scenario};
 use crate::support::until;
 
 const FAILED: &str = "ReadinessGateFailed";
@@ -61,12 +61,12 @@ fn missing_rights_and_a_refused_write_are_named_and_hold_up_nothing_else() -> Re
         gate.opens("storing").await?;
         gate.says("frozen", FAILED, "this node is frozen").await?;
 
-        gate.kubectl_with_input(&["delete", "--filename=-"], FREEZE).await?;
+        gate.delete(FREEZE).await?;
         gate.opens("frozen").await
     })
 }
 
-async fn may_list_csi_nodes(gate: &GateScene<'_>) -> Result<bool> {
+async fn may_list_csi_nodes(gate: &GateLab<'_>) -> Result<bool> {
     let attributes = json!({"group": "storage.k8s.io", "resource": "csinodes", "verb": "list"});
     let review = from_value(json!({"spec": {"user": AGGREGATOR, "resourceAttributes": attributes}}))?;
     let answer = Api::<SubjectAccessReview>::all(gate.client()).create(&Default::default(), &review).await?;

@@ -12,9 +12,9 @@ use kube::{Api, ResourceExt};
 use tonic::Request;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 
-use super::{Scene, channel_over};
+use super::{TestLab, channel_over};
 
-impl Scene {
+impl TestLab {
     /// The CA's certificate, as agents find it.
     pub async fn published_ca(&self) -> Result<String> {
         let ca = Api::<ConfigMap>::namespaced(self.client(), NAMESPACE).get(CA).await?;
@@ -31,10 +31,9 @@ impl Scene {
         channel_over(self.connect("n1", address).await?, endpoint).await
     }
 
-    /// The first report of the node's present boot, which its agent has long since overtaken.
+    /// The first report of the node's present boot, which is older than its agent's latest.
     pub async fn first_report(&self, node: &str) -> Result<Report> {
-        let info = self.node(node).await?.status.and_then(|status| status.node_info);
-        let boot_id = info.context("no boot")?.boot_id;
+        let boot_id = self.boot_id(node).await?;
         let pod_uid = self.agent(node).await?.uid().unwrap_or_default();
         Ok(Report { node_name: node.to_owned(), boot_id, pod_uid, sequence: 1, ..Report::default() })
     }

@@ -1,13 +1,10 @@
 //! What the controllers say about a node.
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::Event;
-use kube::Api;
-use kube::api::ListParams;
 
-use super::{Scene, until};
+use super::{TestLab, until};
 
-impl Scene {
+impl TestLab {
     /// Waits for the status service to show a note with this reason and these words, and returns its message.
     pub async fn noted(&self, node: &str, reason: &str, words: &[&str]) -> Result<String> {
         until(&format!("a note {reason} on {node} that says {words:?}"), || async {
@@ -38,11 +35,11 @@ impl Scene {
     }
 
     /// Waits for an Event on the node with this reason, and returns the messages of all such.
-    pub async fn announced(&self, node: &str, reason: &str) -> Result<Vec<String>> {
-        let params = ListParams::default().fields(&format!("involvedObject.name={node},reason={reason}"));
+    pub async fn events_of(&self, node: &str, reason: &str) -> Result<Vec<String>> {
+        let fields = format!("involvedObject.name={node},reason={reason}");
         until(&format!("an Event {reason} on {node}"), || async {
-            let events = Api::<Event>::namespaced(self.client(), "default").list(&params).await?;
-            ensure!(!events.items.is_empty(), "there is none");
+            let events = self.events("default", &fields).await?;
+            ensure!(!events.is_empty(), "there is none");
             Ok(events.into_iter().filter_map(|event| event.message).collect())
         })
         .await

@@ -3,21 +3,21 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use fencepost_lab::{BmcMode, NAMESPACE, PodSignal, Workload, Writer};
+use fencepost_lab::{BmcMode, NAMESPACE, PodSignal, Workload, Writer, runs_on};
 use fencepost_proto::core::watchdog::ArmingPhase;
 use fencepost_proto::crd::{NodePolicy, NodeWatchdog};
 use fencepost_proto::names::AGENT;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use super::{Scene, until};
+use super::{TestLab, until};
 
-/// The name of the policy that [`Scene::enforce`] makes.
+/// The name of the policy that [`TestLab::enforce`] makes.
 pub const POLICY: &str = "everything";
 
-impl Scene {
+impl TestLab {
     /// Puts every node under a Fast policy in Enforce mode, with `changes` merged into its spec.
     pub async fn enforce(&self, changes: Value) -> Result<()> {
         let mut spec = json!({
@@ -25,12 +25,12 @@ impl Scene {
             "profile": "Fast",
             // Half as many probes: unoptimised agents at full pace would leave four labs no processor time.
             "timing": {"probeInterval": "500ms", "downAfter": "3s"},
-            // Only writers are worth moving, wherever the aggregators happen to run.
+            // Only the writers need failover, wherever the aggregators happen to run.
             "fencing": {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "default"}}},
             "budget": {"cooldown": "1s"},
             "recovery": {"healthyFor": "2s"},
         });
-        merge(&mut spec, changes);
+        json_patch::merge(&mut spec, &changes);
         let policy = NodePolicy::new(POLICY, serde_json::from_value(spec)?);
         Api::all(self.client()).create(&Default::default(), &policy).await?;
         until("every node to be Healthy under the policy", || async {
@@ -46,11 +46,6 @@ impl Scene {
     pub async fn change_policy(&self, changes: Value) -> Result<()> {
         let patch = Patch::Merge(json!({"spec": changes}));
         Api::<NodePolicy>::all(self.client()).patch(POLICY, &PatchParams::default(), &patch).await?;
-        Ok(())
-    }
-
-    pub async fn change_node(&self, node: &str, changes: Value) -> Result<()> {
-        Api::<Node>::all(self.client()).patch(node, &PatchParams::default(), &Patch::Merge(changes)).await?;
         Ok(())
     }
 
@@ -82,30 +77,25 @@ impl Scene {
         Ok(writer)
     }
 
-    /// How most scenarios begin: a policy as for [`Scene::enforce`], and a writer on a victim.
+    /// How most scenarios begin: a policy as for [`TestLab::enforce`], and a writer on a victim.
     pub async fn protected_writer(&self, changes: Value) -> Result<(String, Writer)> {
         let [node] = self.victims().await?;
         let (writer, ()) = tokio::try_join!(self.writer_on(&node), self.enforce(changes))?;
         Ok((node, writer))
     }
 
-    /// Holds an incident half way: the node is cut off, and its BMC gives no proof.
-    pub async fn strand(&self, node: &str) -> Result<()> {
+    /// Returns once the fence has begun. It goes no further, because the BMC gives no proof.
+    pub async fn partition_with_dead_bmc(&self, node: &str) -> Result<()> {
         self.set_bmc(node, BmcMode::Dead).await?;
         self.partition(&[node]).await?;
         self.fencing(node).await
     }
 
-    /// The same, for a server that lost mains power and took its BMC with it.
-    pub async fn unplug(&self, node: &str) -> Result<()> {
+    /// Like `partition_with_dead_bmc`, for a server that lost mains power and took its BMC with it.
+    pub async fn power_off_with_bmc(&self, node: &str) -> Result<()> {
         self.set_bmc(node, BmcMode::Dead).await?;
         self.power_off(node).await?;
         self.fencing(node).await
-    }
-
-    pub async fn agent(&self, node: &str) -> Result<Pod> {
-        let agent = self.pods("agent").await?.into_iter().find(|pod| runs_on(pod, node));
-        agent.with_context(|| format!("{node} has no agent"))
     }
 
     /// A token such as the kubelet gives the node's agent, by default for the API server.
@@ -114,10 +104,6 @@ impl Scene {
         let mut arguments = vec!["create", "token", AGENT, "-n", NAMESPACE, "--bound-object-kind=Pod", &pod];
         arguments.extend(audience.into_iter().flat_map(|audience| ["--audience", audience]));
         Ok(self.kubectl(&arguments).await?.trim().to_owned())
-    }
-
-    pub async fn signal(&self, pod: &Pod, signal: PodSignal) -> Result<()> {
-        self.signal_pod_by_uid(&pod.uid().context("the pod has no UID")?, signal).await
     }
 
     /// Waits until the pods that [`fencepost_lab::Lab::reapply`] replaces are gone, and their successors run.
@@ -139,10 +125,10 @@ impl Scene {
         // A new pod starts at once, where the kubelet would restart this one ever more slowly.
         let pods = Api::<Pod>::namespaced(self.client(), NAMESPACE);
         pods.delete(&leader.name_any(), &DeleteParams::default().grace_period(0)).await?;
-        self.succeeded(&leader).await
+        self.wait_for_new_leader(&leader).await
     }
 
-    pub async fn succeeded(&self, old_leader: &Pod) -> Result<()> {
+    pub async fn wait_for_new_leader(&self, old_leader: &Pod) -> Result<()> {
         self.status.take();
         until("another leader", || async {
             ensure!(self.leader().await?.uid() != old_leader.uid(), "the old one holds the Lease");
@@ -174,19 +160,5 @@ impl Scene {
             Ok(())
         })
         .await
-    }
-}
-
-fn runs_on(pod: &Pod, node: &str) -> bool {
-    pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) == Some(node)
-}
-
-pub fn merge(base: &mut Value, changes: Value) {
-    match changes {
-        // Where there is nothing to merge into, even an empty object counts: it turns a controller on.
-        Value::Object(fields) if base.is_object() => {
-            fields.into_iter().for_each(|(key, value)| merge(&mut base[key], value));
-        }
-        value => *base = value,
     }
 }

@@ -19,13 +19,13 @@
 
 mod browser;
 pub mod cargo;
-mod chart;
 mod cluster;
 pub mod commit;
 pub mod csi;
 mod faults;
 mod hollow;
 pub mod image;
+mod incidents;
 mod journal;
 mod lab;
 mod launch;
@@ -39,6 +39,7 @@ pub mod prometheus;
 mod protocol;
 pub mod release;
 pub mod supervisor;
+mod tls;
 pub mod tools;
 mod topology;
 mod upgrade;
@@ -47,11 +48,12 @@ pub mod workloads;
 mod writer;
 
 pub use browser::{Browser, Ui};
-pub use cluster::resource;
+pub use cluster::{object, resource, runs_on};
 pub use hollow::Enrolment;
-pub use journal::{Entry, Happening};
+pub use journal::{Entry, LabEvent};
 pub use lab::Lab;
 pub use options::{Options, Transport};
+pub use process::CommandExt;
 pub use product::NAMESPACE;
 pub use protocol::{Bmc, BmcMode, Ipmi, Loss, PodSignal, Power, Protocol, WatchdogMode, WatchdogStatus};
 pub use topology::{Host, Node};

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt};
 
+use crate::cluster::runs_on;
 use crate::image::{self, BINARIES, CLI_BINARY};
 use crate::lab::Lab;
 use crate::product::check_ready;
@@ -38,7 +39,6 @@ impl Lab {
         }
 
         spec.chart = paths::chart();
-        spec.chart_values.append(&mut spec.values_after_upgrade);
         spec.chart_values.retain(|value| !value.starts_with(TAG_VALUE));
         spec.chart_values.push(format!("{TAG_VALUE}{tag}"));
         spec.fencepost_cli = Some(binaries.join(CLI_BINARY));
@@ -69,8 +69,7 @@ impl Lab {
         }
         for node in up {
             eventually(&format!("the agent of {node} to be replaced"), ROLLOUT_DEADLINE, || async {
-                let agents = self.pods("agent").await?;
-                check_upgraded(agents.iter().find(|pod| runs_on(pod, &node)).context("it has none")?, tag)
+                check_upgraded(&self.agent(&node).await?, tag)
             })
             .await?;
         }
@@ -97,10 +96,6 @@ impl Lab {
         }
         Ok((down, up))
     }
-}
-
-fn runs_on(pod: &Pod, node: &str) -> bool {
-    pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) == Some(node)
 }
 
 fn check_upgraded(pod: &Pod, tag: &str) -> Result<()> {

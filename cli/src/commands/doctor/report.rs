@@ -37,7 +37,7 @@ impl Check {
     };
 }
 
-/// The summary and the fix name no node, so that like findings merge.
+/// The summary and the fix name no node, so that equal findings merge.
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub severity: Severity,
@@ -102,12 +102,12 @@ pub struct Report {
     /// How many are in Observe mode.
     observed: usize,
     pub unfenceable: Vec<String>,
-    /// The gravest first.
+    /// The most severe first.
     pub findings: Vec<Finding>,
 }
 
 impl Report {
-    /// Keeps what bears on these nodes.
+    /// Keeps only the findings that affect these nodes.
     pub fn new(nodes: &[&Node], mut all: Vec<Finding>) -> Self {
         let names: BTreeSet<_> = nodes.iter().map(|node| &node.name).collect();
         all.retain(|finding| finding.nodes.iter().all(|node| names.contains(node)));
@@ -122,17 +122,17 @@ impl Report {
         }
 
         let problems: Vec<_> = findings.iter().filter(|it| it.severity == Severity::Problem).collect();
-        let is_hit =
+        let is_affected =
             |name: &&String| problems.iter().any(|it| it.nodes.is_empty() || it.nodes.contains(*name));
-        let unfenceable = names.into_iter().filter(is_hit).cloned().collect();
+        let unfenceable = names.into_iter().filter(is_affected).cloned().collect();
         let observed = nodes.iter().filter(|node| node.mode == "Observe").count();
         Self { nodes: nodes.len(), observed, unfenceable, findings }
     }
 
     pub fn text(&self) -> String {
         let result = |check| {
-            let gravest = self.findings.iter().find(|finding| finding.check == check);
-            [format!("{check:?}"), gravest.map_or("ok".to_owned(), |it| format!("{:?}", it.severity))]
+            let worst = self.findings.iter().find(|finding| finding.check == check);
+            [format!("{check:?}"), worst.map_or("ok".to_owned(), |it| format!("{:?}", it.severity))]
         };
         let observed = match self.observed {
             0 => String::new(),

@@ -24,8 +24,8 @@ use serde_json::json;
 
 use self::survey::Survey;
 use crate::cluster::Cluster;
-use crate::output::{Format, note};
-use crate::progress::during;
+use crate::output::{Format, note, warn};
+use crate::progress::with_spinner;
 use crate::{arguments, prompt};
 
 #[derive(Args)]
@@ -44,16 +44,16 @@ pub struct Uninstall {
 impl Uninstall {
     pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
         let survey = Survey::take(cluster).await?;
-        consequences(&survey).iter().for_each(|line| note(line));
+        consequences(&survey).iter().for_each(note);
         if !self.yes {
             prompt::ask(&self.question(cluster)).await?;
         }
 
         let held_off = staying_off(survey.open_incidents());
-        let not_ready = during("Undoing", undo::run(cluster, format, survey, self.timeout)).await?;
-        during("Stopping", remove::stop_pods(cluster, format, &not_ready)).await?;
+        let not_ready = with_spinner("Undoing", undo::run(cluster, format, survey, self.timeout)).await?;
+        with_spinner("Stopping", remove::stop_pods(cluster, format, &not_ready)).await?;
         let last = Survey::take(cluster).await?;
-        // Possible only if a leader that seemed to be gone woke up in the last moment.
+        // This fails only if a stalled leader resumed just before it was stopped.
         ensure!(
             !last.has_changes(),
             "an aggregator changed a node as it stopped; install fencepost again, and then uninstall it"
@@ -61,23 +61,26 @@ impl Uninstall {
         // An incident that closed earlier does not know whether someone has switched its machine on since.
         let left_off: BTreeSet<_> = &held_off | &(&staying_off(last.latest_incidents()) & &not_ready);
         remove::runtime_objects(cluster).await?;
-        let release =
-            if self.stop_only { None } else { during("Removing", remove::the_rest(cluster, format)).await? };
+        let release = if self.stop_only {
+            None
+        } else {
+            with_spinner("Removing", remove::the_rest(cluster, format)).await?
+        };
 
         for node in &left_off {
-            note(&format!(
-                "warning: {node} is left off. To start it, remove the annotation reboot.metal3.io/fencepost from its \
+            warn(&format!(
+                "{node} is left off. To start it, remove the annotation reboot.metal3.io/fencepost from its \
                  BareMetalHost, if it has one, and switch it on"
             ));
         }
         for node in not_ready.difference(&left_off) {
-            note(&format!("warning: {node} is not Ready, and nothing is going to fence it or switch it on"));
+            warn(&format!("{node} is not Ready, and nothing is going to fence it or switch it on"));
         }
         if let Some(advice) = helm::advice(cluster, release).await? {
-            note(&advice);
+            note(advice);
         }
         if !self.stop_only {
-            note(&format!(
+            note(format!(
                 "The namespace {NAMESPACE} stays, with your Secrets. `kubectl delete namespace {NAMESPACE}` deletes it."
             ));
         }

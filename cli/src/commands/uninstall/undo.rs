@@ -16,14 +16,14 @@ use tokio::time::{Instant, sleep};
 
 use super::obstacles::{self, Obstacle};
 use super::survey::{Survey, list};
-use crate::cluster::{Cluster, has_code};
+use crate::cluster::Cluster;
 use crate::output::{Format, note};
 use crate::{incidents, text};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// Twice the length of the leader's Lease.
 const LEADERLESS_AFTER: Duration = Duration::from_secs(10);
-/// A failed call is tried again, and a lost leader replaced, so an obstacle must last before it is believed.
+/// A failed call is tried again, and a lost leader replaced, so only an obstacle that lasts this long ends the wait.
 const STUCK_FOR: Duration = Duration::from_secs(20);
 
 /// Returns the nodes that are not Ready.
@@ -34,34 +34,35 @@ pub async fn run(
     timeout: Duration,
 ) -> Result<BTreeSet<String>> {
     observe_everywhere(cluster).await?;
-    format.narrate(&format!(
+    format.print_progress(format!(
         "Disarming and undoing: the policy {UNINSTALL_POLICY} puts every node in Observe mode"
     ))?;
 
     let started = Instant::now();
-    let mut undoing = Undoing { cluster, format, survey, led_at: started, not_ready: BTreeSet::new() };
-    let (mut unstuck_at, mut told) = (started, BTreeSet::new());
+    let mut state =
+        UndoState { cluster, format, survey, lease_changed_at: started, not_ready: BTreeSet::new() };
+    let (mut last_not_stuck, mut printed) = (started, BTreeSet::new());
     loop {
-        let obstacles = undoing.look().await.unwrap_or_else(|error| {
+        let obstacles = state.poll().await.unwrap_or_else(|error| {
             vec![Obstacle::new(format!("{error:#}"), "check your access to the cluster").stuck_if(true)]
         });
         if obstacles.is_empty() {
-            return Ok(undoing.not_ready);
+            return Ok(state.not_ready);
         }
         if !obstacles.iter().any(|obstacle| obstacle.stuck) {
-            unstuck_at = Instant::now();
+            last_not_stuck = Instant::now();
         }
-        if started.elapsed() >= timeout || unstuck_at.elapsed() >= STUCK_FOR {
+        if started.elapsed() >= timeout || last_not_stuck.elapsed() >= STUCK_FOR {
             return give_up(&obstacles);
         }
-        for obstacle in obstacles.iter().filter(|obstacle| told.insert(obstacle.what.clone())) {
-            format.narrate(&format!("Waiting: {}", obstacle.what))?;
+        for obstacle in obstacles.iter().filter(|obstacle| printed.insert(obstacle.what.clone())) {
+            format.print_progress(format!("Waiting: {}", obstacle.what))?;
         }
         sleep(POLL_INTERVAL).await;
     }
 }
 
-/// One policy that outranks the others leaves those as they are, so that deleting it calls the uninstall off.
+/// One policy that outranks the others leaves those as they are, so deleting it cancels the uninstall.
 /// Its pause holds back the MachineHealthChecks, which have a mode of their own.
 async fn observe_everywhere(cluster: &Cluster) -> Result<()> {
     let policy = Patch::Apply(json!({
@@ -71,18 +72,15 @@ async fn observe_everywhere(cluster: &Cluster) -> Result<()> {
         "spec": {"priority": i32::MAX, "mode": Mode::Observe},
     }));
     let (api, params) = (Api::<NodePolicy>::all(cluster.client()), PatchParams::apply("fencepost").force());
-    match cluster.attempt(api.patch(UNINSTALL_POLICY, &params, &policy)).await? {
-        // Its CRD is gone or going, and with it every policy that could enforce.
-        Err(error) if has_code(&error, 404) || has_code(&error, 405) => Ok(()),
-        applied => applied.map(drop).map_err(|error| cluster.explain(error)),
-    }
+    // With these codes its CRD is gone or being deleted, and so is every policy that could enforce.
+    cluster.call_ignoring(&[404, 405], api.patch(UNINSTALL_POLICY, &params, &policy)).await.map(drop)
 }
 
 fn give_up<T>(obstacles: &[Obstacle]) -> Result<T> {
-    let mut said = BTreeSet::new();
-    for Obstacle { what, remedy, .. } in obstacles.iter().filter(|obstacle| said.insert(&obstacle.what)) {
-        note(&format!("Cannot go on: {what}"));
-        note(&format!("  Next: {remedy}"));
+    let mut printed = BTreeSet::new();
+    for Obstacle { what, remedy, .. } in obstacles.iter().filter(|obstacle| printed.insert(&obstacle.what)) {
+        note(format!("Cannot go on: {what}"));
+        note(format!("  Next: {remedy}"));
     }
     bail!(
         "nothing was removed, and fencepost now only observes; uninstall again once that is fixed, or cancel it \
@@ -90,23 +88,23 @@ fn give_up<T>(obstacles: &[Obstacle]) -> Result<T> {
     )
 }
 
-struct Undoing<'a> {
+struct UndoState<'a> {
     cluster: &'a Cluster,
     format: Format,
     survey: Survey,
     /// When the leader's Lease was last seen to change.
-    led_at: Instant,
+    lease_changed_at: Instant,
     not_ready: BTreeSet<String>,
 }
 
-impl Undoing<'_> {
-    async fn look(&mut self) -> Result<Vec<Obstacle>> {
+impl UndoState<'_> {
+    async fn poll(&mut self) -> Result<Vec<Obstacle>> {
         let earlier = std::mem::replace(&mut self.survey, Survey::take(self.cluster).await?);
-        self.narrate_since(&earlier)?;
+        self.print_steps_since(&earlier)?;
         if self.survey.leader_renewed_at != earlier.leader_renewed_at {
-            self.led_at = Instant::now();
+            self.lease_changed_at = Instant::now();
         }
-        let is_led = self.led_at.elapsed() < LEADERLESS_AFTER;
+        let is_led = self.lease_changed_at.elapsed() < LEADERLESS_AFTER;
 
         for incident in self.survey.open_incidents().filter(|it| obstacles::may_abort(it, &self.survey)) {
             self.abort(incident).await?;
@@ -127,29 +125,27 @@ impl Undoing<'_> {
         Ok(obstacles)
     }
 
-    /// Holds only for the incident as it was read. One that has changed is judged again at the next look.
+    /// Applies only to the version that was read. An incident that has changed is checked again at the next poll.
     async fn abort(&self, incident: &NodeIncident) -> Result<()> {
         let guard = json!({"resourceVersion": incident.resource_version()});
         let patch = Patch::Merge(json!({"metadata": guard, "spec": {"abortRequested": true}}));
         let (api, name) = (incidents::api(self.cluster), incident.name_any());
-        match self.cluster.attempt(api.patch(&name, &PatchParams::default(), &patch)).await? {
-            Err(error) if !has_code(&error, 409) && !has_code(&error, 404) => {
-                Err(self.cluster.explain(error))
-            }
-            _ => Ok(()),
-        }
+        self.cluster
+            .call_ignoring(&[404, 409], api.patch(&name, &PatchParams::default(), &patch))
+            .await
+            .map(drop)
     }
 
-    fn narrate_since(&self, earlier: &Survey) -> Result<()> {
+    fn print_steps_since(&self, earlier: &Survey) -> Result<()> {
         for incident in &self.survey.incidents {
             let known = earlier.incidents.iter().find(|it| it.metadata.uid == incident.metadata.uid);
             let last =
                 known.and_then(|it| it.record()?.timeline.last()).map_or(Timestamp::MIN, |entry| entry.time);
             let timeline = incident.record().into_iter().flat_map(|record| &record.timeline);
-            // A block is told as an obstacle, if it is one.
+            // A block that matters is printed as an obstacle instead.
             for entry in timeline.filter(|entry| entry.time > last && entry.step != "Blocked") {
                 let message = format!("{}: {}", incident.spec.node_name, entry.message);
-                self.format.narrate(&text::event(entry.time, &entry.step, &message))?;
+                self.format.print_progress(text::event(entry.time, &entry.step, &message))?;
             }
         }
         Ok(())

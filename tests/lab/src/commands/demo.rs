@@ -6,8 +6,6 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use fencepost_lab::{Lab, Options, Power, Transport, Workload, Writer, eventually, resource, uptime};
 use jiff::Timestamp;
-use kube::api::ListParams;
-use serde::Deserialize;
 
 #[derive(Args)]
 pub struct Demo {
@@ -20,7 +18,7 @@ pub struct Demo {
     /// How agents report
     #[arg(long, value_enum, default_value_t)]
     transport: Transport,
-    /// Strike the node that the leader runs on
+    /// Fail the node that the leader runs on
     #[arg(long)]
     leader: bool,
     /// Run optimised binaries
@@ -41,20 +39,6 @@ const POLICY_SPREADS: Duration = Duration::from_secs(2);
 /// Long enough for the slowest profile to arm a watchdog.
 const DEADLINE: Duration = Duration::from_secs(300);
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct IncidentStatus {
-    phase: String,
-    timeline: Vec<Entry>,
-}
-
-#[derive(Deserialize)]
-struct Entry {
-    time: Timestamp,
-    step: String,
-    message: String,
-}
-
 pub async fn run(demo: Demo) -> Result<()> {
     let Demo { fault, profile, method, transport, release, .. } = &demo;
     let by_watchdog = method == "Watchdog";
@@ -62,7 +46,7 @@ pub async fn run(demo: Demo) -> Result<()> {
     let lab = Lab::start(Options { transport: *transport, release: *release, ..Options::default() }).await?;
     let spec = format!("mode: Enforce, profile: {profile}, fencing: {{methods: [{method}]}}");
     let head = "apiVersion: fencepost.dev/v1alpha1\nkind: NodePolicy\nmetadata: {name: demo}";
-    lab.apply(&format!("{head}\nspec: {{{spec}, recovery: {{healthyFor: 5s}}}}")).await?;
+    lab.apply(format!("{head}\nspec: {{{spec}, recovery: {{healthyFor: 5s}}}}")).await?;
     println!("Three nodes run fencepost, with the policy {{{spec}}}.");
 
     let leader = lab.leader_node().await?;
@@ -85,8 +69,8 @@ pub async fn run(demo: Demo) -> Result<()> {
     }
     let what = if *fault == Fault::PowerOff { "loses power" } else { "is cut off" };
     say(0.0, "Fault", &format!("{victim} {what}"));
-    // What fencepost cannot mend, the operator does once the pod has moved.
-    let mend = async {
+    // Once the pod has moved, this does the operator's part: it fixes what fencepost cannot.
+    let repair_by_hand = async {
         writer.moved_from(&victim, DEADLINE).await?;
         match fault {
             Fault::Partition => lab.heal().await,
@@ -94,9 +78,9 @@ pub async fn run(demo: Demo) -> Result<()> {
             Fault::PowerOff => Ok(()),
         }
     };
-    tokio::try_join!(narrate(&lab, &victim, fault_time), mend)?;
+    tokio::try_join!(print_timeline(&lab, &victim, fault_time), repair_by_hand)?;
 
-    judge(&writer, &victim, fault_uptime)?;
+    check_disk(&writer, &victim, fault_uptime)?;
     let power = lab.power(&victim).await?;
     ensure!(power == Power { on: true, boots: 2 }, "{victim} should have booted once more, but is: {power}");
     lab.wait_until_healthy().await?;
@@ -116,32 +100,28 @@ async fn wait_until_armed(lab: &Lab, node: &str) -> Result<()> {
 }
 
 /// Prints the incident's timeline as it grows, until the incident is Closed.
-async fn narrate(lab: &Lab, node: &str, fault: Timestamp) -> Result<()> {
-    let incidents = resource(lab.client(), "NodeIncident");
-    let mut told = 0;
+async fn print_timeline(lab: &Lab, node: &str, fault: Timestamp) -> Result<()> {
+    let mut printed = 0;
     loop {
         let status = eventually(&format!("the next step of {node}'s incident"), DEADLINE, || async {
-            let all = incidents.list(&ListParams::default()).await?;
-            let incident =
-                all.iter().find(|it| it.data["spec"]["nodeName"] == node).context("none is open")?;
-            let status = IncidentStatus::deserialize(&incident.data["status"])?;
-            ensure!(status.timeline.len() > told || status.phase == "Closed", "it is {}", status.phase);
+            let status = lab.record(node).await?;
+            ensure!(status.timeline.len() > printed || !status.is_open(), "it is {}", status.phase);
             Ok(status)
         })
         .await?;
-        for entry in status.timeline.iter().skip(told) {
+        for entry in status.timeline.iter().skip(printed) {
             say(entry.time.duration_since(fault).as_secs_f64(), &entry.step, &entry.message);
         }
-        if status.phase == "Closed" {
+        if !status.is_open() {
             return Ok(());
         }
-        told = status.timeline.len();
+        printed = status.timeline.len();
         ensure!(Timestamp::now() < fault + 2 * DEADLINE, "the incident is still {}", status.phase);
     }
 }
 
 /// Judges by the disk, and not by anything that fencepost says.
-fn judge(writer: &Writer, victim: &str, fault: Duration) -> Result<()> {
+fn check_disk(writer: &Writer, victim: &str, fault: Duration) -> Result<()> {
     let since_fault = |time: Duration| time.as_secs_f64() - fault.as_secs_f64();
     let history = writer.history()?;
     println!("\nWhat the disk says:");

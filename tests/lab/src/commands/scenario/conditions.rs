@@ -1,22 +1,19 @@
-//! What `expect` waits for, and `hold` insists on.
+//! What `expect` waits for, and what `hold` checks throughout.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
-use fencepost_lab::{Happening, Node, Power, resource, uptime};
-use k8s_openapi::api::core::v1::{Node as NodeObject, Pod};
-use kube::api::ListParams;
-use kube::{Api, ResourceExt};
-use serde_json::Value;
+use fencepost_lab::{LabEvent, Node, Power, resource, uptime};
+use fencepost_proto::names::{OUT_OF_SERVICE_TAINT, UNREACHABLE_TAINT};
+use kube::ResourceExt;
+use serde_json::json;
 
-use super::stage::Stage;
+use super::runner::Runner;
 
 const VERDICTS: [&str; 7] = ["Healthy", "Suspect", "Unknown", "AgentDown", "Isolated", "Hung", "Down"];
 const PHASES: [&str; 7] = ["Detected", "Repairing", "Fencing", "Fenced", "Released", "Recovering", "Closed"];
 const PROOFS: [&str; 4] = ["Power", "Watchdog", "UnsafeAssumeOff", "Manual"];
-const CONTAINED: &str = "fencepost.dev/unreachable";
-const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 /// A writer writes ten times a second when it gets the processor.
 const FRESH_WRITE: Duration = Duration::from_secs(5);
 
@@ -111,7 +108,7 @@ impl Condition {
     }
 }
 
-impl Stage {
+impl Runner {
     pub async fn check(&self, condition: &Condition) -> Result<()> {
         let lab = &self.lab;
         match condition {
@@ -131,7 +128,7 @@ impl Stage {
             Condition::Untouched { nodes } => {
                 let nodes = self.these_or_all(nodes)?;
                 for entry in lab.journal().await? {
-                    if let Happening::Off(node) | Happening::ToldOff(node) = entry.what {
+                    if let LabEvent::Off(node) | LabEvent::ToldOff(node) = entry.what {
                         ensure!(!nodes.contains(&node), "{}", entry.what);
                     }
                 }
@@ -144,56 +141,33 @@ impl Stage {
                 }
             }
             Condition::Contained { node } => {
-                ensure!(self.taints(*node).await?.iter().any(|key| key == CONTAINED), "it has no taint");
+                ensure!(lab.has_taint(&node.to_string(), UNREACHABLE_TAINT).await?, "it has no taint");
             }
             Condition::Unmarked { nodes } => self.check_unmarked(nodes).await?,
-            Condition::Verdict { node, verdict } => self.check_verdicts(&[*node], verdict).await?,
+            Condition::Verdict { node, verdict } => lab.check_verdicts(&[node.to_string()], verdict).await?,
             Condition::Phase { node, phase } => self.check_incident(*node, "/phase", phase).await?,
             Condition::Proof { node, method } => self.check_incident(*node, "/proof/method", method).await?,
             Condition::Outcome { node, outcome } => self.check_incident(*node, "/outcome", outcome).await?,
-            Condition::Blocked { node, reason } => {
-                let status = self.latest_incident(*node).await?;
-                let mut conditions = status["conditions"].as_array().into_iter().flatten();
-                let blocked = conditions.find(|it| it["type"] == "Blocked" && it["status"] == "True");
-                let blocked =
-                    blocked.with_context(|| format!("it is {} and not blocked", status["phase"]))?;
-                ensure!(blocked["reason"] == *reason, "it is {}: {}", blocked["reason"], blocked["message"]);
-            }
-            Condition::NoIncident => {
-                let names: Vec<_> = self.incidents().await?.iter().map(ResourceExt::name_any).collect();
-                ensure!(names.is_empty(), "there are incidents: {}", names.join(", "));
-            }
+            Condition::Blocked { node, reason } => drop(lab.check_blocked(&node.to_string(), reason).await?),
+            Condition::NoIncident => lab.check_no_incident().await?,
             Condition::Settled => self.check_settled().await?,
         }
         Ok(())
     }
 
-    pub async fn check_verdicts(&self, nodes: &[Node], wanted: &str) -> Result<()> {
-        let seen: Vec<Value> = serde_json::from_str(&self.lab.fencepost(&["nodes", "-o", "json"]).await?)?;
-        for node in self.these_or_all(nodes)?.iter().map(Node::to_string) {
-            let entry = seen.iter().find(|entry| entry["name"] == node);
-            let verdict = &entry.with_context(|| format!("{node} has no verdict"))?["verdict"];
-            ensure!(verdict == wanted, "{node} is {verdict}");
-        }
-        Ok(())
-    }
-
     async fn check_settled(&self) -> Result<()> {
-        for incident in self.incidents().await? {
-            let phase = &incident.data["status"]["phase"];
-            ensure!(phase == "Closed", "the incident {} is {phase}", incident.name_any());
-        }
+        self.lab.check_incidents_closed().await?;
         self.check_unmarked(&[]).await?;
         for writer in self.writers.keys() {
             self.writing_on(writer)?;
         }
-        self.check_verdicts(&[], "Healthy").await
+        self.lab.check_verdicts(&self.lab.nodes(), "Healthy").await
     }
 
     async fn check_unreleased(&self, writer: &str) -> Result<()> {
         let runs = self.writers[writer].1.history()?.runs;
         ensure!(runs.len() == 1, "a second copy has written");
-        let pods = Api::<Pod>::namespaced(self.lab.client(), "default").list(&ListParams::default()).await?;
+        let pods = self.lab.default_pods().list(&Default::default()).await?;
         let first = pods.iter().find(|pod| pod.uid().as_ref() == Some(&runs[0].pod_uid));
         ensure!(first.is_some_and(|pod| pod.metadata.deletion_timestamp.is_none()), "its pod was deleted");
         Ok(())
@@ -201,30 +175,18 @@ impl Stage {
 
     async fn check_unmarked(&self, nodes: &[Node]) -> Result<()> {
         for node in self.these_or_all(nodes)? {
-            for key in self.taints(node).await? {
-                ensure!(key != CONTAINED && key != OUT_OF_SERVICE, "{node} has the taint {key}");
+            for key in [UNREACHABLE_TAINT, OUT_OF_SERVICE_TAINT] {
+                ensure!(!self.lab.has_taint(&node.to_string(), key).await?, "{node} has the taint {key}");
             }
         }
         Ok(())
     }
 
     async fn check_incident(&self, node: Node, field: &str, wanted: &str) -> Result<()> {
-        let status = self.latest_incident(node).await?;
+        let status = json!(self.lab.record(&node.to_string()).await?);
         let found = status.pointer(field).with_context(|| format!("it is {}, with none", status["phase"]))?;
         ensure!(found == wanted, "it is {found}");
         Ok(())
-    }
-
-    /// Its status.
-    async fn latest_incident(&self, node: Node) -> Result<Value> {
-        let mut own = self.incidents().await?;
-        own.retain(|incident| incident.data["spec"]["nodeName"] == node.to_string());
-        Ok(own.pop().with_context(|| format!("{node} has no incident"))?.data["status"].take())
-    }
-
-    async fn taints(&self, node: Node) -> Result<Vec<String>> {
-        let node = Api::<NodeObject>::all(self.lab.client()).get(&node.to_string()).await?;
-        Ok(node.spec.and_then(|spec| spec.taints).into_iter().flatten().map(|taint| taint.key).collect())
     }
 
     fn writing_on(&self, writer: &str) -> Result<Node> {

@@ -35,7 +35,7 @@ impl Timer {
     }
 
     pub fn pet(&mut self, now: Instant) {
-        // A pet that comes too late does not call off the reset.
+        // A pet that comes too late does not cancel the reset.
         if self.holder.is_some() && !self.is_due(now) {
             self.deadline = Some(now + self.timeout());
         }
@@ -96,8 +96,7 @@ impl Timer {
     }
 
     pub fn status(&self) -> WatchdogStatus {
-        let (running, open) = (self.deadline.is_some(), self.holder.is_some());
-        WatchdogStatus { running, open, timeout: self.timeout(), fired: self.fired }
+        WatchdogStatus { running: self.deadline.is_some(), timeout: self.timeout(), fired: self.fired }
     }
 
     fn is_due(&self, now: Instant) -> bool {

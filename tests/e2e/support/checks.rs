@@ -1,12 +1,13 @@
-//! What really happened, as the shared disk, the machines and Kubernetes tell it. None of it is fencepost's word.
+//! What really happened, as the shared disk, the machines and Kubernetes tell it. None of it comes from fencepost's status.
 
 use anyhow::{Context, Result, ensure};
 use fencepost_lab::{Lab, Power, Writer};
 use fencepost_proto::names::{OUT_OF_SERVICE_TAINT, UNREACHABLE_CONDITION, UNREACHABLE_TAINT};
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
 
-use super::{PATIENCE, Scene, briefly, until};
+use super::{TIMEOUT, TestLab, briefly, until};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Counters {
@@ -26,7 +27,7 @@ impl Counters {
 }
 
 /// The machines. Every count is since the scenario began.
-impl Scene {
+impl TestLab {
     pub async fn reboots(&self, node: &str) -> Result<u32> {
         Ok(self.power(node).await?.boots - self.at_start[node].power.boots)
     }
@@ -70,21 +71,15 @@ impl Scene {
 }
 
 /// The disk, and Kubernetes' own objects.
-impl Scene {
-    pub async fn node(&self, name: &str) -> Result<Node> {
-        Ok(Api::all(self.client()).get(name).await?)
+impl TestLab {
+    /// The medik8s Leases, which say who is repairing a node.
+    pub fn repair_leases(&self) -> Api<Lease> {
+        Api::namespaced(self.client(), "medik8s-leases")
     }
 
-    pub async fn has_taint(&self, node: &str, key: &str) -> Result<bool> {
-        let taints = self.node(node).await?.spec.and_then(|spec| spec.taints);
-        Ok(taints.iter().flatten().any(|taint| taint.key == key))
-    }
-
-    /// The status of one of the Node's conditions, or empty.
-    pub async fn condition(&self, node: &str, kind: &str) -> Result<String> {
-        let conditions = self.node(node).await?.status.and_then(|status| status.conditions);
-        let found = conditions.into_iter().flatten().find(|condition| condition.type_ == kind);
-        Ok(found.map(|condition| condition.status).unwrap_or_default())
+    pub async fn lease_holder(&self, node: &str) -> Result<Option<String>> {
+        let lease = self.repair_leases().get_opt(&format!("node-{node}")).await?;
+        Ok(lease.and_then(|lease| lease.spec?.holder_identity))
     }
 
     pub async fn contained(&self, node: &str) -> Result<()> {
@@ -108,7 +103,7 @@ impl Scene {
     /// The pod that made the writer's first write.
     async fn first_pod(&self, writer: &Writer) -> Result<Pod> {
         let first = writer.history()?.runs.into_iter().next().context("the writer never wrote")?;
-        let pods = Api::<Pod>::namespaced(self.client(), "default").list(&Default::default()).await?;
+        let pods = self.default_pods().list(&Default::default()).await?;
         let pod = pods.into_iter().find(|pod| pod.uid().as_ref() == Some(&first.pod_uid));
         pod.with_context(|| format!("the writer's pod on {} was deleted", first.node))
     }
@@ -152,11 +147,11 @@ impl Scene {
 
     /// Waits for the writer to run elsewhere.
     pub async fn moved(&self, node: &str, writer: &Writer) -> Result<()> {
-        writer.moved_from(node, PATIENCE).await.map(drop)
+        writer.moved_from(node, TIMEOUT).await.map(drop)
     }
 
     pub async fn writes_on(&self, node: &str, writer: &Writer) -> Result<()> {
-        let run = writer.still_writing(PATIENCE).await?;
+        let run = writer.still_writing(TIMEOUT).await?;
         ensure!(run.node == node, "the writer is on {}, not on {node}", run.node);
         Ok(())
     }

@@ -6,9 +6,7 @@ use anyhow::{Context, Result, ensure};
 use fencepost_lab::image::BUSYBOX;
 use fencepost_lab::{Lab, Options, Workload, Writer, eventually, uptime};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::Api;
-use kube::api::{DeleteParams, ListParams, Patch};
+use kube::api::{DeleteParams, ListParams};
 use serde_json::{Value, from_value, json};
 use tokio::time::sleep;
 
@@ -18,18 +16,18 @@ use crate::commands::bench::progress::Progress;
 use crate::commands::bench::{DEADLINE, apply, enforce, incidents_closed, seconds, time_of_step};
 
 /// For the node that has just booted to be done with it, and for agents to learn of a new profile.
-const CALM: Duration = Duration::from_secs(2);
+const SETTLE: Duration = Duration::from_secs(2);
 /// With the writer and the agent, a kubelet's limit.
 const FILLERS: usize = 108;
 
-pub struct Stage {
+pub struct Testbed {
     lab: Lab,
     is_bare: bool,
     first_victim: String,
 }
 
-impl Stage {
-    pub async fn set(options: Options) -> Result<Self> {
+impl Testbed {
+    pub async fn start(options: Options) -> Result<Self> {
         let (is_bare, lab) = (options.bare, Lab::start(options).await?);
         let free = lab.nodes_without_replicas().await?;
         for node in lab.nodes().iter().filter(|node| !free.contains(node)) {
@@ -58,9 +56,9 @@ impl Stage {
             if case.load == Load::Full {
                 self.fill(&victim).await?;
             }
-            let boot = self.boot_of(&victim).await?;
+            let boot = lab.boot_id(&victim).await?;
             let times = self.fail(case, &name, &writer, &victim).await?;
-            self.mend(case, &victim, &boot).await?;
+            self.recover(case, &victim, &boot).await?;
             writer.history()?.check_no_overlap()?;
             progress.step(format!("{case}: {} s", seconds(times[&Step::FirstWrite])));
             all.push(times);
@@ -71,18 +69,18 @@ impl Stage {
 
     async fn fail(&self, case: Case, name: &str, writer: &Writer, victim: &str) -> Result<Times> {
         let (lab, stopwatch) = (&self.lab, Stopwatch::default());
-        let story = async {
+        let failover = async {
             // The fault must not be in step with the probes, or with a kubelet's status, which takes ten seconds.
             let cycle = Duration::from_secs(if case.load == Load::Volume { 10 } else { 1 });
-            sleep(CALM + cycle.mul_f64(fastrand::f64())).await;
+            sleep(SETTLE + cycle.mul_f64(fastrand::f64())).await;
             let (fault_time, fault) = (Timestamp::now(), uptime());
-            let strike = async {
+            let inject = async {
                 match case.fault {
                     Fault::PowerOff => lab.power_off(victim).await,
                     Fault::Partition => lab.partition(&[victim]).await,
                 }
             };
-            tokio::try_join!(strike, self.intervene(case.mover, name, victim))?;
+            tokio::try_join!(inject, self.intervene(case.mover, name, victim))?;
             eventually("a write from another node", DEADLINE, || async {
                 ensure!(writer.latest()?.node != victim, "the disk has none");
                 Ok(())
@@ -101,7 +99,7 @@ impl Stage {
             Ok(times)
         };
         tokio::select! {
-            times = story => times,
+            times = failover => times,
             Err(error) = stopwatch.watch(lab, name, victim) => Err(error),
         }
     }
@@ -114,13 +112,16 @@ impl Stage {
             // The out-of-service taint comes last, or Kubernetes would evict the replacement by its name.
             Mover::Oracle => {
                 self.set_taints(victim, json!([{"key": "lab.test/off", "effect": "NoSchedule"}])).await?;
-                self.pods().delete(&format!("{writer}-0"), &DeleteParams::default().grace_period(0)).await?;
+                self.lab
+                    .default_pods()
+                    .delete(&format!("{writer}-0"), &DeleteParams::default().grace_period(0))
+                    .await?;
             }
         }
         self.set_taints(victim, out_of_service).await
     }
 
-    async fn mend(&self, case: Case, victim: &str, old_boot: &str) -> Result<()> {
+    async fn recover(&self, case: Case, victim: &str, old_boot: &str) -> Result<()> {
         let (lab, by_hand) = (&self.lab, !matches!(case.mover, Mover::Fencepost(_)));
         if by_hand {
             lab.power_on(victim).await?
@@ -128,7 +129,7 @@ impl Stage {
             lab.heal().await?
         }
         eventually("the node to boot", DEADLINE, || async {
-            ensure!(self.boot_of(victim).await? != old_boot, "it has not");
+            ensure!(lab.boot_id(victim).await? != old_boot, "it has not");
             Ok(())
         })
         .await?;
@@ -155,28 +156,20 @@ impl Stage {
                     "containers": [{"name": "idle", "image": BUSYBOX}],
                 },
             });
-            self.pods().create(&Default::default(), &from_value(pod)?).await?;
+            self.lab.default_pods().create(&Default::default(), &from_value(pod)?).await?;
         }
         let waiting = ListParams::default().labels("app=filler").fields("status.phase!=Running").limit(1);
         eventually("the node to be full", DEADLINE, || async {
-            ensure!(self.pods().list_metadata(&waiting).await?.items.is_empty(), "some pods do not run");
+            ensure!(
+                self.lab.default_pods().list_metadata(&waiting).await?.items.is_empty(),
+                "some pods do not run"
+            );
             Ok(())
         })
         .await
     }
 
-    async fn boot_of(&self, node: &str) -> Result<String> {
-        let status = Api::<Node>::all(self.lab.client()).get(node).await?.status;
-        Ok(status.and_then(|status| status.node_info).context("the Node has no status")?.boot_id)
-    }
-
     async fn set_taints(&self, node: &str, taints: Value) -> Result<()> {
-        let patch = Patch::Merge(json!({"spec": {"taints": taints}}));
-        Api::<Node>::all(self.lab.client()).patch_metadata(node, &Default::default(), &patch).await?;
-        Ok(())
-    }
-
-    fn pods(&self) -> Api<Pod> {
-        Api::namespaced(self.lab.client(), "default")
+        self.lab.change_node(node, json!({"spec": {"taints": taints}})).await
     }
 }

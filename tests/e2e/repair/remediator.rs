@@ -1,18 +1,13 @@
 //! A lab with Self Node Remediation's kinds, and what a repair leaves in its API.
 
-use std::ops::Deref;
-
 use anyhow::{Context, Result, ensure};
 use fencepost_proto::names::CORDON_OWNER;
-use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{Scene, fixtures, scenario, until};
+use crate::support::{TestLab, ago, fixtures, scenario, until};
 
 pub const TIMED_OUT: &str = "remediation.medik8s.io/nhc-timed-out";
 const GROUP: &str = "self-node-remediation.medik8s.io";
@@ -45,54 +40,34 @@ pub fn grant(group: &str) -> String {
     role.to_string()
 }
 
-pub struct Workshop<'a>(pub &'a Scene);
-
-impl Deref for Workshop<'_> {
-    type Target = Scene;
-
-    fn deref(&self) -> &Scene {
-        self.0
-    }
+pub fn remediator_scenario(test: impl AsyncFnOnce(&TestLab) -> Result<()>) -> Result<()> {
+    let kinds = ["crds/medik8s-selfnoderemediation.yaml", "crds/medik8s-selfnoderemediationtemplate.yaml"];
+    let Some((kinds, template)) = fixtures(&kinds).zip(fixtures(&["samples/snr-template.yaml"])) else {
+        return Ok(());
+    };
+    scenario(ThreeNodes, async |lab| {
+        lab.apply(format!("{kinds}\n---\n{}", grant(GROUP))).await?;
+        let template = template.replace("openshift-workload-availability", "default");
+        until("the template's kind to be served", || lab.apply(&template)).await?;
+        test(lab).await
+    })
 }
 
-impl Workshop<'_> {
-    pub fn scenario(story: impl AsyncFnOnce(&Workshop<'_>) -> Result<()>) -> Result<()> {
-        let kinds =
-            ["crds/medik8s-selfnoderemediation.yaml", "crds/medik8s-selfnoderemediationtemplate.yaml"];
-        let Some((kinds, template)) = fixtures(&kinds).zip(fixtures(&["samples/snr-template.yaml"])) else {
-            return Ok(());
-        };
-        scenario(ThreeNodes, async |lab| {
-            let remediator = format!("{kinds}\n---\n{}", grant(GROUP));
-            lab.apply(&remediator).await?;
-            let template = template.replace("openshift-workload-availability", "default");
-            until("the template's kind to be served", || lab.apply(&template)).await?;
-            story(&Workshop(lab)).await?;
-            lab.kubectl(&["delete", "poddisruptionbudgets", "--all", "--namespace=default"]).await?;
-            lab.kubectl_with_input(&["delete", "--filename=-"], &remediator).await.map(drop)
-        })
-    }
-
+impl TestLab {
     /// As node-problem-detector would, on a node whose clock is decades behind.
-    pub async fn sicken(&self, node: &str) -> Result<()> {
+    pub async fn set_deadlock(&self, node: &str) -> Result<()> {
         let condition =
             json!({"type": DEADLOCK, "status": "True", "lastTransitionTime": "1999-01-01T00:00:00Z"});
-        self.patch_condition(node, condition).await
+        self.set_condition(node, condition).await
     }
 
-    pub async fn cure(&self, node: &str) -> Result<()> {
-        self.patch_condition(node, json!({"type": DEADLOCK, "$patch": "delete"})).await
-    }
-
-    async fn patch_condition(&self, node: &str, condition: Value) -> Result<()> {
-        let patch = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
-        Api::<Node>::all(self.client()).patch_status(node, &PatchParams::default(), &patch).await?;
-        Ok(())
+    pub async fn clear_deadlock(&self, node: &str) -> Result<()> {
+        self.set_condition(node, json!({"type": DEADLOCK, "$patch": "delete"})).await
     }
 
     /// Puts the writers that run now under a disruption budget that allows no eviction.
     pub async fn guard_pods(&self) -> Result<()> {
-        let pods = Api::<Pod>::namespaced(self.client(), "default").list(&ListParams::default()).await?;
+        let pods = self.default_pods().list(&ListParams::default()).await?;
         let apps: Vec<_> = pods.iter().filter_map(|pod| pod.labels().get("app")).collect();
         let selector = json!({"matchExpressions": [{"key": "app", "operator": "In", "values": apps}]});
         let budget = json!({
@@ -101,11 +76,11 @@ impl Workshop<'_> {
             "metadata": {"name": "guard", "namespace": "default"},
             "spec": {"selector": selector, "minAvailable": apps.len()},
         });
-        self.apply(&budget.to_string()).await
+        self.apply(budget).await
     }
 
     /// The holder's clock is decades behind. An empty holder gives it up.
-    pub async fn lend_lease(&self, node: &str, holder: &str) -> Result<()> {
+    pub async fn set_lease_holder(&self, node: &str, holder: &str) -> Result<()> {
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": LEASES}});
         let lease = json!({
             "apiVersion": "coordination.k8s.io/v1",
@@ -113,12 +88,7 @@ impl Workshop<'_> {
             "metadata": {"name": format!("node-{node}"), "namespace": LEASES},
             "spec": {"holderIdentity": holder, "renewTime": "1999-01-01T00:00:00.000000Z", "leaseDurationSeconds": 3600},
         });
-        self.apply(&format!("{namespace}\n{lease}")).await
-    }
-
-    pub async fn lease_holder(&self, node: &str) -> Result<Option<String>> {
-        let lease = Api::<Lease>::namespaced(self.client(), LEASES).get_opt(&format!("node-{node}")).await?;
-        Ok(lease.and_then(|lease| lease.spec?.holder_identity))
+        self.apply(format!("{namespace}\n{lease}")).await
     }
 
     fn objects(&self) -> Api<DynamicObject> {
@@ -142,8 +112,7 @@ impl Workshop<'_> {
     }
 
     pub async fn reply(&self, object: &DynamicObject, type_: &str, status: &str) -> Result<()> {
-        let now = format!("{:.0}", Timestamp::now());
-        let condition = json!({"type": type_, "status": status, "reason": "Tried", "message": "", "lastTransitionTime": now});
+        let condition = json!({"type": type_, "status": status, "reason": "Tried", "message": "", "lastTransitionTime": ago(0)});
         let patch = Patch::Merge(json!({"status": {"conditions": [condition]}}));
         Ok(self
             .objects()

@@ -3,9 +3,9 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use axum::body::{Body, to_bytes};
-use axum::http::{Request, header};
+use axum::http::Request;
 use axum::response::Response;
 use fencepost_proto::core::time::{HumanDuration, backoff};
 use fencepost_proto::web::LEADS;
@@ -23,10 +23,10 @@ const LARGEST_PAGE: usize = 16 << 20;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-pub struct Link {
+pub struct Tunnel {
     /// The replica in use, or why there is none.
     replica: watch::Sender<Result<Replica, String>>,
-    doubt: Notify,
+    recheck: Notify,
 }
 
 #[derive(Clone)]
@@ -36,31 +36,31 @@ struct Replica {
     channel: Channel,
 }
 
-impl Link {
+impl Tunnel {
     pub async fn open(cluster: &Cluster) -> Result<Self> {
-        Ok(Self { replica: watch::Sender::new(Ok(Replica::find(cluster).await?)), doubt: Notify::new() })
+        Ok(Self { replica: watch::Sender::new(Ok(Replica::find(cluster).await?)), recheck: Notify::new() })
     }
 
     pub async fn get(&self, path: &str) -> Result<Response> {
         let replica = self.replica.borrow().clone();
         let answer = async { replica.map_err(anyhow::Error::msg)?.get(path).await }.await;
         if answer.as_ref().map_or(true, is_from_follower) {
-            self.doubt.notify_waiters();
+            self.recheck.notify_waiters();
         }
         answer
     }
 
-    /// Only a request raises a doubt, so this asks nothing of the cluster while nobody looks at the page.
+    /// Looks for the leader only after a request has failed or reached a follower, so an idle page costs nothing.
     pub async fn follow_leader(&self, cluster: &Cluster) -> Infallible {
         let mut misses = 0;
         loop {
-            self.doubt.notified().await;
+            self.recheck.notified().await;
             let found = Replica::find(cluster).await.map_err(|why| format!("{why:#}"));
             let before = self.replica.send_replace(found.clone());
             match (&before, &found) {
-                (Ok(_), Err(why)) => note(&format!("Lost the aggregator ({why}). Reconnecting.")),
+                (Ok(_), Err(why)) => note(format!("Lost the aggregator ({why}). Reconnecting.")),
                 (Ok(old), Ok(new)) if old.pod == new.pod => {}
-                (_, Ok(new)) => note(&format!("The page now comes from {}.", new.pod)),
+                (_, Ok(new)) => note(format!("The page now comes from {}.", new.pod)),
                 (Err(_), Err(_)) => {}
             }
             misses = if found.is_ok_and(|replica| replica.leads) { 0 } else { misses + 1 };
@@ -72,15 +72,7 @@ impl Link {
 impl Replica {
     async fn find(cluster: &Cluster) -> Result<Self> {
         let Aggregator { channel, overview, .. } = Aggregator::connect(cluster).await?;
-        let replica = Self { leads: overview.leader == overview.replica, pod: overview.replica, channel };
-        // Before there was a page, the port answered everything in gRPC.
-        let icon = replica.get("/icon.svg").await?;
-        ensure!(
-            icon.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind != "application/grpc"),
-            "the aggregator {} is of a release that has no web page: upgrade it",
-            replica.pod
-        );
-        Ok(replica)
+        Ok(Self { leads: overview.leader == overview.replica, pod: overview.replica, channel })
     }
 
     /// Nothing of the browser's request but its path is passed on. Other servers on localhost share its cookies.
