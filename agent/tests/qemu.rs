@@ -87,7 +87,7 @@ fn drive_the_device() -> Result<()> {
 
     busybox("insmod /i6300esb.ko")?;
     refuses(&mut device().allow_virtual_machines(false), Action::Check, "is in a virtual machine")?;
-    for action in [Action::Check, Action::Open, Action::Rehearse, Action::Open] {
+    for action in [Action::Check, Action::Open, Action::TestClose, Action::Open] {
         perform(&mut held, action)?;
     }
     refuses(&mut device(), Action::Open, "is busy")?;

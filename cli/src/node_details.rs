@@ -1,5 +1,6 @@
 //! One node as the aggregator examined it, and which methods would stop it.
 
+use fencepost_proto::core::policy::Method;
 use fencepost_proto::v1::{Examination, Node};
 use serde::Serialize;
 
@@ -32,10 +33,12 @@ impl NodeDetails {
         let devices = &self.facts.devices;
         let is_verified =
             |level| devices.iter().all(|it| it.level != level || (it.trust == "Verified" && it.identified));
-        let works = |method: &&str| match *method {
-            "Power" => devices.iter().any(|device| is_verified(device.level)),
-            "Watchdog" => self.facts.watchdog_problem.is_empty(),
-            _ => true,
+        let works = |method: &&str| match serde_json::from_value((*method).into()) {
+            Ok(Method::Power) => devices.iter().any(|device| is_verified(device.level)),
+            Ok(Method::Watchdog) => self.facts.watchdog_problem.is_empty(),
+            Ok(Method::UnsafeAssumeOff) => true,
+            // A later release's, of which this one knows nothing.
+            Err(_) => false,
         };
         self.facts.methods.iter().map(String::as_str).filter(works).collect()
     }

@@ -26,7 +26,7 @@ pub struct Reading {
     pub state: PowerState,
     pub uuid: Option<String>,
     /// Why this Off may not mean that the machine's memory is gone.
-    pub doubt: Option<OffUncertainty>,
+    pub uncertainty: Option<OffUncertainty>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,11 +41,11 @@ pub enum OffUncertainty {
 
 impl Reading {
     pub fn is_surely_off(&self) -> bool {
-        self.state == PowerState::Off && self.doubt.is_none()
+        self.state == PowerState::Off && self.uncertainty.is_none()
     }
 
     pub fn has_power(&self) -> bool {
-        self.state == PowerState::On || self.doubt == Some(OffUncertainty::ChassisOn)
+        self.state == PowerState::On || self.uncertainty == Some(OffUncertainty::ChassisOn)
     }
 }
 
@@ -145,7 +145,7 @@ mod tests {
 
     #[test]
     fn a_check_wants_the_right_machine_and_on() {
-        let check = |state, doubt, own| Check::of(&Reading { state, uuid: None, doubt }, own);
+        let check = |state, uncertainty, own| Check::of(&Reading { state, uuid: None, uncertainty }, own);
         assert_eq!(check(PowerState::On, None, Some(true)), Check::Good { identified: true });
         assert_eq!(check(PowerState::On, None, None), Check::Good { identified: false });
         assert_eq!(check(PowerState::On, None, Some(false)), Check::OtherMachine);

@@ -17,6 +17,10 @@ pub enum ProofMethod {
     Manual,
 }
 
+impl ProofMethod {
+    pub const ALL: [Self; 4] = [Self::Power, Self::Watchdog, Self::UnsafeAssumeOff, Self::Manual];
+}
+
 /// What a proof guarantees about the boot that it names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Guarantee {

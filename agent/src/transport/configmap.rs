@@ -31,7 +31,7 @@ pub async fn run(agent: Arc<Agent>, client: Client, node_ip: String, closing: Ca
     let resync = ResyncSignal::default();
     let name = names::assignment(&agent.identity.node_name);
     let assignments = Follower {
-        api: api.clone(),
+        client: api.clone().into_client(),
         selection: Config::default().fields(&format!("metadata.name={name}")),
         watch_for: Duration::from_secs(30),
         resync: resync.listen(),

@@ -8,15 +8,17 @@ use std::time::Duration;
 
 use fencepost_proto::watch::{Broken, Collector, Config, Limits, Watch};
 use k8s_openapi::serde::de::DeserializeOwned;
-use kube::{Api, Resource, ResourceExt};
-use tokio::time::sleep;
+use kube::core::NamespaceResourceScope;
+use kube::{Api, Client, Resource, ResourceExt};
+use tokio::time::{sleep, timeout};
+use tower::{BoxError, ServiceBuilder};
 
 use super::retry::{API_DEADLINE, Failures, ResyncListener};
 
 const LIMITS: Limits = Limits { page_deadline: API_DEADLINE, longest_pause: Duration::from_secs(3) };
 
-pub struct Follower<K> {
-    pub api: Api<K>,
+pub struct Follower {
+    pub client: Client,
     pub selection: Config,
     /// The longest that a dead watch goes unnoticed without a resync signal.
     pub watch_for: Duration,
@@ -24,10 +26,19 @@ pub struct Follower<K> {
     pub failures: Failures,
 }
 
-impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K> {
+impl Follower {
     /// Shows `seen` all the objects, by name, whenever they may have changed.
-    pub async fn run(mut self, mut seen: impl FnMut(&BTreeMap<String, K>)) -> Infallible {
-        let mut watch = Watch::new(self.api.clone(), self.selection.clone(), LIMITS);
+    pub async fn run<K>(mut self, mut seen: impl FnMut(&BTreeMap<String, K>)) -> Infallible
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+            + Clone
+            + Debug
+            + DeserializeOwned
+            + Send
+            + 'static,
+    {
+        let mut watch =
+            Watch::new(Api::default_namespaced(limited(self.client.clone())), self.selection.clone(), LIMITS);
         loop {
             match self.list_and_watch(&mut watch, &mut seen).await {
                 Ok(()) => watch.relist(),
@@ -37,7 +48,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
     }
 
     /// Returns when it is time to list again.
-    async fn list_and_watch(
+    async fn list_and_watch<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static>(
         &mut self,
         watch: &mut Watch<K>,
         seen: &mut impl FnMut(&BTreeMap<String, K>),
@@ -71,4 +82,14 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Follower<K
             () = self.resync.next() => Ok(()),
         }
     }
+}
+
+/// kube opens a watch again as soon as it ends, and something between here and the server may end each at once.
+fn limited(client: Client) -> Client {
+    let namespace = client.default_namespace().to_owned();
+    let service = ServiceBuilder::new().rate_limit(4, Duration::from_secs(1)).service_fn(move |request| {
+        let client = client.clone();
+        async move { Ok::<_, BoxError>(timeout(API_DEADLINE, client.send(request)).await??) }
+    });
+    Client::new(service, namespace)
 }

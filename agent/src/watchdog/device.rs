@@ -71,7 +71,7 @@ impl Device {
             Action::Open => self.open(),
             Action::SetTimeout(timeout) => self.set_timeout(timeout),
             Action::Pet => self.write(PET).map_err(|error| format!("cannot be petted: {error}")),
-            Action::Rehearse | Action::Close => self.close(),
+            Action::TestClose | Action::Close => self.close(),
         };
         outcome.map_err(|problem| format!("{} {problem}", self.name()))
     }

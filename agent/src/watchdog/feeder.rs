@@ -36,7 +36,7 @@ pub fn step(watchdog: &Watchdog, device: &mut Device) {
     watchdog.timeouts_to_reset.store(device.timeouts_to_reset(), Ordering::Relaxed);
     let before = holder.state();
     holder.finish(outcome, mono());
-    let is_news = holder.state() != before || matches!(action, Action::Close | Action::Rehearse);
+    let is_news = holder.state() != before || matches!(action, Action::Close | Action::TestClose);
     drop(holder);
     if is_news {
         watchdog.changes.notify();

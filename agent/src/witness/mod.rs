@@ -83,7 +83,7 @@ impl Witness {
         let holder = request.holder_uid.as_str().into();
         let State { machine, wards } = &mut *lock(&self.state);
         let key = wards.get(&holder).and_then(|ward| Key::new(&ward.key));
-        let key = key.filter(|key| key.made_request(request)).ok_or(Refusal::Stranger)?;
+        let key = key.filter(|key| key.made_request(request)).ok_or(Refusal::UnknownHolder)?;
         machine.grant(&holder, request.generation, Duration::from_micros(request.asked_at_us), mono())?;
         // The holder starts its timer on a first grant, so the next process must grant too.
         self.wake_saver();

@@ -27,7 +27,7 @@ const MAX_REFUSALS: usize = 16;
 pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     let mut told = BTreeSet::new();
     loop {
-        guard.pace(EVERY).await;
+        guard.sleep_until_synced(EVERY).await;
         let (outdated, refused) = {
             let index = guard.replica.index();
             let mut served: Vec<_> = index.cluster.nodes().filter(|node| node.facts.has_address).collect();

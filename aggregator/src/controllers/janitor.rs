@@ -28,7 +28,7 @@ const KEEP_AT_MOST: usize = 1000;
 pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     let mut suspects = BTreeSet::new();
     loop {
-        guard.pace(EVERY).await;
+        guard.sleep_until_synced(EVERY).await;
         let (orphans, expired, endless) = {
             let index = guard.replica.index();
             let endless: Vec<_> =

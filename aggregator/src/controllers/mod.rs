@@ -27,7 +27,7 @@ use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
 
 pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
-    guard.pace(Duration::ZERO).await;
+    guard.sleep_until_synced(Duration::ZERO).await;
     policy::restore_breakers(&guard);
     repair::resume_timers(&guard);
     machine::restore_leases(&guard).await;
@@ -51,7 +51,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
 
 impl LeaderGuard {
     /// Waits this long, and then for as long as the index is not up to date.
-    async fn pace(&self, pause: Duration) {
+    async fn sleep_until_synced(&self, pause: Duration) {
         tokio::time::sleep(pause).await;
         let mut ticks = self.replica.ticks.subscribe();
         while !self.replica.index().cluster.is_synced() && ticks.changed().await.is_ok() {}

@@ -36,7 +36,7 @@ pub fn restore_breakers(guard: &LeaderGuard) {
 
 pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     loop {
-        guard.pace(EVERY).await;
+        guard.sleep_until_synced(EVERY).await;
         let changed: Vec<_> = {
             let index = guard.replica.index();
             let statuses = index
@@ -96,9 +96,9 @@ fn status(index: &Index, entry: &PolicyEntry) -> NodePolicyStatus {
     }
 
     let selected = index.nodes.values().filter(|node| entry.selects(&node.labels));
-    let governors = selected.filter_map(|node| index.cluster.node(&node.uid)?.policy.name.as_ref());
+    let winners = selected.filter_map(|node| index.cluster.node(&node.uid)?.policy.name.as_ref());
     let mut others: Vec<_> =
-        governors.filter(|name| Some(*name) != entry.policy.name.as_ref()).map(String::as_str).collect();
+        winners.filter(|name| Some(*name) != entry.policy.name.as_ref()).map(String::as_str).collect();
     let lost = others.len();
     others.sort_unstable();
     others.dedup();

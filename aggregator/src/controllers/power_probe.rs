@@ -13,26 +13,32 @@ use crate::replica::devices::read_power;
 
 pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     let mut ticks = guard.replica.ticks.subscribe();
-    let (mut looks, mut looking_at) = (JoinSet::new(), BTreeSet::new());
+    let (mut probes, mut probing) = (JoinSet::new(), BTreeSet::new());
     loop {
         ticks.changed().await?;
-        while let Some(uid) = looks.try_join_next() {
-            looking_at.remove(&uid?);
+        while let Some(uid) = probes.try_join_next() {
+            probing.remove(&uid?);
         }
         let index = guard.replica.index();
         for node in index.cluster.lost_nodes(guard.replica.clock.mono()) {
             let (name, uid) = (&node.facts.name, &node.facts.uid);
             if let Some(level) = naming_level(&index.fence_devices(name))
-                && looking_at.insert(uid.clone())
+                && probing.insert(uid.clone())
             {
                 let rest = node.policy.timing.lost_after();
-                looks.spawn(look(guard.clone(), name.clone(), uid.clone(), level, rest));
+                probes.spawn(probe(guard.clone(), name.clone(), uid.clone(), level, rest));
             }
         }
     }
 }
 
-async fn look(guard: LeaderGuard, name: String, uid: NodeUid, level: Vec<Device>, rest: Duration) -> NodeUid {
+async fn probe(
+    guard: LeaderGuard,
+    name: String,
+    uid: NodeUid,
+    level: Vec<Device>,
+    rest: Duration,
+) -> NodeUid {
     let (replica, asked_at) = (&guard.replica, guard.replica.clock.mono());
     let devices: Vec<_> = level.iter().map(|device| device.name.clone()).collect();
     match read_power(replica.open_devices(&name, &uid, &devices, &[])).await {

@@ -24,7 +24,7 @@ const CHECK_USABLE_AGAIN: Duration = Duration::from_secs(60);
 const CHECK_UNUSABLE_AGAIN: Duration = Duration::from_secs(3);
 
 pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
-    tokio::join!(tend_nodes(&guard), tend_policies(&guard));
+    tokio::join!(reconcile_nodes(&guard), reconcile_policies(&guard));
     Ok(())
 }
 
@@ -36,10 +36,10 @@ pub fn resume_timers(guard: &LeaderGuard) {
     }
 }
 
-async fn tend_nodes(guard: &LeaderGuard) {
+async fn reconcile_nodes(guard: &LeaderGuard) {
     let mut shown = BTreeSet::new();
     loop {
-        guard.pace(EVERY).await;
+        guard.sleep_until_synced(EVERY).await;
         let (unreadable, lifted) = {
             let index = guard.replica.index();
             (unreadable_heartbeats(&index), lifted_cordons(&index))
@@ -74,12 +74,12 @@ fn lifted_cordons(index: &Index) -> Vec<(String, NodeUid)> {
     lifted.map(|(name, node)| (name.clone(), node.uid.clone())).collect()
 }
 
-async fn tend_policies(guard: &LeaderGuard) {
+async fn reconcile_policies(guard: &LeaderGuard) {
     // By the policy's UID and generation.
     let mut checked_at = BTreeMap::<_, Mono>::new();
     let version = |policy: &NodePolicy| (policy.uid(), policy.metadata.generation);
     loop {
-        guard.pace(EVERY).await;
+        guard.sleep_until_synced(EVERY).await;
         let policies: Vec<_> = guard.replica.index().policies.values().filter_map(to_check).collect();
         checked_at.retain(|checked, _| policies.iter().any(|(policy, _)| version(policy) == *checked));
         for (policy, templates) in policies {
@@ -119,7 +119,7 @@ async fn report_on_templates(
     templates: &[Template],
 ) -> anyhow::Result<()> {
     let problem = match check_templates(guard, policy, templates).await {
-        Err(error) if error.is_passing() => return Err(error.into()),
+        Err(error) if error.is_transient() => return Err(error.into()),
         checked => checked.err(),
     };
     let mut changed = policy.clone();

@@ -31,7 +31,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     // Until it has been read, nothing is armed, and whatever has to be disarmed still is.
     let (mut rights, mut read_again_at) = (String::new(), Mono::default());
     loop {
-        guard.pace(EVERY).await;
+        guard.sleep_until_synced(EVERY).await;
         if !is_needed(&guard.replica.index()) {
             continue;
         }
@@ -49,7 +49,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
         let results: Vec<_> = futures::stream::iter(writes).buffer_unordered(16).collect().await;
         if let Some(error) = results.into_iter().find_map(Result::err) {
             log_write_error(&error, "a NodeWatchdog");
-            guard.pace(EVERY).await;
+            guard.sleep_until_synced(EVERY).await;
         }
     }
 }
@@ -67,7 +67,7 @@ enum Change {
 
 fn changes(index: &Index, rights: &str) -> Vec<Change> {
     let now = index.clock.now();
-    let troubled: BTreeSet<_> = index.troubled_nodes().collect();
+    let in_incidents: BTreeSet<_> = index.nodes_in_incidents().collect();
     let key_id = PeerKeys::of(index).map(|keys| keys.id);
     let is_current = |stored: &NodeWatchdog| {
         index.node(&stored.name_any()).is_some_and(|it| it.facts.uid == stored.spec.node_uid)
@@ -84,7 +84,7 @@ fn changes(index: &Index, rights: &str) -> Vec<Change> {
             current if stored.is_some_and(|stored| stored.key_id() != current) => LeaseKeys::Changed,
             Some(_) => LeaseKeys::Unchanged,
         };
-        let next = arming::next_with_keys(&index.cluster, node, troubled.contains(name), rights, keys, now)?;
+        let next = arming::next(&index.cluster, node, in_incidents.contains(name), rights, keys, now)?;
         let same_generation = stored.filter(|stored| stored.spec.generation == next.generation);
         let key_id = same_generation.map_or(key_id.as_deref(), NodeWatchdog::key_id);
         let mut watchdog = watchdog_of(name, uid, next, key_id.map(str::to_owned));

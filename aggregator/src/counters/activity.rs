@@ -28,8 +28,6 @@ pub const VERDICTS: [Verdict; 7] = [
     Verdict::Unknown,
     Verdict::Healthy,
 ];
-const METHODS: [ProofMethod; 4] =
-    [ProofMethod::Power, ProofMethod::Watchdog, ProofMethod::UnsafeAssumeOff, ProofMethod::Manual];
 const OUTCOMES: [Outcome; 7] = [
     Outcome::Recovered,
     Outcome::CameBack,
@@ -61,7 +59,7 @@ impl Default for Activity {
             judgements: Histogram::new(JUDGEMENT_BUCKETS),
             verdicts: CounterBy::new("verdict", &VERDICTS),
             opened: Counter::default(),
-            proofs: CounterBy::new("method", &METHODS),
+            proofs: CounterBy::new("method", &ProofMethod::ALL),
             closed: CounterBy::new("outcome", &OUTCOMES),
             steps,
         }

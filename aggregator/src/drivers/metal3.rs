@@ -24,7 +24,7 @@ const PAGE: u32 = 250;
 type Host = DynamicObject;
 
 /// Annotates the device's BareMetalHost, and returns its `namespace/name`. None without Metal3 or such a host.
-pub async fn hold_off(
+pub async fn keep_powered_off(
     client: &Client,
     device: &FenceDevice,
     switch: &Switch,
@@ -35,8 +35,12 @@ pub async fn hold_off(
     annotate(client, &host, Some(HARD)).await
 }
 
-/// Undoes [`hold_off`], and leaves other owners' reboot annotations alone.
-pub async fn let_go(client: &Client, device: &FenceDevice, switch: &Switch) -> Result<Option<String>, Fault> {
+/// Undoes [`keep_powered_off`], and leaves other owners' reboot annotations alone.
+pub async fn allow_power_on(
+    client: &Client,
+    device: &FenceDevice,
+    switch: &Switch,
+) -> Result<Option<String>, Fault> {
     let Some(host) = find(client, device, switch).await? else { return Ok(None) };
     annotate(client, &host, None).await
 }

@@ -25,7 +25,7 @@ pub use self::agent::output as agent_output;
 use self::agent::{Agent, Runner};
 pub use self::fault::Fault;
 pub use self::redfish::schema as redfish_schema;
-use self::redfish::{Logins, Redfish};
+use self::redfish::{LoginBackoffs, Redfish};
 pub use self::secrets::Secrets;
 pub use self::switch::{Allowed, Power, PowerDriver, Switch};
 pub use self::target::{Target, instance_id};
@@ -47,7 +47,9 @@ impl Default for Drivers {
 
 impl Drivers {
     pub fn with_agents_in(folder: impl Into<PathBuf>) -> Self {
-        Self::none().with::<Redfish>(Logins::default()).with::<Agent>(Arc::new(Runner::new(folder.into())))
+        Self::none()
+            .with::<Redfish>(LoginBackoffs::default())
+            .with::<Agent>(Arc::new(Runner::new(folder.into())))
     }
 
     pub fn none() -> Self {

@@ -48,19 +48,20 @@ impl Index {
     }
 
     /// The nodes whose watchdogs and devices stay as they are, since a fence may rest on them.
-    pub fn troubled_nodes(&self) -> impl Iterator<Item = &String> {
-        let troubled = self.open_incidents().filter(|it| !it.record().is_some_and(Record::is_only_repairing));
-        troubled.map(|incident| &incident.spec.node_name)
+    pub fn nodes_in_incidents(&self) -> impl Iterator<Item = &String> {
+        let in_incidents =
+            self.open_incidents().filter(|it| !it.record().is_some_and(Record::is_only_repairing));
+        in_incidents.map(|incident| &incident.spec.node_name)
     }
 
     /// Counts what a worker is about to store, so that no other worker spends the same budget meanwhile.
     pub fn reserve(&mut self, name: &str, entry: LedgerEntry) {
-        self.worked.insert(name.to_owned());
+        self.with_workers.insert(name.to_owned());
         self.cluster.ledger.0.insert(name.to_owned(), entry);
     }
 
     pub fn unreserve(&mut self, name: &str) {
-        self.worked.remove(name);
+        self.with_workers.remove(name);
         self.update_ledger(name);
     }
 
@@ -77,7 +78,7 @@ impl Index {
     }
 
     fn update_ledger(&mut self, name: &str) {
-        if self.worked.contains(name) || self.unreadable_incidents.contains_key(name) {
+        if self.with_workers.contains(name) || self.unreadable_incidents.contains_key(name) {
             return;
         }
         let entry =

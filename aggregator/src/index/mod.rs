@@ -103,7 +103,7 @@ pub struct Index {
     pub unreadable_incidents: BTreeMap<String, ObjectMeta>,
     kubelet_leases: BTreeMap<String, LeaseStamp>,
     /// The incidents whose ledger entry is their worker's to keep, as it runs ahead of the API.
-    worked: BTreeSet<String>,
+    with_workers: BTreeSet<String>,
     /// For each witness, its holders.
     wards: BTreeMap<NodeUid, BTreeSet<NodeUid>>,
     pub defaults: Arc<Policy>,
@@ -140,7 +140,7 @@ impl Index {
             transport_maps: BTreeMap::new(),
             unreadable_incidents: BTreeMap::new(),
             kubelet_leases: BTreeMap::new(),
-            worked: BTreeSet::new(),
+            with_workers: BTreeSet::new(),
             wards: BTreeMap::new(),
             defaults: Arc::new(Policy::defaults(transport)),
             notes: Notes::default(),

@@ -137,7 +137,7 @@ pub fn details_of(node: &Node) -> NodeDetails {
     let status = node.status.as_ref();
     let internal =
         status.iter().flat_map(|it| it.addresses.iter().flatten()).filter(|it| it.type_ == "InternalIP");
-    // An observer would reach itself at these, and so vouch for a dead node for ever.
+    // An observer would reach itself at these, and so report a dead node as reached for ever.
     let is_remote =
         |address: &IpAddr| !(address.is_loopback() || address.is_unspecified() || address.is_multicast());
     let port =

@@ -22,7 +22,7 @@ pub struct Note {
 #[derive(Default)]
 pub struct Notes {
     shown: BTreeMap<String, VecDeque<Note>>,
-    unfiled: BTreeMap<String, VecDeque<Entry>>,
+    unstored: BTreeMap<String, VecDeque<Entry>>,
 }
 
 impl Notes {
@@ -55,21 +55,21 @@ impl Notes {
 
     pub fn forget(&mut self, node: &str) {
         self.shown.remove(node);
-        self.unfiled.remove(node);
+        self.unstored.remove(node);
     }
 
     pub fn queue_for_timeline(&mut self, node: &str, note: &Note, time: Timestamp) {
         let entry = Entry { time, step: note.reason.to_owned(), message: note.message.clone() };
-        push_bounded(self.unfiled.entry(node.to_owned()).or_default(), entry);
+        push_bounded(self.unstored.entry(node.to_owned()).or_default(), entry);
     }
 
     /// The entries that the node's incident has yet to store.
-    pub fn unfiled(&self, node: &str) -> impl Iterator<Item = &Entry> {
-        self.unfiled.get(node).into_iter().flatten()
+    pub fn unstored(&self, node: &str) -> impl Iterator<Item = &Entry> {
+        self.unstored.get(node).into_iter().flatten()
     }
 
-    pub fn mark_filed(&mut self, node: &str, timeline: &[Entry]) {
-        if let Some(entries) = self.unfiled.get_mut(node) {
+    pub fn mark_stored(&mut self, node: &str, timeline: &[Entry]) {
+        if let Some(entries) = self.unstored.get_mut(node) {
             entries.retain(|entry| !timeline.contains(entry));
         }
     }

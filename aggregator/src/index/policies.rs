@@ -94,7 +94,7 @@ impl Index {
         entry.invalid.is_none().then_some(&entry.object.spec)
     }
 
-    fn govern_again(&mut self, now: Mono) {
+    fn reassign_policies(&mut self, now: Mono) {
         for details in self.nodes.values() {
             let policy = self.policy_for(&details.labels);
             if let Some(node) = self.cluster.node(&details.uid) {
@@ -117,13 +117,13 @@ impl Mirrored for NodePolicy {
         });
         index.policies.insert(name, new);
         if !unchanged {
-            index.govern_again(now);
+            index.reassign_policies(now);
         }
     }
 
     fn remove(name: &str, index: &mut Index, now: Mono) {
         index.policies.remove(name);
-        index.govern_again(now);
+        index.reassign_policies(now);
     }
 
     /// It may be the one that keeps some nodes in Observe mode, so all of them are.
@@ -133,7 +133,7 @@ impl Mirrored for NodePolicy {
         let entry = PolicyEntry::new(Self { metadata, spec, status: None }, &index.defaults);
 
         index.policies.insert(entry.object.name_any(), PolicyEntry { readable: false, ..entry });
-        index.govern_again(now);
+        index.reassign_policies(now);
     }
 }
 
@@ -233,10 +233,10 @@ mod tests {
             Transport::Grpc,
             &[("a", "2021", json!({})), ("b", "2020", json!({})), ("db", "2022", db)],
         );
-        let governor =
+        let winner =
             |pool: &str| index.policy_for(&[("pool".to_owned(), pool.to_owned())].into()).name.clone();
-        assert_eq!(governor("db").as_deref(), Some("db"));
-        assert_eq!(governor("web").as_deref(), Some("b"));
+        assert_eq!(winner("db").as_deref(), Some("db"));
+        assert_eq!(winner("web").as_deref(), Some("b"));
     }
 
     #[test]

@@ -66,7 +66,7 @@ impl Agent {
     }
 
     /// The Node that this report may count for.
-    pub(super) fn speaks_for(&self, index: &Index, report: &v1::Report) -> Result<NodeUid, Status> {
+    pub(super) fn authorize(&self, index: &Index, report: &v1::Report) -> Result<NodeUid, Status> {
         let node = index
             .node(&self.node)
             .ok_or_else(|| Status::unavailable("this replica does not know the node"))?;

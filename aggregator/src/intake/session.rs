@@ -1,4 +1,4 @@
-//! One agent's stream, once it has proved its node: reports come in, and the leader's word goes back.
+//! One agent's stream, once it has proved its node: reports come in, and the leader's directives go back.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,7 +56,7 @@ impl Session {
                 made_from: 0,
                 read_at: Mono::default(),
             },
-            Box::pin(ReceiverStream::new(outbound).map(|word: BoxedDirective| *word)),
+            Box::pin(ReceiverStream::new(outbound).map(|directive: BoxedDirective| *directive)),
         )
     }
 
@@ -110,7 +110,7 @@ impl Session {
         if !index.has_listed_all() && index.node(&self.agent.node).is_none() {
             return Ok(());
         }
-        let node = self.agent.speaks_for(&index, &report).inspect_err(|refusal| {
+        let node = self.agent.authorize(&index, &report).inspect_err(|refusal| {
             if refusal.code() == Code::PermissionDenied {
                 index.drop_report(&self.agent.node, Dropped::Forged, refusal.message());
             }
@@ -122,9 +122,9 @@ impl Session {
             }
             Err(Dropped::Malformed | Dropped::Oversized) => return Ok(()),
         }
-        let guard = index.term(now).is_some();
+        let is_leader = index.term(now).is_some();
         if wants_lease
-            && guard
+            && is_leader
             && index.cluster.lease_issuer.as_mut().is_some_and(|lease_issuer| lease_issuer.grant(&node, now))
         {
             self.send(Kind::Grant(v1::Grant { asked_at_us }));
@@ -135,7 +135,7 @@ impl Session {
         self.node = Some(node);
         // Another leader's assignment may have overtaken ours.
         let is_lost = self.sent.is_none_or(|(id, at)| id != assignment_id && now.since(at) >= RESEND_AFTER);
-        if guard && (is_lost || is_outdated) {
+        if is_leader && (is_lost || is_outdated) {
             self.assign(is_lost);
         }
         Ok(())

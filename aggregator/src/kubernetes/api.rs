@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use fencepost_proto::watch::{self, Limits, Watch};
+use kube::api::ListParams;
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
 
@@ -57,6 +58,26 @@ pub async fn call_within<T>(
         Ok(Err(kube::Error::Api(status))) => Err(Error::Refused(status)),
         Ok(Err(error)) => Err(Error::Unreachable(Box::new(error))),
         Err(_) => Err(Error::TimedOut),
+    }
+}
+
+/// Lists page by page, and keeps only what `pick` makes of each object.
+pub async fn list_picking<K, T>(
+    api: &Api<K>,
+    params: ListParams,
+    pick: impl Fn(K) -> Option<T>,
+) -> Result<Vec<T>, Error>
+where
+    K: Clone + Debug + DeserializeOwned,
+{
+    let (mut params, mut picked) = (params.limit(500), Vec::new());
+    loop {
+        let page = call(api.list(&params)).await?;
+        picked.extend(page.items.into_iter().filter_map(&pick));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(picked);
+        }
     }
 }
 

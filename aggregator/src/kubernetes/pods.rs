@@ -87,23 +87,15 @@ pub async fn count_worth_moving(
 
 /// The pods that a release deletes and that are still there, and the attachments that the new boot does not use.
 pub async fn count_leftovers(client: &Client, node: &str) -> Result<usize, api::Error> {
-    let mut leftovers = on(client, node).await?.iter().filter(|pod| is_released(pod)).count();
+    let pods = on(client, node).await?.iter().filter(|pod| is_released(pod)).count();
     let status = api::call(Api::<Node>::all(client.clone()).get(node)).await?.status.unwrap_or_default();
     let in_use: BTreeSet<_> =
         status.volumes_in_use.iter().flatten().filter_map(|it| attachment_name(it, node)).collect();
 
     // The API cannot select attachments by node.
-    let api = Api::<VolumeAttachment>::all(client.clone());
-    let mut params = ListParams::default().limit(500);
-    loop {
-        let page = api::call(api.list(&params)).await?;
-        leftovers +=
-            page.iter().filter(|it| it.spec.node_name == node && !in_use.contains(&it.name_any())).count();
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(leftovers);
-        }
-    }
+    let is_left =
+        |it: VolumeAttachment| (it.spec.node_name == node && !in_use.contains(&it.name_any())).then_some(());
+    Ok(pods + api::list_picking(&Api::all(client.clone()), ListParams::default(), is_left).await?.len())
 }
 
 /// The name that Kubernetes gives the attachment of a volume in a Node's `volumesInUse`.

@@ -24,11 +24,15 @@ pub struct LeaderGuard {
 
 #[derive(Debug, thiserror::Error)]
 #[error("this replica is no longer the leader")]
-pub struct Deposed;
+pub struct NotLeader;
 
 impl LeaderGuard {
-    pub fn check(&self) -> Result<(), Deposed> {
+    pub fn check(&self) -> Result<(), NotLeader> {
         let index = self.replica.index();
-        index.term(self.replica.clock.mono()).filter(|term| term.began == self.began).map(drop).ok_or(Deposed)
+        index
+            .term(self.replica.clock.mono())
+            .filter(|term| term.began == self.began)
+            .map(drop)
+            .ok_or(NotLeader)
     }
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::kubernetes::api;
-use crate::leader::Deposed;
+use crate::leader::NotLeader;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -23,7 +23,7 @@ pub enum Error {
     #[error("cannot {action}: {source}")]
     Api { action: String, source: api::Error },
     #[error(transparent)]
-    Deposed(#[from] Deposed),
+    NotLeader(#[from] NotLeader),
 }
 
 impl Error {
@@ -36,15 +36,15 @@ impl Error {
             Self::Forbidden { .. } => "RemediationForbidden",
             Self::NotOurs { .. } => "RemediationNotOwned",
             Self::Held { .. } => "NodeLeaseHeld",
-            Self::Api { .. } | Self::Deposed(_) => "RemediationFailed",
+            Self::Api { .. } | Self::NotLeader(_) => "RemediationFailed",
         }
     }
 
     /// Transient: a conflict, or an API server that is down. It says nothing about the template.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Api { source: api::Error::Refused(status), .. } => matches!(status.code, 409 | 429 | 500..),
-            Self::Api { .. } | Self::Deposed(_) => true,
+            Self::Api { .. } | Self::NotLeader(_) => true,
             _ => false,
         }
     }

@@ -53,7 +53,7 @@ pub async fn take(guard: &LeaderGuard, owner: &Owner, node: &str) -> Result<(), 
 }
 
 /// Deletes the node's Lease if it is the owner's.
-pub async fn give_back(guard: &LeaderGuard, owner: &Owner, node: &str) -> Result<(), Error> {
+pub async fn release(guard: &LeaderGuard, owner: &Owner, node: &str) -> Result<(), Error> {
     let (api, name) = (leases(guard), name(node));
     let stored = api::call(api.get_opt(&name)).await.map_err(failed("get", &name))?;
     let Some(lease) = stored.filter(|lease| is_held_by(lease, owner)) else { return Ok(()) };

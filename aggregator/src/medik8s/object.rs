@@ -85,7 +85,7 @@ impl Remediation {
     }
 
     /// Deleted, and waiting for its remediator's finalizer.
-    pub fn is_leaving(&self) -> bool {
+    pub fn is_deleting(&self) -> bool {
         self.object.metadata.deletion_timestamp.is_some()
     }
 

@@ -129,14 +129,14 @@ impl Remediator {
         if !remediation.is_owned_by(owner) {
             return Err(Error::NotOurs { object: remediation.to_string() });
         }
-        if remediation.is_leaving() {
+        if remediation.is_deleting() {
             return Ok(Some(remediation.clone()));
         }
         let preconditions = Some(Preconditions { uid: remediation.object.uid(), resource_version: None });
         let params = DeleteParams { preconditions, ..DeleteParams::default() };
         self.guard.check()?;
         match api::call(self.objects.delete(remediation.name(), &params)).await {
-            Ok(answer) => Ok(answer.left().map(|object| self.wrap(object)).filter(Remediation::is_leaving)),
+            Ok(answer) => Ok(answer.left().map(|object| self.wrap(object)).filter(Remediation::is_deleting)),
             Err(error) if error.is_not_found() || error.is_conflict() => Ok(None),
             Err(error) => Err(failed("delete", remediation)(error)),
         }

@@ -13,7 +13,7 @@ async fn only_a_chassis_of_its_own_confirms_a_systems_off() {
         let systems = vec![json!({"@odata.id": SYSTEM}); systems];
         Quirk::Answer(200, json!({"PowerState": state, "Links": {"ComputerSystems": systems}}))
     };
-    for (answer, doubt) in [
+    for (answer, uncertainty) in [
         (chassis(Some("Off"), 1), None),
         (chassis(Some("On"), 1), Some(OffUncertainty::ChassisOn)),
         (chassis(Some("PoweringOff"), 1), Some(OffUncertainty::ChassisOn)),
@@ -29,8 +29,8 @@ async fn only_a_chassis_of_its_own_confirms_a_systems_off() {
         bmc.quirk(CHASSIS, answer);
         bmc.quirk(RESET, error(500, "Oops"));
         let switch = Device::redfish(&bmc.url).open().unwrap();
-        assert_eq!(switch.read().await.unwrap().doubt, doubt);
-        assert_eq!(switch.power_off(&yes).await.is_ok(), doubt.is_none(), "{doubt:?}");
+        assert_eq!(switch.read().await.unwrap().uncertainty, uncertainty);
+        assert_eq!(switch.power_off(&yes).await.is_ok(), uncertainty.is_none(), "{uncertainty:?}");
     }
 }
 
@@ -39,7 +39,7 @@ async fn a_system_that_reads_off_is_sent_the_power_off_and_a_busy_bmc_has_not_ta
     let bmc = Bmc::start().await;
     bmc.firmware().power = "Off".into();
     let switch = Device::redfish(&bmc.url).open().unwrap();
-    assert_eq!(switch.read().await.unwrap().doubt, Some(OffUncertainty::NoSecondSource));
+    assert_eq!(switch.read().await.unwrap().uncertainty, Some(OffUncertainty::NoSecondSource));
     switch.power_off(&yes).await.unwrap();
     assert_eq!(bmc.resets(), ["ForceOff"]);
 
@@ -55,8 +55,8 @@ async fn an_agent_that_is_not_on_the_allow_list_is_believed_only_with_off_is_sto
             device.object.spec.agent.as_mut().unwrap().off_is_stopped = off_is_stopped;
             device.open().unwrap()
         };
-        let doubt = saying("Status:+OFF", "2").read().await.unwrap().doubt;
-        assert_eq!(doubt, off_is_stopped.is_none().then_some(OffUncertainty::MayBeSuspended));
+        let uncertainty = saying("Status:+OFF", "2").read().await.unwrap().uncertainty;
+        assert_eq!(uncertainty, off_is_stopped.is_none().then_some(OffUncertainty::MayBeSuspended));
         let skipped = saying("Success:+Already+OFF", "0").power_off(&yes).await;
         assert_eq!(
             skipped.err().map(|fault| fault.reason),

@@ -51,7 +51,7 @@ async fn a_host_is_found_by_its_bmc(cluster: &Cluster) -> Result<()> {
 
 async fn a_shared_address_picks_no_host(cluster: &Cluster) -> Result<()> {
     let message =
-        fault(cluster.hold_off(&Device::redfish("https://chassis.test"), yes).await, "SeveralHosts");
+        fault(cluster.keep_powered_off(&Device::redfish("https://chassis.test"), yes).await, "SeveralHosts");
     assert!(message.contains("spec.bareMetalHost") && message.contains("kube-public/blade-2"), "{message}");
     cluster.expect(&Device::agent("fence_apc_snmp", json!({"ip": "ipmi.test", "plug": "3"})), None).await
 }
@@ -63,7 +63,7 @@ async fn a_named_host_wins(cluster: &Cluster) -> Result<()> {
 }
 
 async fn nothing_is_held_unless_allowed(cluster: &Cluster) -> Result<()> {
-    fault(cluster.hold_off(&Device::redfish("https://bmc.test"), no).await, Fault::WITHHELD);
+    fault(cluster.keep_powered_off(&Device::redfish("https://bmc.test"), no).await, Fault::WITHHELD);
     assert!(cluster.held().await?.is_empty());
     Ok(())
 }
@@ -109,21 +109,25 @@ impl Cluster {
     /// Holds off and lets go, twice each, and checks that `host` and no other is touched.
     async fn expect(&self, device: &Device, host: Option<&str>) -> Result<()> {
         for _ in 0..2 {
-            assert_eq!(self.hold_off(device, yes).await?.as_deref(), host);
+            assert_eq!(self.keep_powered_off(device, yes).await?.as_deref(), host);
         }
         assert_eq!(self.held().await?, Vec::from_iter(host));
         for _ in 0..2 {
-            let freed = metal3::let_go(&self.0.client(), &device.object, &*device.open()?).await?;
+            let freed = metal3::allow_power_on(&self.0.client(), &device.object, &*device.open()?).await?;
             assert_eq!(freed.as_deref(), host);
         }
         assert!(self.held().await?.is_empty());
         Ok(())
     }
 
-    async fn hold_off(&self, device: &Device, allowed: fn() -> bool) -> Result<Option<String>, Fault> {
+    async fn keep_powered_off(
+        &self,
+        device: &Device,
+        allowed: fn() -> bool,
+    ) -> Result<Option<String>, Fault> {
         let (client, object, switch) = (self.0.client(), device.object.clone(), device.open()?);
         // Spawned, to show that it can be.
-        tokio::spawn(async move { metal3::hold_off(&client, &object, &switch, &allowed).await })
+        tokio::spawn(async move { metal3::keep_powered_off(&client, &object, &switch, &allowed).await })
             .await
             .unwrap()
     }

@@ -38,7 +38,7 @@ pub enum Action {
     /// Delete the pods by force, and add both taints, on the strength of the proof that is stored.
     Release,
     /// Store that these devices switch another machine.
-    Distrust {
+    MarkWrong {
         devices: Vec<String>,
         why: String,
     },

@@ -136,17 +136,21 @@ impl<'a> StepContext<'a> {
             self.mark_wrong(format!("FenceDevice {name} names another machine than the node's"));
             return Ok(());
         }
-        let doubt = self.first_uncertain_off(&devices, &readings);
-        let off = all_off(&readings) && doubt.is_none();
+        let uncertainty = self.first_uncertain_off(&devices, &readings);
+        let off = all_off(&readings) && uncertainty.is_none();
         self.memory.off_reading = off.then_some(OffReading { asked_at: read.started, answered_at: now });
         // The devices were already sent a power-off. Even if they read Off now, that request may still take effect later.
         self.record.stray_power_off |= matches!(self.memory.power.stage, Stage::Read)
             && devices.iter().any(|name| self.record.switched_off.contains(name));
         self.memory.power.next_read = now + READ_EVERY;
-        let problem =
-            || doubt.map_or_else(|| still_on(&devices), |(name, doubt)| describe_uncertainty(name, doubt));
+        let problem = || {
+            uncertainty.map_or_else(
+                || still_on(&devices),
+                |(name, uncertainty)| describe_uncertainty(name, uncertainty),
+            )
+        };
         self.memory.power.stage = match self.memory.power.stage {
-            Stage::Read if matches!(doubt, Some((_, OffUncertainty::MayBeSuspended))) => {
+            Stage::Read if matches!(uncertainty, Some((_, OffUncertainty::MayBeSuspended))) => {
                 return Err(problem());
             }
             Stage::Read if may_power_off => self.prepare_power_off(node, level, &readings)?,
@@ -154,7 +158,7 @@ impl<'a> StepContext<'a> {
             _ if off => Stage::Off { since: now },
             Stage::Await { sent_at } => {
                 let only_waits =
-                    all_off(&readings) && matches!(doubt, Some((_, OffUncertainty::NoSecondSource)));
+                    all_off(&readings) && matches!(uncertainty, Some((_, OffUncertainty::NoSecondSource)));
                 if now.since(sent_at) >= GIVE_UP && !only_waits {
                     return Err(problem());
                 }
@@ -181,7 +185,7 @@ impl<'a> StepContext<'a> {
             let is_switched = match attempt.stage {
                 Stage::Await { sent_at } => {
                     !is_off
-                        || (reading.doubt == Some(OffUncertainty::NoSecondSource)
+                        || (reading.uncertainty == Some(OffUncertainty::NoSecondSource)
                             && now.since(sent_at) >= SLOWEST_POWER_OFF)
                 }
                 _ => false,
@@ -191,11 +195,11 @@ impl<'a> StepContext<'a> {
             }
             attempt.switched.extend(is_switched.then(|| name.clone()));
         }
-        let doubts = devices.iter().zip(readings).filter_map(|(name, it)| Some((name, it.doubt?)));
+        let doubts = devices.iter().zip(readings).filter_map(|(name, it)| Some((name, it.uncertainty?)));
         // Only `NoSecondSource` ends with time, so the other kinds are reported first.
         doubts
             .filter(|(name, _)| !attempt.switched.contains(name))
-            .min_by_key(|(_, doubt)| *doubt == OffUncertainty::NoSecondSource)
+            .min_by_key(|(_, uncertainty)| *uncertainty == OffUncertainty::NoSecondSource)
     }
 
     /// Records the power-off that is about to be sent.
@@ -265,7 +269,7 @@ impl<'a> StepContext<'a> {
         self.note("WrongMachine", format!("no proof: {why}"));
         let attempt = &mut self.memory.power;
         (attempt.stage, attempt.problem) = (Stage::Wrong, Some(why.clone()));
-        self.memory.mark_wrong = Some(Action::Distrust { devices: attempt.devices.clone(), why });
+        self.memory.mark_wrong = Some(Action::MarkWrong { devices: attempt.devices.clone(), why });
     }
 
     fn next_level(&mut self, problem: String, levels: usize) {
@@ -294,8 +298,8 @@ fn still_on(devices: &[String]) -> String {
     format!("{} was asked to power off, but does not read Off", describe_devices(devices))
 }
 
-fn describe_uncertainty(device: &str, doubt: OffUncertainty) -> String {
-    let why = match doubt {
+fn describe_uncertainty(device: &str, uncertainty: OffUncertainty) -> String {
+    let why = match uncertainty {
         OffUncertainty::NoSecondSource => format!(
             "it has no chassis to confirm that, so the proof waits {} for a power-off to land",
             HumanDuration(SLOWEST_POWER_OFF)

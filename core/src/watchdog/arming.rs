@@ -72,7 +72,7 @@ impl Arming {
 
 /// What the node's record should become, if it should change. `rights` is the digest as last read,
 /// or empty if one of its objects is missing.
-pub fn next_with_keys(
+pub fn next(
     cluster: &Cluster,
     node: &NodeView,
     has_incident: bool,

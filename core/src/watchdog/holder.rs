@@ -39,7 +39,7 @@ pub enum Action {
     Check,
     Open,
     /// Close it as [`Action::Close`] would, to learn whether it stops while nothing relies on it yet.
-    Rehearse,
+    TestClose,
     /// Fails unless the driver reads this very value back.
     SetTimeout(Duration),
     Pet,
@@ -155,7 +155,7 @@ impl Holder {
         let witnessed = lease.left_from_witnesses(now) > arming.terms.lease / 2;
         match self.device {
             Device::Running => (leased && rested(PET_EVERY)).then_some(Action::Pet),
-            Device::OnTrial if !arming.armed => Some(Action::Rehearse),
+            Device::OnTrial if !arming.armed => Some(Action::TestClose),
             Device::OnTrial | Device::Opened => leased.then_some(Action::SetTimeout(arming.terms.timeout)),
             _ if arming.armed => (leased && (fit || rested(PET_EVERY))).then_some(Action::Open),
             Device::Checked | Device::Rehearsed if witnessed && !self.stopping => Some(Action::Open),
@@ -183,7 +183,7 @@ impl Holder {
                 self.device = if is_untried { Device::OnTrial } else { Device::Opened };
                 self.problem = None;
             }
-            Action::Rehearse if done => self.device = Device::Rehearsed,
+            Action::TestClose if done => self.device = Device::Rehearsed,
             // Until then the driver's own timeout held, so this pet may have come far later than T allows for.
             Action::SetTimeout(_) if done && !self.is_leased(now) => self.device = Device::Opened,
             Action::SetTimeout(_) => {
@@ -194,7 +194,7 @@ impl Holder {
                 }
             }
             Action::Pet => {}
-            Action::Close | Action::Rehearse => {
+            Action::Close | Action::TestClose => {
                 self.device = if done { Device::Closed } else { Device::Unstoppable };
                 self.closed = self.released.take();
                 self.current = None;

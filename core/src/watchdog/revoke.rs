@@ -135,7 +135,7 @@ pub struct Inspection {
     pub node: Option<(NodeUid, BootId)>,
     pub kubelet_lease: Option<LeaseStamp>,
     /// The pod that the record names exists, and is not terminating.
-    pub pod_stands: bool,
+    pub pod_is_active: bool,
     pub rights: String,
 }
 
@@ -156,7 +156,7 @@ impl Inspection {
                 self.kubelet_lease.as_ref() == Some(kubelet_lease),
                 "the kubelet renewed its Lease after its agent was last heard, so it may have rebooted",
             ),
-            (self.pod_stands, "the agent's pod is terminating or gone, so it may have disarmed"),
+            (self.pod_is_active, "the agent's pod is terminating or gone, so it may have disarmed"),
             (self.rights == armed.rights, "the agent's rights changed, so it may have disarmed"),
         ];
         checks.into_iter().find_map(|(same, why)| (!same).then_some(why))

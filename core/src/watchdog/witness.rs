@@ -38,7 +38,7 @@ pub struct SavedWard {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("not a witness of this holder and generation")]
-    Stranger,
+    UnknownHolder,
     #[error("the request is no newer than the last")]
     Replayed,
     #[error("started too recently to know what it has promised")]
@@ -146,8 +146,8 @@ impl Witness {
         now: Mono,
     ) -> Result<(), Refusal> {
         let ward = self.wards.get(holder).filter(|ward| ward.generation == generation);
-        self.check_free(ward.ok_or(Refusal::Stranger)?, now)?;
-        let history = self.histories.get_mut(holder).ok_or(Refusal::Stranger)?;
+        self.check_free(ward.ok_or(Refusal::UnknownHolder)?, now)?;
+        let history = self.histories.get_mut(holder).ok_or(Refusal::UnknownHolder)?;
         if history.last_request.is_some_and(|(of, last)| of == generation && asked_at <= last) {
             return Err(Refusal::Replayed);
         }

@@ -5,7 +5,7 @@ use fencepost_core::policy::{Method, Mode, Pause};
 use fencepost_core::report::WatchdogState;
 use fencepost_core::timing::Transport;
 use fencepost_core::watchdog::ArmingPhase::{Armed, Disarmed, Offered};
-use fencepost_core::watchdog::arming::{Arming, LeaseKeys, STILL_HELD, next_with_keys};
+use fencepost_core::watchdog::arming::{Arming, LeaseKeys, STILL_HELD, next};
 
 use crate::world::{API, World, ms, secs, uid};
 
@@ -222,7 +222,7 @@ fn new_or_missing_keys_disarm_unless_a_proof_may_rest_on_the_record() {
     let world = armed();
     let next = |has_incident, keys| {
         let node = world.cluster.node(&uid(0)).unwrap();
-        next_with_keys(&world.cluster, node, has_incident, &world.rights, keys, world.now())
+        next(&world.cluster, node, has_incident, &world.rights, keys, world.now())
     };
     assert_eq!(next(false, LeaseKeys::Unchanged), None);
     for (keys, why) in [(LeaseKeys::Changed, "keys changed"), (LeaseKeys::Missing, "holds no key")] {

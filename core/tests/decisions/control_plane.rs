@@ -54,14 +54,14 @@ fn a_silent_member_that_the_quorum_needs_is_sent_no_power_off() {
 
 #[test]
 fn without_a_quorum_a_machine_that_is_found_off_is_proved_only_by_a_second_source() {
-    for doubt in [None, Some(OffUncertainty::NoSecondSource)] {
+    for uncertainty in [None, Some(OffUncertainty::NoSecondSource)] {
         let mut world = with_roles("cc");
-        world.switch("bmc0").doubt = doubt;
+        world.switch("bmc0").uncertainty = uncertainty;
         world.set_power(0, PowerState::Off);
         world.run(secs(70));
         assert_eq!(
             world.record(0).outcome,
-            doubt.is_none().then_some(Outcome::Recovered),
+            uncertainty.is_none().then_some(Outcome::Recovered),
             "{}",
             world.summary()
         );

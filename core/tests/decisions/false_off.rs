@@ -7,9 +7,9 @@ use fencepost_core::verdict::Verdict;
 use crate::world::{Behaviour, World, ms, secs};
 
 /// `n0` is cut off and goes on running, while its device reads Off.
-fn misread(doubt: OffUncertainty, behaviour: Behaviour) -> World {
+fn misread(uncertainty: OffUncertainty, behaviour: Behaviour) -> World {
     let mut world = World::of(5);
-    (world.switch("bmc0").false_off, world.switch("bmc0").behaviour) = (Some(doubt), behaviour);
+    (world.switch("bmc0").false_off, world.switch("bmc0").behaviour) = (Some(uncertainty), behaviour);
     world.partition(&[0]);
     world.holds_for(ms(2_200), |world| world.verdict(0) != Verdict::Down);
     world
@@ -27,7 +27,7 @@ fn a_system_that_reads_off_is_proved_only_once_its_chassis_agrees() {
 #[test]
 fn with_no_second_source_the_proof_waits_until_the_power_off_has_had_time_to_land() {
     let mut world = misread(OffUncertainty::NoSecondSource, Behaviour::Slow(secs(55)));
-    world.switch("bmc0").doubt = Some(OffUncertainty::NoSecondSource);
+    world.switch("bmc0").uncertainty = Some(OffUncertainty::NoSecondSource);
     world.until(|world| world.says(0, "the proof waits 1m"));
     assert!((secs(54)..secs(57)).contains(&world.until(|world| world.is_released(0))));
     assert_eq!(world.switch("bmc0").power_offs, 1);
@@ -44,11 +44,13 @@ fn an_agent_that_may_call_a_suspended_machine_off_gives_no_proof_and_resumes_not
 
 #[test]
 fn any_device_is_believed_that_read_on_and_then_switched_the_machine() {
-    for doubt in [OffUncertainty::NoSecondSource, OffUncertainty::ChassisOn, OffUncertainty::MayBeSuspended] {
+    for uncertainty in
+        [OffUncertainty::NoSecondSource, OffUncertainty::ChassisOn, OffUncertainty::MayBeSuspended]
+    {
         let mut world = World::of(5);
-        world.switch("bmc0").doubt = Some(doubt);
+        world.switch("bmc0").uncertainty = Some(uncertainty);
         world.partition(&[0]);
-        assert!(world.until(|world| world.is_released(0)) < secs(4), "{doubt:?}");
+        assert!(world.until(|world| world.is_released(0)) < secs(4), "{uncertainty:?}");
     }
 }
 

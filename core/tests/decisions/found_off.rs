@@ -46,8 +46,8 @@ fn only_a_checked_device_that_names_the_nodes_machine_is_believed() {
         |world| world.switch("bmc0").device.uuid = Switch::bmc("", 7).device.uuid,
         |world| world.set_policy(|policy| policy.methods = vec![Method::UnsafeAssumeOff]),
     ];
-    for doubt in doubts {
-        let mut world = World::with(5, doubt);
+    for uncertainty in doubts {
+        let mut world = World::with(5, uncertainty);
         lose_power(&mut world, [0]);
         waits_out_down_after(&mut world);
     }
@@ -113,8 +113,11 @@ fn a_power_off_for_a_machine_that_read_on_does_not_leave_once_down_after_has_bee
 fn any_later_sign_of_life_voids_the_reading() {
     let mut world = World::with(5, |world| world.set_policy(|policy| policy.mode = Mode::Observe));
     let level = [world.switch("bmc0").device.clone()];
-    let off =
-        fencepost_core::device::Reading { state: PowerState::Off, uuid: level[0].uuid.clone(), doubt: None };
+    let off = fencepost_core::device::Reading {
+        state: PowerState::Off,
+        uuid: level[0].uuid.clone(),
+        uncertainty: None,
+    };
     let now = world.now().mono;
     assert!(world.cluster.see_power(&crate::world::uid(0), &level, &[off], now));
     world.run(secs(1));

@@ -212,7 +212,7 @@ fn a_confirmation_that_is_withdrawn_keeps_no_machine_off() {
 fn a_system_that_is_off_during_maintenance_stays_off_whatever_its_chassis_reads() {
     let mut world = World::with(5, |world| world.machines[0].facts.maintenance = Some(Maintenance::Cordoned));
     world.set_policy(|policy| policy.maintenance_grace = secs(1));
-    world.switch("bmc0").doubt = Some(OffUncertainty::ChassisOn);
+    world.switch("bmc0").uncertainty = Some(OffUncertainty::ChassisOn);
     world.set_power(0, PowerState::Off);
     world.until(|world| world.count("PowerOff") == 1);
     stays_off_whatever_follows(&world);

@@ -34,7 +34,7 @@ const DIFFERENCES: [(EditInspection, &str); 10] = [
     (|found| found.node = Some((uid(9), "boot-1".into())), "rebooted or is gone"),
     (|found| found.kubelet_lease = Some("later".into()), "renewed its Lease"),
     (|found| found.kubelet_lease = None, "renewed its Lease"),
-    (|found| found.pod_stands = false, "terminating or gone"),
+    (|found| found.pod_is_active = false, "terminating or gone"),
     (|found| found.rights.push('!'), "rights changed"),
 ];
 
@@ -221,6 +221,6 @@ fn an_inspection_that_began_before_the_promises_lapsed_does_not_count() {
     world.slow = Some(("Inspect", secs(20)));
     world.run(secs(1));
     world.slow = None;
-    world.edit_inspection = |found| found.pod_stands = false;
+    world.edit_inspection = |found| found.pod_is_active = false;
     world.holds_for(secs(22), |world| world.proof(0).is_none() && world.count("Terminate") == 1);
 }

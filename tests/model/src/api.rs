@@ -97,7 +97,7 @@ impl Api {
             arming: self.record.map(|record| record.for_leader(bounds)),
             node: Some((NODE.into(), unless(FirstWrite::Status, BOOT).into())),
             kubelet_lease: Some(unless(FirstWrite::Lease, RENEWAL).into()),
-            pod_stands: !self.agent_terminating,
+            pod_is_active: !self.agent_terminating,
             rights: RIGHTS.into(),
         }
     }

@@ -10,7 +10,7 @@ use fencepost_core::time::Now;
 use fencepost_core::timing::Transport;
 use fencepost_core::verdict::Verdict;
 use fencepost_core::watchdog::Generation;
-use fencepost_core::watchdog::arming::{LeaseKeys, next_with_keys};
+use fencepost_core::watchdog::arming::{LeaseKeys, next};
 use jiff::Timestamp;
 
 use crate::api::{BOOT, NODE, POD, RIGHTS, Record};
@@ -39,7 +39,7 @@ impl ArmingInput {
         node.observers = bounds.witnesses_of(self.config).collect();
         node.judgement.verdict = Verdict::Healthy;
         let now = Now { mono: NOW, wall: Timestamp::from_millisecond(self.seed.try_into().ok()?).ok()? };
-        let next = next_with_keys(&cluster, &node, false, RIGHTS, LeaseKeys::Unchanged, now)?;
+        let next = next(&cluster, &node, false, RIGHTS, LeaseKeys::Unchanged, now)?;
         let config = (0..bounds.configs.len()).find(|&config| {
             bounds.terms_of(config) == next.terms && bounds.witnesses_of(config).eq(next.witnesses.clone())
         });

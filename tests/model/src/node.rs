@@ -99,13 +99,13 @@ impl Device {
     fn perform(&mut self, action: Action, succeeds: bool, bounds: &Bounds) {
         match (action, succeeds) {
             (Action::Check, _) | (Action::Open | Action::Pet, false) => {}
-            (Action::Close | Action::Rehearse, true) => (self.open, self.left) = (false, None),
+            (Action::Close | Action::TestClose, true) => (self.open, self.left) = (false, None),
             (Action::SetTimeout(timeout), true) => {
                 self.timeout = timeout.div_duration_f64(bounds.tick).ceil() as u32;
                 self.pet(bounds);
             }
             // A close that fails leaves the device open, even if it had to be opened first.
-            (Action::Open | Action::Close | Action::Rehearse | Action::Pet | Action::SetTimeout(_), _) => {
+            (Action::Open | Action::Close | Action::TestClose | Action::Pet | Action::SetTimeout(_), _) => {
                 self.open = true;
                 self.pet(bounds);
             }

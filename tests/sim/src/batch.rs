@@ -17,7 +17,7 @@ pub struct Batch {
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Summary {
     pub runs: usize,
     pub simulated: Millis,
     /// Summed over the threads.
@@ -27,27 +27,27 @@ pub struct Tally {
 }
 
 impl Batch {
-    pub fn run(&self) -> Tally {
+    pub fn run(&self) -> Summary {
         let (next, failed) = (AtomicUsize::new(0), AtomicBool::new(false));
-        let mut total = Tally::default();
+        let mut total = Summary::default();
         thread::scope(|scope| {
             let threads: Vec<_> =
                 (0..self.threads).map(|_| scope.spawn(|| self.work(&next, &failed))).collect();
             for thread in threads {
-                let tally = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-                total.runs += tally.runs;
-                total.simulated += tally.simulated;
-                total.took += tally.took;
-                total.branches.add(&tally.branches);
-                total.failures.extend(tally.failures);
+                let summary = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                total.runs += summary.runs;
+                total.simulated += summary.simulated;
+                total.took += summary.took;
+                total.branches.add(&summary.branches);
+                total.failures.extend(summary.failures);
             }
         });
         total.failures.sort_by_key(|run| run.seed);
         total
     }
 
-    fn work(&self, next: &AtomicUsize, failed: &AtomicBool) -> Tally {
-        let (mut tally, began) = (Tally::default(), Instant::now());
+    fn work(&self, next: &AtomicUsize, failed: &AtomicBool) -> Summary {
+        let (mut summary, began) = (Summary::default(), Instant::now());
         let progress_every = if stderr().is_terminal() { 100 } else { 1_000 };
         while self.keep_going || !failed.load(Ordering::Relaxed) {
             let index = next.fetch_add(1, Ordering::Relaxed);
@@ -59,14 +59,14 @@ impl Batch {
                 eprintln!("sim: seed {seed} panicked");
                 std::panic::resume_unwind(panic)
             });
-            tally.runs += 1;
-            tally.simulated += run.length;
-            tally.branches.count(&run);
-            if run.broken.is_some() {
+            summary.runs += 1;
+            summary.simulated += run.length;
+            summary.branches.count(&run);
+            if run.violation.is_some() {
                 failed.store(true, Ordering::Relaxed);
-                tally.failures.push(run);
+                summary.failures.push(run);
             }
         }
-        Tally { took: began.elapsed(), ..tally }
+        Summary { took: began.elapsed(), ..summary }
     }
 }

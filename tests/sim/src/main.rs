@@ -1,6 +1,6 @@
 //! The simulator: the shipped aggregator among simulated machines, in virtual time.
 //!
-//! A seed picks a cluster ([`setup`]) and its faults ([`weather`], [`operator`]). [`replica`] runs the aggregator,
+//! A seed picks a cluster ([`setup`]) and its faults ([`faults`], [`operator`]). [`replica`] runs the aggregator,
 //! [`agent`] drives `core` as the agent does, and [`promises`] judges them by what is true in the [`cluster`].
 
 mod agent;
@@ -8,6 +8,7 @@ mod batch;
 mod branches;
 mod clock;
 mod cluster;
+mod faults;
 mod operator;
 mod policy;
 mod promises;
@@ -15,7 +16,6 @@ mod replica;
 mod run;
 mod runtime;
 mod setup;
-mod weather;
 mod world;
 
 use std::num::NonZero;
@@ -25,7 +25,7 @@ use std::thread;
 use clap::Parser;
 use clap::builder::RangedU64ValueParser;
 
-use crate::batch::{Batch, Tally};
+use crate::batch::{Batch, Summary};
 use crate::branches::Branch;
 use crate::run::Run;
 
@@ -59,8 +59,8 @@ fn main() -> ExitCode {
     let Arguments { seeds, seed, nodes, threads, keep_going } = Arguments::parse();
     if let (Some(seed), None) = (seed, seeds) {
         let run = Run::of(seed, nodes);
-        print!("{}", run.story(true));
-        return ExitCode::from(u8::from(run.broken.is_some()));
+        print!("{}", run.render(true));
+        return ExitCode::from(u8::from(run.violation.is_some()));
     }
     let kept = KEPT_SEEDS
         .lines()
@@ -69,31 +69,31 @@ fn main() -> ExitCode {
     let count = seeds.unwrap_or(FULL_BATCH);
     let seeds = kept.chain((0..count).map(|offset| seed.unwrap_or(1).wrapping_add(offset))).collect();
     let threads = threads.or(thread::available_parallelism().ok()).map_or(1, NonZero::get);
-    let tally = Batch { seeds, nodes, threads, keep_going }.run();
+    let summary = Batch { seeds, nodes, threads, keep_going }.run();
     let passed =
-        report_failures(&tally, nodes) && report_branches(&tally, count >= FULL_BATCH && nodes.is_none());
+        report_failures(&summary, nodes) && report_branches(&summary, count >= FULL_BATCH && nodes.is_none());
     println!(
         "{} seeds, {:.0} simulated hours, {} broken promises, at {:.0} times real time on each core",
-        tally.runs,
-        tally.simulated as f64 / 3.6e6,
-        tally.failures.len(),
-        tally.simulated as f64 / 1e3 / tally.took.as_secs_f64()
+        summary.runs,
+        summary.simulated as f64 / 3.6e6,
+        summary.failures.len(),
+        summary.simulated as f64 / 1e3 / summary.took.as_secs_f64()
     );
     ExitCode::from(u8::from(!passed))
 }
 
-fn report_failures(tally: &Tally, nodes: Option<usize>) -> bool {
-    let Some((first, others)) = tally.failures.split_first() else { return true };
+fn report_failures(summary: &Summary, nodes: Option<usize>) -> bool {
+    let Some((first, others)) = summary.failures.split_first() else { return true };
     let nodes = nodes.map(|nodes| format!(" --nodes {nodes}")).unwrap_or_default();
-    println!("{}replay it with: cargo lab sim --seed {}{nodes}\n", first.story(false), first.seed);
-    for (seed, broken) in others.iter().filter_map(|run| Some((run.seed, run.broken.as_ref()?))) {
-        println!("seed {seed}: {broken}");
+    println!("{}replay it with: cargo lab sim --seed {}{nodes}\n", first.render(false), first.seed);
+    for (seed, violation) in others.iter().filter_map(|run| Some((run.seed, run.violation.as_ref()?))) {
+        println!("seed {seed}: {violation}");
     }
     false
 }
 
-fn report_branches(tally: &Tally, required: bool) -> bool {
-    let branches = tally.branches.rarest_last();
+fn report_branches(summary: &Summary, required: bool) -> bool {
+    let branches = summary.branches.rarest_last();
     println!("{:>8} {:>8}  RARE BRANCH", "SEEDS", "SUCH AS");
     for Branch { words, runs, lowest_seed } in &branches {
         println!("{runs:>8} {:>8}  {words}", lowest_seed.map(|seed| seed.to_string()).unwrap_or_default());

@@ -11,10 +11,10 @@ use crate::clock::wall;
 use crate::cluster::api::KURED;
 use crate::cluster::kubelet::agent_pod;
 use crate::cluster::power::{self, Cause, SwitchId};
+use crate::faults::Action;
 use crate::policy::{self, Policy};
 use crate::replica::REPLICAS;
 use crate::runtime::{Millis, Pid, SECOND};
-use crate::weather::Deed;
 use crate::world::{Host, World, name};
 
 fn annotation(key: &str, value: impl Into<Value>) -> Value {
@@ -22,16 +22,16 @@ fn annotation(key: &str, value: impl Into<Value>) -> Value {
 }
 
 impl World {
-    pub fn operate(&mut self, deed: Deed, host: Host, length: Millis) {
+    pub fn operate(&mut self, action: Action, host: Host, length: Millis) {
         if self.now < self.api.down_until {
             return;
         }
-        match deed {
-            Deed::ReplaceNode => self.replace_node(host),
-            Deed::EditPolicy => self.edit_policy(host),
-            Deed::EditRights => self.edit_rights(),
-            Deed::Upgrade => self.upgrade(length),
-            Deed::Pause => {
+        match action {
+            Action::ReplaceNode => self.replace_node(host),
+            Action::EditPolicy => self.edit_policy(host),
+            Action::EditRights => self.edit_rights(),
+            Action::Upgrade => self.upgrade(length),
+            Action::Pause => {
                 let (kind, key) = match self.rng.u8(..3) {
                     0 => (Kind::Node, name(host)),
                     1 => (Kind::NodePolicy, Policy::name(self.setup.policy_of(host))),
@@ -39,15 +39,15 @@ impl World {
                 };
                 self.patch(kind, &key, annotation(names::PAUSED, wall(self.now + length).to_string()));
             }
-            Deed::Maintain => self.maintain(host, length),
-            Deed::TakeLease => {
+            Action::Maintain => self.maintain(host, length),
+            Action::TakeLease => {
                 let metadata =
                     json!({"namespace": names::REPAIR_LEASES, "name": format!("node-{}", name(host))});
                 let renewed = format!("{:.6}", wall(self.now));
                 let spec = json!({"holderIdentity": "other", "renewTime": renewed, "leaseDurationSeconds": length / SECOND});
                 self.create(Kind::Lease, json!({"metadata": metadata, "spec": spec}));
             }
-            Deed::Fence => {
+            Action::Fence => {
                 let Some(boot) = self.api.nodes.get(&host).map(|node| node.boot.clone()) else { return };
                 let expires_at = wall(self.now) + REQUEST_LASTS;
                 self.request(
@@ -56,13 +56,13 @@ impl World {
                 );
                 self.truth.nodes[host].requested.push(boot);
             }
-            Deed::Confirm => {
+            Action::Confirm => {
                 // An honest operator pulls the plug first.
-                self.change_power(host, Cause::Nature, |machine| machine.chassis_on = false);
-                self.after(length, Pid::NATURE, move |world| world.revive(host));
+                self.change_power(host, Cause::External, |machine| machine.chassis_on = false);
+                self.after(length, Pid::WORLD, move |world| world.revive(host));
                 // The first confirmation is often refused, since it came before the incident.
                 for delay in [0, length / 2] {
-                    self.after(delay, Pid::NATURE, move |world| {
+                    self.after(delay, Pid::WORLD, move |world| {
                         let node = world.api.nodes.get(&host).filter(|_| !world.machines[host].has_power());
                         if let Some(boot) = node.map(|node| node.boot.clone()) {
                             world.request(host, json!({"confirmedBootID": boot}));
@@ -70,14 +70,14 @@ impl World {
                     });
                 }
             }
-            Deed::Abort => match self.api.open_incident(host) {
+            Action::Abort => match self.api.open_incident(host) {
                 Some((name, _)) if self.chance(30) => self.delete(Kind::NodeIncident, &name, None),
                 Some(_) => self.request(host, json!({"abortRequested": true})),
                 None => {}
             },
-            Deed::PressPowerButton => self.switch_on_by_hand(host),
-            Deed::RenameDevice => self.rename_device(host, length),
-            Deed::RestoreBackup => self.restore_request(host),
+            Action::PressPowerButton => self.switch_on_by_hand(host),
+            Action::RenameDevice => self.rename_device(host, length),
+            Action::RestoreBackup => self.restore_request(host),
         }
     }
 
@@ -103,7 +103,7 @@ impl World {
     /// A backup brings an old request back, without its status.
     fn restore_request(&mut self, host: Host) {
         let Some(spec) = self.truth.nodes[host].backup.clone() else { return };
-        self.tell(host, "   an old request is restored");
+        self.log(host, "   an old request is restored");
         let metadata = json!({"generateName": "restored-", "labels": {"velero.io/restore-name": "monday"}});
         self.create(Kind::NodeIncident, json!({"metadata": metadata, "spec": spec}));
     }
@@ -118,19 +118,19 @@ impl World {
         let (create_in, delete_in) =
             if matches!(switch.kind, power::Kind::Outlet { .. }) { (0, gap) } else { (gap, 0) };
         let device = switch.device(SwitchId(host, place));
-        self.after(create_in, Pid::NATURE, move |world| {
+        self.after(create_in, Pid::WORLD, move |world| {
             if world.machines[host].switches[place].name == new {
                 world.create(Kind::FenceDevice, device);
             }
         });
-        self.after(delete_in, Pid::NATURE, move |world| world.delete(Kind::FenceDevice, &old, None));
+        self.after(delete_in, Pid::WORLD, move |world| world.delete(Kind::FenceDevice, &old, None));
     }
 
     /// Deleting a Node has Kubernetes delete its pods, so it is done only where that is safe.
     fn replace_node(&mut self, host: Host) {
         let Some(old) = self.api.server.get(Kind::Node, &name(host)).cloned() else { return };
         if self.machines[host].boot.is_none() {
-            self.tell(host, "   its Node is deleted");
+            self.log(host, "   its Node is deleted");
             let pods = self.api.pods.values().filter(|pod| pod.host == host).map(|pod| pod.key.clone());
             for pod in pods.chain([agent_pod(host)]).collect::<Vec<_>>() {
                 self.delete(Kind::Pod, &pod, Some(0));
@@ -139,10 +139,10 @@ impl World {
         } else if self.api_answers(host) {
             self.delete(Kind::Node, &name(host), None);
             if self.chance(50) {
-                self.tell(host, "   its Node is restored under a new UID, taints and all");
+                self.log(host, "   its Node is restored under a new UID, taints and all");
                 return self.create(Kind::Node, old.json.clone());
             }
-            self.tell(host, "   it registers again, under a new UID");
+            self.log(host, "   it registers again, under a new UID");
             self.register(host);
         }
     }
@@ -162,7 +162,7 @@ impl World {
         }
         let (spec, Policy { mode, methods, profile, .. }) = (policy.spec(), &*policy);
         let line = format!("   the policy is {mode:?} by {methods:?}, on {profile:?}");
-        self.tell(None, line);
+        self.log(None, line);
         self.edit(Kind::NodePolicy, &Policy::name(pool), |policy| policy["spec"] = spec);
     }
 
@@ -177,7 +177,7 @@ impl World {
             self.edit_rights();
         }
         for slot in 0..REPLICAS {
-            self.after(slot as u64 * length / 2, Pid::NATURE, move |world| {
+            self.after(slot as u64 * length / 2, Pid::WORLD, move |world| {
                 let is_ready = |other| {
                     let replica = world.replica(other);
                     replica.is_some_and(|it| {
@@ -185,28 +185,28 @@ impl World {
                     })
                 };
                 if (0..REPLICAS).all(is_ready) {
-                    world.tell(None, format!("replica{slot} is told to stop"));
+                    world.log(None, format!("replica{slot} is told to stop"));
                     world.replica_mut(slot).process.sigterm = None;
                 }
             });
         }
         for host in 0..self.machines.len() {
             let delay = self.rng.u64(..=length);
-            self.after(delay, Pid::NATURE, move |world| world.delete(Kind::Pod, &agent_pod(host), None));
+            self.after(delay, Pid::WORLD, move |world| world.delete(Kind::Pod, &agent_pod(host), None));
         }
     }
 
     fn maintain(&mut self, host: Host, length: Millis) {
         if self.rng.bool() {
             self.patch(Kind::Node, &name(host), annotation(KURED, "true"));
-            self.after(length, Pid::NATURE, move |world| {
+            self.after(length, Pid::WORLD, move |world| {
                 world.patch(Kind::Node, &name(host), annotation(KURED, Value::Null))
             });
         }
         if let Some(kubelet) = self.machines[host].boot.as_ref().map(|boot| boot.kubelet) {
             self.ask_agent_to_stop(host);
             self.pause(kubelet, length / 4);
-            self.after(length / 4, Pid::NATURE, move |world| world.reboot(host));
+            self.after(length / 4, Pid::WORLD, move |world| world.reboot(host));
         }
     }
 }

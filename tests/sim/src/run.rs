@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use crate::promises::{Broken, Promise};
-use crate::runtime::{MINUTE, Millis, SECOND, Stage};
+use crate::promises::{Promise, Violation};
+use crate::runtime::{Executor, MINUTE, Millis, SECOND};
 use crate::world::{Line, World};
 
 /// After the faults, time for the last late request to land.
@@ -18,7 +18,7 @@ pub struct Run {
     pub setup: String,
     pub length: Millis,
     pub timeline: Vec<Line>,
-    pub broken: Option<Broken>,
+    pub violation: Option<Violation>,
 }
 
 impl Run {
@@ -26,43 +26,44 @@ impl Run {
         // The aggregator draws from this thread's generator.
         fastrand::seed(seed);
         crate::replica::logs::capture();
-        let stage = Stage::new(|runtime| World::new(runtime, seed, nodes));
-        stage.world.borrow_mut().begin();
-        let calm_from = stage.world.borrow().setup.storm.end;
+        let executor = Executor::new(|runtime| World::new(runtime, seed, nodes));
+        executor.world.borrow_mut().begin();
+        let calm_from = executor.world.borrow().setup.fault_period.end;
         for calm_for in (0..=AT_MOST).step_by(5 * SECOND as usize) {
-            stage.run_until(calm_from + calm_for);
-            let mut world = stage.world.borrow_mut();
+            executor.run_until(calm_from + calm_for);
+            let mut world = executor.world.borrow_mut();
             match world.unsettled() {
-                _ if world.broken.is_some() => break,
+                _ if world.violation.is_some() => break,
                 None if calm_for >= AT_LEAST => break,
                 Some((host, problem)) if calm_for == AT_MOST => {
-                    world.breach(Promise::Undo, host, format!("{problem}, long after the faults stopped"));
+                    world.violate(Promise::Undo, host, format!("{problem}, long after the faults stopped"));
                 }
-                _ => world.tidy_up(),
+                _ => world.follow_instructions(),
             }
         }
-        stage.strike();
-        let mut world = stage.world.borrow_mut();
+        executor.drop_tasks();
+        let mut world = executor.world.borrow_mut();
         world.replicas = Default::default();
         crate::replica::logs::take();
-        let (timeline, broken) = (std::mem::take(&mut world.timeline), world.broken.take());
-        Self { seed, setup: world.setup.to_string(), length: world.now, timeline, broken }
+        let (timeline, violation) = (std::mem::take(&mut world.timeline), world.violation.take());
+        Self { seed, setup: world.setup.to_string(), length: world.now, timeline, violation }
     }
 
     /// Unless `whole`, only the last of what concerns the node in question.
-    pub fn story(&self, whole: bool) -> String {
-        let host = self.broken.as_ref().and_then(|broken| broken.host).filter(|_| !whole);
+    pub fn render(&self, whole: bool) -> String {
+        let host = self.violation.as_ref().and_then(|violation| violation.host).filter(|_| !whole);
         let concerns = |line: &&Line| host.is_none() || line.about.is_none() || line.about == host;
         let lines: Vec<_> = self.timeline.iter().filter(concerns).collect();
         let skipped = if whole { 0 } else { lines.len().saturating_sub(SHORT_TIMELINE) };
-        let mut story = format!("seed {}: {}\n", self.seed, self.setup);
+        let mut render = format!("seed {}: {}\n", self.seed, self.setup);
         for line in &lines[skipped..] {
-            let _ = writeln!(story, "{line}");
+            let _ = writeln!(render, "{line}");
         }
-        if let Some(broken) = &self.broken {
-            let _ = writeln!(story, "{}", Line { at: self.length, about: None, text: broken.to_string() });
+        if let Some(violation) = &self.violation {
+            let _ =
+                writeln!(render, "{}", Line { at: self.length, about: None, text: violation.to_string() });
         }
-        story
+        render
     }
 }
 
@@ -73,7 +74,7 @@ mod tests {
     #[test]
     fn a_seed_replays_exactly_and_another_does_not() {
         let run = Run::of(1, Some(3));
-        assert!(run.timeline.len() > 20, "{}", run.story(true));
+        assert!(run.timeline.len() > 20, "{}", run.render(true));
         assert_eq!(run, Run::of(1, Some(3)));
         assert_ne!(run.timeline, Run::of(2, Some(3)).timeline);
     }

@@ -21,7 +21,7 @@ pub struct Pid(usize);
 
 impl Pid {
     /// Owns what happens whoever dies: packets on their way, and the laws of physics.
-    pub const NATURE: Self = Self(0);
+    pub const WORLD: Self = Self(0);
 }
 
 struct Process {
@@ -42,42 +42,42 @@ pub struct Runtime {
     free: Vec<u32>,
     order: u32,
     processes: Vec<Process>,
-    stage: Weak<Stage>,
+    executor: Weak<Executor>,
 }
 
-pub struct Stage {
+pub struct Executor {
     pub world: RefCell<World>,
     /// How long the task that has just yielded wants to sleep.
-    nap: Cell<Millis>,
+    delay: Cell<Millis>,
 }
 
 /// What a task holds.
 #[derive(Clone)]
 pub struct Task {
-    stage: Rc<Stage>,
+    executor: Rc<Executor>,
     pub pid: Pid,
 }
 
 impl Task {
     pub fn world(&self) -> RefMut<'_, World> {
-        self.stage.world.borrow_mut()
+        self.executor.world.borrow_mut()
     }
 
     /// The only way to yield.
-    pub fn sleep(&self, nap: Millis) -> impl Future<Output = ()> {
+    pub fn sleep(&self, delay: Millis) -> impl Future<Output = ()> {
         let mut slept = false;
         poll_fn(move |_| {
             if std::mem::replace(&mut slept, true) {
                 return Poll::Ready(());
             }
-            self.stage.nap.set(nap);
+            self.executor.delay.set(delay);
             Poll::Pending
         })
     }
 
     pub async fn sleep_between(&self, least: Millis, most: Millis) {
-        let nap = self.world().rng.u64(least..=most);
-        self.sleep(nap).await;
+        let delay = self.world().rng.u64(least..=most);
+        self.sleep(delay).await;
     }
 }
 
@@ -102,7 +102,7 @@ impl Runtime {
     /// When the process can next run. `None` if it is dead.
     pub fn awake_at(&self, mut pid: Pid) -> Option<Millis> {
         let mut awake_at = 0;
-        while pid != Pid::NATURE {
+        while pid != Pid::WORLD {
             let process = self.processes.get(pid.0).filter(|process| process.alive)?;
             (awake_at, pid) = (awake_at.max(process.paused_until), process.parent);
         }
@@ -134,8 +134,8 @@ impl World {
     }
 
     pub fn spawn<F: Future<Output = ()> + 'static>(&mut self, pid: Pid, task: impl FnOnce(Task) -> F) {
-        let stage = self.runtime.stage.upgrade().expect("the stage owns the world");
-        self.runtime.push(self.now, pid, Job::Task(Box::pin(task(Task { stage, pid }))));
+        let executor = self.runtime.executor.upgrade().expect("the stage owns the world");
+        self.runtime.push(self.now, pid, Job::Task(Box::pin(task(Task { executor, pid }))));
     }
 
     pub fn after(&mut self, delay: Millis, pid: Pid, call: impl FnOnce(&mut World) + 'static) {
@@ -144,29 +144,29 @@ impl World {
 
     /// For a message. One that takes a millisecond arrives at once, which saves most events.
     pub fn soon(&mut self, delay: Millis, call: impl FnOnce(&mut World) + 'static) {
-        if delay <= 1 { call(self) } else { self.after(delay, Pid::NATURE, call) }
+        if delay <= 1 { call(self) } else { self.after(delay, Pid::WORLD, call) }
     }
 }
 
-impl Stage {
+impl Executor {
     pub fn new(world: impl FnOnce(Runtime) -> World) -> Rc<Self> {
-        Rc::new_cyclic(|stage| {
+        Rc::new_cyclic(|executor| {
             let runtime = Runtime {
                 queue: BinaryHeap::new(),
                 jobs: Vec::new(),
                 free: Vec::new(),
                 order: 0,
-                processes: vec![Process { parent: Pid::NATURE, alive: true, paused_until: 0 }],
-                stage: stage.clone(),
+                processes: vec![Process { parent: Pid::WORLD, alive: true, paused_until: 0 }],
+                executor: executor.clone(),
             };
-            Self { world: RefCell::new(world(runtime)), nap: Cell::new(0) }
+            Self { world: RefCell::new(world(runtime)), delay: Cell::new(0) }
         })
     }
 
     /// Stops early at a broken promise.
     pub fn run_until(&self, until: Millis) {
         let mut world = self.world.borrow_mut();
-        while world.broken.is_none() {
+        while world.violation.is_none() {
             let Some((at, pid, job)) = world.runtime.pop(until) else { return world.now = until };
             world.now = at;
             match (world.runtime.awake_at(pid), job) {
@@ -178,7 +178,7 @@ impl Stage {
                     let polled = task.as_mut().poll(&mut Context::from_waker(Waker::noop()));
                     world = self.world.borrow_mut();
                     if polled.is_pending() {
-                        world.runtime.push(at + self.nap.get(), pid, Job::Task(task));
+                        world.runtime.push(at + self.delay.get(), pid, Job::Task(task));
                     }
                 }
             }
@@ -186,7 +186,7 @@ impl Stage {
     }
 
     /// Tasks hold the stage, so it outlives the run unless they are dropped.
-    pub fn strike(&self) {
+    pub fn drop_tasks(&self) {
         let jobs = std::mem::take(&mut self.world.borrow_mut().runtime.jobs);
         drop(jobs);
     }

@@ -14,11 +14,11 @@ use crate::cluster::kubernetes;
 use crate::cluster::machine::Machine;
 use crate::cluster::network::Network;
 use crate::cluster::power::{self, Switch, SwitchId, Trouble};
+use crate::faults::{self, Fault};
 use crate::policy::Policy;
 use crate::promises::{NodeTruth, Truth};
 use crate::replica;
 use crate::runtime::{Millis, Pid, Runtime, SECOND};
-use crate::weather::{self, Fault};
 use crate::world::{Host, World, name};
 
 pub struct Setup {
@@ -42,7 +42,7 @@ pub struct Setup {
     pub faults: Vec<Fault>,
     /// None of its faults may cost a node its power.
     pub is_gentle: bool,
-    pub storm: Range<Millis>,
+    pub fault_period: Range<Millis>,
     pub mean_gap: Millis,
 }
 
@@ -67,7 +67,7 @@ impl Setup {
         let (least, most) = weighted(rng, &sizes);
         let nodes = nodes.unwrap_or(rng.usize(least..=most));
         let transport = weighted(rng, &[(9, Transport::Grpc), (1, Transport::ConfigMap)]);
-        let (faults, is_gentle) = weather::pick_faults(rng);
+        let (faults, is_gentle) = faults::pick_faults(rng);
         let watchdogs = transport == Transport::Grpc && rng.bool();
         let calm = rng.u64(10 * SECOND..40 * SECOND);
         Self {
@@ -88,7 +88,7 @@ impl Setup {
             power_off_time: weighted(rng, &[(3, 100), (1, 4 * SECOND)]),
             faults,
             is_gentle,
-            storm: calm..calm + weighted(rng, &[(12, 60), (7, 120), (1, 420)]) * SECOND,
+            fault_period: calm..calm + weighted(rng, &[(12, 60), (7, 120), (1, 420)]) * SECOND,
             mean_gap: weighted(rng, &[(2, 4), (2, 10), (1, 25)]) * SECOND,
         }
     }
@@ -144,8 +144,8 @@ impl World {
             api: Api::default(),
             replicas: Default::default(),
             timeline: Vec::new(),
-            broken: None,
-            told: Vec::new(),
+            violation: None,
+            logged: Vec::new(),
             rng,
             runtime,
             setup,
@@ -160,9 +160,9 @@ impl World {
                 self.create(Kind::FenceDevice, switch.device(SwitchId(host, place)));
             }
         }
-        self.spawn(Pid::NATURE, kubernetes::controllers);
-        self.spawn(Pid::NATURE, replica::deploy);
-        self.spawn(Pid::NATURE, weather::storm);
+        self.spawn(Pid::WORLD, kubernetes::controllers);
+        self.spawn(Pid::WORLD, replica::deploy);
+        self.spawn(Pid::WORLD, faults::run);
     }
 
     fn install(&mut self) {

@@ -7,12 +7,12 @@ use fastrand::Rng;
 use crate::cluster::api::Api;
 use crate::cluster::machine::Machine;
 use crate::cluster::network::Network;
+use crate::faults::Fault;
 use crate::policy::Policy;
-use crate::promises::{Broken, Truth};
+use crate::promises::{Truth, Violation};
 use crate::replica::{REPLICAS, Replica};
 use crate::runtime::{Millis, Pid, Runtime};
 use crate::setup::Setup;
-use crate::weather::Fault;
 
 /// A machine, and the Node of its name. The one past the last is the control plane.
 pub type Host = usize;
@@ -29,9 +29,9 @@ pub struct World {
     pub policies: Vec<Policy>,
     pub truth: Truth,
     pub timeline: Vec<Line>,
-    pub broken: Option<Broken>,
-    /// What [`World::tell_once`] has told.
-    pub told: Vec<&'static str>,
+    pub violation: Option<Violation>,
+    /// What [`World::log_once`] has told.
+    pub logged: Vec<&'static str>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -69,15 +69,15 @@ impl World {
         self.rng.u8(..100) < percent
     }
 
-    pub fn tell(&mut self, about: impl Into<Option<Host>>, text: impl Into<String>) {
+    pub fn log(&mut self, about: impl Into<Option<Host>>, text: impl Into<String>) {
         self.timeline.push(Line { at: self.now, about: about.into(), text: text.into() });
     }
 
     /// For what happens too often to list.
-    pub fn tell_once(&mut self, about: Option<Host>, text: &'static str) {
-        if !self.told.contains(&text) {
-            self.told.push(text);
-            self.tell(about, text);
+    pub fn log_once(&mut self, about: Option<Host>, text: &'static str) {
+        if !self.logged.contains(&text) {
+            self.logged.push(text);
+            self.log(about, text);
         }
     }
 
@@ -92,7 +92,7 @@ impl World {
         }
         let length = self.rng.u64(100..=crate::promises::LATEST_LANDING);
         self.pause(pid, length);
-        self.tell(None, format!("paused for {length}ms between a check and {what}"));
+        self.log(None, format!("paused for {length}ms between a check and {what}"));
         length
     }
 }

@@ -37,7 +37,7 @@ pub async fn run(agent: Arc<Agent>, client: Client, token_file: PathBuf, closing
         closing: closing.clone(),
     };
     let endpoints = Follower {
-        api: Api::default_namespaced(client.clone()),
+        client: client.clone(),
         selection: Config::default().labels(&format!("kubernetes.io/service-name={}", names::AGGREGATOR)),
         watch_for: Duration::from_secs(240),
         resync: resync.listen(),

@@ -21,7 +21,7 @@ use tokio::task::JoinSet;
 use self::check::{Finding, check};
 use self::drills::{Drills, Wiring};
 use self::schedule::{Pair, Schedule, pair, pairs_of};
-pub use self::store::distrust;
+pub use self::store::mark_wrong;
 use self::store::store;
 use super::log_write_error;
 use crate::index::{Index, target_status};
@@ -47,7 +47,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
         Checker { guard, schedules: BTreeMap::new(), checks: JoinSet::new(), secrets_version: 0 };
     let mut review_at = Mono::default();
     loop {
-        checker.guard.pace(EVERY).await;
+        checker.guard.sleep_until_synced(EVERY).await;
         while let Some(finished) = checker.checks.try_join_next() {
             let ((pair, finding, is_program), now) = (finished?, replica.clock.mono());
             checker
@@ -58,12 +58,12 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
         }
         let statuses = {
             let index = replica.index();
-            let troubled: BTreeSet<_> = index.troubled_nodes().map(String::as_str).collect();
+            let in_incidents: BTreeSet<_> = index.nodes_in_incidents().map(String::as_str).collect();
             let is_review = replica.clock.mono() >= review_at;
             if is_review {
                 checker.follow(&index);
             }
-            checker.start_due(&index, &troubled);
+            checker.start_due(&index, &in_incidents);
             if !is_review {
                 continue;
             }
@@ -101,20 +101,20 @@ impl Checker {
                 self.schedules.keys().map(|it| (it.device_uid.as_deref(), &*it.node)).collect();
             self.guard.replica.drivers.retain(|device, node| kept.contains(&(Some(device), node)));
         }
-        // New credentials are tried at once, whether they mend a device or break one.
+        // New credentials are tried at once, whether they fix a device or break one.
         if std::mem::replace(&mut self.secrets_version, index.secrets_version) != index.secrets_version {
             self.schedules.values_mut().for_each(|schedule| schedule.next_at = Mono::default());
         }
     }
 
     /// The longest overdue go first, so that none starves when there are too many to keep up with.
-    fn start_due(&mut self, index: &Index, troubled: &BTreeSet<&str>) {
+    fn start_due(&mut self, index: &Index, in_incidents: &BTreeSet<&str>) {
         let now = index.clock.mono();
         let mut due: Vec<_> = (self.schedules.iter_mut())
             .filter(|(_, it)| !it.running && it.finding.is_none() && it.next_at <= now)
             .filter_map(|(pair, schedule)| Some((pair, schedule, index.cluster.node(&pair.node_uid)?)))
             .filter(|(pair, _, node)| {
-                node.judgement.verdict == Verdict::Healthy && !troubled.contains(&*pair.node)
+                node.judgement.verdict == Verdict::Healthy && !in_incidents.contains(&*pair.node)
             })
             .collect();
         due.sort_by_key(|(_, schedule, _)| schedule.next_at);

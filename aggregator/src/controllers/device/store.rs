@@ -44,7 +44,7 @@ pub async fn store(
 }
 
 /// Marks the device wrong for this node, after it switched another machine.
-pub async fn distrust(
+pub async fn mark_wrong(
     guard: &LeaderGuard,
     device: &str,
     node: &str,

@@ -83,6 +83,6 @@ impl GatedNode {
         let node = &self.node.name;
         info!(node, reason, detail = message, "readiness gate");
         let event = Event::on_node(node, &self.uid, reason, message).warning_if(warning);
-        guard.replica.events.publish_at_leisure(format!("{CONTROLLER} {node} {about}"), event);
+        guard.replica.events.publish_low_priority(format!("{CONTROLLER} {node} {about}"), event);
     }
 }

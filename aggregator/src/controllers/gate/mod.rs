@@ -106,7 +106,7 @@ impl Controller {
     }
 
     async fn reconcile_batch(&mut self) {
-        self.guard.pace(Duration::ZERO).await;
+        self.guard.sleep_until_synced(Duration::ZERO).await;
         for _ in 0..BATCH_SIZE {
             let Some(name) = self.due.pop_first() else { return };
             self.reconcile(&name);

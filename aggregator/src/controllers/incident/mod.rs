@@ -3,7 +3,7 @@
 mod announce;
 mod open;
 mod perform;
-mod turns;
+mod work_queue;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +21,7 @@ use kube::{Api, ResourceExt};
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use self::turns::Turns;
+use self::work_queue::WorkQueue;
 use crate::index::Index;
 use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
@@ -30,27 +30,27 @@ use crate::leader::store::Store;
 pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     while let Err(error) = take_over(&guard).await {
         warn!("cannot take over the open incidents: {error:#}");
-        guard.pace(Duration::from_millis(250)).await;
+        guard.sleep_until_synced(Duration::from_millis(250)).await;
     }
 
     let mut ticks = guard.replica.ticks.subscribe();
-    let (mut workers, turns) = (JoinSet::new(), Turns::new());
+    let (mut workers, work_queue) = (JoinSet::new(), WorkQueue::new());
     // For each incident that has a worker, its node.
-    let mut worked = BTreeMap::new();
+    let mut with_workers = BTreeMap::new();
     loop {
-        for incident in unworked(&guard.replica.index(), &worked) {
+        for incident in needing_workers(&guard.replica.index(), &with_workers) {
             let name = incident.name_any();
-            worked.insert(name.clone(), incident.spec.node_name.clone());
-            let (guard, turns) = (guard.clone(), turns.join());
+            with_workers.insert(name.clone(), incident.spec.node_name.clone());
+            let (guard, work_queue) = (guard.clone(), work_queue.join());
             workers.spawn(async move {
-                worker::run(guard, incident, turns).await;
+                worker::run(guard, incident, work_queue).await;
                 name
             });
         }
         tokio::select! {
             _ = ticks.changed() => {}
             Some(name) = workers.join_next() => {
-                worked.remove(&name?);
+                with_workers.remove(&name?);
                 ticks.changed().await?;
             }
         }
@@ -87,19 +87,19 @@ fn is_rejection(error: &anyhow::Error) -> bool {
 }
 
 /// The stored incidents that need a worker, and a new one for each sick node that has none.
-fn unworked(index: &Index, worked: &BTreeMap<String, String>) -> Vec<Arc<NodeIncident>> {
+fn needing_workers(index: &Index, with_workers: &BTreeMap<String, String>) -> Vec<Arc<NodeIncident>> {
     if !index.cluster.is_synced() {
         return Vec::new();
     }
     let occupies = |incident: &Arc<NodeIncident>| incident.record().is_none_or(Record::occupies_node);
     // A worker's incident is in the index only once it is stored.
-    let opening = worked.iter().filter(|(name, _)| !index.incidents.contains_key(*name));
+    let opening = with_workers.iter().filter(|(name, _)| !index.incidents.contains_key(*name));
     let mut busy: BTreeSet<_> = opening.map(|(_, node)| node.as_str()).collect();
     let mut incidents = Vec::new();
     for (name, incident) in index.incidents.iter().filter(|(_, it)| it.record().is_none_or(Record::is_active))
     {
         busy.extend(occupies(incident).then_some(incident.spec.node_name.as_str()));
-        incidents.extend((!worked.contains_key(name)).then(|| incident.clone()));
+        incidents.extend((!with_workers.contains_key(name)).then(|| incident.clone()));
     }
     let sick = |node: &&NodeView| index.cluster.needs_incident(node);
     for node in index.cluster.nodes().filter(sick).filter(|node| !busy.contains(node.facts.name.as_str())) {

@@ -27,8 +27,8 @@ use crate::replica::devices::{DeviceHandle, read_power};
 pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Answer> {
     let spec = &stored.incident().spec;
     let record = stored.incident().record().context("the API server did not store the incident's status")?;
-    let job = Job { guard, stored, incident: stored.incident(), node: &spec.node_name, record };
-    let writer = Writer { guard, name: job.node, uid: &record.node };
+    let context = ActionContext { guard, stored, incident: stored.incident(), node: &spec.node_name, record };
+    let writer = Writer { guard, name: context.node, uid: &record.node };
     let client = &guard.replica.client;
     let done = |()| Answer::Done;
 
@@ -42,46 +42,48 @@ pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Ans
                     .map(|node| index.pod_filter(&node.policy))
                     .unwrap_or_default()
             };
-            Ok(Answer::Count(pods::count_worth_moving(client, job.node, &filter).await?))
+            Ok(Answer::Count(pods::count_worth_moving(client, context.node, &filter).await?))
         }
-        Action::CountLeftovers => Ok(Answer::Count(pods::count_leftovers(client, job.node).await?)),
-        Action::ReadPower(devices) => job.read_power(devices).await.map(Answer::Readings),
-        Action::Inspect => Ok(Answer::Inspection(Box::new(job.inspect().await?))),
+        Action::CountLeftovers => Ok(Answer::Count(pods::count_leftovers(client, context.node).await?)),
+        Action::ReadPower(devices) => context.read_power(devices).await.map(Answer::Readings),
+        Action::Inspect => Ok(Answer::Inspection(Box::new(context.inspect().await?))),
 
-        Action::HoldLease => job.hold_lease(&writer).await,
-        Action::DropLease => job.drop_lease().await.map(done),
+        Action::HoldLease => context.hold_lease(&writer).await,
+        Action::DropLease => context.drop_lease().await.map(done),
         Action::Cordon => writer.cordon(writer.enforce()?).await.map(done),
         Action::Uncordon => writer.uncordon().await.map(done),
-        Action::Evict => job.evict(&writer).await,
-        Action::Remediate(template) => job.remediate(&writer, template).await.map(done),
-        Action::ReadRemediation(template) => job.read_remediation(template).await,
-        Action::GiveUp(template) => job.give_up(template).await.map(done),
-        Action::RemoveRemediation(template) => job.remove_remediation(template).await,
+        Action::Evict => context.evict(&writer).await,
+        Action::Remediate(template) => context.remediate(&writer, template).await.map(done),
+        Action::ReadRemediation(template) => context.read_remediation(template).await,
+        Action::GiveUp(template) => context.give_up(template).await.map(done),
+        Action::RemoveRemediation(template) => context.remove_remediation(template).await,
 
-        Action::Contain => writer.contain(writer.enforce()?, || job.is_proved()).await.map(done),
-        Action::MarkPods => writer.mark_pods(writer.enforce()?, || job.is_proved()).await.map(done),
+        Action::Contain => writer.contain(writer.enforce()?, || context.is_proved()).await.map(done),
+        Action::MarkPods => writer.mark_pods(writer.enforce()?, || context.is_proved()).await.map(done),
         Action::PowerOff(devices) => {
-            job.revalidate().await?;
-            let handles: Vec<_> = job.open_devices(devices).into_iter().collect::<Result<_, _>>()?;
-            writer.power_off(writer.enforce()?, &handles, || job.may_switch_off()).await.map(done)
+            context.revalidate().await?;
+            let handles: Vec<_> = context.open_devices(devices).into_iter().collect::<Result<_, _>>()?;
+            writer.power_off(writer.enforce()?, &handles, || context.may_switch_off()).await.map(done)
         }
         Action::Terminate => {
-            job.revalidate().await?;
-            writer.terminate(writer.enforce()?, || job.stands()).await.map(Answer::Count)
+            context.revalidate().await?;
+            writer.terminate(writer.enforce()?, || context.stands()).await.map(Answer::Count)
         }
         Action::Release => {
             let proof = stored.proof().context("the incident stores no proof")?;
-            job.revalidate().await?;
+            context.revalidate().await?;
             writer.release(writer.enforce()?, &proof).await.map(Answer::Count)
         }
-        Action::Distrust { devices, why } => {
-            let names: Vec<_> = devices.iter().filter_map(|name| job.present_name(name)).collect();
-            try_join_all(names.iter().map(|name| device::distrust(guard, name, job.node, &record.node, why)))
-                .await?;
+        Action::MarkWrong { devices, why } => {
+            let names: Vec<_> = devices.iter().filter_map(|name| context.present_name(name)).collect();
+            try_join_all(
+                names.iter().map(|name| device::mark_wrong(guard, name, context.node, &record.node, why)),
+            )
+            .await?;
             Ok(Answer::Done)
         }
 
-        Action::PowerOn(devices) => writer.power_on(job.open_devices(devices)).await.map(Answer::Count),
+        Action::PowerOn(devices) => writer.power_on(context.open_devices(devices)).await.map(Answer::Count),
         Action::LiftOutOfService => writer.lift_out_of_service().await.map(done),
         Action::Uncontain => {
             let is_ready =
@@ -93,7 +95,7 @@ pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Ans
     }
 }
 
-struct Job<'a> {
+struct ActionContext<'a> {
     guard: &'a LeaderGuard,
     stored: &'a Stored,
     incident: &'a NodeIncident,
@@ -101,7 +103,7 @@ struct Job<'a> {
     record: &'a Record,
 }
 
-impl Job<'_> {
+impl ActionContext<'_> {
     fn open_devices(&self, devices: &[String]) -> Vec<anyhow::Result<DeviceHandle>> {
         self.guard.replica.open_devices(self.node, &self.record.node, devices, self.incident.held_devices())
     }
@@ -151,7 +153,7 @@ impl Job<'_> {
         tokio::try_join!(api::call(nodes.get_opt(self.node)), replica.read_kubelet_lease(self.node))
     }
 
-    /// Comes before each step that cannot be undone, since the watches may have missed an operator's word.
+    /// Comes before each step that cannot be undone, since the watches may have missed a pause, an edit or an abort.
     async fn revalidate(&self) -> anyhow::Result<()> {
         let replica = &self.guard.replica;
         let (incidents, name) = (Api::all(replica.client.clone()), self.incident.name_any());
@@ -182,7 +184,7 @@ impl Job<'_> {
         let watchdog = watchdog.filter(|it| it.metadata.deletion_timestamp.is_none());
         let holder = watchdog.as_ref().map(|watchdog| watchdog.spec.pod_uid.to_string());
         Ok(Inspection {
-            pod_stands: pods
+            pod_is_active: pods
                 .iter()
                 .any(|pod| pod.uid() == holder && pod.metadata.deletion_timestamp.is_none()),
             arming: watchdog.as_ref().map(arming_of),

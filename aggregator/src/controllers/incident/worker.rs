@@ -16,17 +16,17 @@ use tracing::{debug, warn};
 use super::announce::announce;
 use super::open::adopt;
 use super::perform::perform;
-use super::turns::{Turns, urgency};
+use super::work_queue::{WorkQueue, urgency};
 use crate::controllers::log_write_error;
 use crate::leader::LeaderGuard;
 use crate::leader::store::{self, Revision, Store};
 use crate::replica::Replica;
 
 /// Returns once the incident is done or gone, or could not be opened; it then gets a new worker if it needs one.
-pub async fn run(guard: LeaderGuard, incident: Arc<NodeIncident>, mut turns: Turns) {
+pub async fn run(guard: LeaderGuard, incident: Arc<NodeIncident>, mut work_queue: WorkQueue) {
     let (store, name) = (Store::new(&guard), incident.name_any());
     if incident.metadata.resource_version.is_none() {
-        turns.take().await;
+        work_queue.take().await;
         let index = guard.replica.index();
         if !index.node(&incident.spec.node_name).is_some_and(|node| index.cluster.needs_incident(node)) {
             return;
@@ -39,7 +39,7 @@ pub async fn run(guard: LeaderGuard, incident: Arc<NodeIncident>, mut turns: Tur
             warn!(incident = name, "cannot open the incident: {error:#}");
             // If it exists after all, the next worker starts from what is stored.
             let _ = store.load(&name).await;
-            turns.pass();
+            work_queue.pass();
             return tokio::time::sleep(Duration::from_millis(500)).await;
         }
     };
@@ -54,9 +54,9 @@ pub async fn run(guard: LeaderGuard, incident: Arc<NodeIncident>, mut turns: Tur
         name,
         incident,
         state,
-        turns,
+        work_queue,
         actions: JoinSet::new(),
-        unsettled: None,
+        unconfirmed: None,
         revoking: false,
     }
     .run()
@@ -89,10 +89,10 @@ struct Worker {
     /// As last stored or read.
     incident: Arc<NodeIncident>,
     state: IncidentState,
-    turns: Turns,
+    work_queue: WorkQueue,
     actions: JoinSet<(Action, Result<Answer, String>)>,
     /// What is stored, with every write since that was not seen to succeed. Any of them may land until one has.
-    unsettled: Option<LedgerEntry>,
+    unconfirmed: Option<LedgerEntry>,
     revoking: bool,
 }
 
@@ -116,7 +116,7 @@ impl Worker {
                 Ok(true) => failures = 0,
                 Err(error) => {
                     failures += 1;
-                    self.turns.pass();
+                    self.work_queue.pass();
                     log_write_error(&error, format_args!("NodeIncident {}", self.name));
                     tokio::time::sleep(backoff(failures, Duration::from_millis(10), Duration::from_secs(2)))
                         .await;
@@ -141,16 +141,16 @@ impl Worker {
         tokio::select! {
             biased;
             () = urgency(&self.guard, &self.name) => {}
-            () = self.turns.take() => {}
+            () = self.work_queue.take() => {}
         }
     }
 
     async fn end_turn(&mut self) {
         if !self.actions.is_empty() {
-            return self.turns.pass_if_overdue();
+            return self.work_queue.pass_if_overdue();
         }
-        self.turns.pass();
-        if let Some(rest) = self.turns.rest() {
+        self.work_queue.pass();
+        if let Some(rest) = self.work_queue.rest() {
             let _ = timeout(rest, urgency(&self.guard, &self.name)).await;
         }
     }
@@ -168,7 +168,7 @@ impl Worker {
         if !Arc::ptr_eq(&latest, &self.incident)
             && latest.metadata.generation >= self.incident.metadata.generation
         {
-            self.unsettled.take_if(|_| latest.resource_version() != self.incident.resource_version());
+            self.unconfirmed.take_if(|_| latest.resource_version() != self.incident.resource_version());
             // A replace by hand may have left the status out.
             self.state.record = latest.record().unwrap_or(&self.state.record).clone();
             self.state.requests = store::requests(&latest);
@@ -187,7 +187,7 @@ impl Worker {
         let revision = Revision { state: &step.state, blocked: step.blocked.as_ref(), mode, held_devices };
         let (incident, actions) = self.store.commit(&self.incident, revision, step.actions).await?;
         if incident.resource_version() != self.incident.resource_version() {
-            self.unsettled = None;
+            self.unconfirmed = None;
             announce(&self.guard, &incident, now.wall);
         }
         (self.incident, self.state) = (incident, step.state);
@@ -214,18 +214,18 @@ impl Worker {
         let stored = LedgerEntry::of(node_name, &self.state.record);
         index.reserve(&self.name, stored.clone());
         let devices = index.incident_devices(&self.incident);
-        index.notes.mark_filed(node_name, &self.state.record.timeline);
+        index.notes.mark_stored(node_name, &self.state.record.timeline);
         let mut step = self.state.step(Facts { cluster: &index.cluster, node_name, devices: &devices }, now);
         if self.state.record.is_open() {
             let opened_at = self.state.record.opened_at;
-            for entry in index.notes.unfiled(node_name).filter(|entry| Some(entry.time) >= opened_at) {
+            for entry in index.notes.unstored(node_name).filter(|entry| Some(entry.time) >= opened_at) {
                 step.state.record.note(entry.clone());
             }
         }
 
         let entry =
-            LedgerEntry::of(node_name, &step.state.record).or(self.unsettled.as_ref().unwrap_or(&stored));
-        self.unsettled = Some(entry.clone());
+            LedgerEntry::of(node_name, &step.state.record).or(self.unconfirmed.as_ref().unwrap_or(&stored));
+        self.unconfirmed = Some(entry.clone());
         index.reserve(&self.name, entry);
 
         let node = index.cluster.node(&self.state.record.node).filter(|_| self.state.record.is_open());

@@ -53,7 +53,7 @@ impl Leases {
         for node in self.held.keys().chain(needed).cloned().collect::<BTreeSet<_>>() {
             let kept = if !needed.contains(&node) {
                 guard.replica.index().cluster.remediation_leases.end(&node, &holder);
-                lease::give_back(guard, owner, &node).await.map(|()| self.held.remove(&node))
+                lease::release(guard, owner, &node).await.map(|()| self.held.remove(&node))
             } else if self.held.get(&node).is_none_or(|due| *due <= now) {
                 hold(guard, owner, &node);
                 self.mark_attempted(&node);

@@ -79,7 +79,7 @@ impl Remediations {
             Err(error) => {
                 // The last list is kept, unless the CRD is gone or the objects can never be deleted.
                 let is_final = replaced || self.objects.is_none();
-                if matches!(error, Error::NoSuchKind { .. }) || (is_final && !error.is_passing()) {
+                if matches!(error, Error::NoSuchKind { .. }) || (is_final && !error.is_transient()) {
                     self.objects = Some(BTreeMap::new());
                 }
                 Listed { remedy: Remedy::Unusable, remediator: None, error: Some(error) }
@@ -89,7 +89,7 @@ impl Remediations {
 
     /// `None` while nothing is known of them.
     pub fn objects(&self) -> Option<BTreeMap<String, Object>> {
-        let describe = |it: &Remediation| Object { ours: self.is_ours(it), leaving: it.is_leaving() };
+        let describe = |it: &Remediation| Object { ours: self.is_ours(it), leaving: it.is_deleting() };
         Some(self.objects.as_ref()?.iter().map(|(name, it)| (name.clone(), describe(it))).collect())
     }
 

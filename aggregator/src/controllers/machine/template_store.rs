@@ -38,7 +38,9 @@ pub async fn load(guard: &LeaderGuard) -> BTreeMap<Key, Template> {
             Err(error) => warn!(%error, "no MachineHealthCheck is served until the ConfigMap {NAME} is read"),
         }
         failures = u32::saturating_add(failures, 1);
-        guard.pace(backoff(failures, Duration::from_millis(250), Duration::from_secs(10))).await;
+        guard
+            .sleep_until_synced(backoff(failures, Duration::from_millis(250), Duration::from_secs(10)))
+            .await;
     };
     let entries = stored.values().filter_map(|text| {
         let entry = serde_json::from_str::<Entry>(text);

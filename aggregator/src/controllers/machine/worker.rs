@@ -59,7 +59,7 @@ impl Worker {
     pub async fn run(mut self) -> Key {
         let (mut last, mut next_reconcile, mut repeats) = (None, Instant::now(), 0_u32);
         loop {
-            self.context.guard.pace(DEBOUNCE).await;
+            self.context.guard.sleep_until_synced(DEBOUNCE).await;
             let mut edits = self.context.guard.replica.index().edits.subscribe();
             let mut wake = Instant::now() + BUSY_POLL;
             if let Some(observed) = self.observe() {

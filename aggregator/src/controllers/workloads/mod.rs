@@ -59,6 +59,6 @@ pub fn moves_by_eviction(guard: &LeaderGuard, node: &str, pod: &Pod) -> bool {
 }
 
 /// Takes out of the pods that a drain would evict those that must wait, and says what for.
-pub async fn make_way(guard: &LeaderGuard, node: &str, pods: &mut Vec<Pod>) -> Option<String> {
+pub async fn defer_evictions(guard: &LeaderGuard, node: &str, pods: &mut Vec<Pod>) -> Option<String> {
     patroni::defer_evictions(guard, node, pods).await
 }

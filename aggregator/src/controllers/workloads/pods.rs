@@ -13,16 +13,7 @@ pub async fn in_namespace<T>(
     params: ListParams,
     pick: impl Fn(Pod) -> Option<T>,
 ) -> Result<Vec<T>, api::Error> {
-    let pods = Api::<Pod>::namespaced(client.clone(), namespace);
-    let (mut params, mut picked) = (params.limit(500), Vec::new());
-    loop {
-        let page = api::call(pods.list(&params)).await?;
-        picked.extend(page.items.into_iter().filter_map(&pick));
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(picked);
-        }
-    }
+    api::list_picking(&Api::namespaced(client.clone(), namespace), params, pick).await
 }
 
 pub fn full_name(object: &impl ResourceExt) -> String {

@@ -42,7 +42,7 @@ pub async fn run<W: Workload>(guard: &LeaderGuard) -> anyhow::Result<()> {
     let mut only = None;
     loop {
         if !guard.replica.index().cluster.is_synced() {
-            guard.pace(Duration::ZERO).await;
+            guard.sleep_until_synced(Duration::ZERO).await;
         }
         supervisor.sync(only);
         only = tokio::select! {

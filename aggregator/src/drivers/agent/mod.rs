@@ -57,7 +57,7 @@ impl PowerDriver for Agent {
         let state = power_state(output.status.code(), &output.stdout);
         let state = state.ok_or_else(|| self.failure("gave no clear status", &output))?;
         let is_uncertain = state == PowerState::Off && !self.settings.off_is_stopped;
-        Ok(Reading { state, uuid: None, doubt: is_uncertain.then_some(OffUncertainty::MayBeSuspended) })
+        Ok(Reading { state, uuid: None, uncertainty: is_uncertain.then_some(OffUncertainty::MayBeSuspended) })
     }
 
     async fn set(&self, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {

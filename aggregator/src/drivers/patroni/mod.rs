@@ -41,7 +41,7 @@ pub struct Login {
 }
 
 /// A switchover that Patroni did not report as done.
-pub struct Unswitched {
+pub struct SwitchoverError {
     pub setback: Setback,
     pub fault: Fault,
 }
@@ -106,27 +106,30 @@ impl Patroni {
         leader: &str,
         candidate: &str,
         login: Result<&Login, &Fault>,
-    ) -> Result<(), Unswitched> {
+    ) -> Result<(), SwitchoverError> {
         let mut request = (self.client.post(self.url("switchover")).timeout(SWITCH_DEADLINE))
             .json(&json!({"leader": leader, "candidate": candidate}));
         if let Ok(Login { username, password }) = login {
             request = request.basic_auth(username, Some(password));
         }
         let (status, body) =
-            send(request).await.map_err(|fault| Unswitched { setback: Setback::Unknown, fault })?;
+            send(request).await.map_err(|fault| SwitchoverError { setback: Setback::Unknown, fault })?;
         let text = redact(&String::from_utf8_lossy(&body), login.ok().map(|login| login.password.as_str()));
         let (setback, reason, what) = match (status.as_u16(), login) {
             (200, _) => return Ok(()),
             (401 | 403, Ok(_)) => (Setback::Refused, "LoginRejected", "rejected the credentials"),
             (401, Err(why)) => {
                 let fault = Fault::new(why.reason, format!("Patroni wants credentials, and got none: {why}"));
-                return Err(Unswitched { setback: Setback::Refused, fault });
+                return Err(SwitchoverError { setback: Setback::Refused, fault });
             }
             (300..500, _) => (Setback::Refused, "Refused", "refused"),
             (503, _) if text.trim() == "Switchover failed" => (Setback::Refused, "Refused", "refused"),
             _ => (Setback::Unknown, "OutcomeUnknown", "left the outcome unknown"),
         };
-        Err(Unswitched { setback, fault: Fault::new(reason, format!("Patroni {what} ({status}: {text})")) })
+        Err(SwitchoverError {
+            setback,
+            fault: Fault::new(reason, format!("Patroni {what} ({status}: {text})")),
+        })
     }
 
     /// Reads need no credentials, and so carry none.

@@ -9,7 +9,7 @@ use rustls::ClientConfig;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::login::{LoginBackoff, Logins};
+use super::login::{LoginBackoff, LoginBackoffs};
 use super::settings::{Credentials, Settings};
 use super::{schema, tls};
 use crate::drivers::fault::redact;
@@ -38,7 +38,7 @@ pub struct Answer {
 }
 
 impl Http {
-    pub fn new(settings: &Settings, logins: &Logins) -> Self {
+    pub fn new(settings: &Settings, logins: &LoginBackoffs) -> Self {
         let (tls, credentials) = (settings.trust.client_config(), settings.credentials.clone());
         let login = logins.of((settings.address.origin().ascii_serialization(), credentials.clone()));
         Self { client: Mutex::default(), tls, address: settings.address.clone(), credentials, login }

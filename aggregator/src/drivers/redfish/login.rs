@@ -14,12 +14,12 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(15 * 60);
 
 /// One record for each BMC and credentials, however many systems and devices share them.
 #[derive(Default)]
-pub struct Logins(Mutex<HashMap<Account, Weak<Mutex<LoginBackoff>>>>);
+pub struct LoginBackoffs(Mutex<HashMap<Account, Weak<Mutex<LoginBackoff>>>>);
 
 /// The BMC's origin, and what is presented to it.
 type Account = (String, Credentials);
 
-impl Logins {
+impl LoginBackoffs {
     pub(super) fn of(&self, account: Account) -> Arc<Mutex<LoginBackoff>> {
         let mut logins = lock(&self.0);
         if let Some(login) = logins.get(&account).and_then(Weak::upgrade) {

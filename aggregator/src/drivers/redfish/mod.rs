@@ -14,7 +14,7 @@ use reqwest::Url;
 use serde_json::json;
 
 use self::http::Http;
-pub use self::login::Logins;
+pub use self::login::LoginBackoffs;
 use self::schema::{ActionInfo, Chassis, Collection, ResetAction, System};
 pub use self::settings::Settings;
 use super::endpoint::Endpoint;
@@ -46,7 +46,7 @@ struct Reset {
 impl PowerDriver for Redfish {
     type Spec = RedfishSpec;
     type Settings = Settings;
-    type Shared = Logins;
+    type Shared = LoginBackoffs;
 
     fn spec(device: &FenceDeviceSpec) -> Option<&RedfishSpec> {
         device.redfish.as_ref()
@@ -64,7 +64,7 @@ impl PowerDriver for Redfish {
         Endpoint::parse(self.settings.address.as_str())
     }
 
-    fn new(settings: Settings, logins: &Logins) -> Self {
+    fn new(settings: Settings, logins: &LoginBackoffs) -> Self {
         let http = Http::new(&settings, logins);
         Self { settings, http, discovered: Mutex::default() }
     }
@@ -81,8 +81,8 @@ impl PowerDriver for Redfish {
             let reset = self.reset_for(&system, Power::Off).await?;
             lock(&self.discovered).force_off = Some(reset);
         }
-        let doubt = if state == PowerState::Off { self.off_uncertainty(&system).await } else { None };
-        Ok(Reading { state, uuid: system.uuid(), doubt })
+        let uncertainty = if state == PowerState::Off { self.off_uncertainty(&system).await } else { None };
+        Ok(Reading { state, uuid: system.uuid(), uncertainty })
     }
 
     async fn set(&self, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {

@@ -70,9 +70,9 @@ mod tests {
     async fn a_full_backlog_keeps_the_latest_of_each_key_and_holds_up_no_other_event() {
         let (events, mut queue) = queue();
         for key in 0..MOST + 10 {
-            events.publish_at_leisure(key.to_string(), event("Waiting"));
+            events.publish_low_priority(key.to_string(), event("Waiting"));
         }
-        events.publish_at_leisure("0".to_owned(), event("Ready"));
+        events.publish_low_priority("0".to_owned(), event("Ready"));
         events.publish(event("Fenced"));
 
         for expected in ["Fenced", "Ready", "Waiting"] {

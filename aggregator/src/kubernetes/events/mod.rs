@@ -84,7 +84,7 @@ impl Events {
     }
 
     /// Sent when no other Event waits, unless a later one with the same key has replaced it by then.
-    pub fn publish_at_leisure(&self, key: String, event: Event) {
+    pub fn publish_low_priority(&self, key: String, event: Event) {
         self.backlog.put(key, event);
     }
 }

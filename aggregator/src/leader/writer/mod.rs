@@ -51,7 +51,7 @@ impl Writer<'_> {
     }
 
     /// Drops the work at the first tick at which it is no longer allowed.
-    async fn as_long_as<T>(&self, allowed: impl Fn() -> bool, work: impl Future<Output = T>) -> Option<T> {
+    async fn cancel_unless<T>(&self, allowed: impl Fn() -> bool, work: impl Future<Output = T>) -> Option<T> {
         let mut ticks = self.guard.replica.ticks.subscribe();
         tokio::select! {
             done = work => Some(done),

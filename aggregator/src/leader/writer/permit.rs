@@ -1,6 +1,7 @@
 //! The permit that the out-of-service taint and a forced deletion take.
 
 use anyhow::{Context, ensure};
+use fencepost_core::proof::CoveredPods;
 use k8s_openapi::api::core::v1::Node;
 
 use super::{Enforce, Writer};
@@ -71,6 +72,10 @@ impl<'a> ReleasePermit<'a> {
     pub(super) fn check(&self) -> anyhow::Result<()> {
         ensure!(self.proof.stands(&self.replica.index()), WITHDRAWN);
         Ok(())
+    }
+
+    pub(super) fn covered_pods(&self) -> CoveredPods {
+        self.proof.proof().covered_pods()
     }
 
     /// As it was read for this permit.

@@ -25,11 +25,11 @@ impl Writer<'_> {
     ) -> anyhow::Result<()> {
         let allowed = || allowed() && self.guard.check().is_ok();
         let switch_off = async |DeviceHandle { device, switch, .. }: &DeviceHandle| {
-            metal3::hold_off(self.client(), device, switch, &allowed).await?;
+            metal3::keep_powered_off(self.client(), device, switch, &allowed).await?;
             switch.power_off(&allowed).await
         };
-        let results = self.as_long_as(&allowed, join_all(handles.iter().map(switch_off))).await;
-        let results = results.context("the power-off was called off while it was under way")?;
+        let results = self.cancel_unless(&allowed, join_all(handles.iter().map(switch_off))).await;
+        let results = results.context("the power-off was cancelled while it was under way")?;
         for (handle, result) in handles.iter().zip(results) {
             result.with_context(|| format!("FenceDevice {}", handle.device.name_any()))?;
         }
@@ -55,7 +55,7 @@ impl Writer<'_> {
     async fn switch_on(&self, handle: &DeviceHandle) -> anyhow::Result<bool> {
         let DeviceHandle { device, switch, expected_uuid } = handle;
         self.guard.check()?;
-        metal3::let_go(self.client(), device, switch).await?;
+        metal3::allow_power_on(self.client(), device, switch).await?;
         let (deadline, mut was_off, mut asked) =
             (self.guard.replica.clock.mono() + POWER_ON_DEADLINE, false, false);
         loop {

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use fencepost_core::proof::CoveredPods;
 use k8s_openapi::api::core::v1::Pod;
 use tokio::time::{sleep, timeout};
 
@@ -50,7 +51,7 @@ impl Writer<'_> {
     /// Ends as soon as the proof no longer stands.
     pub async fn release(&self, enforce: Enforce, proof: &StoredProof<'_>) -> anyhow::Result<usize> {
         let release = Release { writer: self, enforce, proof };
-        self.as_long_as(|| release.stands(), release.run()).await.context(WITHDRAWN)?
+        self.cancel_unless(|| release.stands(), release.run()).await.context(WITHDRAWN)?
     }
 
     async fn released_pods(&self) -> anyhow::Result<Vec<Pod>> {
@@ -60,6 +61,8 @@ impl Writer<'_> {
     }
 
     async fn add_taint(&self, permit: &ReleasePermit<'_>, taint: Taint) -> anyhow::Result<()> {
+        // That taint has Kubernetes release every pod.
+        let CoveredPods::All = permit.covered_pods();
         let patch = match taint {
             Taint::Unreachable => marks::add_unreachable(permit.node()),
             Taint::OutOfService => marks::add_out_of_service(permit.node(), self.now()),

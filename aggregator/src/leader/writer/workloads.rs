@@ -15,9 +15,9 @@ use serde_json::{Value, json};
 
 use super::{Enforce, Writer};
 use crate::drivers::Fault;
-use crate::drivers::patroni::{Login, Patroni, Unswitched};
+use crate::drivers::patroni::{Login, Patroni, SwitchoverError};
 use crate::kubernetes::api;
-use crate::leader::{Deposed, LeaderGuard};
+use crate::leader::{LeaderGuard, NotLeader};
 
 /// VMIs are failed one at a time, so a webhook that hangs on one must not have long.
 const VMI_DEADLINE: Duration = Duration::from_secs(3);
@@ -92,7 +92,7 @@ impl LeaderGuard {
         patroni: &Patroni,
         [leader, candidate]: [&str; 2],
         login: Result<&Login, &Fault>,
-    ) -> Result<Result<(), Unswitched>, Deposed> {
+    ) -> Result<Result<(), SwitchoverError>, NotLeader> {
         self.check()?;
         Ok(patroni.switch_over(leader, candidate, login).await)
     }

@@ -3,7 +3,7 @@ mod timing;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::Action::{Check, Close, Open, Pet, Rehearse, SetTimeout};
+use super::Action::{Check, Close, Open, Pet, SetTimeout, TestClose};
 use super::*;
 use crate::report::WatchdogState::{Closed, Holding, Idle, Unusable};
 
@@ -56,7 +56,7 @@ impl Node {
 
     fn holding() -> Self {
         let mut node = Self::offered();
-        assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, Rehearse, Open, SET]);
+        assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, TestClose, Open, SET]);
         node.assign(arming(1, true));
         node
     }
@@ -102,7 +102,7 @@ fn an_offer_is_opened_only_while_half_of_the_witnesses_grant() {
     let mut node = Node::offered();
     assert_eq!(node.grant(&["leader", "a", "a", "stranger"]).run(), [Check]);
     assert_eq!(node.holder.state(), Idle);
-    assert_eq!(node.grant(&["b"]).run(), [Open, Rehearse, Open, SET]);
+    assert_eq!(node.grant(&["b"]).run(), [Open, TestClose, Open, SET]);
     assert_eq!(node.holder.state(), Holding(1));
 }
 
@@ -153,7 +153,7 @@ fn each_opening_and_setting_the_timeout_take_their_own_check_of_the_lease() {
     let mut node = Node::offered();
     node.grant(&["a", "b"]);
     assert_eq!([node.step(), node.step()], [Some(Check), Some(Open)]);
-    assert_eq!(node.wait(5_000).run(), [Rehearse]);
+    assert_eq!(node.wait(5_000).run(), [TestClose]);
     assert_eq!(node.grant(&["a", "b"]).step(), Some(Open));
     assert_eq!(node.wait(5_000).run(), []);
 }
@@ -167,7 +167,7 @@ fn an_assignment_alone_never_closes_the_device() {
 
     assert_eq!(node.release(1).run(), [Close, Check]);
     assert_eq!(node.holder.state(), Closed(1));
-    assert_eq!(node.grant(&["a", "b"]).run(), [Open, Rehearse, Open, SET]);
+    assert_eq!(node.grant(&["a", "b"]).run(), [Open, TestClose, Open, SET]);
     assert_eq!(node.release(1).run(), [], "a late answer about the old generation");
     assert_eq!(node.holder.state(), Holding(2));
 }
@@ -237,7 +237,7 @@ fn after_a_crash_an_outdated_offer_does_not_stop_the_timer_for_a_rehearsal() {
 #[test]
 fn offers_are_taken_up_once_the_record_is_inactive() {
     let mut node = Node::restarted_with(arming(2, false));
-    assert_eq!(node.finds(None).grant(&["a", "b"]).run(), [Check, Open, Rehearse, Open, SET]);
+    assert_eq!(node.finds(None).grant(&["a", "b"]).run(), [Check, Open, TestClose, Open, SET]);
 
     let mut node = Node::restarted_with(arming(1, true));
     node.finds(Some(1)).assign(arming(2, false));
@@ -249,7 +249,7 @@ fn offers_are_taken_up_once_the_record_is_inactive() {
 fn a_timeout_that_was_set_after_the_lease_ran_out_is_not_reported_as_held() {
     let mut node = Node::offered();
     node.grant(&["a", "b"]);
-    assert_eq!([(); 4].map(|()| node.step()), [Check, Open, Rehearse, Open].map(Some));
+    assert_eq!([(); 4].map(|()| node.step()), [Check, Open, TestClose, Open].map(Some));
     assert_eq!(node.holder.begin(node.now), Some(SET));
     let now = node.wait(50_000).now;
     node.holder.finish(Ok(()), now);
@@ -273,7 +273,7 @@ fn a_device_that_keeps_refusing_is_tried_ever_less_often() {
 #[test]
 fn a_wrong_timeout_closes_a_fresh_offer_and_is_forgotten_in_time() {
     let mut node = Node { fails: Some(SET), ..Node::offered() };
-    assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, Rehearse, Open, SET, Close]);
+    assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, TestClose, Open, SET, Close]);
     assert_eq!(node.holder.state(), Unusable("broken".into()));
     assert_eq!(node.wait(10_000).run(), [Check]);
     assert_eq!(node.holder.state(), Closed(1));
@@ -294,7 +294,7 @@ fn an_unfit_device_is_not_opened_until_it_is_fixed() {
     let mut node = Node { fails: Some(Check), ..Node::offered() };
     assert_eq!(node.grant(&["a", "b"]).run(), [Check]);
     node.fails = None;
-    assert_eq!(node.wait(10_000).grant(&["a", "b"]).run(), [Check, Open, Rehearse, Open, SET]);
+    assert_eq!(node.wait(10_000).grant(&["a", "b"]).run(), [Check, Open, TestClose, Open, SET]);
 }
 
 #[test]
@@ -307,8 +307,8 @@ fn a_device_that_will_not_stop_is_fed_and_never_held_again() {
 
 #[test]
 fn a_device_that_fails_its_rehearsal_is_fed_and_never_held_at_all() {
-    let mut node = Node { fails: Some(Rehearse), ..Node::offered() };
-    assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, Rehearse]);
+    let mut node = Node { fails: Some(TestClose), ..Node::offered() };
+    assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, TestClose]);
     assert_eq!(node.assign(None).wait(60_000).run(), [Pet]);
     assert_eq!((node.holder.generation(), node.holder.state()), (None, Unusable("broken".into())));
 }
@@ -372,7 +372,7 @@ proptest! {
                             prop_assert!(live.contains("leader") || live.len() >= 2, "{action:?} with {live:?}");
                             prop_assert!(!closed.contains(&generation));
                         }
-                        Rehearse => prop_assert!(!held.contains(&generation)),
+                        TestClose => prop_assert!(!held.contains(&generation)),
                         Close => {
                             prop_assert!(released.contains(&generation) || !held.contains(&generation));
                             closed.extend(generation.map(Some));
@@ -380,7 +380,7 @@ proptest! {
                     }
                 }
                 Event::Finish { done } => {
-                    unstoppable |= matches!(doing.take(), Some(Close | Rehearse)) && !done;
+                    unstoppable |= matches!(doing.take(), Some(Close | TestClose)) && !done;
                     holder.finish(if done { Ok(()) } else { Err("broken".into()) }, now);
                 }
             }

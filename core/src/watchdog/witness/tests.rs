@@ -40,10 +40,10 @@ fn a_new_witness_grants_nothing_for_as_long_as_a_promise_lasts() {
 #[test]
 fn only_a_wards_own_generation_is_granted() {
     let mut witness = witness_of_a();
-    assert_eq!(ask(&mut witness, "b", 1, 100), Err(Refusal::Stranger));
-    assert_eq!(ask(&mut witness, "a", 2, 100), Err(Refusal::Stranger));
+    assert_eq!(ask(&mut witness, "b", 1, 100), Err(Refusal::UnknownHolder));
+    assert_eq!(ask(&mut witness, "a", 2, 100), Err(Refusal::UnknownHolder));
     witness.assign([], at(100));
-    assert_eq!(ask(&mut witness, "a", 1, 100), Err(Refusal::Stranger));
+    assert_eq!(ask(&mut witness, "a", 1, 100), Err(Refusal::UnknownHolder));
 }
 
 #[test]

@@ -110,7 +110,7 @@ impl World {
                     self.switch(name).switch_off(now.mono)?;
                 }
             }
-            Action::Distrust { devices, .. } => {
+            Action::MarkWrong { devices, .. } => {
                 devices.iter().for_each(|name| self.switch(name).device.trust = Trust::Wrong);
             }
             Action::Contain => machine.contained = true,
@@ -139,7 +139,7 @@ impl World {
             arming: self.cluster.armings.get(&uid(node)).cloned(),
             node: machine.registered.then(|| (uid(node), machine.facts.boot.clone())),
             kubelet_lease: Some(machine.lease()),
-            pod_stands: true,
+            pod_is_active: true,
             rights: self.rights.clone(),
         };
         (self.edit_inspection)(&mut inspection);

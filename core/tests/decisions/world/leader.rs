@@ -4,7 +4,7 @@ use fencepost_core::budget::LedgerEntry;
 use fencepost_core::cluster::Cluster;
 use fencepost_core::device::naming_level;
 use fencepost_core::incident::{Blocked, Facts, IncidentState, Record, Requests};
-use fencepost_core::watchdog::arming::{LeaseKeys, next_with_keys};
+use fencepost_core::watchdog::arming::{LeaseKeys, next};
 use fencepost_core::watchdog::revoke::LeaseIssuer;
 
 use super::{World, uid};
@@ -58,7 +58,7 @@ impl World {
             let (sick, open) = (self.cluster.needs_incident(view), self.has_open_incident(node));
             let troubled = open && !self.record(node).is_only_repairing();
             if let Some(next) =
-                next_with_keys(&self.cluster, view, troubled, &self.rights, LeaseKeys::Unchanged, self.now())
+                next(&self.cluster, view, troubled, &self.rights, LeaseKeys::Unchanged, self.now())
             {
                 self.cluster.armings.insert(uid(node), next);
             }

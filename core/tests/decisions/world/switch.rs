@@ -27,7 +27,7 @@ pub struct Switch {
     pub behaviour: Behaviour,
     pub state: PowerState,
     /// What comes with each Off that it reads.
-    pub doubt: Option<OffUncertainty>,
+    pub uncertainty: Option<OffUncertainty>,
     /// It reads Off, with this doubt, while its machine has power.
     pub false_off: Option<OffUncertainty>,
     /// The UUID that it gives is that of the machine that it is wired to.
@@ -65,7 +65,7 @@ impl Switch {
             wired_to: node,
             behaviour: Behaviour::Works,
             state: PowerState::On,
-            doubt: None,
+            uncertainty: None,
             false_off: None,
             gives_uuid: false,
             power_offs: 0,
@@ -77,12 +77,12 @@ impl Switch {
         if self.behaviour == Behaviour::Dead {
             return Err(format!("{} does not answer", self.device.name));
         }
-        let (state, doubt) = match self.state {
-            PowerState::Off => (PowerState::Off, self.doubt),
+        let (state, uncertainty) = match self.state {
+            PowerState::Off => (PowerState::Off, self.uncertainty),
             _ if self.false_off.is_some() => (PowerState::Off, self.false_off),
             state => (state, None),
         };
-        Ok(Reading { state, uuid: self.gives_uuid.then(|| system_uuid(self.wired_to)), doubt })
+        Ok(Reading { state, uuid: self.gives_uuid.then(|| system_uuid(self.wired_to)), uncertainty })
     }
 
     pub(super) fn switch_off(&mut self, now: Mono) -> Result<(), String> {

@@ -126,10 +126,10 @@ impl World {
         self.spawn(pid, async move |task| {
             let deadline = {
                 let mut world = task.world();
-                let pod_stands = world.api_answers(host) && world.agent_pod_stands(host);
+                let pod_is_active = world.api_answers(host) && world.agent_pod_stands(host);
                 let (agent, _) = world.agent(host);
                 agent.holder.stop();
-                agent.shutting_down = pod_stands;
+                agent.shutting_down = pod_is_active;
                 world.report(host);
                 world.now + DISARM_DEADLINE
             };

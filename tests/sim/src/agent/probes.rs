@@ -59,15 +59,15 @@ pub async fn run(task: Task, host: Host) {
     let reports_first = task.world().rng.bool();
     let mut reported_at = 0;
     loop {
-        let nap = {
+        let delay = {
             let mut world = task.world();
             if world.setup.transport == Transport::ConfigMap {
                 world.read_assignment(host);
             }
             let (now, (agent, _)) = (world.now, world.agent(host));
             let every = agent.report_interval;
-            let nap = agent.watches.iter().map(|watch| watch.interval).fold(every, Millis::min);
-            let due = now + nap / 2 >= reported_at + every;
+            let delay = agent.watches.iter().map(|watch| watch.interval).fold(every, Millis::min);
+            let due = now + delay / 2 >= reported_at + every;
             if due && reports_first {
                 world.report(host);
             }
@@ -75,9 +75,9 @@ pub async fn run(task: Task, host: Host) {
                 world.report(host);
             }
             reported_at = if due { now } else { reported_at };
-            nap
+            delay
         };
-        task.sleep(nap).await;
+        task.sleep(delay).await;
     }
 }
 

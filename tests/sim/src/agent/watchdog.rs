@@ -26,7 +26,7 @@ impl World {
         let timer = &mut self.boot_of(host).timer;
         match action {
             Action::Check => return,
-            Action::Close | Action::Rehearse => return (timer.open, timer.fires_at) = (false, None),
+            Action::Close | Action::TestClose => return (timer.open, timer.fires_at) = (false, None),
             Action::Open => timer.open = true,
             Action::SetTimeout(timeout) => timer.timeout = timeout,
             Action::Pet => {}
@@ -39,12 +39,12 @@ impl World {
         let answer = agent.witness.grant(&offer.node, offer.arming.generation, asked_at.uptime(), now);
         match answer {
             Ok(()) => self.save_wards(witness),
-            Err(Refusal::Stranger) => {}
-            Err(Refusal::Replayed) => self.tell_once(Some(witness), "a witness refuses a repeated request"),
+            Err(Refusal::UnknownHolder) => {}
+            Err(Refusal::Replayed) => self.log_once(Some(witness), "a witness refuses a repeated request"),
             Err(Refusal::JustStarted) => {
-                self.tell_once(Some(witness), "a witness refuses, having just started")
+                self.log_once(Some(witness), "a witness refuses, having just started")
             }
-            Err(Refusal::Promised) => self.tell_once(Some(witness), "a witness refuses, having promised"),
+            Err(Refusal::Promised) => self.log_once(Some(witness), "a witness refuses, having promised"),
         }
         answer.is_ok()
     }
@@ -77,8 +77,8 @@ async fn feed(task: Task, host: Host) {
 
 async fn ask_for_leases(task: Task, host: Host) {
     loop {
-        let nap = ask_once(&mut task.world(), host, task.pid);
-        task.sleep(nap).await;
+        let delay = ask_once(&mut task.world(), host, task.pid);
+        task.sleep(delay).await;
     }
 }
 
@@ -141,7 +141,7 @@ async fn close_when_over(task: Task, host: Host) {
         let record = if pod == PodState::Ended { Read::Unknown } else { read_record(&task, host).await };
         if id.may_disarm(generation, pod, record) {
             let mut world = task.world();
-            world.tell(host, "its agent reads that it may close the watchdog");
+            world.log(host, "its agent reads that it may close the watchdog");
             world.agent(host).0.holder.release(generation);
         }
     }

@@ -151,8 +151,9 @@ impl Server {
             return old;
         }
         let is_counted = |field: &&String| *field != "metadata" && !(kind.has_status() && *field == "status");
-        let is_edited = ([&json, &old.json].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()))
-            .any(|field| is_counted(&field) && json[field] != old.json[field]);
+        let is_edited =
+            ([&json, &old.json].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()))
+                .any(|field| is_counted(&field) && json[field] != old.json[field]);
         let is_deleted = !json["metadata"]["deletionTimestamp"].is_null();
         if let Some(generation) = json["metadata"]["generation"].as_u64() {
             json["metadata"]["generation"] =

@@ -227,7 +227,7 @@ impl World {
         }
         if change.is_removal && matches!(change.kind, Kind::Node | Kind::NodeIncident) {
             let (owner, delay) = (json["metadata"]["uid"].clone(), self.rng.u64(..5 * SECOND));
-            self.after(delay, Pid::NATURE, move |world| world.collect_garbage(&owner));
+            self.after(delay, Pid::WORLD, move |world| world.collect_garbage(&owner));
         }
     }
 

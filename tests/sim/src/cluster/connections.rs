@@ -78,7 +78,7 @@ impl World {
                 return world.break_later(answer);
             }
             if call.is_write() && answer.is_closed() {
-                world.tell_once(None, "a write landed after its caller had given up");
+                world.log_once(None, "a write landed after its caller had given up");
             }
             let reply = refusal.map_or_else(|| world.land(&call), Err);
             world.reply(caller, &call, reply, answer);
@@ -94,7 +94,7 @@ impl World {
         match &reply {
             Ok(_) => self.check_landed(call, before),
             Err(refusal) if (refusal.code, call.kind) == (409, Kind::NodeIncident) => {
-                self.tell_once(None, "a write of an incident meets a conflict")
+                self.log_once(None, "a write of an incident meets a conflict")
             }
             Err(_) => {}
         }
@@ -115,7 +115,7 @@ impl World {
     /// Some connections are refused at once. Others hang for longer than any deadline.
     fn break_later(&mut self, answer: Answer) {
         let delay = if self.chance(30) { 2 } else { self.rng.u64(2 * SECOND..30 * SECOND) };
-        self.after(delay, Pid::NATURE, move |_| drop(answer));
+        self.after(delay, Pid::WORLD, move |_| drop(answer));
     }
 
     fn open_watch(&mut self, caller: Caller, watch: Watch, length: Millis) -> Body {
@@ -130,7 +130,7 @@ impl World {
         };
         self.api.next_watch += 1;
         self.api.watches.insert(id, open);
-        self.after(length, Pid::NATURE, move |world| world.send_events(id));
+        self.after(length, Pid::WORLD, move |world| world.send_events(id));
         self.send_events(id);
         Body::Stream(body)
     }
@@ -192,7 +192,7 @@ impl Task {
             let server = world.control_plane();
             let (there, back) = (world.time_to_api(from), world.transit(server, from));
             if let Some(there) = there {
-                world.after(there, Pid::NATURE, move |world| {
+                world.after(there, Pid::WORLD, move |world| {
                     answer.set((world.now >= world.api.down_until).then(|| read(world)))
                 });
             }

@@ -38,7 +38,7 @@ impl World {
     pub fn fall_ill(&mut self, host: Host, until: Millis) {
         let symptom = [Symptom::Condition, Symptom::Flapping, Symptom::NoHeartbeat][self.rng.usize(..3)];
         let cure = [Cure::Drain, Cure::Reboot, Cure::Time][self.rng.usize(..3)];
-        self.tell(host, format!("   {symptom:?}, which {cure:?} cures"));
+        self.log(host, format!("   {symptom:?}, which {cure:?} cures"));
         self.machines[host].illness = Some(Illness { symptom, cure, until });
         if self.chance(25) {
             self.api.no_evictions_until = until;
@@ -82,7 +82,7 @@ impl World {
         if !is_news || (!is_deleted && self.chance(15)) {
             return;
         }
-        self.after(delay, Pid::NATURE, move |world| {
+        self.after(delay, Pid::WORLD, move |world| {
             let (key, now) = (name(host), world.now);
             let Some(object) = world.api.server.get(Kind::Reboot, &key).filter(|it| it.meta("uid") == uid)
             else {
@@ -103,7 +103,7 @@ impl World {
                 set_condition(object, type_, status, now);
             });
             if reboots {
-                world.tell(host, "its remediator reboots it");
+                world.log(host, "its remediator reboots it");
                 world.reboot(host);
             }
         });

@@ -107,7 +107,7 @@ impl World {
     }
 
     pub fn boot_within(&mut self, host: Host, firmware: Millis) {
-        let hardware = self.runtime.fork(Pid::NATURE);
+        let hardware = self.runtime.fork(Pid::WORLD);
         let machine = &mut self.machines[host];
         (machine.hardware, machine.stopped_by) = (Some(hardware), None);
         self.after(firmware, hardware, move |world| {
@@ -129,7 +129,7 @@ impl World {
                 first_lease_at: None,
             });
             if machine.boots > 1 {
-                world.tell(host, "boots");
+                world.log(host, "boots");
             }
             world.spawn(kubelet, |task| kubelet::run(task, host));
         });
@@ -137,7 +137,7 @@ impl World {
 
     pub fn reboot(&mut self, host: Host) {
         if self.machines[host].has_power() {
-            self.halt(host, Cause::Nature);
+            self.halt(host, Cause::External);
             self.start_booting(host);
         }
     }
@@ -163,7 +163,7 @@ impl World {
             match timer.fires_at {
                 Some(later) if later > at => world.look_at_timer(host, later),
                 Some(_) => {
-                    world.tell(host, "its watchdog fires");
+                    world.log(host, "its watchdog fires");
                     world.check_harm(host, "was reset by its watchdog");
                     world.reboot(host);
                 }

@@ -74,7 +74,7 @@ impl World {
     pub fn disturb(&mut self, rule: Rule) {
         let now = self.now;
         self.network.rules.push(rule.clone());
-        self.after(rule.during.end - now, Pid::NATURE, |world| {
+        self.after(rule.during.end - now, Pid::WORLD, |world| {
             let now = world.now;
             world.network.rules.retain(|rule| now < rule.during.end);
         });

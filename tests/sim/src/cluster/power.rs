@@ -12,7 +12,7 @@ use crate::world::{Host, World, name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    Nature,
+    External,
     /// `late` if the request landed only after fencepost had stopped looking out for it.
     Fencepost {
         late: bool,
@@ -108,12 +108,12 @@ impl World {
         machine.chassis_on |= machine.has_mains() && !had_mains;
         match (had_power, machine.has_power()) {
             (true, false) => {
-                self.tell(host, "its power goes off");
+                self.log(host, "its power goes off");
                 self.truth.nodes[host].off_until = Millis::MAX;
                 self.halt(host, cause);
             }
             (false, true) => {
-                self.tell(host, "its power comes on");
+                self.log(host, "its power comes on");
                 self.truth.nodes[host].off_until = self.now;
                 self.start_booting(host);
             }
@@ -122,7 +122,7 @@ impl World {
     }
 
     pub fn switch_on_by_hand(&mut self, host: Host) {
-        self.change_power(host, Cause::Nature, |machine| {
+        self.change_power(host, Cause::External, |machine| {
             machine.chassis_on = true;
             for switch in &mut machine.switches {
                 if let Kind::Outlet { on } = &mut switch.kind {
@@ -158,7 +158,7 @@ impl World {
             Some(Trouble::Stuck | Trouble::FalseOff) | None => self.rng.u64(10..300),
         };
         let Some(there) = self.transit(from, self.control_plane()) else { return };
-        self.after(paused_for + (there + thinking).min(LATEST_LANDING), Pid::NATURE, move |world| {
+        self.after(paused_for + (there + thinking).min(LATEST_LANDING), Pid::WORLD, move |world| {
             let reading = world.read_switch(switch);
             world.truth.nodes[switch.0].read_off = reading.state == PowerState::Off;
             let result = set.map_or(Ok(()), |power| world.flip_switch(switch, power == Power::On, sent));
@@ -171,7 +171,7 @@ impl World {
     /// As the shipped drivers would read it.
     fn read_switch(&self, id @ SwitchId(host, place): SwitchId) -> Reading {
         let switch = &self.machines[host].switches[place];
-        let (is_on, uuid, doubt) = match switch.kind {
+        let (is_on, uuid, uncertainty) = match switch.kind {
             Kind::Outlet { on } => (on, None, None),
             Kind::Hypervisor => {
                 let runs = self.machines[host].has_power() && !self.is_suspended(host);
@@ -179,11 +179,15 @@ impl World {
             }
             Kind::Bmc { of, has_chassis } => {
                 let chassis_on = self.machines[of].chassis_on;
-                let doubt = match has_chassis {
+                let uncertainty = match has_chassis {
                     true => chassis_on.then_some(OffUncertainty::ChassisOn),
                     false => Some(OffUncertainty::NoSecondSource),
                 };
-                (chassis_on && self.trouble(id) != Some(Trouble::FalseOff), Some(system_uuid(of)), doubt)
+                (
+                    chassis_on && self.trouble(id) != Some(Trouble::FalseOff),
+                    Some(system_uuid(of)),
+                    uncertainty,
+                )
             }
         };
         let state = match is_on {
@@ -191,7 +195,7 @@ impl World {
             true => PowerState::On,
             false => PowerState::Off,
         };
-        Reading { state, uuid, doubt: doubt.filter(|_| state == PowerState::Off) }
+        Reading { state, uuid, uncertainty: uncertainty.filter(|_| state == PowerState::Off) }
     }
 
     /// A request that left at `sent` has reached the device.
@@ -202,7 +206,7 @@ impl World {
         sent: Millis,
     ) -> Result<(), Fault> {
         if self.trouble(id) == Some(Trouble::Stuck) {
-            self.tell(host, "a stuck device accepts a request");
+            self.log(host, "a stuck device accepts a request");
             return Ok(());
         }
         let takes = if on { 0 } else { self.rng.u64(..=self.setup.power_off_time) };
@@ -220,7 +224,7 @@ impl World {
             Kind::Bmc { .. } if now < switch.changing_until => {}
             Kind::Bmc { of, .. } => {
                 switch.changing_until = now + takes + 1;
-                self.after(takes, Pid::NATURE, move |world| {
+                self.after(takes, Pid::WORLD, move |world| {
                     world.change_power(of, cause, |machine| machine.chassis_on = on);
                 });
             }

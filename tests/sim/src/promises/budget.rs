@@ -6,7 +6,7 @@ use fencepost_core::policy::Limit;
 use super::Promise;
 use crate::world::{Host, World};
 
-pub fn is_in_hand(record: &Record) -> bool {
+pub fn is_in_progress(record: &Record) -> bool {
     record.is_open() && (record.fence_started_at.is_some() || record.has_begun_repair())
 }
 
@@ -14,7 +14,7 @@ impl World {
     pub fn check_single_leader(&mut self, slot: usize) {
         let leads = |other| self.replica(other).is_some_and(|replica| replica.term(self.now).is_some());
         if (0..self.replicas.len()).any(|other| other != slot && leads(other)) {
-            self.breach(Promise::Budget, None, "two replicas lead at once, and each may spend the budget");
+            self.violate(Promise::Budget, None, "two replicas lead at once, and each may spend the budget");
         }
     }
 
@@ -28,7 +28,7 @@ impl World {
         };
         let in_policy = |other| self.setup.policy_of(other) == key;
         let is_open = |other, record: &Record| {
-            is_in_hand(record) && self.api.nodes.get(&other).is_some_and(|node| node.uid == record.node)
+            is_in_progress(record) && self.api.nodes.get(&other).is_some_and(|node| node.uid == record.node)
         };
         let limits = [
             (
@@ -46,10 +46,14 @@ impl World {
                 fences(&|other, it| in_policy(other) && is_open(other, it)),
                 Limit::Percent(budget.max_unhealthy_percent).of(nodes),
             ),
-            ("one control-plane node", fences(&|_, record| is_in_hand(record) && record.control_plane), 1),
+            (
+                "one control-plane node",
+                fences(&|_, record| is_in_progress(record) && record.control_plane),
+                1,
+            ),
         ];
         if let Some((limit, count, _)) = limits.into_iter().find(|(_, count, most)| count > most) {
-            self.breach(Promise::Budget, host, format!("is number {count}, past the limit {limit}"));
+            self.violate(Promise::Budget, host, format!("is number {count}, past the limit {limit}"));
         }
     }
 }

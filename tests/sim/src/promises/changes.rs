@@ -7,13 +7,13 @@ use fencepost_core::policy::Mode;
 use fencepost_proto::names;
 use fencepost_sim::apiserver::{Call, Kind, Verb};
 
-use super::budget::is_in_hand;
+use super::budget::is_in_progress;
 use super::{EDIT_SEEN_WITHIN, Promise};
 use crate::cluster::api::{Incident, Node, Pod, condition};
 use crate::cluster::illness::Cure;
 use crate::cluster::kubelet::MIRROR_PODS;
+use crate::faults::{Action, Fault};
 use crate::runtime::{MINUTE, Millis, SECOND};
-use crate::weather::{Deed, Fault};
 use crate::world::{Host, World, host_named};
 
 /// What fencepost may do to a node only in Enforce mode, and only once an incident has stored it.
@@ -113,7 +113,7 @@ impl World {
                 Incident::of(body).inspect(|after| self.check_decision(slot, &before, after));
             }
             (_, Verb::Delete | Verb::Evict) if call.namespace == MIRROR_PODS => {
-                self.breach(Promise::Undo, host_named(&call.name), "has its mirror pod deleted")
+                self.violate(Promise::Undo, host_named(&call.name), "has its mirror pod deleted")
             }
             (_, Verb::Create | Verb::Replace) if call.namespace == names::REPAIR_LEASES => {
                 named.into_iter().for_each(|host| self.check_change(host, Change::TakeLease))
@@ -133,7 +133,7 @@ impl World {
         if policy.mode == Mode::Observe
             && (policy.observing_since == 0 || self.now > policy.observing_since + unseen_for)
         {
-            self.breach(
+            self.violate(
                 Promise::Observe,
                 host,
                 format!("gets {change:?} although its policy is in Observe mode"),
@@ -142,7 +142,7 @@ impl World {
         // A leader that was deposed may go on until its term runs out.
         let until = self.truth.nodes[host].recorded_until[change as usize];
         if until == 0 || until.saturating_add(15 * SECOND) < self.now {
-            self.breach(Promise::Undo, host, format!("gets {change:?}, which is not on record"));
+            self.violate(Promise::Undo, host, format!("gets {change:?}, which is not on record"));
         }
     }
 
@@ -151,7 +151,7 @@ impl World {
         match (before, call.verb) {
             (Before::Node(host, before), _) => self.check_node_write(host, &before),
             (Before::Pod(uid, pod), Verb::Evict) => {
-                self.truth.winding_down.insert(uid);
+                self.truth.terminating_normally.insert(uid);
                 self.treat(pod.host, Cure::Drain);
             }
             (Before::Pod(uid, pod), Verb::Delete) => {
@@ -189,13 +189,13 @@ impl World {
         for entry in news.iter().filter(|entry| entry.step != "Blocked") {
             self.truth.nodes[host].left_off |=
                 ["stays off", "switch it on yourself"].iter().any(|words| entry.message.contains(words));
-            self.tell(host, format!("{}: {}", entry.step, entry.message));
+            self.log(host, format!("{}: {}", entry.step, entry.message));
         }
         let said = |incident: &Incident| {
             incident.object.blocked().map(|it| format!("Blocked ({}): {}", it.reason, it.message))
         };
         if let Some(line) = said(after).filter(|line| before.and_then(said).as_ref() != Some(line)) {
-            self.tell(host, line);
+            self.log(host, line);
         }
 
         if let Some(proof) = record.proof.as_ref().filter(|proof| was.proof.as_ref() != Some(proof)) {
@@ -205,7 +205,7 @@ impl World {
             }
         }
         if (was.spent_at().is_none() && record.spent_at().is_some())
-            || (!is_in_hand(was) && is_in_hand(record))
+            || (!is_in_progress(was) && is_in_progress(record))
         {
             self.check_budget(host);
         }
@@ -213,7 +213,7 @@ impl World {
         let is_unexplained = news.is_empty() || (record.phase == Phase::Fencing && !has_grounds);
         // Observe mode takes an incident back to Detected.
         if was.phase != record.phase && record.phase != Phase::Detected && is_unexplained {
-            self.breach(Promise::Explained, host, format!("became {} with no word on why", record.phase));
+            self.violate(Promise::Explained, host, format!("became {} with no word on why", record.phase));
         }
     }
 
@@ -245,7 +245,7 @@ impl World {
                 _ => 100 * SECOND,
             };
             if now - self.truth.nodes[host].explained_at > patience {
-                self.breach(
+                self.violate(
                     Promise::Explained,
                     host,
                     format!("stands still in {phase}, and does not say why"),
@@ -257,7 +257,7 @@ impl World {
     /// Whether a power-off that took this long may land after its incident has closed, in a run where an operator may
     /// then have deleted that incident, or have paused or shut down the node.
     pub fn is_past_watching(&self, host: Host, took: Millis) -> bool {
-        let mut causes = [Deed::Abort, Deed::Pause, Deed::Maintain]
+        let mut causes = [Action::Abort, Action::Pause, Action::Maintain]
             .map(Fault::Operator)
             .into_iter()
             .chain([Fault::SlowRelease]);

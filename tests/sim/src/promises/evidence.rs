@@ -80,7 +80,7 @@ impl World {
         } else if let Some(objection) =
             self.objection(slot, host, to_power_off).filter(|_| self.now - grounds_at > GROUNDS_LAST)
         {
-            self.breach(Promise::Evidence, host, format!("{act} although {objection}"));
+            self.violate(Promise::Evidence, host, format!("{act} although {objection}"));
         }
     }
 
@@ -95,11 +95,11 @@ impl World {
     }
 
     pub fn check_power_off(&mut self, slot: usize, SwitchId(host, place): SwitchId) {
-        self.tell(host, format!("a power-off leaves for {}", self.machines[host].switches[place].name));
+        self.log(host, format!("a power-off leaves for {}", self.machines[host].switches[place].name));
         self.check_harm(host, "was sent a power-off");
         self.check_change(host, Change::PowerOff);
         if matches!(self.machines[host].switches[place].kind, Kind::Bmc { of, .. } if of != host) {
-            self.breach(Promise::Evidence, host, "had another machine switched off in its place");
+            self.violate(Promise::Evidence, host, "had another machine switched off in its place");
         }
         let holds_power = |it: &&Rc<Incident>| {
             it.host == host && it.record().is_some_and(|it| it.is_open() && !it.switched_off.is_empty())
@@ -131,13 +131,13 @@ impl World {
     pub fn check_unwell(&mut self, host: Host, harm: &str) {
         self.check_harm(host, harm);
         if !self.was_unwell(host) {
-            self.breach(Promise::Evidence, host, format!("{harm} although its Node showed nothing wrong"));
+            self.violate(Promise::Evidence, host, format!("{harm} although its Node showed nothing wrong"));
         }
     }
 
     pub fn check_harm(&mut self, host: Host, harm: &str) {
         if self.setup.is_gentle {
-            self.breach(Promise::Evidence, host, format!("{harm} in a run where no node ever failed"));
+            self.violate(Promise::Evidence, host, format!("{harm} in a run where no node ever failed"));
         }
     }
 }

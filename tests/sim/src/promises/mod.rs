@@ -34,13 +34,13 @@ pub enum Promise {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Broken {
+pub struct Violation {
     pub promise: Promise,
     pub host: Option<Host>,
     pub how: String,
 }
 
-impl fmt::Display for Broken {
+impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let promise = match self.promise {
             Promise::Proof => "no release without proof",
@@ -62,7 +62,7 @@ pub struct Truth {
     /// For each pod there ever was.
     pub workloads: BTreeMap<u64, usize>,
     /// The pods that were deleted in the ordinary way under a working kubelet. A Deployment does not wait for those.
-    pub winding_down: BTreeSet<u64>,
+    pub terminating_normally: BTreeSet<u64>,
 }
 
 #[derive(Clone, Default)]
@@ -103,8 +103,8 @@ impl Truth {
 }
 
 impl World {
-    pub fn breach(&mut self, promise: Promise, host: impl Into<Option<Host>>, how: impl Into<String>) {
-        self.broken.get_or_insert(Broken { promise, host: host.into(), how: how.into() });
+    pub fn violate(&mut self, promise: Promise, host: impl Into<Option<Host>>, how: impl Into<String>) {
+        self.violation.get_or_insert(Violation { promise, host: host.into(), how: how.into() });
     }
 
     pub fn policy_of(&self, host: Host) -> &Policy {

@@ -40,7 +40,7 @@ impl World {
         self.truth.nodes[host].proofs.push((proof.clone(), Millis::MAX));
         self.end_proofs(host);
         if proof.method() != ProofMethod::UnsafeAssumeOff && self.machines[host].runs(&record.boot) {
-            self.breach(
+            self.violate(
                 Promise::Proof,
                 host,
                 format!("is proved off by {:?}, but that boot runs", proof.method()),
@@ -56,14 +56,14 @@ impl World {
     pub fn check_single_copy(&mut self, host: Host, started: u64) {
         let workload = self.truth.workloads[&started];
         let is_excused =
-            |uid: &u64| Workload(workload).is_deployment() && self.truth.winding_down.contains(uid);
+            |uid: &u64| Workload(workload).is_deployment() && self.truth.terminating_normally.contains(uid);
         let is_copy =
             |uid: &u64| *uid != started && self.truth.workloads[uid] == workload && !is_excused(uid);
         let runs_copy =
             |other: &Host| self.machines[*other].boot.as_ref().is_some_and(|it| it.pods.iter().any(is_copy));
         let other = (0..self.machines.len()).filter(runs_copy).find(|other| !self.is_assumed_off(*other));
         if let Some(other) = other.filter(|_| !self.is_assumed_off(host)) {
-            self.breach(
+            self.violate(
                 Promise::Proof,
                 other,
                 format!("runs a pod whose replacement has started on {}", name(host)),
@@ -74,7 +74,7 @@ impl World {
     /// Some operators promote a replica when its pod turns not ready.
     pub fn check_marked_not_ready(&mut self, pod: &Pod) {
         if !Workload(pod.workload).is_deployment() && self.proofs_since(pod.host, 0).next().is_none() {
-            self.breach(
+            self.violate(
                 Promise::Proof,
                 pod.host,
                 "has a pod with a volume marked not ready before any proof",
@@ -100,7 +100,7 @@ impl World {
         } else {
             return;
         };
-        self.breach(Promise::Proof, host, format!("has a pod deleted by force {problem}"));
+        self.violate(Promise::Proof, host, format!("has a pod deleted by force {problem}"));
     }
 
     /// A deletion has landed on this pod, whichever it was meant for.
@@ -112,10 +112,10 @@ impl World {
         let mut fenced =
             self.api.incidents.values().filter(|it| it.host == host).filter_map(|it| it.record());
         if by_force && !self.is_assumed_off(host) {
-            self.breach(Promise::Proof, host, "had a pod deleted by force that it is running");
+            self.violate(Promise::Proof, host, "had a pod deleted by force that it is running");
         } else if !by_force && !fenced.any(|record| record.is_open() && record.boot == boot.id) {
-            self.tell(host, "a termination lands after a later boot has started the pod");
-            self.truth.winding_down.insert(uid);
+            self.log(host, "a termination lands after a later boot has started the pod");
+            self.truth.terminating_normally.insert(uid);
         }
     }
 
@@ -128,8 +128,8 @@ impl World {
         };
         let sent_after = self.now.saturating_sub(DEADLINE + 5 * SECOND + 3 * super::LATEST_LANDING);
         if !self.proofs_since(host, sent_after).any(|proof| proof.covers(&node.uid, &node.boot)) {
-            self.breach(Promise::Proof, host, "was tainted out of service with no proof for this boot");
+            self.violate(Promise::Proof, host, "was tainted out of service with no proof for this boot");
         }
-        self.tell(host, "is tainted out of service");
+        self.log(host, "is tainted out of service");
     }
 }

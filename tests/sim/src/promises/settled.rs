@@ -10,7 +10,7 @@ use crate::world::{Host, World, name};
 
 impl World {
     /// Once the faults have stopped, the operator does only what nature or an incident's message calls for.
-    pub fn tidy_up(&mut self) {
+    pub fn follow_instructions(&mut self) {
         for host in 0..self.machines.len() {
             let incident = self.api.open_incident(host).map(|(_, incident)| incident);
             let blocked = incident.as_ref().and_then(|incident| incident.blocked());
@@ -31,7 +31,7 @@ impl World {
             if blocked.is_some_and(is_refused)
                 && spec.is_some_and(|it| it.fence_requested && !it.abort_requested)
             {
-                self.tell(host, "the operator gives up the fence that they asked for");
+                self.log(host, "the operator gives up the fence that they asked for");
                 self.request(host, json!({"abortRequested": true}));
             }
         }

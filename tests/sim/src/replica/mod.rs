@@ -94,7 +94,7 @@ impl World {
         let host = if self.setup.replicas_on_nodes { self.any_machine() } else { self.control_plane() };
         let place = match self.machines.get(host) {
             Some(machine) => machine.boot.as_ref().map(|boot| (boot.userland, boot.clock)),
-            None => Some((Pid::NATURE, Clock::new(&mut self.rng, now, 1_000 * SECOND))),
+            None => Some((Pid::WORLD, Clock::new(&mut self.rng, now, 1_000 * SECOND))),
         };
         let Some((parent, clock)) = place.filter(|_| self.api_answers(host)) else { return };
         let pid = self.runtime.fork(parent);
@@ -113,8 +113,8 @@ impl World {
         });
         self.spawn(pid, async move |task| {
             loop {
-                let nap = task.world().run_slice(slot);
-                task.sleep(nap).await;
+                let delay = task.world().run_slice(slot);
+                task.sleep(delay).await;
             }
         });
     }
@@ -146,12 +146,12 @@ impl World {
         }
         for line in logs::take().into_iter().filter(|line| is_leader || !line.text.starts_with("new verdict"))
         {
-            self.tell(crate::world::host_named(&line.node), format!("replica{slot}: {}", line.text));
+            self.log(crate::world::host_named(&line.node), format!("replica{slot}: {}", line.text));
         }
         match self.replica_mut(slot).process.exit() {
             None => {}
             Some(Ok(())) => self.runtime.kill(pid),
-            Some(Err(error)) => self.breach(Promise::Explained, None, format!("a replica crashed: {error}")),
+            Some(Err(error)) => self.violate(Promise::Explained, None, format!("a replica crashed: {error}")),
         }
         slice + if is_starved { self.rng.u64(..400) } else { 0 }
     }

@@ -10,7 +10,7 @@ use fencepost_proto::names;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::Job;
+use super::ActionContext;
 use crate::controllers::workloads;
 use crate::kubernetes::pods;
 use crate::leader::writer::Writer;
@@ -19,7 +19,7 @@ use crate::medik8s::{self, Owner, Remediation, Remediator, Subject, lease};
 /// From the start of a Drain step until the scheduler knows of the cordon.
 const CORDON_SPREADS: Duration = Duration::from_secs(30);
 
-impl Job<'_> {
+impl ActionContext<'_> {
     pub(super) async fn hold_lease(&self, writer: &Writer<'_>) -> anyhow::Result<Answer> {
         writer.enforce()?;
         match lease::take(self.guard, &self.owner(), self.node).await {
@@ -31,7 +31,7 @@ impl Job<'_> {
     }
 
     pub(super) async fn drop_lease(&self) -> anyhow::Result<()> {
-        Ok(lease::give_back(self.guard, &self.owner(), self.node).await?)
+        Ok(lease::release(self.guard, &self.owner(), self.node).await?)
     }
 
     pub(super) async fn evict(&self, writer: &Writer<'_>) -> anyhow::Result<Answer> {
@@ -42,7 +42,7 @@ impl Job<'_> {
 
         let ((options, is_last_step), mut left) = (self.drain_step(), LeftPods::default());
         pods.retain(|pod| left.check(&workloads::full_name(pod), self.describe(pod), options));
-        let mut obstacles = vec![workloads::make_way(self.guard, self.node, &mut pods).await];
+        let mut obstacles = vec![workloads::defer_evictions(self.guard, self.node, &mut pods).await];
         if !pods.is_empty() {
             self.check_still_wanted().await?;
             ensure!(self.drain_step().0 == options, "the Drain step has just been edited");
@@ -97,7 +97,7 @@ impl Job<'_> {
 
     pub(super) async fn read_remediation(&self, template: &TemplateRef) -> anyhow::Result<Answer> {
         let found = self.find(template).await?.map(|(_, remediation)| remediation);
-        Ok(Answer::Remediation(found.filter(|it| !it.is_leaving()).map(|remediation| Reply {
+        Ok(Answer::Remediation(found.filter(|it| !it.is_deleting()).map(|remediation| Reply {
             processing: remediation.holds("Processing") == Some(true),
             succeeded: remediation.succeeded(),
             replaces_node: remediation.holds("PermanentNodeDeletionExpected") == Some(true),
@@ -128,7 +128,7 @@ impl Job<'_> {
         self.revalidate().await?;
         let wanted =
             may_repair(&self.guard.replica.index().cluster, self.record, self.guard.replica.clock.now());
-        ensure!(wanted, "the repair was called off while it was under way");
+        ensure!(wanted, "the repair was cancelled while it was under way");
         Ok(())
     }
 

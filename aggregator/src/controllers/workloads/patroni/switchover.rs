@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::member::Member;
 use super::{Goal, IndexView, NodeContext, Primaries, host};
-use crate::drivers::patroni::{Login, Unswitched};
+use crate::drivers::patroni::{Login, SwitchoverError};
 
 pub const MOVED: &str = "PrimaryMoved";
 
@@ -137,7 +137,7 @@ impl<'a> Switchover<'a> {
         let (setback, error) = match answer {
             // If the cluster does not show the switchover yet, wait before asking again.
             Ok(Ok(())) => (Setback::Unknown, None),
-            Ok(Err(Unswitched { setback, fault })) => (setback, Some(fault.into())),
+            Ok(Err(SwitchoverError { setback, fault })) => (setback, Some(fault.into())),
             Err(error) => (Setback::Refused, Some(error)),
         };
         if let Some(attempts) = &mut self.state.attempts {
@@ -151,7 +151,11 @@ impl<'a> Switchover<'a> {
         }
     }
 
-    async fn request(&self, candidate: &Member, announce: bool) -> anyhow::Result<Result<(), Unswitched>> {
+    async fn request(
+        &self,
+        candidate: &Member,
+        announce: bool,
+    ) -> anyhow::Result<Result<(), SwitchoverError>> {
         let (guard, settings) = (&self.ctx.guard, &self.goal.settings);
         let patroni = self.member.patroni(&guard.replica.client, settings).await?;
         let login = Login::read(&guard.replica.client, settings, &self.member.namespace).await;

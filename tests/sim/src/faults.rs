@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use fencepost_sim::apiserver::Kind;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::cluster::api::Webhook;
 use crate::cluster::network::{Effect, Rule};
@@ -44,12 +44,12 @@ pub enum Fault {
     LeaderStarved,
     LeaderCutOff,
     DeviceTrouble,
-    Operator(Deed),
+    Operator(Action),
 }
 
 /// What people do, with no ill will and no sense of timing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Deed {
+pub enum Action {
     ReplaceNode,
     EditPolicy,
     EditRights,
@@ -95,26 +95,26 @@ const FAULTS: [(u32, Fault); 42] = [
     (1, Fault::LeaderStarved),
     (2, Fault::LeaderCutOff),
     (4, Fault::DeviceTrouble),
-    (2, Fault::Operator(Deed::ReplaceNode)),
-    (3, Fault::Operator(Deed::EditPolicy)),
-    (2, Fault::Operator(Deed::EditRights)),
-    (2, Fault::Operator(Deed::Upgrade)),
-    (1, Fault::Operator(Deed::Pause)),
-    (2, Fault::Operator(Deed::Maintain)),
-    (1, Fault::Operator(Deed::TakeLease)),
-    (2, Fault::Operator(Deed::Fence)),
-    (2, Fault::Operator(Deed::Confirm)),
-    (2, Fault::Operator(Deed::Abort)),
-    (2, Fault::Operator(Deed::PressPowerButton)),
-    (2, Fault::Operator(Deed::RenameDevice)),
-    (2, Fault::Operator(Deed::RestoreBackup)),
+    (2, Fault::Operator(Action::ReplaceNode)),
+    (3, Fault::Operator(Action::EditPolicy)),
+    (2, Fault::Operator(Action::EditRights)),
+    (2, Fault::Operator(Action::Upgrade)),
+    (1, Fault::Operator(Action::Pause)),
+    (2, Fault::Operator(Action::Maintain)),
+    (1, Fault::Operator(Action::TakeLease)),
+    (2, Fault::Operator(Action::Fence)),
+    (2, Fault::Operator(Action::Confirm)),
+    (2, Fault::Operator(Action::Abort)),
+    (2, Fault::Operator(Action::PressPowerButton)),
+    (2, Fault::Operator(Action::RenameDevice)),
+    (2, Fault::Operator(Action::RestoreBackup)),
 ];
 
 /// Also says whether they are gentle: no reason to reset or fence any node.
 pub fn pick_faults(rng: &mut Rng) -> (Vec<Fault>, bool) {
     match rng.u8(..50) {
         0 => (vec![Fault::ApiOutage], true),
-        1 => ([Deed::Upgrade, Deed::EditPolicy, Deed::Pause].map(Fault::Operator).to_vec(), true),
+        1 => ([Action::Upgrade, Action::EditPolicy, Action::Pause].map(Fault::Operator).to_vec(), true),
         _ => {
             let (share, main) =
                 (rng.u8(15..70), weighted(rng, &[(1, Fault::PowerLoss), (1, Fault::Partition)]));
@@ -130,16 +130,16 @@ pub fn pick_faults(rng: &mut Rng) -> (Vec<Fault>, bool) {
     }
 }
 
-pub async fn storm(task: Task) {
-    let (storm, mean_gap, faults) = {
+pub async fn run(task: Task) {
+    let (fault_period, mean_gap, faults) = {
         let world = task.world();
         let faults: Vec<_> =
             FAULTS.into_iter().filter(|(_, fault)| world.setup.faults.contains(fault)).collect();
-        (world.setup.storm.clone(), world.setup.mean_gap, faults)
+        (world.setup.fault_period.clone(), world.setup.mean_gap, faults)
     };
-    task.sleep(storm.start).await;
+    task.sleep(fault_period.start).await;
     let (mut next_at, mut seen) = (0, 0);
-    while task.world().now < storm.end {
+    while task.world().now < fault_period.end {
         {
             let mut world = task.world();
             // Rare races lie just after a step of an incident, so that is where a share of the faults goes.
@@ -151,24 +151,24 @@ pub async fn storm(task: Task) {
                 let (fault, anyone) = (weighted(&mut world.rng, &faults), world.any_machine());
                 let troubled = world.api.incidents.values().rfind(|it| it.object.is_open()).map(|it| it.host);
                 let victim = aimed.or(troubled.filter(|_| world.chance(30))).unwrap_or(anyone);
-                world.strike(fault, victim);
+                world.inject(fault, victim);
                 next_at = world.now + world.rng.u64(..2 * mean_gap);
             }
             seen = world.timeline.len();
         }
         task.sleep_between(1, SECOND).await;
     }
-    task.world().tell(None, "the faults stop");
+    task.world().log(None, "the faults stop");
 }
 
 impl World {
     pub fn is_likely(&self, fault: Fault) -> bool {
-        self.setup.storm.contains(&self.now) && self.setup.faults.contains(&fault)
+        self.setup.fault_period.contains(&self.now) && self.setup.faults.contains(&fault)
     }
 
-    fn strike(&mut self, fault: Fault, victim: Host) {
+    fn inject(&mut self, fault: Fault, victim: Host) {
         let most = weighted(&mut self.rng, &[(2, 3), (3, 15), (3, 60), (3, 200)]) * SECOND;
-        let length = self.rng.u64(100..most).min(self.setup.storm.end - self.now);
+        let length = self.rng.u64(100..most).min(self.setup.fault_period.end - self.now);
         let until = self.now + length;
         let slot = self.leader().filter(|_| self.rng.u8(..10) > 0).unwrap_or(self.rng.usize(..REPLICAS));
         let replica = self.replica(slot).map(|replica| (replica.pid, replica.host));
@@ -182,15 +182,15 @@ impl World {
             Fault::LeaderCrash | Fault::LeaderPause | Fault::LeaderStarved | Fault::LeaderCutOff => None,
             _ => Some(victim),
         };
-        self.tell(about, format!("<- {fault:?} ({length}ms)"));
+        self.log(about, format!("<- {fault:?} ({length}ms)"));
         match fault {
             Fault::PowerLoss => {
-                self.change_power(victim, Cause::Nature, |machine| machine.chassis_on = false);
-                self.after(length, Pid::NATURE, move |world| world.revive(victim));
+                self.change_power(victim, Cause::External, |machine| machine.chassis_on = false);
+                self.after(length, Pid::WORLD, move |world| world.revive(victim));
             }
             Fault::KernelPanic if boot.is_some() => {
-                self.halt(victim, Cause::Nature);
-                self.after(length, Pid::NATURE, move |world| world.revive(victim));
+                self.halt(victim, Cause::External);
+                self.after(length, Pid::WORLD, move |world| world.revive(victim));
             }
             Fault::Suspend if self.setup.virtual_machines => self.suspend(victim, length),
             Fault::KernelPanic | Fault::Suspend | Fault::PauseAtTheWorstInstant | Fault::SlowRelease => {}
@@ -230,7 +230,7 @@ impl World {
             Fault::Conflicts => {
                 for _ in 0..20 {
                     let delay = self.rng.u64(..=length / 10);
-                    self.after(delay, Pid::NATURE, move |world| world.touch(victim));
+                    self.after(delay, Pid::WORLD, move |world| world.touch(victim));
                 }
             }
             Fault::StaleWatch => self.stall_watches(slot, 25, until),
@@ -245,16 +245,16 @@ impl World {
                     let trouble =
                         weighted(&mut self.rng, &[(1, Trouble::Slow), (1, Trouble::Dead), (2, switch.lie)]);
                     switch.trouble = Some((trouble, until));
-                    self.tell(victim, format!("   a device is {trouble:?}"));
+                    self.log(victim, format!("   a device is {trouble:?}"));
                 }
             }
-            Fault::Operator(deed) => self.operate(deed, victim, length),
+            Fault::Operator(action) => self.operate(action, victim, length),
         }
     }
 
     /// What nature stopped, someone starts again.
     pub fn revive(&mut self, host: Host) {
-        if self.machines[host].stopped_by == Some(Cause::Nature) {
+        if self.machines[host].stopped_by == Some(Cause::External) {
             self.switch_on_by_hand(host);
         }
     }
@@ -303,7 +303,7 @@ impl World {
             &[(3, (3 * SECOND, 0)), (3, (12 * SECOND, 0)), (1, (0, 100)), (2, (SECOND, 40))],
         );
         let webhook = Webhook { kind, until, longest_delay, refused_percent };
-        self.tell(None, format!("   {webhook:?}"));
+        self.log(None, format!("   {webhook:?}"));
         self.api.webhook = Some(webhook);
     }
 
@@ -313,20 +313,20 @@ impl World {
         if !self.is_likely(Fault::SlowRelease) {
             return;
         }
-        self.tell(host, "<- SlowRelease");
-        let until = (self.now + 25 * SECOND).min(self.setup.storm.end);
+        self.log(host, "<- SlowRelease");
+        let until = (self.now + 25 * SECOND).min(self.setup.fault_period.end);
         self.add_webhook(Kind::Pod, until);
         if let Some(slot) = self.leader().filter(|_| self.chance(70)) {
             self.stall_watches(slot, 90, until);
         }
-        let (delay, deed) = (
+        let (delay, action) = (
             self.rng.u64(..2 * SECOND),
-            weighted(&mut self.rng, &[(2, Deed::PressPowerButton), (1, Deed::Abort)]),
+            weighted(&mut self.rng, &[(2, Action::PressPowerButton), (1, Action::Abort)]),
         );
-        self.after(delay, Pid::NATURE, move |world| {
-            world.tell(host, format!("<- {deed:?}, and the network heals"));
+        self.after(delay, Pid::WORLD, move |world| {
+            world.log(host, format!("<- {action:?}, and the network heals"));
             world.network.rules.clear();
-            world.operate(deed, host, 0);
+            world.operate(action, host, 0);
         });
     }
 
@@ -340,13 +340,14 @@ impl World {
         };
         let known = key.as_ref().and_then(|key| self.api.server.get(kind, key)?.json.pointer(field).cloned());
         let Some((key, known)) = key.zip(known.filter(|known| known != "Later")) else { return };
-        self.tell(host, format!("   {kind:?} {key} cannot be read"));
+        self.log(host, format!("   {kind:?} {key} cannot be read"));
         self.edit(kind, &key, |json| json.pointer_mut(field).into_iter().for_each(|it| *it = "Later".into()));
-        self.after(length, Pid::NATURE, move |world| {
-            let unknown = |json: &mut Value| {
-                drop(json.pointer_mut(field).filter(|it| **it == "Later").map(|it| *it = known))
-            };
-            world.edit(kind, &key, unknown);
+        self.after(length, Pid::WORLD, move |world| {
+            world.edit(kind, &key, |json| {
+                if let Some(value) = json.pointer_mut(field).filter(|value| **value == "Later") {
+                    *value = known;
+                }
+            });
         });
     }
 
@@ -379,7 +380,7 @@ impl World {
                 .collect::<Vec<_>>()
                 .join(",")
         };
-        self.tell(
+        self.log(
             None,
             format!("   {effect:?} {} {} {}", list(&from), if both_ways { "<->" } else { "->" }, list(&to)),
         );

@@ -21,12 +21,12 @@ const REST_FOR_EACH_INCIDENT: Duration = Duration::from_millis(2);
 const LONGEST_REST: Duration = Duration::from_secs(5);
 
 /// One incident's place in the queue.
-pub struct Turns {
+pub struct WorkQueue {
     all: Arc<Semaphore>,
     own: Option<(OwnedSemaphorePermit, Instant)>,
 }
 
-impl Turns {
+impl WorkQueue {
     pub fn new() -> Self {
         Self { all: Arc::new(Semaphore::new(AT_ONCE)), own: None }
     }
@@ -77,7 +77,7 @@ mod tests {
 
     #[test]
     fn a_few_incidents_never_wait_and_a_crowd_takes_turns() {
-        let queue = Turns::new();
+        let queue = WorkQueue::new();
         let mut few: Vec<_> = (0..AT_ONCE).map(|_| queue.join()).collect();
         assert!(few.iter_mut().all(|it| it.take().now_or_never().is_some() && it.rest().is_none()));
         assert!(few[0].take().now_or_never().is_some(), "it has its turn still");
