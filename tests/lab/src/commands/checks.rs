@@ -18,7 +18,8 @@ enum NeedsRoot {
 }
 
 /// No test of any other target does. One that is missing here fails in `check`, even for root.
-const NEEDS_ROOT: [(&str, NeedsRoot); 6] = [
+const NEEDS_ROOT: [(&str, NeedsRoot); 7] = [
+    ("conformance", NeedsRoot::Only(&["a_real_server"])),
     ("drivers", NeedsRoot::Only(&["metal3::", "real_agents::", "sushy::"])),
     ("loopback", NeedsRoot::AllBut(&["logs::", "peers::"])),
     ("qemu", NeedsRoot::All),

@@ -3,15 +3,15 @@
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::process::CommandExt as _;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
-use fencepost_lab::{cargo, paths};
+use fencepost_lab::{CommandExt, cargo, paths};
 use tokio::process::Command;
 
-/// Each is a program, the package `fencepost-NAME`, and a folder of `tests/breakages`.
+/// Each is a program, the package `fencepost-NAME`, and a list in `tests/breakages`.
 pub const CHECKERS: [&str; 2] = ["sim", "model"];
 /// A breakage is caught within seconds. One that is not gets the checker's whole default run.
 const DEADLINE: Duration = Duration::from_secs(20 * 60);
@@ -26,7 +26,7 @@ pub struct Words {
 
 #[derive(Args)]
 pub struct Breakages {
-    /// Only those whose name holds this, such as `sim/` or `read-back`
+    /// Only those whose name holds this, such as `sim/` or `Lease`
     #[arg(default_value = "")]
     name: String,
 }
@@ -43,37 +43,55 @@ pub fn become_checker(checker: &str, Words { words }: Words) -> Result<()> {
     Err(cargo("run", checker).arg("--").args(words).as_std_mut().exec()).context("cannot run cargo")
 }
 
+/// One line of the shipped code, and a wrong version of it.
 struct Breakage {
     checker: &'static str,
     name: String,
-    patch: PathBuf,
+    file: String,
+    right: String,
+    wrong: String,
 }
 
-fn all_breakages() -> Result<Vec<Breakage>> {
-    let mut breakages = Vec::new();
-    for checker in CHECKERS {
-        for entry in fs::read_dir(paths::repository().join("tests/breakages").join(checker))? {
-            let patch = entry?.path();
-            let name = format!("{checker}/{}", patch.file_stem().unwrap_or_default().display());
-            breakages.push(Breakage { checker, name, patch });
+impl Breakage {
+    fn all() -> Result<Vec<Self>> {
+        let mut breakages = Vec::new();
+        for checker in CHECKERS {
+            let list = fs::read_to_string(paths::repository().join(format!("tests/breakages/{checker}.txt")))?;
+            let lines: Vec<_> = list.lines().filter(|it| !it.is_empty() && !it.starts_with('#')).collect();
+            for entry in lines.chunks(3) {
+                breakages.push(Self::parse(checker, entry).with_context(|| format!("cannot read {entry:?}"))?);
+            }
         }
+        Ok(breakages)
     }
-    breakages.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(breakages)
+
+    fn parse(checker: &'static str, entry: &[&str]) -> Option<Self> {
+        let [title, right, wrong] = entry else { return None };
+        let (name, file) = title.split_once(": ")?;
+        let (right, wrong) = (right.strip_prefix("- ")?.into(), wrong.strip_prefix("+ ")?.into());
+        Some(Self { checker, name: format!("{checker}/{name}"), file: file.into(), right, wrong })
+    }
+
+    fn apply(&self, source: &str) -> Result<String> {
+        let Self { name, file, right, wrong, .. } = self;
+        ensure!(source.matches(right).count() == 1, "{name}: {file} must hold `{right}` exactly once");
+        Ok(source.replace(right, wrong))
+    }
 }
 
 /// Works on a copy, so that an interruption cannot leave a broken rule in the checkout.
 pub async fn try_breakages(Breakages { name }: Breakages) -> Result<()> {
-    let mut breakages = all_breakages()?;
+    let mut breakages = Breakage::all()?;
     breakages.retain(|breakage| breakage.name.contains(&name));
-    ensure!(!breakages.is_empty(), "no patch in tests/breakages has {name:?} in its name");
+    ensure!(!breakages.is_empty(), "no entry in tests/breakages has {name:?} in its name");
     let scratch = cargo::target_folder().await?.join("breakages");
     let copy = scratch.join("source");
     copy_source(&copy).await?;
 
     let mut missed = 0;
-    for Breakage { checker, name, patch } in &breakages {
-        git(&copy, &["apply".as_ref(), patch]).await?;
+    for breakage @ Breakage { checker, name, file, .. } in &breakages {
+        let source = fs::read_to_string(copy.join(file))?;
+        fs::write(copy.join(file), breakage.apply(&source)?)?;
         let mut build = cargo("build", checker);
         build.current_dir(&copy).env("CARGO_TARGET_DIR", scratch.join("target"));
         let built = build.kill_on_drop(true).output().await?;
@@ -88,7 +106,7 @@ pub async fn try_breakages(Breakages { name }: Breakages) -> Result<()> {
                 missed += 1;
             }
         }
-        git(&copy, &["apply".as_ref(), "--reverse".as_ref(), patch]).await?;
+        fs::write(copy.join(file), source)?;
     }
     ensure!(missed == 0, "{missed} of {} breakages went unnoticed", breakages.len());
     Ok(())
@@ -107,34 +125,25 @@ async fn copy_source(to: &Path) -> Result<()> {
     if to.exists() {
         fs::remove_dir_all(to)?;
     }
-    let list = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"].map(Path::new);
-    let files = git(paths::repository(), &list).await?;
+    let list = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"];
+    let files = Command::new("git").current_dir(paths::repository()).args(list).run(DEADLINE).await?;
     for file in files.split_terminator('\0').filter(|file| paths::repository().join(file).is_file()) {
         fs::create_dir_all(to.join(file).parent().unwrap_or(to))?;
         fs::copy(paths::repository().join(file), to.join(file))?;
     }
-    // Inside another repository's folder, `git apply` would skip every file in silence.
-    git(to, &["init".as_ref(), "--quiet".as_ref()]).await.map(drop)
-}
-
-async fn git(folder: &Path, arguments: &[&Path]) -> Result<String> {
-    let output = Command::new("git").current_dir(folder).args(arguments).output().await.context("git")?;
-    if !output.status.success() {
-        bail!("git {arguments:?} failed: {}", String::from_utf8_lossy(&output.stderr));
-    }
-    Ok(String::from_utf8(output.stdout)?)
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[tokio::test]
-    async fn every_breakage_still_applies() {
-        let breakages = all_breakages().unwrap();
+    #[test]
+    fn every_breakage_still_applies() {
+        let breakages = Breakage::all().unwrap();
         assert!(CHECKERS.iter().all(|checker| breakages.iter().any(|it| it.checker == *checker)));
-        for Breakage { patch, .. } in &breakages {
-            git(paths::repository(), &["apply".as_ref(), "--check".as_ref(), patch]).await.unwrap();
+        for breakage in &breakages {
+            breakage.apply(&fs::read_to_string(paths::repository().join(&breakage.file)).unwrap()).unwrap();
         }
     }
 }
