@@ -11,12 +11,13 @@ use fencepost_core::time::Mono;
 use fencepost_proto::crd::{FenceDevice, FenceDeviceSpec, TargetStatus};
 use fencepost_proto::names;
 use kube::ResourceExt;
-use kube::core::error_boundary::InvalidObject;
 use kube::core::{Selector, SelectorExt};
+use serde::Deserialize;
 
 use super::{Index, NodeDetails};
 use crate::drivers::{Drivers, Fault, Switch, Target};
 use crate::index::Mirrored;
+use crate::kubernetes::trimmed::Unreadable;
 
 #[derive(Default)]
 pub struct Devices {
@@ -194,13 +195,14 @@ impl Mirrored for FenceDevice {
     }
 
     /// It keeps its place in its level, as a device that has not been checked.
-    fn unreadable(InvalidObject { metadata, .. }: InvalidObject, index: &mut Index, now: Mono) {
-        let known = metadata.name.as_ref().and_then(|name| index.devices.all.get(name));
-        if let Some(FenceDeviceSpec { node_name, node_selector, level, .. }) = known.map(|it| it.spec.clone())
-        {
-            let spec = FenceDeviceSpec { node_name, node_selector, level, ..FenceDeviceSpec::default() };
-            Self { metadata, spec, status: None }.apply(index, now);
-        }
+    fn unreadable(Unreadable { metadata, spec, .. }: Unreadable, index: &mut Index, now: Mono) {
+        let spec = FenceDeviceSpec {
+            node_name: spec["nodeName"].as_str().map(str::to_owned),
+            node_selector: Deserialize::deserialize(&spec["nodeSelector"]).ok(),
+            level: Deserialize::deserialize(&spec["level"]).ok(),
+            ..FenceDeviceSpec::default()
+        };
+        Self { metadata, spec, status: None }.apply(index, now);
     }
 }
 

@@ -8,10 +8,10 @@ use fencepost_core::time::Mono;
 use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::names::{self, UNDO_FINALIZER};
 use kube::ResourceExt;
-use kube::core::error_boundary::InvalidObject;
 
 use super::{Edit, Index, Notice};
 use crate::index::Mirrored;
+use crate::kubernetes::trimmed::Unreadable;
 
 impl Index {
     /// Takes in an incident from the watch or from a write, whichever is newer.
@@ -99,7 +99,7 @@ impl Mirrored for NodeIncident {
         index.remove_incident(name);
     }
 
-    fn unreadable(object: InvalidObject, index: &mut Index, _: Mono) {
+    fn unreadable(object: Unreadable, index: &mut Index, _: Mono) {
         let name = object.metadata.name.clone().unwrap_or_default();
         index.remove_incident(&name);
         index.unreadable_incidents.insert(name, object.metadata);
@@ -122,7 +122,7 @@ mod tests {
         for name in ["db-1-cba06b57-4", "by-hand"] {
             let metadata =
                 serde_json::from_value(json!({"name": name, "finalizers": [UNDO_FINALIZER]})).unwrap();
-            NodeIncident::unreadable(InvalidObject { metadata, error: String::new() }, &mut index, now.mono);
+            NodeIncident::unreadable(Unreadable { metadata, ..Unreadable::default() }, &mut index, now.mono);
         }
         let node: Node = serde_json::from_value(json!({"metadata": {"name": "db-1", "uid": "old"}})).unwrap();
         node.apply(&mut index, now.mono);

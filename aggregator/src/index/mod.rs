@@ -31,7 +31,6 @@ use fencepost_proto::crd::{NodeIncident, NodeWatchdog};
 use fencepost_proto::names;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
-use kube::core::error_boundary::InvalidObject;
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::{broadcast, watch};
@@ -47,6 +46,7 @@ pub use self::policies::PolicyEntry;
 pub use self::reports::{AgentDetails, Dropped};
 pub use self::watchdogs::{arming_of, watchdog_of};
 use crate::clock::{self, Clock};
+use crate::kubernetes::trimmed::Unreadable;
 
 const NOTICES: usize = 8192;
 
@@ -62,7 +62,7 @@ pub trait Mirrored: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwne
     fn remove(name: &str, index: &mut Index, now: Mono);
 
     /// The object cannot be read, most likely because a later release wrote it.
-    fn unreadable(object: InvalidObject, index: &mut Index, now: Mono) {
+    fn unreadable(object: Unreadable, index: &mut Index, now: Mono) {
         Self::remove(&object.metadata.name.unwrap_or_default(), index, now);
     }
 }

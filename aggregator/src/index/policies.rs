@@ -13,13 +13,13 @@ use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
-use kube::core::error_boundary::InvalidObject;
 use kube::core::{Selector, SelectorExt};
 
 use super::repair::{read_rules, vitals_of};
 use super::{Edit, Index, pause_of};
 use crate::index::Mirrored;
 use crate::kubernetes::pods::PodFilter;
+use crate::kubernetes::trimmed::Unreadable;
 
 pub struct PolicyEntry {
     pub object: NodePolicy,
@@ -127,7 +127,7 @@ impl Mirrored for NodePolicy {
     }
 
     /// It may be the one that keeps some nodes in Observe mode, so all of them are.
-    fn unreadable(InvalidObject { metadata, .. }: InvalidObject, index: &mut Index, now: Mono) {
+    fn unreadable(Unreadable { metadata, .. }: Unreadable, index: &mut Index, now: Mono) {
         let spec = NodePolicySpec { priority: i32::MAX, ..NodePolicySpec::default() };
 
         let entry = PolicyEntry::new(Self { metadata, spec, status: None }, &index.defaults);
@@ -262,7 +262,7 @@ mod tests {
         let mut index =
             index_with(Transport::Grpc, &[("all", "2020", json!({"mode": "Enforce", "priority": 9}))]);
         let metadata = kube::api::ObjectMeta { name: Some("later".into()), ..Default::default() };
-        NodePolicy::unreadable(InvalidObject { metadata, error: String::new() }, &mut index, Mono::default());
+        NodePolicy::unreadable(Unreadable { metadata, ..Unreadable::default() }, &mut index, Mono::default());
         assert_eq!(index.policy_for(&BTreeMap::new()).mode, Mode::Observe);
     }
 

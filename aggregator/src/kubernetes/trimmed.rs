@@ -4,14 +4,22 @@ use std::borrow::Cow;
 
 use kube::Resource;
 use kube::api::ObjectMeta;
-use kube::core::DeserializeGuard;
 use serde::de::{DeserializeOwned, Error, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-/// As with the guard inside it, an object that cannot be read does not fail its list.
+/// An object that cannot be read does not fail its list.
 #[derive(Clone, Debug)]
-pub struct Trimmed<K>(pub DeserializeGuard<K>);
+pub struct Trimmed<K>(pub Result<K, Unreadable>);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Unreadable {
+    pub metadata: ObjectMeta,
+    pub spec: Value,
+    #[serde(skip)]
+    pub error: String,
+}
 
 #[derive(Deserialize)]
 struct Object {
@@ -35,8 +43,13 @@ impl<'de, K: Resource + DeserializeOwned> Deserialize<'de> for Trimmed<K> {
         rest.insert("metadata".to_owned(), metadata.rest.into());
         rest.extend(status.map(|status| ("status".to_owned(), status.rest.into())));
         let object = Value::from(rest);
-        let guarded = K::deserialize(&object).map(|object| DeserializeGuard(Ok(object)));
-        guarded.or_else(|_| DeserializeGuard::deserialize(object)).map(Self).map_err(D::Error::custom)
+        Ok(Self(match K::deserialize(&object) {
+            Ok(object) => Ok(object),
+            Err(error) => {
+                let rest = Unreadable::deserialize(object).map_err(D::Error::custom)?;
+                Err(Unreadable { error: error.to_string(), ..rest })
+            }
+        }))
     }
 }
 
@@ -61,11 +74,11 @@ impl<K: Resource<DynamicType = ()>> Resource for Trimmed<K> {
     }
 
     fn meta(&self) -> &ObjectMeta {
-        self.0.meta()
+        self.0.as_ref().map_or_else(|unreadable| &unreadable.metadata, K::meta)
     }
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
-        self.0.meta_mut()
+        self.0.as_mut().map_or_else(|unreadable| &mut unreadable.metadata, K::meta_mut)
     }
 }
 
@@ -78,7 +91,7 @@ mod tests {
 
     #[test]
     fn only_the_bulk_is_left_out_and_a_bad_object_keeps_its_name() {
-        let read = |object: &Value| from_str::<Trimmed<Node>>(&object.to_string()).unwrap().0;
+        let read = |object: &Value| from_str::<Trimmed<Node>>(&object.to_string()).unwrap();
         let kept = json!({
             "metadata": {"name": "n1", "labels": {"images": "a", "managedFields": "b"}},
             "spec": {"unschedulable": true},

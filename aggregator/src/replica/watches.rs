@@ -78,7 +78,7 @@ fn mirror<K: Mirrored>(replica: &Replica, api: Api<Trimmed<K>>, config: Config) 
                 Ok(Event::Init) => unlisted.clone_from(&known),
                 Ok(Event::InitApply(object) | Event::Apply(object)) => {
                     let name = object.name_any();
-                    match object.0.0 {
+                    match object.0 {
                         Ok(object) if listed => object.apply_listed(&mut index, now),
                         Ok(object) => object.apply(&mut index, now),
                         Err(invalid) => {

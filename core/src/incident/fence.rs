@@ -48,7 +48,10 @@ impl StepContext<'_> {
             return;
         }
         match admitted {
-            Ok(()) => self.run_methods(node),
+            Ok(()) => {
+                self.switch_on_if_unprovable();
+                self.run_methods(node);
+            }
             Err(blocked) => {
                 self.memory.methods_started.clear();
                 blocked.into_iter().for_each(|blocked| self.block(blocked));

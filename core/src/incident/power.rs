@@ -8,6 +8,7 @@ use super::tasks::Finished;
 use super::{Action, Answer};
 use crate::device::{Device, OffUncertainty, PowerState, Reading, Requester, Trust, usable_levels};
 use crate::node::{Maintenance, NodeView};
+use crate::policy::Method;
 use crate::proof::ProofMethod;
 use crate::time::{HumanDuration, Mono, backoff};
 
@@ -19,6 +20,8 @@ pub(super) const SLOWEST_POWER_OFF: Duration = Duration::from_secs(60);
 const READ_EVERY: Duration = Duration::from_millis(200);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(8);
+/// From the second time that a machine is switched on for want of a proof, it gets this long to boot.
+const TIME_TO_BOOT: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct PowerAttempt {
@@ -31,6 +34,7 @@ pub(super) struct PowerAttempt {
     switched: Vec<String>,
     next_read: Mono,
     problem: Option<String>,
+    was_switched_on: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +57,8 @@ enum Stage {
         since: Mono,
     },
     Wrong,
+    /// The incident holds the machine off, but the attempt that saw it go off is lost, and its Off proves nothing.
+    Unprovable,
 }
 
 impl<'a> StepContext<'a> {
@@ -68,8 +74,8 @@ impl<'a> StepContext<'a> {
             (self.memory.power.devices, self.memory.power.stage) = (devices.clone(), Stage::Read);
         }
 
-        if !matches!(self.memory.power.stage, Stage::SwitchOff { .. } | Stage::Wrong)
-            && let Err(problem) = self.read_level(node, level, may_power_off)
+        if !matches!(self.memory.power.stage, Stage::SwitchOff { .. } | Stage::Wrong | Stage::Unprovable)
+            && let Err(problem) = self.read_level(node, level, may_power_off, levels.len())
         {
             self.next_level(problem, levels.len());
         }
@@ -96,9 +102,29 @@ impl<'a> StepContext<'a> {
                 Ok(_) => return Attempt::Pending,
                 Err(why) => self.mark_wrong(why),
             },
+            Stage::Unprovable => return Attempt::Pending,
             Stage::Read | Stage::Await { .. } | Stage::Wrong => {}
         }
         self.memory.power.problem.clone().map_or(Attempt::Pending, Attempt::Failed)
+    }
+
+    /// A machine must not be held off with no hope of a proof. Once it is on, a new power-off can give one.
+    pub(super) fn switch_on_if_unprovable(&mut self) {
+        if !matches!(self.memory.power.stage, Stage::Unprovable) {
+            return;
+        }
+        let held = self.record.switched_off.clone();
+        if !held.is_empty() {
+            let devices = describe_devices(&held);
+            let why = "reads Off, but was not seen to go off, which is no proof; switching it on again";
+            self.note_once("PowerOn", format!("{devices} {why}"));
+            return self.switch_on(held);
+        }
+        let attempt = &mut self.memory.power;
+        let is_repeat = std::mem::replace(&mut attempt.was_switched_on, true);
+        attempt.next_read = self.now.mono + if is_repeat { TIME_TO_BOOT } else { Duration::ZERO };
+        attempt.stage = Stage::Read;
+        attempt.problem = Some("the machine was switched on again, since its Off was no proof".to_owned());
     }
 
     /// The levels to try, in order. One that was sent a power-off stays usable when the request for it ends.
@@ -119,7 +145,13 @@ impl<'a> StepContext<'a> {
         self.record.switched_off.contains(&device.name)
     }
 
-    fn read_level(&mut self, node: &NodeView, level: &[&Device], may_power_off: bool) -> Result<(), String> {
+    fn read_level(
+        &mut self,
+        node: &NodeView,
+        level: &[&Device],
+        may_power_off: bool,
+        levels: usize,
+    ) -> Result<(), String> {
         let now = self.now.mono;
         let devices = self.memory.power.devices.clone();
         if now < self.memory.power.next_read {
@@ -149,10 +181,15 @@ impl<'a> StepContext<'a> {
                 |(name, uncertainty)| describe_uncertainty(name, uncertainty),
             )
         };
+        let may_be_suspended = matches!(uncertainty, Some((_, OffUncertainty::MayBeSuspended)));
+        // Any other uncertainty ends with a new power-off, if the policy still allows one. Every level is tried first.
+        let is_unprovable = uncertainty.is_some_and(|(name, _)| self.record.switched_off.contains(name))
+            && (may_be_suspended || !node.policy.methods.contains(&Method::Power))
+            && self.memory.power.turn >= levels
+            && !self.record.stays_off;
         self.memory.power.stage = match self.memory.power.stage {
-            Stage::Read if matches!(uncertainty, Some((_, OffUncertainty::MayBeSuspended))) => {
-                return Err(problem());
-            }
+            Stage::Read if is_unprovable => Stage::Unprovable,
+            Stage::Read if may_be_suspended => return Err(problem()),
             Stage::Read if may_power_off => self.prepare_power_off(node, level, &readings)?,
             Stage::Off { since } if off => Stage::Off { since },
             _ if off => Stage::Off { since: now },

@@ -2,6 +2,7 @@
 
 use fencepost_core::device::{OffUncertainty, PowerState};
 use fencepost_core::incident::Outcome;
+use fencepost_core::policy::Method;
 use fencepost_core::verdict::Verdict;
 
 use crate::world::{Behaviour, World, ms, secs};
@@ -62,4 +63,37 @@ fn a_proof_is_not_carried_over_to_a_later_boot_that_was_suspended() {
     world.machines[0].boot_takes = secs(600);
     world.cluster.see_lease(&crate::world::uid(0), "a later boot's".into(), world.now().mono);
     assert!(world.until(|world| world.proof(0).is_none()) < secs(1));
+}
+
+/// `n0` has been switched off through a device whose Off needs the attempt that saw it On.
+fn switched_off(uncertainty: OffUncertainty) -> World {
+    let mut world = World::of(5);
+    world.switch("bmc0").uncertainty = Some(uncertainty);
+    world.slow = Some(("PowerOff", secs(1)));
+    world.partition(&[0]);
+    world.until(|world| world.count("PowerOff") == 1);
+    world
+}
+
+#[test]
+fn a_new_leader_that_cannot_believe_an_off_switches_the_machine_on_and_off_again() {
+    let mut world = switched_off(OffUncertainty::MayBeSuspended);
+    world.stalled = true;
+    world.until(|world| world.machines[0].is_off());
+    world.stalled = false;
+    world.change_leader();
+    world.until(|world| world.is_released(0));
+    assert_eq!((world.count("PowerOn"), world.count("PowerOff")), (1, 2));
+}
+
+#[test]
+fn a_machine_is_not_held_off_once_its_policy_allows_no_power_off_that_would_prove_it() {
+    let mut world = switched_off(OffUncertainty::NoSecondSource);
+    world.stalled = true;
+    world.until(|world| world.machines[0].is_off());
+    world.stalled = false;
+    world.change_leader();
+    world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
+    world.heal();
+    assert_eq!(world.closes(0), Outcome::Rebooted);
 }

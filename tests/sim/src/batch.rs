@@ -62,7 +62,8 @@ impl Batch {
             summary.runs += 1;
             summary.simulated += run.length;
             summary.branches.count(&run);
-            if run.violation.is_some() {
+            if let Some(violation) = &run.violation {
+                eprintln!("sim: seed {seed}: {violation}");
                 failed.store(true, Ordering::Relaxed);
                 summary.failures.push(run);
             }

@@ -1,4 +1,4 @@
-//! The faults. All of them end with the storm.
+//! The faults. All of them end with the fault period.
 
 use fastrand::Rng;
 use fencepost_sim::apiserver::Kind;
@@ -252,7 +252,7 @@ impl World {
         }
     }
 
-    /// What nature stopped, someone starts again.
+    /// Someone starts a machine again that a fault has stopped.
     pub fn revive(&mut self, host: Host) {
         if self.machines[host].stopped_by == Some(Cause::External) {
             self.switch_on_by_hand(host);

@@ -83,12 +83,9 @@ fn main() -> ExitCode {
 }
 
 fn report_failures(summary: &Summary, nodes: Option<usize>) -> bool {
-    let Some((first, others)) = summary.failures.split_first() else { return true };
+    let Some(first) = summary.failures.first() else { return true };
     let nodes = nodes.map(|nodes| format!(" --nodes {nodes}")).unwrap_or_default();
     println!("{}replay it with: cargo lab sim --seed {}{nodes}\n", first.render(false), first.seed);
-    for (seed, violation) in others.iter().filter_map(|run| Some((run.seed, run.violation.as_ref()?))) {
-        println!("seed {seed}: {violation}");
-    }
     false
 }
 

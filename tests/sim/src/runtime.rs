@@ -134,7 +134,7 @@ impl World {
     }
 
     pub fn spawn<F: Future<Output = ()> + 'static>(&mut self, pid: Pid, task: impl FnOnce(Task) -> F) {
-        let executor = self.runtime.executor.upgrade().expect("the stage owns the world");
+        let executor = self.runtime.executor.upgrade().expect("the executor owns the world");
         self.runtime.push(self.now, pid, Job::Task(Box::pin(task(Task { executor, pid }))));
     }
 
@@ -185,7 +185,7 @@ impl Executor {
         }
     }
 
-    /// Tasks hold the stage, so it outlives the run unless they are dropped.
+    /// Tasks hold the executor, so it outlives the run unless they are dropped.
     pub fn drop_tasks(&self) {
         let jobs = std::mem::take(&mut self.world.borrow_mut().runtime.jobs);
         drop(jobs);

@@ -89,8 +89,14 @@ fn no_device_drops_out_of_its_level() {
             FenceDevice::remove("right", index, Mono::default());
         },
         |index| {
-            let metadata = index.devices.all["right"].metadata.clone();
-            FenceDevice::unreadable(InvalidObject { metadata, error: String::new() }, index, Mono::default());
+            // As a replica that has never been able to read it.
+            let device = index.devices.all.remove("right").unwrap();
+            let (metadata, spec) = (device.metadata.clone(), json!(device.spec));
+            FenceDevice::unreadable(
+                Unreadable { metadata, spec, error: String::new() },
+                index,
+                Mono::default(),
+            );
         },
     ];
     for (place, lose) in losses.into_iter().enumerate() {

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use fencepost_lab::commit::{Commit, LAST_RELEASE};
 use fencepost_lab::{cargo, paths, tools};
 
-use super::proofs::CHECKERS;
+use super::proofs::{self, CHECKERS};
 
 /// The quick ones come first.
 const LINTS: [&str; 3] =
@@ -96,7 +96,12 @@ async fn without_root() -> Result<()> {
     for selection in [whole, "--doc".to_owned()].into_iter().chain(selections) {
         run_cargo(&format!("test --workspace {selection}"), &[(tools::NO_ROOT_VARIABLE, "1")]).await?;
     }
-    checkers().await
+    for checker in CHECKERS {
+        eprintln!("lab: {checker}");
+        let status = proofs::built(checker).await?.kill_on_drop(true).status().await?;
+        ensure!(status.success(), "`cargo lab {checker}` failed");
+    }
+    Ok(())
 }
 
 async fn run_cargo(words: &str, environment: &[(&str, &str)]) -> Result<()> {
@@ -104,19 +109,6 @@ async fn run_cargo(words: &str, environment: &[(&str, &str)]) -> Result<()> {
     let mut cargo = cargo::command();
     cargo.args(words.split_whitespace()).envs(environment.iter().copied());
     ensure!(cargo.kill_on_drop(true).status().await?.success(), "`cargo {words}` failed");
-    Ok(())
-}
-
-/// The simulator's and the model check's default runs. Built together, they share their dependencies.
-async fn checkers() -> Result<()> {
-    let packages = CHECKERS.map(|checker| format!("--package fencepost-{checker}"));
-    run_cargo(&format!("build --profile checked {}", packages.join(" ")), &[]).await?;
-    for checker in CHECKERS {
-        eprintln!("lab: {checker}");
-        let program = cargo::target_folder().await?.join("checked").join(checker);
-        let status = tokio::process::Command::new(program).kill_on_drop(true).status().await?;
-        ensure!(status.success(), "`cargo lab {checker}` failed");
-    }
     Ok(())
 }
 

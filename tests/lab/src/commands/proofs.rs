@@ -31,16 +31,21 @@ pub struct Breakages {
     name: String,
 }
 
-/// Optimised, and built apart from the rest of the workspace, which it does not need.
-fn cargo(verb: &str, checker: &str) -> Command {
+/// Optimised, and apart from the rest of the workspace. Both packages are named, so that they share their dependencies.
+fn build(checker: &str) -> Command {
     let mut cargo = cargo::command();
-    cargo.arg(verb).args(cargo::QUIET_WITH_PROGRESS);
-    cargo.args(["--profile", "checked", "--package", &format!("fencepost-{checker}")]);
+    cargo.args(["build", "--profile", "checked", "--bin", checker]).args(cargo::QUIET_WITH_PROGRESS);
+    cargo.args(CHECKERS.map(|checker| format!("--package=fencepost-{checker}"))).kill_on_drop(true);
     cargo
 }
 
-pub fn become_checker(checker: &str, Words { words }: Words) -> Result<()> {
-    Err(cargo("run", checker).arg("--").args(words).as_std_mut().exec()).context("cannot run cargo")
+pub async fn built(checker: &str) -> Result<Command> {
+    ensure!(build(checker).status().await?.success(), "cannot build {checker}");
+    Ok(Command::new(cargo::target_folder().await?.join("checked").join(checker)))
+}
+
+pub async fn become_checker(checker: &str, Words { words }: Words) -> Result<()> {
+    Err(built(checker).await?.args(words).as_std_mut().exec()).context(format!("cannot run {checker}"))
 }
 
 /// One line of the shipped code, and a wrong version of it.
@@ -56,10 +61,12 @@ impl Breakage {
     fn all() -> Result<Vec<Self>> {
         let mut breakages = Vec::new();
         for checker in CHECKERS {
-            let list = fs::read_to_string(paths::repository().join(format!("tests/breakages/{checker}.txt")))?;
+            let list =
+                fs::read_to_string(paths::repository().join(format!("tests/breakages/{checker}.txt")))?;
             let lines: Vec<_> = list.lines().filter(|it| !it.is_empty() && !it.starts_with('#')).collect();
             for entry in lines.chunks(3) {
-                breakages.push(Self::parse(checker, entry).with_context(|| format!("cannot read {entry:?}"))?);
+                breakages
+                    .push(Self::parse(checker, entry).with_context(|| format!("cannot read {entry:?}"))?);
             }
         }
         Ok(breakages)
@@ -92,9 +99,11 @@ pub async fn try_breakages(Breakages { name }: Breakages) -> Result<()> {
     for breakage @ Breakage { checker, name, file, .. } in &breakages {
         let source = fs::read_to_string(copy.join(file))?;
         fs::write(copy.join(file), breakage.apply(&source)?)?;
-        let mut build = cargo("build", checker);
-        build.current_dir(&copy).env("CARGO_TARGET_DIR", scratch.join("target"));
-        let built = build.kill_on_drop(true).output().await?;
+        let built = build(checker)
+            .current_dir(&copy)
+            .env("CARGO_TARGET_DIR", scratch.join("target"))
+            .output()
+            .await?;
         ensure!(built.status.success(), "{name} does not build:\n{}", String::from_utf8_lossy(&built.stderr));
         let run = Command::new(scratch.join("target/checked").join(checker)).kill_on_drop(true).output();
         let output = tokio::time::timeout(DEADLINE, run).await.context("the checker never ended")??;

@@ -70,16 +70,15 @@ impl World {
 
     fn check_grounds(&mut self, slot: usize, incident: &Incident, to_power_off: bool, act: &str) {
         let (host, Some(record)) = (incident.host, incident.record()) else { return };
-        let grounds_at =
-            self.replica_mut(slot).grounds_at.get(&host).map_or(0, |at| at[usize::from(to_power_off)]);
+        let replica = self.replica_mut(slot);
+        let grounds_at = replica.grounds_at.get(&host).map_or(0, |at| at[usize::from(to_power_off)]);
+        let had_grounds = replica.ran_at - grounds_at <= GROUNDS_LAST;
         if incident.object.spec.fence_requested && self.truth.nodes[host].requested.contains(&record.boot) {
             return;
         }
         if self.is_at_fence_step(host, record) {
             self.check_harm(host, act);
-        } else if let Some(objection) =
-            self.objection(slot, host, to_power_off).filter(|_| self.now - grounds_at > GROUNDS_LAST)
-        {
+        } else if let Some(objection) = self.objection(slot, host, to_power_off).filter(|_| !had_grounds) {
             self.violate(Promise::Evidence, host, format!("{act} although {objection}"));
         }
     }

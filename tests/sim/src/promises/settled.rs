@@ -9,7 +9,7 @@ use crate::cluster::power::Cause;
 use crate::world::{Host, World, name};
 
 impl World {
-    /// Once the faults have stopped, the operator does only what nature or an incident's message calls for.
+    /// Once the faults have stopped, the operator starts what a fault stopped, and does what a message asks for.
     pub fn follow_instructions(&mut self) {
         for host in 0..self.machines.len() {
             let incident = self.api.open_incident(host).map(|(_, incident)| incident);

@@ -46,6 +46,8 @@ pub struct Replica {
     /// The newest report that has reached it from each host, and when. Its decisions are judged by these.
     pub heard: BTreeMap<Host, (Millis, Rc<Heartbeat>)>,
     pub deaf_until: Millis,
+    /// When its last slice began. A pause may hold up what it decided then.
+    pub ran_at: Millis,
     /// For each host, when there were last grounds to begin its fence, and to switch it off.
     pub grounds_at: BTreeMap<Host, [Millis; 2]>,
 }
@@ -109,6 +111,7 @@ impl World {
             inbox: Vec::new(),
             heard: BTreeMap::new(),
             deaf_until: now,
+            ran_at: now,
             grounds_at: BTreeMap::new(),
         });
         self.spawn(pid, async move |task| {
@@ -127,6 +130,7 @@ impl World {
             if is_busy { self.rng.u64(2..=self.setup.latency) } else { self.rng.u64(50..=LONGEST_SLICE) };
         let replica = self.replica_mut(slot);
         let (from, until) = (replica.uptime(now), replica.uptime(now + slice));
+        replica.ran_at = now;
         let paused_for = millis(from.saturating_sub(replica.process.uptime));
         if paused_for > SURELY_PAUSED || !replica.process.state.index().cluster.is_synced() {
             replica.deaf_until = now;
