@@ -16,7 +16,7 @@ use crate::index::{Index, Note, PolicyEntry};
 use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
 use crate::leader::writer::Writer;
-use crate::medik8s::{self, Owner, Remediator, Template};
+use crate::medik8s::{self, Owner, Remediator};
 
 const CONTROLLER: &str = "repair";
 const EVERY: Duration = Duration::from_secs(1);
@@ -103,9 +103,9 @@ async fn reconcile_policies(guard: &LeaderGuard) {
 }
 
 /// The policy with its templates, if it has any or its status still speaks of some.
-fn to_check(entry: &PolicyEntry) -> Option<(NodePolicy, Vec<Template>)> {
+fn to_check(entry: &PolicyEntry) -> Option<(NodePolicy, Vec<TemplateRef>)> {
     let templates = entry.policy.repair.steps.iter().filter_map(|step| match &step.remedy {
-        Remedy::Template(template) => Some(template.into()),
+        Remedy::Template(template) => Some(template.clone()),
         Remedy::Drain | Remedy::Fence => None,
     });
     let templates: Vec<_> = templates.collect();
@@ -116,7 +116,7 @@ fn to_check(entry: &PolicyEntry) -> Option<(NodePolicy, Vec<Template>)> {
 async fn report_on_templates(
     guard: &LeaderGuard,
     policy: &NodePolicy,
-    templates: &[Template],
+    templates: &[TemplateRef],
 ) -> anyhow::Result<()> {
     let problem = match check_templates(guard, policy, templates).await {
         Err(error) if error.is_transient() => return Err(error.into()),
@@ -144,7 +144,7 @@ async fn report_on_templates(
 async fn check_templates(
     guard: &LeaderGuard,
     policy: &NodePolicy,
-    templates: &[Template],
+    templates: &[TemplateRef],
 ) -> Result<(), medik8s::Error> {
     for template in templates {
         let remediator = Remediator::discover(guard, template).await?;
@@ -167,11 +167,4 @@ async fn remove_strays(guard: &LeaderGuard, remediator: &Remediator) -> Result<(
         }
     }
     Ok(())
-}
-
-impl From<&TemplateRef> for Template {
-    fn from(template: &TemplateRef) -> Self {
-        let TemplateRef { api_version, kind, namespace, name } = template.clone();
-        Self { api_version, kind, namespace, name }
-    }
 }

@@ -1,6 +1,6 @@
 //! Why a remediation cannot go on, as a message for an Event or a status.
 
-use jiff::Timestamp;
+use fencepost_core::repair::TemplateRef;
 
 use crate::kubernetes::api;
 use crate::leader::NotLeader;
@@ -19,7 +19,7 @@ pub enum Error {
     NotOurs { object: String },
     /// Maintenance or another repair is under way.
     #[error("{holder} holds the Lease {lease}")]
-    Held { lease: String, holder: String, until: Timestamp },
+    Held { lease: String, holder: String },
     #[error("cannot {action}: {source}")]
     Api { action: String, source: api::Error },
     #[error(transparent)]
@@ -47,6 +47,10 @@ impl Error {
             Self::Api { .. } | Self::NotLeader(_) => true,
             _ => false,
         }
+    }
+
+    pub(super) fn bad_template(template: &TemplateRef, problem: &'static str) -> Self {
+        Self::BadTemplate { template: template.to_string(), problem }
     }
 
     pub(super) fn from_api(source: api::Error, action: String, remedy: &'static str) -> Self {

@@ -103,7 +103,7 @@ fn claim(lease: &mut Lease, name: &str, holder: &str, now: Timestamp) -> Result<
             }
         }
         (Some(other), Some(until)) if until >= now => {
-            return Err(Error::Held { lease: format!("{NAMESPACE}/{name}"), holder: other.into(), until });
+            return Err(Error::Held { lease: format!("{NAMESPACE}/{name}"), holder: other.into() });
         }
         _ => {
             spec.holder_identity = Some(holder.into());

@@ -1,7 +1,7 @@
 //! The medik8s contract for external remediation, which repairs and MachineHealthChecks share.
 //!
 //! ```text
-//! lease::take ─► Remediator::make ─► Remediation::succeeded, Remediator::time_out ─► withdraw ─► lease::give_back
+//! lease::take ─► Remediator::make ─► Remediation::succeeded, Remediator::time_out ─► withdraw ─► lease::release
 //! ```
 //!
 //! Every call reads the API first and is safe to repeat, also by another leader. Every write asks
@@ -15,13 +15,13 @@ mod template;
 
 use std::collections::BTreeMap;
 
+use fencepost_core::repair::TemplateRef;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 
 pub use self::error::Error;
 pub use self::object::{Remediation, Subject};
 pub use self::remediator::Remediator;
-pub use self::template::Template;
 use crate::leader::LeaderGuard;
 
 /// Whether a Node's or a Machine's labels exclude it from remediation.
@@ -75,7 +75,7 @@ impl Owner {
 /// Returns the object for as long as it is still there: its remediator's finalizer may be cleaning up.
 pub async fn withdraw(
     guard: &LeaderGuard,
-    template: &Template,
+    template: &TemplateRef,
     owner: &Owner,
     subject: &Subject,
 ) -> Result<Option<Remediation>, Error> {

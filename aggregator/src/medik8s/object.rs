@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use fencepost_core::repair::TemplateRef;
 use fencepost_proto::names::sha256_hex;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject};
 use serde_json::{Value, json};
 
-use super::{Error, Owner, Template};
+use super::{Error, Owner};
 
 const NODE_NAME: &str = "remediation.medik8s.io/node-name";
 const TEMPLATE_NAME: &str = "remediation.medik8s.io/template-name";
@@ -38,7 +39,7 @@ impl Remediation {
     pub(super) fn draft(
         resource: &ApiResource,
         namespace: Option<&str>,
-        (template, source): (&Template, &DynamicObject),
+        (template, source): (&TemplateRef, &DynamicObject),
         owner: &Owner,
         subject: &Subject,
     ) -> Result<Self, Error> {
@@ -46,7 +47,7 @@ impl Remediation {
         let spec = match &inner["spec"] {
             spec @ Value::Object(_) => spec.clone(),
             Value::Null if inner.is_object() => json!({}),
-            _ => return Err(template.bad("it has no spec.template.spec")),
+            _ => return Err(Error::bad_template(template, "it has no spec.template.spec")),
         };
         let (name, node, machine) = match subject {
             Subject::Node(node) if source.annotations().contains_key(MULTIPLE_TEMPLATES) => {
@@ -105,7 +106,7 @@ impl Remediation {
     }
 
     /// Whether it stands for this subject and template, whoever made it.
-    pub(super) fn is_for(&self, subject: &Subject, template: &Template) -> bool {
+    pub(super) fn is_for(&self, subject: &Subject, template: &TemplateRef) -> bool {
         match (subject, self.annotation(TEMPLATE_NAME)) {
             (Subject::Machine { machine, .. }, _) => self.name() == machine.name,
             (Subject::Node(node), Some(name)) => name == template.name && self.node() == Some(node.as_str()),
@@ -128,7 +129,7 @@ impl fmt::Display for Remediation {
 }
 
 /// Shaped like a generated name, but the same on every try: a create that timed out may still land.
-fn suffixed(node: &str, template: &Template, owner: &Owner) -> String {
+fn suffixed(node: &str, template: &TemplateRef, owner: &Owner) -> String {
     let hash = sha256_hex(format!("{node}/{}/{}", template.name, owner.uid).as_bytes());
     format!("{}-{}", node[..node.floor_char_boundary(244)].trim_end_matches('.'), &hash[..8])
 }

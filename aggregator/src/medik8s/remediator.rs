@@ -1,5 +1,6 @@
 //! The objects of one remediator in the API.
 
+use fencepost_core::repair::TemplateRef;
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams,
     Preconditions,
@@ -8,7 +9,8 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::object::TIMED_OUT;
-use super::{Error, Owner, Remediation, Subject, Template};
+use super::template::remediation_kind;
+use super::{Error, Owner, Remediation, Subject};
 use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
 
@@ -18,7 +20,7 @@ const REMEDY: &str =
 /// A template whose kinds the cluster serves. Discover it again for each reconcile: CRDs come and go.
 pub struct Remediator {
     guard: LeaderGuard,
-    template: Template,
+    template: TemplateRef,
     templates: Api<DynamicObject>,
     objects: Api<DynamicObject>,
     resource: ApiResource,
@@ -26,8 +28,8 @@ pub struct Remediator {
 }
 
 impl Remediator {
-    pub async fn discover(guard: &LeaderGuard, template: &Template) -> Result<Self, Error> {
-        let made = template.remediation_kind()?;
+    pub async fn discover(guard: &LeaderGuard, template: &TemplateRef) -> Result<Self, Error> {
+        let made = remediation_kind(template)?;
         let client = &guard.replica.client;
         let served = match api::call(client.list_api_group_resources(&template.api_version)).await {
             Err(error) if error.is_not_found() => Vec::new(),
@@ -45,7 +47,7 @@ impl Remediator {
             let namespace = template.namespace.clone().filter(|_| found.namespaced);
             let api = match &namespace {
                 Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
-                None if found.namespaced => return Err(template.bad("it needs a namespace")),
+                None if found.namespaced => return Err(Error::bad_template(template, "it needs a namespace")),
                 None => Api::all_with(client.clone(), &resource),
             };
             Ok((api, resource, namespace))
@@ -149,13 +151,8 @@ impl Remediator {
             }
             other => other.map_err(failed("get", &self.template))?,
         };
-        Remediation::draft(
-            &self.resource,
-            self.namespace.as_deref(),
-            (&self.template, &source),
-            owner,
-            subject,
-        )
+        let namespace = self.namespace.as_deref();
+        Remediation::draft(&self.resource, namespace, (&self.template, &source), owner, subject)
     }
 
     fn wrap(&self, object: DynamicObject) -> Remediation {

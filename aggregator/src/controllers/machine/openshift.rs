@@ -1,6 +1,7 @@
 //! OpenShift's two kinds, cut down to what is used. Their fields are read later, so that a bad value spoils one
 //! check and not the watch.
 
+use fencepost_core::repair::TemplateRef;
 use k8s_openapi::{Metadata, NamespaceResourceScope, Resource};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -8,7 +9,6 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Key;
-use crate::medik8s::Template;
 
 const PAUSED: &str = "cluster.x-k8s.io/paused";
 const ROLE: &str = "machine.openshift.io/cluster-api-machine-role";
@@ -38,11 +38,11 @@ impl MachineHealthCheck {
         self.metadata.deletion_timestamp.is_some()
     }
 
-    pub fn template(&self) -> Option<Template> {
+    pub fn template(&self) -> Option<TemplateRef> {
         let reference = self.spec.get("remediationTemplate").filter(|reference| !reference.is_null())?;
         let text = |field: &str| reference[field].as_str().unwrap_or_default().to_owned();
         let namespace = Some(text("namespace")).filter(|it| !it.is_empty()).or_else(|| self.namespace());
-        Some(Template { api_version: text("apiVersion"), kind: text("kind"), namespace, name: text("name") })
+        Some(TemplateRef { api_version: text("apiVersion"), kind: text("kind"), namespace, name: text("name") })
     }
 }
 

@@ -4,19 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fencepost_core::machine::{Object, Remedy};
 use fencepost_core::policy::Mode;
+use fencepost_core::repair::TemplateRef;
 
 use super::{Key, template_store};
 use crate::leader::LeaderGuard;
-use crate::medik8s::{Error, Owner, Remediation, Remediator, Template};
+use crate::medik8s::{Error, Owner, Remediation, Remediator};
 
 pub struct Remediations {
     guard: LeaderGuard,
     mode: Mode,
     pub owner: Owner,
     /// What `objects` are made from. It outlasts a change to the check until ours are gone.
-    template: Option<Template>,
+    template: Option<TemplateRef>,
     /// What [`template_store`] holds for the check.
-    stored: Option<Template>,
+    stored: Option<TemplateRef>,
     /// As last listed, whoever made them. `None` until they have been.
     objects: Option<BTreeMap<String, Remediation>>,
 }
@@ -29,7 +30,7 @@ pub struct Listed {
 }
 
 impl Remediations {
-    pub fn new(guard: LeaderGuard, mode: Mode, owner: Owner, stored: Option<Template>) -> Self {
+    pub fn new(guard: LeaderGuard, mode: Mode, owner: Owner, stored: Option<TemplateRef>) -> Self {
         Self { guard, mode, owner, template: stored.clone(), stored, objects: None }
     }
 
@@ -49,7 +50,7 @@ impl Remediations {
     }
 
     /// Lists the objects, and reads the template that the check now names.
-    pub async fn refresh(&mut self, named: Option<Template>) -> Listed {
+    pub async fn refresh(&mut self, named: Option<TemplateRef>) -> Listed {
         let moved = named.as_ref().map(location) != self.template.as_ref().map(location);
         let may_have_objects = !self.is_done() || (self.objects.is_none() && self.stored == self.template);
         let replaced = moved && self.template.is_some() && may_have_objects;
@@ -130,6 +131,6 @@ impl Remediations {
 }
 
 /// Where a template's objects are found.
-fn location(template: &Template) -> (Option<&str>, &str, Option<&str>) {
+fn location(template: &TemplateRef) -> (Option<&str>, &str, Option<&str>) {
     (template.api_version.split('/').next(), &template.kind, template.namespace.as_deref())
 }

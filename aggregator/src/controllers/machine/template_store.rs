@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fencepost_core::repair::TemplateRef;
 use fencepost_core::time::backoff;
 use fencepost_proto::names;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -18,7 +19,7 @@ use tracing::warn;
 use super::Key;
 use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
-use crate::medik8s::{Error, Template};
+use crate::medik8s::Error;
 
 const NAME: &str = names::HEALTH_CHECK_TEMPLATES;
 
@@ -26,11 +27,11 @@ const NAME: &str = names::HEALTH_CHECK_TEMPLATES;
 struct Entry {
     namespace: String,
     name: String,
-    template: Template,
+    template: TemplateRef,
 }
 
 /// Tries until it has an answer, since no check can be served without one.
-pub async fn load(guard: &LeaderGuard) -> BTreeMap<Key, Template> {
+pub async fn load(guard: &LeaderGuard) -> BTreeMap<Key, TemplateRef> {
     let mut failures = 0;
     let stored = loop {
         match api::call(config_maps(guard).get_opt(NAME)).await {
@@ -53,7 +54,7 @@ pub async fn load(guard: &LeaderGuard) -> BTreeMap<Key, Template> {
 pub async fn store(
     guard: &LeaderGuard,
     (namespace, name): &Key,
-    template: Option<&Template>,
+    template: Option<&TemplateRef>,
 ) -> Result<(), Error> {
     let entry = template.cloned().map(|template| {
         json!(Entry { namespace: namespace.clone(), name: name.clone(), template }).to_string()

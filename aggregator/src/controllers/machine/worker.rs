@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fencepost_core::machine::{ConditionTimers, Health, Judged, Notice};
+use fencepost_core::repair::TemplateRef;
 use fencepost_core::time::backoff;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
@@ -18,7 +19,7 @@ use super::spec::Spec;
 use super::{Context, Key, targets};
 use crate::counters::CheckSeries;
 use crate::kubernetes::optional::Unavailable;
-use crate::medik8s::{Owner, Template};
+use crate::medik8s::Owner;
 
 /// Lets a burst of changes cause one reconcile.
 const DEBOUNCE: Duration = Duration::from_millis(250);
@@ -49,7 +50,7 @@ struct Observed {
 }
 
 impl Worker {
-    pub fn new(context: Context, key: Key, check: Arc<MachineHealthCheck>, stored: Option<Template>) -> Self {
+    pub fn new(context: Context, key: Key, check: Arc<MachineHealthCheck>, stored: Option<TemplateRef>) -> Self {
         let remediations = Remediations::new(context.guard.clone(), context.mode, Owner::of(&*check), stored);
         let series = context.guard.replica.counters.checks.series(&key.0, &key.1);
         let (condition_timers, leases, events) = Default::default();

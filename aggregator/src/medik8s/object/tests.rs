@@ -12,8 +12,8 @@ fn owner(kind: &str, namespace: Option<&str>, name: &str) -> Owner {
     }
 }
 
-fn template(name: &str) -> Template {
-    Template { kind: "RebootTemplate".into(), name: name.into(), ..Template::default() }
+fn template(name: &str) -> TemplateRef {
+    TemplateRef { kind: "RebootTemplate".into(), name: name.into(), ..TemplateRef::default() }
 }
 
 fn draft(name: &str, source: Value, owner: &Owner, subject: &Subject) -> Result<Remediation, Error> {

@@ -91,7 +91,7 @@ impl ActionContext<'_> {
     pub(super) async fn remediate(&self, writer: &Writer<'_>, template: &TemplateRef) -> anyhow::Result<()> {
         self.check_still_wanted().await?;
         writer.enforce()?;
-        let remediator = Remediator::discover(self.guard, &template.into()).await?;
+        let remediator = Remediator::discover(self.guard, template).await?;
         Ok(remediator.make(&self.owner(), &self.subject()).await.map(drop)?)
     }
 
@@ -110,7 +110,7 @@ impl ActionContext<'_> {
     }
 
     pub(super) async fn remove_remediation(&self, template: &TemplateRef) -> anyhow::Result<Answer> {
-        let left = medik8s::withdraw(self.guard, &template.into(), &self.owner(), &self.subject()).await?;
+        let left = medik8s::withdraw(self.guard, template, &self.owner(), &self.subject()).await?;
         Ok(Answer::Count(left.is_some().into()))
     }
 
@@ -118,7 +118,7 @@ impl ActionContext<'_> {
         &self,
         template: &TemplateRef,
     ) -> Result<Option<(Remediator, Remediation)>, medik8s::Error> {
-        let remediator = Remediator::discover(self.guard, &template.into()).await?;
+        let remediator = Remediator::discover(self.guard, template).await?;
         let found = remediator.find(&self.owner(), &self.subject()).await?;
         Ok(found.map(|remediation| (remediator, remediation)))
     }
