@@ -1,18 +1,11 @@
 //! HTTP to other people's servers: bounded in time and size, and sent only where it is addressed.
 
 use std::error::Error;
-use std::sync::Arc;
 use std::time::Duration;
 use std::{io, iter};
 
 use reqwest::{Client, ClientBuilder, Response, redirect, retry};
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, ConfigBuilder, WantsVerifier};
-
-use super::Fault;
-use super::secrets::Opened;
+use rustls::ClientConfig;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
@@ -27,23 +20,6 @@ pub fn client(tls: ClientConfig) -> ClientBuilder {
         .connect_timeout(CONNECT_DEADLINE)
         .timeout(REQUEST_DEADLINE)
         .user_agent(concat!("fencepost/", env!("CARGO_PKG_VERSION")))
-}
-
-pub fn tls_builder(
-    provider: Arc<CryptoProvider>,
-) -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, Fault> {
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    builder.map_err(|error| Fault::new("Internal", format!("cannot set up TLS: {error}")))
-}
-
-pub fn certificates(secret: &Opened, key: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
-    let read: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(secret.get(key)?.as_bytes()).collect();
-    read.ok().filter(|all| !all.is_empty()).ok_or_else(|| invalid_pem(secret, key, "certificates"))
-}
-
-pub fn invalid_pem(secret: &Opened, key: &str, content: &str) -> Fault {
-    let message = format!("key {key} of Secret {} must hold {content} in PEM form", secret.name);
-    Fault::new("SecretInvalid", message)
 }
 
 /// `None` if it is over 1 MiB.

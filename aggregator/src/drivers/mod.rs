@@ -12,6 +12,7 @@ mod redfish;
 mod secrets;
 mod switch;
 mod target;
+mod tls;
 
 use std::any::Any;
 use std::collections::HashMap;

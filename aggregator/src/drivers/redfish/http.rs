@@ -39,7 +39,7 @@ pub struct Answer {
 
 impl Http {
     pub fn new(settings: &Settings, logins: &LoginBackoffs) -> Self {
-        let (tls, credentials) = (settings.trust.client_config(), settings.credentials.clone());
+        let (tls, credentials) = (tls::client_config(&settings.trust), settings.credentials.clone());
         let login = logins.of((settings.address.origin().ascii_serialization(), credentials.clone()));
         Self { client: Mutex::default(), tls, address: settings.address.clone(), credentials, login }
     }

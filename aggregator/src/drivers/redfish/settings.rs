@@ -3,10 +3,10 @@
 use fencepost_proto::crd::RedfishSpec;
 use reqwest::Url;
 
-use super::tls::Trust;
+use super::tls;
 use crate::drivers::endpoint::system_path;
-use crate::drivers::secrets::Secrets;
-use crate::drivers::{Fault, Target};
+use crate::drivers::tls::Trust;
+use crate::drivers::{Fault, Secrets, Target};
 
 /// Each means HTTPS, unless `+http` follows it.
 const METAL3_SCHEMES: [&str; 6] = [
@@ -40,7 +40,7 @@ impl Settings {
         let secret = secrets.open("redfish.credentialsSecret", &spec.credentials_secret)?;
         let (username, password) = (secret.get("username")?.to_owned(), secret.get("password")?.to_owned());
 
-        let trust = Trust::resolve(spec, secrets)?;
+        let trust = tls::trust(spec, secrets)?;
         if address.scheme() == "http" && trust != Trust::Anything {
             return Err(Fault::bad_parameter(
                 "redfish.address is plain HTTP, which sends the password unencrypted and checks no certificate; \
