@@ -3,8 +3,6 @@
 //! The annotation also makes the operator power that host off, so the host is found from the device alone,
 //! never from anything on the Node.
 
-use std::time::Duration;
-
 use fencepost_proto::crd::FenceDevice;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
@@ -12,12 +10,12 @@ use serde_json::json;
 
 use super::endpoint::Endpoint;
 use super::{Allowed, Fault, Switch};
+use crate::kubernetes::api;
 
 /// With a suffix, the operator keeps the host off until the annotation's owner removes it.
 const ANNOTATION: &str = "reboot.metal3.io/fencepost";
 const HARD: &str = r#"{"mode":"hard"}"#;
 
-const DEADLINE: Duration = Duration::from_secs(10);
 const PAGE: u32 = 250;
 
 /// Untyped, so that one odd host cannot fail the list of all.
@@ -49,7 +47,7 @@ async fn find(client: &Client, device: &FenceDevice, switch: &Switch) -> Result<
     if let Some(reference) = &device.spec.bare_metal_host {
         let namespace = switch.target.fill("bareMetalHost.namespace", &reference.namespace)?;
         let name = switch.target.fill("bareMetalHost.name", &reference.name)?;
-        return call(hosts_in(client, &namespace).get(&name)).await;
+        return found(api::call(hosts_in(client, &namespace).get(&name)).await);
     }
     let Some(bmc) = switch.driver.bmc() else { return Ok(None) };
     let mut hosts = hosts_at(client, &bmc).await?;
@@ -65,41 +63,32 @@ async fn find(client: &Client, device: &FenceDevice, switch: &Switch) -> Result<
 }
 
 async fn hosts_at(client: &Client, bmc: &Endpoint) -> Result<Vec<Host>, Fault> {
-    let is_at_bmc = |host: &Host| {
-        let address = host.data["spec"]["bmc"]["address"].as_str();
-        address.and_then(Endpoint::parse).is_some_and(|other| other.is_same_machine(bmc))
+    let if_at_bmc = |host: Host| {
+        let address = Endpoint::parse(host.data["spec"]["bmc"]["address"].as_str()?)?;
+        address.is_same_machine(bmc).then_some(host)
     };
-    let api = Api::<Host>::all_with(client.clone(), &resource());
-    let mut params = ListParams::default().limit(PAGE);
-    let mut hosts = Vec::new();
-    while let Some(page) = call(api.list(&params)).await? {
-        hosts.extend(page.items.into_iter().filter(is_at_bmc));
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            break;
-        }
-    }
-    Ok(hosts)
+    let all = Api::<Host>::all_with(client.clone(), &resource());
+    let listed = api::list_picking(&all, ListParams::default().limit(PAGE), if_at_bmc).await;
+    Ok(found(listed)?.unwrap_or_default())
 }
 
 async fn annotate(client: &Client, host: &Host, value: Option<&str>) -> Result<Option<String>, Fault> {
     // The UID fails the patch if another host has taken the name.
     let patch = json!({"metadata": {"uid": host.uid(), "annotations": {ANNOTATION: value}}});
     let api = hosts_in(client, &host.namespace().unwrap_or_default());
-    let patched = call(api.patch(&host.name_any(), &PatchParams::default(), &Patch::Merge(patch))).await?;
-    Ok(patched.as_ref().map(full_name))
+    let (name, params) = (host.name_any(), PatchParams::default());
+    Ok(found(api::call(api.patch(&name, &params, &Patch::Merge(patch))).await)?.as_ref().map(full_name))
 }
 
 /// None if the host, or the whole resource, does not exist.
-async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<Option<T>, Fault> {
-    let message = match tokio::time::timeout(DEADLINE, request).await {
-        Ok(Ok(answer)) => return Ok(Some(answer)),
-        Ok(Err(kube::Error::Api(status))) if status.code == 404 => return Ok(None),
-        Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
+fn found<T>(answer: Result<T, api::Error>) -> Result<Option<T>, Fault> {
+    let message = match answer {
+        Ok(answer) => return Ok(Some(answer)),
+        Err(error) if error.is_not_found() => return Ok(None),
+        Err(api::Error::Refused(status)) if status.code == 403 => {
             "the aggregator may not get, list and patch baremetalhosts.metal3.io; grant it that".to_owned()
         }
-        Ok(Err(error)) => format!("a request for BareMetalHosts failed: {error}"),
-        Err(_) => "the API server did not answer a request for BareMetalHosts in time".to_owned(),
+        Err(error) => format!("a request for BareMetalHosts failed: {error}"),
     };
     Err(Fault::new("Metal3Failed", message))
 }

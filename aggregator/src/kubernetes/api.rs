@@ -70,7 +70,7 @@ pub async fn list_picking<K, T>(
 where
     K: Clone + Debug + DeserializeOwned,
 {
-    let (mut params, mut picked) = (params.limit(500), Vec::new());
+    let (mut params, mut picked) = (ListParams { limit: params.limit.or(Some(500)), ..params }, Vec::new());
     loop {
         let page = call(api.list(&params)).await?;
         picked.extend(page.items.into_iter().filter_map(&pick));

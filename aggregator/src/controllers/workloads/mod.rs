@@ -7,17 +7,17 @@ mod index_view;
 mod kubevirt;
 mod node_context;
 mod patroni;
-mod pods;
 mod supervisor;
 
 use std::sync::Arc;
 
 use fencepost_proto::crd::NodePolicySpec;
 use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 
 use self::index_view::IndexView;
 use self::node_context::NodeContext;
-pub use self::pods::full_name;
+pub use self::patroni::defer_evictions;
 use crate::leader::LeaderGuard;
 
 trait Workload: Default + Send + Sync + 'static {
@@ -58,7 +58,6 @@ pub fn moves_by_eviction(guard: &LeaderGuard, node: &str, pod: &Pod) -> bool {
     kubevirt::is_launcher(pod) || patroni::is_member(guard, node, pod)
 }
 
-/// Takes out of the pods that a drain would evict those that must wait, and says what for.
-pub async fn defer_evictions(guard: &LeaderGuard, node: &str, pods: &mut Vec<Pod>) -> Option<String> {
-    patroni::defer_evictions(guard, node, pods).await
+pub fn full_name(object: &impl ResourceExt) -> String {
+    format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
 }

@@ -6,14 +6,14 @@ use std::time::Duration;
 use anyhow::Context;
 use fencepost_core::time::backoff;
 use fencepost_core::workloads::kubevirt::{Cause, Launcher, NODE_UNRESPONSIVE};
-use kube::ResourceExt;
 use kube::api::ListParams;
+use kube::{Api, ResourceExt};
 use tracing::info;
 
 use super::objects::{self, VMI, Vmi};
 use super::{Goal, KubeVirt, NodeContext};
+use crate::controllers::workloads::full_name;
 use crate::controllers::workloads::node_context::Outdated;
-use crate::controllers::workloads::pods::{full_name, in_namespace};
 use crate::kubernetes::{api, pods};
 
 /// Pods are not watched, so a VMI that waits for its pod to end is polled with a back-off.
@@ -123,9 +123,8 @@ async fn is_stranded(
         return Ok(false);
     }
     if !namespaces.contains_key(&vmi.namespace) {
-        let client = &ctx.guard.replica.client;
-        let pods =
-            in_namespace(client, &vmi.namespace, ListParams::default(), |pod| Some(objects::launcher(&pod)));
+        let all = Api::namespaced(ctx.guard.replica.client.clone(), &vmi.namespace);
+        let pods = api::list_picking(&all, ListParams::default(), |pod| Some(objects::launcher(&pod)));
         namespaces.insert(vmi.namespace.clone(), pods.await.context("cannot list its pods")?);
     }
     Ok(vmi.is_stranded(&namespaces[&vmi.namespace], cause))

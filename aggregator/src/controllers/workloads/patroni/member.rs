@@ -9,9 +9,8 @@ use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::core::SelectorExt;
-use kube::{Client, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 
-use crate::controllers::workloads::pods::in_namespace;
 use crate::drivers::Fault;
 use crate::drivers::patroni::{MemberPod, Patroni};
 use crate::kubernetes::api;
@@ -89,7 +88,7 @@ impl Member {
             let ready = conditions.any(|it| it.type_ == "Ready" && it.status == "True");
             Some(ClusterPod { member: Self::of(&pod, settings)?, ready })
         };
-        in_namespace(client, &self.namespace, params, cluster_pod).await
+        api::list_picking(&Api::namespaced(client.clone(), &self.namespace), params, cluster_pod).await
     }
 
     pub async fn patroni(&self, client: &Client, settings: &PatroniSettings) -> Result<Patroni, Fault> {

@@ -106,7 +106,7 @@ pub fn is_member(guard: &LeaderGuard, node: &str, pod: &Pod) -> bool {
     settings.is_some_and(|(settings, _)| Member::of(pod, &settings).is_some())
 }
 
-/// Keeps each of Patroni's pods out of a drain until another member is known to lead.
+/// Keeps each of Patroni's pods out of a drain until another member is known to lead, and says which wait.
 pub async fn defer_evictions(guard: &LeaderGuard, node: &str, pods: &mut Vec<Pod>) -> Option<String> {
     let (settings, _) = settings(&IndexView::of(&guard.replica.index()), node)?;
     let members: Vec<_> = pods.iter().filter_map(|pod| Member::of(pod, &settings)).collect();
