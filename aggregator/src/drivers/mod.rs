@@ -17,10 +17,11 @@ mod tls;
 use std::any::Any;
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use fencepost_proto::crd::{FenceDevice, FenceDeviceSpec};
 use k8s_openapi::api::core::v1::Secret;
+use parking_lot::Mutex;
 
 pub use self::agent::output as agent_output;
 use self::agent::{Agent, Runner};
@@ -72,7 +73,7 @@ impl Drivers {
         let mut serving = self.registered.iter().filter(|driver| driver.serves(&device.spec));
         let (Some(driver), None) = (serving.next(), serving.next()) else { return Err(no_driver()) };
         let key = (device.metadata.uid.clone().unwrap_or_default(), target.node_name.clone());
-        let mut switches = lock(&self.switches);
+        let mut switches = self.switches.lock();
         let known = switches.get(&key).filter(|switch| switch.target == *target);
         let switch = driver.open(&device.spec, target, &Secrets::new(secret, target), known)?;
         switches.insert(key, switch.clone());
@@ -85,7 +86,7 @@ impl Drivers {
 
     /// Forgets the switches for whose device UID and node name `keep` is false.
     pub fn retain(&self, keep: impl Fn(&str, &str) -> bool) {
-        lock(&self.switches).retain(|(device, node), _| keep(device, node));
+        self.switches.lock().retain(|(device, node), _| keep(device, node));
     }
 }
 
@@ -141,9 +142,4 @@ impl<D: PowerDriver> Factory for Registered<D> {
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
     proptest::test_runner::Config { cases: 512, rng_seed, failure_persistence: None, ..Default::default() }
-}
-
-/// What the drivers lock are caches, which a panic elsewhere leaves usable.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,9 +1,10 @@
 //! Verifies the certificate of a BMC or a Patroni member.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 
 use fencepost_proto::names::sha256_hex;
+use parking_lot::Mutex;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
@@ -14,8 +15,8 @@ use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme, WantsVerifier,
 };
 
+use super::Fault;
 use super::secrets::Opened;
-use super::{Fault, lock};
 use crate::net::PROVIDER;
 
 /// Empty in an image that has none.
@@ -134,7 +135,7 @@ pub fn invalid_pem(secret: &Opened, key: &str, content: &str) -> Fault {
 /// each BMC would grow with the square of their number.
 pub fn bundle(secret: &Opened) -> Result<Arc<Bundle>, Fault> {
     static BY_PEM: Mutex<BTreeMap<String, Weak<Bundle>>> = Mutex::new(BTreeMap::new());
-    let (pem, mut by_pem) = (secret.get("ca.crt")?, lock(&BY_PEM));
+    let (pem, mut by_pem) = (secret.get("ca.crt")?, BY_PEM.lock());
     by_pem.retain(|_, bundle| bundle.strong_count() > 0);
     if let Some(bundle) = by_pem.get(pem).and_then(Weak::upgrade) {
         return Ok(bundle);

@@ -1,8 +1,9 @@
 //! How many streams a node may have open.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 /// An agent needs one. The rest are for streams that broke without being closed.
@@ -24,17 +25,13 @@ impl StreamLimiter {
     /// If the node is at its limit, this ends its oldest stream.
     pub fn acquire(&self, node: &str) -> StreamPermit {
         let (keep, replaced) = oneshot::channel();
-        let mut nodes = self.lock();
+        let mut nodes = self.0.lock();
         let streams = nodes.entry(node.to_owned()).or_default();
         if streams.len() >= PER_NODE {
             streams.pop_front();
         }
         streams.push_back(keep);
         StreamPermit { stream_limit: self.clone(), node: node.to_owned(), replaced }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Streams> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -48,7 +45,7 @@ impl StreamPermit {
 impl Drop for StreamPermit {
     fn drop(&mut self) {
         self.replaced.close();
-        let mut nodes = self.stream_limit.lock();
+        let mut nodes = self.stream_limit.0.lock();
         let Some(streams) = nodes.get_mut(&self.node) else { return };
         streams.retain(|stream| !stream.is_closed());
         if streams.is_empty() {
@@ -70,6 +67,6 @@ mod tests {
         let ended = permits.each_mut().map(|permit| permit.replaced().now_or_never().is_some());
         assert_eq!(ended, [false, true, false, false, false, false]);
         drop(permits);
-        assert!(stream_limit.lock().is_empty());
+        assert!(stream_limit.0.lock().is_empty());
     }
 }

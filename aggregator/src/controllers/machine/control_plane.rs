@@ -1,7 +1,8 @@
 //! Which control-plane Machines each check is remediating, so that all checks together remediate one at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use parking_lot::Mutex;
 
 use super::Key;
 
@@ -14,12 +15,12 @@ pub struct ControlPlaneLock(Mutex<Remediating>);
 impl ControlPlaneLock {
     /// False if the check is registered already.
     pub fn register(&self, key: &Key) -> bool {
-        let mut all = self.lock();
+        let mut all = self.0.lock();
         !all.contains_key(key) && all.insert(key.clone(), None).is_none()
     }
 
     pub fn unregister(&self, key: &Key) {
-        self.lock().remove(key);
+        self.0.lock().remove(key);
     }
 
     /// Gives `decide` the Machines that the other checks are remediating, and this check's own entry to update.
@@ -28,7 +29,7 @@ impl ControlPlaneLock {
         key: &Key,
         decide: impl FnOnce(&BTreeSet<String>, &mut Option<BTreeSet<String>>) -> T,
     ) -> T {
-        let mut all = self.lock();
+        let mut all = self.0.lock();
         let others =
             all.iter().filter(|(other, _)| *other != key).flat_map(|((namespace, name), machines)| {
                 machines
@@ -36,10 +37,6 @@ impl ControlPlaneLock {
                     .unwrap_or_else(|| [format!("the check {namespace}/{name} to be read")].into())
             });
         decide(&others.collect(), all.entry(key.clone()).or_default())
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Remediating> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

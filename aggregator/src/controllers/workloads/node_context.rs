@@ -1,11 +1,11 @@
 //! One node that a workload reconciles, and the notes that were published about it.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::ensure;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
+use parking_lot::Mutex;
 
 use super::{IndexView, Workload};
 use crate::index::Note;
@@ -65,7 +65,7 @@ impl NodeContext {
 
     /// Takes the notes that no longer hold out of the status service.
     pub fn retract(&self, outdated: impl Fn(&Note) -> bool) {
-        let mut notes = self.notes();
+        let mut notes = self.notes.lock();
         for (subject, _) in notes.iter_mut().flat_map(|notes| notes.extract_if(.., |_, note| outdated(note)))
         {
             self.guard.replica.index().notes.retract(&self.node, self.controller, &subject);
@@ -73,7 +73,7 @@ impl NodeContext {
     }
 
     pub(super) fn close(&self) {
-        self.notes().take();
+        self.notes.lock().take();
         self.guard.withdraw_notes(&self.node, self.controller);
     }
 
@@ -81,14 +81,10 @@ impl NodeContext {
         message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
         let note =
             Note { controller: self.controller, subject: subject.to_owned(), reason, message, warning };
-        if let Some(notes) = self.notes().as_mut()
+        if let Some(notes) = self.notes.lock().as_mut()
             && notes.insert(subject.to_owned(), note.clone()).as_ref() != Some(&note)
         {
             self.guard.note(&self.node, note);
         }
-    }
-
-    fn notes(&self) -> MutexGuard<'_, Option<BTreeMap<String, Note>>> {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

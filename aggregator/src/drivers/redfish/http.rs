@@ -1,8 +1,9 @@
 //! Requests to one BMC: bounded in time and size, and never sent anywhere else.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use reqwest::header::{ACCEPT, LOCATION};
 use reqwest::{Client, Method, Response, StatusCode, Url};
 use rustls::ClientConfig;
@@ -13,7 +14,7 @@ use super::login::{LoginBackoff, LoginBackoffs};
 use super::settings::{Credentials, Settings};
 use super::{schema, tls};
 use crate::drivers::fault::redact;
-use crate::drivers::{Allowed, Fault, http, lock};
+use crate::drivers::{Allowed, Fault, http};
 
 pub const NOT_FOUND: &str = "NotFound";
 
@@ -46,11 +47,11 @@ impl Http {
 
     /// A request that is under way keeps its connection until it ends.
     pub fn disconnect(&self) {
-        lock(&self.client).take();
+        self.client.lock().take();
     }
 
     fn client(&self) -> Result<Client, Fault> {
-        let mut kept = lock(&self.client);
+        let mut kept = self.client.lock();
         if let Some(client) = &*kept {
             return Ok(client.clone());
         }
@@ -99,7 +100,7 @@ impl Http {
         allowed: Allowed<'_>,
     ) -> Result<Answer, Fault> {
         for _ in 0..=MOST_REDIRECTS {
-            lock(&self.login).may_try(Instant::now())?;
+            self.login.lock().may_try(Instant::now())?;
             // Basic authentication opens no session. BMCs allow only a few.
             let mut request = (self.client()?.request(method.clone(), url.clone()))
                 .basic_auth(&self.credentials.username, Some(&self.credentials.password))
@@ -120,7 +121,7 @@ impl Http {
     }
 
     fn note_login(&self, status: StatusCode) -> Result<(), Fault> {
-        let mut login = lock(&self.login);
+        let mut login = self.login.lock();
         // Some BMCs say 403 to a wrong password. After a good login it means a missing privilege.
         if status == StatusCode::UNAUTHORIZED || (status == StatusCode::FORBIDDEN && !login.has_worked()) {
             return Err(login.rejected(Instant::now()));

@@ -1,13 +1,14 @@
 //! Backs off after a rejected login, since BMCs lock an account after a few.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use fencepost_core::time::{HumanDuration, backoff};
+use parking_lot::Mutex;
 
 use super::settings::Credentials;
-use crate::drivers::{Fault, lock};
+use crate::drivers::Fault;
 
 const SHORTEST_BACKOFF: Duration = Duration::from_secs(60);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(15 * 60);
@@ -21,7 +22,7 @@ type Account = (String, Credentials);
 
 impl LoginBackoffs {
     pub(super) fn of(&self, account: Account) -> Arc<Mutex<LoginBackoff>> {
-        let mut logins = lock(&self.0);
+        let mut logins = self.0.lock();
         if let Some(login) = logins.get(&account).and_then(Weak::upgrade) {
             return login;
         }

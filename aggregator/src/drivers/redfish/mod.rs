@@ -6,10 +6,9 @@ pub mod schema;
 mod settings;
 mod tls;
 
-use std::sync::Mutex;
-
 use fencepost_core::device::{OffUncertainty, PowerState, Reading};
 use fencepost_proto::crd::{FenceDeviceSpec, RedfishSpec};
+use parking_lot::Mutex;
 use reqwest::Url;
 use serde_json::json;
 
@@ -18,7 +17,7 @@ pub use self::login::LoginBackoffs;
 use self::schema::{ActionInfo, Chassis, Collection, ResetAction, System};
 pub use self::settings::Settings;
 use super::endpoint::Endpoint;
-use super::{Allowed, Fault, Power, PowerDriver, Secrets, Target, lock};
+use super::{Allowed, Fault, Power, PowerDriver, Secrets, Target};
 
 /// The standard fixes this path, which saves asking the service root.
 const SYSTEMS: &str = "/redfish/v1/Systems";
@@ -77,16 +76,16 @@ impl PowerDriver for Redfish {
         let system = self.system().await?;
         let state = system.state()?;
         // Some BMCs offer ForceOff only while on. One that never does should fail a check, not a fence.
-        if state == PowerState::On && lock(&self.discovered).force_off.is_none() {
+        if state == PowerState::On && self.discovered.lock().force_off.is_none() {
             let reset = self.reset_for(&system, Power::Off).await?;
-            lock(&self.discovered).force_off = Some(reset);
+            self.discovered.lock().force_off = Some(reset);
         }
         let uncertainty = if state == PowerState::Off { self.off_uncertainty(&system).await } else { None };
         Ok(Reading { state, uuid: system.uuid(), uncertainty })
     }
 
     async fn set(&self, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {
-        let discovered = lock(&self.discovered).force_off.clone().filter(|_| power == Power::Off);
+        let discovered = self.discovered.lock().force_off.clone().filter(|_| power == Power::Off);
         let reset = match discovered {
             Some(reset) => reset,
             None => {
@@ -122,7 +121,7 @@ impl Redfish {
         if answer.status.is_success() || self.is_already_switched(power, answer.status.as_u16()).await {
             return Ok(());
         }
-        lock(&self.discovered).force_off = None;
+        self.discovered.lock().force_off = None;
         Err(match answer.status.as_u16() {
             403 => Fault::new("NotPermitted", "the BMC's account may not switch power; make it an Operator"),
             _ => Fault::new("ResetRefused", format!("the BMC refused {}: {}", reset.kind, answer.summary)),
@@ -144,16 +143,16 @@ impl Redfish {
     }
 
     async fn system(&self) -> Result<System, Fault> {
-        let discovered = lock(&self.discovered).system.clone();
+        let discovered = self.discovered.lock().system.clone();
         let url = match discovered.or_else(|| self.settings.system.clone()) {
             Some(url) => url,
             None => self.only_system().await?,
         };
         let system = self.http.get(url.clone()).await;
         match &system {
-            Ok(_) => lock(&self.discovered).system = Some(url),
+            Ok(_) => self.discovered.lock().system = Some(url),
             // New firmware may have moved it.
-            Err(fault) if fault.reason == http::NOT_FOUND => *lock(&self.discovered) = Discovered::default(),
+            Err(fault) if fault.reason == http::NOT_FOUND => *self.discovered.lock() = Discovered::default(),
             Err(_) => {}
         }
         system

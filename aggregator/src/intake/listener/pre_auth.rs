@@ -1,9 +1,10 @@
 //! Limits the connections that are not yet authenticated.
 
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use fencepost_core::connection_limit::{ConnectionLimit, Ticket};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 /// Room for every agent of the largest cluster at once.
@@ -28,15 +29,11 @@ impl PreAuthLimiter {
     /// `None` if the address has all its slots. Evicting its oldest connection would keep agents behind one proxy
     /// from ever finishing a handshake.
     pub fn acquire(&self, address: IpAddr) -> Option<Slot> {
-        let mut slots = self.slots();
+        let mut slots = self.0.lock();
         (slots.count_from(address) < MAX_SLOTS_PER_ADDRESS).then(|| {
             let (keep, evicted) = oneshot::channel();
             Slot { pre_auth: self.clone(), ticket: slots.join(address, keep), evicted }
         })
-    }
-
-    fn slots(&self) -> MutexGuard<'_, ConnectionLimit<oneshot::Sender<()>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -48,7 +45,7 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.pre_auth.slots().leave(self.ticket);
+        self.pre_auth.0.lock().leave(self.ticket);
     }
 }
 
