@@ -78,11 +78,8 @@ impl Activity {
         registry.register("verdict_changes", help, self.verdicts.series.clone());
         registry.register("incidents_opened", "Incidents that this replica opened", self.opened.clone());
         registry.register("proofs", "Proofs that this replica stored", self.proofs.series.clone());
-        registry.register(
-            "incidents_closed",
-            "Incidents that this replica closed",
-            self.closed.series.clone(),
-        );
+        let help = "Incidents that this replica closed";
+        registry.register("incidents_closed", help, self.closed.series.clone());
         let help = "The time from an incident's opening to a step that this replica took";
         registry.register("incident_step_seconds", help, self.steps.clone());
     }

@@ -75,7 +75,7 @@ impl Drivers {
         let key = (device.metadata.uid.clone().unwrap_or_default(), target.node_name.clone());
         let mut switches = self.switches.lock();
         let known = switches.get(&key).filter(|switch| switch.target == *target);
-        let switch = driver.open(&device.spec, target, &Secrets::new(secret, target), known)?;
+        let switch = driver.open(&device.spec, target, &Secrets { find: secret, target }, known)?;
         switches.insert(key, switch.clone());
         Ok(switch)
     }

@@ -8,8 +8,8 @@ use k8s_openapi::api::core::v1::Secret;
 use super::{Fault, Target};
 
 pub struct Secrets<'a> {
-    find: &'a dyn Fn(&str) -> Option<Arc<Secret>>,
-    target: &'a Target,
+    pub(super) find: &'a dyn Fn(&str) -> Option<Arc<Secret>>,
+    pub(super) target: &'a Target,
 }
 
 /// Not `Debug`, nor is anything that holds its values.
@@ -18,11 +18,7 @@ pub struct Opened {
     pub values: BTreeMap<String, String>,
 }
 
-impl<'a> Secrets<'a> {
-    pub fn new(find: &'a dyn Fn(&str) -> Option<Arc<Secret>>, target: &'a Target) -> Self {
-        Self { find, target }
-    }
-
+impl Secrets<'_> {
     /// The Secret named by `template`, which is the value of `field`.
     pub fn open(&self, field: &str, template: &str) -> Result<Opened, Fault> {
         let name = self.target.fill(field, template)?;

@@ -52,13 +52,8 @@ impl Agent {
         if user.username != Some(format!("system:serviceaccount:{}:{}", names::NAMESPACE, names::AGENT)) {
             return Err(Status::permission_denied("the token is not of the agent's ServiceAccount"));
         }
-        let claim = |name| {
-            let values = user
-                .extra
-                .as_ref()
-                .and_then(|extra| extra.get(&format!("authentication.kubernetes.io/{name}")));
-            values.and_then(|values| values.first().cloned())
-        };
+        let extra = user.extra.unwrap_or_default();
+        let claim = |name| extra.get(&format!("authentication.kubernetes.io/{name}"))?.first().cloned();
         let (Some(node), Some(pod_uid)) = (claim("node-name"), claim("pod-uid")) else {
             return Err(Status::permission_denied("the token is not bound to a pod on a node"));
         };

@@ -46,18 +46,9 @@ pub struct Session {
 impl Session {
     pub fn new(replica: Arc<Replica>, agent: Agent) -> (Self, Directives) {
         let (directives, outbound) = mpsc::channel(8);
-        (
-            Self {
-                replica,
-                agent,
-                directives,
-                node: None,
-                sent: None,
-                made_from: 0,
-                read_at: Mono::default(),
-            },
-            Box::pin(ReceiverStream::new(outbound).map(|directive: BoxedDirective| *directive)),
-        )
+        let outbound = ReceiverStream::new(outbound).map(|directive: BoxedDirective| *directive);
+        let session = Self { replica, agent, directives, node: None, sent: None, made_from: 0, read_at: Mono::default() };
+        (session, Box::pin(outbound))
     }
 
     /// Ends with the stream, or when `replaced` does.

@@ -38,10 +38,8 @@ pub async fn take(guard: &LeaderGuard, owner: &Owner, node: &str) -> Result<(), 
 
     guard.check()?;
     if stored.is_some() {
-        return api::call(api.replace(&name, &params, &lease))
-            .await
-            .map(drop)
-            .map_err(failed("update", &name));
+        let replaced = api::call(api.replace(&name, &params, &lease)).await;
+        return replaced.map(drop).map_err(failed("update", &name));
     }
     let mut created = api::call(api.create(&params, &lease)).await;
     if created.as_ref().is_err_and(api::Error::is_not_found) {
@@ -56,7 +54,8 @@ pub async fn take(guard: &LeaderGuard, owner: &Owner, node: &str) -> Result<(), 
 pub async fn release(guard: &LeaderGuard, owner: &Owner, node: &str) -> Result<(), Error> {
     let (api, name) = (leases(guard), name(node));
     let stored = api::call(api.get_opt(&name)).await.map_err(failed("get", &name))?;
-    let Some(lease) = stored.filter(|lease| is_held_by(lease, owner)) else { return Ok(()) };
+    let holder = |lease: &Lease| lease.spec.as_ref()?.holder_identity.clone();
+    let Some(lease) = stored.filter(|lease| holder(lease) == Some(owner.holder())) else { return Ok(()) };
     let preconditions = Some(Preconditions { uid: lease.uid(), resource_version: lease.resource_version() });
     guard.check()?;
     match api::call(api.delete(&name, &DeleteParams { preconditions, ..DeleteParams::default() })).await {
@@ -125,10 +124,6 @@ async fn make_namespace(guard: &LeaderGuard) -> Result<(), Error> {
         api::call(api.patch(NAMESPACE, &PatchParams::apply("fencepost"), &Patch::Apply(namespace))).await;
     let action = format!("create the namespace {NAMESPACE}");
     applied.map(drop).map_err(|error| Error::from_api(error, action, "create it by hand"))
-}
-
-fn is_held_by(lease: &Lease, owner: &Owner) -> bool {
-    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref()) == Some(&owner.holder())
 }
 
 /// A node name that is too long for the prefix is cut, and a hash keeps it unique.

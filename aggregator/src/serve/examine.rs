@@ -32,21 +32,19 @@ pub async fn one(replica: &Replica, name: String) -> Option<v1::ExaminationList>
         index.pod_filter(&index.node(&name)?.policy)
     };
     let pods = timeout(COUNT_DEADLINE, pods::count_worth_moving(&replica.client, &name, &filter)).await;
-    let mut node = examine(&replica.index(), &[name]).pop()?;
+    let index = replica.index();
+    let mut node = examine(&index, &[index.node(&name)?]).pop()?;
     node.pods_worth_moving = pods.ok().and_then(Result::ok).map(count);
     Some(v1::ExaminationList { nodes: vec![node], devices: Vec::new() })
 }
 
-fn examine(index: &Index, names: &[String]) -> Vec<v1::Examination> {
+fn examine(index: &Index, nodes: &[&NodeView]) -> Vec<v1::Examination> {
     let now = index.clock.now();
     let views = NodeViews::new(index, now);
-    let nodes = names.iter().filter_map(|name| index.node(name));
-    nodes
-        .map(|node| v1::Examination { node: Some(views.of(node)), ..examination(index, node, now) })
-        .collect()
+    nodes.iter().map(|node| examination(index, &views, node, now)).collect()
 }
 
-fn examination(index: &Index, node: &NodeView, now: Now) -> v1::Examination {
+fn examination(index: &Index, views: &NodeViews, node: &NodeView, now: Now) -> v1::Examination {
     let (name, policy) = (&node.facts.name, &node.policy);
     let devices = index.fence_devices(name);
     let forecast =
@@ -58,7 +56,7 @@ fn examination(index: &Index, node: &NodeView, now: Now) -> v1::Examination {
     });
     let triggers = forecast.triggers.into_iter();
     v1::Examination {
-        node: None,
+        node: Some(views.of(node)),
         kubernetes_ready: name_of(node.facts.ready),
         has_address: node.facts.has_address,
         maintenance: node.maintenance().map(|it| it.to_string()).unwrap_or_default(),

@@ -63,24 +63,20 @@ pub async fn store(
     let key = names::sha256_hex(format!("{namespace}/{name}").as_bytes());
     let (api, patch) = (config_maps(guard), Patch::Merge(json!({"data": {&key: entry}})));
     guard.check()?;
-    let written = match (api::call(api.patch(NAME, &PatchParams::default(), &patch)).await, entry) {
-        (Err(error), None) if error.is_not_found() => return Ok(()),
-        (Err(error), Some(entry)) if error.is_not_found() => {
-            let labels = Some([("app.kubernetes.io/name".to_owned(), "fencepost".to_owned())].into());
-            let metadata = ObjectMeta { name: Some(NAME.to_owned()), labels, ..ObjectMeta::default() };
-            let first = ConfigMap { metadata, data: Some([(key, entry)].into()), ..ConfigMap::default() };
+    let mut written = api::call(api.patch(NAME, &PatchParams::default(), &patch)).await;
+    if written.as_ref().is_err_and(api::Error::is_not_found) {
+        let Some(entry) = entry else { return Ok(()) };
+        let labels = Some([("app.kubernetes.io/name".to_owned(), "fencepost".to_owned())].into());
+        let metadata = ObjectMeta { name: Some(NAME.to_owned()), labels, ..ObjectMeta::default() };
+        let first = ConfigMap { metadata, data: Some([(key, entry)].into()), ..ConfigMap::default() };
+        guard.check()?;
+        written = api::call(api.create(&PostParams::default(), &first)).await;
+        // Another check's worker has just made it.
+        if written.as_ref().is_err_and(api::Error::is_conflict) {
             guard.check()?;
-            match api::call(api.create(&PostParams::default(), &first)).await {
-                // Another check's worker has just made it.
-                Err(error) if error.is_conflict() => {
-                    guard.check()?;
-                    api::call(api.patch(NAME, &PatchParams::default(), &patch)).await
-                }
-                created => created,
-            }
+            written = api::call(api.patch(NAME, &PatchParams::default(), &patch)).await;
         }
-        (patched, _) => patched,
-    };
+    }
     written.map(drop).map_err(|source| Error::Api { action: format!("write the ConfigMap {NAME}"), source })
 }
 

@@ -123,7 +123,7 @@ impl Http {
     fn note_login(&self, status: StatusCode) -> Result<(), Fault> {
         let mut login = self.login.lock();
         // Some BMCs say 403 to a wrong password. After a good login it means a missing privilege.
-        if status == StatusCode::UNAUTHORIZED || (status == StatusCode::FORBIDDEN && !login.has_worked()) {
+        if status == StatusCode::UNAUTHORIZED || (status == StatusCode::FORBIDDEN && !login.has_worked) {
             return Err(login.rejected(Instant::now()));
         }
         if status.is_success() {

@@ -35,7 +35,7 @@ impl LoginBackoffs {
 
 #[derive(Default)]
 pub struct LoginBackoff {
-    has_worked: bool,
+    pub has_worked: bool,
     rejections: u32,
     paused_until: Option<Instant>,
 }
@@ -43,10 +43,6 @@ pub struct LoginBackoff {
 impl LoginBackoff {
     pub fn may_try(&self, now: Instant) -> Result<(), Fault> {
         if self.is_paused(now) { Err(self.fault()) } else { Ok(()) }
-    }
-
-    pub fn has_worked(&self) -> bool {
-        self.has_worked
     }
 
     pub fn accepted(&mut self) {

@@ -16,6 +16,7 @@ use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
 pub use self::connection::Connection;
+use self::connection::serve_connection;
 use self::handshake::Handshake;
 use self::pre_auth::{MAX_SLOTS, PreAuthLimiter};
 use crate::net;
@@ -38,15 +39,9 @@ pub async fn serve<S: Intake>(
             debug!(%from, "an address has too many unauthenticated connections");
             continue;
         };
-        let (connection, handshake) =
-            (Connection::default(), Handshake { acceptor, lock: Arc::clone(&lock) });
-        tokio::spawn(connection::serve_connection(
-            socket,
-            handshake,
-            service(connection.clone()),
-            connection,
-            slot,
-        ));
+        let handshake = Handshake { acceptor, lock: Arc::clone(&lock) };
+        let connection = Connection::default();
+        tokio::spawn(serve_connection(socket, handshake, service(connection.clone()), connection, slot));
     }
 }
 

@@ -7,7 +7,6 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use aws_lc_rs::rand::SystemRandom;
 use fencepost_proto::names;
 use jiff::Timestamp;
 use jiff::civil::Date;
@@ -93,12 +92,12 @@ async fn stored_ca(replica: &Replica) -> anyhow::Result<Secret> {
         return Ok(secret);
     }
     let ca = Authority::generate(replica.clock.wall())?;
-    let lease_key: [u8; 32] =
-        aws_lc_rs::rand::generate(&SystemRandom::new()).map_err(|_| anyhow!("no randomness"))?.expose();
+    let mut lease_key = vec![0; 32];
+    aws_lc_rs::rand::fill(&mut lease_key).map_err(|_| anyhow!("no randomness"))?;
     let data = [
         (names::CA_CERT_KEY, ca.certificate.into_bytes()),
         (CA_KEY, ca.key.into_bytes()),
-        (LEASE_KEY, lease_key.to_vec()),
+        (LEASE_KEY, lease_key),
     ];
     let data = data.map(|(key, value)| (key.to_owned(), ByteString(value)));
     let secret = Secret { metadata: metadata(), data: Some(data.into()), ..Secret::default() };

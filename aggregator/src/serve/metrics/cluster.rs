@@ -14,7 +14,7 @@ use kube::ResourceExt;
 use prometheus_client::registry::Registry;
 
 use super::name_of;
-use super::snapshot::{MetricsSnapshot, PolicyRow, Watchdog};
+use super::snapshot::{MetricsSnapshot, PolicyRow, WATCHDOG_STATES};
 use crate::counters::VERDICTS;
 
 const BREAKER_STATES: [BreakerState; 3] =
@@ -48,7 +48,7 @@ fn show_nodes(registry: &mut Registry, snapshot: &MetricsSnapshot) {
 
     for PolicyRow { policy, .. } in &snapshot.policies {
         VERDICTS.iter().for_each(|verdict| add(&verdicts, policy, &[("verdict", &name_of(verdict))], false));
-        Watchdog::ALL.iter().for_each(|state| add(&watchdogs, policy, &[("state", &name_of(state))], false));
+        WATCHDOG_STATES.iter().for_each(|state| add(&watchdogs, policy, &[("state", state)], false));
         [&fenceable, &unfenceable, &paused].iter().for_each(|tally| add(tally, policy, &[], false));
     }
     for node in &snapshot.nodes {
@@ -58,7 +58,7 @@ fn show_nodes(registry: &mut Registry, snapshot: &MetricsSnapshot) {
         add(&unfenceable, policy, &[], !node.fenceable && node.verdict.is_up() && !node.left_alone);
         add(&paused, policy, &[], node.paused);
         if let Some(state) = node.watchdog {
-            add(&watchdogs, policy, &[("state", &name_of(state))], true);
+            add(&watchdogs, policy, &[("state", state)], true);
         }
         if node.verdict != Verdict::Healthy {
             unhealthy.name(&[("verdict", &verdict)], ("node", &node.name));

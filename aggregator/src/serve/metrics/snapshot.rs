@@ -37,26 +37,14 @@ pub struct NodeRow {
     /// It is paused, excluded, in maintenance or being deleted, any of which also disarms its watchdog.
     pub left_alone: bool,
     /// `None` unless its policy lists the method.
-    pub watchdog: Option<Watchdog>,
+    pub watchdog: Option<&'static str>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum Watchdog {
-    Offered,
-    Armed,
-    Disarmed,
-    Unusable,
-}
+pub const WATCHDOG_STATES: [&str; 4] = ["Offered", "Armed", "Disarmed", "Unusable"];
 
 impl MetricsSnapshot {
     pub async fn take<'a>(index: impl Fn() -> MutexGuard<'a, Index>, now: Now) -> Self {
-        let rows = |index: &Index, names: &[String]| {
-            names
-                .iter()
-                .filter_map(|name| index.node(name))
-                .map(|node| NodeRow::of(index, node, now))
-                .collect()
-        };
+        let rows = |index: &Index, nodes: &[&NodeView]| nodes.iter().map(|node| NodeRow::of(index, node, now)).collect();
         let (nodes, index) = (map_nodes(&index, rows).await, index());
         let row = |policy: &Arc<Policy>, ready| PolicyRow {
             policy: policy.clone(),
@@ -88,21 +76,17 @@ impl NodeRow {
             fenceable: !ready_methods(Facts { cluster, node_name: &facts.name, devices }, node).is_empty(),
             paused,
             left_alone: paused || facts.excluded || facts.deleting || node.maintenance().is_some(),
-            watchdog: node.policy.methods.contains(&Method::Watchdog).then(|| Watchdog::of(index, node)),
+            watchdog: node.policy.methods.contains(&Method::Watchdog).then(|| watchdog_state(index, node)),
         }
     }
 }
 
-impl Watchdog {
-    pub const ALL: [Self; 4] = [Self::Offered, Self::Armed, Self::Disarmed, Self::Unusable];
-
-    fn of(index: &Index, node: &NodeView) -> Self {
-        let phase = index.cluster.armings.get(&node.facts.uid).map(|arming| arming.phase);
-        match (node.liveness.report().map(|report| &report.watchdog), phase) {
-            (Some(WatchdogState::Absent | WatchdogState::Unusable(_)), _) => Self::Unusable,
-            (_, Some(ArmingPhase::Offered)) => Self::Offered,
-            (_, Some(ArmingPhase::Armed)) => Self::Armed,
-            (_, Some(ArmingPhase::Disarmed) | None) => Self::Disarmed,
-        }
+fn watchdog_state(index: &Index, node: &NodeView) -> &'static str {
+    let phase = index.cluster.armings.get(&node.facts.uid).map(|arming| arming.phase);
+    match (node.liveness.report().map(|report| &report.watchdog), phase) {
+        (Some(WatchdogState::Absent | WatchdogState::Unusable(_)), _) => "Unusable",
+        (_, Some(ArmingPhase::Offered)) => "Offered",
+        (_, Some(ArmingPhase::Armed)) => "Armed",
+        (_, Some(ArmingPhase::Disarmed) | None) => "Disarmed",
     }
 }

@@ -101,9 +101,9 @@ impl Budget {
     }
 }
 
-pub fn rows(index: &Index, names: &[String]) -> Vec<Row> {
+pub fn rows(index: &Index, nodes: &[&NodeView]) -> Vec<Row> {
     let now = index.clock.mono();
-    names.iter().filter_map(|name| index.node(name)).map(|node| Row::of(node, index, now)).collect()
+    nodes.iter().map(|node| Row::of(node, index, now)).collect()
 }
 
 impl Row {

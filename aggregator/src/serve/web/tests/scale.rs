@@ -64,8 +64,8 @@ async fn five_thousand_nodes_in_a_browser() -> anyhow::Result<()> {
     browser.close().await?;
 
     let (mut index, now) = (replica.index(), clock::now());
-    let names: Vec<_> = index.nodes.keys().take(NODES_PER_LOCK).cloned().collect();
-    let rows = median_ms(|| rows(&index, &names));
+    let nodes: Vec<_> = index.cluster.nodes().take(NODES_PER_LOCK).collect();
+    let rows = median_ms(|| rows(&index, &nodes));
     let totals = median_ms(|| crate::serve::view::overview(&replica.config, &index, now));
     let tick = median_ms(|| index.cluster.tick(now.mono));
     println!(
