@@ -50,9 +50,7 @@ impl Aggregator {
             .zip(pods.iter().filter(|pod| replicas::is_running(pod)))
             .map(|(place, pod)| async move {
                 sleep(HEAD_START * place).await;
-                let attempt = timeout(CONNECT_DEADLINE, Self::connect_to(cluster, pod)).await;
-                let silent = |_| Err(anyhow!("silent for {}", HumanDuration(CONNECT_DEADLINE)));
-                (pod.name_any(), attempt.unwrap_or_else(silent))
+                (pod.name_any(), within(CONNECT_DEADLINE, Self::connect_to(cluster, pod)).await)
             })
             .collect();
 
@@ -90,11 +88,8 @@ impl Aggregator {
             .map_err(|error| anyhow!(root_cause(&error)))?;
         let mut client = StatusClient::new(channel.clone()).max_decoding_message_size(LARGEST_ANSWER);
         let overview = client.get_overview(v1::GetOverviewRequest {}).await;
-        Ok(Self {
-            overview: overview.map_err(|status| anyhow!(reason(&status)))?.into_inner(),
-            client,
-            channel,
-        })
+        let overview = overview.map_err(|status| anyhow!(reason(&status)))?.into_inner();
+        Ok(Self { client, channel, overview })
     }
 
     /// Every node by name, or the one that is asked for.
@@ -146,6 +141,10 @@ impl Aggregator {
             _ => anyhow!("the aggregator {replica} failed: {}; try again", reason(&status)),
         })
     }
+}
+
+pub async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(deadline, call).await.map_err(|_| anyhow!("silent for {}", HumanDuration(deadline)))?
 }
 
 fn asking_for(name: &str) -> v1::ListNodesRequest {

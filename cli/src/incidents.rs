@@ -142,14 +142,13 @@ pub mod tests {
     /// An incident of `n1`. `spec` adds to the node's name, and a null `status` is none.
     pub fn incident(name: &str, mut spec: Value, status: Value) -> NodeIncident {
         spec["nodeName"] = json!("n1");
-        let object = json!({
-            "apiVersion": "fencepost.dev/v1alpha1",
-            "kind": "NodeIncident",
-            "metadata": {"name": name},
-            "spec": spec,
-            "status": status,
-        });
-        serde_json::from_value(object).unwrap()
+        serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec, "status": status})).unwrap()
+    }
+
+    /// The conditions of an incident that is blocked.
+    pub fn blocked(reason: &str, message: &str) -> Value {
+        let time = "2030-01-01T00:00:00Z";
+        json!([{"type": "Blocked", "status": "True", "reason": reason, "message": message, "lastTransitionTime": time}])
     }
 
     pub fn proof() -> Value {

@@ -36,23 +36,18 @@ fn fencepost(kubeconfig: impl AsRef<Path>, arguments: &str) -> Command {
     command
 }
 
-/// A kubeconfig whose one context, `test`, names a port of this host.
-fn kubeconfig(port: u16) -> Result<NamedTempFile> {
+/// A kubeconfig whose one context, `test`, names a server on this host that never answers.
+fn silent_cluster() -> Result<(NamedTempFile, TcpListener)> {
+    let server = TcpListener::bind("127.0.0.1:0")?;
     let config = json!({
         "current-context": "test",
         "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-        "clusters": [{"name": "test", "cluster": {"server": format!("http://127.0.0.1:{port}")}}],
+        "clusters": [{"name": "test", "cluster": {"server": format!("http://{}", server.local_addr()?)}}],
         "users": [{"name": "test", "user": {}}],
     });
     let file = NamedTempFile::new()?;
     serde_json::to_writer(&file, &config)?;
-    Ok(file)
-}
-
-fn listener() -> Result<(TcpListener, u16)> {
-    let listener = TcpListener::bind("127.0.0.1:0")?;
-    let port = listener.local_addr()?.port();
-    Ok((listener, port))
+    Ok((file, server))
 }
 
 #[track_caller]
@@ -83,15 +78,16 @@ fn a_kubeconfig_that_is_not_one_is_reported() -> Result<()> {
 
 #[test]
 fn an_unknown_context_is_named() -> Result<()> {
-    let (_listener, port) = listener()?;
-    assert_one_sentence(&fencepost(kubeconfig(port)?.path(), "nodes --context prod").output()?, "prod");
+    let (file, _server) = silent_cluster()?;
+    assert_one_sentence(&fencepost(&file, "nodes --context prod").output()?, "prod");
     Ok(())
 }
 
 #[test]
 fn the_flag_wins_over_the_variable_and_a_closed_port_is_named() -> Result<()> {
-    let (_, port) = listener()?;
-    let file = kubeconfig(port)?;
+    let (file, server) = silent_cluster()?;
+    let port = server.local_addr()?.port();
+    drop(server);
     let output = fencepost("/no/such/kubeconfig", "status --kubeconfig").arg(file.path()).output()?;
     assert_one_sentence(&output, &format!("cannot reach the cluster at http://127.0.0.1:{port}"));
     Ok(())
@@ -99,8 +95,7 @@ fn the_flag_wins_over_the_variable_and_a_closed_port_is_named() -> Result<()> {
 
 #[test]
 fn a_server_that_never_answers_is_given_up_on() -> Result<()> {
-    let (_listener, port) = listener()?;
-    let file = kubeconfig(port)?;
+    let (file, _server) = silent_cluster()?;
     let start =
         |command: &&str| fencepost(&file, command).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     for waiting in EVERY_COMMAND.iter().map(start).collect::<io::Result<Vec<_>>>()? {

@@ -148,7 +148,7 @@ enum Command {
     #[command(after_help = "Examples:
   fencepost resume n2
   fencepost resume --all")]
-    Resume(pause::End),
+    Resume(pause::Scope),
 
     /// Print the policies and devices that match medik8s, MachineHealthCheck and Metal3 objects
     ///
@@ -208,7 +208,7 @@ impl Cli {
             Command::Confirm(confirm) => confirm.run(&cluster.await?, format).await,
             Command::Abort(abort) => abort.run(&cluster.await?, format).await,
             Command::Pause(pause) => pause.run(&cluster.await?, format).await,
-            Command::Resume(resume) => resume.run(&cluster.await?, format).await,
+            Command::Resume(scope) => scope.resume(&cluster.await?, format).await,
             Command::Import(import) => import.run(format),
             Command::Manifests(manifests) => manifests.run(format),
             Command::Uninstall(uninstall) => uninstall.run(&cluster.await?, format).await,

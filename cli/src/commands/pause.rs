@@ -27,14 +27,8 @@ pub struct Start {
 }
 
 #[derive(Args)]
-pub struct End {
-    #[command(flatten)]
-    scope: Scope,
-}
-
-#[derive(Args)]
 #[group(required = true, multiple = false)]
-struct Scope {
+pub struct Scope {
     /// One node
     #[arg(value_parser = arguments::name)]
     node: Option<String>,
@@ -52,11 +46,11 @@ impl Start {
     }
 }
 
-impl End {
-    pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
-        self.scope.annotate(cluster, format, None).await?;
+impl Scope {
+    pub async fn resume(self, cluster: &Cluster, format: Format) -> Result<()> {
+        self.annotate(cluster, format, None).await?;
         // Only a hint, so a caller who may not read the Namespace goes without it.
-        if !self.scope.all
+        if !self.all
             && let Ok(namespace) =
                 cluster.call(Api::<Namespace>::all(cluster.client()).get(names::NAMESPACE)).await
             && let pause =
@@ -67,19 +61,14 @@ impl End {
         }
         Ok(())
     }
-}
 
-impl Scope {
     /// Sets or removes the annotation. A merge patch of one key overwrites nothing else, so it needs no precondition.
     async fn annotate(&self, cluster: &Cluster, format: Format, value: Option<&str>) -> Result<()> {
         let (resource, name, subject) = self.object();
         let api = Api::<DynamicObject>::all_with(cluster.client(), &resource);
         let patch = Patch::Merge(json!({"metadata": {"annotations": {names::PAUSED: value}}}));
-        if cluster
-            .call_ignoring(&[404], api.patch_metadata(name, &PatchParams::default(), &patch))
-            .await?
-            .is_none()
-        {
+        let params = PatchParams::default();
+        if cluster.call_ignoring(&[404], api.patch_metadata(name, &params, &patch)).await?.is_none() {
             return Err(cluster.no_such(&resource, name).await);
         }
         let result = json!({"kind": resource.kind, "name": name, "paused": value});

@@ -14,12 +14,6 @@ pub enum Asked {
     Drill(Timestamp),
 }
 
-impl Asked {
-    pub fn is_drill(self) -> bool {
-        matches!(self, Self::Drill(_))
-    }
-}
-
 #[derive(Debug, PartialEq)]
 pub enum Progress {
     Done(String),
@@ -81,7 +75,7 @@ pub fn progress(incident: &NodeIncident, asked: Asked) -> Progress {
                 "the incident {name} is blocked: {}",
                 blocked.message.trim_end_matches('.')
             )),
-            None if asked.is_drill() => {
+            None if matches!(asked, Asked::Drill(_)) => {
                 Progress::Waiting(format!("there is no proof yet that {node} has stopped"))
             }
             None => Progress::Waiting(format!("the incident {name} is still {}", record.phase)),
@@ -118,7 +112,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::incidents::tests::{incident, proof};
+    use crate::incidents::tests::{blocked, incident, proof};
 
     fn of(asked: Asked, spec: Value, status: Value) -> Progress {
         progress(&incident("i", spec, status), asked)
@@ -147,12 +141,8 @@ mod tests {
 
     #[test]
     fn a_block_is_reported_in_the_aggregators_words() {
-        let blocked = json!({
-            "type": "Blocked", "status": "True", "reason": "Paused", "message": "n1 is paused.",
-            "lastTransitionTime": "2030-01-01T00:00:00Z",
-        });
         let expected = Progress::Blocked("the incident i is blocked: n1 is paused".into());
-        assert_eq!(fence(json!({"conditions": [blocked]})), expected);
+        assert_eq!(fence(json!({"conditions": blocked("Paused", "n1 is paused.")})), expected);
     }
 
     #[test]

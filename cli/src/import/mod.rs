@@ -110,7 +110,7 @@ impl Conversion {
     }
 
     pub fn failures(&self) -> usize {
-        self.report.failures()
+        self.report.failures.len()
     }
 
     /// One bad object does not stop the rest.

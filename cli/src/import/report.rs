@@ -14,7 +14,7 @@ use crate::text::{self, Line};
 pub struct Report {
     /// Each remark with its subjects, in the order in which they came.
     notes: Vec<(String, Vec<String>)>,
-    failures: Vec<String>,
+    pub failures: Vec<String>,
 }
 
 impl Report {
@@ -58,10 +58,6 @@ impl Report {
             !subjects.is_empty()
         });
         self.failures.push(format!("{subject} is not imported: {error:#}"));
-    }
-
-    pub fn failures(&self) -> usize {
-        self.failures.len()
     }
 
     pub fn lines(&self) -> impl Iterator<Item = Line> {

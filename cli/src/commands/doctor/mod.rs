@@ -13,10 +13,9 @@ use fencepost_proto::v1::{Incident, Overview};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use tokio::time::timeout;
 
 pub use self::report::{Report, Severity};
-use crate::aggregator::Aggregator;
+use crate::aggregator::{Aggregator, within};
 use crate::cluster::Cluster;
 use crate::node_details::NodeDetails;
 use crate::output::Format;
@@ -95,10 +94,10 @@ impl Replica {
     async fn ask(cluster: &Cluster, pod: &Pod) -> Self {
         let answer = match replicas::why_waiting(pod) {
             Some(why) => Err(why.to_owned()),
-            None => match timeout(REPLICA_DEADLINE, Aggregator::connect_to(cluster, pod)).await {
-                Ok(answer) => answer.map(|it| it.overview).map_err(|error| format!("{error:#}")),
-                Err(_) => Err(format!("silent for {}", text::age(REPLICA_DEADLINE))),
-            },
+            None => {
+                let answer = within(REPLICA_DEADLINE, Aggregator::connect_to(cluster, pod)).await;
+                answer.map(|it| it.overview).map_err(|error| format!("{error:#}"))
+            }
         };
         let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
         Self { pod: pod.name_any(), node, answer }

@@ -7,14 +7,14 @@ use anyhow::{Context, Result, anyhow};
 use axum::body::{Body, to_bytes};
 use axum::http::Request;
 use axum::response::Response;
-use fencepost_proto::core::time::{HumanDuration, backoff};
+use fencepost_proto::core::time::backoff;
 use fencepost_proto::web::LEADS;
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tonic::transport::Channel;
 use tower::ServiceExt;
 
-use crate::aggregator::Aggregator;
+use crate::aggregator::{Aggregator, within};
 use crate::cluster::{Cluster, root_cause};
 use crate::output::note;
 
@@ -86,9 +86,7 @@ impl Replica {
             (*page.status_mut(), *page.headers_mut()) = (head.status, head.headers);
             Ok(page)
         };
-        let silent = |_| Err(anyhow!("silent for {}", HumanDuration(PAGE_DEADLINE)));
-        let page = timeout(PAGE_DEADLINE, exchange).await.unwrap_or_else(silent);
-        page.with_context(|| format!("{} does not answer", self.pod))
+        within(PAGE_DEADLINE, exchange).await.with_context(|| format!("{} does not answer", self.pod))
     }
 }
 

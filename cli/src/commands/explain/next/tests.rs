@@ -24,10 +24,7 @@ fn used_up(node: &mut NodeDetails) {
 }
 
 fn blocked(reason: &str) -> Option<Value> {
-    let condition = json!({
-        "type": "Blocked", "status": "True", "reason": reason, "message": "it waits", "lastTransitionTime": NOW,
-    });
-    Some(json!({"openedAt": "2030-01-01T00:00:00Z", "conditions": [condition]}))
+    Some(json!({"openedAt": "2030-01-01T00:00:00Z", "conditions": incidents::tests::blocked(reason, "it waits")}))
 }
 
 #[test]
