@@ -58,26 +58,20 @@ pub fn system_path(path: &str) -> Option<&str> {
 mod tests {
     use super::*;
 
-    fn same(a: &str, b: &str) -> bool {
-        Endpoint::parse(a).unwrap().is_same_machine(&Endpoint::parse(b).unwrap())
-    }
-
     #[test]
-    fn spellings_of_one_bmc_are_the_same() {
-        assert!(same("https://bmc.example.com", "idrac-redfish://BMC.example.com.:443/redfish/v1/Systems/1"));
-        assert!(same(
-            "http://b/redfish/v1/Systems/1",
-            "redfish-virtualmedia+http://b:80/redfish/v1/Systems/1/"
-        ));
-        assert!(same("10.0.0.1", "ipmi://10.0.0.1:623"));
-        assert!(same("fd00:0::1", "ipmi://[fd00::1]"));
-    }
-
-    #[test]
-    fn another_host_port_or_system_is_another_machine() {
-        assert!(!same("10.0.0.1", "10.0.0.11"));
-        assert!(!same("ipmi://host:6230", "ipmi://host:6231"));
-        assert!(!same("https://b/redfish/v1/Systems/1", "redfish://b/redfish/v1/Systems/11"));
+    fn two_addresses_are_one_machine_if_host_port_and_system_agree() {
+        for (a, b, is_same) in [
+            ("https://bmc.example.com", "idrac-redfish://BMC.example.com.:443/redfish/v1/Systems/1", true),
+            ("http://b/redfish/v1/Systems/1", "redfish-virtualmedia+http://b:80/redfish/v1/Systems/1/", true),
+            ("10.0.0.1", "ipmi://10.0.0.1:623", true),
+            ("fd00:0::1", "ipmi://[fd00::1]", true),
+            ("10.0.0.1", "10.0.0.11", false),
+            ("ipmi://host:6230", "ipmi://host:6231", false),
+            ("https://b/redfish/v1/Systems/1", "redfish://b/redfish/v1/Systems/11", false),
+        ] {
+            let [a, b] = [a, b].map(|address| Endpoint::parse(address).unwrap());
+            assert_eq!(a.is_same_machine(&b), is_same, "{a:?} {b:?}");
+        }
     }
 
     #[test]

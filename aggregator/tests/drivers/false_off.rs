@@ -21,14 +21,13 @@ async fn only_a_chassis_of_its_own_confirms_a_systems_off() {
         (chassis(None, 1), Some(OffUncertainty::NoSecondSource)),
         (error(500, "Oops"), Some(OffUncertainty::NoSecondSource)),
     ] {
-        let bmc = Bmc::start().await;
+        let (bmc, switch) = Bmc::with_switch().await;
         let actions = json!({"#ComputerSystem.Reset": {"target": RESET}});
         let system =
             json!({"PowerState": "Off", "Actions": actions, "Links": {"Chassis": [{"@odata.id": CHASSIS}]}});
         bmc.quirk(SYSTEM, Quirk::Answer(200, system));
         bmc.quirk(CHASSIS, answer);
         bmc.quirk(RESET, error(500, "Oops"));
-        let switch = Device::redfish(&bmc.url).open().unwrap();
         assert_eq!(switch.read().await.unwrap().uncertainty, uncertainty);
         assert_eq!(switch.power_off(&yes).await.is_ok(), uncertainty.is_none(), "{uncertainty:?}");
     }
@@ -36,9 +35,8 @@ async fn only_a_chassis_of_its_own_confirms_a_systems_off() {
 
 #[tokio::test]
 async fn a_system_that_reads_off_is_sent_the_power_off_and_a_busy_bmc_has_not_taken_it() {
-    let bmc = Bmc::start().await;
+    let (bmc, switch) = Bmc::with_switch().await;
     bmc.firmware().power = "Off".into();
-    let switch = Device::redfish(&bmc.url).open().unwrap();
     assert_eq!(switch.read().await.unwrap().uncertainty, Some(OffUncertainty::NoSecondSource));
     switch.power_off(&yes).await.unwrap();
     assert_eq!(bmc.resets(), ["ForceOff"]);

@@ -22,8 +22,7 @@ async fn a_machine_goes_off_and_on() {
 
 #[tokio::test]
 async fn after_a_check_a_power_off_and_a_read_are_one_request_each() {
-    let bmc = Bmc::start().await;
-    let switch = Device::redfish(&bmc.url).open().unwrap();
+    let (bmc, switch) = Bmc::with_switch().await;
     assert_eq!(switch.read_once().await.unwrap().uuid.as_deref(), Some(UUID));
     bmc.requests();
     switch.power_off(&yes).await.unwrap();
@@ -33,8 +32,7 @@ async fn after_a_check_a_power_off_and_a_read_are_one_request_each() {
 
 #[tokio::test]
 async fn a_check_keeps_no_connection() {
-    let bmc = Bmc::start().await;
-    let switch = Device::redfish(&bmc.url).open().unwrap();
+    let (bmc, switch) = Bmc::with_switch().await;
     switch.read_once().await.unwrap();
     let before = bmc.firmware().connections;
     for _ in 0..3 {
@@ -61,8 +59,7 @@ async fn only_off_is_off() {
 #[tokio::test]
 async fn a_refused_reset_is_judged_by_the_power_state() {
     for status in [400, 409, 500] {
-        let bmc = Bmc::start().await;
-        let switch = Device::redfish(&bmc.url).open().unwrap();
+        let (bmc, switch) = Bmc::with_switch().await;
         bmc.quirk(RESET, error(status, &format!("Not now, {PASSWORD}")));
         assert!(fault(switch.power_off(&yes).await, "ResetRefused").contains("Not now"));
 
@@ -74,9 +71,8 @@ async fn a_refused_reset_is_judged_by_the_power_state() {
 
 #[tokio::test]
 async fn an_accepted_request_leaves_the_reading_to_the_bmc() {
-    let bmc = Bmc::start().await;
+    let (bmc, switch) = Bmc::with_switch().await;
     bmc.quirk(RESET, Quirk::Answer(202, json!({"TaskState": "Running"})));
-    let switch = Device::redfish(&bmc.url).open().unwrap();
     switch.power_off(&yes).await.unwrap();
     assert_eq!(switch.read().await.unwrap().state, PowerState::On);
 }
@@ -91,8 +87,7 @@ async fn a_machine_that_is_powering_off_is_not_told_to_power_on() {
 
 #[tokio::test]
 async fn permission_is_checked_after_discovery_and_nothing_is_sent_without_it() {
-    let bmc = Bmc::start().await;
-    let switch = Device::redfish(&bmc.url).open().unwrap();
+    let (bmc, switch) = Bmc::with_switch().await;
     let until_discovery_ends = || bmc.firmware().requests.len() < 2;
     fault(switch.power_off(&until_discovery_ends).await, Fault::WITHHELD);
     bmc.firmware().power = "Off".into();
@@ -102,10 +97,9 @@ async fn permission_is_checked_after_discovery_and_nothing_is_sent_without_it() 
 
 #[tokio::test]
 async fn a_bmc_without_force_off_fails_its_check_and_is_sent_nothing_gentler() {
-    let bmc = Bmc::start().await;
+    let (bmc, switch) = Bmc::with_switch().await;
     bmc.firmware().reset_action["ResetType@Redfish.AllowableValues"] =
         json!(["On", "GracefulShutdown", "PushPowerButton"]);
-    let switch = Device::redfish(&bmc.url).open().unwrap();
     fault(switch.read().await, "ResetUnsupported");
     fault(switch.power_off(&yes).await, "ResetUnsupported");
     assert!(bmc.resets().is_empty());
@@ -147,8 +141,7 @@ async fn one_of_several_systems_is_never_guessed() {
 
 #[tokio::test]
 async fn a_system_that_has_moved_is_found_again() {
-    let bmc = Bmc::start().await;
-    let switch = Device::redfish(&bmc.url).open().unwrap();
+    let (bmc, switch) = Bmc::with_switch().await;
     switch.read().await.unwrap();
     bmc.quirk(SYSTEM, error(404, "Gone"));
     bmc.quirk(SYSTEMS, Quirk::Answer(200, json!({"Members": [{"@odata.id": "/new"}]})));
@@ -200,17 +193,12 @@ async fn proxy_variables_are_ignored() {
 }
 
 #[tokio::test]
-async fn an_endless_answer_is_cut_off() {
-    let bmc = Bmc::start().await;
-    bmc.quirk(SYSTEM, Quirk::Endless);
-    assert!(fault(Device::redfish(&bmc.url).state().await, "BadAnswer").contains("1 MiB"));
-}
-
-#[tokio::test]
-async fn a_bmc_that_hangs_times_out() {
-    let bmc = Bmc::start().await;
-    bmc.quirk(SYSTEM, Quirk::Hang);
-    assert!(fault(Device::redfish(&bmc.url).state().await, "Unreachable").contains("timed out"));
+async fn an_answer_that_never_ends_or_never_comes_is_cut_off() {
+    for (quirk, reason, words) in [(Quirk::Endless, "BadAnswer", "1 MiB"), (Quirk::Hang, "Unreachable", "timed out")] {
+        let (bmc, switch) = Bmc::with_switch().await;
+        bmc.quirk(SYSTEM, quirk);
+        assert!(fault(switch.read().await, reason).contains(words));
+    }
 }
 
 #[tokio::test]
@@ -234,9 +222,8 @@ async fn a_wrong_password_is_tried_once_until_it_changes() {
 
 #[tokio::test]
 async fn a_read_only_account_can_still_read_after_a_refused_reset() {
-    let bmc = Bmc::start().await;
+    let (bmc, switch) = Bmc::with_switch().await;
     bmc.quirk(RESET, error(403, "Insufficient privilege"));
-    let switch = Device::redfish(&bmc.url).open().unwrap();
     fault(switch.power_off(&yes).await, "NotPermitted");
     switch.read().await.unwrap();
 }

@@ -14,6 +14,7 @@ use axum::response::{IntoResponse, Response};
 use axum::serve::{Listener, ListenerExt};
 use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use fencepost_aggregator::drivers::Switch;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ServerConfig, SupportedProtocolVersion};
@@ -23,7 +24,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::certificates::Identity;
-use super::{PASSWORD, USERNAME};
+use super::{Device, PASSWORD, USERNAME};
 
 pub const UUID: &str = "4c4c4544-0042-3510-8052-b4c04f4d4e32";
 pub const SYSTEMS: &str = "/redfish/v1/Systems";
@@ -61,6 +62,12 @@ pub struct Bmc {
 impl Bmc {
     pub async fn start() -> Self {
         Self::serve("http", TcpListener::bind("127.0.0.1:0").await.unwrap())
+    }
+
+    pub async fn with_switch() -> (Self, Arc<Switch>) {
+        let bmc = Self::start().await;
+        let switch = Device::redfish(&bmc.url).open().unwrap();
+        (bmc, switch)
     }
 
     pub async fn start_tls(identity: &Identity) -> Self {
