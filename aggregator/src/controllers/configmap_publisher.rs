@@ -1,4 +1,4 @@
-//! The ConfigMap transport's way out: two ConfigMaps for each node, one of which holds its assignment.
+//! Publishes assignments on the ConfigMap transport: two ConfigMaps for each node, one of which holds its assignment.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -25,7 +25,7 @@ const CONTROLLER: &str = "transport";
 const MAX_REFUSALS: usize = 16;
 
 pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
-    let mut told = BTreeSet::new();
+    let mut noted = BTreeSet::new();
     loop {
         guard.sleep_until_synced(EVERY).await;
         let (outdated, refused) = {
@@ -38,9 +38,9 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
             let refused = served.split_off(served.len().min(MAX_NODES)).into_iter().take(MAX_REFUSALS);
             (outdated(&index, served), refused.map(|node| node.facts.name.clone()).collect::<BTreeSet<_>>())
         };
-        told.difference(&refused).for_each(|node| guard.withdraw_notes(node, CONTROLLER));
-        refused.difference(&told).for_each(|node| guard.note(node, refusal()));
-        told = refused;
+        noted.difference(&refused).for_each(|node| guard.withdraw_notes(node, CONTROLLER));
+        refused.difference(&noted).for_each(|node| guard.note(node, refusal()));
+        noted = refused;
         for (wanted, exists) in outdated {
             if let Err(error) = write(&guard, &wanted, exists).await {
                 warn!(configmap = wanted.name_any(), "cannot write a ConfigMap: {error:#}");

@@ -8,7 +8,7 @@ use crate::leader::LeaderGuard;
 
 impl LeaderGuard {
     /// Shows the note in the status service, in place of the controller's last one on that subject. If it is
-    /// news, it also goes to the log, to an Event on the Node, and to the timeline of an open incident.
+    /// new, it also goes to the log, to an Event on the Node, and to the timeline of an open incident.
     pub fn note(&self, node: &str, note: Note) {
         let mut index = self.replica.index();
         let (uid, has_incident) = (

@@ -117,12 +117,12 @@ fn status(index: &Index, entry: &PolicyEntry) -> NodePolicyStatus {
         entry.policy.repair.steps.iter().any(|step| matches!(step.remedy, Remedy::Template(_)));
     set_ready(&mut conditions, has_templates, generation, index.clock.wall());
 
-    let standing = index.cluster.budget_state(&entry.policy.name);
-    let (nodes, unhealthy) = (count(standing.census.nodes), count(standing.census.sick));
+    let budget = index.cluster.budget_state(&entry.policy.name);
+    let (nodes, unhealthy) = (count(budget.census.nodes), count(budget.census.sick));
     let stored = entry.object.status.as_ref().map_or(&[][..], |status| &status.timers);
     let timers = index.cluster.timers_to_store(&entry.object.name_any(), stored, index.clock.now());
     let observed_generation = generation.unwrap_or_default();
-    NodePolicyStatus { observed_generation, nodes, unhealthy, breaker: standing.breaker, timers, conditions }
+    NodePolicyStatus { observed_generation, nodes, unhealthy, breaker: budget.breaker, timers, conditions }
 }
 
 /// Ready is about the spec alone: an outage that opens the breaker must not also stop a GitOps pipeline.

@@ -88,11 +88,11 @@ fn is_heard(node: &NodeView, now: Now) -> bool {
 
 /// Only a silence of `downAfter` counts, so that a lost packet is not taken for a firewall.
 fn probes(index: &Index, node: &NodeView, now: Now) -> Vec<v1::Probe> {
-    let (uid, patience) = (&node.facts.uid, node.policy.timing.down_after);
+    let (uid, down_after) = (&node.facts.uid, node.policy.timing.down_after);
     let probe = |observer: &NodeView| {
         let seen = observer.liveness.report()?.sightings.iter().find(|seen| seen.target == *uid)?;
         let is_silent =
-            |age: Option<Duration>| age.unwrap_or(Duration::MAX).min(seen.watched_for) >= patience;
+            |age: Option<Duration>| age.unwrap_or(Duration::MAX).min(seen.watched_for) >= down_after;
         let agent = index.agents.get(&observer.facts.name)?;
         Some(v1::Probe {
             observer: observer.facts.name.clone(),

@@ -35,7 +35,7 @@ impl Confirm {
         let (asked_about, boot) = confirmable(node, &existing)?;
         if !self.yes {
             note(format!(
-                "fencepost will take your word that {node} has stopped, and start its pods elsewhere."
+                "fencepost will assume that {node} has stopped, and start its pods elsewhere."
             ));
             note(
                 "If it is only cut off or hung, two copies will write to the same volumes and can corrupt them.",

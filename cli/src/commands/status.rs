@@ -19,14 +19,14 @@ pub async fn run(cluster: &Cluster, format: Format) -> Result<()> {
 fn render(overview: &Overview, open: &[Incident], now: Timestamp) -> String {
     let leader =
         if overview.leader.is_empty() { "none, so nothing is being fenced" } else { &overview.leader };
-    let deaf = "this replica has lost its watches, and counts no silence until they are back";
+    let not_synced = "this replica has lost its watches, and counts no silence until they are back";
     let verdicts = counts(overview.verdicts.iter().map(|(verdict, count)| (verdict, u64::from(*count))));
     let summary = text::fields([
         ("Version", overview.version.as_str()),
         ("Transport", &overview.transport),
         ("Leader", leader),
         ("Answered by", if overview.replica == overview.leader { "" } else { &overview.replica }),
-        ("Warning", if overview.hearing { "" } else { deaf }),
+        ("Warning", if overview.hearing { "" } else { not_synced }),
         ("Paused", &overview.paused),
         ("Nodes", if verdicts.is_empty() { "none" } else { &verdicts }),
         ("Incidents", &format!("{} open", open.len())),
@@ -60,7 +60,7 @@ mod tests {
 
     use super::*;
 
-    fn calm() -> Overview {
+    fn healthy() -> Overview {
         let (mode, breaker) = ("Observe".into(), "Closed".into());
         Overview {
             version: "0.1.0".into(),
@@ -76,7 +76,7 @@ mod tests {
     }
 
     #[test]
-    fn a_calm_cluster_takes_few_lines() {
+    fn a_healthy_cluster_takes_few_lines() {
         let expected = "\
 Version     0.1.0
 Transport   grpc
@@ -86,12 +86,12 @@ Incidents   0 open
 
 POLICY       MODE      NODES   UNHEALTHY   LIMIT   BREAKER
 (defaults)   Observe   3       0           1       Closed";
-        assert_eq!(text::plain(render(&calm(), &[], Timestamp::UNIX_EPOCH)), expected);
+        assert_eq!(text::plain(render(&healthy(), &[], Timestamp::UNIX_EPOCH)), expected);
     }
 
     #[test]
     fn whatever_stops_fencing_is_said() {
-        let troubled = Overview { leader: String::new(), hearing: false, paused: "paused".into(), ..calm() };
+        let troubled = Overview { leader: String::new(), hearing: false, paused: "paused".into(), ..healthy() };
         let text = render(&troubled, &[], Timestamp::UNIX_EPOCH);
         for words in ["nothing is being fenced", "lost its watches", "Paused", "Answered by"] {
             assert!(text.contains(words), "{text}");

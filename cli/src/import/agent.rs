@@ -31,7 +31,7 @@ impl Conversion {
             );
             return Ok(());
         }
-        self.note_the_rest(template)?;
+        self.note_ignored_fields(template)?;
         let timeout = match spec.get("timeout").given() {
             Some(timeout) => {
                 self.report.bounded(template, timeout, Duration::from_secs(1)..=Duration::from_mins(10))?
@@ -126,7 +126,7 @@ impl Conversion {
         }
     }
 
-    fn note_the_rest(&mut self, template: &Object) -> Result<()> {
+    fn note_ignored_fields(&mut self, template: &Object) -> Result<()> {
         let spec = template.get("spec").get("template").get("spec");
         let replaced = [
             (&["retrycount", "retryinterval"][..], "a fence tries until it has a proof"),

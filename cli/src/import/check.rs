@@ -28,7 +28,7 @@ impl Conversion {
     pub(super) fn add_check(&mut self, check: &Object, input: &[Object]) -> Result<()> {
         let (spec, report) = (check.get("spec"), &mut self.report);
         ensure!(spec.given().is_some(), "spec is missing");
-        note_the_rest(check, report)?;
+        note_ignored_fields(check, report)?;
         let conditions = conditions(check, report)?;
         let max_unhealthy = limit::max_unhealthy(check, report)?;
         let is_paused = is_paused(check, max_unhealthy.is_none(), report)?;
@@ -64,7 +64,7 @@ impl Conversion {
     }
 }
 
-fn note_the_rest(check: &Object, report: &mut Report) -> Result<()> {
+fn note_ignored_fields(check: &Object, report: &mut Report) -> Result<()> {
     let spec = check.get("spec");
     let mut known = COMMON_FIELDS.to_vec();
     if check.kind == Kind::NodeHealthCheck {

@@ -50,21 +50,21 @@ impl Nodes {
 impl Conversion {
     pub(super) fn add_host(&mut self, host: &Object, nodes: &mut Nodes) -> Result<()> {
         let (spec, bmc) = (host.get("spec"), host.get("spec").get("bmc"));
-        let mut pass_over = |why: &str| {
+        let mut skip = |why: &str| {
             self.report.note(host, format!("it is not carried over: {why}"));
             Ok(())
         };
         let text = bmc.get("address").text_or_empty()?;
         if text.is_empty() {
-            return pass_over("it has no BMC address");
+            return skip("it has no BMC address");
         }
         if spec.get("disablePowerOff").flag()? {
-            return pass_over("disablePowerOff forbids what a fence does");
+            return skip("disablePowerOff forbids what a fence does");
         }
         let address = Address::read(&text, &bmc.get("address"))?;
         let is_ipmi = matches!(address.scheme.as_str(), "ipmi" | "libvirt");
         if !is_ipmi && !REDFISH.fits(&address.scheme) {
-            return pass_over(
+            return skip(
                 "its BMC speaks neither Redfish nor IPMI; write a FenceDevice with a fence agent",
             );
         }

@@ -67,7 +67,7 @@ pub fn of(check: &Object, input: &[Object], report: &mut Report) -> Result<Steps
                     say("is not in the input, and nothing in it is needed");
                 }
                 say(
-                    "gives the method Watchdog: set the chart's watchdog.device once Self Node Remediation has let go of it",
+                    "gives the method Watchdog: set the chart's watchdog.device once Self Node Remediation no longer uses it",
                 );
             }
             _ => {}

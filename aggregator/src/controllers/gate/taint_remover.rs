@@ -53,7 +53,7 @@ impl TaintRemover {
         seemed_ready_at: Mono,
     ) -> anyhow::Result<bool> {
         let (shared, (pods, drivers)) = tokio::try_join!(self.shared(seemed_ready_at), self.read_node(name))?;
-        let may_open = |node: &Node| {
+        let may_remove = |node: &Node| {
             let taints = node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default();
             let pods: Vec<_> = pods.iter().collect();
             let findings = self.gate.check(
@@ -69,7 +69,7 @@ impl TaintRemover {
         };
         let writer = Writer { guard: &self.guard, name, uid };
         let Ok(enforce) = writer.enforce() else { return Ok(false) };
-        writer.lift_gate(enforce, &self.gate, may_open).await
+        writer.lift_gate(enforce, &self.gate, may_remove).await
     }
 
     /// The node's critical pods, and its CSI drivers if they need any.

@@ -22,9 +22,9 @@ impl Release {
 
 /// `removed` is the release whose objects this command has deleted.
 pub async fn advice(cluster: &Cluster, removed: Option<Release>) -> Result<Option<Line>> {
-    let home = cluster.call(Api::<Namespace>::all(cluster.client()).get_opt(NAMESPACE)).await?;
+    let ours = cluster.call(Api::<Namespace>::all(cluster.client()).get_opt(NAMESPACE)).await?;
     // Helm goes by the chart in its own record, which may be from before the namespace had this annotation.
-    let unprotected = home.filter(|home| !home.annotations().contains_key("helm.sh/resource-policy"));
+    let unprotected = ours.filter(|ours| !ours.annotations().contains_key("helm.sh/resource-policy"));
     if let Some(Release { name, namespace }) = unprotected.as_ref().and_then(Release::of) {
         return Ok(Some(text::warning(&format!(
             "`helm uninstall {name}` would delete the namespace {NAMESPACE}, with your Secrets. Run \

@@ -64,7 +64,7 @@ impl Uninstall {
         let release = if self.stop_only {
             None
         } else {
-            with_spinner("Removing", remove::the_rest(cluster, format)).await?
+            with_spinner("Removing", remove::chart_objects(cluster, format)).await?
         };
 
         for node in &left_off {

@@ -59,7 +59,7 @@ pub fn may_abort(incident: &NodeIncident, survey: &Survey) -> bool {
         (record.stays_off || matches!(record.phase, Phase::Released | Phase::Recovering))
             && incident.spec.mode == Mode::Observe
             && !is_closing(incident)
-            && hindrance(incident, record, survey).is_none()
+            && why_not_abortable(incident, record, survey).is_none()
     })
 }
 
@@ -87,7 +87,7 @@ fn of_incident(incident: &NodeIncident, survey: &Survey, is_led: bool) -> Option
     if !record.has_changes() && !may_act {
         return None;
     }
-    hindrance(incident, record, survey).or_else(|| {
+    why_not_abortable(incident, record, survey).or_else(|| {
         let failure = blocked_with(incident, "Retrying");
         let what = format!("the incident of {node} is not undone yet{}", because(failure));
         Some(Obstacle::new(what, format!("see `fencepost incidents {node}`")).stuck_if(failure.is_some()))
@@ -104,7 +104,7 @@ fn of_closed_incident(incident: &NodeIncident) -> Option<Obstacle> {
     Some(Obstacle::new(format!("{} may still be off", incident.spec.node_name), remedy))
 }
 
-fn hindrance(incident: &NodeIncident, record: &Record, survey: &Survey) -> Option<Obstacle> {
+fn why_not_abortable(incident: &NodeIncident, record: &Record, survey: &Survey) -> Option<Obstacle> {
     let node = &incident.spec.node_name;
     let abort = format!("`fencepost abort {node}`");
     let obstacle = if let Some(message) = blocked_with(incident, "NeverStopped") {

@@ -98,7 +98,7 @@ pub async fn runtime_objects(cluster: &Cluster) -> Result<()> {
 }
 
 /// Returns the Helm release, if there is one. Its record is not ours to delete: it may be that of a parent chart.
-pub async fn the_rest(cluster: &Cluster, format: Format) -> Result<Option<Release>> {
+pub async fn chart_objects(cluster: &Cluster, format: Format) -> Result<Option<Release>> {
     format.print_progress("Removing the rights, the other objects and the resource definitions")?;
     for kind in LABELLED {
         let labelled =
@@ -109,19 +109,19 @@ pub async fn the_rest(cluster: &Cluster, format: Format) -> Result<Option<Releas
     }
 
     // The definitions go last: while one is left, fencepost counts as installed, and this can be run again.
-    let (api, going) = (api(cluster, DEFINITION, None), crd::definitions().map(|it| it.name_any()));
+    let (api, definitions) = (api(cluster, DEFINITION, None), crd::definitions().map(|it| it.name_any()));
     let mut release = None;
-    for name in &going {
+    for name in &definitions {
         let found = cluster.call(api.get_metadata_opt(name)).await?;
         release = release.or(found.as_ref().and_then(Release::of));
         delete(cluster, DEFINITION, None, name).await?;
     }
     let started = Instant::now();
-    for name in &going {
+    for name in &definitions {
         while cluster.call(api.get_metadata_opt(name)).await?.is_some() {
             ensure!(
                 started.elapsed() < DELETION_DEADLINE,
-                "everything is undone and deleted, but {name} lingers; `kubectl describe crd {name}` says why"
+                "everything is undone and deleted, but {name} is still there; `kubectl describe crd {name}` says why"
             );
             sleep(POLL_INTERVAL).await;
         }
