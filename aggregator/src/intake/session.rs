@@ -47,7 +47,15 @@ impl Session {
     pub fn new(replica: Arc<Replica>, agent: Agent) -> (Self, Directives) {
         let (directives, outbound) = mpsc::channel(8);
         let outbound = ReceiverStream::new(outbound).map(|directive: BoxedDirective| *directive);
-        let session = Self { replica, agent, directives, node: None, sent: None, made_from: 0, read_at: Mono::default() };
+        let session = Self {
+            replica,
+            agent,
+            directives,
+            node: None,
+            sent: None,
+            made_from: 0,
+            read_at: Mono::default(),
+        };
         (session, Box::pin(outbound))
     }
 

@@ -47,7 +47,9 @@ impl Remediator {
             let namespace = template.namespace.clone().filter(|_| found.namespaced);
             let api = match &namespace {
                 Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
-                None if found.namespaced => return Err(Error::bad_template(template, "it needs a namespace")),
+                None if found.namespaced => {
+                    return Err(Error::bad_template(template, "it needs a namespace"));
+                }
                 None => Api::all_with(client.clone(), &resource),
             };
             Ok((api, resource, namespace))

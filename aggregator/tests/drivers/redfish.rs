@@ -194,7 +194,9 @@ async fn proxy_variables_are_ignored() {
 
 #[tokio::test]
 async fn an_answer_that_never_ends_or_never_comes_is_cut_off() {
-    for (quirk, reason, words) in [(Quirk::Endless, "BadAnswer", "1 MiB"), (Quirk::Hang, "Unreachable", "timed out")] {
+    for (quirk, reason, words) in
+        [(Quirk::Endless, "BadAnswer", "1 MiB"), (Quirk::Hang, "Unreachable", "timed out")]
+    {
         let (bmc, switch) = Bmc::with_switch().await;
         bmc.quirk(SYSTEM, quirk);
         assert!(fault(switch.read().await, reason).contains(words));

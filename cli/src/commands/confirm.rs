@@ -34,9 +34,7 @@ impl Confirm {
         let existing = incidents::of_node(cluster, node).await?;
         let (asked_about, boot) = confirmable(node, &existing)?;
         if !self.yes {
-            note(format!(
-                "fencepost will assume that {node} has stopped, and start its pods elsewhere."
-            ));
+            note(format!("fencepost will assume that {node} has stopped, and start its pods elsewhere."));
             note(
                 "If it is only cut off or hung, two copies will write to the same volumes and can corrupt them.",
             );

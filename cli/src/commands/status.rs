@@ -91,7 +91,8 @@ POLICY       MODE      NODES   UNHEALTHY   LIMIT   BREAKER
 
     #[test]
     fn whatever_stops_fencing_is_said() {
-        let troubled = Overview { leader: String::new(), hearing: false, paused: "paused".into(), ..healthy() };
+        let troubled =
+            Overview { leader: String::new(), hearing: false, paused: "paused".into(), ..healthy() };
         let text = render(&troubled, &[], Timestamp::UNIX_EPOCH);
         for words in ["nothing is being fenced", "lost its watches", "Paused", "Answered by"] {
             assert!(text.contains(words), "{text}");

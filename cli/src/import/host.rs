@@ -64,9 +64,7 @@ impl Conversion {
         let address = Address::read(&text, &bmc.get("address"))?;
         let is_ipmi = matches!(address.scheme.as_str(), "ipmi" | "libvirt");
         if !is_ipmi && !REDFISH.fits(&address.scheme) {
-            return skip(
-                "its BMC speaks neither Redfish nor IPMI; write a FenceDevice with a fence agent",
-            );
+            return skip("its BMC speaks neither Redfish nor IPMI; write a FenceDevice with a fence agent");
         }
         let (credentials, is_unverified) =
             (bmc.get("credentialsName").matching(&NAME)?, bmc.get("disableCertificateVerification").flag()?);

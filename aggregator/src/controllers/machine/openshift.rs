@@ -42,7 +42,12 @@ impl MachineHealthCheck {
         let reference = self.spec.get("remediationTemplate").filter(|reference| !reference.is_null())?;
         let text = |field: &str| reference[field].as_str().unwrap_or_default().to_owned();
         let namespace = Some(text("namespace")).filter(|it| !it.is_empty()).or_else(|| self.namespace());
-        Some(TemplateRef { api_version: text("apiVersion"), kind: text("kind"), namespace, name: text("name") })
+        Some(TemplateRef {
+            api_version: text("apiVersion"),
+            kind: text("kind"),
+            namespace,
+            name: text("name"),
+        })
     }
 }
 

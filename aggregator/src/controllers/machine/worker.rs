@@ -50,7 +50,12 @@ struct Observed {
 }
 
 impl Worker {
-    pub fn new(context: Context, key: Key, check: Arc<MachineHealthCheck>, stored: Option<TemplateRef>) -> Self {
+    pub fn new(
+        context: Context,
+        key: Key,
+        check: Arc<MachineHealthCheck>,
+        stored: Option<TemplateRef>,
+    ) -> Self {
         let remediations = Remediations::new(context.guard.clone(), context.mode, Owner::of(&*check), stored);
         let series = context.guard.replica.counters.checks.series(&key.0, &key.1);
         let (condition_timers, leases, events) = Default::default();

@@ -44,7 +44,9 @@ pub const WATCHDOG_STATES: [&str; 4] = ["Offered", "Armed", "Disarmed", "Unusabl
 
 impl MetricsSnapshot {
     pub async fn take<'a>(index: impl Fn() -> MutexGuard<'a, Index>, now: Now) -> Self {
-        let rows = |index: &Index, nodes: &[&NodeView]| nodes.iter().map(|node| NodeRow::of(index, node, now)).collect();
+        let rows = |index: &Index, nodes: &[&NodeView]| {
+            nodes.iter().map(|node| NodeRow::of(index, node, now)).collect()
+        };
         let (nodes, index) = (map_nodes(&index, rows).await, index());
         let row = |policy: &Arc<Policy>, ready| PolicyRow {
             policy: policy.clone(),

@@ -24,7 +24,9 @@ fn used_up(node: &mut NodeDetails) {
 }
 
 fn blocked(reason: &str) -> Option<Value> {
-    Some(json!({"openedAt": "2030-01-01T00:00:00Z", "conditions": incidents::tests::blocked(reason, "it waits")}))
+    Some(
+        json!({"openedAt": "2030-01-01T00:00:00Z", "conditions": incidents::tests::blocked(reason, "it waits")}),
+    )
 }
 
 #[test]
