@@ -32,21 +32,19 @@ pub async fn one(replica: &Replica, name: String) -> Option<v1::ExaminationList>
         index.pod_filter(&index.node(&name)?.policy)
     };
     let pods = timeout(COUNT_DEADLINE, pods::count_worth_moving(&replica.client, &name, &filter)).await;
-    let mut node = examine(&replica.index(), &[name]).pop()?;
+    let index = replica.index();
+    let mut node = examine(&index, &[index.node(&name)?]).pop()?;
     node.pods_worth_moving = pods.ok().and_then(Result::ok).map(count);
     Some(v1::ExaminationList { nodes: vec![node], devices: Vec::new() })
 }
 
-fn examine(index: &Index, names: &[String]) -> Vec<v1::Examination> {
+fn examine(index: &Index, nodes: &[&NodeView]) -> Vec<v1::Examination> {
     let now = index.clock.now();
     let views = NodeViews::new(index, now);
-    let nodes = names.iter().filter_map(|name| index.node(name));
-    nodes
-        .map(|node| v1::Examination { node: Some(views.of(node)), ..examination(index, node, now) })
-        .collect()
+    nodes.iter().map(|node| examination(index, &views, node, now)).collect()
 }
 
-fn examination(index: &Index, node: &NodeView, now: Now) -> v1::Examination {
+fn examination(index: &Index, views: &NodeViews, node: &NodeView, now: Now) -> v1::Examination {
     let (name, policy) = (&node.facts.name, &node.policy);
     let devices = index.fence_devices(name);
     let forecast =
@@ -58,7 +56,7 @@ fn examination(index: &Index, node: &NodeView, now: Now) -> v1::Examination {
     });
     let triggers = forecast.triggers.into_iter();
     v1::Examination {
-        node: None,
+        node: Some(views.of(node)),
         kubernetes_ready: name_of(node.facts.ready),
         has_address: node.facts.has_address,
         maintenance: node.maintenance().map(|it| it.to_string()).unwrap_or_default(),
@@ -90,11 +88,11 @@ fn is_heard(node: &NodeView, now: Now) -> bool {
 
 /// Only a silence of `downAfter` counts, so that a lost packet is not taken for a firewall.
 fn probes(index: &Index, node: &NodeView, now: Now) -> Vec<v1::Probe> {
-    let (uid, patience) = (&node.facts.uid, node.policy.timing.down_after);
+    let (uid, down_after) = (&node.facts.uid, node.policy.timing.down_after);
     let probe = |observer: &NodeView| {
         let seen = observer.liveness.report()?.sightings.iter().find(|seen| seen.target == *uid)?;
         let is_silent =
-            |age: Option<Duration>| age.unwrap_or(Duration::MAX).min(seen.watched_for) >= patience;
+            |age: Option<Duration>| age.unwrap_or(Duration::MAX).min(seen.watched_for) >= down_after;
         let agent = index.agents.get(&observer.facts.name)?;
         Some(v1::Probe {
             observer: observer.facts.name.clone(),

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fencepost_core::repair::TemplateRef;
 use fencepost_core::time::backoff;
 use fencepost_proto::names;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -18,7 +19,7 @@ use tracing::warn;
 use super::Key;
 use crate::kubernetes::api;
 use crate::leader::LeaderGuard;
-use crate::medik8s::{Error, Template};
+use crate::medik8s::Error;
 
 const NAME: &str = names::HEALTH_CHECK_TEMPLATES;
 
@@ -26,11 +27,11 @@ const NAME: &str = names::HEALTH_CHECK_TEMPLATES;
 struct Entry {
     namespace: String,
     name: String,
-    template: Template,
+    template: TemplateRef,
 }
 
 /// Tries until it has an answer, since no check can be served without one.
-pub async fn load(guard: &LeaderGuard) -> BTreeMap<Key, Template> {
+pub async fn load(guard: &LeaderGuard) -> BTreeMap<Key, TemplateRef> {
     let mut failures = 0;
     let stored = loop {
         match api::call(config_maps(guard).get_opt(NAME)).await {
@@ -53,7 +54,7 @@ pub async fn load(guard: &LeaderGuard) -> BTreeMap<Key, Template> {
 pub async fn store(
     guard: &LeaderGuard,
     (namespace, name): &Key,
-    template: Option<&Template>,
+    template: Option<&TemplateRef>,
 ) -> Result<(), Error> {
     let entry = template.cloned().map(|template| {
         json!(Entry { namespace: namespace.clone(), name: name.clone(), template }).to_string()
@@ -62,24 +63,20 @@ pub async fn store(
     let key = names::sha256_hex(format!("{namespace}/{name}").as_bytes());
     let (api, patch) = (config_maps(guard), Patch::Merge(json!({"data": {&key: entry}})));
     guard.check()?;
-    let written = match (api::call(api.patch(NAME, &PatchParams::default(), &patch)).await, entry) {
-        (Err(error), None) if error.is_not_found() => return Ok(()),
-        (Err(error), Some(entry)) if error.is_not_found() => {
-            let labels = Some([("app.kubernetes.io/name".to_owned(), "fencepost".to_owned())].into());
-            let metadata = ObjectMeta { name: Some(NAME.to_owned()), labels, ..ObjectMeta::default() };
-            let first = ConfigMap { metadata, data: Some([(key, entry)].into()), ..ConfigMap::default() };
+    let mut written = api::call(api.patch(NAME, &PatchParams::default(), &patch)).await;
+    if written.as_ref().is_err_and(api::Error::is_not_found) {
+        let Some(entry) = entry else { return Ok(()) };
+        let labels = Some([("app.kubernetes.io/name".to_owned(), "fencepost".to_owned())].into());
+        let metadata = ObjectMeta { name: Some(NAME.to_owned()), labels, ..ObjectMeta::default() };
+        let first = ConfigMap { metadata, data: Some([(key, entry)].into()), ..ConfigMap::default() };
+        guard.check()?;
+        written = api::call(api.create(&PostParams::default(), &first)).await;
+        // Another check's worker has just made it.
+        if written.as_ref().is_err_and(api::Error::is_conflict) {
             guard.check()?;
-            match api::call(api.create(&PostParams::default(), &first)).await {
-                // Another check's worker has just made it.
-                Err(error) if error.is_conflict() => {
-                    guard.check()?;
-                    api::call(api.patch(NAME, &PatchParams::default(), &patch)).await
-                }
-                created => created,
-            }
+            written = api::call(api.patch(NAME, &PatchParams::default(), &patch)).await;
         }
-        (patched, _) => patched,
-    };
+    }
     written.map(drop).map_err(|source| Error::Api { action: format!("write the ConfigMap {NAME}"), source })
 }
 
