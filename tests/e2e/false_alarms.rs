@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fencepost_lab::{Loss, PodSignal, Protocol, Writer, consistently};
+use fencepost_lab::{Loss, Signal, Protocol, Writer, consistently};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -31,10 +31,10 @@ async fn nothing_happens_without_its_agent(
     verdict: &str,
 ) -> Result<()> {
     let agent = lab.agent(node).await?;
-    lab.signal(&agent, PodSignal::Stop).await?;
+    lab.signal(&agent, Signal::STOP).await?;
     lab.wait_for_verdict(node, verdict).await?;
     nothing_happens(lab, node, writer).await?;
-    lab.signal(&agent, PodSignal::Continue).await
+    lab.signal(&agent, Signal::CONT).await
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use fencepost_lab::workloads::{SCHEMALESS_VMI_CRD, Vms, Webhook};
-use fencepost_lab::{BmcMode, PodSignal};
+use fencepost_lab::{BmcMode, Signal};
 use fencepost_proto::core::proof::ProofMethod;
 use fencepost_proto::core::workloads::kubevirt::{HEARTBEAT, MARKED_AT, SCHEDULABLE};
 use futures::future::try_join_all;
@@ -107,7 +107,7 @@ fn a_silent_or_deleted_node_loses_only_the_vmis_that_have_no_live_pod() -> Resul
             "kubevirt.io/nodeName=n1",
         ])
         .await?;
-        lab.signal(&vms.pods.get("terminating-n1").await?, PodSignal::Kill).await?;
+        lab.signal(&vms.pods.get("terminating-n1").await?, Signal::KILL).await?;
         lab.kubectl(&["delete", "node", "doomed"]).await?;
         try_join_all(
             ["late", "on-a-fresh-node", "terminating", "on-a-doomed-node"].map(|name| fails(&vms, name)),

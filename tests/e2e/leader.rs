@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use anyhow::{Context, Result, ensure};
-use fencepost_lab::{BmcMode, PodSignal};
+use fencepost_lab::{BmcMode, Signal};
 use fencepost_proto::core::incident::{Outcome, Record};
 use fencepost_proto::core::proof::ProofMethod;
 use futures::TryStreamExt;
@@ -74,14 +74,14 @@ fn a_paused_leader_that_wakes_does_not_finish_its_fence() -> Result<()> {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         lab.partition_with_dead_bmc(&node).await?;
         let sleeper = lab.leader().await?;
-        lab.signal(&sleeper, PodSignal::Stop).await?;
+        lab.signal(&sleeper, Signal::STOP).await?;
         lab.heal().await?;
         lab.wait_for_new_leader(&sleeper).await?;
         let closed = lab.closed(&node, Outcome::CameBack).await?;
 
         // The last that it knew, the node was Down and only the BMC stood in its way.
         lab.set_bmc(&node, BmcMode::Ok).await?;
-        lab.signal(&sleeper, PodSignal::Continue).await?;
+        lab.signal(&sleeper, Signal::CONT).await?;
         lab.stays_untouched(&node, &writer).await?;
         lab.wait_until_healthy().await?;
         briefly("the incident to stay as it closed", || async {

@@ -1,7 +1,7 @@
 //! Nodes that are away on purpose.
 
 use anyhow::{Result, ensure};
-use fencepost_lab::PodSignal;
+use fencepost_lab::Signal;
 use fencepost_proto::core::incident::Outcome;
 use fencepost_proto::core::proof::ProofMethod;
 use serde_json::{Value, json};
@@ -59,7 +59,7 @@ fn a_machine_that_shuts_down_cleanly_gets_its_grace() -> Result<()> {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         // In the order in which systemd does it.
         lab.stop_kubelet(&node).await?;
-        lab.signal(&lab.agent(&node).await?, PodSignal::Terminate).await?;
+        lab.signal(&lab.agent(&node).await?, Signal::TERM).await?;
         lab.wait_for_verdict(&node, "AgentDown").await?;
         lab.power_off(&node).await?;
         let why = lab.blocked(&node, "Maintenance").await?;

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use fencepost_lab::workloads::{API_LOGIN, Certificates, Database, Layout};
-use fencepost_lab::{NAMESPACE, PodSignal, image};
+use fencepost_lab::{NAMESPACE, Signal, image};
 use fencepost_proto::core::incident::Outcome;
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -127,7 +127,7 @@ fn a_new_leader_moves_the_primaries_that_can_move_and_names_the_rest() -> Result
         let (client, started) = (sync.inserter().await?, solo.sql("solo-a-0", STARTED).await?);
 
         let leader = lab.leader().await?;
-        lab.signal(&leader, PodSignal::Kill).await?;
+        lab.signal(&leader, Signal::KILL).await?;
         let taint = json!({"key": "karpenter.sh/disrupted", "effect": "NoSchedule"});
         lab.change_node("n1", json!({"spec": {"taints": [taint]}})).await?;
         lab.kubectl(&["delete", "pod", "--namespace", NAMESPACE, &leader.name_any(), "--force"]).await?;

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result, ensure};
-use fencepost_lab::{Browser, PodSignal, Ui, tools};
+use fencepost_lab::{Browser, Signal, Ui, tools};
 use fencepost_proto::core::proof::ProofMethod;
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -171,19 +171,19 @@ async fn follows_the_leader(lab: &TestLab, browser: &Browser) -> Result<()> {
     let toggle_live = || browser.evaluate("document.querySelector('#live').click()");
     toggle_live().await?;
     let deposed = until("a leader", || lab.leader()).await?;
-    lab.signal(&deposed, PodSignal::Stop).await?;
+    lab.signal(&deposed, Signal::STOP).await?;
     lab.wait_for_new_leader(&deposed).await?;
-    lab.signal(&deposed, PodSignal::Continue).await?;
+    lab.signal(&deposed, Signal::CONT).await?;
     toggle_live().await?;
     shows_the_leader().await?;
 
     let replicas = lab.pods("aggregator").await?;
     for replica in &replicas {
-        lab.signal(replica, PodSignal::Stop).await?;
+        lab.signal(replica, Signal::STOP).await?;
     }
     browser.wait_for("#lost", "Lost the aggregator").await?;
     for replica in &replicas {
-        lab.signal(replica, PodSignal::Continue).await?;
+        lab.signal(replica, Signal::CONT).await?;
     }
     shows_the_leader().await?;
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use fencepost_lab::{BmcMode, NAMESPACE, PodSignal, Workload, Writer, runs_on};
+use fencepost_lab::{BmcMode, NAMESPACE, Signal, Workload, Writer, runs_on};
 use fencepost_proto::core::watchdog::ArmingPhase;
 use fencepost_proto::crd::{NodePolicy, NodeWatchdog};
 use fencepost_proto::names::AGENT;
@@ -121,7 +121,7 @@ impl TestLab {
     /// Kills the leader, which gets no chance to hand over, and waits for another.
     pub async fn kill_leader(&self) -> Result<()> {
         let leader = self.leader().await?;
-        self.signal(&leader, PodSignal::Kill).await?;
+        self.signal(&leader, Signal::KILL).await?;
         // A new pod starts at once, where the kubelet would restart this one ever more slowly.
         let pods = Api::<Pod>::namespaced(self.client(), NAMESPACE);
         pods.delete(&leader.name_any(), &DeleteParams::default().grace_period(0)).await?;

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
+use rustix::process::Signal;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::process::Command;
 
 use crate::lab::Lab;
 use crate::namespace::Network;
 use crate::process::flag;
-use crate::protocol::{Bmc, BmcMode, Ipmi, Loss, PodSignal, Power, Request, WatchdogMode, WatchdogStatus};
+use crate::protocol::{Bmc, BmcMode, Ipmi, Loss, Power, Request, WatchdogMode, WatchdogStatus};
 use crate::{launch, tools};
 
 impl Lab {
@@ -98,9 +99,9 @@ impl Lab {
     }
 
     /// Signals the processes in a pod's containers directly. It needs neither the kubelet nor the API server.
-    pub async fn signal(&self, pod: &Pod, signal: PodSignal) -> Result<()> {
+    pub async fn signal(&self, pod: &Pod, signal: Signal) -> Result<()> {
         let uid = pod.metadata.uid.clone().context("the pod has no UID")?;
-        self.call(Request::SignalPod { uid, signal }).await
+        self.call(Request::SignalPod { uid, signal: signal.as_raw() }).await
     }
 
     /// Opens a connection from `host`: a node, `control-plane`, or `bmc` for the BMCs' own network.

@@ -1,20 +1,20 @@
 //! What kind of lab to start.
 
 use anyhow::{Result, ensure};
-use clap::{Args, ValueEnum};
+use clap::{Parser, ValueEnum};
 
 use crate::topology::MAX_NODES;
 
-#[derive(Args, Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Parser)]
 pub struct Options {
     /// How many nodes to boot
-    #[arg(long, default_value_t = Self::default().nodes)]
+    #[arg(long, default_value_t = 3)]
     pub nodes: u8,
     /// Further machines, which stay off until `power-on` makes them join
     #[arg(long, default_value_t)]
     pub spare_nodes: u8,
     /// How many zones (z1, z2, ...) to deal the nodes out to
-    #[arg(long, default_value_t = Self::default().zones)]
+    #[arg(long, default_value_t = 1)]
     pub zones: u8,
     /// How agents report
     #[arg(long, value_enum, default_value_t)]
@@ -26,7 +26,7 @@ pub struct Options {
     #[arg(long, value_name = "COMMIT", conflicts_with_all = ["bare", "release"])]
     pub from: Option<String>,
     /// Start the cluster without fencepost
-    #[arg(long, conflicts_with_all = ["transport", "values",  "release", "fence_agents"])]
+    #[arg(long, conflicts_with_all = ["transport", "values", "release", "fence_agents"])]
     pub bare: bool,
     /// Run optimised binaries
     #[arg(long)]
@@ -41,18 +41,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self {
-            nodes: 3,
-            spare_nodes: 0,
-            zones: 1,
-            transport: Transport::default(),
-            values: Vec::new(),
-            from: None,
-            bare: false,
-            release: false,
-            fence_agents: false,
-            csi: false,
-        }
+        Self::parse_from(["up"])
     }
 }
 

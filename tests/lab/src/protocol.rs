@@ -82,7 +82,7 @@ pub enum Request {
     SetWatchdog(Node, WatchdogMode),
     SignalPod {
         uid: String,
-        signal: PodSignal,
+        signal: i32,
     },
     /// The supervisor's file descriptor for a host's network namespace, or with `None` for the BMCs'.
     Network(Option<Host>),
@@ -214,12 +214,4 @@ pub struct WatchdogStatus {
     pub timeout: Duration,
     /// How many times it has reset the node.
     pub fired: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum PodSignal {
-    Kill,
-    Terminate,
-    Stop,
-    Continue,
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fencepost_lab::image::BUSYBOX;
 use fencepost_lab::{
-    BmcMode, Host, Lab, Loss, Options, PodSignal, Power, WatchdogMode, Workload, eventually, tools, uptime,
+    BmcMode, Host, Lab, Loss, Options, Signal, Power, WatchdogMode, Workload, eventually, tools, uptime,
 };
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -209,9 +209,9 @@ async fn the_disk_convicts_a_release_without_a_fence() -> Result<()> {
     lab.kubectl(&["cordon", "n1"]).await?;
 
     let pod = lab.default_pods().get("fenced-0").await?;
-    lab.signal(&pod, PodSignal::Stop).await?;
+    lab.signal(&pod, Signal::STOP).await?;
     assert!(fenced.still_writing(A_WHILE).await.is_err());
-    lab.signal(&pod, PodSignal::Continue).await?;
+    lab.signal(&pod, Signal::CONT).await?;
     lab.freeze("n1").await?;
     assert!(fenced.still_writing(A_WHILE).await.is_err());
     assert_eq!(reaches(&lab, "n2", "n1").await?, [true, true]);

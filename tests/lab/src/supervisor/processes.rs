@@ -3,11 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::{fs, iter};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
-
-use crate::protocol::PodSignal;
 
 pub fn stop_all(init: Pid) -> Result<()> {
     let mut stopped = HashSet::new();
@@ -30,18 +28,12 @@ pub fn runs(init: Pid, program: &str) -> Result<bool> {
 }
 
 /// Signals every process in the pod's containers. Its sandbox stays, as after a crash.
-pub fn signal_pod(uid: &str, which: PodSignal) -> Result<()> {
+pub fn signal_pod(uid: &str, number: i32) -> Result<()> {
     // The kubelet mounts each container's termination log from this folder.
     let mark = format!("/pods/{uid}/containers/");
     let members: Vec<_> = all()?.filter(|pid| read(*pid, "mountinfo").contains(&mark)).collect();
     ensure!(!members.is_empty(), "the pod has no running process");
-    let number = match which {
-        PodSignal::Kill => Signal::KILL,
-        PodSignal::Terminate => Signal::TERM,
-        PodSignal::Stop => Signal::STOP,
-        PodSignal::Continue => Signal::CONT,
-    };
-    signal(&members, number)
+    signal(&members, Signal::from_named_raw(number).context("there is no such signal")?)
 }
 
 /// `init` and its descendants.

@@ -1,4 +1,4 @@
-//! A bar on standard error. Where that is no terminal, each step is a line.
+//! A bar on standard error, which is cleared when it is dropped. Where that is no terminal, each step is a line.
 
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -7,9 +7,7 @@ pub struct Progress(ProgressBar);
 impl Progress {
     pub fn new(steps: usize) -> Self {
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed:>4} {wide_msg}");
-        Self(
-            ProgressBar::new(steps as u64).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
-        )
+        Self(ProgressBar::new(steps as u64).with_style(style.expect("the template is valid")))
     }
 
     pub fn step(&self, done: String) {
@@ -24,11 +22,5 @@ impl Progress {
     /// A line that stays.
     pub fn note(&self, line: String) {
         self.0.suspend(|| eprintln!("lab: {line}"));
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.0.finish_and_clear();
     }
 }

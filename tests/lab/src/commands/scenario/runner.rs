@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fencepost_lab::{
-    Lab, NAMESPACE, Node, PodSignal, Workload, Writer, consistently, eventually, resource, runs_on,
+    Lab, NAMESPACE, Node, Signal, Workload, Writer, consistently, eventually, resource, runs_on,
 };
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -95,23 +95,23 @@ impl Runner {
             Step::Verb(Verb::Fencepost(words)) => eprint!("{}", lab.fencepost(&as_text(words)).await?),
             Step::Verb(verb) => verb.clone().run(lab).await?,
             Step::KillAgent { node } => {
-                lab.signal(&lab.agent(&node.to_string()).await?, PodSignal::Kill).await?
+                lab.signal(&lab.agent(&node.to_string()).await?, Signal::KILL).await?
             }
             Step::KillLeader => {
                 let leader = lab.leader().await?;
-                lab.signal(&leader, PodSignal::Kill).await?;
+                lab.signal(&leader, Signal::KILL).await?;
                 // A new pod starts at once, where the kubelet would restart this one ever more slowly.
                 lab.kubectl(&["delete", "pod", &leader.name_any(), "-n", NAMESPACE, "--wait=false"]).await?;
             }
             Step::FreezeLeader => {
                 ensure!(self.frozen_leader.is_none(), "a leader is already frozen");
                 let leader = lab.leader().await?;
-                lab.signal(&leader, PodSignal::Stop).await?;
+                lab.signal(&leader, Signal::STOP).await?;
                 self.frozen_leader = Some(leader);
             }
             Step::ThawLeader => {
                 let leader = self.frozen_leader.take().context("no leader is frozen")?;
-                lab.signal(&leader, PodSignal::Continue).await?;
+                lab.signal(&leader, Signal::CONT).await?;
             }
             Step::AllowFence { node } => self.fence_checker.allowed.push(*node),
             Step::Wait { duration } => sleep(*duration).await,

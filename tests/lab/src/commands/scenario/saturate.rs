@@ -1,11 +1,10 @@
 //! The step `saturate`: keeps every core busy, and measures that it was.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fmt, fs, hint, thread};
 
 use anyhow::{Context, Result, ensure};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::runner::{Runner, log};
 
@@ -18,7 +17,7 @@ const MOST_IDLE_PERCENT: f64 = 5.0;
 impl Runner {
     pub async fn saturate(&mut self, length: Duration) -> Result<()> {
         let (started, first) = (Instant::now(), Ticks::read()?);
-        let _spinners = Spinners::start(first.cores);
+        let _spinners = start_spinners(first.cores);
         let mut queue = Vec::new();
         while started.elapsed() < length {
             let (from, sampled) = (Ticks::read()?, queue.len());
@@ -38,28 +37,18 @@ impl Runner {
     }
 }
 
-/// One thread per core, at normal priority. They top up the host's load, and end when this is dropped.
-struct Spinners(Arc<AtomicBool>);
-
-impl Spinners {
-    fn start(cores: usize) -> Self {
-        let ended = Arc::new(AtomicBool::new(false));
-        for _ in 0..cores {
-            let ended = ended.clone();
-            thread::spawn(move || {
-                while !ended.load(Ordering::Relaxed) {
-                    take_turn(cores);
-                }
-            });
-        }
-        Self(ended)
+/// One thread per core, at normal priority. They top up the host's load, and end when the guard is dropped.
+fn start_spinners(cores: usize) -> DropGuard {
+    let ended = CancellationToken::new();
+    for _ in 0..cores {
+        let ended = ended.clone();
+        thread::spawn(move || {
+            while !ended.is_cancelled() {
+                take_turn(cores);
+            }
+        });
     }
-}
-
-impl Drop for Spinners {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
+    ended.drop_guard()
 }
 
 /// Spins only if a core would otherwise be idle. The longer the queue, the less often it looks.
