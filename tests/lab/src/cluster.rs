@@ -56,6 +56,12 @@ impl Lab {
         Api::namespaced(self.client(), "default")
     }
 
+    /// The objects of another project's kind, as plain JSON.
+    pub fn dynamic_api(&self, namespace: &str, group: &str, version: &str, kind: &str) -> Api<DynamicObject> {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        Api::namespaced_with(self.client(), namespace, &resource)
+    }
+
     /// The Events that match a field selector. Those about Nodes and policies are in `default`.
     pub async fn events(&self, namespace: &str, fields: &str) -> Result<Vec<Event>> {
         Ok(Api::namespaced(self.client(), namespace).list(&ListParams::default().fields(fields)).await?.items)
@@ -134,11 +140,8 @@ impl Lab {
         }
         // No pod is admitted without it.
         let accounts = Api::<ServiceAccount>::namespaced(self.client(), "default");
-        eventually("the default ServiceAccount", BOOT_DEADLINE, || async {
-            Ok(accounts.get("default").await?)
-        })
-        .await
-        .map(drop)
+        let exists = || async { Ok(accounts.get("default").await.map(drop)?) };
+        eventually("the default ServiceAccount", BOOT_DEADLINE, exists).await
     }
 }
 

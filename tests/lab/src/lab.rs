@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::{env, fs, process};
+use std::{env, fs, mem, process};
 
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
-use crate::commit::{Build, Commit};
+use crate::commit::Commit;
 use crate::image::{self, CLI_BINARY, Variant};
 use crate::launch::{self, Owner};
 use crate::options::Options;
@@ -77,11 +77,9 @@ impl Lab {
     }
 
     /// Leaves the lab running after this process has ended.
-    pub async fn detach(mut self) -> Result<()> {
+    pub async fn detach(self) -> Result<()> {
         self.call::<()>(Request::Detach).await?;
-        if let Some(owner) = self.owner.take() {
-            owner.release();
-        }
+        mem::forget(self.owner);
         Ok(())
     }
 
@@ -149,23 +147,18 @@ async fn build(options: &Options) -> Result<Spec> {
         fencepost_cli: None,
     };
     if let Some(commit) = &options.from {
-        build_from(&Commit::find(commit).await?, &mut spec).await?;
+        let commit = Commit::find(commit).await?;
+        let built = commit.build().await?;
+        spec.images.push(image::pack(&built.binaries, variant, commit.label()).await?);
+        spec.fencepost_cli = Some(built.binaries.join(CLI_BINARY));
+        spec.chart_values.push(format!("image.tag={}", commit.label()));
+        spec.chart = built.chart;
     } else if !options.bare {
         spec.fencepost_cli = Some(cargo::build(&image::BINARIES, options.release).await?.join(CLI_BINARY));
         spec.images.push(image::product(variant).await?);
     }
     spec.images.push(image::busybox().await?);
     Ok(spec)
-}
-
-async fn build_from(commit: &Commit, spec: &mut Spec) -> Result<()> {
-    let Build { binaries, chart } = commit.build().await?;
-    spec.images.push(image::pack(&binaries, spec.variant, commit.label()).await?);
-    spec.fencepost_cli = Some(binaries.join(CLI_BINARY));
-
-    spec.chart_values.push(format!("image.tag={}", commit.label()));
-    spec.chart = chart;
-    Ok(())
 }
 
 async fn lab_binary() -> Result<PathBuf> {

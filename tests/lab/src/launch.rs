@@ -24,24 +24,16 @@ const LOGS_KEPT: usize = 100;
 /// Ends the lab when it is dropped, or when this process ends.
 pub struct Owner {
     dir: LabDir,
-    supervisor: Option<Child>,
-}
-
-impl Owner {
-    /// For after the supervisor has agreed to detach.
-    pub fn release(mut self) {
-        self.supervisor = None;
-    }
+    supervisor: Child,
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        let Some(mut supervisor) = self.supervisor.take() else { return };
         if std::thread::panicking() {
             eprintln!("lab: the logs are kept in {}", self.dir.logs().display());
         }
         // The next lab to start sweeps up whatever this leaves.
-        supervisor.kill().and_then(|()| supervisor.wait()).ok();
+        self.supervisor.kill().and_then(|()| self.supervisor.wait()).ok();
         fs::remove_dir_all(self.dir.state()).ok();
     }
 }
@@ -76,7 +68,7 @@ pub async fn start(dir: &LabDir, spec: &Spec, lab_binary: &Path) -> Result<Owner
         .env("GOGC", "200");
     command.log_to(&supervisor_log(dir))?;
     let supervisor = namespace::spawn_as_init(|| command.as_std_mut().spawn())?;
-    let owner = Owner { dir: dir.clone(), supervisor: Some(supervisor) };
+    let owner = Owner { dir: dir.clone(), supervisor };
     eventually("the supervisor to listen", DEADLINE, || async {
         ensure!(is_up(dir), "{}", fs::read_to_string(supervisor_log(dir))?);
         Ok(())

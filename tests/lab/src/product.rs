@@ -113,6 +113,14 @@ impl Lab {
         Ok(())
     }
 
+    /// The node's watchdog is Armed on the record, and running in the machine.
+    pub async fn check_armed(&self, node: &str) -> Result<()> {
+        let status = &resource(self.client(), "NodeWatchdog").get(node).await?.data["status"];
+        ensure!(status["phase"] == "Armed", "{node}: {status}");
+        ensure!(self.watchdog(node).await?.running, "{node}'s watchdog is not running");
+        Ok(())
+    }
+
     /// Creates or updates a Secret in fencepost's namespace.
     pub async fn add_secret(&self, name: &str, content: Value) -> Result<()> {
         let metadata = json!({"name": name, "namespace": NAMESPACE});

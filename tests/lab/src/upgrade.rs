@@ -88,8 +88,7 @@ impl Lab {
         let (mut down, mut up) = (Vec::new(), Vec::new());
         for node in Api::<Node>::all(self.client()).list(&Default::default()).await? {
             let name = node.name_any();
-            let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();
-            let is_ready = conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True");
+            let is_ready = self.condition(&name, "Ready").await? == "True";
             // Kubernetes takes 50 s to notice a machine that is off.
             let is_on = self.power(&name).await.is_ok_and(|power| power.on);
             if is_ready && is_on { up.push(name) } else { down.push(name) }

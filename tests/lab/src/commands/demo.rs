@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use fencepost_lab::{Lab, Options, Power, Transport, Workload, Writer, eventually, resource, uptime};
+use fencepost_lab::{Lab, Options, Power, Transport, Workload, Writer, eventually, uptime};
 use jiff::Timestamp;
 
 #[derive(Args)]
@@ -52,13 +52,11 @@ pub async fn run(demo: Demo) -> Result<()> {
     let leader = lab.leader_node().await?;
     let victim =
         lab.nodes().into_iter().rfind(|node| (*node == leader) == demo.leader).context("no such node")?;
-    let (writer, ()) = tokio::join!(
-        lab.writer("writer", Workload::StatefulSet, &victim),
-        tokio::time::sleep(POLICY_SPREADS)
-    );
-    let writer = writer?;
+    let writer = lab.writer("writer", Workload::StatefulSet, &victim);
+    let writer = tokio::join!(writer, tokio::time::sleep(POLICY_SPREADS)).0?;
     if by_watchdog {
-        wait_until_armed(&lab, &victim).await?;
+        eprintln!("lab: waiting for the watchdog to be armed; new witnesses grant nothing for a while");
+        eventually(&format!("{victim}'s watchdog to be armed"), DEADLINE, || lab.check_armed(&victim)).await?;
     }
     println!("A StatefulSet's pod on {victim} appends to a shared disk ten times a second.\n");
 
@@ -86,17 +84,6 @@ pub async fn run(demo: Demo) -> Result<()> {
     lab.wait_until_healthy().await?;
     println!("{victim} is back, and every node is Healthy.");
     Ok(())
-}
-
-async fn wait_until_armed(lab: &Lab, node: &str) -> Result<()> {
-    eprintln!("lab: waiting for the watchdog to be armed; new witnesses grant nothing for a while");
-    let watchdogs = resource(lab.client(), "NodeWatchdog");
-    eventually(&format!("{node}'s watchdog to be armed"), DEADLINE, || async {
-        let phase = &watchdogs.get(node).await?.data["status"]["phase"];
-        ensure!(phase == "Armed", "it is {phase}");
-        Ok(())
-    })
-    .await
 }
 
 /// Prints the incident's timeline as it grows, until the incident is Closed.

@@ -17,19 +17,12 @@ use crate::journal::{self, LabEvent};
 use crate::protocol::{self, BmcMode, Ipmi};
 use crate::tls::{self, Authority};
 
-pub const USERNAME: &str = "admin";
-
 pub struct Bmc {
     pub machine: Arc<Machine>,
-    pub password: String,
-    ca_pem: String,
-    cert_sha256: String,
+    description: watch::Sender<protocol::Bmc>,
     mode: watch::Sender<BmcMode>,
     /// The boot during which the mode was last set.
     mode_set_in_boot: AtomicU32,
-    resets: AtomicU32,
-    pending_power_offs: AtomicU32,
-    rejected_logins: AtomicU32,
     ipmi: OnceCell<Ipmi>,
 }
 
@@ -38,16 +31,22 @@ impl Bmc {
         let address = machine.node.bmc_address();
         let (certificate, key) = ca.issue(&format!("bmc-{}", machine.node), vec![address.to_string()])?;
         let tls = tls::acceptor(&certificate, &key)?;
-        let bmc = Arc::new(Self {
-            machine,
+        let description = protocol::Bmc {
+            address,
+            username: "admin".to_owned(),
             password: password.to_owned(),
             ca_pem: ca.pem.clone(),
             cert_sha256: sha256(certificate.der()),
+            system_uuid: machine.system_uuid.clone(),
+            resets: 0,
+            pending_power_offs: 0,
+            rejected_logins: 0,
+        };
+        let bmc = Arc::new(Self {
+            machine,
+            description: watch::Sender::new(description),
             mode: watch::Sender::default(),
             mode_set_in_boot: AtomicU32::default(),
-            resets: AtomicU32::default(),
-            pending_power_offs: AtomicU32::default(),
-            rejected_logins: AtomicU32::default(),
             ipmi: OnceCell::new(),
         });
         tokio::spawn(bmc.clone().serve(TcpListener::bind((address, 443)).await?, tls));
@@ -55,17 +54,7 @@ impl Bmc {
     }
 
     pub fn describe(&self) -> protocol::Bmc {
-        protocol::Bmc {
-            address: self.machine.node.bmc_address(),
-            username: USERNAME.to_owned(),
-            password: self.password.clone(),
-            ca_pem: self.ca_pem.clone(),
-            cert_sha256: self.cert_sha256.clone(),
-            system_uuid: self.machine.system_uuid.clone(),
-            resets: self.resets.load(Ordering::Relaxed),
-            pending_power_offs: self.pending_power_offs.load(Ordering::Relaxed),
-            rejected_logins: self.rejected_logins.load(Ordering::Relaxed),
-        }
+        self.description.borrow().clone()
     }
 
     pub fn mode(&self) -> BmcMode {
@@ -86,12 +75,12 @@ impl Bmc {
     }
 
     pub fn count_rejected_login(&self) {
-        self.rejected_logins.fetch_add(1, Ordering::Relaxed);
+        self.description.send_modify(|it| it.rejected_logins += 1);
     }
 
     /// Takes one power command, which switches the power to each of `steps` in turn.
     pub async fn command(self: &Arc<Self>, steps: &[bool]) -> Result<()> {
-        self.resets.fetch_add(1, Ordering::Relaxed);
+        self.description.send_modify(|it| it.resets += 1);
         for on in steps {
             self.machine.log(if *on { "its BMC is told: on" } else { "its BMC is told: off" });
             if !on {
@@ -101,7 +90,7 @@ impl Bmc {
         match self.mode() {
             BmcMode::Stuck => {}
             BmcMode::Lag { duration } if steps.contains(&false) => {
-                self.pending_power_offs.fetch_add(1, Ordering::Relaxed);
+                self.description.send_modify(|it| it.pending_power_offs += 1);
                 tokio::spawn(self.clone().switch_after(duration, steps.to_vec()));
             }
             _ => self.switch(steps).await?,
@@ -121,7 +110,7 @@ impl Bmc {
         if let Err(error) = self.switch(&steps).await {
             self.machine.log(&format!("the late power-off failed: {error:#}"));
         }
-        self.pending_power_offs.fetch_sub(1, Ordering::Relaxed);
+        self.description.send_modify(|it| it.pending_power_offs -= 1);
     }
 
     pub async fn start_ipmi(&self, simulator: &Path) -> Result<Ipmi> {

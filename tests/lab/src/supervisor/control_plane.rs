@@ -11,7 +11,6 @@ use crate::cluster;
 use crate::namespace::Network;
 use crate::paths::LabDir;
 use crate::process::{CommandExt, flag};
-use crate::protocol::Spec;
 use crate::topology::{API_PORT, Host, SERVICE_RANGE};
 use crate::wait::eventually;
 
@@ -20,12 +19,14 @@ const START_DEADLINE: Duration = Duration::from_secs(180);
 pub struct ControlPlane {
     pub network: Network,
     dir: LabDir,
+    /// The controller manager would write to each new Node, and take ten minutes over thousands of hollow ones.
+    is_hollow: bool,
     running: Mutex<Vec<Child>>,
 }
 
 impl ControlPlane {
-    pub fn new(dir: LabDir, network: Network) -> Self {
-        Self { network, dir, running: Mutex::default() }
+    pub fn new(dir: LabDir, network: Network, is_hollow: bool) -> Self {
+        Self { network, dir, is_hollow, running: Mutex::default() }
     }
 
     pub async fn start(&self) -> Result<()> {
@@ -90,7 +91,7 @@ impl ControlPlane {
             flag("service-account-key-file", self.dir.pki("service-accounts.pub")),
             flag("service-account-signing-key-file", self.dir.pki("service-accounts.key")),
         ];
-        own.extend(self.if_hollow("--disable-admission-plugins=TaintNodesByCondition")?);
+        own.extend(self.is_hollow.then(|| "--disable-admission-plugins=TaintNodesByCondition".to_owned()));
         self.spawn("kube-apiserver", &settings, &own)
     }
 
@@ -101,18 +102,13 @@ impl ControlPlane {
             // By default it makes this folder under the host's /usr.
             flag("flex-volume-plugin-dir", self.dir.memory().join("flex-volumes")),
         ];
-        own.extend(self.if_hollow("--controllers=*,-ttl-controller")?);
+        own.extend(self.is_hollow.then(|| "--controllers=*,-ttl-controller".to_owned()));
         self.spawn("kube-controller-manager", &["--leader-elect=false", "--secure-port=0"], &own)
     }
 
     fn scheduler(&self) -> Result<Child> {
         let own = [flag("kubeconfig", self.dir.pki("admin.kubeconfig"))];
         self.spawn("kube-scheduler", &["--leader-elect=false", "--secure-port=0"], &own)
-    }
-
-    /// The controller manager would write to each new Node, and take ten minutes over thousands of them.
-    fn if_hollow(&self, setting: &str) -> Result<Option<String>> {
-        Ok((Spec::read(&self.dir)?.nodes == 0).then(|| setting.to_owned()))
     }
 
     fn spawn(&self, program: &str, settings: &[&str], own: &[String]) -> Result<Child> {

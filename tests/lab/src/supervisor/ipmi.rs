@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use tokio::process::Command;
 
-use super::bmc::{Bmc, USERNAME};
+use super::bmc::Bmc;
 use crate::paths::LabDir;
 use crate::process::CommandExt;
 use crate::protocol::{self, Ipmi, Power, Request};
@@ -25,9 +25,9 @@ const CONTROLLER: &str = "\
     mc_enable 0x20\n";
 
 pub async fn start(bmc: &Bmc, simulator: &Path) -> Result<Ipmi> {
-    let (dir, node, password) = (&bmc.machine.dir, bmc.machine.node, &bmc.password);
-    let (lab, address) = (&dir.name, node.bmc_address());
-    let guid = bmc.machine.system_uuid.replace('-', "");
+    let (dir, node, lab) = (&bmc.machine.dir, bmc.machine.node, &bmc.machine.dir.name);
+    let protocol::Bmc { address, username, password, system_uuid, .. } = bmc.describe();
+    let guid = system_uuid.replace('-', "");
     let config = format!(
         r#"
         name "{node}"
@@ -39,7 +39,7 @@ pub async fn start(bmc: &Bmc, simulator: &Path) -> Result<Ipmi> {
           guid {guid}
         endlan
         chassis_control "/proc/1/exe chassis {lab} {node}"
-        user 2 true "{USERNAME}" "{password}" admin 10 md5
+        user 2 true "{username}" "{password}" admin 10 md5
         "#
     );
     let folder = dir.node(node).join("ipmi");
@@ -60,13 +60,7 @@ pub async fn start(bmc: &Bmc, simulator: &Path) -> Result<Ipmi> {
         Ok(())
     })
     .await?;
-    Ok(Ipmi {
-        address,
-        port: PORT,
-        cipher: CIPHER_SUITE,
-        username: USERNAME.to_owned(),
-        password: password.clone(),
-    })
+    Ok(Ipmi { address, port: PORT, cipher: CIPHER_SUITE, username, password })
 }
 
 /// What `ipmi_sim` runs to read or switch the power.

@@ -79,7 +79,8 @@ impl Supervisor {
         let authority = Authority::new("fencepost lab")?;
         pki::write_cluster_credentials(&dir, &spec, &authority, host_api_port)?;
         let switch = Arc::new(Switch::start(spec.machines().collect()).await?);
-        let control_plane = ControlPlane::new(dir.clone(), switch.plug_in(Host::ControlPlane).await?);
+        let network = switch.plug_in(Host::ControlPlane).await?;
+        let control_plane = ControlPlane::new(dir.clone(), network, spec.nodes == 0);
         tokio::try_join!(control_plane.start(), image_store::fill(&dir, &spec))?;
         if spec.csi {
             tokio::spawn(csi::attacher::run(dir.clone()));

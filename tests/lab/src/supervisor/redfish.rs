@@ -12,8 +12,8 @@ use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::bmc::{Bmc, USERNAME};
-use crate::protocol::BmcMode;
+use super::bmc::Bmc;
+use crate::protocol::{self, BmcMode};
 
 const ROOT: &str = "/redfish/v1/";
 const SYSTEMS: &str = "/redfish/v1/Systems";
@@ -27,6 +27,8 @@ const RESET_TYPES: [(&str, &[bool]); 3] =
 const SLOWNESS: Duration = Duration::from_secs(3);
 
 pub fn router(bmc: Arc<Bmc>) -> Router {
+    let systems = async || collection(SYSTEMS, "ComputerSystem", "Computer System", SYSTEM);
+    let all_chassis = async || collection(ALL_CHASSIS, "Chassis", "Chassis", CHASSIS);
     let (mut open, mut guarded) = (Router::new(), Router::new().route(RESET, post(reset)));
     for slash in ["", "/"] {
         let path = |path: &str| format!("{}{slash}", path.trim_end_matches('/'));
@@ -53,7 +55,8 @@ async fn delay_if_slow(State(bmc): State<Arc<Bmc>>, request: Request, next: Next
 }
 
 async fn authenticate(State(bmc): State<Arc<Bmc>>, request: Request, next: Next) -> Response {
-    let expected = format!("Basic {}", BASE64_STANDARD.encode(format!("{USERNAME}:{}", bmc.password)));
+    let protocol::Bmc { username, password, .. } = bmc.describe();
+    let expected = format!("Basic {}", BASE64_STANDARD.encode(format!("{username}:{password}")));
     if request.headers().get(header::AUTHORIZATION).is_some_and(|given| *given == expected) {
         return next.run(request).await;
     }
@@ -74,13 +77,13 @@ async fn root() -> Json<Value> {
     }))
 }
 
-async fn systems() -> Json<Value> {
+fn collection(path: &str, kind: &str, name: &str, member: &str) -> Json<Value> {
     Json(json!({
-        "@odata.id": SYSTEMS,
-        "@odata.type": "#ComputerSystemCollection.ComputerSystemCollection",
-        "Name": "Computer System Collection",
+        "@odata.id": path,
+        "@odata.type": format!("#{kind}Collection.{kind}Collection"),
+        "Name": format!("{name} Collection"),
         "Members@odata.count": 1,
-        "Members": [{"@odata.id": SYSTEM}],
+        "Members": [{"@odata.id": member}],
     }))
 }
 
@@ -98,16 +101,6 @@ async fn system(State(bmc): State<Arc<Bmc>>) -> Json<Value> {
             "target": RESET,
             "ResetType@Redfish.AllowableValues": RESET_TYPES.map(|(name, _)| name),
         }},
-    }))
-}
-
-async fn all_chassis() -> Json<Value> {
-    Json(json!({
-        "@odata.id": ALL_CHASSIS,
-        "@odata.type": "#ChassisCollection.ChassisCollection",
-        "Name": "Chassis Collection",
-        "Members@odata.count": 1,
-        "Members": [{"@odata.id": CHASSIS}],
     }))
 }
 

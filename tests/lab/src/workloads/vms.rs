@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
+use kube::api::{DynamicObject, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
@@ -36,36 +36,26 @@ impl Lab {
     /// Installs this CRD for VMIs.
     pub async fn vms(&self, crd: &str) -> Result<Vms> {
         self.apply(crd).await?;
-        let kind =
-            ApiResource::from_gvk(&GroupVersionKind::gvk("kubevirt.io", "v1", "VirtualMachineInstance"));
-        let vmis = Api::namespaced_with(self.client(), "default", &kind);
+        let vmis = self.dynamic_api("default", "kubevirt.io", "v1", "VirtualMachineInstance");
         self.wait_until_served(&vmis).await?;
         Ok(Vms { vmis, pods: self.default_pods() })
     }
 }
 
+pub(super) fn vmi(name: &str, node: &str, phase: &str) -> Result<DynamicObject> {
+    Ok(serde_json::from_value(json!({
+        "apiVersion": "kubevirt.io/v1",
+        "kind": "VirtualMachineInstance",
+        "metadata": {"name": name, "labels": {"kubevirt.io/nodeName": node}},
+        "spec": {"domain": {"devices": {}}},
+        "status": {"phase": phase, "nodeName": node},
+    }))?)
+}
+
 impl Vms {
     /// A VMI with no pod.
     pub async fn create(&self, name: &str, node: &str, phase: &str) -> Result<()> {
-        self.create_with(name, node, phase, &PostParams::default()).await
-    }
-
-    pub(super) async fn create_with(
-        &self,
-        name: &str,
-        node: &str,
-        phase: &str,
-        how: &PostParams,
-    ) -> Result<()> {
-        let vmi = json!({
-            "apiVersion": "kubevirt.io/v1",
-            "kind": "VirtualMachineInstance",
-            "metadata": {"name": name, "labels": {"kubevirt.io/nodeName": node}},
-            "spec": {"domain": {"devices": {}}},
-            "status": {"phase": phase, "nodeName": node},
-        });
-        self.vmis.create(how, &serde_json::from_value(vmi)?).await?;
-        Ok(())
+        Ok(self.vmis.create(&PostParams::default(), &vmi(name, node, phase)?).await.map(drop)?)
     }
 
     /// Gives a VMI a launcher called `VMI-NODE`, which runs `script`, and waits for the pod's phase.

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
-use super::Vms;
+use super::vms::{Vms, vmi};
 use crate::cluster::COMMAND_DEADLINE;
 use crate::lab::Lab;
 use crate::tls;
@@ -68,9 +68,9 @@ impl Webhook {
         });
         lab.apply(configuration).await?;
         let webhook = Self { counts, _server: server };
+        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
         eventually("the webhook to be called", COMMAND_DEADLINE, || async {
-            vms.create_with(PROBE, "n1", "Pending", &PostParams { dry_run: true, ..PostParams::default() })
-                .await?;
+            vms.vmis.create(&dry_run, &vmi(PROBE, "n1", "Pending")?).await?;
             ensure!(webhook.patches(PROBE) > 0, "it has not been");
             Ok(())
         })

@@ -22,7 +22,7 @@ impl fmt::Display for Run {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug)]
 pub struct History {
     pub runs: Vec<Run>,
 }

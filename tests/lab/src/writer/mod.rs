@@ -3,7 +3,7 @@
 mod history;
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Seek, SeekFrom};
+use std::io::{self, Seek, SeekFrom};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -74,10 +74,7 @@ impl Lab {
 
 impl Writer {
     pub fn history(&self) -> Result<History> {
-        match fs::read_to_string(&self.file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(History::default()),
-            text => text?.parse(),
-        }
+        fs::read_to_string(&self.file).context("reading the writer's file")?.parse()
     }
 
     /// The latest run, cut to its last few writes. It stays cheap however long the history grows.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
-use fencepost_lab::{LabEvent, Node, Power, resource, uptime};
+use fencepost_lab::{LabEvent, Node, Power, uptime};
 use fencepost_proto::names::{OUT_OF_SERVICE_TAINT, UNREACHABLE_TAINT};
 use kube::ResourceExt;
 use serde_json::json;
@@ -134,10 +134,8 @@ impl Runner {
                 }
             }
             Condition::Armed { nodes } => {
-                for node in self.these_or_all(nodes)?.iter().map(Node::to_string) {
-                    let status = &resource(lab.client(), "NodeWatchdog").get(&node).await?.data["status"];
-                    ensure!(status["phase"] == "Armed", "{node}: {status}");
-                    ensure!(lab.watchdog(&node).await?.running, "{node}'s watchdog is not running");
+                for node in self.these_or_all(nodes)? {
+                    lab.check_armed(&node.to_string()).await?;
                 }
             }
             Condition::Contained { node } => {
