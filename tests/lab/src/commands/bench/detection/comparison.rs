@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::detector::Detector;
 use super::faults::Fault;
-use super::membership::Membership;
+use super::membership::{Membership, Verdict};
 use super::row::Row;
 use super::{Arguments, DEADLINE, corosync, fencepost, serf, traffic};
 use crate::commands::bench::progress::Progress;
@@ -61,7 +61,7 @@ impl Comparison {
         Ok(Self { _replicas, lab, nodes, detectors })
     }
 
-    /// One row for each tool. It takes [`Arguments::steps`] steps of `progress`.
+    /// One row for each tool. The time at rest, each power loss and each fault are a step of `progress`.
     pub async fn measure(mut self, arguments: &Arguments, progress: &Progress) -> Result<Vec<Row>> {
         let Self { lab, nodes, detectors, .. } = &mut self;
         let rows = tokio::select! {
@@ -90,15 +90,12 @@ impl Detectors {
         // All verdicts since the last call are false alarms, but for that on the node that was `dead`.
         let mut score = |detectors: &mut Self, cause: &'static str, dead: Option<(&String, Instant)>| {
             for (place, detector) in detectors.0.iter_mut().enumerate() {
-                for verdict in detector.membership.take_verdicts() {
+                for Verdict { node, at, line } in detector.membership.take_verdicts() {
                     match dead {
-                        Some((node, since)) if *node == verdict.node => times[place].push(verdict.at - since),
+                        Some((dead, since)) if *dead == node => times[place].push(at - since),
                         _ => {
-                            let (name, size, line) = (detector.name(), nodes.len(), verdict.line);
-                            progress.note(format!(
-                                "{name}, {size} nodes, {cause}: {} is out: {line}",
-                                verdict.node
-                            ));
+                            let (name, size) = (detector.name(), nodes.len());
+                            progress.note(format!("{name}, {size} nodes, {cause}: {node} is out: {line}"));
                             alarms[place].push(cause);
                         }
                     }

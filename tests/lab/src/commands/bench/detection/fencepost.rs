@@ -35,11 +35,10 @@ pub async fn start(
             lab.enrol(&json!({"metadata": {"name": node}, "status": status}), Transport::Grpc).await?;
         lab.run_agent_at_boot(&binaries.join("fencepost-agent"), &enrolment, Transport::Grpc).await?;
     }
+    let aggregator = binaries.join("fencepost-aggregator");
     let (mut replicas, mut logs) = (Vec::new(), Vec::new());
     for replica in 0..REPLICAS {
-        replicas.push(
-            lab.start_aggregator(&binaries.join("fencepost-aggregator"), replica, Transport::Grpc).await?,
-        );
+        replicas.push(lab.start_aggregator(&aggregator, replica, Transport::Grpc).await?);
         logs.push(lab.logs().join(format!("aggregator-{replica}.log")));
     }
     // Either might be the leader, so one log is enough.

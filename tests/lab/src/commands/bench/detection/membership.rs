@@ -47,14 +47,8 @@ impl Membership {
     pub fn new(nodes: &[String], logs: &[PathBuf], needed: usize, parse_line: ParseLine) -> Result<Self> {
         let view = |path: &PathBuf| Ok(View { log: Tail::of(path)?, states: BTreeMap::new() });
         let views = logs.iter().map(view).collect::<Result<_>>()?;
-        Ok(Self {
-            nodes: nodes.to_vec(),
-            views,
-            needed,
-            parse_line,
-            out: BTreeSet::new(),
-            verdicts: Vec::new(),
-        })
+        let (out, verdicts) = Default::default();
+        Ok(Self { nodes: nodes.to_vec(), views, needed, parse_line, out, verdicts })
     }
 
     /// Reads what has been logged since the last call.

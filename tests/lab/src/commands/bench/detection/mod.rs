@@ -37,23 +37,15 @@ pub struct Arguments {
     seconds: u64,
 }
 
-impl Arguments {
-    /// In each lab.
-    fn steps(&self) -> usize {
-        1 + usize::from(self.runs) + Fault::ALL.len()
-    }
-}
-
 pub async fn run(arguments: Arguments, release: bool) -> Result<Vec<Row>> {
     let binaries = cargo::build(&image::BINARIES, release).await?;
     // All start before any is measured: a lab that starts takes both cores.
     let labs = arguments.nodes.iter().flat_map(|size| arguments.pace.iter().map(|pace| (*size, *pace)));
     let comparisons = try_join_all(labs.map(|(size, pace)| Comparison::start(size, pace, &binaries))).await?;
-    let progress = Progress::new(comparisons.len() * arguments.steps());
-    let rows =
-        try_join_all(comparisons.into_iter().map(|comparison| comparison.measure(&arguments, &progress)))
-            .await?;
-    let mut rows: Vec<_> = rows.into_iter().flatten().collect();
+    let steps_in_each = 1 + usize::from(arguments.runs) + Fault::ALL.len();
+    let progress = Progress::new(comparisons.len() * steps_in_each);
+    let measured = comparisons.into_iter().map(|comparison| comparison.measure(&arguments, &progress));
+    let mut rows: Vec<_> = try_join_all(measured).await?.into_iter().flatten().collect();
     row::compare(&mut rows);
     Ok(rows)
 }

@@ -11,13 +11,13 @@ use crate::commands::bench::spread;
 
 #[derive(Serialize)]
 pub struct Row {
-    pub tool: &'static str,
-    pub settings: String,
-    pub nodes: usize,
+    tool: &'static str,
+    settings: String,
+    nodes: usize,
     /// From a power loss to the verdict.
-    pub median_s: f64,
+    median_s: f64,
     max_s: f64,
-    pub false_alarms: usize,
+    false_alarms: usize,
     /// `other` is at rest, or while another node was off.
     false_alarms_by_fault: BTreeMap<&'static str, usize>,
     /// At rest.
@@ -54,12 +54,8 @@ impl Row {
         }
     }
 
-    pub fn name(&self) -> String {
+    fn name(&self) -> String {
         format!("{} ({})", self.tool, self.settings)
-    }
-
-    pub fn is_ours(&self) -> bool {
-        self.tool == "fencepost"
     }
 
     fn matches(&self, ours: &Self) -> bool {
@@ -69,7 +65,7 @@ impl Row {
 
 /// Holds each of fencepost's rows against every peer's, whichever lab that ran in.
 pub fn compare(rows: &mut [Row]) {
-    let (ours, peers): (Vec<_>, Vec<_>) = rows.iter_mut().partition(|row| row.is_ours());
+    let (ours, peers): (Vec<_>, Vec<_>) = rows.iter_mut().partition(|row| row.tool == "fencepost");
     for row in ours {
         row.matched_by =
             Some(peers.iter().filter(|peer| peer.matches(row)).map(|peer| peer.name()).collect());

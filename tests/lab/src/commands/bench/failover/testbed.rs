@@ -22,18 +22,17 @@ const FILLERS: usize = 108;
 
 pub struct Testbed {
     lab: Lab,
-    is_bare: bool,
     first_victim: String,
 }
 
 impl Testbed {
     pub async fn start(options: Options) -> Result<Self> {
-        let (is_bare, lab) = (options.bare, Lab::start(options).await?);
+        let lab = Lab::start(options).await?;
         let free = lab.nodes_without_replicas().await?;
         for node in lab.nodes().iter().filter(|node| !free.contains(node)) {
             lab.kubectl(&["cordon", node]).await?;
         }
-        Ok(Self { lab, is_bare, first_victim: free.into_iter().next().context("no node is free")? })
+        Ok(Self { lab, first_victim: free.into_iter().next().context("no node is free")? })
     }
 
     /// For each run, the time from the fault to each step.
@@ -112,10 +111,8 @@ impl Testbed {
             // The out-of-service taint comes last, or Kubernetes would evict the replacement by its name.
             Mover::Oracle => {
                 self.set_taints(victim, json!([{"key": "lab.test/off", "effect": "NoSchedule"}])).await?;
-                self.lab
-                    .default_pods()
-                    .delete(&format!("{writer}-0"), &DeleteParams::default().grace_period(0))
-                    .await?;
+                let at_once = DeleteParams::default().grace_period(0);
+                self.lab.default_pods().delete(&format!("{writer}-0"), &at_once).await?;
             }
         }
         self.set_taints(victim, out_of_service).await
@@ -137,7 +134,8 @@ impl Testbed {
             self.set_taints(victim, Value::Null).await?;
         }
         lab.wait_for_node(victim).await?;
-        if !self.is_bare {
+        // That case has a lab without fencepost.
+        if case.mover != Mover::Kubernetes {
             incidents_closed(lab).await?;
             lab.wait_until_healthy().await?;
         }
@@ -146,6 +144,7 @@ impl Testbed {
 
     /// With pods that nothing replaces, so that only the release is timed.
     async fn fill(&self, node: &str) -> Result<()> {
+        let pods = self.lab.default_pods();
         for _ in 0..FILLERS {
             let pod = json!({
                 "metadata": {"generateName": "filler-", "labels": {"app": "filler"}},
@@ -156,12 +155,12 @@ impl Testbed {
                     "containers": [{"name": "idle", "image": BUSYBOX}],
                 },
             });
-            self.lab.default_pods().create(&Default::default(), &from_value(pod)?).await?;
+            pods.create(&Default::default(), &from_value(pod)?).await?;
         }
         let waiting = ListParams::default().labels("app=filler").fields("status.phase!=Running").limit(1);
         eventually("the node to be full", DEADLINE, || async {
             ensure!(
-                self.lab.default_pods().list_metadata(&waiting).await?.items.is_empty(),
+                pods.list_metadata(&waiting).await?.items.is_empty(),
                 "some pods do not run"
             );
             Ok(())

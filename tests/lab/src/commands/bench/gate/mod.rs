@@ -12,8 +12,8 @@ use fencepost_lab::{Lab, Options, uptime};
 use serde::Serialize;
 use serde_json::json;
 
-use self::fence::{Failover, Victim};
-use super::{DEADLINE, enforce, seconds, spread};
+use self::fence::{Failover, fail_over, start_writer};
+use super::{DEADLINE, enforce, incidents_closed, seconds, spread};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -69,14 +69,15 @@ pub async fn run(Arguments { nodes: crowd, runs }: Arguments, release: bool) -> 
     let single = Row::Single { runs, median_s, max_s };
 
     eprintln!("lab: fencing a node in a quiet cluster");
-    let victim = Victim::choose(&lab).await?;
-    let alone = victim.fail(&victim.load("first").await?).await?;
-    victim.recovered().await?;
+    let victim = lab.nodes_without_replicas().await?.pop().context("no node is free")?;
+    let alone = fail_over(&lab, &victim, &start_writer(&lab, "first", &victim).await?).await?;
+    incidents_closed(&lab).await?;
+    lab.wait_for_node(&victim).await?;
 
     eprintln!("lab: fencing it again, as {crowd} gated nodes arrive");
-    let writer = victim.load("second").await?;
+    let writer = start_writer(&lab, "second", &victim).await?;
     let began = uptime();
-    let (gates, crowded) = tokio::try_join!(nodes::open_many(&lab, crowd), victim.fail(&writer))?;
+    let (gates, crowded) = tokio::try_join!(nodes::open_many(&lab, crowd), fail_over(&lab, &victim, &writer))?;
 
     let last = |time: fn(&nodes::GateTimes) -> Duration| gates.iter().map(time).max().context("no nodes");
     let (created, cleared) = (last(|it| it.created)?, last(|it| it.cleared)?);

@@ -104,9 +104,8 @@ async fn cleared(lab: &Lab, group: &str, count: usize) -> Result<BTreeMap<String
     let (mut cleared, end) = (BTreeMap::new(), uptime() + DEADLINE);
     while cleared.len() < count {
         let next = timeout(end.saturating_sub(uptime()), nodes.next()).await.ok().flatten();
-        match next
-            .with_context(|| format!("only {} of {count} gates opened in {DEADLINE:?}", cleared.len()))?
-        {
+        let late = || format!("only {} of {count} gates opened in {DEADLINE:?}", cleared.len());
+        match next.with_context(late)? {
             Ok(node) if is_gated(&node) => {}
             Ok(node) => {
                 cleared.entry(node.name_any()).or_insert_with(uptime);

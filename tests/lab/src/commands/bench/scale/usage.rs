@@ -59,16 +59,12 @@ impl Meter {
 /// How many requests to change anything but a Lease the API server has had, from anyone.
 pub async fn api_writes(lab: &Lab) -> Result<f64> {
     let metrics = lab.client().request_text(hyper::Request::get("/metrics").body(Vec::new())?).await?;
+    let verbs = ["POST", "PUT", "PATCH", "APPLY", "DELETE"].map(|verb| format!("verb=\"{verb}\""));
     let is_write = |line: &&str| {
         line.starts_with("apiserver_request_total{")
-            && ["POST", "PUT", "PATCH", "APPLY", "DELETE"]
-                .iter()
-                .any(|verb| line.contains(&format!("verb=\"{verb}\"")))
+            && verbs.iter().any(|verb| line.contains(verb))
             && !line.contains("resource=\"leases\"")
     };
-    metrics
-        .lines()
-        .filter(is_write)
-        .map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?))
-        .sum()
+    let count = |line: &str| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?);
+    metrics.lines().filter(is_write).map(count).sum()
 }
