@@ -16,23 +16,15 @@ use prost::Message;
 use serde_json::{Value, json};
 use surge_ping::{Config, Icmpv4Packet, Icmpv6Packet};
 
-use crate::{Target, texts};
+use crate::texts;
 
-pub const DIRECTIVE: Target = Target { name: "directive", examples: directives, check: directive };
-pub const LEASE: Target = Target { name: "lease", examples: leases, check: lease };
-pub const ICMP: Target = Target { name: "icmp", examples: packets, check: packet };
-pub const API_REPLY: Target = Target { name: "api-reply", examples: replies, check: reply };
-
+const ADDRESSES: [&str; 2] = ["224.0.0.1", "2001:db8::1"];
 const KEY: [u8; 32] = [7; 32];
 
-fn directives() -> Vec<Vec<u8>> {
+pub fn directives() -> Vec<Vec<u8>> {
     let target = |number, addresses| v1::Target {
         uid: format!("n{number}"),
-        addresses: vec!["224.0.0.1".into(), "2001:db8::1".into()]
-            .into_iter()
-            .cycle()
-            .take(addresses)
-            .collect(),
+        addresses: ADDRESSES.into_iter().cycle().take(addresses).map(String::from).collect(),
         ..v1::Target::default()
     };
     let ward = |number| v1::Ward {
@@ -53,7 +45,7 @@ fn directives() -> Vec<Vec<u8>> {
 }
 
 /// The agent is only told. Nothing runs its probes, so no packet is sent.
-fn directive(bytes: &[u8]) -> bool {
+pub fn directive(bytes: &[u8]) -> bool {
     let Ok(directive) = v1::Directive::decode(bytes) else { return false };
     let identity =
         Identity { node_name: "n1".into(), boot: "boot".into(), pod_name: "agent".into(), pod: "pod".into() };
@@ -75,13 +67,13 @@ fn exchange() -> (Key, v1::LeaseRequest, v1::LeaseGrant) {
     (key, request, grant)
 }
 
-fn leases() -> Vec<Vec<u8>> {
+pub fn leases() -> Vec<Vec<u8>> {
     let (_, request, grant) = exchange();
     vec![request.encode_to_vec(), grant.encode_to_vec()]
 }
 
 /// Whoever has overheard one exchange can make nothing else that passes.
-fn lease(bytes: &[u8]) -> bool {
+pub fn lease(bytes: &[u8]) -> bool {
     let (key, overheard, its_grant) = exchange();
     let request = v1::LeaseRequest::decode(bytes).ok().filter(|request| key.made_request(request));
     let grant = v1::LeaseGrant::decode(bytes).unwrap_or_default();
@@ -92,7 +84,7 @@ fn lease(bytes: &[u8]) -> bool {
     request.is_some() || is_granted
 }
 
-fn packets() -> Vec<Vec<u8>> {
+pub fn packets() -> Vec<Vec<u8>> {
     let echo = |kind| [kind, 0, 0, 0, 0, 1, 0, 1];
     let v4 = [0x45, 0, 0, 56, 0, 0, 0, 0, 64, 1, 0, 0, 192, 0, 2, 1, 192, 0, 2, 2];
     let v6 = [&[0x60, 0, 0, 0, 0, 8, 58, 64][..], &[1; 32]].concat();
@@ -105,7 +97,7 @@ fn packets() -> Vec<Vec<u8>> {
 }
 
 /// The parser is surge-ping's, but a panic in it would end the agent, and so reset an armed node.
-fn packet(bytes: &[u8]) -> bool {
+pub fn packet(bytes: &[u8]) -> bool {
     // As socket types: SOCK_DGRAM, for which the kernel strips the IP header, and SOCK_RAW.
     let kinds = [Config::default().sock_type_hint, 3.into()];
     let v4 =
@@ -115,7 +107,7 @@ fn packet(bytes: &[u8]) -> bool {
     is_accepted
 }
 
-fn replies() -> Vec<Vec<u8>> {
+pub fn replies() -> Vec<Vec<u8>> {
     let spec = json!({
         "nodeUID": "node", "generation": 1, "bootID": "boot", "podUID": "pod",
         "timeoutSeconds": 3, "leaseMilliseconds": 5_000, "witnesses": [], "agentRights": "",
@@ -127,7 +119,7 @@ fn replies() -> Vec<Vec<u8>> {
 }
 
 /// Gone stops a watchdog. One reply means that only if it is a refusal that names the record.
-fn reply(bytes: &[u8]) -> bool {
+pub fn reply(bytes: &[u8]) -> bool {
     let (now, ready) = (Now { mono: Mono::default(), wall: Timestamp::UNIX_EPOCH }, Reply::Body("ok".into()));
     let text = String::from_utf8_lossy(bytes);
     let answer = |reply| Lookup::custom("n1").answer::<NodeWatchdog>(&reply, &ready, &text, now);

@@ -7,16 +7,12 @@ use fencepost_core::identity::same_machine;
 use reqwest::Url;
 use serde_json::{Value, json};
 
-use crate::{Target, texts};
-
-pub const REDFISH: Target = Target { name: "redfish", examples: resources, check: resource };
-pub const REDFISH_LINK: Target = Target { name: "redfish-link", examples: links, check: link };
-pub const FENCE_AGENT: Target = Target { name: "fence-agent", examples: outputs, check: output };
+use crate::texts;
 
 const UUID: &str = "4c4c4544-0042-3510-8056-b7c04f565031";
 const PASSWORD: &str = "hunter2";
 
-fn resources() -> Vec<Vec<u8>> {
+pub fn resources() -> Vec<Vec<u8>> {
     let reset = json!({"target": "/reset", "ResetType@Redfish.AllowableValues": ["ForceOff"]});
     texts([
         json!({"PowerState": "Off", "UUID": UUID, "Actions": {"#ComputerSystem.Reset": reset}}),
@@ -27,7 +23,7 @@ fn resources() -> Vec<Vec<u8>> {
     ])
 }
 
-fn resource(body: &[u8]) -> bool {
+pub fn resource(body: &[u8]) -> bool {
     let system = schema::read::<System>(body);
     let state = system.as_ref().and_then(|system| system.state().ok());
     // A `Value` is the stricter reader of the fields that the driver skips.
@@ -44,11 +40,11 @@ fn resource(body: &[u8]) -> bool {
         || schema::error_message(body).is_some()
 }
 
-fn links() -> Vec<Vec<u8>> {
+pub fn links() -> Vec<Vec<u8>> {
     texts(["/redfish/v1/Systems/1", "../1?a#b", "//bmc.example/", "https://BMC.example:443/redfish"])
 }
 
-fn link(bytes: &[u8]) -> bool {
+pub fn link(bytes: &[u8]) -> bool {
     let base = Url::parse("https://bmc.example/redfish/v1/").expect("it is a URL");
     match schema::on_same_bmc(&base, &String::from_utf8_lossy(bytes)) {
         Ok(url) => assert!(url.as_str().starts_with("https://bmc.example/"), "{url}"),
@@ -60,12 +56,12 @@ fn link(bytes: &[u8]) -> bool {
     true
 }
 
-fn outputs() -> Vec<Vec<u8>> {
+pub fn outputs() -> Vec<Vec<u8>> {
     let noise = format!("2030-01-01 00:00:00,000 ERROR: {} -P {PASSWORD}\nPlease use '-h'", "é".repeat(100));
     texts(["Status: ON\n", "Status: OFF\r\nStatus: OFF\n", &format!("{noise}\nStatus: OFF")])
 }
 
-fn output(bytes: &[u8]) -> bool {
+pub fn output(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
     let shown = redacted_tail(&text, [PASSWORD]);
     assert!(

@@ -14,15 +14,12 @@ use fencepost_proto::v1;
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::{Target, texts};
-
-pub const REPORT: Target = Target { name: "report", examples: reports, check: report };
-pub const TOKEN_REVIEW: Target = Target { name: "token-review", examples: reviews, check: review };
+use crate::texts;
 
 const AGENT_ACCOUNT: &str = "system:serviceaccount:fencepost:fencepost-agent";
 const NODE_CLAIM: &str = "authentication.kubernetes.io/node-name";
 
-fn reports() -> Vec<Vec<u8>> {
+pub fn reports() -> Vec<Vec<u8>> {
     let sighting = |target: &str, unanswered| v1::Sighting {
         target_uid: target.into(),
         watched_for_ms: u64::MAX,
@@ -48,7 +45,7 @@ fn reports() -> Vec<Vec<u8>> {
     vec![report.encode_to_vec(), fullest.encode_to_vec()]
 }
 
-fn report(bytes: &[u8]) -> bool {
+pub fn report(bytes: &[u8]) -> bool {
     let Some(report) = v1::Report::decode(bytes).ok().and_then(|wire| Report::try_from(wire).ok()) else {
         return false;
     };
@@ -83,13 +80,13 @@ fn assert_one_agent_makes_no_node_sick(report: &Report) {
     }
 }
 
-fn reviews() -> Vec<Vec<u8>> {
+pub fn reviews() -> Vec<Vec<u8>> {
     let extra = json!({NODE_CLAIM: ["n1"], "authentication.kubernetes.io/pod-uid": ["pod"]});
     let user = json!({"username": AGENT_ACCOUNT, "extra": extra});
     texts([json!({"authenticated": true, "audiences": ["fencepost.dev"], "user": user})])
 }
 
-fn review(bytes: &[u8]) -> bool {
+pub fn review(bytes: &[u8]) -> bool {
     let Ok(review) = serde_json::from_slice::<Value>(bytes) else { return false };
     let typed = serde_json::from_value(review.clone()).ok();
     let Some(agent) = typed.and_then(|typed| Agent::from_review(typed).ok()) else { return false };

@@ -16,15 +16,15 @@ pub struct Target {
 }
 
 pub const TARGETS: &[Target] = &[
-    intake::REPORT,
-    intake::TOKEN_REVIEW,
-    agent::DIRECTIVE,
-    agent::LEASE,
-    agent::ICMP,
-    agent::API_REPLY,
-    device::REDFISH,
-    device::REDFISH_LINK,
-    device::FENCE_AGENT,
+    Target { name: "report", examples: intake::reports, check: intake::report },
+    Target { name: "token-review", examples: intake::reviews, check: intake::review },
+    Target { name: "directive", examples: agent::directives, check: agent::directive },
+    Target { name: "lease", examples: agent::leases, check: agent::lease },
+    Target { name: "icmp", examples: agent::packets, check: agent::packet },
+    Target { name: "api-reply", examples: agent::replies, check: agent::reply },
+    Target { name: "redfish", examples: device::resources, check: device::resource },
+    Target { name: "redfish-link", examples: device::links, check: device::link },
+    Target { name: "fence-agent", examples: device::outputs, check: device::output },
 ];
 
 fn texts<const N: usize>(texts: [impl ToString; N]) -> Vec<Vec<u8>> {

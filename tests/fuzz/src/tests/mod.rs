@@ -46,12 +46,12 @@ fn every_target_accepts_its_examples_and_keeps_its_rules_when_they_are_changed()
 
 #[test]
 fn an_array_is_no_redfish_system() {
-    assert!(!(device::REDFISH.check)(br#"["Off", null, null]"#));
+    assert!(!device::resource(br#"["Off", null, null]"#));
 }
 
 #[test]
 fn a_link_that_only_shares_the_bmcs_origin_is_not_followed() {
     for link in ["blob:https://bmc.example/", "https://user@bmc.example/", "http://bmc.example:443/"] {
-        assert!(!(device::REDFISH_LINK.check)(link.as_bytes()), "{link}");
+        assert!(!device::link(link.as_bytes()), "{link}");
     }
 }
