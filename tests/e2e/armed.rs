@@ -10,10 +10,7 @@ use kube::Api;
 use serde_json::json;
 
 use crate::support::Cluster::{FiveNodes, ThreeNodes};
-use crate::support::{TestLab, scenario, until};
-
-/// On Fast, a node that gets no more leases has reset within L + 3W + 1 s.
-const TIME_TO_RESET: Duration = Duration::from_secs(15);
+use crate::support::{TIME_TO_RESET, TestLab, scenario, until};
 
 async fn arm(lab: &TestLab) -> Result<()> {
     lab.enforce(json!({"fencing": {"methods": ["Power", "Watchdog"]}})).await?;
@@ -127,8 +124,7 @@ fn a_rolling_upgrade_reboots_nothing() -> Result<()> {
         let [node] = lab.victims().await?;
         let (writer, ()) = tokio::try_join!(lab.writer_on(&node), arm(lab))?;
         let old_agent = lab.agent(&node).await?.metadata.uid;
-        lab.reapply(&["agent.podAnnotations.release=next", "aggregator.podAnnotations.release=next"]).await?;
-        lab.rolled_out().await?;
+        lab.roll_out(&["agent.podAnnotations.release=next", "aggregator.podAnnotations.release=next"]).await?;
         ensure!(lab.agent(&node).await?.metadata.uid != old_agent, "the upgrade replaced nothing");
 
         lab.armed(&lab.nodes()).await?;
@@ -137,8 +133,7 @@ fn a_rolling_upgrade_reboots_nothing() -> Result<()> {
         lab.check_nobody_rebooted().await?;
 
         // Or the next scenario that applies the chart would replace every pod.
-        lab.reapply(&[]).await?;
-        lab.rolled_out().await
+        lab.roll_out(&[]).await
     })
 }
 

@@ -25,6 +25,11 @@ fn without_identity_check(name: &str, mut spec: Value) -> Value {
     device(name, spec)
 }
 
+/// A device for `node`, used with no drill, that speaks IPMI to the BMC of `machine`.
+async fn unchecked_ipmi(lab: &TestLab, name: &str, node: &str, machine: &str) -> Result<Value> {
+    Ok(without_identity_check(name, json!({"nodeName": node, "agent": lab.ipmilan(machine).await?})))
+}
+
 /// Cuts the node off, and returns once its BMC has accepted a power-off that takes effect `lag` later.
 async fn in_mid_fence(lab: &TestLab, node: &str, lag: Duration) -> Result<()> {
     lab.set_bmc(node, BmcMode::Lag { duration: lag }).await?;
@@ -134,12 +139,7 @@ fn a_trusted_device_for_another_node_releases_nothing_and_gives_the_power_back()
         let leader = lab.leader_node().await?;
         let bystander =
             lab.others(&node).into_iter().find(|other| *other != leader).context("no third node")?;
-        let agent = lab.ipmilan(&bystander).await?;
-        lab.replace_device(
-            &node,
-            &[without_identity_check("miswired", json!({"nodeName": node, "agent": agent}))],
-        )
-        .await?;
+        lab.replace_device(&node, &[unchecked_ipmi(lab, "miswired", &node, &bystander).await?]).await?;
         // IPMI names no machine, so no check can tell.
         lab.trusted("miswired", &node, Trust::Verified).await?;
 
@@ -157,12 +157,7 @@ fn a_trusted_device_for_another_node_releases_nothing_and_gives_the_power_back()
 fn fence_ipmilan_fences_a_node() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        let agent = lab.ipmilan(&node).await?;
-        lab.replace_device(
-            &node,
-            &[without_identity_check("ipmi", json!({"nodeName": node, "agent": agent}))],
-        )
-        .await?;
+        lab.replace_device(&node, &[unchecked_ipmi(lab, "ipmi", &node, &node).await?]).await?;
         lab.trusted("ipmi", &node, Trust::Verified).await?;
 
         lab.partition(&[&node]).await?;
@@ -181,9 +176,7 @@ fn every_device_of_a_level_must_read_off() -> Result<()> {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         lab.partition(&[OUTLET]).await?;
         lab.power_on(OUTLET).await?;
-        let agent = lab.ipmilan(OUTLET).await?;
-        lab.add_devices(&[without_identity_check("outlet", json!({"nodeName": node, "agent": agent}))])
-            .await?;
+        lab.add_devices(&[unchecked_ipmi(lab, "outlet", &node, OUTLET).await?]).await?;
         lab.trusted("outlet", &node, Trust::Verified).await?;
 
         lab.set_bmc(OUTLET, BmcMode::Stuck).await?;
@@ -210,10 +203,10 @@ fn every_device_of_a_level_must_read_off() -> Result<()> {
 fn the_second_level_takes_over_when_the_first_fails() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        let (bmc, mut first) = (lab.bmc(&node).await?, lab.ipmilan(&node).await?);
+        let bmc = lab.bmc(&node).await?;
         lab.add_secret("first", json!({"username": bmc.username, "password": bmc.password})).await?;
-        first["parametersSecret"] = json!("first");
-        let first = without_identity_check("first", json!({"nodeName": node, "agent": first}));
+        let mut first = unchecked_ipmi(lab, "first", &node, &node).await?;
+        first["spec"]["agent"]["parametersSecret"] = json!("first");
         let second =
             device("second", json!({"nodeName": node, "level": 2, "redfish": lab.redfish(&node).await?}));
         lab.replace_device(&node, &[first, second]).await?;
@@ -253,16 +246,9 @@ fn a_node_cannot_redirect_its_fence_by_editing_its_own_object() -> Result<()> {
         let id = format!("lab://{}", lab.bmc(bystander).await?.address.octets()[3]);
         let as_bystander = json!({"metadata": {"labels": rack("b")}, "spec": {"providerID": id}});
         lab.change_node(bystander, as_bystander.clone()).await?;
-        let racks = [
-            without_identity_check(
-                "rack-a",
-                json!({"nodeSelector": {"matchLabels": rack("a")}, "level": 2, "agent": by_name}),
-            ),
-            without_identity_check(
-                "rack-b",
-                json!({"nodeSelector": {"matchLabels": rack("b")}, "agent": by_instance}),
-            ),
-        ];
+        let rack_a = json!({"nodeSelector": {"matchLabels": rack("a")}, "level": 2, "agent": by_name});
+        let rack_b = json!({"nodeSelector": {"matchLabels": rack("b")}, "agent": by_instance});
+        let racks = [without_identity_check("rack-a", rack_a), without_identity_check("rack-b", rack_b)];
         lab.replace_device(&node, &racks).await?;
         lab.trusted("rack-a", &node, Trust::Verified).await?;
         lab.trusted("rack-b", bystander, Trust::Verified).await?;

@@ -100,13 +100,8 @@ fn a_silent_or_deleted_node_loses_only_the_vmis_that_have_no_live_pod() -> Resul
 
         // A VMI comes, one moves in, a pod ends and a Node goes.
         vms.create("late", "n1", "Running").await?;
-        lab.kubectl(&[
-            "label",
-            "--overwrite",
-            "virtualmachineinstance/on-a-fresh-node",
-            "kubevirt.io/nodeName=n1",
-        ])
-        .await?;
+        let moves_in = "virtualmachineinstance/on-a-fresh-node";
+        lab.kubectl(&["label", "--overwrite", moves_in, "kubevirt.io/nodeName=n1"]).await?;
         lab.signal(&vms.pods.get("terminating-n1").await?, Signal::KILL).await?;
         lab.kubectl(&["delete", "node", "doomed"]).await?;
         try_join_all(
@@ -226,11 +221,8 @@ async fn uninstall(lab: &TestLab) -> Result<()> {
 /// As virt-handler writes it. `None` removes every trace.
 async fn heartbeat(lab: &TestLab, node: &str, beat: Option<&str>) -> Result<()> {
     let label = Value::from(beat.map(|_| "true"));
-    lab.change_node(
-        node,
-        json!({"metadata": {"labels": {SCHEDULABLE: label}, "annotations": {HEARTBEAT: beat}}}),
-    )
-    .await
+    let metadata = json!({"labels": {SCHEDULABLE: label}, "annotations": {HEARTBEAT: beat}});
+    lab.change_node(node, json!({"metadata": metadata})).await
 }
 
 async fn schedulable(lab: &TestLab, node: &str) -> Result<String> {

@@ -43,15 +43,10 @@ impl Page {
                 Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
                     page.links.push(dest_url.into_string());
                 }
-                Event::Start(Tag::Heading { .. }) => text.clear(),
-                Event::Start(Tag::CodeBlock(kind)) => {
-                    text.clear();
-                    language = if let CodeBlockKind::Fenced(name) = kind {
-                        name.into_string()
-                    } else {
-                        String::new()
-                    };
+                Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(name))) => {
+                    (text, language) = (String::new(), name.into_string());
                 }
+                Event::Start(Tag::Heading { .. } | Tag::CodeBlock(_)) => (text, language) = Default::default(),
                 Event::Text(more) | Event::Code(more) => text += &more,
                 Event::End(TagEnd::Heading(_)) => page.add_anchor(&text),
                 Event::End(TagEnd::CodeBlock) => {

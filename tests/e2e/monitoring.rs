@@ -20,7 +20,7 @@ const SUPPLY: &str = "second-supply";
 #[test]
 fn a_failover_shows_in_the_metrics_the_alerts_the_conditions_and_the_logs() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
-        roll_out(lab, &["logFormat=json", ALL_AT_ONCE]).await?;
+        lab.roll_out(&["logFormat=json", ALL_AT_ONCE]).await?;
         let (node, writer) = lab.protected_writer(json!({})).await?;
         let (others, named) = (lab.others(&node), format!("node={node}"));
         wait(lab, &format!("nodepolicy/{POLICY}"), "Ready").await?;
@@ -80,14 +80,9 @@ fn a_failover_shows_in_the_metrics_the_alerts_the_conditions_and_the_logs() -> R
 
         until("the device to go", || lab.helm(&["uninstall", SUPPLY, "--ignore-not-found"])).await?;
         let scrapes = [&healthy, &stranded, &recovered];
-        tokio::try_join!(check_against_their_readers(&scrapes), roll_out(lab, &[ALL_AT_ONCE]))?;
+        tokio::try_join!(check_against_their_readers(&scrapes), lab.roll_out(&[ALL_AT_ONCE]))?;
         lab.reapply(&[]).await
     })
-}
-
-async fn roll_out(lab: &TestLab, values: &[&str]) -> Result<()> {
-    lab.reapply(values).await?;
-    lab.rolled_out().await
 }
 
 async fn wait(lab: &TestLab, object: &str, condition: &str) -> Result<()> {
@@ -113,9 +108,8 @@ async fn supply(lab: &TestLab, node: &str, secret: &str, timeout: &str) -> Resul
     redfish["credentialsSecret"] = secret.into();
     let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/monitoring/chart");
     let values = format!("--set-json=nodeName={},redfish={redfish}", json!(node));
-    lab.helm(&["upgrade", "--install", SUPPLY, chart, &values, "--wait", "--timeout", timeout])
-        .await
-        .map(drop)
+    let upgrade = ["upgrade", "--install", SUPPLY, chart, &values, "--wait", "--timeout", timeout];
+    lab.helm(&upgrade).await.map(drop)
 }
 
 async fn check_logs(lab: &TestLab, node: &str) -> Result<()> {

@@ -100,8 +100,7 @@ fn a_deleted_node_ends_its_incident_and_its_namesake_starts_afresh() -> Result<(
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         lab.power_off_with_bmc(&node).await?;
-        let controller = ["--as=system:cloud-controller-manager", "--as-group=system:masters"];
-        lab.kubectl(&[&["delete", "node", &node][..], &controller].concat()).await?;
+        lab.delete_node_as(&node, "system:cloud-controller-manager").await?;
         let record = lab.closed(&node, Outcome::NodeGone).await?;
         ensure!(record.proof.is_none(), "{:?}", record.proof);
 

@@ -176,10 +176,8 @@ fn login(password: &str) -> Value {
 
 /// Databases starve the probes, and no node is meant to be fenced.
 async fn policy(lab: &TestLab, mode: &str, patroni: Value) -> Result<()> {
-    lab.enforce(
-        json!({"mode": mode, "timing": {"probeInterval": "1s", "downAfter": "1m"}, "patroni": patroni}),
-    )
-    .await
+    let timing = json!({"probeInterval": "1s", "downAfter": "1m"});
+    lab.enforce(json!({"mode": mode, "timing": timing, "patroni": patroni})).await
 }
 
 /// A pod with Patroni's label, whose every answer is the output of a script.

@@ -1,7 +1,5 @@
 //! Upgrading from the last release, with its own programs and chart.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 use fencepost_lab::consistently;
 use fencepost_proto::core::device::Trust;
@@ -11,12 +9,10 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::support::Cluster::LastRelease;
-use crate::support::{TestLab, scenario, until};
+use crate::support::{TIME_TO_RESET, TestLab, scenario, until};
 
 /// A fourth node, since watchdogs are armed only where there are three.
 const HELD: &str = "n4";
-/// On Fast, a node that gets no more leases has reset within L + 3W + 1 s.
-const TIME_TO_RESET: Duration = Duration::from_secs(15);
 
 async fn nothing_is_switched(lab: &TestLab) -> Result<()> {
     consistently("no machine to be switched", TIME_TO_RESET, || async {
@@ -32,7 +28,6 @@ async fn nothing_is_switched(lab: &TestLab) -> Result<()> {
 #[ignore = "needs the last release's commit, which a shallow clone lacks: `cargo lab test` runs it"]
 fn an_upgrade_resets_nobody_and_leaves_a_held_node_off_until_it_is_switched_on() -> Result<()> {
     scenario(LastRelease, async |lab| {
-        lab.never_reuse();
         lab.power_on(HELD).await?;
         lab.add_devices(&[lab.redfish_device(HELD).await?]).await?;
         lab.wait_for_node(HELD).await?;

@@ -22,6 +22,7 @@ use tokio::sync::OnceCell;
 use crate::support::PooledLab;
 
 const DEADLINE: Duration = Duration::from_secs(60);
+const NO_PODS: [&str; 2] = ["aggregator.replicas=0", "agent.nodeSelector.no-such=label"];
 
 fn bare() -> Options {
     Options { nodes: 1, bare: true, ..Options::default() }
@@ -32,7 +33,7 @@ async fn bare_lab() -> Result<PooledLab> {
 }
 
 async fn install(lab: &Lab, values: &[&str]) -> Result<()> {
-    lab.reapply(&[&["aggregator.replicas=0", "agent.nodeSelector.no-such=label"], values].concat()).await?;
+    lab.reapply(&[&NO_PODS, values].concat()).await?;
     for definition in crd::definitions() {
         lab.wait_until_served(&resource(lab.client(), &definition.spec.names.kind)).await?;
     }

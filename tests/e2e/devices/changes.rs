@@ -35,14 +35,7 @@ fn a_machine_is_switched_on_though_its_device_and_node_are_deleted_and_its_bmc_i
         lab.set_bmc(&node, BmcMode::Dead).await?;
         lab.power_off(&node).await?;
         lab.replace_device(&node, &[]).await?;
-        lab.kubectl(&[
-            "delete",
-            "node",
-            &node,
-            "--as=system:kube-controller-manager",
-            "--as-group=system:masters",
-        ])
-        .await?;
+        lab.delete_node_as(&node, "system:kube-controller-manager").await?;
         let record = lab.closed(&node, Outcome::NodeGone).await?;
         ensure!(record.timeline.iter().any(|entry| entry.message.contains("goes on trying")), "{record:?}");
 

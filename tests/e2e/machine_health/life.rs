@@ -57,12 +57,8 @@ pub async fn a_remediation_holds_the_lease_until_its_object_is_gone(mhc: &Health
 pub async fn control_plane_machines_take_turns_across_checks(mhc: &HealthChecks<'_>) -> Result<()> {
     for name in ["master-1", "master-2"] {
         mhc.machine(name, name, json!({"phase": "Failed"})).await?;
-        change(
-            &mhc.machines(),
-            name,
-            json!({"labels": {"machine.openshift.io/cluster-api-machine-role": "master"}}),
-        )
-        .await?;
+        let role = json!({"machine.openshift.io/cluster-api-machine-role": "master"});
+        change(&mhc.machines(), name, json!({"labels": role})).await?;
     }
     mhc.check("master-1", json!({}), json!({})).await?;
     mhc.remediated("master-1").await?;
@@ -151,8 +147,7 @@ pub async fn what_changed_while_nobody_led_leaves_no_object_behind(mhc: &HealthC
 
 pub async fn observe_withdraws_our_objects_and_writes_nothing_else(mhc: &HealthChecks<'_>) -> Result<()> {
     ensure!(mhc.0.lease_holder("unhealthy").await?.is_some(), "there is nothing to withdraw");
-    mhc.0.reapply(&["machineHealthChecks=Observe"]).await?;
-    mhc.0.rolled_out().await?;
+    mhc.0.roll_out(&["machineHealthChecks=Observe"]).await?;
     mhc.cleaned_up("unhealthy", "unhealthy").await?;
     mhc.remediated("theirs").await?;
 

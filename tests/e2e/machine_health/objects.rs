@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
@@ -24,21 +24,16 @@ pub fn on_node(node: &str) -> Value {
 }
 
 impl HealthChecks<'_> {
-    fn api(&self, namespace: &str, group: &str, version: &str, kind: &str) -> Api<DynamicObject> {
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        Api::namespaced_with(self.0.client(), namespace, &resource)
-    }
-
     pub fn checks(&self) -> Api<DynamicObject> {
-        self.api(MACHINE_API, "machine.openshift.io", "v1beta1", "MachineHealthCheck")
+        self.0.dynamic_api(MACHINE_API, "machine.openshift.io", "v1beta1", "MachineHealthCheck")
     }
 
     pub fn machines(&self) -> Api<DynamicObject> {
-        self.api(MACHINE_API, "machine.openshift.io", "v1beta1", "Machine")
+        self.0.dynamic_api(MACHINE_API, "machine.openshift.io", "v1beta1", "Machine")
     }
 
     pub fn remediations(&self) -> Api<DynamicObject> {
-        self.api(REMEDIATOR, REMEDIATOR_GROUP, "v1alpha1", "SelfNodeRemediation")
+        self.0.dynamic_api(REMEDIATOR, REMEDIATOR_GROUP, "v1alpha1", "SelfNodeRemediation")
     }
 
     /// It selects the Machines labelled with its name. Kubernetes would overwrite the Ready condition of a
@@ -164,25 +159,14 @@ impl HealthChecks<'_> {
 }
 
 /// Tries until the kind is served.
-pub async fn create(
-    api: &Api<DynamicObject>,
-    version: &str,
-    kind: &str,
-    metadata: Value,
-    spec: Value,
-) -> Result<()> {
+pub async fn create(api: &Api<DynamicObject>, version: &str, kind: &str, metadata: Value, spec: Value) -> Result<()> {
     let object = json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec});
     let object = serde_json::from_value(object)?;
-    until(&format!("a {kind} to be created"), || async {
-        Ok(api.create(&Default::default(), &object).await?)
-    })
-    .await
-    .map(drop)
+    let create = || async { Ok(api.create(&Default::default(), &object).await.map(drop)?) };
+    until(&format!("a {kind} to be created"), create).await
 }
 
 pub async fn change(api: &Api<DynamicObject>, name: &str, metadata: Value) -> Result<()> {
-    Ok(api
-        .patch(name, &PatchParams::default(), &Patch::Merge(json!({"metadata": metadata})))
-        .await
-        .map(drop)?)
+    api.patch(name, &PatchParams::default(), &Patch::Merge(json!({"metadata": metadata}))).await?;
+    Ok(())
 }

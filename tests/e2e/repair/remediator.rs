@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use fencepost_proto::names::CORDON_OWNER;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
@@ -92,8 +92,7 @@ impl TestLab {
     }
 
     fn objects(&self) -> Api<DynamicObject> {
-        let kind = GroupVersionKind::gvk(GROUP, "v1alpha1", "SelfNodeRemediation");
-        Api::namespaced_with(self.client(), "default", &ApiResource::from_gvk(&kind))
+        self.dynamic_api("default", GROUP, "v1alpha1", "SelfNodeRemediation")
     }
 
     async fn find_object(&self, node: &str) -> Result<Option<DynamicObject>> {
@@ -114,11 +113,8 @@ impl TestLab {
     pub async fn reply(&self, object: &DynamicObject, type_: &str, status: &str) -> Result<()> {
         let condition = json!({"type": type_, "status": status, "reason": "Tried", "message": "", "lastTransitionTime": ago(0)});
         let patch = Patch::Merge(json!({"status": {"conditions": [condition]}}));
-        Ok(self
-            .objects()
-            .patch_status(&object.name_any(), &PatchParams::default(), &patch)
-            .await
-            .map(drop)?)
+        self.objects().patch_status(&object.name_any(), &PatchParams::default(), &patch).await?;
+        Ok(())
     }
 
     pub async fn set_finalizers(&self, object: &DynamicObject, finalizers: &[&str]) -> Result<()> {

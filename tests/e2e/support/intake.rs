@@ -12,7 +12,8 @@ use kube::{Api, ResourceExt};
 use tonic::Request;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 
-use super::{TestLab, channel_over};
+use super::TestLab;
+use super::status::channel_over;
 
 impl TestLab {
     /// The CA's certificate, as agents find it.

@@ -28,11 +28,12 @@ pub use self::fixtures::fixtures;
 pub use self::intake::call_with;
 pub use self::pool::{Cluster, PooledLab};
 use self::reset::Baseline;
-pub use self::status::channel_over;
 pub use self::steps::POLICY;
 
 /// No scenario asserts on speed. This only ends one that has failed.
 pub const TIMEOUT: Duration = Duration::from_secs(120);
+/// On Fast, a node that gets no more leases has reset within L + 3W + 1 s.
+pub const TIME_TO_RESET: Duration = Duration::from_secs(15);
 /// Once fencepost has shown its decision, a wrong step would follow at once, or at its next reconcile in 2 s.
 const BRIEFLY: Duration = Duration::from_secs(3);
 
@@ -81,7 +82,7 @@ impl TestLab {
             baseline: Baseline::default(),
             writers: RefCell::default(),
             status: Cell::default(),
-            reusable: Cell::new(cluster != Cluster::ConfigMaps),
+            reusable: Cell::new(matches!(cluster, Cluster::ThreeNodes | Cluster::FiveNodes)),
         };
         lab.prepare().await?;
         lab.baseline = lab.read_baseline().await?;

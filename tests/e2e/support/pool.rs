@@ -25,7 +25,7 @@ pub enum Cluster {
     FiveNodes,
     /// Three nodes that report through ConfigMaps, in a lab that is not reused.
     ConfigMaps,
-    /// Three nodes that run the last release, and the machine n4, which is off. Its scenario must call `never_reuse`.
+    /// Three nodes that run the last release, and the machine n4, which is off. It is not reused either.
     LastRelease,
 }
 

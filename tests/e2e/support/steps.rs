@@ -106,7 +106,13 @@ impl TestLab {
         Ok(self.kubectl(&arguments).await?.trim().to_owned())
     }
 
-    /// Waits until the pods that [`fencepost_lab::Lab::reapply`] replaces are gone, and their successors run.
+    /// Applies the chart with these values, and waits for the rollout.
+    pub async fn roll_out(&self, values: &[&str]) -> Result<()> {
+        self.reapply(values).await?;
+        self.rolled_out().await
+    }
+
+    /// Waits until the pods that a change of the chart replaces are gone, and their successors run.
     pub async fn rolled_out(&self) -> Result<()> {
         for workload in ["daemonset/fencepost-agent", "deployment/fencepost-aggregator"] {
             self.kubectl(&["rollout", "status", workload, "-n", NAMESPACE]).await?;
@@ -135,6 +141,11 @@ impl TestLab {
             Ok(())
         })
         .await
+    }
+
+    /// Only a controller may delete a Node that is contained.
+    pub async fn delete_node_as(&self, node: &str, controller: &str) -> Result<()> {
+        self.kubectl(&["delete", "node", node, "--as", controller, "--as-group=system:masters"]).await.map(drop)
     }
 
     pub async fn stop_aggregators(&self) -> Result<()> {

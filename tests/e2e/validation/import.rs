@@ -70,23 +70,8 @@ async fn imported_text_stays_text_and_the_printed_commands_make_the_secrets() ->
     let input = format!("{}---\n{}", sample("medik8s.yaml")?, sample("metal3.yaml")?);
 
     // kubectl reads YAML 1.1, in which these are booleans, numbers, dates and null.
-    let words = [
-        "y",
-        "No",
-        "off",
-        "0755",
-        "1e3",
-        "0x1F",
-        "1_000",
-        "1:20",
-        "2030-01-01",
-        "null",
-        "~",
-        ".5",
-        "=",
-        "a#b",
-    ];
-    let odd: BTreeMap<_, _> = words.iter().enumerate().map(|(at, word)| (format!("p{at}"), word)).collect();
+    let words = "y No off 0755 1e3 0x1F 1_000 1:20 2030-01-01 null ~ .5 = a#b".split(' ');
+    let odd: BTreeMap<_, _> = words.enumerate().map(|(at, word)| (format!("p{at}"), word)).collect();
     let by_node: BTreeMap<_, _> =
         odd.iter().map(|(key, word)| (format!("--{key}"), json!({"n": word}))).collect();
     let spec = json!({"template": {"spec": {"agent": "fence_dummy", "nodeparameters": by_node}}});

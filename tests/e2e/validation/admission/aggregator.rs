@@ -133,13 +133,8 @@ async fn nodes(table: &mut Table, lab: &Lab) -> Result<()> {
         (annotate(OUT_OF_SERVICE_OWNER, Some("true")), Some("as its own")),
         (annotate("theirs", None), Some("metadata.annotations.theirs")),
     ]);
-    table
-        .run(
-            lab,
-            node("theirs", json!({"theirs": ""}), json!({"unschedulable": true, "taints": taints})),
-            cases,
-        )
-        .await
+    let theirs = node("theirs", json!({"theirs": ""}), json!({"unschedulable": true, "taints": taints}));
+    table.run(lab, theirs, cases).await
 }
 
 async fn other_kinds(table: &mut Table, lab: &Lab) -> Result<()> {
@@ -152,9 +147,8 @@ async fn other_kinds(table: &mut Table, lab: &Lab) -> Result<()> {
         (json!({"status": {"podIP": "192.0.2.1"}}), Some("status.podIP")),
         (json!({"metadata": {"labels": {"app": "db"}}, "status": {}}), Some("metadata.labels.app")),
     ];
-    table
-        .run(lab, json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}), cases)
-        .await?;
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
+    table.run(lab, pod, cases).await?;
 
     let spec = json!({"bmc": {"address": "bmc.test"}});
     let host = json!({"apiVersion": "metal3.io/v1alpha1", "kind": "BareMetalHost", "metadata": metadata, "spec": spec});

@@ -6,9 +6,7 @@ use fencepost_proto::names::{NAMESPACE, PAUSED};
 use serde_json::{Value, json};
 
 use super::User;
-use crate::validation::{DEADLINE, bare_lab, install};
-
-const NO_PODS: [&str; 2] = ["aggregator.replicas=0", "agent.nodeSelector.no-such=label"];
+use crate::validation::{DEADLINE, NO_PODS, bare_lab, install};
 
 /// Some have fencepost's labels, or names like its own.
 const THEIRS: &str = "
