@@ -1,4 +1,4 @@
-//! FenceDevices: the checks on a quiet day, fence agents, levels and selectors.
+//! FenceDevices: the routine checks, fence agents, levels and selectors.
 
 mod changes;
 mod false_off;
@@ -133,7 +133,7 @@ fn an_ipmi_device_that_no_drill_has_proved_switches_nothing() -> Result<()> {
 }
 
 #[test]
-fn a_trusted_device_for_another_node_releases_nothing_and_gives_the_power_back() -> Result<()> {
+fn a_trusted_device_for_another_node_releases_nothing_and_switches_it_on_again() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         let leader = lab.leader_node().await?;
@@ -170,7 +170,7 @@ fn fence_ipmilan_fences_a_node() -> Result<()> {
 
 #[test]
 fn every_device_of_a_level_must_read_off() -> Result<()> {
-    // The spare machine's BMC plays the outlet of the node's second power supply.
+    // The spare machine's BMC stands in for the outlet of the node's second power supply.
     const OUTLET: &str = "n4";
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;

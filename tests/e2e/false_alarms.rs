@@ -23,7 +23,7 @@ async fn nothing_happens(lab: &TestLab, node: &str, writer: &Writer) -> Result<(
     lab.writes_on(node, writer).await
 }
 
-/// Takes the node's heartbeat away too, so that only its observers' probes speak for it.
+/// Takes the node's heartbeat away too, so that only its observers' probes show that it runs.
 async fn nothing_happens_without_its_agent(
     lab: &TestLab,
     node: &str,

@@ -73,15 +73,15 @@ fn a_paused_leader_that_wakes_does_not_finish_its_fence() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         lab.partition_with_dead_bmc(&node).await?;
-        let sleeper = lab.leader().await?;
-        lab.signal(&sleeper, Signal::STOP).await?;
+        let paused = lab.leader().await?;
+        lab.signal(&paused, Signal::STOP).await?;
         lab.heal().await?;
-        lab.wait_for_new_leader(&sleeper).await?;
+        lab.wait_for_new_leader(&paused).await?;
         let closed = lab.closed(&node, Outcome::CameBack).await?;
 
         // The last that it knew, the node was Down and only the BMC stood in its way.
         lab.set_bmc(&node, BmcMode::Ok).await?;
-        lab.signal(&sleeper, Signal::CONT).await?;
+        lab.signal(&paused, Signal::CONT).await?;
         lab.stays_untouched(&node, &writer).await?;
         lab.wait_until_healthy().await?;
         briefly("the incident to stay as it closed", || async {

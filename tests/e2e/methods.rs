@@ -57,7 +57,7 @@ fn with_stay_off_a_node_waits_for_someone_to_power_it_on() -> Result<()> {
 }
 
 #[test]
-fn a_node_with_no_pod_worth_moving_is_only_contained() -> Result<()> {
+fn a_node_with_no_pods_that_need_failover_is_only_contained() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let selector = json!({"fencing": {"podSelector": {"matchLabels": {"app": "another"}}}});
         let (node, writer) = lab.protected_writer(selector).await?;

@@ -1,4 +1,4 @@
-//! Observe means observe.
+//! In Observe mode, fencepost reports what it would do and changes nothing.
 
 use anyhow::{Result, ensure};
 use fencepost_lab::BmcMode;
@@ -36,7 +36,7 @@ fn with_no_policy_a_node_is_down_and_nothing_is_touched() -> Result<()> {
 }
 
 #[test]
-fn switching_to_observe_undoes_the_containment_and_calls_off_the_fence() -> Result<()> {
+fn switching_to_observe_undoes_the_containment_and_cancels_the_fence() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         lab.partition_with_dead_bmc(&node).await?;

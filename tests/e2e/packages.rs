@@ -47,7 +47,7 @@ async fn uninstall_stops(lab: &TestLab, node: &str, options: &[&str], words: &st
     Ok(())
 }
 
-async fn check_given_back(lab: &TestLab, node: &str) -> Result<()> {
+async fn check_nodes_restored(lab: &TestLab, node: &str) -> Result<()> {
     lab.check_unmarked(node).await?;
     for other in lab.others(node) {
         lab.check_never_stopped(&other).await?;
@@ -97,7 +97,7 @@ fn uninstall_stops_while_a_node_cannot_be_switched_on_and_then_leaves_nothing_of
         until("a leader", || lab.leader()).await?;
         lab.fencepost(&["uninstall", "--yes"]).await?;
         ensure!(lab.power(&node).await?.on, "{node} was left off");
-        check_given_back(lab, &node).await?;
+        check_nodes_restored(lab, &node).await?;
         only_the_users_secrets_are_left(lab).await?;
 
         lab.heal().await?;
@@ -138,7 +138,7 @@ fn helm_installs_upgrades_and_uninstalls_in_the_middle_of_an_incident() -> Resul
         held_off(lab, &node, &writer).await?;
         lab.helm(&["uninstall", "fencepost"]).await?;
         ensure!(!lab.power(&node).await?.on, "{node} was to stay off");
-        check_given_back(lab, &node).await?;
+        check_nodes_restored(lab, &node).await?;
         only_the_users_secrets_are_left(lab).await?;
 
         lab.power_on(&node).await?;

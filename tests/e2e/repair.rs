@@ -24,7 +24,7 @@ fn escalation(drain: &str, template: &str) -> Value {
 }
 
 #[test]
-fn a_node_climbs_drain_template_and_fence_though_a_leader_dies_at_each() -> Result<()> {
+fn a_repair_goes_through_drain_template_and_fence_though_a_leader_dies_at_each() -> Result<()> {
     remediator_scenario(async |lab| {
         let (node, guarded) = lab.protected_writer(escalation("4s", "1h")).await?;
         lab.guard_pods().await?;
@@ -147,7 +147,7 @@ fn observe_mode_a_deletion_and_an_abort_each_undo_a_repair() -> Result<()> {
         briefly("the node to be only observed", || lab.check_cleared(&node)).await?;
         lab.change_policy(json!({"mode": "Enforce"})).await?;
 
-        // The node is still ill, so another incident follows the deleted one.
+        // The node is still unhealthy, so another incident follows the deleted one.
         let first = lab.object(&node).await?;
         lab.kubectl(&["delete", "nodeincident", &lab.incident(&node).await?.name_any()]).await?;
         ensure!(lab.object(&node).await?.uid() != first.uid(), "the object outlived its incident");

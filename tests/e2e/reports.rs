@@ -42,7 +42,7 @@ fn a_malformed_oversized_or_stale_report_is_dropped() -> Result<()> {
 }
 
 #[test]
-fn an_agent_speaks_for_its_own_node_only() -> Result<()> {
+fn an_agent_reports_for_its_own_node_only() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let token = lab.agent_token("n1", Some(TOKEN_AUDIENCE)).await?;
         let report = Report { sequence: u64::MAX, ..lab.first_report("n2").await? };

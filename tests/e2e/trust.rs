@@ -18,7 +18,7 @@ use crate::support::{TestLab, device, scenario, until};
 const UNPROVED: &str = "no drill has shown";
 
 /// Slow enough that a busy host makes no node look silent. A drill does not wait for a verdict.
-fn patient(mode: &str) -> Value {
+fn slow_policy(mode: &str) -> Value {
     let timing = json!({"probeInterval": "2s", "downAfter": "8s"});
     json!({"mode": mode, "timing": timing, "budget": {"fencesPerNodePerDay": 1}})
 }
@@ -69,7 +69,7 @@ async fn begin_drill(lab: &TestLab, node: &str) -> Result<Child> {
 #[test]
 fn a_drill_from_observe_mode_moves_the_pod_proves_the_device_and_counts_against_the_budget() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
-        let (node, writer) = lab.protected_writer(patient("Observe")).await?;
+        let (node, writer) = lab.protected_writer(slow_policy("Observe")).await?;
         let ipmi = json!({"nodeName": node, "agent": lab.ipmilan(&node).await?});
         lab.replace_device(&node, &[device("ipmi", ipmi)]).await?;
         lab.trusted("ipmi", &node, Trust::Verified).await?;
@@ -105,11 +105,11 @@ fn a_drill_from_observe_mode_moves_the_pod_proves_the_device_and_counts_against_
 }
 
 #[test]
-fn doctor_finds_real_faults_and_an_interrupted_drill_is_called_off() -> Result<()> {
+fn doctor_finds_real_faults_and_an_interrupted_drill_is_cancelled() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let [node] = lab.victims().await?;
         let other = lab.others(&node).remove(0);
-        lab.enforce(patient("Enforce")).await?;
+        lab.enforce(slow_policy("Enforce")).await?;
         lab.drop_packets("all", &node, Loss::ICMP).await?;
         lab.device_api().delete(&other, &Default::default()).await?;
         let unfenceable = format!("error: {other} could not be fenced today");

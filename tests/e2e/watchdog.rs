@@ -94,16 +94,16 @@ fn a_pause_disarms_so_that_a_node_can_be_cut_off_on_purpose() -> Result<()> {
 }
 
 #[test]
-fn a_device_that_is_busy_stubborn_or_missing_is_reported_and_not_relied_on() -> Result<()> {
+fn a_device_that_is_busy_has_a_fixed_timeout_or_is_missing_is_reported_and_not_relied_on() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         lab.never_reuse();
         let [busy] = lab.victims().await?;
-        let stubborn = &lab.others(&busy)[0];
+        let fixed_timeout = &lab.others(&busy)[0];
         lab.set_watchdog(&busy, WatchdogMode::Busy).await?;
-        lab.set_watchdog(stubborn, WatchdogMode::FixedTimeout).await?;
+        lab.set_watchdog(fixed_timeout, WatchdogMode::FixedTimeout).await?;
         let (_, writer) = lab.protected_writer(watchdog_only()).await?;
         not_armed_because(lab, &busy, "is busy").await?;
-        not_armed_because(lab, stubborn, "refused a timeout").await?;
+        not_armed_because(lab, fixed_timeout, "refused a timeout").await?;
 
         lab.partition(&[&busy]).await?;
         let why = lab.blocked(&busy, "NoProof").await?;

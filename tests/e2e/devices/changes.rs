@@ -15,7 +15,7 @@ use crate::support::{POLICY, briefly, device, scenario, until};
 const LAG: Duration = Duration::from_secs(4);
 
 #[test]
-fn a_device_that_is_renamed_and_given_another_level_in_mid_fence_strands_nothing() -> Result<()> {
+fn a_device_that_is_renamed_and_given_another_level_in_mid_fence_leaves_no_machine_off() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         let renamed =

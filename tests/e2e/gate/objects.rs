@@ -49,7 +49,7 @@ pub fn gate_scenario(names: Names, test: impl AsyncFnOnce(&GateLab<'_>) -> Resul
         let gate = GateLab { lab, names, added: RefCell::default() };
         tokio::select! {
             result = test(&gate) => result?,
-            never = gate.beat() => never?,
+            never = gate.send_heartbeats() => never?,
         }
         gate.clear().await
     })
@@ -123,7 +123,7 @@ impl GateLab<'_> {
     }
 
     /// Or Kubernetes would give up on the Nodes in a slow run, and taint them. Returns only with an error.
-    async fn beat(&self) -> Result<()> {
+    async fn send_heartbeats(&self) -> Result<()> {
         loop {
             tokio::time::sleep(Duration::from_secs(15)).await;
             let added = self.added.borrow().clone();

@@ -1,4 +1,4 @@
-//! "Should run here", held against Kubernetes' own DaemonSet controller. No scheduler takes its pods, so the
+//! "Should run here", compared with Kubernetes' own DaemonSet controller. No scheduler takes its pods, so the
 //! gate goes on naming each DaemonSet that it expects on a node.
 
 use std::collections::BTreeSet;
@@ -22,7 +22,7 @@ const LABELS: [(&str, [&str; 3]); 3] =
 const TAINTS: [&str; 2] = ["example.com/gpu", "example.com/spot"];
 const EFFECTS: [&str; 3] = ["NoSchedule", "NoExecute", "PreferNoSchedule"];
 /// A condition, its bad status, and the taint that Kubernetes keeps on a node for as long as it has that.
-const TROUBLES: [(&str, &str, &str); 5] = [
+const BAD_CONDITIONS: [(&str, &str, &str); 5] = [
     ("Ready", "False", "node.kubernetes.io/not-ready"),
     ("NetworkUnavailable", "True", "node.kubernetes.io/network-unavailable"),
     ("MemoryPressure", "True", "node.kubernetes.io/memory-pressure"),
@@ -135,14 +135,14 @@ fn node(rng: &mut Rng, number: usize) -> Value {
         }
     }
     let mut conditions = vec![json!({"type": "Ready", "status": "True"})];
-    if let Some((kind, status, key)) = TROUBLES.get(number % 8) {
+    if let Some((kind, status, key)) = BAD_CONDITIONS.get(number % 8) {
         conditions.retain(|condition| condition["type"] != *kind);
         conditions.push(json!({"type": kind, "status": status}));
         taints.push(json!({"key": key, "effect": "NoSchedule"}));
     }
     json!({
         "metadata": {"labels": labels(rng, 75)},
-        "spec": {"taints": taints, "unschedulable": number % 8 == TROUBLES.len()},
+        "spec": {"taints": taints, "unschedulable": number % 8 == BAD_CONDITIONS.len()},
         "status": {"conditions": conditions},
     })
 }
@@ -187,7 +187,7 @@ fn term(rng: &mut Rng) -> Value {
 }
 
 fn toleration(rng: &mut Rng) -> Value {
-    let key = pick(rng, &["", TAINTS[0], TAINTS[0], TAINTS[1], TAINTS[1], TROUBLES[0].2, TROUBLES[1].2]);
+    let key = pick(rng, &["", TAINTS[0], TAINTS[0], TAINTS[1], TAINTS[1], BAD_CONDITIONS[0].2, BAD_CONDITIONS[1].2]);
     let operator = if key.is_empty() { "Exists" } else { pick(rng, &["Exists", "Equal", ""]) };
     let value = if operator == "Exists" { "" } else { pick(rng, &["", "a"]) };
     let effect = if rng.bool() { "" } else { pick(rng, &EFFECTS) };

@@ -31,7 +31,7 @@ fn definition(kind: &str) -> Value {
     })
 }
 
-async fn beat(lab: &TestLab, node: &str, value: impl Into<Value>) -> Result<()> {
+async fn set_heartbeat(lab: &TestLab, node: &str, value: impl Into<Value>) -> Result<()> {
     lab.change_node(node, json!({"metadata": {"annotations": {HEARTBEAT: value.into()}}})).await
 }
 
@@ -67,8 +67,8 @@ fn bad_input_is_named_and_stops_nothing_else_and_a_new_leader_resumes_a_timer() 
         }))
         .await?;
         let [garbled, stale, deadlocked] = ["n1", "n2", "n3"];
-        beat(lab, garbled, "a while ago").await?;
-        beat(lab, stale, "2999-01-01T00:00:00Z").await?;
+        set_heartbeat(lab, garbled, "a while ago").await?;
+        set_heartbeat(lab, stale, "2999-01-01T00:00:00Z").await?;
         lab.set_deadlock(deadlocked).await?;
 
         let mut timer = until("the timer to be stored", || async {
@@ -99,7 +99,7 @@ fn bad_input_is_named_and_stops_nothing_else_and_a_new_leader_resumes_a_timer() 
         lab.incident(garbled).await.expect_err("an unreadable heartbeat tripped");
 
         lab.clear_deadlock(deadlocked).await?;
-        tokio::try_join!(beat(lab, garbled, Value::Null), beat(lab, stale, Value::Null))?;
+        tokio::try_join!(set_heartbeat(lab, garbled, Value::Null), set_heartbeat(lab, stale, Value::Null))?;
         tokio::try_join!(lab.closed(stale, Outcome::CameBack), lab.closed(deadlocked, Outcome::CameBack))?;
         ensure!(lab.kubectl(&["get", "reboots", "--output=name"]).await?.is_empty(), "an object is left");
         Ok(())

@@ -15,7 +15,7 @@ use crate::support::fixtures;
 
 const FOREIGN: &str = "# Part of ";
 /// Other projects' kinds that the manual shows: their group, and their CRD.
-const GUESTS: [(&str, &str); 2] = [
+const FOREIGN_KINDS: [(&str, &str); 2] = [
     ("machine.openshift.io/", "crds/openshift-machinehealthcheck.yaml"),
     ("remediation.medik8s.io/", "crds/medik8s-nodehealthcheck.yaml"),
 ];
@@ -71,7 +71,7 @@ async fn check(lab: &Lab, example: &str) -> Result<()> {
             || format!("it is no object and no chart values; complete it, or begin it with `{FOREIGN}...`");
         return dry_run(lab, &render(example).await.with_context(advice)?).await.map(drop);
     }
-    for (group, file) in GUESTS {
+    for (group, file) in FOREIGN_KINDS {
         if documents
             .iter()
             .any(|document| document["apiVersion"].as_str().is_some_and(|it| it.starts_with(group)))

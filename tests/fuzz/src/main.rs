@@ -1,4 +1,4 @@
-//! libFuzzer's way in. It brings the `main`, and the environment names the target.
+//! The entry points for libFuzzer. It supplies `main`, and the environment names the target.
 
 #![no_main]
 #![allow(unsafe_code, reason = "libFuzzer calls C functions")]

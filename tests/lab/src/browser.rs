@@ -66,8 +66,8 @@ impl Browser {
         // Chromium refuses to start its sandbox as root.
         let as_root = rustix::process::geteuid().is_root().then_some("--no-sandbox");
         let flags: Vec<_> = FLAGS.into_iter().chain(as_root).collect();
-        let wishes = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
-        let made = browser.call("", json!({"capabilities": {"alwaysMatch": wishes}})).await?;
+        let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
+        let made = browser.call("", json!({"capabilities": {"alwaysMatch": wanted}})).await?;
         browser.session += &format!("/{}", made["sessionId"].as_str().context("the driver made no session")?);
         Ok(browser)
     }

@@ -13,7 +13,7 @@ pub struct Options {
     /// Further machines, which stay off until `power-on` makes them join
     #[arg(long, default_value_t)]
     pub spare_nodes: u8,
-    /// How many zones (z1, z2, ...) to deal the nodes out to
+    /// How many zones (z1, z2, ...) to spread the nodes over
     #[arg(long, default_value_t = 1)]
     pub zones: u8,
     /// How agents report

@@ -149,7 +149,7 @@ pub enum BmcMode {
     Slow,
     /// Accepts every request and leaves the power as it is
     Stuck,
-    /// Its Redfish system reads Off until the node next boots; its chassis tells the truth
+    /// Its Redfish system reads Off until the node next boots; its chassis reads the real state
     FalseOff,
     /// Accepts a power-off at once, and carries it out later
     Lag {

@@ -32,7 +32,7 @@ impl Node {
         Ipv4Addr::new(198, 18, 0, 100 + self.0)
     }
 
-    /// Nodes are dealt out to the zones in turn.
+    /// Nodes are assigned to the zones in turn.
     pub(crate) fn zone(self, zones: u8) -> String {
         format!("z{}", (self.0 - 1) % zones + 1)
     }

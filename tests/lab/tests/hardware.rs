@@ -202,7 +202,7 @@ async fn network_faults_cut_what_they_name_and_nothing_else() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_disk_convicts_a_release_without_a_fence() -> Result<()> {
+async fn the_disk_shows_a_release_without_a_fence() -> Result<()> {
     let lab = bare(2).await?;
     let fenced = lab.writer("fenced", Workload::StatefulSet, "n1").await?;
     let unfenced = lab.writer("unfenced", Workload::Deployment, "n1").await?;
@@ -232,7 +232,7 @@ async fn the_disk_convicts_a_release_without_a_fence() -> Result<()> {
 }
 
 #[tokio::test]
-async fn real_fence_agents_switch_the_power_and_the_node_says_no_goodbye() -> Result<()> {
+async fn real_fence_agents_switch_the_power_and_the_node_closes_no_connection() -> Result<()> {
     let lab = bare(2).await?;
     let (bmc, ipmi) = (lab.bmc("n2").await?, lab.ipmi("n2").await?);
     assert_eq!(node_info(&lab, "n2").await?["systemUUID"], bmc.system_uuid);

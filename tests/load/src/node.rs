@@ -85,14 +85,14 @@ async fn probe(agent: &Agent, fleet: &Arc<Fleet>) {
                 sightings.review(&target.uid, now);
             }
             if target.name == fleet.arguments.real_node {
-                tokio::spawn(give_work(fleet.clone(), target.clone()));
+                tokio::spawn(send_real_probes(fleet.clone(), target.clone()));
             }
         }
     }
 }
 
 /// Answering its observers is part of what the real agent costs.
-async fn give_work(fleet: Arc<Fleet>, target: Arc<Target>) {
+async fn send_real_probes(fleet: Arc<Fleet>, target: Arc<Target>) {
     for &address in &target.addresses {
         fleet.icmp.reaches(address, PROBE_EVERY).await;
         fleet.http.probe((address, names::AGENT_PORT).into(), PROBE_EVERY).await;

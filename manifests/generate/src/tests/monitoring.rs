@@ -1,4 +1,4 @@
-//! The alerts, the dashboard and the runbooks. `tests/e2e/monitoring.rs` holds them against real scrapes.
+//! The alerts, the dashboard and the runbooks. `tests/e2e/monitoring.rs` checks them against real scrapes.
 
 use std::collections::BTreeSet;
 use std::fs;

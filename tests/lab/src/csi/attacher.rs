@@ -22,14 +22,14 @@ pub async fn run(dir: LabDir) -> Result<()> {
     let api = Api::<VolumeAttachment>::all(cluster::connect(&dir.pki("admin.kubeconfig")).await?);
     let mut changes = pin!(watcher(api.clone(), Default::default()).default_backoff().applied_objects());
     while let Some(changed) = changes.next().await {
-        if let Err(error) = async { carry_out(&api, &dir.disk(), changed?).await }.await {
+        if let Err(error) = async { reconcile(&api, &dir.disk(), changed?).await }.await {
             eprintln!("attacher: {error:#}");
         }
     }
     Ok(())
 }
 
-async fn carry_out(api: &Api<VolumeAttachment>, disk: &Path, wanted: VolumeAttachment) -> Result<()> {
+async fn reconcile(api: &Api<VolumeAttachment>, disk: &Path, wanted: VolumeAttachment) -> Result<()> {
     let (name, node, params) = (wanted.name_any(), &wanted.spec.node_name, Default::default());
     let volume = wanted.spec.source.persistent_volume_name.as_ref().context("it names no volume")?;
     let file = attachment(disk, volume);

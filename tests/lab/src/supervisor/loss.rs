@@ -39,8 +39,8 @@ impl Faults {
         self.one_way.clear();
     }
 
-    pub fn silence_bmc(&mut self, node: Node, silent: bool) {
-        if silent {
+    pub fn set_bmc_dead(&mut self, node: Node, is_dead: bool) {
+        if is_dead {
             self.dead_bmcs.insert(node);
         } else {
             self.dead_bmcs.remove(&node);
@@ -93,11 +93,11 @@ mod tests {
     fn healing_the_network_does_not_revive_a_bmc() {
         let node = "n2".parse().unwrap();
         let (mut healed, mut only_bmc) = (Faults::default(), Faults::default());
-        healed.silence_bmc(node, true);
+        healed.set_bmc_dead(node, true);
         healed.partition(vec![node]);
         healed.lose(None, None, Loss::ALL);
         healed.heal();
-        only_bmc.silence_bmc(node, true);
+        only_bmc.set_bmc_dead(node, true);
         assert_eq!(healed.ruleset(), only_bmc.ruleset());
         assert_ne!(healed.ruleset(), Faults::default().ruleset());
     }

@@ -73,7 +73,7 @@ impl Supervisor {
             Request::SetBmc(node, mode) => {
                 let bmc = self.bmc(node)?;
                 // The switch goes first, so that a dying BMC's connections end with no FIN or RST.
-                self.switch.change(|faults| faults.silence_bmc(node, mode == BmcMode::Dead)).await?;
+                self.switch.change(|faults| faults.set_bmc_dead(node, mode == BmcMode::Dead)).await?;
                 bmc.set_mode(mode);
             }
             Request::Chassis(node, on) => self.bmc(node)?.command(&[on]).await?,

@@ -60,7 +60,7 @@ impl Runner {
                 Step::Saturate => runner.saturate(soak.length).await,
                 step => runner.take(step).await,
             };
-            // A broken promise is the worse failure, and often the cause of the other.
+            // A double writer or a wrong fence is the worse failure, and often the cause of the other.
             if let Err(error) = runner.review().await.and(taken) {
                 runner.lab.print_timelines().await;
                 log(format_args!("the logs are in {}", runner.lab.logs().display()));

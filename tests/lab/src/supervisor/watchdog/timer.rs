@@ -19,7 +19,7 @@ pub struct Timer {
 
 struct Holder {
     handle: u64,
-    said_magic: bool,
+    wrote_magic: bool,
 }
 
 impl Timer {
@@ -29,7 +29,7 @@ impl Timer {
             return None;
         }
         self.opens += 1;
-        self.holder = Some(Holder { handle: self.opens, said_magic: false });
+        self.holder = Some(Holder { handle: self.opens, wrote_magic: false });
         self.pet(now);
         Some(self.opens)
     }
@@ -47,7 +47,7 @@ impl Timer {
 
     pub fn write(&mut self, data: &[u8], now: Instant) {
         if let Some(holder) = &mut self.holder {
-            holder.said_magic = data.contains(&b'V');
+            holder.wrote_magic = data.contains(&b'V');
         }
         self.pet(now);
     }
@@ -66,7 +66,7 @@ impl Timer {
     pub fn close(&mut self, handle: u64, now: Instant) {
         // FUSE may report a close after the power cut that caused it.
         let Some(holder) = self.holder.as_ref().filter(|holder| holder.handle == handle) else { return };
-        if holder.said_magic && self.can_stop() && !self.is_due(now) {
+        if holder.wrote_magic && self.can_stop() && !self.is_due(now) {
             self.deadline = None;
         } else {
             self.pet(now);
@@ -136,7 +136,7 @@ mod tests {
     }
 
     #[test]
-    fn the_magic_close_disarms_unless_there_is_no_way_out() {
+    fn the_magic_close_disarms_unless_the_mode_is_nowayout() {
         for (mode, fires) in [(WatchdogMode::Ok, false), (WatchdogMode::Nowayout, true)] {
             let (mut timer, handle, at) = opened(mode);
             timer.write(b"V", at(1));
@@ -146,7 +146,7 @@ mod tests {
     }
 
     #[test]
-    fn a_late_pet_saves_nothing() {
+    fn a_late_pet_does_not_cancel_the_reset() {
         let (mut timer, _, at) = opened(WatchdogMode::Ok);
         timer.pet(at(4));
         assert!(timer.fire(at(4)));

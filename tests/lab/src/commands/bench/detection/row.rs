@@ -63,7 +63,7 @@ impl Row {
     }
 }
 
-/// Holds each of fencepost's rows against every peer's, whichever lab that ran in.
+/// Compares each of fencepost's rows with every peer's, whichever lab that ran in.
 pub fn compare(rows: &mut [Row]) {
     let (ours, peers): (Vec<_>, Vec<_>) = rows.iter_mut().partition(|row| row.tool == "fencepost");
     for row in ours {

@@ -8,7 +8,7 @@ use fencepost_lab::workloads::{API_LOGIN, Database, Inserter, Layout};
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{Row, enforce, incidents_closed, moment};
+use super::{Row, enforce, incidents_closed, time_when};
 
 const CONDITION: &str = "BenchBroken";
 
@@ -76,13 +76,13 @@ async fn move_primary(lab: &Lab, database: &Database, client: &Inserter, way: Wa
         }
     }
     let moved =
-        moment("another leader", async || Ok(database.leader().await.is_ok_and(|it| it != leader))).await?;
+        time_when("another leader", async || Ok(database.leader().await.is_ok_and(|it| it != leader))).await?;
     client.check_nothing_lost().await?;
 
     if way == Way::DrainStep {
         let evicted =
             async || Ok(database.pods.get_opt(&leader).await?.is_none_or(|now| now.uid() != pod.uid()));
-        moment("the eviction", evicted).await?;
+        time_when("the eviction", evicted).await?;
         set_condition("False").await?;
         incidents_closed(lab).await?;
     }

@@ -56,7 +56,7 @@ pub async fn run(Arguments { runs }: Arguments, release: bool) -> Result<Vec<Row
 }
 
 /// When `holds` first returned true.
-async fn moment(what: &str, holds: impl AsyncFn() -> Result<bool>) -> Result<Instant> {
+async fn time_when(what: &str, holds: impl AsyncFn() -> Result<bool>) -> Result<Instant> {
     let watch = async {
         while !holds().await? {
             tokio::time::sleep(POLL).await;

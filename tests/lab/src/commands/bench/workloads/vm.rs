@@ -5,7 +5,7 @@ use fencepost_lab::Lab;
 use fencepost_lab::workloads::SCHEMALESS_VMI_CRD;
 use serde_json::json;
 
-use super::{Row, enforce, incidents_closed, moment};
+use super::{Row, enforce, incidents_closed, time_when};
 
 pub async fn run(lab: &Lab, node: &str, runs: u32) -> Result<Row> {
     eprintln!("lab: cutting the power under a VMI");
@@ -19,8 +19,8 @@ pub async fn run(lab: &Lab, node: &str, runs: u32) -> Result<Row> {
         lab.power_off(node).await?;
         let launcher = format!("{name}-{node}");
         let released =
-            moment("the release", async || Ok(vms.pods.get_opt(&launcher).await?.is_none())).await?;
-        let failed = moment("the VMI to fail", async || Ok(vms.state(&name).await? != "Running")).await?;
+            time_when("the release", async || Ok(vms.pods.get_opt(&launcher).await?.is_none())).await?;
+        let failed = time_when("the VMI to fail", async || Ok(vms.state(&name).await? != "Running")).await?;
         times.push(failed - released);
         incidents_closed(lab).await?;
     }
