@@ -124,7 +124,8 @@ fn a_rolling_upgrade_reboots_nothing() -> Result<()> {
         let [node] = lab.victims().await?;
         let (writer, ()) = tokio::try_join!(lab.writer_on(&node), arm(lab))?;
         let old_agent = lab.agent(&node).await?.metadata.uid;
-        lab.roll_out(&["agent.podAnnotations.release=next", "aggregator.podAnnotations.release=next"]).await?;
+        lab.roll_out(&["agent.podAnnotations.release=next", "aggregator.podAnnotations.release=next"])
+            .await?;
         ensure!(lab.agent(&node).await?.metadata.uid != old_agent, "the upgrade replaced nothing");
 
         lab.armed(&lab.nodes()).await?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fencepost_lab::{Loss, Signal, Protocol, Writer, consistently};
+use fencepost_lab::{Loss, Protocol, Signal, Writer, consistently};
 use serde_json::json;
 use tokio::time::sleep;
 

@@ -46,7 +46,9 @@ impl Page {
                 Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(name))) => {
                     (text, language) = (String::new(), name.into_string());
                 }
-                Event::Start(Tag::Heading { .. } | Tag::CodeBlock(_)) => (text, language) = Default::default(),
+                Event::Start(Tag::Heading { .. } | Tag::CodeBlock(_)) => {
+                    (text, language) = Default::default()
+                }
                 Event::Text(more) | Event::Code(more) => text += &more,
                 Event::End(TagEnd::Heading(_)) => page.add_anchor(&text),
                 Event::End(TagEnd::CodeBlock) => {

@@ -187,7 +187,10 @@ fn term(rng: &mut Rng) -> Value {
 }
 
 fn toleration(rng: &mut Rng) -> Value {
-    let key = pick(rng, &["", TAINTS[0], TAINTS[0], TAINTS[1], TAINTS[1], BAD_CONDITIONS[0].2, BAD_CONDITIONS[1].2]);
+    let key = pick(
+        rng,
+        &["", TAINTS[0], TAINTS[0], TAINTS[1], TAINTS[1], BAD_CONDITIONS[0].2, BAD_CONDITIONS[1].2],
+    );
     let operator = if key.is_empty() { "Exists" } else { pick(rng, &["Exists", "Equal", ""]) };
     let value = if operator == "Exists" { "" } else { pick(rng, &["", "a"]) };
     let effect = if rng.bool() { "" } else { pick(rng, &EFFECTS) };

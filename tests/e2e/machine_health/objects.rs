@@ -159,7 +159,13 @@ impl HealthChecks<'_> {
 }
 
 /// Tries until the kind is served.
-pub async fn create(api: &Api<DynamicObject>, version: &str, kind: &str, metadata: Value, spec: Value) -> Result<()> {
+pub async fn create(
+    api: &Api<DynamicObject>,
+    version: &str,
+    kind: &str,
+    metadata: Value,
+    spec: Value,
+) -> Result<()> {
     let object = json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec});
     let object = serde_json::from_value(object)?;
     let create = || async { Ok(api.create(&Default::default(), &object).await.map(drop)?) };

@@ -145,7 +145,9 @@ impl TestLab {
 
     /// Only a controller may delete a Node that is contained.
     pub async fn delete_node_as(&self, node: &str, controller: &str) -> Result<()> {
-        self.kubectl(&["delete", "node", node, "--as", controller, "--as-group=system:masters"]).await.map(drop)
+        self.kubectl(&["delete", "node", node, "--as", controller, "--as-group=system:masters"])
+            .await
+            .map(drop)
     }
 
     pub async fn stop_aggregators(&self) -> Result<()> {

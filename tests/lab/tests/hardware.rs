@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fencepost_lab::image::BUSYBOX;
 use fencepost_lab::{
-    BmcMode, Host, Lab, Loss, Options, Signal, Power, WatchdogMode, Workload, eventually, tools, uptime,
+    BmcMode, Host, Lab, Loss, Options, Power, Signal, WatchdogMode, Workload, eventually, tools, uptime,
 };
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;

@@ -56,7 +56,8 @@ pub async fn run(demo: Demo) -> Result<()> {
     let writer = tokio::join!(writer, tokio::time::sleep(POLICY_SPREADS)).0?;
     if by_watchdog {
         eprintln!("lab: waiting for the watchdog to be armed; new witnesses grant nothing for a while");
-        eventually(&format!("{victim}'s watchdog to be armed"), DEADLINE, || lab.check_armed(&victim)).await?;
+        eventually(&format!("{victim}'s watchdog to be armed"), DEADLINE, || lab.check_armed(&victim))
+            .await?;
     }
     println!("A StatefulSet's pod on {victim} appends to a shared disk ten times a second.\n");
 

@@ -159,10 +159,7 @@ impl Testbed {
         }
         let waiting = ListParams::default().labels("app=filler").fields("status.phase!=Running").limit(1);
         eventually("the node to be full", DEADLINE, || async {
-            ensure!(
-                pods.list_metadata(&waiting).await?.items.is_empty(),
-                "some pods do not run"
-            );
+            ensure!(pods.list_metadata(&waiting).await?.items.is_empty(), "some pods do not run");
             Ok(())
         })
         .await

@@ -77,7 +77,8 @@ pub async fn run(Arguments { nodes: crowd, runs }: Arguments, release: bool) -> 
     eprintln!("lab: fencing it again, as {crowd} gated nodes arrive");
     let writer = start_writer(&lab, "second", &victim).await?;
     let began = uptime();
-    let (gates, crowded) = tokio::try_join!(nodes::open_many(&lab, crowd), fail_over(&lab, &victim, &writer))?;
+    let (gates, crowded) =
+        tokio::try_join!(nodes::open_many(&lab, crowd), fail_over(&lab, &victim, &writer))?;
 
     let last = |time: fn(&nodes::GateTimes) -> Duration| gates.iter().map(time).max().context("no nodes");
     let (created, cleared) = (last(|it| it.created)?, last(|it| it.cleared)?);

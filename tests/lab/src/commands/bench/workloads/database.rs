@@ -76,7 +76,8 @@ async fn move_primary(lab: &Lab, database: &Database, client: &Inserter, way: Wa
         }
     }
     let moved =
-        time_when("another leader", async || Ok(database.leader().await.is_ok_and(|it| it != leader))).await?;
+        time_when("another leader", async || Ok(database.leader().await.is_ok_and(|it| it != leader)))
+            .await?;
     client.check_nothing_lost().await?;
 
     if way == Way::DrainStep {
