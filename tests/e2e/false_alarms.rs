@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fencepost_lab::{Loss, PodSignal, Protocol, Writer, consistently};
+use fencepost_lab::{Loss, Protocol, Signal, Writer, consistently};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -23,7 +23,7 @@ async fn nothing_happens(lab: &TestLab, node: &str, writer: &Writer) -> Result<(
     lab.writes_on(node, writer).await
 }
 
-/// Takes the node's heartbeat away too, so that only its observers' probes speak for it.
+/// Takes the node's heartbeat away too, so that only its observers' probes show that it runs.
 async fn nothing_happens_without_its_agent(
     lab: &TestLab,
     node: &str,
@@ -31,10 +31,10 @@ async fn nothing_happens_without_its_agent(
     verdict: &str,
 ) -> Result<()> {
     let agent = lab.agent(node).await?;
-    lab.signal(&agent, PodSignal::Stop).await?;
+    lab.signal(&agent, Signal::STOP).await?;
     lab.wait_for_verdict(node, verdict).await?;
     nothing_happens(lab, node, writer).await?;
-    lab.signal(&agent, PodSignal::Continue).await
+    lab.signal(&agent, Signal::CONT).await
 }
 
 #[test]

@@ -15,7 +15,7 @@ use crate::support::{POLICY, briefly, device, scenario, until};
 const LAG: Duration = Duration::from_secs(4);
 
 #[test]
-fn a_device_that_is_renamed_and_given_another_level_in_mid_fence_strands_nothing() -> Result<()> {
+fn a_device_that_is_renamed_and_given_another_level_in_mid_fence_leaves_no_machine_off() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         let renamed =
@@ -35,14 +35,7 @@ fn a_machine_is_switched_on_though_its_device_and_node_are_deleted_and_its_bmc_i
         lab.set_bmc(&node, BmcMode::Dead).await?;
         lab.power_off(&node).await?;
         lab.replace_device(&node, &[]).await?;
-        lab.kubectl(&[
-            "delete",
-            "node",
-            &node,
-            "--as=system:kube-controller-manager",
-            "--as-group=system:masters",
-        ])
-        .await?;
+        lab.delete_node_as(&node, "system:kube-controller-manager").await?;
         let record = lab.closed(&node, Outcome::NodeGone).await?;
         ensure!(record.timeline.iter().any(|entry| entry.message.contains("goes on trying")), "{record:?}");
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use fencepost_lab::{BmcMode, NAMESPACE, PodSignal, Workload, Writer, runs_on};
+use fencepost_lab::{BmcMode, NAMESPACE, Signal, Workload, Writer, runs_on};
 use fencepost_proto::core::watchdog::ArmingPhase;
 use fencepost_proto::crd::{NodePolicy, NodeWatchdog};
 use fencepost_proto::names::AGENT;
@@ -106,7 +106,13 @@ impl TestLab {
         Ok(self.kubectl(&arguments).await?.trim().to_owned())
     }
 
-    /// Waits until the pods that [`fencepost_lab::Lab::reapply`] replaces are gone, and their successors run.
+    /// Applies the chart with these values, and waits for the rollout.
+    pub async fn roll_out(&self, values: &[&str]) -> Result<()> {
+        self.reapply(values).await?;
+        self.rolled_out().await
+    }
+
+    /// Waits until the pods that a change of the chart replaces are gone, and their successors run.
     pub async fn rolled_out(&self) -> Result<()> {
         for workload in ["daemonset/fencepost-agent", "deployment/fencepost-aggregator"] {
             self.kubectl(&["rollout", "status", workload, "-n", NAMESPACE]).await?;
@@ -121,7 +127,7 @@ impl TestLab {
     /// Kills the leader, which gets no chance to hand over, and waits for another.
     pub async fn kill_leader(&self) -> Result<()> {
         let leader = self.leader().await?;
-        self.signal(&leader, PodSignal::Kill).await?;
+        self.signal(&leader, Signal::KILL).await?;
         // A new pod starts at once, where the kubelet would restart this one ever more slowly.
         let pods = Api::<Pod>::namespaced(self.client(), NAMESPACE);
         pods.delete(&leader.name_any(), &DeleteParams::default().grace_period(0)).await?;
@@ -135,6 +141,13 @@ impl TestLab {
             Ok(())
         })
         .await
+    }
+
+    /// Only a controller may delete a Node that is contained.
+    pub async fn delete_node_as(&self, node: &str, controller: &str) -> Result<()> {
+        self.kubectl(&["delete", "node", node, "--as", controller, "--as-group=system:masters"])
+            .await
+            .map(drop)
     }
 
     pub async fn stop_aggregators(&self) -> Result<()> {

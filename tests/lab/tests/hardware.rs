@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fencepost_lab::image::BUSYBOX;
 use fencepost_lab::{
-    BmcMode, Host, Lab, Loss, Options, PodSignal, Power, WatchdogMode, Workload, eventually, tools, uptime,
+    BmcMode, Host, Lab, Loss, Options, Power, Signal, WatchdogMode, Workload, eventually, tools, uptime,
 };
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -202,16 +202,16 @@ async fn network_faults_cut_what_they_name_and_nothing_else() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_disk_convicts_a_release_without_a_fence() -> Result<()> {
+async fn the_disk_shows_a_release_without_a_fence() -> Result<()> {
     let lab = bare(2).await?;
     let fenced = lab.writer("fenced", Workload::StatefulSet, "n1").await?;
     let unfenced = lab.writer("unfenced", Workload::Deployment, "n1").await?;
     lab.kubectl(&["cordon", "n1"]).await?;
 
     let pod = lab.default_pods().get("fenced-0").await?;
-    lab.signal(&pod, PodSignal::Stop).await?;
+    lab.signal(&pod, Signal::STOP).await?;
     assert!(fenced.still_writing(A_WHILE).await.is_err());
-    lab.signal(&pod, PodSignal::Continue).await?;
+    lab.signal(&pod, Signal::CONT).await?;
     lab.freeze("n1").await?;
     assert!(fenced.still_writing(A_WHILE).await.is_err());
     assert_eq!(reaches(&lab, "n2", "n1").await?, [true, true]);
@@ -232,7 +232,7 @@ async fn the_disk_convicts_a_release_without_a_fence() -> Result<()> {
 }
 
 #[tokio::test]
-async fn real_fence_agents_switch_the_power_and_the_node_says_no_goodbye() -> Result<()> {
+async fn real_fence_agents_switch_the_power_and_the_node_closes_no_connection() -> Result<()> {
     let lab = bare(2).await?;
     let (bmc, ipmi) = (lab.bmc("n2").await?, lab.ipmi("n2").await?);
     assert_eq!(node_info(&lab, "n2").await?["systemUUID"], bmc.system_uuid);
