@@ -30,7 +30,7 @@ fn a_device_that_now_names_another_machine_is_not_switched() {
     world.switch("bmc0").wired_to = 1;
     world.partition(&[0]);
     world.until(|world| world.says(0, "is marked wrong"));
-    assert_eq!((world.count("PowerOff"), world.count("Distrust")), (0, 1));
+    assert_eq!((world.count("PowerOff"), world.count("MarkWrong")), (0, 1));
 }
 
 #[test]
