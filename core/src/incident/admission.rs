@@ -32,7 +32,7 @@ impl StepContext<'_> {
 
         if self.count(Action::CountPods).ok_or(None)? == 0 {
             let message =
-                format!("the node is {maintenance} and holds no pod worth moving, so it is left alone");
+                format!("the node is {maintenance} and holds no pods that need failover, so it is left alone");
             return Err(Some(Blocked::new("Drained", message)));
         }
         let grace = node.policy.maintenance_grace;

@@ -89,7 +89,7 @@ impl StepContext<'_> {
             } else if self.record.is_at_fence_step(node) {
                 "the repair has come to its Fence step"
             } else {
-                "the node holds pods worth moving"
+                "the node holds pods that need failover"
             };
             self.note("Fencing", format!("{why}, and the budget allows it"));
         }
