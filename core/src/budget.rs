@@ -232,13 +232,13 @@ impl Ledger {
         already_started: bool,
         mut others: impl Iterator<Item = &'a NodeView>,
     ) -> Result<(), Blocked> {
-        let in_hand = |entry: &&LedgerEntry| {
+        let in_progress = |entry: &&LedgerEntry| {
             entry.open
                 && entry.control_plane
                 && (entry.fence_started_at.is_some() || entry.repairing)
                 && entry.node != node.facts.uid
         };
-        if let Some(other) = self.0.values().find(in_hand).filter(|_| !already_started) {
+        if let Some(other) = self.0.values().find(in_progress).filter(|_| !already_started) {
             let message = format!(
                 "one control-plane node at a time; waiting for {}'s incident to close",
                 other.node_name

@@ -82,15 +82,15 @@ mod tests {
     use super::*;
 
     fn after(arrivals: &[u8]) -> ConnectionLimit<usize> {
-        let mut crowd = ConnectionLimit::of_at_most(3);
+        let mut limit = ConnectionLimit::of_at_most(3);
         for (position, host) in arrivals.iter().enumerate() {
-            crowd.join([192, 0, 2, *host].into(), position);
+            limit.join([192, 0, 2, *host].into(), position);
         }
-        crowd
+        limit
     }
 
-    fn positions(crowd: &ConnectionLimit<usize>) -> Vec<usize> {
-        crowd.members.values().flat_map(BTreeMap::values).copied().collect()
+    fn positions(limit: &ConnectionLimit<usize>) -> Vec<usize> {
+        limit.members.values().flat_map(BTreeMap::values).copied().collect()
     }
 
     #[test]
@@ -106,13 +106,13 @@ mod tests {
 
     #[test]
     fn one_that_leaves_makes_room_once_and_leaves_nothing_behind() {
-        let mut crowd = after(&[1, 2]);
-        let ticket = crowd.join([192, 0, 2, 3].into(), 2);
-        crowd.leave(ticket);
-        crowd.leave(ticket);
-        assert_eq!((crowd.room, crowd.members.len(), crowd.ranks.len()), (1, 2, 2));
-        assert_eq!([1, 3].map(|host| crowd.count_from([192, 0, 2, host].into())), [1, 0]);
-        crowd.retain(|position| *position == 1);
-        assert_eq!((crowd.room, positions(&crowd)), (2, vec![1]));
+        let mut limit = after(&[1, 2]);
+        let ticket = limit.join([192, 0, 2, 3].into(), 2);
+        limit.leave(ticket);
+        limit.leave(ticket);
+        assert_eq!((limit.room, limit.members.len(), limit.ranks.len()), (1, 2, 2));
+        assert_eq!([1, 3].map(|host| limit.count_from([192, 0, 2, host].into())), [1, 0]);
+        limit.retain(|position| *position == 1);
+        assert_eq!((limit.room, positions(&limit)), (2, vec![1]));
     }
 }

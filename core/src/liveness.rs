@@ -153,7 +153,7 @@ impl Liveness {
     pub fn boot_verified_lease(&self, boot: &BootId) -> Option<&LeaseStamp> {
         self.verified_lease
             .as_ref()
-            .filter(|(verified_lease, _)| verified_lease == boot)
+            .filter(|(of, _)| of == boot)
             .map(|(_, stamp)| stamp)
     }
 

@@ -76,8 +76,8 @@ mod tests {
 
     #[test]
     fn durations_are_shown_briefly() {
-        let spoken = |millis| HumanDuration(Duration::from_millis(millis)).to_string();
-        assert_eq!([250, 2_540, 10_000, 1_800_000].map(spoken), ["250ms", "2.5s", "10s", "30m"]);
+        let shown = |millis| HumanDuration(Duration::from_millis(millis)).to_string();
+        assert_eq!([250, 2_540, 10_000, 1_800_000].map(shown), ["250ms", "2.5s", "10s", "30m"]);
     }
 
     #[test]

@@ -150,7 +150,7 @@ pub fn explain(node: &NodeView, poll: &Poll<'_>) -> Evidence {
             format!("{lost}; silent for {silence}, and Down takes {}", HumanDuration(timing.down_after))
         }
     };
-    let testimony = |ballot: &Ballot<'_>| RecordedVote {
+    let recorded = |ballot: &Ballot<'_>| RecordedVote {
         observer: ballot.observer.to_owned(),
         zone: ballot.zone.to_owned(),
         vote: ballot.vote.word().to_owned(),
@@ -159,7 +159,7 @@ pub fn explain(node: &NodeView, poll: &Poll<'_>) -> Evidence {
             vote => vote.to_string(),
         },
     };
-    let mut votes: Vec<_> = poll.ballots.iter().map(testimony).collect();
+    let mut votes: Vec<_> = poll.ballots.iter().map(recorded).collect();
     votes.sort_by(|a, b| a.observer.cmp(&b.observer));
     Evidence { verdict, reason, votes }
 }

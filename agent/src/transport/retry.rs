@@ -25,7 +25,7 @@ pub struct Failures {
 }
 
 impl Failures {
-    const WORTH_A_WARNING: u32 = 4;
+    const WARN_AFTER: u32 = 4;
 
     pub fn of(job: impl Into<String>) -> Self {
         Self { job: job.into(), count: 0 }
@@ -33,7 +33,7 @@ impl Failures {
 
     pub fn add(&mut self, error: &anyhow::Error) {
         self.count = self.count.saturating_add(1);
-        if self.count == Self::WORTH_A_WARNING {
+        if self.count == Self::WARN_AFTER {
             warn!("cannot {}, and will keep trying: {error:#}", self.job);
         } else {
             debug!("cannot {}: {error:#}", self.job);
@@ -41,7 +41,7 @@ impl Failures {
     }
 
     pub fn clear(&mut self) {
-        if std::mem::take(&mut self.count) >= Self::WORTH_A_WARNING {
+        if std::mem::take(&mut self.count) >= Self::WARN_AFTER {
             info!("can {} again", self.job);
         }
     }

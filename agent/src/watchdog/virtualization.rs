@@ -37,7 +37,7 @@ pub fn sign_of_hypervisor(root: &Path) -> Option<&'static str> {
     let (bios, (byte, bit)) = (bytes("sys/firmware/dmi/entries/0-0/raw"), SMBIOS_GUEST);
     let has_byte = bios.get(1).is_some_and(|length| usize::from(*length) > byte);
     let board = text("sys/firmware/devicetree/base/compatible");
-    let liveness = [
+    let signs = [
         (flags.any(|flag| flag == "hypervisor"), "the CPU has the flag hypervisor"),
         // IBM Z always runs under one.
         (exists("sys/hypervisor/type") || exists("proc/sysinfo"), "the kernel names its hypervisor"),
@@ -51,7 +51,7 @@ pub fn sign_of_hypervisor(root: &Path) -> Option<&'static str> {
             "the device tree says so",
         ),
     ];
-    liveness.into_iter().find_map(|(shows, sign)| shows.then_some(sign))
+    signs.into_iter().find_map(|(shows, sign)| shows.then_some(sign))
 }
 
 #[cfg(test)]

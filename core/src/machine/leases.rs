@@ -45,7 +45,7 @@ impl RemediationLeases {
     }
 
     fn holder(&self, node: &str, now: Timestamp) -> Option<&str> {
-        let loan = self.0.iter().find(|((lent, _), until)| lent == node && now < **until);
-        loan.map(|((_, holder), _)| holder.as_str())
+        let lease = self.0.iter().find(|((leased, _), until)| leased == node && now < **until);
+        lease.map(|((_, holder), _)| holder.as_str())
     }
 }

@@ -75,8 +75,8 @@ pub struct Plan<'a> {
 impl<'a> Situation<'a, '_> {
     pub fn plan(&self) -> Plan<'a> {
         let targets = self.judged.iter().map(|judged| &judged.target);
-        let in_hand = targets.filter(|it| it.control_plane && self.objects.contains_key(&it.machine));
-        let control_plane = in_hand.map(|target| target.machine.clone()).collect();
+        let in_progress = targets.filter(|it| it.control_plane && self.objects.contains_key(&it.machine));
+        let control_plane = in_progress.map(|target| target.machine.clone()).collect();
         let mut plan = Plan { remove: self.removals(), control_plane, ..Plan::default() };
         if self.paused {
             return plan;

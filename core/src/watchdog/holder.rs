@@ -75,10 +75,10 @@ enum Device {
     Closed,
     /// Closed, and found fit since the current generation was taken up.
     Checked,
-    /// Open for a rehearsal.
-    OnTrial,
+    /// Open only to test that it can be closed.
+    OpenForTest,
     /// Closed again, and so known to stop.
-    Rehearsed,
+    CloseTested,
     /// Its timeout is not set yet.
     Opened,
     Running,
@@ -155,10 +155,10 @@ impl Holder {
         let witnessed = lease.left_from_witnesses(now) > arming.terms.lease / 2;
         match self.device {
             Device::Running => (leased && rested(PET_EVERY)).then_some(Action::Pet),
-            Device::OnTrial if !arming.armed => Some(Action::TestClose),
-            Device::OnTrial | Device::Opened => leased.then_some(Action::SetTimeout(arming.terms.timeout)),
+            Device::OpenForTest if !arming.armed => Some(Action::TestClose),
+            Device::OpenForTest | Device::Opened => leased.then_some(Action::SetTimeout(arming.terms.timeout)),
             _ if arming.armed => (leased && (fit || rested(PET_EVERY))).then_some(Action::Open),
-            Device::Checked | Device::Rehearsed if witnessed && !self.stopping => Some(Action::Open),
+            Device::Checked | Device::CloseTested if witnessed && !self.stopping => Some(Action::Open),
             Device::Closed if fit => Some(Action::Check),
             _ => check,
         }
@@ -178,12 +178,12 @@ impl Holder {
             Action::Check => (self.device, self.problem) = (Device::Checked, None),
             Action::Open if !done => (self.device, self.refusals) = (Device::Closed, refusals),
             Action::Open => {
-                // A rehearsal stops the timer, so there is none for what the leader may have armed.
+                // A test close stops the timer, so there is none for what the leader may have armed.
                 let is_untried = self.device == Device::Checked && !self.may_have_been_held();
-                self.device = if is_untried { Device::OnTrial } else { Device::Opened };
+                self.device = if is_untried { Device::OpenForTest } else { Device::Opened };
                 self.problem = None;
             }
-            Action::TestClose if done => self.device = Device::Rehearsed,
+            Action::TestClose if done => self.device = Device::CloseTested,
             // Until then the driver's own timeout held, so this pet may have come far later than T allows for.
             Action::SetTimeout(_) if done && !self.is_leased(now) => self.device = Device::Opened,
             Action::SetTimeout(_) => {
@@ -243,7 +243,7 @@ impl Holder {
 
     /// Whether the timer may be running for a generation, so that exiting now could reset the node.
     pub fn is_engaged(&self) -> bool {
-        matches!(self.device, Device::OnTrial | Device::Opened | Device::Running)
+        matches!(self.device, Device::OpenForTest | Device::Opened | Device::Running)
             || self.doing == Some(Action::Open)
             || self.released.is_some()
             || self.may_have_been_held()

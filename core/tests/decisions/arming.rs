@@ -21,8 +21,7 @@ fn armed() -> World {
     world
 }
 
-/// What an operator says.
-const ORDERS: [(Change, &str); 5] = [
+const OPERATOR_SETTINGS: [(Change, &str); 5] = [
     (|world| world.set_policy(|policy| policy.mode = Mode::Observe), "Observe mode"),
     (|world| world.set_policy(|policy| policy.methods = vec![Method::Power]), "does not use the watchdog"),
     (|world| world.cluster.pause = Pause::Indefinite, "everything is paused"),
@@ -104,7 +103,7 @@ fn an_offer_is_armed_only_once_the_agent_holds_that_generation() {
 
 #[test]
 fn an_operator_or_an_obstacle_disarms_says_why_and_reboots_nothing() {
-    for (change, why) in ORDERS.into_iter().chain(OBSTACLES) {
+    for (change, why) in OPERATOR_SETTINGS.into_iter().chain(OBSTACLES) {
         let mut world = armed();
         change(&mut world);
         world.run(ms(300));
@@ -190,7 +189,7 @@ fn the_record_of_a_node_that_is_silent_or_has_an_incident_changes_only_on_an_ope
         world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);
         world.machines[4].registered = false;
         world.holds_for(ms(500), |world| arming(world).phase == Armed);
-        for (request, why) in ORDERS {
+        for (request, why) in OPERATOR_SETTINGS {
             let mut world = world.clone();
             request(&mut world);
             world.tick();

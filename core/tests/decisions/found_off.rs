@@ -38,7 +38,7 @@ fn in_observe_mode_it_is_down_as_soon_and_nothing_is_touched() {
 
 #[test]
 fn only_a_checked_device_that_names_the_nodes_machine_is_believed() {
-    let doubts: [fn(&mut World); 6] = [
+    let flaws: [fn(&mut World); 6] = [
         |world| world.rewire(0, [Switch::outlet("outlet", 0, 1)]),
         |world| world.switch("bmc0").device.trust = Trust::Unchecked,
         |world| world.switch("bmc0").device.trust = Trust::Wrong,
@@ -46,8 +46,8 @@ fn only_a_checked_device_that_names_the_nodes_machine_is_believed() {
         |world| world.switch("bmc0").device.uuid = Switch::bmc("", 7).device.uuid,
         |world| world.set_policy(|policy| policy.methods = vec![Method::UnsafeAssumeOff]),
     ];
-    for uncertainty in doubts {
-        let mut world = World::with(5, uncertainty);
+    for flaw in flaws {
+        let mut world = World::with(5, flaw);
         lose_power(&mut world, [0]);
         waits_out_down_after(&mut world);
     }

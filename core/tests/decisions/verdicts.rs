@@ -1,4 +1,4 @@
-//! The seven verdicts, their boundaries, and what a replica makes of its own deafness.
+//! The seven verdicts, their boundaries, and what a replica makes of the times when it received nothing.
 
 use std::time::Duration;
 

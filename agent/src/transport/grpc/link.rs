@@ -80,18 +80,18 @@ impl Link {
         let reports = self.reports().take_until(over.clone().cancelled_owned());
         let mut directives = self.connect(address, reports).await?;
 
-        let apply_directive = async {
+        let follow_directives = async {
             while let Some(directive) = directives.message().await? {
                 self.agent.apply_directive(directive);
             }
             anyhow::Ok(())
         };
-        tokio::pin!(apply_directive);
+        tokio::pin!(follow_directives);
         tokio::select! {
-            ended = &mut apply_directive => return ended.and(Err(anyhow!("it ended the stream at once"))),
+            ended = &mut follow_directives => return ended.and(Err(anyhow!("it ended the stream at once"))),
             () = sleep(SETTLED_AFTER) => failures.clear(),
         }
-        if let Err(error) = apply_directive.await {
+        if let Err(error) = follow_directives.await {
             tracing::debug!("the stream to {address} ended: {error:#}");
         }
         Ok(())

@@ -228,7 +228,7 @@ fn after_a_crash_only_the_generation_on_record_is_taken_up() {
 }
 
 #[test]
-fn after_a_crash_an_outdated_offer_does_not_stop_the_timer_for_a_rehearsal() {
+fn after_a_crash_an_outdated_offer_does_not_stop_the_timer_for_a_test_close() {
     let mut node = Node::restarted_with(None);
     node.finds(Some(1)).assign(arming(1, false));
     assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, SET]);
@@ -306,7 +306,7 @@ fn a_device_that_will_not_stop_is_fed_and_never_held_again() {
 }
 
 #[test]
-fn a_device_that_fails_its_rehearsal_is_fed_and_never_held_at_all() {
+fn a_device_that_fails_its_test_close_is_fed_and_never_held_at_all() {
     let mut node = Node { fails: Some(TestClose), ..Node::offered() };
     assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, TestClose]);
     assert_eq!(node.assign(None).wait(60_000).run(), [Pet]);

@@ -6,7 +6,7 @@ use fencepost_core::policy::Pause;
 use super::*;
 
 #[test]
-fn nodes_that_fall_ill_one_shortly_after_another_are_not_repaired_while_too_many_are() {
+fn nodes_that_turn_unhealthy_one_shortly_after_another_are_not_repaired_while_too_many_are() {
     let mut world = repairing_by(&all_steps());
     for node in 0..3 {
         world.set_unhealthy(node);

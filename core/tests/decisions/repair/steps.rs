@@ -171,21 +171,21 @@ fn a_fence_step_can_go_by_a_watchdog_that_was_armed_during_the_repair() {
 #[test]
 fn the_last_check_cancels_what_a_node_that_has_just_recovered_no_longer_needs() {
     let mut world = at("Draining");
-    let looks = |world: &World| {
+    let allowed = |world: &World| {
         let (cluster, record, now) = (&world.cluster, world.record(0), world.now());
         (may_repair(cluster, record, now), may_switch_off(cluster, record, &Default::default(), now))
     };
-    assert_eq!(looks(&world), (true, false));
+    assert_eq!(allowed(&world), (true, false));
     world.reach(0, "Fencing");
-    assert_eq!(looks(&world), (true, true));
+    assert_eq!(allowed(&world), (true, true));
     world.set_healthy(0);
     world.stalled = true;
     world.tick();
-    assert_eq!(looks(&world), (false, false));
+    assert_eq!(allowed(&world), (false, false));
 }
 
 #[test]
-fn a_node_that_is_still_ill_after_its_fence_gets_the_triggers_whole_time_again() {
+fn a_node_that_is_still_unhealthy_after_its_fence_gets_the_triggers_whole_time_again() {
     let mut world = unhealthy(&[fence()]);
     world.until(|world| world.is_released(0));
     assert_eq!(world.closes(0), Outcome::Recovered);

@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn a_generation_that_turns_out_armed_during_its_rehearsal_is_not_stopped() {
+fn a_generation_that_turns_out_armed_during_its_test_close_is_not_stopped() {
     let mut node = Node::offered();
     node.grant(&["a", "b"]);
     assert_eq!([node.step(), node.step()], [Some(Check), Some(Open)]);
