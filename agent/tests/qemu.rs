@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use fencepost_agent::watchdog::{Device, Watchdog};
 use fencepost_agent::{Changes, Identity};
+use fencepost_core::watchdog::agent::Leftover;
 use fencepost_core::watchdog::holder::Action;
 use fencepost_lab::tools::{debian, provide};
 use fencepost_proto::clock::mono;
@@ -145,6 +146,7 @@ fn let_a_lease_run_out() -> Result<()> {
     let terms = Some(v1::Terms { lease_ms: 3_000, timeout_s: TIMEOUT.as_secs().try_into()? });
     let arming = v1::Arming { generation: 1, boot_id, pod_uid, armed: true, terms, ..v1::Arming::default() };
     watchdog.assign(Some(&arming));
+    watchdog.apply_leftover(Leftover::Active(1));
 
     let until = mono() + OUTLAST;
     while mono() < until {

@@ -16,7 +16,7 @@ pub use device::Device;
 use fencepost_core::report::WatchdogState;
 use fencepost_core::time::{Mono, backoff};
 use fencepost_core::watchdog::Generation;
-use fencepost_core::watchdog::agent::AgentId;
+use fencepost_core::watchdog::agent::{AgentId, Leftover};
 use fencepost_core::watchdog::holder::{Arming, Grantor, Holder};
 use fencepost_proto::clock::mono;
 use fencepost_proto::v1;
@@ -58,18 +58,17 @@ impl Watchdog {
 
     /// Starts asking the witnesses, on `port`, and the API server.
     pub async fn connect(self: &Arc<Self>, peers: reqwest::Client, port: u16, mut reader: Reader) {
-        self.update(|holder, _| holder.await_record());
         tokio::spawn(leases::request_leases(self.clone(), peers, port));
         tokio::spawn(self.clone().log_state_changes());
         tokio::spawn(self.clone().disarm_when_allowed(reader.clone()));
         // A report of an idle device invites a new offer, which would hide the record of the old one.
-        let first = timeout(FIRST_READ_WAIT, self.read_leftover(&mut reader)).await;
-        if first != Ok(true) {
+        let first = timeout(FIRST_READ_WAIT, reader.leftover()).await;
+        if !first.is_ok_and(|leftover| self.apply_leftover(leftover)) {
             let watchdog = self.clone();
             tokio::spawn(async move {
                 for tries in 0..u32::MAX {
                     sleep(backoff(tries / QUICK_TRIES, READ_EVERY, SLOWEST_READS)).await;
-                    if watchdog.read_leftover(&mut reader).await {
+                    if watchdog.apply_leftover(reader.leftover().await) {
                         return;
                     }
                 }
@@ -198,9 +197,8 @@ impl Watchdog {
         }
     }
 
-    /// Returns whether the answer settles it.
-    async fn read_leftover(&self, reader: &mut Reader) -> bool {
-        let leftover = reader.leftover().await;
+    /// Takes in what an earlier process may have left running. Returns whether that settles it.
+    pub fn apply_leftover(&self, leftover: Leftover) -> bool {
         let is_settled = self.update(|holder, now| leftover.apply(holder, now));
         if is_settled && self.generation().is_some() {
             self.changes.notify();

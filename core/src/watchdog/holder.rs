@@ -52,9 +52,8 @@ pub struct Holder {
     /// What the latest Assignment holds.
     assigned: Option<Arming>,
     /// What was active when this process began: one that crashed may have held it, and left the timer running.
+    /// `None` until the record has been read.
     inherited: Option<Option<Generation>>,
-    /// Whether the API tells what was active. Otherwise the first Assignment does.
-    reads_record: bool,
     /// The generation for which leases are asked. It outlasts `assigned` until the device is closed.
     current: Option<(Arming, Lease)>,
     /// A generation that is to be closed.
@@ -87,18 +86,11 @@ enum Device {
 }
 
 impl Holder {
+    /// No Assignment is taken up until [`Self::found_on_record`] agrees with it. The first may be older than
+    /// what an earlier process held, and the timer must not stop or run on its terms.
     pub fn assign(&mut self, arming: Option<Arming>, now: Mono) {
-        if !self.reads_record {
-            self.inherited.get_or_insert(arming.as_ref().map(|arming| arming.generation));
-        }
         self.assigned = arming;
         self.follow_assignment(now);
-    }
-
-    /// Takes up no Assignment until [`Self::found_on_record`] agrees with it. Call it before the first: that
-    /// may be older than what an earlier process held, and the timer must not stop or run on its terms.
-    pub fn await_record(&mut self) {
-        self.reads_record = true;
     }
 
     /// The generation that a live read by this process found Offered or Armed for this boot and this pod.
@@ -211,11 +203,6 @@ impl Holder {
             && held.generation == assigned.generation
         {
             held.armed |= assigned.armed;
-        } else if let Some(armed) = self.overtaken_by() {
-            self.current = Some((armed.clone(), Lease::new(armed, now)));
-            if self.device == Device::Running {
-                self.device = Device::Opened;
-            }
         } else if !self.is_engaged() && self.device != Device::Unstoppable {
             let unused = self.assigned.as_ref().filter(|arming| self.may_take_up(arming.generation));
             self.current = unused.map(|arming| (arming.clone(), Lease::new(arming, now)));
@@ -225,15 +212,7 @@ impl Holder {
 
     fn may_take_up(&self, generation: Generation) -> bool {
         let agrees = |recorded: Option<Generation>| recorded == Some(generation) || recorded <= self.closed;
-        self.closed < Some(generation) && (!self.reads_record || self.inherited.is_some_and(agrees))
-    }
-
-    /// A later generation is Armed, so this process has resumed on an Assignment that was out of date.
-    /// The timer must take on the later terms without stopping.
-    fn overtaken_by(&self) -> Option<&Arming> {
-        let held = self.generation().filter(|_| self.doing.is_none() && self.released.is_none())?;
-        let assigned = self.assigned.as_ref().filter(|_| !self.reads_record);
-        assigned.filter(|assigned| assigned.armed && assigned.generation > held)
+        self.closed < Some(generation) && self.inherited.is_some_and(agrees)
     }
 
     fn may_have_been_held(&self) -> bool {

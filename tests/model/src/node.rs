@@ -37,9 +37,8 @@ impl Node {
     }
 
     fn started_on(device: Device) -> Self {
-        let mut holder = Holder::default();
-        holder.await_record();
-        Self { runs: true, holder: Some(Shared::new(holder)), reads_leftover: true, begun: None, device }
+        let holder = Some(Shared::new(Holder::default()));
+        Self { runs: true, holder, reads_leftover: true, begun: None, device }
     }
 
     pub fn edit<I: Hash, R: Clone + 'static>(

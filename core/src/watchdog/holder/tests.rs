@@ -27,19 +27,18 @@ struct Node {
 }
 
 impl Node {
-    fn started_with(first: Option<Arming>) -> Self {
+    /// A new process that has been told `first`, and has not read the API yet.
+    fn restarted_with(first: Option<Arming>) -> Self {
         let now = Mono::from_boot(Duration::from_secs(100));
         let mut node = Self { holder: Holder::default(), now, fails: None };
-        assert_eq!(node.run(), [Check]);
-        node.assign(first);
+        assert_eq!(node.assign(first).run(), [Check]);
         node
     }
 
-    /// A new process that has been told `first`, and has not read the API yet.
-    fn restarted_with(first: Option<Arming>) -> Self {
-        let mut node = Self { holder: Holder::default(), ..Self::started_with(None) };
-        node.holder.await_record();
-        assert_eq!(node.assign(first).run(), [Check]);
+    /// The same, once it has read a record that agrees.
+    fn started_with(first: Option<Arming>) -> Self {
+        let mut node = Self::restarted_with(first.clone());
+        node.finds(first.map(|arming| arming.generation));
         node
     }
 
@@ -205,15 +204,6 @@ fn after_a_crash_a_disarmed_generations_timer_is_stopped() {
     assert_eq!(Node::started_with(None).release(1).run(), [Close]);
     let mut node = Node::started_with(arming(1, false));
     assert_eq!(node.assign(None).in_doubt(), Some(1));
-}
-
-#[test]
-fn after_a_crash_a_later_armed_generation_takes_the_timer_over() {
-    let mut node = Node::started_with(arming(1, true));
-    assert_eq!(node.grant(&["leader"]).run(), [Open, SET]);
-    assert_eq!(node.assign(arming(2, true)).wait(500).run(), [], "the old lease is void");
-    assert_eq!(node.release(1).grant(&["leader"]).run(), [SET]);
-    assert_eq!(node.assign(arming(1, true)).holder.state(), Holding(2));
 }
 
 #[test]

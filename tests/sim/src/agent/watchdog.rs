@@ -15,7 +15,6 @@ const READ_DEADLINE: Millis = 2 * SECOND;
 
 impl World {
     pub(super) fn start_watchdog(&mut self, host: Host, agent: Pid) {
-        self.agent(host).0.holder.await_record();
         self.spawn(agent, |task| feed(task, host));
         self.spawn(agent, |task| ask_for_leases(task, host));
         self.spawn(agent, |task| close_when_over(task, host));

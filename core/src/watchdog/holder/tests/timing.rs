@@ -11,17 +11,6 @@ fn a_generation_that_turns_out_armed_during_its_test_close_is_not_stopped() {
 }
 
 #[test]
-fn a_timeout_that_is_being_set_for_one_generation_does_not_count_for_the_next() {
-    let mut node = Node::started_with(arming(1, true));
-    assert_eq!(node.grant(&["leader"]).step(), Some(Open));
-    assert_eq!(node.holder.begin(node.now), Some(SET));
-    node.assign(arming(2, true)).grant(&["leader"]);
-    node.holder.finish(Ok(()), node.now);
-    assert_eq!(node.holder.state(), Idle);
-    assert_eq!((node.grant(&["leader"]).run(), node.holder.state()), (vec![SET], Holding(2)));
-}
-
-#[test]
 fn the_process_must_stay_from_the_start_of_an_opening_to_the_end_of_the_close() {
     let mut node = Node::offered();
     assert_eq!(node.grant(&["a", "b"]).step(), Some(Check));
