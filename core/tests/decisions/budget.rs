@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use fencepost_core::budget::{BreakerState, DAY};
-use fencepost_core::incident::{Outcome, Phase};
+use fencepost_core::budget::{BreakerState, DAY, LedgerEntry};
+use fencepost_core::incident::{Outcome, Phase, Record};
 use fencepost_core::policy::{Budget, Limit};
 
 use crate::power::fenced;
@@ -126,6 +126,12 @@ fn a_node_is_unhealthy_for_as_long_as_its_incident_is_open() {
     world.run(secs(1));
     world.crash(1);
     world.stays_blocked(1, "BreakerOpen", secs(2));
+}
+
+#[test]
+fn an_incident_counts_against_the_budget_until_its_closing_is_stored() {
+    let entry = |phase| LedgerEntry::of("n0", &Record { phase, ..Record::default() });
+    assert!(entry(Phase::Closed).or(&entry(Phase::Detected)).open);
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn a_request_or_a_confirmation_is_dropped_and_does_not_wait_for_enforce_mode() {
         request(&mut world);
         world.tick();
         assert!(world.steps(0).contains(&"RequestDropped"));
-        assert_eq!(world.incidents[0].requests, Default::default());
+        assert_eq!(world.incidents[0].state.requests, Default::default());
     }
 }
 

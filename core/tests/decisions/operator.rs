@@ -15,7 +15,7 @@ use crate::world::{Behaviour, World, secs};
 #[track_caller]
 fn is_refused(world: &mut World) {
     world.until(|world| world.steps(0).contains(&"ConfirmationRefused"));
-    assert!(world.incidents[0].requests.confirmed_boot.is_none() && !world.steps(0).contains(&"Fenced"));
+    assert!(world.incidents[0].state.requests.confirmed_boot.is_none() && !world.steps(0).contains(&"Fenced"));
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn a_confirmation_is_withdrawn_if_the_node_is_heard_before_the_release() {
         world.machines[0].agent.runs = agent_runs;
         world.heal();
         world.until(|world| world.proof(0).is_none());
-        assert_eq!(world.incidents[0].requests.confirmed_boot, None);
+        assert_eq!(world.incidents[0].state.requests.confirmed_boot, None);
         assert_eq!(world.closes(0), Outcome::CameBack);
     }
 }

@@ -79,7 +79,7 @@ fn a_closing_incident_undoes_each_landing_of_a_repeated_power_off() {
     for _ in 0..2 {
         world.set_power(0, PowerState::Off);
         world.until(|world| !world.machines[0].is_off());
-        world.holds_for(secs(2), |world| world.incidents[0].record.phase != Phase::Closed);
+        world.holds_for(secs(2), |world| world.incidents[0].state.record.phase != Phase::Closed);
     }
     assert_eq!(world.closes(0), Outcome::Aborted);
 }

@@ -3,7 +3,7 @@
 use fencepost_core::device::PowerState;
 use fencepost_core::ids::LeaseStamp;
 use fencepost_core::incident::{Outcome, Phase};
-use fencepost_core::policy::{AfterRelease, Limit, Method};
+use fencepost_core::policy::{Limit, Method};
 
 use crate::incidents::without_proof;
 use crate::power::sent_to;
@@ -54,7 +54,7 @@ fn a_renewed_lease_voids_a_confirmation() {
     hear_a_kubelet(&mut world);
     world.failing.clear();
     world.holds_for(secs(5), |world| !world.is_released(0));
-    assert!(world.proof(0).is_none() && world.incidents[0].requests.confirmed_boot.is_none());
+    assert!(world.proof(0).is_none() && world.incidents[0].state.requests.confirmed_boot.is_none());
 }
 
 #[test]
@@ -77,19 +77,6 @@ fn fences_that_are_requested_in_the_same_instant_all_count_against_max_unhealthy
     world.request(1, |requests| requests.fence = true);
     world.stays_blocked(1, "BreakerOpen", secs(1));
     assert!(world.is_in(1, Phase::Detected) && !world.machines[1].contained, "{}", world.summary());
-}
-
-#[test]
-fn a_machine_that_stays_off_does_so_whatever_was_noted_last() {
-    let mut world = World::with(5, |world| world.set_policy(|it| it.after_release = AfterRelease::StayOff));
-    world.crash(0);
-    world.stays_blocked(0, "StaysOff", secs(1));
-    let record = &mut world.incidents[0].record;
-    record.note(record.timeline[0].clone());
-    world.change_leader();
-    world.machines[0].registered = false;
-    world.until(|world| world.is_in(0, Phase::Closed));
-    assert!(world.machines[0].is_off());
 }
 
 #[test]
@@ -131,20 +118,4 @@ fn a_power_off_is_followed_up_although_the_policy_has_dropped_the_method() {
     world.until(|world| world.is_released(0));
     world.heal();
     assert_eq!(world.closes(0), Outcome::Recovered);
-}
-
-#[test]
-fn an_incident_counts_against_the_budget_until_its_closing_is_stored() {
-    let mut world = World::of(5);
-    world.machines[0].pods = 0;
-    world.partition(&[0]);
-    world.stays_blocked(0, "NothingToMove", secs(1));
-    world.heal();
-    world.until(|world| world.count("Uncontain") == 1);
-    world.refuses_writes = true;
-    world.tick();
-    assert!(world.cluster.ledger.0.values().all(|entry| entry.open));
-    world.refuses_writes = false;
-    world.closes(0);
-    assert!(world.cluster.ledger.0.values().all(|entry| !entry.open));
 }

@@ -84,7 +84,7 @@ fn a_node_that_fails_again_gets_a_new_incident() {
         world.run(secs(1));
         world.partition(&[0]);
         world.until(|world| world.incidents.len() == 2);
-        assert_eq!(world.incidents[0].record.outcome, Some(Outcome::Relapsed));
+        assert_eq!(world.incidents[0].state.record.outcome, Some(Outcome::Relapsed));
     }
 }
 
@@ -125,5 +125,5 @@ fn a_new_boot_that_fails_does_not_wait_for_the_old_boots_power_off() {
     let mut world = sent_to(Behaviour::Stuck);
     world.machines[0].facts.boot = "another".into();
     assert!(world.until(|world| world.incidents.len() == 2) < secs(4));
-    assert_eq!(world.incidents[0].record.outcome, Some(Outcome::Rebooted));
+    assert_eq!(world.incidents[0].state.record.outcome, Some(Outcome::Rebooted));
 }

@@ -29,7 +29,7 @@ fn a_bare_request_is_bound_to_its_boot_and_does_not_outlast_a_long_pause() {
     world.cluster.pause = Pause::Indefinite;
     world.request(0, |requests| requests.fence = true);
     world.until(|world| world.is_blocked(0, "Paused"));
-    assert_eq!(world.incidents[0].requests.fence_boot, Some("boot-1".into()));
+    assert_eq!(world.incidents[0].state.requests.fence_boot, Some("boot-1".into()));
     world.skip(REQUEST_LASTS);
     world.cluster.pause = Pause::None;
     assert_eq!(world.closes(0), Outcome::CameBack);

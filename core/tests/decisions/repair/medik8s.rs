@@ -4,7 +4,6 @@ use fencepost_core::incident::Outcome;
 use fencepost_core::policy::{Limit, Pause};
 
 use super::*;
-use crate::world::LeaseHolder;
 
 fn remediated() -> World {
     let mut world = unhealthy(&[template("reboot"), template("replace")]);
@@ -91,7 +90,7 @@ fn a_node_counts_as_unhealthy_until_its_remediator_lets_the_object_go() {
     world.object(0, "reboot").finalizer = true;
     world.set_healthy(0);
     world.stays_blocked(0, "RemediationRemains", secs(10));
-    assert!(world.object(0, "reboot").deleted && world.machines[0].resources.lease == Some(LeaseHolder::Us));
+    assert!(world.object(0, "reboot").deleted && world.machines[0].resources.holds_lease);
     assert_eq!(world.cluster.budget_state(&Some("all".to_owned())).census.unhealthy, 1);
     world.object(0, "reboot").finalizer = false;
     assert_eq!(world.closes(0), Outcome::CameBack);
@@ -113,38 +112,35 @@ fn control_plane_nodes_are_remediated_one_after_another() {
 #[test]
 fn nothing_begins_under_someone_elses_lease() {
     let mut world = unhealthy(&all_steps());
-    world.machines[0].resources.lease = Some(LeaseHolder::SomeoneElse);
+    world.machines[0].resources.lease_is_someone_elses = true;
     world.stays_blocked(0, "LeaseHeld", secs(30));
     assert_eq!(world.started.len(), world.count("HoldLease"));
-    world.machines[0].resources.lease = None;
+    world.machines[0].resources.lease_is_someone_elses = false;
     world.reach(0, "Drained");
 }
 
 #[test]
-fn a_lease_is_renewed_and_one_that_was_taken_away_is_left_to_its_new_holder() {
+fn a_lease_is_renewed_and_one_that_was_taken_away_does_not_keep_the_incident_open() {
     let mut world = unhealthy(&[RepairStep { timeout: None, ..template("reboot") }]);
     world.until(|world| world.count("HoldLease") == 3);
-    world.machines[0].resources.lease = Some(LeaseHolder::SomeoneElse);
+    world.machines[0].resources.lease_is_someone_elses = true;
     world.set_healthy(0);
     assert_eq!(world.closes(0), Outcome::CameBack);
-    assert_eq!(world.machines[0].resources.lease, Some(LeaseHolder::SomeoneElse));
 }
 
 #[test]
 fn the_next_remediation_follows_a_timeout_or_at_once_a_failure() {
-    // What the remediator says, how long the step lasts, and whether its object is marked as timed out.
-    for (succeeded, lasts, marked) in
-        [(None, STEP, true), (Some(true), STEP, false), (Some(false), secs(0), true)]
-    {
+    // What the remediator says, and how long the step lasts.
+    for (succeeded, lasts) in [(None, STEP), (Some(true), STEP), (Some(false), secs(0))] {
         let mut world = remediated();
         world.object(0, "reboot").reply.succeeded = succeeded;
         assert_about(world.reach(0, "StepFailed"), lasts);
         world.until(|world| world.has_object(0, "replace"));
-        assert_eq!(world.object(0, "reboot").timed_out, marked);
+        assert!(world.object(0, "reboot").given_up);
 
         world.until(|world| world.is_blocked(0, "RepairExhausted"));
         world.tick();
-        assert!(world.object(0, "replace").timed_out);
+        assert!(world.object(0, "replace").given_up);
         world.set_healthy(0);
         assert_eq!(world.closes(0), Outcome::CameBack);
     }

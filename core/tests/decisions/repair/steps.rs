@@ -16,7 +16,7 @@ fn a_node_goes_through_drain_template_and_fence_in_one_incident() {
     assert_eq!((world.machines[0].pods, world.machines[0].contained), (0, false));
 
     assert_about(world.reach(0, "Fencing"), STEP);
-    assert!(world.object(0, "reboot").timed_out && world.count("PowerOff") == 0);
+    assert!(world.object(0, "reboot").given_up && world.count("PowerOff") == 0);
     world.until(|world| world.is_released(0));
     assert_eq!(world.closes(0), Outcome::Recovered);
     assert_eq!((world.incidents.len(), world.proof(0)), (1, Some(ProofMethod::Power)));

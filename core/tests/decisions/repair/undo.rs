@@ -94,14 +94,13 @@ fn an_abort_lasts_until_the_node_has_recovered_or_dies() {
 }
 
 #[test]
-fn someone_elses_cordon_earns_the_grace_and_stays() {
+fn someone_elses_cordon_earns_the_grace() {
     let mut world = unhealthy(&all_steps());
     world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);
     world.set_policy(|policy| policy.maintenance_grace = secs(20));
     world.stays_blocked(0, "Maintenance", secs(15));
     assert!(world.is_untouched());
     world.reach(0, "Remediating");
-    assert!(!world.machines[0].resources.our_cordon);
 }
 
 #[test]

@@ -21,7 +21,7 @@ pub(super) struct RunningAction {
 
 impl World {
     pub(super) fn start(&mut self, index: usize, action: Action) {
-        let (record, machine) = (&self.incidents[index].record, &self.machines[self.incidents[index].node]);
+        let (record, machine) = (&self.incidents[index].state.record, &self.machines[self.incidents[index].node]);
         let recorded = match &action {
             Action::Contain | Action::MarkPods => Some(record.contained),
             Action::PowerOff(devices) => Some(devices.iter().all(|it| record.switched_off.contains(it))),
@@ -103,7 +103,7 @@ impl World {
             Action::Release => return self.release(index),
             Action::PowerOff(devices) => {
                 let incident = &self.incidents[index];
-                if !may_switch_off(&self.cluster, &incident.record, &incident.requests, now) {
+                if !may_switch_off(&self.cluster, &incident.state.record, &incident.state.requests, now) {
                     return Err("the power-off was cancelled".to_owned());
                 }
                 for name in devices {
@@ -124,7 +124,7 @@ impl World {
     }
 
     fn release(&mut self, index: usize) -> Result<Answer, String> {
-        let (node, proof) = (self.incidents[index].node, self.incidents[index].record.proof.as_ref());
+        let (node, proof) = (self.incidents[index].node, self.incidents[index].state.record.proof.as_ref());
         let proof = proof.ok_or("the proof was withdrawn")?;
         let on_trust = matches!(proof.method(), ProofMethod::UnsafeAssumeOff | ProofMethod::Manual);
         assert!(on_trust || !self.machines[node].runs_pods, "running pods were released\n{}", self.summary());

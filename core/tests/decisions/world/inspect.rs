@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fencepost_core::device::PowerState;
-use fencepost_core::incident::{Outcome, Phase, Record};
+use fencepost_core::incident::{IncidentState, Outcome, Phase, Record};
 use fencepost_core::node::NodeView;
 use fencepost_core::proof::ProofMethod;
 use fencepost_core::verdict::Verdict;
@@ -33,20 +33,20 @@ impl World {
     }
 
     pub fn has_open_incident(&self, node: usize) -> bool {
-        self.incident(node).is_some_and(|incident| incident.record.is_open())
+        self.incident(node).is_some_and(|incident| incident.state.record.is_open())
     }
 
     /// Of the node's latest incident.
     pub fn record(&self, node: usize) -> &Record {
-        &self.incident(node).expect("an incident").record
+        &self.incident(node).expect("an incident").state.record
     }
 
     pub fn is_in(&self, node: usize, phase: Phase) -> bool {
-        self.incident(node).is_some_and(|incident| incident.record.phase == phase)
+        self.incident(node).is_some_and(|incident| incident.state.record.phase == phase)
     }
 
     pub fn proof(&self, node: usize) -> Option<ProofMethod> {
-        Some(self.incident(node)?.record.proof.as_ref()?.method())
+        Some(self.incident(node)?.state.record.proof.as_ref()?.method())
     }
 
     pub fn is_blocked(&self, node: usize, reason: &str) -> bool {
@@ -61,7 +61,7 @@ impl World {
     pub fn steps(&self, node: usize) -> Vec<&str> {
         self.incident(node)
             .iter()
-            .flat_map(|it| &it.record.timeline)
+            .flat_map(|it| &it.state.record.timeline)
             .map(|entry| entry.step.as_str())
             .collect()
     }
@@ -104,7 +104,7 @@ impl World {
     pub fn summary(&self) -> String {
         let verdicts: Vec<_> = self.cluster.nodes().map(|node| node.judgement.verdict).collect();
         let mut lines = vec![format!("at {:.1}: {verdicts:?}", self.now().wall)];
-        for Incident { node, record, blocked, .. } in &self.incidents {
+        for Incident { node, state: IncidentState { record, .. }, blocked } in &self.incidents {
             lines.push(format!("n{node} is {}, blocked by {blocked:?}", record.phase));
             lines.extend(
                 record.timeline.iter().map(|it| format!("  {:.1} {}: {}", it.time, it.step, it.message)),

@@ -1,7 +1,6 @@
-//! The aggregator's loop: judge, open incidents, step each one, store it, and only then act.
+//! The least that drives `core`: judge, open incidents, and step each one. The simulator tests the aggregator's own loop.
 
 use fencepost_core::budget::LedgerEntry;
-use fencepost_core::cluster::Cluster;
 use fencepost_core::device::naming_level;
 use fencepost_core::incident::{Blocked, Facts, IncidentState, Record, Requests};
 use fencepost_core::watchdog::arming::{LeaseKeys, next};
@@ -12,11 +11,8 @@ use super::{World, uid};
 #[derive(Clone)]
 pub struct Incident {
     pub node: usize,
-    /// What the API holds.
-    pub record: Record,
-    pub requests: Requests,
+    pub state: IncidentState,
     pub blocked: Option<Blocked>,
-    pub(super) state: IncidentState,
 }
 
 impl World {
@@ -26,7 +22,10 @@ impl World {
         self.terms += 1;
         self.cluster.lease_issuer = Some(LeaseIssuer::new(now.mono, self.terms << 32));
         for index in 0..self.incidents.len() {
-            self.resume(index);
+            let state = &mut self.incidents[index].state;
+            *state = IncidentState::resume(state.record.clone(), state.requests.clone(), now);
+            self.enter_in_ledger(index);
+            self.orphan_actions(index);
         }
     }
 
@@ -41,12 +40,11 @@ impl World {
     }
 
     /// Edits the spec of the node's open incident, or of a new one.
-    pub fn request(&mut self, node: usize, edit: impl Fn(&mut Requests)) {
+    pub fn request(&mut self, node: usize, edit: impl FnOnce(&mut Requests)) {
         if !self.has_open_incident(node) {
             self.open(node);
         }
         let incident = self.incidents.iter_mut().rfind(|it| it.node == node).expect("an open incident");
-        edit(&mut incident.requests);
         edit(&mut incident.state.requests);
     }
 
@@ -62,12 +60,12 @@ impl World {
             {
                 self.cluster.armings.insert(uid(node), next);
             }
-            if sick && !open && !self.incidents.iter().any(|it| it.node == node && it.record.suppressing) {
+            if sick && !open && !self.incidents.iter().any(|it| it.node == node && it.state.record.suppressing) {
                 self.open(node);
             }
         }
         for index in 0..self.incidents.len() {
-            if self.incidents[index].record.is_active() {
+            if self.incidents[index].state.record.is_active() {
                 self.step(index);
             }
         }
@@ -84,41 +82,27 @@ impl World {
 
     fn open(&mut self, node: usize) {
         let record = Record::open(&self.cluster, self.view(node), self.now());
-        let state = IncidentState::resume(record.clone(), Requests::default(), self.now());
-        self.incidents.push(Incident { node, record, requests: Requests::default(), blocked: None, state });
-    }
-
-    fn resume(&mut self, index: usize) {
-        let now = self.now();
-        let incident = &mut self.incidents[index];
-        incident.state = IncidentState::resume(incident.record.clone(), incident.requests.clone(), now);
-        enter(&mut self.cluster, index, incident.node, &incident.record);
-        self.orphan_actions(index);
+        let state = IncidentState::resume(record, Requests::default(), self.now());
+        self.incidents.push(Incident { node, state, blocked: None });
     }
 
     fn step(&mut self, index: usize) {
-        let node = self.incidents[index].node;
+        let Incident { node, ref state, ref blocked } = self.incidents[index];
         let facts =
             Facts { cluster: &self.cluster, node_name: &format!("n{node}"), devices: &self.devices_of(node) };
-        let step = self.incidents[index].state.step(facts, self.now());
+        let step = state.step(facts, self.now());
         let (record, requests) = (&step.state.record, &step.state.requests);
-        let incident = &mut self.incidents[index];
-        let entry = entry(node, record).or(&entry(node, &incident.record));
-        self.cluster.ledger.0.insert(index.to_string(), entry);
-
-        if (record, requests, &step.blocked) != (&incident.record, &incident.requests, &incident.blocked) {
+        if (record, requests, &step.blocked) != (&state.record, &state.requests, blocked) {
             self.writes += 1;
             if self.refuses_writes {
                 return;
             }
-            let new_proof =
-                record.proof.as_ref().filter(|proof| incident.record.proof.as_ref() != Some(proof));
-            (incident.record, incident.requests, incident.blocked) =
-                (record.clone(), requests.clone(), step.blocked);
-            new_proof.inspect(|proof| self.check_proof(node, proof));
         }
-        enter(&mut self.cluster, index, node, &step.state.record);
-        self.incidents[index].state = step.state;
+        if let Some(proof) = record.proof.as_ref().filter(|_| record.proof != state.record.proof) {
+            self.check_proof(node, proof);
+        }
+        self.incidents[index] = Incident { node, state: step.state, blocked: step.blocked };
+        self.enter_in_ledger(index);
 
         if let Some(lease_issuer) = &mut self.cluster.lease_issuer {
             match self.cluster.armings.get(&uid(node)).filter(|_| step.revoking) {
@@ -130,12 +114,9 @@ impl World {
             self.start(index, action);
         }
     }
-}
 
-fn enter(cluster: &mut Cluster, index: usize, node: usize, record: &Record) {
-    cluster.ledger.0.insert(index.to_string(), entry(node, record));
-}
-
-fn entry(node: usize, record: &Record) -> LedgerEntry {
-    LedgerEntry::of(&format!("n{node}"), record)
+    fn enter_in_ledger(&mut self, index: usize) {
+        let Incident { node, state, .. } = &self.incidents[index];
+        self.cluster.ledger.0.insert(index.to_string(), LedgerEntry::of(&format!("n{node}"), &state.record));
+    }
 }

@@ -1,4 +1,4 @@
-//! Machines, links, fence devices and an API in virtual time, around the aggregator's loop.
+//! Machines, links, fence devices and an API in virtual time, in which `core` decides.
 //!
 //! Nodes are numbered from 0 and named `n0`, `n1` and so on. Unless a test says otherwise, each has one pod and
 //! one verified device, under a Fast policy that enforces.
@@ -27,7 +27,6 @@ use jiff::Timestamp;
 
 pub use leader::Incident;
 pub use machine::Machine;
-pub use repair::LeaseHolder;
 pub use switch::{Behaviour, Switch};
 
 use self::effects::RunningAction;

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use fencepost_core::incident::{Action, Answer, Record, may_repair};
-use fencepost_core::node::Maintenance;
 use fencepost_core::repair::{Condition, Reply, TemplateRef};
 
 use super::World;
@@ -11,7 +10,8 @@ use super::World;
 /// One node's share of it.
 #[derive(Clone, Debug, Default)]
 pub struct RepairResources {
-    pub lease: Option<LeaseHolder>,
+    pub holds_lease: bool,
+    pub lease_is_someone_elses: bool,
     pub our_cordon: bool,
     /// How many of the node's pods a disruption budget protects.
     pub protected_pods: usize,
@@ -19,24 +19,18 @@ pub struct RepairResources {
     pub objects: BTreeMap<String, Object>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum LeaseHolder {
-    Us,
-    SomeoneElse,
-}
-
 /// A remediation object.
 #[derive(Clone, Debug, Default)]
 pub struct Object {
     pub reply: Reply,
-    pub timed_out: bool,
+    pub given_up: bool,
     pub finalizer: bool,
     pub deleted: bool,
 }
 
 impl RepairResources {
     pub fn is_clear(&self) -> bool {
-        self.lease != Some(LeaseHolder::Us) && !self.our_cordon && self.objects.values().all(|it| it.deleted)
+        !self.holds_lease && !self.our_cordon && self.objects.values().all(|it| it.deleted)
     }
 }
 
@@ -67,27 +61,23 @@ impl World {
     }
 
     pub(super) fn perform_repair(&mut self, index: usize, action: &Action) -> Result<Answer, String> {
-        let (node, record) = (self.incidents[index].node, &self.incidents[index].record);
+        let (node, record) = (self.incidents[index].node, &self.incidents[index].state.record);
         if matches!(action, Action::Evict | Action::Remediate(_)) {
             if !may_repair(&self.cluster, record, self.now()) {
                 return Err("the repair was cancelled".to_owned());
             }
-            let lease = self.machines[node].resources.lease;
-            assert!(lease.is_some(), "{action:?} without the Lease\n{}", self.summary());
+            let holds_lease = self.machines[node].resources.holds_lease;
+            assert!(holds_lease, "{action:?} without the Lease\n{}", self.summary());
         }
         let machine = &mut self.machines[node];
         let resources = &mut machine.resources;
         match action {
-            Action::HoldLease if resources.lease == Some(LeaseHolder::SomeoneElse) => {
+            Action::HoldLease if resources.lease_is_someone_elses => {
                 return Ok(Answer::Waiting("someone else holds the Lease".to_owned()));
             }
-            Action::HoldLease => resources.lease = Some(LeaseHolder::Us),
-            Action::DropLease => {
-                resources.lease = resources.lease.filter(|holder| *holder != LeaseHolder::Us)
-            }
-            Action::Cordon => {
-                resources.our_cordon |= machine.facts.maintenance != Some(Maintenance::Cordoned)
-            }
+            Action::HoldLease => resources.holds_lease = true,
+            Action::DropLease => resources.holds_lease = false,
+            Action::Cordon => resources.our_cordon = true,
             Action::Uncordon => resources.our_cordon = false,
             Action::Evict => {
                 let left = std::mem::replace(&mut machine.pods, resources.protected_pods);
@@ -105,7 +95,7 @@ impl World {
             }
             Action::GiveUp(TemplateRef { name, .. }) => {
                 if let Some(object) = resources.objects.get_mut(name) {
-                    object.timed_out |= object.reply.succeeded != Some(true);
+                    object.given_up = true;
                 }
             }
             Action::RemoveRemediation(TemplateRef { name, .. }) => {
