@@ -164,6 +164,7 @@ mod tests {
     fn config_maps_run_no_faster_than_balanced() {
         let slowed = |profile, transport| Timing::of(profile, transport).slowed_for_transport();
         assert_eq!(slowed(Profile::Fast, Transport::ConfigMap).map(|timing| timing.down_after), secs(10));
+        assert_eq!(slowed(Profile::Fast, Transport::ConfigMap).map(|timing| timing.probe_interval), secs(1));
         assert_eq!(slowed(Profile::Balanced, Transport::ConfigMap), None);
         assert_eq!(slowed(Profile::Fast, Transport::Grpc), None);
     }

@@ -27,13 +27,8 @@ pub fn warding(id: u64, revocation_id: Option<u64>) -> v1::Assignment {
 }
 
 pub async fn post(port: u16, body: Vec<u8>) -> reqwest::Response {
-    peer_client()
-        .unwrap()
-        .post(format!("http://127.0.0.1:{port}{LEASE_PATH}"))
-        .body(body)
-        .send()
-        .await
-        .unwrap()
+    let url = format!("http://127.0.0.1:{port}{LEASE_PATH}");
+    peer_client().unwrap().post(url).body(body).send().await.unwrap()
 }
 
 #[tokio::test]
@@ -45,11 +40,8 @@ async fn a_witness_grants_its_ward_once_a_request_and_not_after_a_promise() {
     agent.assign(&warding(1, None));
     until("it grants", async || status(request(1)).await == 200).await;
     assert_eq!(status(request(1)).await, 403, "a replay");
-    assert_eq!(
-        status(Key::new(&[8; 32]).unwrap().request(&"node".into(), 1, u64::MAX)).await,
-        403,
-        "a forgery"
-    );
+    let forged = Key::new(&[8; 32]).unwrap().request(&"node".into(), 1, u64::MAX);
+    assert_eq!(status(forged).await, 403, "a forgery");
 
     let grant = post(port, request(2).encode_to_vec()).await.bytes().await.unwrap();
     assert!(key.made_grant(&v1::LeaseGrant::decode(grant).unwrap(), &request(2)));

@@ -19,6 +19,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::cluster::Tenant;
+use crate::peers::{KEY, warding};
 use crate::{serving_agent, until};
 
 struct Node {
@@ -27,20 +28,19 @@ struct Node {
     device: NamedTempFile,
 }
 
-fn armed(tenant: &Tenant, terms: v1::Terms) -> v1::Arming {
+fn armed(tenant: &Tenant) -> v1::Arming {
     let (node_uid, boot_id, pod_uid) = ("node".into(), "boot".into(), tenant.identity.pod.to_string());
-    v1::Arming {
-        node_uid,
-        generation: 1,
-        boot_id,
-        pod_uid,
-        armed: true,
-        terms: Some(terms),
-        witnesses: vec![],
-    }
+    let terms = Some(v1::Terms { lease_ms: 600_000, timeout_s: 3 });
+    v1::Arming { node_uid, generation: 1, boot_id, pod_uid, armed: true, terms, witnesses: vec![] }
 }
 
-const LONG_LEASE: v1::Terms = v1::Terms { lease_ms: 600_000, timeout_s: 3 };
+/// With one witness, and a lease that is short enough to need it.
+fn witnessed(tenant: &Tenant, addresses: &[&str], key: &[u8]) -> v1::Arming {
+    let addresses = addresses.iter().map(ToString::to_string).collect();
+    let witness = v1::Witness { uid: "witness".into(), addresses, key: key.into() };
+    let terms = Some(v1::Terms { lease_ms: 2_000, timeout_s: 3 });
+    v1::Arming { witnesses: vec![witness], terms, ..armed(tenant) }
+}
 
 impl Node {
     async fn start(tenant: &Tenant, witness_port: u16) -> Self {
@@ -54,7 +54,7 @@ impl Node {
 
     async fn holding(tenant: &Tenant) -> Self {
         let node = Self::start(tenant, 0).await;
-        node.assign(1, Some(armed(tenant, LONG_LEASE)));
+        node.assign(1, Some(armed(tenant)));
         until("it has read its record", async || node.watchdog.report().wants_lease).await;
         let grant = v1::Grant { asked_at_us: node.agent.report().uptime_us };
         node.agent.apply_directive(v1::Directive { kind: Some(v1::directive::Kind::Grant(grant)) });
@@ -141,9 +141,9 @@ async fn a_restarted_agent_takes_up_only_the_generation_on_record() {
     let tenant = Tenant::new().await;
     tenant.record(2, Armed).await;
     let node = Node::start(&tenant, 0).await;
-    node.assign(1, Some(armed(&tenant, LONG_LEASE)));
+    node.assign(1, Some(armed(&tenant)));
     assert!(!node.watchdog.report().wants_lease);
-    node.assign(2, Some(v1::Arming { generation: 2, ..armed(&tenant, LONG_LEASE) }));
+    node.assign(2, Some(v1::Arming { generation: 2, ..armed(&tenant) }));
     until("it takes that one up", async || node.watchdog.report().wants_lease).await;
 }
 
@@ -152,23 +152,18 @@ async fn a_generation_for_another_boot_or_pod_is_ignored() {
     let tenant = Tenant::new().await;
     let node = Node::start(&tenant, 0).await;
     let idle = Some(v1::Watchdog { timeouts_to_reset: 1, ..v1::Watchdog::default() });
-    node.assign(1, Some(v1::Arming { boot_id: "other".into(), ..armed(&tenant, LONG_LEASE) }));
+    node.assign(1, Some(v1::Arming { boot_id: "other".into(), ..armed(&tenant) }));
     assert_eq!(node.agent.report().watchdog, idle);
-    node.assign(2, Some(v1::Arming { pod_uid: "other".into(), ..armed(&tenant, LONG_LEASE) }));
+    node.assign(2, Some(v1::Arming { pod_uid: "other".into(), ..armed(&tenant) }));
     assert_eq!(node.agent.report().watchdog, idle);
 }
 
 #[tokio::test]
 async fn a_witness_alone_keeps_the_device_fed() {
     let (tenant, (witness, port)) = (Tenant::new().await, serving_agent());
-    witness.assign(&crate::peers::warding(1, None));
+    witness.assign(&warding(1, None));
     let node = Node::start(&tenant, port).await;
-    let addresses = vec!["nonsense".into(), "::1".into(), "127.0.0.1".into()];
-    let witnesses = vec![v1::Witness { uid: "witness".into(), addresses, key: crate::peers::KEY.into() }];
-    node.assign(
-        1,
-        Some(v1::Arming { witnesses, ..armed(&tenant, v1::Terms { lease_ms: 2_000, timeout_s: 3 }) }),
-    );
+    node.assign(1, Some(witnessed(&tenant, &["nonsense", "::1", "127.0.0.1"], &KEY)));
     node.is_petted().await;
 }
 
@@ -176,13 +171,11 @@ async fn a_witness_alone_keeps_the_device_fed() {
 async fn a_holder_and_its_witness_keep_the_key_that_the_leader_has_lost() {
     let (tenant, (witness, port)) = (Tenant::new().await, serving_agent());
     let node = Node::start(&tenant, port).await;
-    for (id, key) in [(1, crate::peers::KEY.to_vec()), (2, Vec::new())] {
-        let mut warding = crate::peers::warding(id, None);
-        warding.wards[0].key.clone_from(&key);
-        witness.assign(&warding);
-        let witnesses = vec![v1::Witness { uid: "witness".into(), addresses: vec!["127.0.0.1".into()], key }];
-        let terms = v1::Terms { lease_ms: 2_000, timeout_s: 3 };
-        node.assign(id, Some(v1::Arming { witnesses, ..armed(&tenant, terms) }));
+    for (id, key) in [(1, KEY.to_vec()), (2, Vec::new())] {
+        let mut assignment = warding(id, None);
+        assignment.wards[0].key.clone_from(&key);
+        witness.assign(&assignment);
+        node.assign(id, Some(witnessed(&tenant, &["127.0.0.1"], &key)));
     }
     node.is_petted().await;
 }
@@ -190,7 +183,7 @@ async fn a_holder_and_its_witness_keep_the_key_that_the_leader_has_lost() {
 #[tokio::test]
 async fn a_replayed_grant_feeds_nothing() {
     const REPLAYS: usize = 5;
-    let (tenant, key) = (Tenant::new().await, Key::new(&crate::peers::KEY).unwrap());
+    let (tenant, key) = (Tenant::new().await, Key::new(&KEY).unwrap());
     let (asked, mut requests) = mpsc::unbounded_channel();
     let relay = async move |body: Bytes| {
         let (answer, grant) = oneshot::channel::<v1::LeaseGrant>();
@@ -200,13 +193,7 @@ async fn a_replayed_grant_feeds_nothing() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let node = Node::start(&tenant, listener.local_addr().unwrap().port()).await;
     tokio::spawn(axum::serve(listener, Router::new().route(LEASE_PATH, post(relay))).into_future());
-    let witness = v1::Witness {
-        uid: "witness".into(),
-        addresses: vec!["127.0.0.1".into()],
-        key: crate::peers::KEY.into(),
-    };
-    let terms = v1::Terms { lease_ms: 2_000, timeout_s: 3 };
-    node.assign(1, Some(v1::Arming { witnesses: vec![witness], ..armed(&tenant, terms) }));
+    node.assign(1, Some(witnessed(&tenant, &["127.0.0.1"], &KEY)));
 
     // The true grant of the first request is held back, and answers each of the next.
     let recorded = key.grant(&requests.recv().await.unwrap().0);

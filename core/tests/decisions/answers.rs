@@ -5,14 +5,7 @@ use fencepost_core::incident::{Answer, Outcome};
 use fencepost_core::policy::{Method, Pause};
 
 use crate::power::sent_to;
-use crate::world::{Behaviour, Switch, World, ms, secs};
-
-/// `n0` hangs on an outlet, which cannot name its machine.
-fn on_an_outlet() -> World {
-    let mut world = World::of(5);
-    world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
-    world
-}
+use crate::world::{Behaviour, Switch, World, secs};
 
 #[test]
 fn slow_containment_is_started_once_and_delays_neither_fence_nor_release() {
@@ -65,7 +58,7 @@ fn a_power_off_whose_answer_was_lost_is_not_sent_again_during_a_pause() {
 
 #[test]
 fn a_machine_that_is_switched_on_while_its_proof_waits_is_switched_off_again() {
-    let mut world = on_an_outlet();
+    let mut world = World::on_an_outlet();
     world.machines[0].boot_takes = secs(600);
     world.crash(0);
     world.until(|world| world.count("ReadPower") == 3);
@@ -76,7 +69,7 @@ fn a_machine_that_is_switched_on_while_its_proof_waits_is_switched_off_again() {
 
 #[test]
 fn a_node_that_dies_between_two_tries_is_not_blamed_on_an_outlet_that_stayed_on() {
-    let mut world = on_an_outlet();
+    let mut world = World::on_an_outlet();
     world.switch("pdu").behaviour = Behaviour::Stuck;
     world.kubernetes_loses(0);
     world.crash(0);
@@ -86,16 +79,6 @@ fn a_node_that_dies_between_two_tries_is_not_blamed_on_an_outlet_that_stayed_on(
     world.switch("pdu").behaviour = Behaviour::Works;
     world.until(|world| world.is_released(0));
     assert_eq!(world.switch("pdu").device.trust, Trust::Verified);
-}
-
-#[test]
-fn a_node_that_answers_at_any_time_beyond_down_after_shows_that_its_device_is_wrong() {
-    let mut world = on_an_outlet();
-    // No report falls on the very instant.
-    world.set_policy(|policy| policy.timing.down_after = ms(2_550));
-    world.switch("pdu").wired_to = 99;
-    world.request(0, |requests| requests.fence = true);
-    assert!(world.until(|world| world.says(0, "is marked wrong")) < secs(4));
 }
 
 #[test]
@@ -121,7 +104,7 @@ fn a_power_off_that_lands_on_the_next_boot_is_undone_by_the_incident_that_sent_i
 
 #[test]
 fn in_a_drill_the_nodes_own_silence_is_not_blamed_on_its_outlet() {
-    let mut world = on_an_outlet();
+    let mut world = World::on_an_outlet();
     world.request(0, |requests| requests.fence = true);
     assert_eq!(world.closes(0), Outcome::Recovered);
     assert_eq!(world.switch("pdu").device.trust, Trust::Verified);

@@ -34,7 +34,7 @@ fn each_new_verdict_is_told_once() {
 
 #[test]
 fn each_new_state_of_a_breaker_is_told_once() {
-    let mut world = World::with(5, |world| world.set_policy(|policy| policy.budget.cooldown = secs(1)));
+    let mut world = World::under(|policy| policy.budget.cooldown = secs(1));
     world.partition(&[0, 1, 2]);
     let mut told = changes(&mut world, secs(2));
     world.heal();

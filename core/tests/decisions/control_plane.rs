@@ -4,9 +4,8 @@ use fencepost_core::device::{OffUncertainty, PowerState};
 use fencepost_core::incident::Outcome;
 use fencepost_core::node::NodeFacts;
 use fencepost_core::policy::{Limit, Method};
-use fencepost_core::watchdog::ArmingPhase;
 
-use crate::world::{World, secs, uid};
+use crate::world::{World, secs};
 
 /// One letter for each of the first nodes: `c` for control plane, `e` for etcd only, `b` for both labels.
 fn with_roles(roles: &str) -> World {
@@ -93,13 +92,11 @@ fn the_last_node_that_is_up_is_not_stopped() {
 fn a_member_is_armed_only_while_the_others_are_a_quorum() {
     let mut world = with_roles("ccc");
     world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
-    let is_armed =
-        |world: &World| world.cluster.armings.get(&uid(0)).is_some_and(|it| it.phase == ArmingPhase::Armed);
-    world.until(is_armed);
+    world.until(|world| world.is_armed(0));
     world.machines[1].kubelet_runs = false;
     world.kubernetes_loses(1);
-    world.until(|world| !is_armed(world));
-    world.holds_for(secs(10), |world| !is_armed(world));
+    world.until(|world| !world.is_armed(0));
+    world.holds_for(secs(10), |world| !world.is_armed(0));
     world.machines[1].kubelet_runs = true;
-    world.until(is_armed);
+    world.until(|world| world.is_armed(0));
 }

@@ -1,7 +1,7 @@
 //! Every decision can be explained: the evidence, the timeline, and the reason for waiting.
 
 use fencepost_core::incident::{Evidence, Facts, ready_methods};
-use fencepost_core::policy::{Method, Mode};
+use fencepost_core::policy::Method;
 use fencepost_core::verdict::Verdict;
 use fencepost_core::watchdog::ArmingPhase;
 use fencepost_core::watchdog::arming::Arming;
@@ -14,10 +14,6 @@ fn evidence(world: &World) -> Evidence {
 
 fn message<'a>(world: &'a World, step: &str) -> &'a str {
     &world.record(0).timeline.iter().find(|entry| entry.step == step).expect("that step").message
-}
-
-fn observed() -> World {
-    World::with(5, |world| world.set_policy(|policy| policy.mode = Mode::Observe))
 }
 
 #[test]
@@ -125,7 +121,7 @@ fn one_failure_of_an_action_is_not_shown_and_the_second_is() {
 
 #[test]
 fn a_period_of_doubt_leaves_no_line_on_an_observed_timeline() {
-    let mut world = observed();
+    let mut world = World::observed();
     world.crash(0);
     world.until(|world| world.is_blocked(0, "ObserveMode"));
     (1..5).for_each(|node| world.cut(node, [AGGREGATOR]));

@@ -69,12 +69,6 @@ fn reports_come_with_every_probe_over_grpc_and_thrice_in_down_after_over_config_
     assert_eq!([Transport::Grpc, Transport::ConfigMap].map(interval), [secs(2), secs(20)]);
 }
 
-#[test]
-fn over_config_maps_a_fast_policy_probes_once_a_second() {
-    let slowed = Timing::of(Profile::Fast, Transport::ConfigMap).slowed_for_transport();
-    assert_eq!(slowed.map(|timing| timing.probe_interval), Some(secs(1)));
-}
-
 /// During an upgrade, replicas of two releases must agree on who observes whom. This list never changes.
 #[test]
 fn every_release_picks_the_same_24_candidates_in_the_same_order() {

@@ -2,7 +2,7 @@
 
 use fencepost_core::device::{PowerState, Trust};
 use fencepost_core::incident::{Outcome, Requests, may_switch_off};
-use fencepost_core::policy::{Method, Mode};
+use fencepost_core::policy::Method;
 use fencepost_core::proof::ProofMethod;
 use fencepost_core::verdict::Verdict;
 
@@ -23,14 +23,14 @@ fn a_node_that_reads_off_is_released_long_before_down_after_and_comes_back() {
     lose_power(&mut world, [0]);
     assert!(world.until(|world| world.verdict(0) == Verdict::Down) <= ms(800));
     assert!(world.until(|world| world.is_released(0)) <= ms(700));
-    assert_eq!((world.proof(0), world.switch("bmc0").power_offs), (Some(ProofMethod::Power), 1));
+    assert_eq!(world.proof(0), Some(ProofMethod::Power));
     assert!(world.record(0).evidence.as_ref().is_some_and(|it| it.reason.contains("reads Off")));
-    assert_eq!(world.closes(0), Outcome::Recovered);
+    assert_eq!((world.closes(0), world.switch("bmc0").power_offs), (Outcome::Recovered, 1));
 }
 
 #[test]
 fn in_observe_mode_it_is_down_as_soon_and_nothing_is_touched() {
-    let mut world = World::with(5, |world| world.set_policy(|policy| policy.mode = Mode::Observe));
+    let mut world = World::observed();
     lose_power(&mut world, [0]);
     assert!(world.until(|world| world.verdict(0) == Verdict::Down) <= ms(800));
     world.holds_for(secs(5), World::is_untouched);
@@ -111,7 +111,7 @@ fn a_power_off_for_a_machine_that_read_on_does_not_leave_once_down_after_has_bee
 
 #[test]
 fn any_later_sign_of_life_voids_the_reading() {
-    let mut world = World::with(5, |world| world.set_policy(|policy| policy.mode = Mode::Observe));
+    let mut world = World::observed();
     let level = [world.switch("bmc0").device.clone()];
     let off = fencepost_core::device::Reading {
         state: PowerState::Off,

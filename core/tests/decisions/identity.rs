@@ -85,7 +85,7 @@ fn a_drill_takes_the_level_that_needs_one() {
 
 #[test]
 fn another_machine_that_was_found_off_is_not_switched_on() {
-    let mut world = World::with(5, |world| world.rewire(0, [Switch::outlet("pdu", 0, 1)]));
+    let mut world = World::on_an_outlet();
     (world.switch("pdu").wired_to, world.switch("pdu").state) = (99, PowerState::Off);
     world.request(0, |requests| requests.fence = true);
     world.until(|world| world.says(0, "is marked wrong"));

@@ -187,11 +187,9 @@ fn a_method_that_is_under_way_has_a_head_start_of_two_seconds() {
 
 #[test]
 fn a_method_that_is_under_way_has_a_minute_before_the_node_is_assumed_off() {
-    let mut world = World::with(5, |world| {
-        world.set_policy(|policy| {
-            policy.methods = vec![Method::Watchdog, Method::UnsafeAssumeOff];
-            policy.timing.watchdog.lease = secs(90);
-        });
+    let mut world = World::under(|policy| {
+        policy.methods = vec![Method::Watchdog, Method::UnsafeAssumeOff];
+        policy.timing.watchdog.lease = secs(90);
     });
     world.crash(0);
     world.until(|world| world.is_in(0, Phase::Fencing));

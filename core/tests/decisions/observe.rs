@@ -4,14 +4,10 @@ use fencepost_core::incident::{Outcome, Phase};
 use fencepost_core::policy::{Method, Mode};
 
 use crate::power::{fenced, sent_to};
-use crate::world::{Behaviour, Switch, World, ms, secs};
+use crate::world::{Behaviour, World, ms, secs};
 
 fn set_mode(world: &mut World, mode: Mode) {
     world.set_policy(|policy| policy.mode = mode);
-}
-
-fn observed() -> World {
-    World::with(5, |world| set_mode(world, Mode::Observe))
 }
 
 #[test]
@@ -30,7 +26,7 @@ fn an_observed_incident_stays_detected_and_says_what_would_have_happened() {
         ),
     ];
     for (fault, words) in faults {
-        let mut world = observed();
+        let mut world = World::observed();
         fault(&mut world);
         world.stays_blocked(0, "ObserveMode", secs(5));
         assert!(world.says(0, words) && world.is_in(0, Phase::Detected), "{}", world.summary());
@@ -51,7 +47,7 @@ fn a_request_or_a_confirmation_is_dropped_and_does_not_wait_for_enforce_mode() {
         },
     ];
     for request in requests {
-        let mut world = observed();
+        let mut world = World::observed();
         request(&mut world);
         world.tick();
         assert!(world.steps(0).contains(&"RequestDropped"));
@@ -105,8 +101,7 @@ fn a_power_off_that_lands_in_observe_mode_is_undone() {
 
 #[test]
 fn a_period_in_observe_mode_leaves_nothing_of_the_attempt_before_it() {
-    let mut world = World::of(5);
-    world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
+    let mut world = World::on_an_outlet();
     world.partition(&[0]);
     world.until(|world| world.has_open_incident(0));
     while world.proof(0).is_none() {

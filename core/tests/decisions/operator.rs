@@ -30,7 +30,7 @@ fn a_requested_fence_takes_a_healthy_drained_node_by_an_unchecked_device() {
 #[test]
 fn a_kernel_that_answers_soon_after_a_requested_fence_is_not_taken_for_the_old_boot() {
     let balanced = Timing::of(Profile::Balanced, Transport::Grpc);
-    let mut world = World::with(5, |world| world.set_policy(|policy| policy.timing = balanced));
+    let mut world = World::under(|policy| policy.timing = balanced);
     world.request(0, |requests| requests.fence = true);
     world.until(|world| world.is_released(0) && !world.machines[0].is_off());
     world.freeze(0);

@@ -44,14 +44,6 @@ fn a_slow_device_gives_a_proof_once_it_reads_off() {
 }
 
 #[test]
-fn a_device_that_is_already_off_is_sent_a_power_off_and_gives_a_proof() {
-    let mut world = World::of(5);
-    world.set_power(0, PowerState::Off);
-    assert_eq!(world.closes(0), Outcome::Recovered);
-    assert_eq!(world.switch("bmc0").power_offs, 1);
-}
-
-#[test]
 fn no_retry_powers_off_a_node_that_has_come_back() {
     let mut world = sent_to(Behaviour::Stuck);
     world.heal();

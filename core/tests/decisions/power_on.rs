@@ -34,7 +34,7 @@ fn stays_off_whatever_follows(world: &World) {
 fn a_machine_stays_off_from_its_proof_on() {
     for failing in [vec![], vec!["Release"]] {
         let mut world =
-            World::with(5, |world| world.set_policy(|it| it.after_release = AfterRelease::StayOff));
+            World::under(|it| it.after_release = AfterRelease::StayOff);
         world.failing = failing;
         world.crash(0);
         world.until(|world| world.proof(0).is_some());
@@ -77,7 +77,7 @@ fn a_machine_that_is_found_off_during_maintenance_is_released_and_stays_off() {
 #[test]
 fn an_outlet_cannot_tell_that_the_machine_was_on_so_it_stays_off_during_maintenance() {
     for (is_outlet, stays_off) in [(true, true), (false, false)] {
-        let mut world = World::with(5, |world| world.rewire(0, [Switch::outlet("pdu", 0, 1)]));
+        let mut world = World::on_an_outlet();
         world.switch("pdu").device.is_outlet = is_outlet;
         world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);
         world.set_policy(|policy| policy.maintenance_grace = secs(1));

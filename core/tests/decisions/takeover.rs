@@ -31,6 +31,10 @@ fn at_every_step(mut world: World, is_end: fn(&World) -> bool, finish: impl Fn(&
     assert!(branches >= 3 * TAKEOVERS.len());
 }
 
+fn is_released(world: &World) -> bool {
+    world.is_released(0)
+}
+
 fn is_closed(world: &World) -> bool {
     world.is_in(0, Phase::Closed)
 }
@@ -50,15 +54,11 @@ fn a_fence_by_a_slow_device_is_resumed_from_every_step() {
     let mut world = World::of(3);
     world.switch("bmc0").behaviour = Behaviour::Slow(ms(700));
     world.partition(&[0]);
-    at_every_step(
-        world,
-        |world| world.is_released(0),
-        |world| {
-            world.until(|world| world.is_released(0));
+    at_every_step(world, is_released, |world| {
+            world.until(is_released);
             world.heal();
             assert_eq!((world.closes(0), world.machines[0].boots), (Outcome::Recovered, 2));
-        },
-    );
+        });
 }
 
 #[test]
@@ -67,15 +67,11 @@ fn a_fence_by_watchdog_is_resumed_from_every_step() {
         World::with(3, |world| world.set_policy(|policy| policy.methods = vec![Method::Watchdog]));
     world.partition(&[0]);
     world.until(|world| world.has_open_incident(0));
-    at_every_step(
-        world,
-        |world| world.is_released(0),
-        |world| {
-            world.until(|world| world.is_released(0));
+    at_every_step(world, is_released, |world| {
+            world.until(is_released);
             world.heal();
             assert_eq!(world.closes(0), Outcome::Recovered);
-        },
-    );
+        });
 }
 
 #[test]
@@ -95,18 +91,14 @@ fn the_return_of_a_node_is_resumed_from_every_step() {
 fn a_node_may_come_back_at_every_step() {
     let mut world = World::of(3);
     world.partition(&[0]);
-    at_every_step(
-        world,
-        |world| world.is_released(0),
-        |world| {
+    at_every_step(world, is_released, |world| {
             world.tick();
             world.heal();
             if world.has_open_incident(0) {
                 world.closes(0);
             }
             assert!(world.machines[0].is_running(), "{}", world.summary());
-        },
-    );
+        });
 }
 
 #[test]
@@ -114,26 +106,20 @@ fn an_abort_at_every_step_undoes_everything() {
     let mut world = World::of(3);
     world.crash(0);
     world.until(|world| world.has_open_incident(0));
-    at_every_step(
-        world,
-        |world| world.machines[0].boots == 2,
-        |world| {
+    let is_end = |world: &World| world.machines[0].boots == 2;
+    at_every_step(world, is_end, |world| {
             world.request(0, |requests| requests.abort = true);
             assert_eq!(world.closes(0), Outcome::Aborted);
-        },
-    );
+        });
 }
 
 #[test]
 fn a_wrong_machine_is_noticed_whichever_step_is_resumed() {
     let mut world = miswired();
     world.partition(&[0]);
-    at_every_step(
-        world,
-        |world| world.count("PowerOn") > 0,
-        |world| {
+    let is_end = |world: &World| world.count("PowerOn") > 0;
+    at_every_step(world, is_end, |world| {
             sees_the_mistake_and_undoes_it(world);
             assert_eq!(world.proof(0), None);
-        },
-    );
+        });
 }

@@ -2,16 +2,10 @@
 
 use std::time::Duration;
 
-use fencepost_core::policy::Mode;
 use fencepost_core::timing::{Profile, Timing, Transport};
 use fencepost_core::verdict::Verdict;
 
 use crate::world::{AGGREGATOR, API, World, ms, secs};
-
-/// Nothing interferes with a node that is only observed.
-fn observed() -> World {
-    World::with(5, |world| world.set_policy(|policy| policy.mode = Mode::Observe))
-}
 
 #[track_caller]
 fn turns(world: &mut World, verdict: Verdict) -> Duration {
@@ -26,7 +20,7 @@ fn cut_off_but_for_the_api(world: &mut World) {
 
 #[test]
 fn a_dead_node_goes_from_healthy_through_suspect_to_down() {
-    let mut world = observed();
+    let mut world = World::observed();
     assert_eq!(world.verdict(0), Verdict::Healthy);
     world.crash(0);
     turns(&mut world, Verdict::Suspect);
@@ -39,9 +33,7 @@ fn a_dead_node_goes_from_healthy_through_suspect_to_down() {
 
 #[test]
 fn over_config_maps_a_dead_node_is_down_and_the_others_stay_healthy() {
-    let mut world = World::with(5, |world| {
-        world.set_policy(|policy| policy.timing = Timing::of(Profile::Balanced, Transport::ConfigMap));
-    });
+    let mut world = World::under(|policy| policy.timing = Timing::of(Profile::Balanced, Transport::ConfigMap));
     world.crash(0);
     world.holds_for(secs(10), |world| (1..5).all(|node| world.verdict(node) == Verdict::Healthy));
     assert_eq!(world.verdict(0), Verdict::Down);
@@ -61,7 +53,7 @@ fn a_silence_two_probes_short_of_down_after_changes_nothing() {
 
 #[test]
 fn one_observer_that_reaches_a_node_keeps_it_from_being_down() {
-    let mut world = observed();
+    let mut world = World::observed();
     world.cut(0, [API, AGGREGATOR]);
     world.hide(0, 1..4);
     world.holds_for(secs(5), |world| !world.verdict(0).is_sick());
@@ -69,7 +61,7 @@ fn one_observer_that_reaches_a_node_keeps_it_from_being_down() {
 
 #[test]
 fn a_node_that_no_peer_reaches_but_that_still_reports_is_isolated() {
-    let mut world = observed();
+    let mut world = World::observed();
     world.hide(0, 1..5);
     assert!((ms(2_400)..=ms(2_700)).contains(&turns(&mut world, Verdict::Isolated)));
     world.holds_for(secs(5), |world| world.verdict(0) == Verdict::Isolated);
@@ -77,7 +69,7 @@ fn a_node_that_no_peer_reaches_but_that_still_reports_is_isolated() {
 
 #[test]
 fn a_lease_renewed_during_the_silence_must_stand_still_for_40_seconds() {
-    let mut world = observed();
+    let mut world = World::observed();
     world.run(secs(8));
     cut_off_but_for_the_api(&mut world);
     world.run(secs(1));
@@ -89,7 +81,7 @@ fn a_lease_renewed_during_the_silence_must_stand_still_for_40_seconds() {
 
 #[test]
 fn a_lease_renewed_just_as_the_silence_began_delays_nothing() {
-    let mut world = observed();
+    let mut world = World::observed();
     world.run(ms(8_800));
     cut_off_but_for_the_api(&mut world);
     assert!(turns(&mut world, Verdict::Down) <= ms(2_500));
@@ -97,9 +89,7 @@ fn a_lease_renewed_just_as_the_silence_began_delays_nothing() {
 
 #[test]
 fn a_lease_must_stand_still_for_down_after_if_that_is_longer() {
-    let mut world = World::with(5, |world| {
-        world.set_policy(|policy| policy.timing = Timing::of(Profile::Cautious, Transport::Grpc));
-    });
+    let mut world = World::under(|policy| policy.timing = Timing::of(Profile::Cautious, Transport::Grpc));
     cut_off_but_for_the_api(&mut world);
     world.run(secs(10));
     world.crash(0);
@@ -108,7 +98,7 @@ fn a_lease_must_stand_still_for_down_after_if_that_is_longer() {
 
 #[test]
 fn a_frozen_node_is_hung_only_once_kubernetes_has_lost_it() {
-    let mut world = observed();
+    let mut world = World::observed();
     world.freeze(0);
     world.holds_for(secs(5), |world| !world.verdict(0).is_sick());
     assert_eq!(world.verdict(0), Verdict::AgentDown);
@@ -118,9 +108,9 @@ fn a_frozen_node_is_hung_only_once_kubernetes_has_lost_it() {
 
 #[test]
 fn a_node_that_answers_http_or_still_reports_is_not_hung() {
-    let mut answers = observed();
+    let mut answers = World::observed();
     answers.machines[0].agent.runs = false;
-    let mut reports = observed();
+    let mut reports = World::observed();
     for machine in &mut reports.machines {
         machine.agent.edit = |report| report.sightings.iter_mut().for_each(|it| it.http = None);
     }
@@ -168,7 +158,7 @@ fn a_replica_that_hears_no_agent_calls_every_node_unknown() {
 
 #[test]
 fn a_replica_that_lost_its_watches_counts_from_when_it_has_them_again() {
-    let mut world = observed();
+    let mut world = World::observed();
     world.cluster.set_synced(false, world.now().mono);
     world.crash(0);
     world.holds_for(secs(5), |world| world.incidents.is_empty());
@@ -178,7 +168,7 @@ fn a_replica_that_lost_its_watches_counts_from_when_it_has_them_again() {
 
 #[test]
 fn a_replica_that_was_paused_counts_from_when_it_woke() {
-    let mut world = observed();
+    let mut world = World::observed();
     world.crash(0);
     world.stalled = true;
     world.run(secs(5));
@@ -190,7 +180,7 @@ fn a_replica_that_was_paused_counts_from_when_it_woke() {
 
 #[test]
 fn a_replica_that_finds_a_node_already_silent_waits_for_one_renewal_of_its_lease() {
-    let mut world = observed();
+    let mut world = World::observed();
     world.crash(0);
     world.run(secs(1));
     world.restart_aggregator();
@@ -199,7 +189,7 @@ fn a_replica_that_finds_a_node_already_silent_waits_for_one_renewal_of_its_lease
 
 #[test]
 fn a_new_boot_id_starts_the_silence_again() {
-    let mut world = observed();
+    let mut world = World::observed();
     world.crash(0);
     turns(&mut world, Verdict::Down);
     world.machines[0].facts.boot = "another".into();
@@ -209,7 +199,7 @@ fn a_new_boot_id_starts_the_silence_again() {
 
 #[test]
 fn a_replica_that_has_just_started_calls_no_node_isolated() {
-    let mut world = observed();
+    let mut world = World::observed();
     world.hide(0, 1..5);
     turns(&mut world, Verdict::Isolated);
     world.restart_aggregator();
@@ -219,7 +209,7 @@ fn a_replica_that_has_just_started_calls_no_node_isolated() {
 #[test]
 fn on_balanced_a_node_whose_kubelet_goes_on_renewing_is_isolated_whenever_the_renewal_falls() {
     let balanced = Timing::of(Profile::Balanced, Transport::Grpc);
-    let mut world = World::with(5, |world| world.set_policy(|policy| policy.timing = balanced));
+    let mut world = World::under(|policy| policy.timing = balanced);
     for _ in 0..25 {
         world.run(ms(400));
         let (mut isolated, mut partitioned) = (world.clone(), world.clone());

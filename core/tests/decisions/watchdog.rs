@@ -16,11 +16,7 @@ fn cut_off() -> World {
 }
 
 fn is_revoked(world: &World) -> bool {
-    world
-        .cluster
-        .lease_issuer
-        .as_ref()
-        .is_some_and(|lease_issuer| lease_issuer.revocation_id(&uid(0)).is_some())
+    world.cluster.lease_issuer.as_ref().is_some_and(|issuer| issuer.revocation_id(&uid(0)).is_some())
 }
 
 type EditInspection = fn(&mut Inspection);
@@ -55,7 +51,7 @@ fn the_proof_waits_for_a_device_that_fires_at_its_second_expiry() {
         world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
         world.machines[0].agent.timeouts_to_reset = 2;
     });
-    world.until(|world| world.cluster.armings[&uid(0)].phase == ArmingPhase::Armed);
+    world.until(|world| world.is_armed(0));
     world.partition(&[0]);
     assert!((secs(24)..secs(25)).contains(&world.until(|world| world.is_released(0))));
 }
@@ -117,26 +113,17 @@ fn there_is_no_proof_without_the_promises_of_most_witnesses() {
 }
 
 #[test]
-fn any_difference_in_the_first_inspection_means_no_proof_and_no_terminated_pod() {
+fn any_difference_in_either_inspection_means_no_proof_and_in_the_first_no_terminated_pod() {
     let mut world = cut_off();
-    world.until(|world| world.count("Inspect") == 1);
-    for (edit_inspection, why) in DIFFERENCES {
-        let mut world = world.clone();
-        world.edit_inspection = edit_inspection;
-        world.stays_blocked(0, "NoProof", secs(3));
-        assert!(world.says(0, why) && world.count("Terminate") == 0, "{why}");
-    }
-}
-
-#[test]
-fn any_difference_in_the_second_inspection_means_no_proof() {
-    let mut world = cut_off();
-    world.until(|world| world.count("Inspect") == 2);
-    for (edit_inspection, why) in DIFFERENCES {
-        let mut world = world.clone();
-        world.edit_inspection = edit_inspection;
-        world.stays_blocked(0, "NoProof", secs(3));
-        assert!(world.says(0, why) && world.proof(0).is_none(), "{why}");
+    for inspection in [1, 2] {
+        world.until(|world| world.count("Inspect") == inspection);
+        for (edit_inspection, why) in DIFFERENCES {
+            let mut world = world.clone();
+            world.edit_inspection = edit_inspection;
+            world.stays_blocked(0, "NoProof", secs(3));
+            assert!(world.says(0, why) && world.proof(0).is_none(), "{inspection}: {why}");
+            assert_eq!(world.count("Terminate"), inspection - 1, "{why}");
+        }
     }
 }
 

@@ -10,8 +10,7 @@ use crate::world::{AGGREGATOR, Behaviour, Switch, World, ms, secs};
 
 /// `n0`'s outlet feeds `n1`, which holds no pod.
 pub fn miswired() -> World {
-    let mut world = World::of(5);
-    world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
+    let mut world = World::on_an_outlet();
     world.switch("pdu").wired_to = 1;
     world.machines[1].pods = 0;
     world
@@ -44,8 +43,7 @@ fn if_another_node_falls_silent_there_is_no_proof_and_the_power_goes_back_on() {
 
 #[test]
 fn a_device_with_no_uuid_gives_its_proof_three_probe_intervals_after_it_reads_off() {
-    let mut world = World::of(5);
-    world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
+    let mut world = World::on_an_outlet();
     world.crash(0);
     world.until(|world| world.machines[0].is_off());
     assert_eq!(world.until(|world| world.proof(0).is_some()), ms(600));
@@ -53,8 +51,7 @@ fn a_device_with_no_uuid_gives_its_proof_three_probe_intervals_after_it_reads_of
 
 #[test]
 fn a_node_that_was_silent_before_is_not_blamed_on_the_device() {
-    let mut world = World::of(5);
-    world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
+    let mut world = World::on_an_outlet();
     world.machines[1].pods = 0;
     world.crash(1);
     world.run(secs(2));
@@ -79,11 +76,12 @@ fn a_replica_that_has_only_just_started_finds_out_who_is_silent_before_it_powers
 
 #[test]
 fn a_device_that_reads_off_under_a_node_that_still_answers_is_wrong() {
-    let mut world = World::of(5);
-    world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
+    let mut world = World::on_an_outlet();
+    // No report falls on the very instant.
+    world.set_policy(|policy| policy.timing.down_after = ms(2_550));
     world.switch("pdu").wired_to = 99;
     world.request(0, |requests| requests.fence = true);
-    world.until(|world| world.says(0, "is marked wrong"));
+    assert!(world.until(|world| world.says(0, "is marked wrong")) < secs(4));
     world.run(ms(200));
     assert_eq!((world.proof(0), world.switch("pdu").state), (None, PowerState::On));
 }
@@ -134,8 +132,7 @@ fn the_proof_waits_for_a_victim_whose_own_policy_is_slower_to_call_it_silent() {
 
 #[test]
 fn a_reading_that_grew_old_during_the_wait_for_the_others_is_no_proof() {
-    let mut world = World::of(5);
-    world.rewire(0, [Switch::outlet("pdu", 0, 1)]);
+    let mut world = World::on_an_outlet();
     world.crash(0);
     world.until(|world| world.count("ReadPower") == 2);
     world.slow = Some(("ReadPower", secs(20)));

@@ -22,11 +22,11 @@ fn a_running_timeout_does_not_hide_a_later_one_that_has_run_out() {
 
 #[test]
 fn flapping_between_bad_states_lasts_no_longer_than_the_longest_timeout() {
-    let (criteria, mut condition_timers) =
+    let (criteria, mut timers) =
         (criteria(&[("Ready", "False", 100), ("Ready", "Unknown", 200)]), ConditionTimers::default());
     let mut flap = |now: i64| {
         let status = if now % 100 == 0 { "False" } else { "Unknown" };
-        look(&mut condition_timers, &criteria, ready("m", status, now), now)
+        look(&mut timers, &criteria, ready("m", status, now), now)
     };
     let expected = [Is::DueAt(100), Is::DueAt(200), Is::DueAt(200), Is::DueAt(200), Is::Unhealthy];
     assert_eq!([0, 50, 100, 150, 200].map(&mut flap), expected);
@@ -42,11 +42,11 @@ fn an_unhealthy_period_ends_with_a_good_state_and_with_any_doubt_that_there_was_
         ("it is another node", vec![(namesake, 20)]),
         ("nobody looked for long", vec![(ready("m", "Unknown", 20), 61)]),
     ] {
-        let (criteria, mut condition_timers) = (not_ready_for_300s(), ConditionTimers::default());
-        assert_eq!(look(&mut condition_timers, &criteria, ready("m", "False", 0), 0), Is::DueAt(300));
+        let (criteria, mut timers) = (not_ready_for_300s(), ConditionTimers::default());
+        assert_eq!(look(&mut timers, &criteria, ready("m", "False", 0), 0), Is::DueAt(300));
         let due = Is::DueAt(looks.last().unwrap().1 + 300);
         let seen: Vec<_> =
-            looks.into_iter().map(|(it, now)| look(&mut condition_timers, &criteria, it, now)).collect();
+            looks.into_iter().map(|(it, now)| look(&mut timers, &criteria, it, now)).collect();
         assert_eq!(seen.last(), Some(&due), "{case}");
     }
 }
@@ -54,10 +54,10 @@ fn an_unhealthy_period_ends_with_a_good_state_and_with_any_doubt_that_there_was_
 #[test]
 fn a_condition_is_timed_from_when_it_was_seen_whatever_the_nodes_clock_says() {
     for since in [None, Some(9_000), Some(-360)] {
-        let (criteria, mut condition_timers) =
+        let (criteria, mut timers) =
             (criteria(&[("Ready", "False", 50)]), ConditionTimers::default());
         let target = with_conditions("m", &[("Ready", "False", since)]);
-        let seen = [0, 49, 50].map(|now| look(&mut condition_timers, &criteria, target.clone(), now));
+        let seen = [0, 49, 50].map(|now| look(&mut timers, &criteria, target.clone(), now));
         assert_eq!(seen, [Is::DueAt(50), Is::DueAt(50), Is::Unhealthy], "{since:?}");
     }
 }
@@ -66,9 +66,9 @@ fn a_condition_is_timed_from_when_it_was_seen_whatever_the_nodes_clock_says() {
 fn a_machines_start_is_timed_from_when_its_last_update_was_seen() {
     for clock in [-9_000, 9_000] {
         let criteria = Criteria { node_startup_timeout: Duration::from_secs(50), ..criteria(&[]) };
-        let mut condition_timers = ConditionTimers::default();
+        let mut timers = ConditionTimers::default();
         let seen = [(0, 0), (0, 40), (45, 45), (45, 95)].map(|(updated, now)| {
-            look(&mut condition_timers, &criteria, nodeless("m", Some(clock + updated)), now)
+            look(&mut timers, &criteria, nodeless("m", Some(clock + updated)), now)
         });
         assert_eq!(seen, [Is::DueAt(50), Is::DueAt(50), Is::DueAt(95), Is::Unhealthy], "{clock}");
     }

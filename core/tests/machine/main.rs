@@ -71,8 +71,8 @@ enum Is {
     Unhealthy,
 }
 
-fn look(condition_timers: &mut ConditionTimers, criteria: &Criteria, target: Target, now: i64) -> Is {
-    match condition_timers.judge(criteria, vec![target], at(now)).remove(0).health {
+fn look(timers: &mut ConditionTimers, criteria: &Criteria, target: Target, now: i64) -> Is {
+    match timers.judge(criteria, vec![target], at(now)).remove(0).health {
         Health::Healthy => Is::Healthy,
         Health::Ailing { due: Some(due), .. } => Is::DueAt(due.duration_since(at(0)).as_secs()),
         Health::Ailing { due: None, .. } => Is::Waiting,
@@ -89,15 +89,15 @@ fn watching(criteria: &Criteria, targets: &[Target]) -> ConditionTimers {
         }
         target
     };
-    let mut condition_timers = ConditionTimers::default();
+    let mut timers = ConditionTimers::default();
     for now in (-700..0).map(at) {
-        condition_timers.judge(
+        timers.judge(
             criteria,
             targets.iter().map(|target| as_of(now, target.clone())).collect(),
             now,
         );
     }
-    condition_timers
+    timers
 }
 
 fn watched(criteria: &Criteria, target: Target) -> Is {

@@ -48,7 +48,7 @@ fn repairing_by(steps: &[RepairStep]) -> World {
         heartbeats: vec![HeartbeatRule { annotation: HEARTBEAT.to_owned(), timeout: TRIPS }],
         steps: steps.to_vec(),
     };
-    World::with(5, |world| world.set_policy(|policy| policy.repair = rules.clone()))
+    World::under(|policy| policy.repair = rules.clone())
 }
 
 /// The same, and n0 has just turned unhealthy.

@@ -3,10 +3,9 @@
 use fencepost_core::incident::{Outcome, Phase, may_repair, may_switch_off};
 use fencepost_core::policy::Method;
 use fencepost_core::proof::ProofMethod;
-use fencepost_core::watchdog::ArmingPhase;
 
 use super::*;
-use crate::world::{Behaviour, uid};
+use crate::world::Behaviour;
 
 #[test]
 fn a_node_goes_through_drain_template_and_fence_in_one_incident() {
@@ -196,11 +195,9 @@ fn a_node_that_is_still_unhealthy_after_its_fence_gets_the_triggers_whole_time_a
 fn a_node_that_shuts_down_during_its_repair_is_disarmed_first() {
     let mut world = repairing_by(&all_steps());
     world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
-    let is_armed =
-        |world: &World| world.cluster.armings.get(&uid(0)).is_some_and(|it| it.phase == ArmingPhase::Armed);
-    world.until(is_armed);
+    world.until(|world| world.is_armed(0));
     world.set_unhealthy(0);
     world.reach(0, "Draining");
     world.machines[0].agent.edit = |report| report.shutting_down = true;
-    assert!(world.until(|world| !is_armed(world)) < secs(1));
+    assert!(world.until(|world| !world.is_armed(0)) < secs(1));
 }

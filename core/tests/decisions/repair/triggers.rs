@@ -20,8 +20,7 @@ fn store_timers(world: &World) -> Vec<StoredTimer> {
 
 fn restart_with(world: &mut World, stored: &[StoredTimer]) {
     world.restart_aggregator();
-    let now = world.now();
-    world.cluster.resume_timers(stored, now);
+    world.cluster.resume_timers(stored, world.now());
 }
 
 #[test]

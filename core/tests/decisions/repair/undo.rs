@@ -21,25 +21,14 @@ fn at_every_moment(check: impl Fn(World)) {
 }
 
 #[test]
-fn a_node_that_recovers_at_any_moment_gets_everything_undone() {
-    at_every_moment(|mut world| {
-        world.set_healthy(0);
-        assert_eq!((world.closes(0), world.count("PowerOff")), (Outcome::CameBack, 0));
-    });
-}
-
-#[test]
-fn a_new_leader_undoes_it_just_the_same() {
-    at_every_moment(|mut world| {
+fn a_recovery_an_abort_or_a_deletion_at_any_moment_undoes_everything() {
+    fn recovers_under_a_new_leader(world: &mut World) {
         world.set_healthy(0);
         world.restart_aggregator();
-        assert_eq!((world.closes(0), world.count("PowerOff")), (Outcome::CameBack, 0));
-    });
-}
-
-#[test]
-fn so_do_an_abort_and_the_deletion_of_the_incident_or_the_node() {
-    let ends: [(fn(&mut World), _); 3] = [
+    }
+    let ends: [(fn(&mut World), _); 5] = [
+        (|world| world.set_healthy(0), Outcome::CameBack),
+        (recovers_under_a_new_leader, Outcome::CameBack),
         (|world| world.request(0, |requests| requests.abort = true), Outcome::Aborted),
         (|world| world.request(0, |requests| requests.deleted = true), Outcome::Aborted),
         (|world| world.machines[0].registered = false, Outcome::NodeGone),

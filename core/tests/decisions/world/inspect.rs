@@ -8,6 +8,7 @@ use fencepost_core::node::NodeView;
 use fencepost_core::proof::ProofMethod;
 use fencepost_core::verdict::Verdict;
 use fencepost_core::vote::Vote;
+use fencepost_core::watchdog::ArmingPhase;
 
 use super::{Incident, World, uid};
 
@@ -68,6 +69,10 @@ impl World {
 
     pub fn is_released(&self, node: usize) -> bool {
         self.machines[node].out_of_service
+    }
+
+    pub fn is_armed(&self, node: usize) -> bool {
+        self.cluster.armings.get(&uid(node)).is_some_and(|arming| arming.phase == ArmingPhase::Armed)
     }
 
     /// How many actions whose names begin so were started.

@@ -115,9 +115,24 @@ impl World {
         world
     }
 
-    /// Five nodes with their watchdogs armed.
+    /// Five nodes under an edited policy.
+    pub fn under(edit: impl Fn(&mut Policy)) -> Self {
+        Self::with(5, |world| world.set_policy(edit))
+    }
+
+    /// With the method Watchdog, the watchdogs are armed.
     pub fn fencing_by(methods: &[Method]) -> Self {
-        Self::with(5, |world| world.set_policy(|policy| policy.methods = methods.to_vec()))
+        Self::under(|policy| policy.methods = methods.to_vec())
+    }
+
+    /// Nothing interferes with a node that is only observed.
+    pub fn observed() -> Self {
+        Self::under(|policy| policy.mode = Mode::Observe)
+    }
+
+    /// `n0`'s only device is the outlet `pdu`, which cannot name its machine.
+    pub fn on_an_outlet() -> Self {
+        Self::with(5, |world| world.rewire(0, [Switch::outlet("pdu", 0, 1)]))
     }
 
     pub fn now(&self) -> Now {
