@@ -48,7 +48,7 @@ struct Lease {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Stale;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Liveness {
     heartbeat: Option<Heartbeat>,
     /// The boot ID that the Node had before its present one.
@@ -66,16 +66,7 @@ pub struct Liveness {
 
 impl Liveness {
     pub fn new(now: Mono) -> Self {
-        Self {
-            heartbeat: None,
-            previous_boot: None,
-            reached_at: None,
-            lease: None,
-            verified_lease: None,
-            off_at: None,
-            announced_shutdown: false,
-            appeared_at: now,
-        }
+        Self { appeared_at: now, ..Self::default() }
     }
 
     pub fn heartbeat(&self) -> Option<&Heartbeat> {

@@ -11,7 +11,7 @@ use fencepost_proto::names::UNSTOPPABLE_WATCHDOG;
 use rustix::io::Errno;
 use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
 
-use super::fitness::{Inspection, Inspector};
+use super::fitness::Inspector;
 
 // From <linux/watchdog.h>.
 #[derive(Default)]
@@ -67,7 +67,7 @@ impl Device {
     /// A failure is a sentence about the device, for the node's operator.
     pub fn perform(&mut self, action: Action) -> Result<(), String> {
         let outcome = match action {
-            Action::Check => self.inspect().and_then(|device| device.check()),
+            Action::Check => self.inspector.inspect(&self.path).and_then(|device| device.check()),
             Action::Open => self.open(),
             Action::SetTimeout(timeout) => self.set_timeout(timeout),
             Action::Pet => self.write(PET).map_err(|error| format!("cannot be petted: {error}")),
@@ -81,10 +81,6 @@ impl Device {
         let on_node =
             self.path.strip_prefix("/host").map_or(self.path.clone(), |rest| Path::new("/").join(rest));
         on_node.to_string_lossy().chars().filter(|c| !c.is_control()).take(MAX_PATH_SHOWN).collect()
-    }
-
-    fn inspect(&mut self) -> Result<Inspection, String> {
-        self.inspector.inspect(&self.path)
     }
 
     fn open(&mut self) -> Result<(), String> {
@@ -140,7 +136,7 @@ impl Device {
     }
 
     fn close(&mut self) -> Result<(), String> {
-        let inspection = self.inspect().ok();
+        let inspection = self.inspector.inspect(&self.path).ok();
         if self.file.is_none() {
             // Opening starts the timer, so one that cannot be stopped is left alone unless it runs already.
             let worth_opening = inspection.as_ref().is_some_and(|it| it.is_running || !it.is_nowayout);

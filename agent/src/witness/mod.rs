@@ -60,14 +60,6 @@ impl Witness {
 
     pub fn assign(&self, assigned: &[v1::Ward]) {
         let assigned = || assigned.iter().take(MAX_TARGETS);
-        let ward = |ward: &v1::Ward| {
-            Some(Ward {
-                holder: ward.holder_uid.as_str().into(),
-                generation: ward.generation,
-                terms: ward.terms?.into(),
-                revocation: ward.revocation_id,
-            })
-        };
         let State { machine, wards } = &mut *lock(&self.state);
         let before = std::mem::replace(wards, assigned().cloned().map(by_holder).collect());
         for (holder, ward) in wards.iter_mut().filter(|(_, ward)| ward.key.is_empty()) {
@@ -75,7 +67,7 @@ impl Witness {
                 ward.key.clone_from(&known.key);
             }
         }
-        machine.assign(assigned().filter_map(ward), mono());
+        machine.assign(assigned().filter_map(ward_from_wire), mono());
         self.wake_saver();
     }
 
@@ -122,15 +114,15 @@ fn by_holder(ward: v1::Ward) -> (NodeUid, v1::Ward) {
     (ward.holder_uid.as_str().into(), ward)
 }
 
+fn ward_from_wire(ward: &v1::Ward) -> Option<Ward> {
+    let (holder, terms) = (ward.holder_uid.as_str().into(), ward.terms?.into());
+    Some(Ward { holder, generation: ward.generation, terms, revocation: ward.revocation_id })
+}
+
 fn for_core(saved: &[v1::SavedWard]) -> Vec<SavedWard> {
     let one = |saved: &v1::SavedWard| {
-        let ward = saved.ward.as_ref()?;
-        Some(SavedWard {
-            holder: ward.holder_uid.as_str().into(),
-            generation: ward.generation,
-            terms: ward.terms?.into(),
-            may_grant: saved.may_grant,
-        })
+        let Ward { holder, generation, terms, .. } = ward_from_wire(saved.ward.as_ref()?)?;
+        Some(SavedWard { holder, generation, terms, may_grant: saved.may_grant })
     };
     saved.iter().filter_map(one).collect()
 }

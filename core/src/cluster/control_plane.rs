@@ -46,7 +46,12 @@ impl Cluster {
         })
     }
 
-    fn others<'a>(&'a self, node: &'a NodeView) -> impl Iterator<Item = &'a NodeView> {
+    /// The other control-plane nodes, apart from those that are being deleted.
+    pub(crate) fn control_plane_peers<'a>(&'a self, node: &'a NodeView) -> impl Iterator<Item = &'a NodeView> {
+        self.others(node).filter(|other| other.facts.control_plane && !other.facts.deleting)
+    }
+
+    pub(crate) fn others<'a>(&'a self, node: &'a NodeView) -> impl Iterator<Item = &'a NodeView> {
         self.nodes().filter(|other| other.facts.uid != node.facts.uid)
     }
 

@@ -32,7 +32,7 @@ impl Cluster {
     /// one stopped, or counts as silent already.
     fn peer_states_known(&self, node: &NodeView) -> bool {
         let stopped_by = node.liveness.last().map(|last| last + node.policy.timing.report_interval());
-        self.nodes().filter(|other| other.facts.has_address && other.facts.uid != node.facts.uid).all(
+        self.others(node).filter(|other| other.facts.has_address).all(
             |other| other.is_silent() || stopped_by.is_some_and(|stop| other.liveness.last() > Some(stop)),
         )
     }

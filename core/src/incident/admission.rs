@@ -78,12 +78,9 @@ impl StepContext<'_> {
         let (cluster, spent) = (self.facts.cluster, self.record.spent_at().is_some());
         let started = spent || self.record.has_begun_repair();
         if node.facts.control_plane {
-            let peer = |other: &&NodeView| {
-                other.facts.control_plane && !other.facts.deleting && other.facts.uid != node.facts.uid
-            };
-            cluster.ledger.check_control_plane(node, started, cluster.nodes().filter(peer))?;
+            cluster.ledger.check_control_plane(node, started, cluster.control_plane_peers(node))?;
             if !started {
-                let peers = cluster.nodes().filter(peer).map(|peer| peer.facts.name.as_str());
+                let peers = cluster.control_plane_peers(node).map(|peer| peer.facts.name.as_str());
                 cluster.remediation_leases.check_control_plane(peers, self.now.wall)?;
             }
         }

@@ -3,6 +3,7 @@
 use super::admission::Admission;
 use super::context::StepContext;
 use super::methods::Attempt;
+use super::recover::power_off_pending;
 use super::{Outcome, Phase};
 use crate::node::NodeView;
 use crate::policy::{Method, Mode};
@@ -63,9 +64,9 @@ impl StepContext<'_> {
         // A new boot that is in trouble needs an incident of its own.
         let settled = self.record.switched_off.is_empty()
             || (rebooted && node.judgement.verdict.calls_for_fence())
-            || self.ensure_powered_on(node);
+            || self.has_stayed_on(node);
         match (settled, rebooted) {
-            (false, _) => {}
+            (false, _) => self.block(power_off_pending(node)),
             (true, true) => {
                 self.end(Outcome::Rebooted, "the node rebooted before any proof, so nothing is released")
             }

@@ -74,15 +74,7 @@ impl StepContext<'_> {
 
     /// While a power-off may still take effect: switches the node on again if it lands. True once the node has
     /// been Healthy and On for long enough to believe that it never will.
-    pub(super) fn ensure_powered_on(&mut self, node: &NodeView) -> bool {
-        let settled = self.has_stayed_on(node);
-        if !settled {
-            self.block(power_off_pending(node));
-        }
-        settled
-    }
-
-    fn has_stayed_on(&mut self, node: &NodeView) -> bool {
+    pub(super) fn has_stayed_on(&mut self, node: &NodeView) -> bool {
         let healthy_for = node.policy.healthy_for;
         if self.watch_power().is_some()
             && self.has_lasted(self.memory.on_since, healthy_for)
@@ -124,7 +116,7 @@ impl StepContext<'_> {
     }
 }
 
-fn power_off_pending(node: &NodeView) -> Blocked {
+pub(super) fn power_off_pending(node: &NodeView) -> Blocked {
     let healthy_for = HumanDuration(node.policy.healthy_for);
     let message =
         format!("a power-off was sent and may still land; the node must be Healthy and On for {healthy_for}");

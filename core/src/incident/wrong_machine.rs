@@ -113,8 +113,7 @@ impl StepContext<'_> {
     }
 
     fn others<'s>(&'s self, node: &'s NodeView) -> impl Iterator<Item = &'s NodeView> {
-        let nodes = self.facts.cluster.nodes();
-        nodes.filter(|other| other.facts.has_address && other.facts.uid != node.facts.uid)
+        self.facts.cluster.others(node).filter(|other| other.facts.has_address)
     }
 
     /// Marks a wrong device, so that it is not used again, and then switches back on what it switched off.

@@ -29,9 +29,6 @@ pub fn hold(
     if let Some(pause) = cluster.paused(node, now) {
         return Some(pause);
     }
-    let is_peer = |other: &&NodeView| {
-        other.facts.control_plane && !other.facts.deleting && other.facts.uid != node.facts.uid
-    };
-    let peers = node.facts.control_plane.then(|| cluster.nodes().filter(is_peer))?;
+    let peers = node.facts.control_plane.then(|| cluster.control_plane_peers(node))?;
     cluster.ledger.check_control_plane(node, false, peers).err().map(|blocked| blocked.message)
 }

@@ -4,15 +4,13 @@ use fencepost_core::gate::{OWN_TAINT, RESERVED_PREFIXES};
 use schemars::{Schema, json_schema};
 
 use super::{rule, text};
+use crate::crd::patterns::{LABEL_KEY, LONGEST_LABEL_KEY};
 
 const DOMAIN: &str = "[a-z0-9]([-a-z0-9.]*[a-z0-9])?/";
 const NAME: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
-const LONGEST_KEY: u32 = 253 + 1 + 63;
 
 pub fn taint_key(schema: &mut Schema) {
-    text(&format!("^({DOMAIN})?{NAME}$"), LONGEST_KEY, "must be a taint's key, with no value or effect")(
-        schema,
-    );
+    text(LABEL_KEY, LONGEST_LABEL_KEY, "must be a taint's key, with no value or effect")(schema);
     let free = RESERVED_PREFIXES.map(|prefix| format!("!self.startsWith('{prefix}')")).join(" && ");
     let message = format!(
         "must not be a taint of Kubernetes or of fencing: none under {}, except {OWN_TAINT}",
@@ -23,12 +21,12 @@ pub fn taint_key(schema: &mut Schema) {
 
 pub fn label(schema: &mut Schema) {
     let pattern = format!("^({DOMAIN})?{NAME}(=({NAME})?)?$");
-    text(&pattern, LONGEST_KEY + 1 + 63, "must be a label's key, or KEY=VALUE")(schema);
+    text(&pattern, LONGEST_LABEL_KEY + 1 + 63, "must be a label's key, or KEY=VALUE")(schema);
 }
 
 pub fn annotation_prefix(schema: &mut Schema) {
     let pattern = format!("^({DOMAIN}|({DOMAIN})?[A-Za-z0-9][-A-Za-z0-9_.]{{0,62}})$");
-    text(&pattern, LONGEST_KEY, "must be the beginning of an annotation's key")(schema);
+    text(&pattern, LONGEST_LABEL_KEY, "must be the beginning of an annotation's key")(schema);
 }
 
 pub fn namespaces(schema: &mut Schema) {
