@@ -142,10 +142,7 @@ impl Liveness {
     /// The last renewal of the kubelet's Lease that came while this boot's agent was still heard. A later
     /// one may come from a rebooted kubelet, which has no watchdog running.
     pub fn boot_verified_lease(&self, boot: &BootId) -> Option<&LeaseStamp> {
-        self.verified_lease
-            .as_ref()
-            .filter(|(of, _)| of == boot)
-            .map(|(_, stamp)| stamp)
+        self.verified_lease.as_ref().filter(|(of, _)| of == boot).map(|(_, stamp)| stamp)
     }
 
     /// A report that was long on its way still counts as a heartbeat, since that can only prevent a fence.

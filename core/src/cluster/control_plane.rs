@@ -47,7 +47,10 @@ impl Cluster {
     }
 
     /// The other control-plane nodes, apart from those that are being deleted.
-    pub(crate) fn control_plane_peers<'a>(&'a self, node: &'a NodeView) -> impl Iterator<Item = &'a NodeView> {
+    pub(crate) fn control_plane_peers<'a>(
+        &'a self,
+        node: &'a NodeView,
+    ) -> impl Iterator<Item = &'a NodeView> {
         self.others(node).filter(|other| other.facts.control_plane && !other.facts.deleting)
     }
 

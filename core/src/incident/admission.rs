@@ -31,8 +31,9 @@ impl StepContext<'_> {
         };
 
         if self.count(Action::CountPods).ok_or(None)? == 0 {
-            let message =
-                format!("the node is {maintenance} and holds no pods that need failover, so it is left alone");
+            let message = format!(
+                "the node is {maintenance} and holds no pods that need failover, so it is left alone"
+            );
             return Err(Some(Blocked::new("Drained", message)));
         }
         let grace = node.policy.maintenance_grace;

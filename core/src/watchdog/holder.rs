@@ -148,7 +148,9 @@ impl Holder {
         match self.device {
             Device::Running => (leased && rested(PET_EVERY)).then_some(Action::Pet),
             Device::OpenForTest if !arming.armed => Some(Action::TestClose),
-            Device::OpenForTest | Device::Opened => leased.then_some(Action::SetTimeout(arming.terms.timeout)),
+            Device::OpenForTest | Device::Opened => {
+                leased.then_some(Action::SetTimeout(arming.terms.timeout))
+            }
             _ if arming.armed => (leased && (fit || rested(PET_EVERY))).then_some(Action::Open),
             Device::Checked | Device::CloseTested if witnessed && !self.stopping => Some(Action::Open),
             Device::Closed if fit => Some(Action::Check),

@@ -50,7 +50,8 @@ fn a_shutdown_that_the_old_boot_announced_gives_the_new_one_no_grace() {
 #[test]
 fn a_node_that_reports_within_two_probes_of_being_last_reached_and_then_dies_is_never_isolated() {
     for last_report_after in [secs(1), secs(2)] {
-        let mut world = World::under(|policy| policy.timing = Timing::of(Profile::Balanced, Transport::ConfigMap));
+        let mut world =
+            World::under(|policy| policy.timing = Timing::of(Profile::Balanced, Transport::ConfigMap));
         world.until(|world| world.view(0).liveness.heard_within(ms(1), world.now().mono));
         world.run(last_report_after);
         let report = world.next_report(0);
@@ -75,7 +76,8 @@ fn a_replica_that_has_only_just_started_picks_no_stand_ins() {
 #[test]
 fn a_healthy_verdict_is_never_older_than_a_probe_interval() {
     let interval = secs(1);
-    let mut world = World::under(|it| (it.timing.probe_interval, it.timing.down_after) = (interval, secs(10)));
+    let mut world =
+        World::under(|it| (it.timing.probe_interval, it.timing.down_after) = (interval, secs(10)));
     world.until(|world| world.verdict(0) == Verdict::Healthy);
     let at_this_instant = |world: &World| world.cluster.judge(world.view(0), world.now().mono);
 

@@ -15,7 +15,9 @@ use crate::world::{Behaviour, World, secs};
 #[track_caller]
 fn is_refused(world: &mut World) {
     world.until(|world| world.steps(0).contains(&"ConfirmationRefused"));
-    assert!(world.incidents[0].state.requests.confirmed_boot.is_none() && !world.steps(0).contains(&"Fenced"));
+    assert!(
+        world.incidents[0].state.requests.confirmed_boot.is_none() && !world.steps(0).contains(&"Fenced")
+    );
 }
 
 #[test]

@@ -33,8 +33,7 @@ fn stays_off_whatever_follows(world: &World) {
 #[test]
 fn a_machine_stays_off_from_its_proof_on() {
     for failing in [vec![], vec!["Release"]] {
-        let mut world =
-            World::under(|it| it.after_release = AfterRelease::StayOff);
+        let mut world = World::under(|it| it.after_release = AfterRelease::StayOff);
         world.failing = failing;
         world.crash(0);
         world.until(|world| world.proof(0).is_some());

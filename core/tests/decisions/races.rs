@@ -71,8 +71,7 @@ fn a_deposed_leaders_power_off_that_lands_during_the_recovery_is_undone() {
 
 #[test]
 fn fences_that_are_requested_in_the_same_instant_all_count_against_max_unhealthy() {
-    let mut world =
-        World::under(|it| it.budget.max_unhealthy = Limit::Percent(20));
+    let mut world = World::under(|it| it.budget.max_unhealthy = Limit::Percent(20));
     world.request(0, |requests| requests.fence = true);
     world.request(1, |requests| requests.fence = true);
     world.stays_blocked(1, "BreakerOpen", secs(1));

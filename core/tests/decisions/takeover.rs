@@ -55,10 +55,10 @@ fn a_fence_by_a_slow_device_is_resumed_from_every_step() {
     world.switch("bmc0").behaviour = Behaviour::Slow(ms(700));
     world.partition(&[0]);
     at_every_step(world, is_released, |world| {
-            world.until(is_released);
-            world.heal();
-            assert_eq!((world.closes(0), world.machines[0].boots), (Outcome::Recovered, 2));
-        });
+        world.until(is_released);
+        world.heal();
+        assert_eq!((world.closes(0), world.machines[0].boots), (Outcome::Recovered, 2));
+    });
 }
 
 #[test]
@@ -68,10 +68,10 @@ fn a_fence_by_watchdog_is_resumed_from_every_step() {
     world.partition(&[0]);
     world.until(|world| world.has_open_incident(0));
     at_every_step(world, is_released, |world| {
-            world.until(is_released);
-            world.heal();
-            assert_eq!(world.closes(0), Outcome::Recovered);
-        });
+        world.until(is_released);
+        world.heal();
+        assert_eq!(world.closes(0), Outcome::Recovered);
+    });
 }
 
 #[test]
@@ -92,13 +92,13 @@ fn a_node_may_come_back_at_every_step() {
     let mut world = World::of(3);
     world.partition(&[0]);
     at_every_step(world, is_released, |world| {
-            world.tick();
-            world.heal();
-            if world.has_open_incident(0) {
-                world.closes(0);
-            }
-            assert!(world.machines[0].is_running(), "{}", world.summary());
-        });
+        world.tick();
+        world.heal();
+        if world.has_open_incident(0) {
+            world.closes(0);
+        }
+        assert!(world.machines[0].is_running(), "{}", world.summary());
+    });
 }
 
 #[test]
@@ -108,9 +108,9 @@ fn an_abort_at_every_step_undoes_everything() {
     world.until(|world| world.has_open_incident(0));
     let is_end = |world: &World| world.machines[0].boots == 2;
     at_every_step(world, is_end, |world| {
-            world.request(0, |requests| requests.abort = true);
-            assert_eq!(world.closes(0), Outcome::Aborted);
-        });
+        world.request(0, |requests| requests.abort = true);
+        assert_eq!(world.closes(0), Outcome::Aborted);
+    });
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn a_wrong_machine_is_noticed_whichever_step_is_resumed() {
     world.partition(&[0]);
     let is_end = |world: &World| world.count("PowerOn") > 0;
     at_every_step(world, is_end, |world| {
-            sees_the_mistake_and_undoes_it(world);
-            assert_eq!(world.proof(0), None);
-        });
+        sees_the_mistake_and_undoes_it(world);
+        assert_eq!(world.proof(0), None);
+    });
 }

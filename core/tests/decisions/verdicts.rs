@@ -33,7 +33,8 @@ fn a_dead_node_goes_from_healthy_through_suspect_to_down() {
 
 #[test]
 fn over_config_maps_a_dead_node_is_down_and_the_others_stay_healthy() {
-    let mut world = World::under(|policy| policy.timing = Timing::of(Profile::Balanced, Transport::ConfigMap));
+    let mut world =
+        World::under(|policy| policy.timing = Timing::of(Profile::Balanced, Transport::ConfigMap));
     world.crash(0);
     world.holds_for(secs(10), |world| (1..5).all(|node| world.verdict(node) == Verdict::Healthy));
     assert_eq!(world.verdict(0), Verdict::Down);

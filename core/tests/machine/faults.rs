@@ -45,8 +45,7 @@ fn an_unhealthy_period_ends_with_a_good_state_and_with_any_doubt_that_there_was_
         let (criteria, mut timers) = (not_ready_for_300s(), ConditionTimers::default());
         assert_eq!(look(&mut timers, &criteria, ready("m", "False", 0), 0), Is::DueAt(300));
         let due = Is::DueAt(looks.last().unwrap().1 + 300);
-        let seen: Vec<_> =
-            looks.into_iter().map(|(it, now)| look(&mut timers, &criteria, it, now)).collect();
+        let seen: Vec<_> = looks.into_iter().map(|(it, now)| look(&mut timers, &criteria, it, now)).collect();
         assert_eq!(seen.last(), Some(&due), "{case}");
     }
 }
@@ -54,8 +53,7 @@ fn an_unhealthy_period_ends_with_a_good_state_and_with_any_doubt_that_there_was_
 #[test]
 fn a_condition_is_timed_from_when_it_was_seen_whatever_the_nodes_clock_says() {
     for since in [None, Some(9_000), Some(-360)] {
-        let (criteria, mut timers) =
-            (criteria(&[("Ready", "False", 50)]), ConditionTimers::default());
+        let (criteria, mut timers) = (criteria(&[("Ready", "False", 50)]), ConditionTimers::default());
         let target = with_conditions("m", &[("Ready", "False", since)]);
         let seen = [0, 49, 50].map(|now| look(&mut timers, &criteria, target.clone(), now));
         assert_eq!(seen, [Is::DueAt(50), Is::DueAt(50), Is::Unhealthy], "{since:?}");
@@ -67,9 +65,8 @@ fn a_machines_start_is_timed_from_when_its_last_update_was_seen() {
     for clock in [-9_000, 9_000] {
         let criteria = Criteria { node_startup_timeout: Duration::from_secs(50), ..criteria(&[]) };
         let mut timers = ConditionTimers::default();
-        let seen = [(0, 0), (0, 40), (45, 45), (45, 95)].map(|(updated, now)| {
-            look(&mut timers, &criteria, nodeless("m", Some(clock + updated)), now)
-        });
+        let seen = [(0, 0), (0, 40), (45, 45), (45, 95)]
+            .map(|(updated, now)| look(&mut timers, &criteria, nodeless("m", Some(clock + updated)), now));
         assert_eq!(seen, [Is::DueAt(50), Is::DueAt(50), Is::DueAt(95), Is::Unhealthy], "{clock}");
     }
 }

@@ -91,11 +91,7 @@ fn watching(criteria: &Criteria, targets: &[Target]) -> ConditionTimers {
     };
     let mut timers = ConditionTimers::default();
     for now in (-700..0).map(at) {
-        timers.judge(
-            criteria,
-            targets.iter().map(|target| as_of(now, target.clone())).collect(),
-            now,
-        );
+        timers.judge(criteria, targets.iter().map(|target| as_of(now, target.clone())).collect(), now);
     }
     timers
 }

@@ -21,7 +21,8 @@ pub(super) struct RunningAction {
 
 impl World {
     pub(super) fn start(&mut self, index: usize, action: Action) {
-        let (record, machine) = (&self.incidents[index].state.record, &self.machines[self.incidents[index].node]);
+        let (record, machine) =
+            (&self.incidents[index].state.record, &self.machines[self.incidents[index].node]);
         let recorded = match &action {
             Action::Contain | Action::MarkPods => Some(record.contained),
             Action::PowerOff(devices) => Some(devices.iter().all(|it| record.switched_off.contains(it))),

@@ -60,7 +60,10 @@ impl World {
             {
                 self.cluster.armings.insert(uid(node), next);
             }
-            if sick && !open && !self.incidents.iter().any(|it| it.node == node && it.state.record.suppressing) {
+            if sick
+                && !open
+                && !self.incidents.iter().any(|it| it.node == node && it.state.record.suppressing)
+            {
                 self.open(node);
             }
         }
