@@ -48,7 +48,7 @@ struct Lease {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Stale;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Liveness {
     heartbeat: Option<Heartbeat>,
     /// The boot ID that the Node had before its present one.
@@ -66,16 +66,7 @@ pub struct Liveness {
 
 impl Liveness {
     pub fn new(now: Mono) -> Self {
-        Self {
-            heartbeat: None,
-            previous_boot: None,
-            reached_at: None,
-            lease: None,
-            verified_lease: None,
-            off_at: None,
-            announced_shutdown: false,
-            appeared_at: now,
-        }
+        Self { appeared_at: now, ..Self::default() }
     }
 
     pub fn heartbeat(&self) -> Option<&Heartbeat> {
@@ -151,10 +142,7 @@ impl Liveness {
     /// The last renewal of the kubelet's Lease that came while this boot's agent was still heard. A later
     /// one may come from a rebooted kubelet, which has no watchdog running.
     pub fn boot_verified_lease(&self, boot: &BootId) -> Option<&LeaseStamp> {
-        self.verified_lease
-            .as_ref()
-            .filter(|(verified_lease, _)| verified_lease == boot)
-            .map(|(_, stamp)| stamp)
+        self.verified_lease.as_ref().filter(|(of, _)| of == boot).map(|(_, stamp)| stamp)
     }
 
     /// A report that was long on its way still counts as a heartbeat, since that can only prevent a fence.

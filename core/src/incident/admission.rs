@@ -31,8 +31,9 @@ impl StepContext<'_> {
         };
 
         if self.count(Action::CountPods).ok_or(None)? == 0 {
-            let message =
-                format!("the node is {maintenance} and holds no pod worth moving, so it is left alone");
+            let message = format!(
+                "the node is {maintenance} and holds no pods that need failover, so it is left alone"
+            );
             return Err(Some(Blocked::new("Drained", message)));
         }
         let grace = node.policy.maintenance_grace;
@@ -78,12 +79,9 @@ impl StepContext<'_> {
         let (cluster, spent) = (self.facts.cluster, self.record.spent_at().is_some());
         let started = spent || self.record.has_begun_repair();
         if node.facts.control_plane {
-            let peer = |other: &&NodeView| {
-                other.facts.control_plane && !other.facts.deleting && other.facts.uid != node.facts.uid
-            };
-            cluster.ledger.check_control_plane(node, started, cluster.nodes().filter(peer))?;
+            cluster.ledger.check_control_plane(node, started, cluster.control_plane_peers(node))?;
             if !started {
-                let peers = cluster.nodes().filter(peer).map(|peer| peer.facts.name.as_str());
+                let peers = cluster.control_plane_peers(node).map(|peer| peer.facts.name.as_str());
                 cluster.remediation_leases.check_control_plane(peers, self.now.wall)?;
             }
         }

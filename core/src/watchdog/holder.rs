@@ -52,9 +52,8 @@ pub struct Holder {
     /// What the latest Assignment holds.
     assigned: Option<Arming>,
     /// What was active when this process began: one that crashed may have held it, and left the timer running.
+    /// `None` until the record has been read.
     inherited: Option<Option<Generation>>,
-    /// Whether the API tells what was active. Otherwise the first Assignment does.
-    reads_record: bool,
     /// The generation for which leases are asked. It outlasts `assigned` until the device is closed.
     current: Option<(Arming, Lease)>,
     /// A generation that is to be closed.
@@ -75,10 +74,10 @@ enum Device {
     Closed,
     /// Closed, and found fit since the current generation was taken up.
     Checked,
-    /// Open for a rehearsal.
-    OnTrial,
+    /// Open only to test that it can be closed.
+    OpenForTest,
     /// Closed again, and so known to stop.
-    Rehearsed,
+    CloseTested,
     /// Its timeout is not set yet.
     Opened,
     Running,
@@ -87,18 +86,11 @@ enum Device {
 }
 
 impl Holder {
+    /// No Assignment is taken up until [`Self::found_on_record`] agrees with it. The first may be older than
+    /// what an earlier process held, and the timer must not stop or run on its terms.
     pub fn assign(&mut self, arming: Option<Arming>, now: Mono) {
-        if !self.reads_record {
-            self.inherited.get_or_insert(arming.as_ref().map(|arming| arming.generation));
-        }
         self.assigned = arming;
         self.follow_assignment(now);
-    }
-
-    /// Takes up no Assignment until [`Self::found_on_record`] agrees with it. Call it before the first: that
-    /// may be older than what an earlier process held, and the timer must not stop or run on its terms.
-    pub fn await_record(&mut self) {
-        self.reads_record = true;
     }
 
     /// The generation that a live read by this process found Offered or Armed for this boot and this pod.
@@ -155,10 +147,12 @@ impl Holder {
         let witnessed = lease.left_from_witnesses(now) > arming.terms.lease / 2;
         match self.device {
             Device::Running => (leased && rested(PET_EVERY)).then_some(Action::Pet),
-            Device::OnTrial if !arming.armed => Some(Action::TestClose),
-            Device::OnTrial | Device::Opened => leased.then_some(Action::SetTimeout(arming.terms.timeout)),
+            Device::OpenForTest if !arming.armed => Some(Action::TestClose),
+            Device::OpenForTest | Device::Opened => {
+                leased.then_some(Action::SetTimeout(arming.terms.timeout))
+            }
             _ if arming.armed => (leased && (fit || rested(PET_EVERY))).then_some(Action::Open),
-            Device::Checked | Device::Rehearsed if witnessed && !self.stopping => Some(Action::Open),
+            Device::Checked | Device::CloseTested if witnessed && !self.stopping => Some(Action::Open),
             Device::Closed if fit => Some(Action::Check),
             _ => check,
         }
@@ -178,12 +172,12 @@ impl Holder {
             Action::Check => (self.device, self.problem) = (Device::Checked, None),
             Action::Open if !done => (self.device, self.refusals) = (Device::Closed, refusals),
             Action::Open => {
-                // A rehearsal stops the timer, so there is none for what the leader may have armed.
+                // A test close stops the timer, so there is none for what the leader may have armed.
                 let is_untried = self.device == Device::Checked && !self.may_have_been_held();
-                self.device = if is_untried { Device::OnTrial } else { Device::Opened };
+                self.device = if is_untried { Device::OpenForTest } else { Device::Opened };
                 self.problem = None;
             }
-            Action::TestClose if done => self.device = Device::Rehearsed,
+            Action::TestClose if done => self.device = Device::CloseTested,
             // Until then the driver's own timeout held, so this pet may have come far later than T allows for.
             Action::SetTimeout(_) if done && !self.is_leased(now) => self.device = Device::Opened,
             Action::SetTimeout(_) => {
@@ -211,11 +205,6 @@ impl Holder {
             && held.generation == assigned.generation
         {
             held.armed |= assigned.armed;
-        } else if let Some(armed) = self.overtaken_by() {
-            self.current = Some((armed.clone(), Lease::new(armed, now)));
-            if self.device == Device::Running {
-                self.device = Device::Opened;
-            }
         } else if !self.is_engaged() && self.device != Device::Unstoppable {
             let unused = self.assigned.as_ref().filter(|arming| self.may_take_up(arming.generation));
             self.current = unused.map(|arming| (arming.clone(), Lease::new(arming, now)));
@@ -225,15 +214,7 @@ impl Holder {
 
     fn may_take_up(&self, generation: Generation) -> bool {
         let agrees = |recorded: Option<Generation>| recorded == Some(generation) || recorded <= self.closed;
-        self.closed < Some(generation) && (!self.reads_record || self.inherited.is_some_and(agrees))
-    }
-
-    /// A later generation is Armed, so this process has resumed on an Assignment that was out of date.
-    /// The timer must take on the later terms without stopping.
-    fn overtaken_by(&self) -> Option<&Arming> {
-        let held = self.generation().filter(|_| self.doing.is_none() && self.released.is_none())?;
-        let assigned = self.assigned.as_ref().filter(|_| !self.reads_record);
-        assigned.filter(|assigned| assigned.armed && assigned.generation > held)
+        self.closed < Some(generation) && self.inherited.is_some_and(agrees)
     }
 
     fn may_have_been_held(&self) -> bool {
@@ -243,7 +224,7 @@ impl Holder {
 
     /// Whether the timer may be running for a generation, so that exiting now could reset the node.
     pub fn is_engaged(&self) -> bool {
-        matches!(self.device, Device::OnTrial | Device::Opened | Device::Running)
+        matches!(self.device, Device::OpenForTest | Device::Opened | Device::Running)
             || self.doing == Some(Action::Open)
             || self.released.is_some()
             || self.may_have_been_held()

@@ -15,7 +15,9 @@ use crate::world::{Behaviour, World, secs};
 #[track_caller]
 fn is_refused(world: &mut World) {
     world.until(|world| world.steps(0).contains(&"ConfirmationRefused"));
-    assert!(world.incidents[0].requests.confirmed_boot.is_none() && !world.steps(0).contains(&"Fenced"));
+    assert!(
+        world.incidents[0].state.requests.confirmed_boot.is_none() && !world.steps(0).contains(&"Fenced")
+    );
 }
 
 #[test]
@@ -30,7 +32,7 @@ fn a_requested_fence_takes_a_healthy_drained_node_by_an_unchecked_device() {
 #[test]
 fn a_kernel_that_answers_soon_after_a_requested_fence_is_not_taken_for_the_old_boot() {
     let balanced = Timing::of(Profile::Balanced, Transport::Grpc);
-    let mut world = World::with(5, |world| world.set_policy(|policy| policy.timing = balanced));
+    let mut world = World::under(|policy| policy.timing = balanced);
     world.request(0, |requests| requests.fence = true);
     world.until(|world| world.is_released(0) && !world.machines[0].is_off());
     world.freeze(0);
@@ -108,7 +110,7 @@ fn a_confirmation_is_withdrawn_if_the_node_is_heard_before_the_release() {
         world.machines[0].agent.runs = agent_runs;
         world.heal();
         world.until(|world| world.proof(0).is_none());
-        assert_eq!(world.incidents[0].requests.confirmed_boot, None);
+        assert_eq!(world.incidents[0].state.requests.confirmed_boot, None);
         assert_eq!(world.closes(0), Outcome::CameBack);
     }
 }

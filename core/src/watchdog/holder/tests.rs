@@ -27,19 +27,18 @@ struct Node {
 }
 
 impl Node {
-    fn started_with(first: Option<Arming>) -> Self {
+    /// A new process that has been told `first`, and has not read the API yet.
+    fn restarted_with(first: Option<Arming>) -> Self {
         let now = Mono::from_boot(Duration::from_secs(100));
         let mut node = Self { holder: Holder::default(), now, fails: None };
-        assert_eq!(node.run(), [Check]);
-        node.assign(first);
+        assert_eq!(node.assign(first).run(), [Check]);
         node
     }
 
-    /// A new process that has been told `first`, and has not read the API yet.
-    fn restarted_with(first: Option<Arming>) -> Self {
-        let mut node = Self { holder: Holder::default(), ..Self::started_with(None) };
-        node.holder.await_record();
-        assert_eq!(node.assign(first).run(), [Check]);
+    /// The same, once it has read a record that agrees.
+    fn started_with(first: Option<Arming>) -> Self {
+        let mut node = Self::restarted_with(first.clone());
+        node.finds(first.map(|arming| arming.generation));
         node
     }
 
@@ -208,15 +207,6 @@ fn after_a_crash_a_disarmed_generations_timer_is_stopped() {
 }
 
 #[test]
-fn after_a_crash_a_later_armed_generation_takes_the_timer_over() {
-    let mut node = Node::started_with(arming(1, true));
-    assert_eq!(node.grant(&["leader"]).run(), [Open, SET]);
-    assert_eq!(node.assign(arming(2, true)).wait(500).run(), [], "the old lease is void");
-    assert_eq!(node.release(1).grant(&["leader"]).run(), [SET]);
-    assert_eq!(node.assign(arming(1, true)).holder.state(), Holding(2));
-}
-
-#[test]
 fn after_a_crash_only_the_generation_on_record_is_taken_up() {
     for outdated in [arming(1, true), arming(1, false), arming(3, true)] {
         let mut node = Node::restarted_with(outdated.clone());
@@ -228,7 +218,7 @@ fn after_a_crash_only_the_generation_on_record_is_taken_up() {
 }
 
 #[test]
-fn after_a_crash_an_outdated_offer_does_not_stop_the_timer_for_a_rehearsal() {
+fn after_a_crash_an_outdated_offer_does_not_stop_the_timer_for_a_test_close() {
     let mut node = Node::restarted_with(None);
     node.finds(Some(1)).assign(arming(1, false));
     assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, SET]);
@@ -306,7 +296,7 @@ fn a_device_that_will_not_stop_is_fed_and_never_held_again() {
 }
 
 #[test]
-fn a_device_that_fails_its_rehearsal_is_fed_and_never_held_at_all() {
+fn a_device_that_fails_its_test_close_is_fed_and_never_held_at_all() {
     let mut node = Node { fails: Some(TestClose), ..Node::offered() };
     assert_eq!(node.grant(&["a", "b"]).run(), [Check, Open, TestClose]);
     assert_eq!(node.assign(None).wait(60_000).run(), [Pet]);

@@ -3,10 +3,9 @@
 use fencepost_core::incident::{Outcome, Phase, may_repair, may_switch_off};
 use fencepost_core::policy::Method;
 use fencepost_core::proof::ProofMethod;
-use fencepost_core::watchdog::ArmingPhase;
 
 use super::*;
-use crate::world::{Behaviour, uid};
+use crate::world::Behaviour;
 
 #[test]
 fn a_node_goes_through_drain_template_and_fence_in_one_incident() {
@@ -16,7 +15,7 @@ fn a_node_goes_through_drain_template_and_fence_in_one_incident() {
     assert_eq!((world.machines[0].pods, world.machines[0].contained), (0, false));
 
     assert_about(world.reach(0, "Fencing"), STEP);
-    assert!(world.object(0, "reboot").timed_out && world.count("PowerOff") == 0);
+    assert!(world.object(0, "reboot").given_up && world.count("PowerOff") == 0);
     world.until(|world| world.is_released(0));
     assert_eq!(world.closes(0), Outcome::Recovered);
     assert_eq!((world.incidents.len(), world.proof(0)), (1, Some(ProofMethod::Power)));
@@ -171,21 +170,21 @@ fn a_fence_step_can_go_by_a_watchdog_that_was_armed_during_the_repair() {
 #[test]
 fn the_last_check_cancels_what_a_node_that_has_just_recovered_no_longer_needs() {
     let mut world = at("Draining");
-    let looks = |world: &World| {
+    let allowed = |world: &World| {
         let (cluster, record, now) = (&world.cluster, world.record(0), world.now());
         (may_repair(cluster, record, now), may_switch_off(cluster, record, &Default::default(), now))
     };
-    assert_eq!(looks(&world), (true, false));
+    assert_eq!(allowed(&world), (true, false));
     world.reach(0, "Fencing");
-    assert_eq!(looks(&world), (true, true));
+    assert_eq!(allowed(&world), (true, true));
     world.set_healthy(0);
     world.stalled = true;
     world.tick();
-    assert_eq!(looks(&world), (false, false));
+    assert_eq!(allowed(&world), (false, false));
 }
 
 #[test]
-fn a_node_that_is_still_ill_after_its_fence_gets_the_triggers_whole_time_again() {
+fn a_node_that_is_still_unhealthy_after_its_fence_gets_the_triggers_whole_time_again() {
     let mut world = unhealthy(&[fence()]);
     world.until(|world| world.is_released(0));
     assert_eq!(world.closes(0), Outcome::Recovered);
@@ -196,11 +195,9 @@ fn a_node_that_is_still_ill_after_its_fence_gets_the_triggers_whole_time_again()
 fn a_node_that_shuts_down_during_its_repair_is_disarmed_first() {
     let mut world = repairing_by(&all_steps());
     world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
-    let is_armed =
-        |world: &World| world.cluster.armings.get(&uid(0)).is_some_and(|it| it.phase == ArmingPhase::Armed);
-    world.until(is_armed);
+    world.until(|world| world.is_armed(0));
     world.set_unhealthy(0);
     world.reach(0, "Draining");
     world.machines[0].agent.edit = |report| report.shutting_down = true;
-    assert!(world.until(|world| !is_armed(world)) < secs(1));
+    assert!(world.until(|world| !world.is_armed(0)) < secs(1));
 }

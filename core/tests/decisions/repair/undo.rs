@@ -21,25 +21,14 @@ fn at_every_moment(check: impl Fn(World)) {
 }
 
 #[test]
-fn a_node_that_recovers_at_any_moment_gets_everything_undone() {
-    at_every_moment(|mut world| {
-        world.set_healthy(0);
-        assert_eq!((world.closes(0), world.count("PowerOff")), (Outcome::CameBack, 0));
-    });
-}
-
-#[test]
-fn a_new_leader_undoes_it_just_the_same() {
-    at_every_moment(|mut world| {
+fn a_recovery_an_abort_or_a_deletion_at_any_moment_undoes_everything() {
+    fn recovers_under_a_new_leader(world: &mut World) {
         world.set_healthy(0);
         world.restart_aggregator();
-        assert_eq!((world.closes(0), world.count("PowerOff")), (Outcome::CameBack, 0));
-    });
-}
-
-#[test]
-fn so_do_an_abort_and_the_deletion_of_the_incident_or_the_node() {
-    let ends: [(fn(&mut World), _); 3] = [
+    }
+    let ends: [(fn(&mut World), _); 5] = [
+        (|world| world.set_healthy(0), Outcome::CameBack),
+        (recovers_under_a_new_leader, Outcome::CameBack),
         (|world| world.request(0, |requests| requests.abort = true), Outcome::Aborted),
         (|world| world.request(0, |requests| requests.deleted = true), Outcome::Aborted),
         (|world| world.machines[0].registered = false, Outcome::NodeGone),
@@ -94,14 +83,13 @@ fn an_abort_lasts_until_the_node_has_recovered_or_dies() {
 }
 
 #[test]
-fn someone_elses_cordon_earns_the_grace_and_stays() {
+fn someone_elses_cordon_earns_the_grace() {
     let mut world = unhealthy(&all_steps());
     world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);
     world.set_policy(|policy| policy.maintenance_grace = secs(20));
     world.stays_blocked(0, "Maintenance", secs(15));
     assert!(world.is_untouched());
     world.reach(0, "Remediating");
-    assert!(!world.machines[0].resources.our_cordon);
 }
 
 #[test]

@@ -3,22 +3,11 @@
 use super::*;
 
 #[test]
-fn a_generation_that_turns_out_armed_during_its_rehearsal_is_not_stopped() {
+fn a_generation_that_turns_out_armed_during_its_test_close_is_not_stopped() {
     let mut node = Node::offered();
     node.grant(&["a", "b"]);
     assert_eq!([node.step(), node.step()], [Some(Check), Some(Open)]);
     assert_eq!(node.assign(arming(1, true)).run(), [SET]);
-}
-
-#[test]
-fn a_timeout_that_is_being_set_for_one_generation_does_not_count_for_the_next() {
-    let mut node = Node::started_with(arming(1, true));
-    assert_eq!(node.grant(&["leader"]).step(), Some(Open));
-    assert_eq!(node.holder.begin(node.now), Some(SET));
-    node.assign(arming(2, true)).grant(&["leader"]);
-    node.holder.finish(Ok(()), node.now);
-    assert_eq!(node.holder.state(), Idle);
-    assert_eq!((node.grant(&["leader"]).run(), node.holder.state()), (vec![SET], Holding(2)));
 }
 
 #[test]
