@@ -61,11 +61,8 @@ impl ProbeMetrics {
         registry.register("late_rounds", help, self.late_rounds.clone());
         registry.register("probes", "Probes that have ended", self.sent.clone());
         registry.register("probes_lost", "Probes that got no answer", self.lost.clone());
-        registry.register(
-            "probe_duration_seconds",
-            "Round trips of answered probes",
-            self.round_trips.clone(),
-        );
+        let round_trips = self.round_trips.clone();
+        registry.register("probe_duration_seconds", "Round trips of answered probes", round_trips);
     }
 }
 

@@ -68,12 +68,11 @@ pub struct Aggregator {
 
 impl Aggregator {
     pub fn start(config: Config, client: Client, clock: Arc<dyn Clock>, drivers: Drivers) -> Self {
-        let (replica, outbox) = Replica::new(config, client.clone(), clock.clone(), drivers);
-        let replica = Arc::new(replica);
+        let replica = Arc::new(Replica::new(config, client.clone(), clock, drivers));
         let mut parts = JoinSet::new();
         parts.spawn(replica::watches::run(replica.clone()));
         parts.spawn(replica.clone().judge());
-        parts.spawn(outbox.send(replica.client.clone(), clock, replica.config.pod_name.clone()));
+        parts.spawn(replica.clone().send_events());
         Self { candidate: Candidate::new(replica.clone(), client.into()), replica, parts }
     }
 

@@ -149,10 +149,9 @@ impl Cluster {
 
     async fn attempt_within<T>(&self, deadline: Duration, request: impl Future<Output = T>) -> Result<T> {
         let silent = || {
+            let (server, deadline) = (&self.server, HumanDuration(deadline));
             anyhow!(
-                "the cluster at {} did not answer within {}; check your network, and --context",
-                self.server,
-                HumanDuration(deadline)
+                "the cluster at {server} did not answer within {deadline}; check your network, and --context"
             )
         };
         timeout(deadline, request).await.map_err(|_| silent())

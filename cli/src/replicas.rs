@@ -21,11 +21,10 @@ pub async fn list(cluster: &Cluster) -> Result<Vec<Pod>> {
 
     let pods = in_order_of_preference(pods?.items, &holder);
     let why = pods.iter().find_map(|pod| Some(format!(" ({} is {})", pod.name_any(), why_waiting(pod)?)));
+    let (why, namespace) = (why.unwrap_or_default(), names::NAMESPACE);
     ensure!(
         pods.iter().any(is_running),
-        "no aggregator is running{}: see `kubectl -n {} get pods`",
-        why.unwrap_or_default(),
-        names::NAMESPACE
+        "no aggregator is running{why}: see `kubectl -n {namespace} get pods`"
     );
     Ok(pods)
 }

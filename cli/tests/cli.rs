@@ -28,11 +28,8 @@ const EVERY_COMMAND: &[&str] = &[
 
 fn fencepost(kubeconfig: impl AsRef<Path>, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_fencepost"));
-    command
-        .env_clear()
-        .env("KUBECONFIG", kubeconfig.as_ref())
-        .args(arguments.split(' '))
-        .stdin(Stdio::null());
+    command.env_clear().env("KUBECONFIG", kubeconfig.as_ref());
+    command.args(arguments.split(' ')).stdin(Stdio::null());
     command
 }
 
@@ -109,11 +106,8 @@ fn a_bad_command_line_is_refused_before_any_cluster_is_looked_for() -> Result<()
     for arguments in
         ["pause", "pause n1 --all", "pause n1 --for 5", "resume n1 --for 5m", "fence", "nodes -o xml"]
     {
-        assert_eq!(
-            fencepost("/no/such/kubeconfig", arguments).output()?.status.code(),
-            Some(2),
-            "{arguments}"
-        );
+        let status = fencepost("/no/such/kubeconfig", arguments).output()?.status;
+        assert_eq!(status.code(), Some(2), "{arguments}");
     }
     Ok(())
 }

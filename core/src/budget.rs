@@ -81,13 +81,11 @@ impl BudgetState {
                     "more than {allowed} of the policy's nodes are unhealthy; bring some back, or raise budget.maxUnhealthy"
                 ),
             )),
-            BreakerState::CoolingDown => Err(Blocked::new(
-                "CoolingDown",
-                format!(
-                    "the breaker was open, and stays so for a cooldown of {}",
-                    HumanDuration(budget.cooldown)
-                ),
-            )),
+            BreakerState::CoolingDown => {
+                let cooldown = HumanDuration(budget.cooldown);
+                let message = format!("the breaker was open, and stays so for a cooldown of {cooldown}");
+                Err(Blocked::new("CoolingDown", message))
+            }
         }
     }
 

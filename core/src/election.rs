@@ -127,11 +127,8 @@ mod tests {
 
     /// When a replica that finds no Lease four times a second, from `first` on, decides to create it.
     fn creates_at(replica: &mut Election, first: u64) -> u64 {
-        (first..)
-            .step_by(250)
-            .take(99)
-            .find(|ms| replica.should_claim(&LeaseView::default(), at(*ms)))
-            .unwrap()
+        let mut reads = (first..).step_by(250).take(99);
+        reads.find(|ms| replica.should_claim(&LeaseView::default(), at(*ms))).unwrap()
     }
 
     #[test]

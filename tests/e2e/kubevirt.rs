@@ -74,12 +74,8 @@ fn a_silent_or_deleted_node_loses_only_the_vmis_that_have_no_live_pod() -> Resul
         vms.pods.delete("terminating-n1", &DeleteParams::default()).await?;
         let would = ": default/denied, default/podless, default/podless-scheduled";
         lab.noted("n1", "WouldFailVMIs", &[would]).await?;
-        lab.noted(
-            "n1",
-            "VMIsLeftAlone",
-            &["finished", "default/live,", "live-scheduled", "migrating", "terminating"],
-        )
-        .await?;
+        let vmis = ["finished", "default/live,", "live-scheduled", "migrating", "terminating"];
+        lab.noted("n1", "VMIsLeftAlone", &vmis).await?;
         lab.events_of("gone", "WouldFailVMIs").await?;
         check_unchanged(&vms, &stranded).await?;
         ensure!(schedulable(lab, "n1").await? == "true", "Observe mode changed the label");

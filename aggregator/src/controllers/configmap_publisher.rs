@@ -13,10 +13,8 @@ use kube::{Api, ResourceExt};
 use prost::Message;
 use tracing::warn;
 
-use super::owned_by_node;
-use crate::index::assignment;
-use crate::index::{Index, Note};
-use crate::kubernetes::api;
+use crate::index::{Index, Note, assignment};
+use crate::kubernetes::{api, owned_by_node};
 use crate::leader::LeaderGuard;
 
 const EVERY: Duration = Duration::from_millis(250);

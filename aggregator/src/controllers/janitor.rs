@@ -9,7 +9,6 @@ use fencepost_core::ids::NodeUid;
 use fencepost_core::incident::Record;
 use fencepost_core::time::Now;
 use fencepost_proto::crd::NodeIncident;
-use kube::api::{DeleteParams, Preconditions};
 use kube::{Api, ResourceExt};
 use tracing::warn;
 
@@ -61,11 +60,8 @@ fn orphans(index: &Index) -> BTreeSet<(String, NodeUid)> {
         return BTreeSet::new();
     }
     let owned: BTreeSet<_> = index.open_incidents().map(|incident| &incident.spec.node_name).collect();
-    let is_up = |name| index.node(name).is_some_and(|node| node.judgement.verdict.is_up());
-    let marked = index
-        .nodes
-        .iter()
-        .filter(|(name, node)| node.marked && !owned.contains(name) && is_up(name.as_str()));
+    let is_up = |name: &String| index.node(name).is_some_and(|node| node.judgement.verdict.is_up());
+    let marked = index.nodes.iter().filter(|(name, it)| it.marked && !owned.contains(name) && is_up(name));
     marked.map(|(name, node)| (name.clone(), node.uid.clone())).collect()
 }
 
@@ -74,23 +70,16 @@ async fn unmark(guard: &LeaderGuard, name: &str, uid: &NodeUid) -> anyhow::Resul
     writer.lift_out_of_service().await?;
     writer.uncontain(|_| false).await?;
     writer.uncordon().await?;
-    guard.replica.events.publish(Event::on_node(
-        name,
-        uid,
-        "Uncontained",
-        "removed taints or a cordon that no incident owns",
-    ));
+    let note = "removed taints or a cordon that no incident owns";
+    guard.replica.events.publish(Event::on_node(name, uid, "Uncontained", note));
     Ok(())
 }
 
 /// The closed incidents beyond their age or the cap. Those in which fencepost acted are the last to go, and then
 /// those of the nodes that have the fewest. One that is active, or still counts against a budget, always stays.
 fn expired<'a>(incidents: impl Iterator<Item = &'a Arc<NodeIncident>>, now: Now) -> Vec<Arc<NodeIncident>> {
-    let mut closed: Vec<_> = incidents
-        .filter_map(|incident| {
-            Some((now.age_of(incident.record()?.closed_at?), incident.record()?, incident))
-        })
-        .collect();
+    let aged = |it: &'a Arc<NodeIncident>| Some((now.age_of(it.record()?.closed_at?), it.record()?, it));
+    let mut closed: Vec<_> = incidents.filter_map(aged).collect();
     closed.sort_by_key(|(age, ..)| *age);
     let mut newer = BTreeMap::new();
     let mut ranked: Vec<_> = (closed.into_iter())
@@ -127,19 +116,17 @@ async fn end_request(guard: &LeaderGuard, incident: &NodeIncident) -> anyhow::Re
 
 async fn delete(guard: &LeaderGuard, incident: &NodeIncident) -> anyhow::Result<()> {
     let api = Api::<NodeIncident>::all(guard.replica.client.clone());
-    let params =
-        DeleteParams::default().preconditions(Preconditions { uid: incident.uid(), resource_version: None });
     guard.check()?;
-    Ok(api::unless_gone(api::call(api.delete(&incident.name_any(), &params)).await)?)
+    Ok(api::unless_gone(api::call(api.delete(&incident.name_any(), &api::by_uid(incident))).await)?)
 }
 
 #[cfg(test)]
 mod tests {
     use fencepost_core::incident::Phase;
+    use fencepost_proto::clock;
     use fencepost_proto::crd::{NodeIncidentSpec, NodeIncidentStatus};
 
     use super::*;
-    use fencepost_proto::clock;
 
     fn closed(name: &str, ago: Duration, fenced: bool, now: Now) -> Arc<NodeIncident> {
         let at = Some(now.wall - ago);

@@ -17,9 +17,6 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use fencepost_core::timing::Transport;
-use k8s_openapi::Resource as _;
-use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
@@ -56,17 +53,6 @@ impl LeaderGuard {
         let mut ticks = self.replica.ticks.subscribe();
         while !self.replica.index().cluster.is_synced() && ticks.changed().await.is_ok() {}
     }
-}
-
-/// Has Kubernetes delete an object together with its Node.
-fn owned_by_node(name: &str, uid: &str) -> Option<Vec<OwnerReference>> {
-    Some(vec![OwnerReference {
-        api_version: Node::API_VERSION.to_owned(),
-        kind: Node::KIND.to_owned(),
-        name: name.to_owned(),
-        uid: uid.to_owned(),
-        ..OwnerReference::default()
-    }])
 }
 
 /// Logs a write that will be tried again. A conflict only means that the index was a moment behind.

@@ -39,11 +39,8 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
         guard.sleep_until_synced(EVERY).await;
         let changed: Vec<_> = {
             let index = guard.replica.index();
-            let statuses = index
-                .policies
-                .values()
-                .filter(|entry| entry.readable)
-                .map(|entry| (&entry.object, status(&index, entry)));
+            let readable = index.policies.values().filter(|entry| entry.readable);
+            let statuses = readable.map(|entry| (&entry.object, status(&index, entry)));
             statuses
                 .filter(|(old, new)| old.status.as_ref() != Some(new))
                 .map(|(old, new)| (old.clone(), new))
@@ -81,11 +78,8 @@ fn status(index: &Index, entry: &PolicyEntry) -> NodePolicyStatus {
         entry.object.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
     let generation = entry.object.metadata.generation;
     let mut set = |type_, holds, reason, message: &str| {
-        set_condition(
-            &mut conditions,
-            Finding { type_, holds, reason, message, generation },
-            index.clock.wall(),
-        );
+        let finding = Finding { type_, holds, reason, message, generation };
+        set_condition(&mut conditions, finding, index.clock.wall());
     };
     match &entry.invalid {
         Some(problem) => set(ACCEPTED, false, "Invalid", &format!("{problem}; its nodes are only observed")),

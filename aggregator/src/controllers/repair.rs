@@ -86,10 +86,8 @@ async fn reconcile_policies(guard: &LeaderGuard) {
             let usable =
                 policy.status.iter().any(|it| true_condition(&it.conditions, TEMPLATES_USABLE).is_some());
             let rest = if usable { CHECK_USABLE_AGAIN } else { CHECK_UNUSABLE_AGAIN };
-            if checked_at
-                .get(&version(&policy))
-                .is_some_and(|at| guard.replica.clock.mono().since(*at) < rest)
-            {
+            let now = guard.replica.clock.mono();
+            if checked_at.get(&version(&policy)).is_some_and(|at| now.since(*at) < rest) {
                 continue;
             }
             match report_on_templates(guard, &policy, &templates).await {

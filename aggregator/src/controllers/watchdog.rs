@@ -12,16 +12,15 @@ use fencepost_proto::names;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
-use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
+use kube::api::ObjectMeta;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tracing::{info, warn};
 
-use super::{log_write_error, owned_by_node};
-use crate::index::PeerKeys;
-use crate::index::{Index, watchdog_of};
-use crate::kubernetes::api;
+use super::log_write_error;
+use crate::index::{Index, PeerKeys, watchdog_of};
 use crate::kubernetes::events::Event;
+use crate::kubernetes::{api, owned_by_node};
 use crate::leader::LeaderGuard;
 
 const EVERY: Duration = Duration::from_millis(200);
@@ -103,16 +102,12 @@ async fn write(guard: &LeaderGuard, change: Change) -> anyhow::Result<()> {
     let watchdog = match change {
         Change::Write(watchdog) => watchdog,
         Change::Delete(orphan) => {
-            let params = DeleteParams::default()
-                .preconditions(Preconditions { uid: orphan.uid(), resource_version: None });
+            let params = api::by_uid(&orphan);
             return Ok(api::unless_gone(api::call(api.delete(&orphan.name_any(), &params)).await)?);
         }
     };
-    let (name, params) = (watchdog.name_any(), PostParams::default());
-    match watchdog.metadata.resource_version {
-        Some(_) => api::call(api.replace(&name, &params, &watchdog)).await?,
-        None => api::call(api.create(&params, &watchdog)).await?,
-    };
+    let name = watchdog.name_any();
+    api::call(api::put(&api, &watchdog)).await?;
     let (phase, message) = watchdog.status.map(|status| (status.phase, status.message)).unwrap_or_default();
     info!(node = name, ?phase, detail = message, "watchdog");
     let event = |reason, note: &str| Event::on_node(&name, &watchdog.spec.node_uid, reason, note);

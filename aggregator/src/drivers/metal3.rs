@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::endpoint::Endpoint;
 use super::{Allowed, Fault, Switch};
-use crate::kubernetes::api;
+use crate::kubernetes::{api, full_name};
 
 /// With a suffix, the operator keeps the host off until the annotation's owner removes it.
 const ANNOTATION: &str = "reboot.metal3.io/fencepost";
@@ -99,8 +99,4 @@ fn hosts_in(client: &Client, namespace: &str) -> Api<Host> {
 
 fn resource() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("metal3.io", "v1alpha1", "BareMetalHost"))
-}
-
-fn full_name(host: &Host) -> String {
-    format!("{}/{}", host.namespace().unwrap_or_default(), host.name_any())
 }

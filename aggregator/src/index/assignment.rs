@@ -9,8 +9,7 @@ use fencepost_proto::convert::millis;
 use fencepost_proto::v1;
 use prost::Message;
 
-use crate::index::Index;
-use crate::index::PeerKeys;
+use super::{Index, PeerKeys};
 
 pub fn assignment(index: &Index, node: &NodeView) -> v1::Assignment {
     let targets: Vec<_> =
@@ -32,13 +31,8 @@ pub fn assignment(index: &Index, node: &NodeView) -> v1::Assignment {
 }
 
 fn addresses(index: &Index, node: &NodeView) -> Vec<String> {
-    index
-        .nodes
-        .get(&node.facts.name)
-        .iter()
-        .flat_map(|details| &details.addresses)
-        .map(ToString::to_string)
-        .collect()
+    let details = index.nodes.get(&node.facts.name);
+    details.iter().flat_map(|details| &details.addresses).map(ToString::to_string).collect()
 }
 
 fn target(index: &Index, node: &NodeView) -> v1::Target {
@@ -81,11 +75,7 @@ fn wards(index: &Index, witness: &NodeView, keys: &Keys) -> Vec<v1::Ward> {
             generation: arming.generation,
             terms: Some(arming.terms.into()),
             key: keys.between(holder, &witness.facts.uid, arming.generation),
-            revocation_id: index
-                .cluster
-                .lease_issuer
-                .as_ref()
-                .and_then(|lease_issuer| lease_issuer.revocation_id(holder)),
+            revocation_id: index.cluster.lease_issuer.as_ref().and_then(|it| it.revocation_id(holder)),
             disarmed: arming.phase == ArmingPhase::Disarmed,
         })
         .collect()

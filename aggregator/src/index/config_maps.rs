@@ -8,9 +8,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use prost::Message;
 
-use super::Dropped;
-use crate::index::Index;
-use crate::index::Mirrored;
+use super::{Dropped, Index, Mirrored};
 
 /// One report or assignment ConfigMap.
 pub struct TransportMap {

@@ -14,9 +14,8 @@ use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 
-use super::{Index, NodeDetails};
+use super::{Index, Mirrored, NodeDetails};
 use crate::drivers::{Drivers, Fault, Switch, Target};
-use crate::index::Mirrored;
 use crate::kubernetes::trimmed::Unreadable;
 
 #[derive(Default)]
@@ -33,12 +32,8 @@ pub fn target_status<'a>(device: &'a FenceDevice, name: &str, uid: &NodeUid) -> 
         device.status.as_ref().filter(|it| Some(it.observed_generation) == device.metadata.generation)?;
     // The targets are sorted by name, and a name can belong to an old Node and a new one.
     let from = status.targets.partition_point(|target| target.node.as_str() < name);
-    status
-        .targets
-        .iter()
-        .skip(from)
-        .take_while(|target| target.node == name)
-        .find(|target| target.node_uid == *uid)
+    let namesakes = status.targets.iter().skip(from);
+    namesakes.take_while(|target| target.node == name).find(|target| target.node_uid == *uid)
 }
 
 fn pinned<'a>(device: &'a FenceDevice, name: &str, uid: &NodeUid) -> Option<&'a TargetStatus> {

@@ -113,12 +113,8 @@ impl Index {
     }
 
     fn is_same_switch(&self, device: &FenceDevice, held: &HeldDevice, node_name: &str) -> bool {
-        device.spec.has_same_switch(&held.spec)
-            && self.has_secret_parameters(
-                &device.spec,
-                &target_of(held, node_name),
-                held.secret_parameters.as_ref(),
-            )
+        let (target, digest) = (target_of(held, node_name), held.secret_parameters.as_ref());
+        device.spec.has_same_switch(&held.spec) && self.has_secret_parameters(&device.spec, &target, digest)
     }
 }
 

@@ -9,8 +9,7 @@ use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::names::{self, UNDO_FINALIZER};
 use kube::ResourceExt;
 
-use super::{Edit, Index, Notice};
-use crate::index::Mirrored;
+use super::{Edit, Index, Mirrored, Notice};
 use crate::kubernetes::trimmed::Unreadable;
 
 impl Index {

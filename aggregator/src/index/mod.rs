@@ -39,7 +39,7 @@ pub use self::assignment::assignment;
 use self::config_maps::TransportMap;
 pub use self::devices::{Devices, target_status};
 pub use self::live::LiveRules;
-pub use self::nodes::{NodeCondition, NodeDetails, boot_id, details_of, lease_stamp};
+pub use self::nodes::{NodeCondition, NodeDetails, boot_id, details_of, is_excluded, lease_stamp};
 pub use self::notes::{Note, Notes};
 pub use self::peer_keys::{CA_KEY, LEASE_KEY, PeerKeys};
 pub use self::policies::PolicyEntry;

@@ -14,9 +14,8 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::ResourceExt;
 
 use super::repair::vitals_of;
-use super::{Edit, Index, Notice, pause_of};
+use super::{Edit, Index, Mirrored, Notice, pause_of};
 use crate::drivers;
-use crate::index::Mirrored;
 use crate::kubernetes::marks;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
@@ -121,6 +120,11 @@ pub fn lease_stamp(lease: &Lease) -> LeaseStamp {
     renewed.map(|time| time.0.to_string()).unwrap_or_default().into()
 }
 
+/// Whether a Node's or a Machine's labels exclude it from remediation.
+pub fn is_excluded(labels: &BTreeMap<String, String>) -> bool {
+    labels.get(EXCLUDED).is_some_and(|value| value == "true")
+}
+
 pub fn boot_id(node: &Node) -> BootId {
     let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
     info.map(|info| info.boot_id.as_str()).unwrap_or_default().into()
@@ -173,15 +177,11 @@ pub fn details_of(node: &Node) -> NodeDetails {
 
 pub(super) fn facts_of(node: &Node, details: &NodeDetails, policy: &Policy) -> NodeFacts {
     let ready = marks::condition(node, "Ready");
+    // What a kubelet says during its graceful node shutdown.
+    let message = ready.and_then(|it| it.message.as_deref()).unwrap_or_default();
     let maintenance = [
         (node.annotations().contains_key(KURED), Maintenance::Kured),
-        // What a kubelet says during its graceful node shutdown.
-        (
-            ready.is_some_and(|it| {
-                it.message.as_deref().is_some_and(|it| it.contains("node is shutting down"))
-            }),
-            Maintenance::ShuttingDown,
-        ),
+        (message.contains("node is shutting down"), Maintenance::ShuttingDown),
         (details.cordoned && !node.annotations().contains_key(CORDON_OWNER), Maintenance::Cordoned),
     ];
     let serves_api = CONTROL_PLANE.iter().any(|label| details.labels.contains_key(*label));
@@ -202,7 +202,7 @@ pub(super) fn facts_of(node: &Node, details: &NodeDetails, policy: &Policy) -> N
         etcd,
         etcd_only: etcd && !serves_api,
         deleting: node.metadata.deletion_timestamp.is_some(),
-        excluded: details.labels.get(EXCLUDED).is_some_and(|value| value == "true"),
+        excluded: is_excluded(&details.labels),
         maintenance: maintenance.into_iter().find_map(|(holds, maintenance)| holds.then_some(maintenance)),
         pause: pause_of(node),
         vitals: vitals_of(details, &policy.repair),

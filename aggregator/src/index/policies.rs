@@ -16,8 +16,7 @@ use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
 use super::repair::{read_rules, vitals_of};
-use super::{Edit, Index, pause_of};
-use crate::index::Mirrored;
+use super::{Edit, Index, Mirrored, pause_of};
 use crate::kubernetes::pods::PodFilter;
 use crate::kubernetes::trimmed::Unreadable;
 
@@ -80,12 +79,8 @@ impl Index {
     }
 
     pub fn pod_filter(&self, policy: &Policy) -> PodFilter {
-        policy
-            .name
-            .as_ref()
-            .and_then(|name| self.policies.get(name))
-            .map(|entry| entry.pods.clone())
-            .unwrap_or_default()
+        let entry = policy.name.as_ref().and_then(|name| self.policies.get(name));
+        entry.map(|entry| entry.pods.clone()).unwrap_or_default()
     }
 
     /// The spec behind a policy. `None` for the defaults, and for a policy that is not in force.
@@ -129,9 +124,7 @@ impl Mirrored for NodePolicy {
     /// It may be the one that keeps some nodes in Observe mode, so all of them are.
     fn unreadable(Unreadable { metadata, .. }: Unreadable, index: &mut Index, now: Mono) {
         let spec = NodePolicySpec { priority: i32::MAX, ..NodePolicySpec::default() };
-
         let entry = PolicyEntry::new(Self { metadata, spec, status: None }, &index.defaults);
-
         index.policies.insert(entry.object.name_any(), PolicyEntry { readable: false, ..entry });
         index.reassign_policies(now);
     }

@@ -10,8 +10,7 @@ use fencepost_proto::crd::{NodeWatchdog, NodeWatchdogSpec, NodeWatchdogStatus};
 use fencepost_proto::v1;
 use kube::ResourceExt;
 
-use super::Index;
-use crate::index::Mirrored;
+use super::{Index, Mirrored};
 
 pub fn arming_of(watchdog: &NodeWatchdog) -> Arming {
     let spec = &watchdog.spec;
@@ -56,11 +55,8 @@ pub fn watchdog_of(name: &str, node: &NodeUid, arming: Arming, key_id: Option<St
 impl Index {
     /// The holders that this node is a witness of.
     pub fn wards_of(&self, witness: &NodeUid) -> impl Iterator<Item = (&NodeUid, &Arming)> {
-        self.wards
-            .get(witness)
-            .into_iter()
-            .flatten()
-            .filter_map(|holder| self.cluster.armings.get_key_value(holder))
+        let holders = self.wards.get(witness).into_iter().flatten();
+        holders.filter_map(|holder| self.cluster.armings.get_key_value(holder))
     }
 }
 
@@ -79,11 +75,7 @@ impl Mirrored for NodeWatchdog {
         let Some(NodeWatchdog { spec, .. }) = index.watchdogs.remove(name) else { return };
         index.cluster.armings.remove(&spec.node_uid);
         for witness in &spec.witnesses {
-            if index
-                .wards
-                .get_mut(witness)
-                .is_some_and(|wards| wards.remove(&spec.node_uid) && wards.is_empty())
-            {
+            if index.wards.get_mut(witness).is_some_and(|it| it.remove(&spec.node_uid) && it.is_empty()) {
                 index.wards.remove(witness);
             }
         }

@@ -16,8 +16,7 @@ use tonic::{Code, Status};
 use tracing::debug;
 
 use super::auth::Agent;
-use crate::index::Dropped;
-use crate::index::assignment;
+use crate::index::{Dropped, assignment};
 use crate::replica::Replica;
 
 /// The reports of an agent that floods are read this far apart, so it only fills its own window.

@@ -4,8 +4,9 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use fencepost_proto::watch::{self, Limits, Watch};
-use kube::api::ListParams;
-use kube::{Api, Client, Config, Resource};
+use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
+use kube::{Api, Client, Config, Resource, ResourceExt};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -87,6 +88,23 @@ where
 {
     let config = config.timeout(WATCH_SECONDS).page_size(PAGE_OBJECTS);
     Watch::new(api, config, Limits { page_deadline: PAGE_DEADLINE, longest_pause })
+}
+
+/// Guarded by the resourceVersion that the object carries, or by its name if it is new.
+pub async fn put<K>(api: &Api<K>, object: &K) -> kube::Result<K>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Serialize,
+{
+    match object.meta().resource_version {
+        Some(_) => api.replace(&object.name_any(), &PostParams::default(), object).await,
+        None => api.create(&PostParams::default(), object).await,
+    }
+}
+
+/// A deletion that never hits a later object of the same name.
+pub fn by_uid(object: &impl Resource) -> DeleteParams {
+    let uid = Some(object.uid().unwrap_or_default());
+    DeleteParams::default().preconditions(Preconditions { uid, resource_version: None })
 }
 
 /// For a write that is guarded by a UID: the object that it was meant for is gone, which is as good as done.

@@ -151,11 +151,8 @@ mod tests {
                 {"type": "Ready", "status": "False", "reason": reason},
                 {"type": "ContainersReady", "status": containers},
             ]);
-            mark_ready(
-                &serde_json::from_value(json!({"status": {"conditions": conditions}})).unwrap(),
-                Timestamp::default(),
-            )
-            .is_some()
+            let pod = serde_json::from_value(json!({"status": {"conditions": conditions}})).unwrap();
+            mark_ready(&pod, Timestamp::default()).is_some()
         };
         assert!(undone(UNREACHABLE_CONDITION, "True"));
         assert!(!undone(UNREACHABLE_CONDITION, "False"));

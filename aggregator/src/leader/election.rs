@@ -10,7 +10,6 @@ use fencepost_proto::names;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Api;
-use kube::api::PostParams;
 use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
@@ -103,13 +102,7 @@ impl Candidate {
     }
 
     async fn write(&self, lease: &Lease) -> Result<Lease, api::Error> {
-        let params = PostParams::default();
-        match lease.metadata.resource_version {
-            Some(_) => {
-                api::call_within(CALL_DEADLINE, self.api.replace(names::LEADER_LEASE, &params, lease)).await
-            }
-            None => api::call_within(CALL_DEADLINE, self.api.create(&params, lease)).await,
-        }
+        api::call_within(CALL_DEADLINE, api::put(&self.api, lease)).await
     }
 
     /// Stops acting, and only then empties the Lease, so that the next leader need not wait it out.

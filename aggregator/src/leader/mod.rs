@@ -29,10 +29,7 @@ pub struct NotLeader;
 impl LeaderGuard {
     pub fn check(&self) -> Result<(), NotLeader> {
         let index = self.replica.index();
-        index
-            .term(self.replica.clock.mono())
-            .filter(|term| term.began == self.began)
-            .map(drop)
-            .ok_or(NotLeader)
+        let term = index.term(self.replica.clock.mono());
+        term.filter(|term| term.began == self.began).map(drop).ok_or(NotLeader)
     }
 }

@@ -7,7 +7,6 @@ use fencepost_core::policy::Mode;
 use fencepost_core::proof::Proof;
 use fencepost_proto::crd::{BLOCKED, Finding, HeldDevice, NodeIncident, set_condition};
 use fencepost_proto::names::{DRILL, UNDO_FINALIZER};
-use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 
 use crate::index::Index;
@@ -161,19 +160,14 @@ impl Store {
         incident
     }
 
-    /// Guarded by the resourceVersion that the incident carries, or by its name if it is new.
     async fn write(&self, incident: NodeIncident) -> anyhow::Result<Arc<NodeIncident>> {
         self.guard.check()?;
-        let (name, params) = (incident.name_any(), PostParams::default());
-        let stored = match incident.metadata.resource_version {
-            Some(_) => api::call(self.api.replace(&name, &params, &incident)).await?,
-            None => api::call(self.api.create(&params, &incident)).await?,
-        };
+        let stored = api::call(api::put(&self.api, &incident)).await?;
         let mut index = self.guard.replica.index();
         index.put_incident(stored.clone());
         // The write that takes off the last finalizer of a deleted object also removes it.
         if incident.metadata.deletion_timestamp.is_some() && incident.finalizers().is_empty() {
-            index.remove_incident(&name);
+            index.remove_incident(&incident.name_any());
         }
         Ok(Arc::new(stored))
     }

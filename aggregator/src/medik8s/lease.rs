@@ -6,13 +6,13 @@ use fencepost_proto::names::REPAIR_LEASES as NAMESPACE;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Namespace;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::{Error, Owner};
-use crate::kubernetes::api;
+use crate::kubernetes::{api, owned_by_node};
 use crate::leader::LeaderGuard;
 
 const DURATION_SECONDS: i32 = 600;
@@ -31,10 +31,7 @@ pub async fn take(guard: &LeaderGuard, owner: &Owner, node: &str) -> Result<(), 
     }
     lease.metadata.name = Some(name.clone());
     let uid = guard.replica.index().nodes.get(node).map(|details| details.uid.to_string());
-    lease.metadata.owner_references = uid.map(|uid| {
-        let (api_version, kind) = ("v1".into(), "Node".into());
-        vec![OwnerReference { api_version, kind, name: node.into(), uid, ..OwnerReference::default() }]
-    });
+    lease.metadata.owner_references = uid.and_then(|uid| owned_by_node(node, &uid));
 
     guard.check()?;
     if stored.is_some() {

@@ -13,8 +13,6 @@ mod object;
 mod remediator;
 mod template;
 
-use std::collections::BTreeMap;
-
 use fencepost_core::repair::TemplateRef;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
@@ -23,13 +21,6 @@ pub use self::error::Error;
 pub use self::object::{Remediation, Subject};
 pub use self::remediator::Remediator;
 use crate::leader::LeaderGuard;
-
-/// Whether a Node's or a Machine's labels exclude it from remediation.
-pub fn is_excluded(labels: &BTreeMap<String, String>) -> bool {
-    labels.get(EXCLUDED).is_some_and(|value| value == "true")
-}
-
-pub const EXCLUDED: &str = "remediation.medik8s.io/exclude-from-remediation";
 
 /// The object on whose behalf a node is remediated: an incident, or a MachineHealthCheck.
 #[derive(Clone, Debug, PartialEq, Eq)]

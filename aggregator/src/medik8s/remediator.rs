@@ -1,10 +1,7 @@
 //! The objects of one remediator in the API.
 
 use fencepost_core::repair::TemplateRef;
-use kube::api::{
-    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams,
-    Preconditions,
-};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
@@ -136,10 +133,8 @@ impl Remediator {
         if remediation.is_deleting() {
             return Ok(Some(remediation.clone()));
         }
-        let preconditions = Some(Preconditions { uid: remediation.object.uid(), resource_version: None });
-        let params = DeleteParams { preconditions, ..DeleteParams::default() };
         self.guard.check()?;
-        match api::call(self.objects.delete(remediation.name(), &params)).await {
+        match api::call(self.objects.delete(remediation.name(), &api::by_uid(&remediation.object))).await {
             Ok(answer) => Ok(answer.left().map(|object| self.wrap(object)).filter(Remediation::is_deleting)),
             Err(error) if error.is_not_found() || error.is_conflict() => Ok(None),
             Err(error) => Err(failed("delete", remediation)(error)),

@@ -40,11 +40,8 @@ impl Replica {
                 }
             };
             let switch = index.open(&self.drivers, &device, &target)?;
-            anyhow::Ok(DeviceHandle {
-                device,
-                switch,
-                expected_uuid: held.and_then(|it| it.node_system_uuid.clone()),
-            })
+            let expected_uuid = held.and_then(|it| it.node_system_uuid.clone());
+            anyhow::Ok(DeviceHandle { device, switch, expected_uuid })
         };
         devices.iter().map(|name| open(name).with_context(|| format!("FenceDevice {name}"))).collect()
     }

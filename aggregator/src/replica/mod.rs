@@ -24,7 +24,7 @@ use crate::counters::Counters;
 use crate::drivers::Drivers;
 use crate::index::{Index, LiveRules, lease_stamp};
 use crate::kubernetes::api;
-use crate::kubernetes::events::{self, Event, Events, Outbox};
+use crate::kubernetes::events::{Event, Events};
 use crate::kubernetes::restricted::restrict;
 
 pub struct Replica {
@@ -41,25 +41,13 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn new(config: Config, client: Client, clock: Arc<dyn Clock>, drivers: Drivers) -> (Self, Outbox) {
-        let (events, queue) = events::queue();
+    pub fn new(config: Config, client: Client, clock: Arc<dyn Clock>, drivers: Drivers) -> Self {
         let mut index = Index::new(config.transport);
         index.cluster.external_etcd = config.external_etcd;
         index.clock = clock.clone();
-        let index = Mutex::new(index);
-        (
-            Self {
-                config,
-                client: restrict(client),
-                clock,
-                drivers,
-                events,
-                counters: Counters::default(),
-                ticks: watch::Sender::new(()),
-                index,
-            },
-            queue,
-        )
+        let (client, index) = (restrict(client), Mutex::new(index));
+        let (events, counters, ticks) = Default::default();
+        Self { config, client, clock, drivers, events, counters, ticks, index }
     }
 
     /// Never held across an await. A panic under the lock ends the process, so poison needs no handling.
@@ -86,6 +74,10 @@ impl Replica {
     pub async fn read_kubelet_lease(&self, node: &str) -> Result<Option<LeaseStamp>, api::Error> {
         let leases = Api::<Lease>::namespaced(self.client.clone(), NODE_LEASES);
         Ok(api::call(leases.get_opt(node)).await?.as_ref().map(lease_stamp))
+    }
+
+    pub async fn send_events(self: Arc<Self>) -> anyhow::Result<()> {
+        self.events.send(&self.client, &*self.clock, &self.config.pod_name).await
     }
 
     pub async fn judge(self: Arc<Self>) -> anyhow::Result<()> {

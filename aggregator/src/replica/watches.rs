@@ -26,6 +26,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     let client = || replica.client.clone();
     let all = Config::default;
+    let (ours, by_name) = (names::NAMESPACE, format!("metadata.name={}", names::NAMESPACE));
     let mut watches = vec![
         mirror::<Node>(&replica, Api::all(client()), all()),
         mirror::<NodePolicy>(&replica, Api::all(client()), all()),
@@ -33,19 +34,11 @@ pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
         mirror::<NodeIncident>(&replica, Api::all(client()), all()),
         mirror::<NodeWatchdog>(&replica, Api::all(client()), all()),
         mirror::<Lease>(&replica, Api::namespaced(client(), NODE_LEASES), all()),
-        mirror::<Namespace>(
-            &replica,
-            Api::all(client()),
-            all().fields(&format!("metadata.name={}", names::NAMESPACE)),
-        ),
-        mirror::<Secret>(
-            &replica,
-            Api::namespaced(client(), names::NAMESPACE),
-            all().fields("type!=helm.sh/release.v1"),
-        ),
+        mirror::<Namespace>(&replica, Api::all(client()), all().fields(&by_name)),
+        mirror::<Secret>(&replica, Api::namespaced(client(), ours), all().fields("type!=helm.sh/release.v1")),
     ];
     if replica.config.transport == Transport::ConfigMap {
-        let api = Api::namespaced(client(), names::NAMESPACE);
+        let api = Api::namespaced(client(), ours);
         watches.push(mirror::<ConfigMap>(&replica, api, all().labels(names::configmap::TRANSPORT_LABEL)));
     }
     join_all(watches).await;

@@ -98,12 +98,8 @@ mod tests {
         let node =
             json!({"metadata": {"name": "n1", "uid": "uid"}, "status": {"nodeInfo": {"bootID": "boot"}}});
         let fence = FenceRequest::new(&serde_json::from_value(node)?, Default::default())?;
-        request(
-            "n1",
-            &fence,
-            false,
-            &[incident(&names::next_incident("n1", &fence.uid, []), json!({}), status)],
-        )
+        let name = names::next_incident("n1", &fence.uid, []);
+        request("n1", &fence, false, &[incident(&name, json!({}), status)])
     }
 
     #[test]

@@ -47,12 +47,10 @@ pub fn max_unhealthy(check: &Object, report: &mut Report) -> Result<Option<IntOr
                 );
             } else if percent < 100 {
                 let smallest = 100_u8.div_ceil(percent);
-                report.note(
-                    check,
-                    format!(
-                        "with fewer than {smallest} nodes it allows no remediation, but the policy allows one"
-                    ),
+                let note = format!(
+                    "with fewer than {smallest} nodes it allows no remediation, but the policy allows one"
                 );
+                report.note(check, note);
             }
             Some(IntOrString::String(format!("{percent}%")))
         }
@@ -79,9 +77,6 @@ fn beyond(least: u32, check: &Object, report: &mut Report) -> u32 {
 
 fn read(field: &Field<'_>) -> Result<Option<Limit>> {
     let Some(field) = field.given() else { return Ok(None) };
-    field
-        .text()?
-        .parse()
-        .map(Some)
-        .map_err(|_| field.must_be("a number of nodes, or a percentage up to 100%"))
+    let limit = field.text()?.parse().map(Some);
+    limit.map_err(|_| field.must_be("a number of nodes, or a percentage up to 100%"))
 }

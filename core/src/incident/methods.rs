@@ -61,12 +61,8 @@ impl StepContext<'_> {
         if self.facts.cluster.judge(node, self.now.mono).verdict != Verdict::Down {
             return Attempt::Failed("it applies only to a node that is Down".to_owned());
         }
-        self.prove(
-            node,
-            ProofMethod::UnsafeAssumeOff,
-            Vec::new(),
-            "assuming that the node is off, as its policy says",
-        )
+        let message = "assuming that the node is off, as its policy says";
+        self.prove(node, ProofMethod::UnsafeAssumeOff, Vec::new(), message)
     }
 
     pub(super) fn prove(
@@ -95,11 +91,9 @@ impl StepContext<'_> {
 pub fn ready_methods(facts: Facts<'_>, node: &NodeView) -> Vec<Method> {
     let ready = |method: &Method| match method {
         Method::Power => first_level(facts.devices).is_some(),
-        Method::Watchdog => facts
-            .cluster
-            .armings
-            .get(&node.facts.uid)
-            .is_some_and(|arming| arming.is_armed_for(&node.facts.boot)),
+        Method::Watchdog => {
+            facts.cluster.armings.get(&node.facts.uid).is_some_and(|it| it.is_armed_for(&node.facts.boot))
+        }
         Method::UnsafeAssumeOff => true,
     };
     node.policy.methods.iter().copied().filter(ready).collect()

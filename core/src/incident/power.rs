@@ -175,12 +175,7 @@ impl<'a> StepContext<'a> {
         self.record.stray_power_off |= matches!(self.memory.power.stage, Stage::Read)
             && devices.iter().any(|name| self.record.switched_off.contains(name));
         self.memory.power.next_read = now + READ_EVERY;
-        let problem = || {
-            uncertainty.map_or_else(
-                || still_on(&devices),
-                |(name, uncertainty)| describe_uncertainty(name, uncertainty),
-            )
-        };
+        let problem = || uncertainty.map_or_else(|| still_on(&devices), describe_uncertainty);
         let may_be_suspended = matches!(uncertainty, Some((_, OffUncertainty::MayBeSuspended)));
         // Any other uncertainty ends with a new power-off, if the policy still allows one. Every level is tried first.
         let is_unprovable = uncertainty.is_some_and(|(name, _)| self.record.switched_off.contains(name))
@@ -313,13 +308,9 @@ impl<'a> StepContext<'a> {
         let attempt = &mut self.memory.power;
         attempt.turn += 1;
         let rounds = u32::try_from(attempt.turn / levels).unwrap_or(u32::MAX);
-        let rest = if attempt.turn.is_multiple_of(levels) {
-            backoff(rounds, FIRST_RETRY, LAST_RETRY)
-        } else {
-            Duration::ZERO
-        };
-        (attempt.stage, attempt.next_read, attempt.problem) =
-            (Stage::Read, self.now.mono + rest, Some(problem));
+        let rest = attempt.turn.is_multiple_of(levels).then(|| backoff(rounds, FIRST_RETRY, LAST_RETRY));
+        attempt.next_read = self.now.mono + rest.unwrap_or_default();
+        (attempt.stage, attempt.problem) = (Stage::Read, Some(problem));
     }
 }
 
@@ -335,7 +326,7 @@ fn still_on(devices: &[String]) -> String {
     format!("{} was asked to power off, but does not read Off", describe_devices(devices))
 }
 
-fn describe_uncertainty(device: &str, uncertainty: OffUncertainty) -> String {
+fn describe_uncertainty((device, uncertainty): (&String, OffUncertainty)) -> String {
     let why = match uncertainty {
         OffUncertainty::NoSecondSource => format!(
             "it has no chassis to confirm that, so the proof waits {} for a power-off to land",
@@ -344,7 +335,7 @@ fn describe_uncertainty(device: &str, uncertainty: OffUncertainty) -> String {
         OffUncertainty::ChassisOn => "its chassis does not".to_owned(),
         OffUncertainty::MayBeSuspended => {
             "fencepost did not switch it off, and its agent may say that of a suspended \
-                                  machine (agent.offIsStopped says that it does not)"
+             machine (agent.offIsStopped says that it does not)"
                 .to_owned()
         }
     };

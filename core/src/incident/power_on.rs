@@ -192,13 +192,10 @@ impl<'a> StepContext<'a> {
         };
         self.memory.on_read_at = Some(self.now.mono);
         if were_off > 0 {
-            self.note(
-                "PoweredOn",
-                format!(
-                    "{} read Off while a power-off could still land, and reads On again",
-                    describe_devices(&devices)
-                ),
-            );
+            let devices = describe_devices(&devices);
+            let message =
+                format!("{devices} read Off while a power-off could still land, and reads On again");
+            self.note("PoweredOn", message);
         }
         self.record.pending_power_off.take_if(|_| is_over || (were_off > 0 && !self.record.stray_power_off));
     }

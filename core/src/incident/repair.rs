@@ -120,11 +120,8 @@ impl StepContext<'_> {
     pub(super) fn await_fresh_status(&self, node: &NodeView) -> Result<(), Blocked> {
         let message =
             "the aggregator has only just begun to hear, so the node gets time to say that it has recovered";
-        self.facts
-            .cluster
-            .has_fresh_status(node, &self.record, self.now)
-            .then_some(())
-            .ok_or_else(|| Blocked::new(UNDECIDED, message))
+        let is_fresh = self.facts.cluster.has_fresh_status(node, &self.record, self.now);
+        is_fresh.then_some(()).ok_or_else(|| Blocked::new(UNDECIDED, message))
     }
 
     /// Remediators reboot their nodes. If that ended the incident, the next would begin at the first step again.

@@ -58,12 +58,8 @@ fn without_a_quorum_a_machine_that_is_found_off_is_proved_only_by_a_second_sourc
         world.switch("bmc0").uncertainty = uncertainty;
         world.set_power(0, PowerState::Off);
         world.run(secs(70));
-        assert_eq!(
-            world.record(0).outcome,
-            uncertainty.is_none().then_some(Outcome::Recovered),
-            "{}",
-            world.summary()
-        );
+        let expected = uncertainty.is_none().then_some(Outcome::Recovered);
+        assert_eq!(world.record(0).outcome, expected, "{}", world.summary());
         assert_eq!(world.count("PowerOff"), 0);
     }
 }

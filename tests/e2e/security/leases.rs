@@ -59,11 +59,8 @@ async fn no_key_that_it_has_is_good_for_another(lab: &TestLab) -> Result<()> {
     let arming = arming.filter(|arming| arming.node_uid == n1).context("it was not sent its own arming")?;
     let request = |key: &[u8], holder: &str, generation| {
         // The lab's nodes share this clock.
-        anyhow::Ok(Key::new(key).context("a short key")?.request(
-            &holder.into(),
-            generation,
-            micros(mono().uptime()),
-        ))
+        let key = Key::new(key).context("a short key")?;
+        anyhow::Ok(key.request(&holder.into(), generation, micros(mono().uptime())))
     };
 
     // The real agent may get in between, with a later request.

@@ -99,9 +99,6 @@ async fn render(values: &str) -> Result<String> {
             .iter()
             .any(|line| it.contains(line))
     };
-    Ok(rendered
-        .split("\n---\n")
-        .filter(|document| !is_left_out(document))
-        .collect::<Vec<_>>()
-        .join("\n---\n"))
+    let kept: Vec<_> = rendered.split("\n---\n").filter(|document| !is_left_out(document)).collect();
+    Ok(kept.join("\n---\n"))
 }

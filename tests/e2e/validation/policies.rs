@@ -211,11 +211,6 @@ async fn a_mistyped_selector_is_refused_and_never_becomes_an_empty_one() -> Resu
         (json!({"patroni": {"selector": selector}}), "podSelector"),
     ];
     check_table(&lab, "NodePolicy", &[], &misnamed).await?;
-    check_table(
-        &lab,
-        "FenceDevice",
-        &[],
-        &[(json!({"nodeselector": selector, "redfish": redfish}), "nodeSelector")],
-    )
-    .await
+    let mistyped = json!({"nodeselector": selector, "redfish": redfish});
+    check_table(&lab, "FenceDevice", &[], &[(mistyped, "nodeSelector")]).await
 }

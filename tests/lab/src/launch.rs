@@ -40,8 +40,9 @@ impl Drop for Owner {
 
 pub async fn start(dir: &LabDir, spec: &Spec, lab_binary: &Path) -> Result<Owner> {
     let cache = paths::cache();
+    let is_hidden = ["/dev", "/run", "/var/lib", "/var/log"].iter().any(|hidden| cache.starts_with(hidden));
     ensure!(
-        !["/dev", "/run", "/var/lib", "/var/log"].iter().any(|hidden| cache.starts_with(hidden)),
+        !is_hidden,
         "nodes cannot see {}: set {} to another folder",
         cache.display(),
         paths::CACHE_VARIABLE
@@ -61,11 +62,8 @@ pub async fn start(dir: &LabDir, spec: &Spec, lab_binary: &Path) -> Result<Owner
     let mut command = Command::new(lab_binary);
     command.args(["supervise", &dir.name]).current_dir("/").stdin(Stdio::piped());
     // No proxy settings go in. Go's collector is told to spend memory and save processor time.
-    command
-        .env_clear()
-        .env("PATH", tools::search_path()?)
-        .env(paths::CACHE_VARIABLE, cache)
-        .env("GOGC", "200");
+    command.env_clear().env("PATH", tools::search_path()?);
+    command.env(paths::CACHE_VARIABLE, cache).env("GOGC", "200");
     command.log_to(&supervisor_log(dir))?;
     let supervisor = namespace::spawn_as_init(|| command.as_std_mut().spawn())?;
     let owner = Owner { dir: dir.clone(), supervisor };

@@ -55,12 +55,8 @@ impl Node {
                 (cluster.auth_info.token, cluster.default_namespace) =
                     (Some(token.into()), names::NAMESPACE.into());
                 cluster.default_retry = false;
-                Box::pin(configmap::run(
-                    agent.clone(),
-                    Client::try_from(cluster)?,
-                    address.to_string(),
-                    closing,
-                ))
+                let client = Client::try_from(cluster)?;
+                Box::pin(configmap::run(agent.clone(), client, address.to_string(), closing))
             }
         };
         Ok(async move {

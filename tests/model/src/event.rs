@@ -151,11 +151,8 @@ impl World {
             }
             Event::Fence { by, answered } => self.fence(by, answered, bounds)?,
             Event::CancelRevocation(replica) => {
-                self.replicas[replica].leader_state.as_mut()?.edit(
-                    bounds.no_time(),
-                    (),
-                    |leader_state, ()| leader_state.cancel_revocation(),
-                );
+                let leader_state = self.replicas[replica].leader_state.as_mut()?;
+                leader_state.edit(bounds.no_time(), (), |leader_state, ()| leader_state.cancel_revocation());
             }
             Event::Watch(replica) => self.replicas[replica].lag -= 1,
             Event::Takeover { lag } => {

@@ -120,30 +120,20 @@ impl World {
                     record.map(|record| (record.generation, bounds.terms_of(record.config), revocation));
                 let promise = self.witnesses[to].edit(no_time, ward, |witness, ward| {
                     let holder = NODE.into();
-                    witness.assign(
-                        ward.map(|(generation, terms, revocation)| Ward {
-                            holder,
-                            generation,
-                            terms,
-                            revocation,
-                        }),
-                        NOW,
-                    );
+                    let new =
+                        |(generation, terms, revocation)| Ward { holder, generation, terms, revocation };
+                    witness.assign(ward.map(new), NOW);
                     witness.promises(NOW).pop()
                 })?;
                 return Some(Message::Promise { to: from, from: to, promise });
             }
             Message::Promise { to, from, promise } => {
                 let leader_state = self.replicas[to].leader_state.as_mut()?;
-                leader_state.edit(
-                    no_time,
-                    (from, [promise], bounds),
-                    |leader_state, (from, promises, bounds)| {
-                        bounds
-                            .names_of(from)
-                            .for_each(|name| leader_state.lease_issuer.take_promises(&name, &promises, NOW));
-                    },
-                );
+                leader_state.edit(no_time, (from, [promise], bounds), |state, (from, promises, bounds)| {
+                    bounds
+                        .names_of(from)
+                        .for_each(|it| state.lease_issuer.take_promises(&it, &promises, NOW));
+                });
             }
             Message::LeftoverRead(leftover) if self.node.reads_leftover => {
                 self.node.reads_leftover =

@@ -1,9 +1,10 @@
 //! Many seeds, on every core.
 
-use std::io::{IsTerminal, stderr};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::branches::Branches;
 use crate::run::Run;
@@ -28,46 +29,33 @@ pub struct Summary {
 
 impl Batch {
     pub fn run(&self) -> Summary {
-        let (next, failed) = (AtomicUsize::new(0), AtomicBool::new(false));
-        let mut total = Summary::default();
+        let (next, summary) = (AtomicUsize::new(0), Mutex::default());
         thread::scope(|scope| {
-            let threads: Vec<_> =
-                (0..self.threads).map(|_| scope.spawn(|| self.work(&next, &failed))).collect();
-            for thread in threads {
-                let summary = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-                total.runs += summary.runs;
-                total.simulated += summary.simulated;
-                total.took += summary.took;
-                total.branches.add(&summary.branches);
-                total.failures.extend(summary.failures);
-            }
+            (0..self.threads).for_each(|_| drop(scope.spawn(|| self.work(&next, &summary))))
         });
-        total.failures.sort_by_key(|run| run.seed);
-        total
+        let mut summary = summary.into_inner();
+        summary.failures.sort_by_key(|run| run.seed);
+        summary
     }
 
-    fn work(&self, next: &AtomicUsize, failed: &AtomicBool) -> Summary {
-        let (mut summary, began) = (Summary::default(), Instant::now());
-        let progress_every = if stderr().is_terminal() { 100 } else { 1_000 };
-        while self.keep_going || !failed.load(Ordering::Relaxed) {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let Some(&seed) = self.seeds.get(index) else { break };
-            if index > 0 && index.is_multiple_of(progress_every) {
-                eprintln!("sim: {index} of {} seeds", self.seeds.len());
-            }
-            let run = std::panic::catch_unwind(|| Run::of(seed, self.nodes)).unwrap_or_else(|panic| {
-                eprintln!("sim: seed {seed} panicked");
-                std::panic::resume_unwind(panic)
-            });
+    fn work(&self, next: &AtomicUsize, summary: &Mutex<Summary>) {
+        while self.keep_going || summary.lock().failures.is_empty() {
+            let Some(&seed) = self.seeds.get(next.fetch_add(1, Ordering::Relaxed)) else { break };
+            let began = Instant::now();
+            let run = std::panic::catch_unwind(|| Run::of(seed, self.nodes));
+            let run = run.unwrap_or_else(|_| panic!("seed {seed} panicked"));
+            let mut summary = summary.lock();
             summary.runs += 1;
             summary.simulated += run.length;
             summary.branches.count(&run);
+            summary.took += began.elapsed();
+            if summary.runs.is_multiple_of(500) {
+                eprintln!("sim: {} of {} seeds", summary.runs, self.seeds.len());
+            }
             if let Some(violation) = &run.violation {
                 eprintln!("sim: seed {seed}: {violation}");
-                failed.store(true, Ordering::Relaxed);
                 summary.failures.push(run);
             }
         }
-        Summary { took: began.elapsed(), ..summary }
     }
 }

@@ -12,13 +12,6 @@ pub struct Branch {
     pub lowest_seed: Option<u64>,
 }
 
-impl Branch {
-    fn add(&mut self, runs: u64, seed: Option<u64>) {
-        self.runs += runs;
-        self.lowest_seed = self.lowest_seed.into_iter().chain(seed).min();
-    }
-}
-
 pub struct Branches(Vec<Branch>);
 
 impl Default for Branches {
@@ -35,14 +28,10 @@ impl Branches {
         texts.sort_unstable();
         texts.dedup();
         let text = texts.join("\n");
-        self.0
-            .iter_mut()
-            .filter(|branch| text.contains(branch.words))
-            .for_each(|it| it.add(1, Some(run.seed)));
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        self.0.iter_mut().zip(&other.0).for_each(|(branch, more)| branch.add(more.runs, more.lowest_seed));
+        for branch in self.0.iter_mut().filter(|branch| text.contains(branch.words)) {
+            branch.runs += 1;
+            branch.lowest_seed = branch.lowest_seed.into_iter().chain([run.seed]).min();
+        }
     }
 
     pub fn rarest_last(&self) -> Vec<Branch> {

@@ -2,16 +2,12 @@
 
 use fastrand::Rng;
 use fencepost_sim::apiserver::Kind;
-use serde_json::json;
 
-use crate::cluster::api::Webhook;
-use crate::cluster::network::{Effect, Rule};
 use crate::cluster::power::{Cause, Trouble};
-use crate::policy::Policy;
 use crate::replica::REPLICAS;
-use crate::runtime::{Millis, Pid, SECOND, Task};
+use crate::runtime::{Pid, SECOND, Task};
 use crate::setup::weighted;
-use crate::world::{Host, World, name};
+use crate::world::{Host, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -118,14 +114,8 @@ pub fn pick_faults(rng: &mut Rng) -> (Vec<Fault>, bool) {
         _ => {
             let (share, main) =
                 (rng.u8(15..70), weighted(rng, &[(1, Fault::PowerLoss), (1, Fault::Partition)]));
-            (
-                FAULTS
-                    .iter()
-                    .map(|(_, fault)| *fault)
-                    .filter(|fault| *fault == main || rng.u8(..100) < share)
-                    .collect(),
-                false,
-            )
+            let faults = FAULTS.iter().map(|(_, fault)| *fault);
+            (faults.filter(|fault| *fault == main || rng.u8(..100) < share).collect(), false)
         }
     }
 }
@@ -174,11 +164,8 @@ impl World {
         let replica = self.replica(slot).map(|replica| (replica.pid, replica.host));
         let boot = self.machines[victim].boot.as_ref().map(|boot| (boot.userland, boot.kubelet));
         let about = match fault {
-            Fault::ApiOutage
-            | Fault::ApiOverload
-            | Fault::DeadApiServer
-            | Fault::Webhook
-            | Fault::StaleWatch => None,
+            Fault::ApiOutage | Fault::ApiOverload | Fault::DeadApiServer => None,
+            Fault::Webhook | Fault::StaleWatch => None,
             Fault::LeaderCrash | Fault::LeaderPause | Fault::LeaderStarved | Fault::LeaderCutOff => None,
             _ => Some(victim),
         };
@@ -202,13 +189,15 @@ impl World {
                 self.agent_pid(victim).into_iter().for_each(|agent| self.pause(agent, length))
             }
             Fault::AgentCrash => self.crash_agent(victim),
-            Fault::Partition
-            | Fault::OneWayCut
-            | Fault::PartialCut
-            | Fault::Flapping
-            | Fault::Loss
-            | Fault::Delay => {
+            Fault::Partition => {
+                // An object that cannot be read does its harm only during a fence.
+                if self.is_likely(Fault::UnreadableObject) && self.chance(25) {
+                    self.write_as_a_later_release(victim, length);
+                }
                 self.break_links(fault, victim, until);
+            }
+            Fault::OneWayCut | Fault::PartialCut | Fault::Flapping | Fault::Loss | Fault::Delay => {
+                self.break_links(fault, victim, until)
             }
             Fault::ApiOutage => {
                 self.api.down_until = self.api.down_until.max(until);
@@ -270,43 +259,6 @@ impl World {
         });
     }
 
-    /// Someone else writes the Node and its incident, changing nothing that matters.
-    fn touch(&mut self, host: Host) {
-        let patch = json!({"metadata": {"annotations": {"example.com/touched": self.now.to_string()}}});
-        self.patch(Kind::Node, &name(host), patch.clone());
-        if let Some((name, _)) = self.api.open_incident(host) {
-            self.patch(Kind::NodeIncident, &name, patch);
-        }
-    }
-
-    /// Some end, and some fall silent.
-    fn lose_watches(&mut self, percent: u8) {
-        let (rng, are_closed) = (&mut self.rng.fork(), self.rng.bool());
-        self.api.watches.retain(|_, open| {
-            let is_lost = rng.u8(..100) < percent;
-            open.silent_until = if is_lost { Millis::MAX } else { open.silent_until };
-            !(is_lost && are_closed)
-        });
-    }
-
-    fn stall_watches(&mut self, slot: usize, percent: u8, until: Millis) {
-        for open in self.api.watches.values_mut().filter(|open| open.caller.slot == slot) {
-            if self.rng.u8(..100) < percent {
-                open.silent_until = open.silent_until.max(until);
-            }
-        }
-    }
-
-    fn add_webhook(&mut self, kind: Kind, until: Millis) {
-        let (longest_delay, refused_percent) = weighted(
-            &mut self.rng,
-            &[(3, (3 * SECOND, 0)), (3, (12 * SECOND, 0)), (1, (0, 100)), (2, (SECOND, 40))],
-        );
-        let webhook = Webhook { kind, until, longest_delay, refused_percent };
-        self.log(None, format!("   {webhook:?}"));
-        self.api.webhook = Some(webhook);
-    }
-
     /// A proof has just been stored. A release takes a second, which chance alone would seldom hit. So this slows it
     /// down, and has somebody change their mind, or the node come back, in the middle of it.
     pub fn disturb_release(&mut self, host: Host) {
@@ -319,75 +271,12 @@ impl World {
         if let Some(slot) = self.leader().filter(|_| self.chance(70)) {
             self.stall_watches(slot, 90, until);
         }
-        let (delay, action) = (
-            self.rng.u64(..2 * SECOND),
-            weighted(&mut self.rng, &[(2, Action::PressPowerButton), (1, Action::Abort)]),
-        );
+        let delay = self.rng.u64(..2 * SECOND);
+        let action = weighted(&mut self.rng, &[(2, Action::PressPowerButton), (1, Action::Abort)]);
         self.after(delay, Pid::WORLD, move |world| {
             world.log(host, format!("<- {action:?}, and the network heals"));
             world.network.rules.clear();
             world.operate(action, host, 0);
         });
-    }
-
-    /// One of the node's objects gets a value that this release does not know, until a rollback.
-    fn write_as_a_later_release(&mut self, host: Host, length: Millis) {
-        let device = self.rng.choice(&self.machines[host].switches).map(|switch| switch.name.clone());
-        let (kind, key, field) = match self.rng.u8(..4) {
-            0 => (Kind::NodePolicy, Some(Policy::name(self.setup.policy_of(host))), "/spec/profile"),
-            1 => (Kind::NodeIncident, self.api.open_incident(host).map(|(name, _)| name), "/status/phase"),
-            _ => (Kind::FenceDevice, device, "/status/targets/0/trust"),
-        };
-        let known = key.as_ref().and_then(|key| self.api.server.get(kind, key)?.json.pointer(field).cloned());
-        let Some((key, known)) = key.zip(known.filter(|known| known != "Later")) else { return };
-        self.log(host, format!("   {kind:?} {key} cannot be read"));
-        self.edit(kind, &key, |json| json.pointer_mut(field).into_iter().for_each(|it| *it = "Later".into()));
-        self.after(length, Pid::WORLD, move |world| {
-            world.edit(kind, &key, |json| {
-                if let Some(value) = json.pointer_mut(field).filter(|value| **value == "Later") {
-                    *value = known;
-                }
-            });
-        });
-    }
-
-    fn break_links(&mut self, fault: Fault, victim: Host, until: Millis) {
-        let hosts = self.machines.len() + 1;
-        let company = weighted(&mut self.rng, &[(7, 0), (1, 20), (1, 50)]);
-        let island: Vec<_> =
-            (0..hosts).map(|host| host == victim || (host + 1 < hosts && self.chance(company))).collect();
-        let reach = if fault == Fault::Partition {
-            100
-        } else {
-            weighted(&mut self.rng, &[(1, 50), (1, 75), (2, 100)])
-        };
-        let reach = if fault == Fault::PartialCut { 65 } else { reach };
-        let rest: Vec<_> = island.iter().map(|inside| !inside && self.chance(reach)).collect();
-        let effect = match fault {
-            Fault::Flapping => Effect::Flap(self.rng.u64(300..20 * SECOND)),
-            Fault::Loss => Effect::LosePercent(self.rng.u8(10..95)),
-            Fault::Delay => {
-                Effect::Delay(weighted(&mut self.rng, &[(2, 300), (2, 3 * SECOND), (1, 10 * SECOND)]))
-            }
-            _ => Effect::Cut,
-        };
-        let (from, to) = if self.rng.bool() { (island, rest) } else { (rest, island) };
-        let both_ways = fault != Fault::OneWayCut;
-        let list = |side: &[bool]| {
-            let named = (0..hosts).filter(|host| side[*host]).take(8);
-            named
-                .map(|host| if host + 1 == hosts { "api".to_owned() } else { name(host) })
-                .collect::<Vec<_>>()
-                .join(",")
-        };
-        self.log(
-            None,
-            format!("   {effect:?} {} {} {}", list(&from), if both_ways { "<->" } else { "->" }, list(&to)),
-        );
-        let during = self.now..until;
-        if both_ways {
-            self.disturb(Rule { from: to.clone(), to: from.clone(), during: during.clone(), effect });
-        }
-        self.disturb(Rule { from, to, during, effect });
     }
 }

@@ -30,7 +30,7 @@ use crate::branches::Branch;
 use crate::run::Run;
 
 /// What CI runs. A smaller batch cannot be expected to reach every rare branch.
-const FULL_BATCH: u64 = 200;
+const FULL_BATCH: u64 = 1_500;
 /// Seeds that find a fault again if its fix is taken out, or that reach the rarest branches. Each line begins with one.
 const KEPT_SEEDS: &str = include_str!("../seeds.txt");
 
@@ -96,14 +96,10 @@ fn report_branches(summary: &Summary, required: bool) -> bool {
         println!("{runs:>8} {:>8}  {words}", lowest_seed.map(|seed| seed.to_string()).unwrap_or_default());
     }
     let missed = branches.iter().filter(|branch| branch.runs == 0).count();
-    match missed {
-        0 => {}
-        _ if required => {
-            println!("{missed} rare branches were never reached, so nothing is shown about them")
-        }
-        _ => println!(
-            "{missed} rare branches were not reached; only a batch of {FULL_BATCH} of mixed sizes must"
-        ),
+    if missed > 0 {
+        println!(
+            "{missed} rare branches were not reached; a batch of {FULL_BATCH} of mixed sizes must reach all"
+        );
     }
     missed == 0 || !required
 }

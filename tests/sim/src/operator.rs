@@ -100,6 +100,36 @@ impl World {
         names::next_incident(&name(host), uid, self.api.incidents.keys().map(String::as_str))
     }
 
+    /// Someone else writes the Node and its incident, changing nothing that matters.
+    pub fn touch(&mut self, host: Host) {
+        let patch = json!({"metadata": {"annotations": {"example.com/touched": self.now.to_string()}}});
+        self.patch(Kind::Node, &name(host), patch.clone());
+        if let Some((name, _)) = self.api.open_incident(host) {
+            self.patch(Kind::NodeIncident, &name, patch);
+        }
+    }
+
+    /// One of the node's objects gets a value that this release does not know, until a rollback.
+    pub fn write_as_a_later_release(&mut self, host: Host, length: Millis) {
+        let device = self.rng.choice(&self.machines[host].switches).map(|switch| switch.name.clone());
+        let (kind, key, field) = match self.rng.u8(..4) {
+            0 => (Kind::NodePolicy, Some(Policy::name(self.setup.policy_of(host))), "/spec/profile"),
+            1 => (Kind::NodeIncident, self.api.open_incident(host).map(|(name, _)| name), "/status/phase"),
+            _ => (Kind::FenceDevice, device, "/status/targets/0/trust"),
+        };
+        let known = key.as_ref().and_then(|key| self.api.server.get(kind, key)?.json.pointer(field).cloned());
+        let Some((key, known)) = key.zip(known.filter(|known| known != "Later")) else { return };
+        self.log(host, format!("   {kind:?} {key} cannot be read"));
+        self.edit(kind, &key, |json| json.pointer_mut(field).into_iter().for_each(|it| *it = "Later".into()));
+        self.after(length, Pid::WORLD, move |world| {
+            world.edit(kind, &key, |json| {
+                if let Some(value) = json.pointer_mut(field).filter(|value| **value == "Later") {
+                    *value = known;
+                }
+            });
+        });
+    }
+
     /// A backup brings an old request back, without its status.
     fn restore_request(&mut self, host: Host) {
         let Some(spec) = self.truth.nodes[host].backup.clone() else { return };

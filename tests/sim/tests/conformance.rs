@@ -133,14 +133,8 @@ async fn finalizers(api: Api<NodeIncident>) -> Result<()> {
     let held = api.get("b").await?.metadata;
     assert_eq!((held.deletion_timestamp.is_some(), held.generation), (true, Some(2)));
     let set = async |finalizers: Value| {
-        code(
-            api.patch(
-                "b",
-                &Default::default(),
-                &Patch::Merge(json!({"metadata": {"finalizers": finalizers}})),
-            )
-            .await,
-        )
+        let patch = Patch::Merge(json!({"metadata": {"finalizers": finalizers}}));
+        code(api.patch("b", &Default::default(), &patch).await)
     };
     assert_eq!(set(json!(["example.com/a", "example.com/b"])).await, 422);
     assert_eq!((set(Value::Null).await, code(api.get("b").await)), (200, 404));

@@ -54,12 +54,10 @@ pub fn check(
 ) -> impl Future<Output = Finding> + use<> {
     let target = index.target(device, &node.facts.name, &node.facts.uid);
     let switch = match index.conflicting_node(device, &node.facts.name) {
-        Some(conflicting_node) => Err(Fault {
-            reason: "SharedMachine",
-            message: format!(
-                "{conflicting_node} has the same instance ID, so it could be that node's machine"
-            ),
-        }),
+        Some(other) => Err(Fault::new(
+            "SharedMachine",
+            format!("{other} has the same instance ID, so it could be that node's machine"),
+        )),
         None => index.open(&guard.replica.drivers, device, &target),
     };
     let (guard, uid, boot) = (guard.clone(), node.facts.uid.clone(), node.facts.boot.clone());
@@ -102,10 +100,8 @@ async fn goes_on_running(guard: &LeaderGuard, uid: &NodeUid, boot: &BootId) -> b
     tokio::time::sleep(timing.quiet_after() + timing.report_interval()).await;
     let index = guard.replica.index();
     index.cluster.node(uid).is_some_and(|node| {
-        let heard = node
-            .liveness
-            .heartbeat()
-            .is_some_and(|it| it.report.boot == *boot && it.at > read_at + timing.lost_after());
+        let heartbeat = node.liveness.heartbeat().filter(|it| it.report.boot == *boot);
+        let heard = heartbeat.is_some_and(|it| it.at > read_at + timing.lost_after());
         heard && node.judgement.verdict == Verdict::Healthy
     })
 }

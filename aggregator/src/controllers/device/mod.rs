@@ -50,11 +50,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
         checker.guard.sleep_until_synced(EVERY).await;
         while let Some(finished) = checker.checks.try_join_next() {
             let ((pair, finding, is_program), now) = (finished?, replica.clock.mono());
-            checker
-                .schedules
-                .get_mut(&pair)
-                .into_iter()
-                .for_each(|it| it.finish(finding.clone(), is_program, now));
+            checker.schedules.entry(pair).and_modify(|it| it.finish(finding, is_program, now));
         }
         let statuses = {
             let index = replica.index();

@@ -21,10 +21,9 @@ pub fn of(device: &FenceDevice, mut targets: Vec<TargetStatus>, now: Timestamp) 
     targets.sort_by(|a, b| a.node.cmp(&b.node));
     let unverified: Vec<_> = targets.iter().filter(|target| target.trust != Trust::Verified).collect();
     let worst = unverified.iter().min_by_key(|target| (target.trust != Trust::Wrong, !is_faulty(target)));
-    let more = if unverified.len() > 1 {
-        format!(" ({} more nodes are not verified)", unverified.len() - 1)
-    } else {
-        String::new()
+    let more = match unverified.len() {
+        0 | 1 => String::new(),
+        count => format!(" ({} more nodes are not verified)", count - 1),
     };
     let (reason, message) = match worst {
         Some(target) if is_faulty(target) => {

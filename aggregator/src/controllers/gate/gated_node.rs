@@ -30,14 +30,8 @@ impl GatedNode {
         let view = index.cluster.node(&details.uid)?;
         let gate = index.spec_of(&view.policy)?.readiness_gate.as_ref()?.gate().ok()?;
         let node = facts::node(name, &details.labels, &details.taints);
-        let pause = index.cluster.paused(view, index.clock.wall());
-        gate.is_on(&node).then(|| Self {
-            uid: details.uid.clone(),
-            node,
-            gate,
-            mode: view.policy.mode,
-            pause,
-        })
+        let (mode, pause) = (view.policy.mode, index.cluster.paused(view, index.clock.wall()));
+        gate.is_on(&node).then_some(Self { uid: details.uid.clone(), node, gate, mode, pause })
     }
 
     pub fn hold(&self, findings: &Findings) -> Option<Remark> {
@@ -48,15 +42,10 @@ impl GatedNode {
     pub fn warn(&self, guard: &LeaderGuard, findings: &Findings, hold: Option<Remark>) {
         let shut_out = findings.shut_out.iter().take(MAX_SHUT_OUT);
         let remarks = shut_out.map(|name| (name.clone(), self.gate.shuts_out(name)));
-        let notes: Vec<_> = (remarks.chain(hold.map(|hold| (String::new(), hold))))
-            .map(|(subject, Remark { reason, message })| Note {
-                controller: CONTROLLER,
-                subject,
-                reason,
-                message,
-                warning: true,
-            })
-            .collect();
+        let (controller, warning) = (CONTROLLER, true);
+        let note =
+            |(subject, Remark { reason, message })| Note { controller, subject, reason, message, warning };
+        let notes: Vec<_> = remarks.chain(hold.map(|hold| (String::new(), hold))).map(note).collect();
 
         let (name, mut index) = (&self.node.name, guard.replica.index());
         if !index.nodes.contains_key(name) {

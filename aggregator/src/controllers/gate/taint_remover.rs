@@ -56,12 +56,8 @@ impl TaintRemover {
         let may_remove = |node: &Node| {
             let taints = node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default();
             let pods: Vec<_> = pods.iter().collect();
-            let findings = self.gate.check(
-                &facts::node(name, node.labels(), taints),
-                &shared.daemon_sets,
-                &pods,
-                &drivers,
-            );
+            let gated = facts::node(name, node.labels(), taints);
+            let findings = self.gate.check(&gated, &shared.daemon_sets, &pods, &drivers);
             let index = self.guard.replica.index();
             index.agrees_with(Some(node), &shared.rules)
                 && GatedNode::find(&index, name)

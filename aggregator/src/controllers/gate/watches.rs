@@ -92,9 +92,7 @@ fn spawn<K: Source>(
                 Ok(Some(Change::Replace(facts))) => cache.send_modify(|cached| *cached = Ok(facts)),
                 Ok(Some(Change::Set(key, fact))) => {
                     node = key.0.clone();
-                    if !cache
-                        .send_if_modified(|cached| cached.as_mut().is_ok_and(|facts| put(facts, key, fact)))
-                    {
+                    if !cache.send_if_modified(|it| it.as_mut().is_ok_and(|facts| put(facts, key, fact))) {
                         continue;
                     }
                 }

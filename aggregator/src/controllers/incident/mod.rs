@@ -103,11 +103,8 @@ fn needing_workers(index: &Index, with_workers: &BTreeMap<String, String>) -> Ve
     }
     let sick = |node: &&NodeView| index.cluster.needs_incident(node);
     for node in index.cluster.nodes().filter(sick).filter(|node| !busy.contains(node.facts.name.as_str())) {
-        let name = names::next_incident(
-            &node.facts.name,
-            &node.facts.uid,
-            index.incidents.keys().chain(index.unreadable_incidents.keys()).map(String::as_str),
-        );
+        let taken = index.incidents.keys().chain(index.unreadable_incidents.keys()).map(String::as_str);
+        let name = names::next_incident(&node.facts.name, &node.facts.uid, taken);
         let spec = NodeIncidentSpec {
             node_name: node.facts.name.clone(),
             node_uid: Some(node.facts.uid.clone()),

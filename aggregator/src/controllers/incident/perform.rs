@@ -16,9 +16,7 @@ use kube::{Api, ResourceExt};
 
 use crate::controllers::{device, watchdog};
 use crate::index::{arming_of, boot_id};
-use crate::kubernetes::api;
-use crate::kubernetes::marks;
-use crate::kubernetes::pods;
+use crate::kubernetes::{api, marks, pods};
 use crate::leader::LeaderGuard;
 use crate::leader::store::{self, Stored};
 use crate::leader::writer::Writer;
@@ -36,11 +34,8 @@ pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Ans
         Action::CountPods => {
             let filter = {
                 let index = guard.replica.index();
-                index
-                    .cluster
-                    .node(&record.node)
-                    .map(|node| index.pod_filter(&node.policy))
-                    .unwrap_or_default()
+                let node = index.cluster.node(&record.node);
+                node.map(|node| index.pod_filter(&node.policy)).unwrap_or_default()
             };
             Ok(Answer::Count(pods::count_worth_moving(client, context.node, &filter).await?))
         }
@@ -76,11 +71,8 @@ pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Ans
         }
         Action::MarkWrong { devices, why } => {
             let names: Vec<_> = devices.iter().filter_map(|name| context.present_name(name)).collect();
-            try_join_all(
-                names.iter().map(|name| device::mark_wrong(guard, name, context.node, &record.node, why)),
-            )
-            .await?;
-            Ok(Answer::Done)
+            let marks = names.iter().map(|it| device::mark_wrong(guard, it, context.node, &record.node, why));
+            try_join_all(marks).await.map(|_| Answer::Done)
         }
 
         Action::PowerOn(devices) => writer.power_on(context.open_devices(devices)).await.map(Answer::Count),
@@ -112,10 +104,7 @@ impl ActionContext<'_> {
     async fn read_power(&self, devices: &[String]) -> anyhow::Result<Vec<Reading>> {
         let specs = || {
             let index = self.guard.replica.index();
-            devices
-                .iter()
-                .map(|name| index.devices.all.get(name).map(|it| it.spec.clone()))
-                .collect::<Vec<_>>()
+            Vec::from_iter(devices.iter().map(|name| index.devices.all.get(name).map(|it| it.spec.clone())))
         };
         let before = specs();
         let readings = read_power(self.open_devices(devices)).await?;
@@ -186,7 +175,7 @@ impl ActionContext<'_> {
         Ok(Inspection {
             pod_is_active: pods
                 .iter()
-                .any(|pod| pod.uid() == holder && pod.metadata.deletion_timestamp.is_none()),
+                .any(|it| it.uid() == holder && it.metadata.deletion_timestamp.is_none()),
             arming: watchdog.as_ref().map(arming_of),
             node: node.map(|node| (node.uid().unwrap_or_default().into(), boot_id(&node))),
             kubelet_lease: lease,

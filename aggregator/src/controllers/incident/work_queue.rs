@@ -11,8 +11,7 @@ use fencepost_proto::crd::NodeIncident;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use crate::leader::LeaderGuard;
-use crate::leader::store;
+use crate::leader::{LeaderGuard, store};
 
 const AT_ONCE: usize = 16;
 const LONGEST_TURN: Duration = Duration::from_secs(2);

@@ -43,24 +43,10 @@ pub async fn run(guard: LeaderGuard, incident: Arc<NodeIncident>, mut work_queue
             return tokio::time::sleep(Duration::from_millis(500)).await;
         }
     };
-    let state = IncidentState::resume(
-        incident.record().cloned().unwrap_or_default(),
-        store::requests(&incident),
-        guard.replica.clock.now(),
-    );
-    Worker {
-        guard,
-        store,
-        name,
-        incident,
-        state,
-        work_queue,
-        actions: JoinSet::new(),
-        unconfirmed: None,
-        revoking: false,
-    }
-    .run()
-    .await;
+    let record = incident.record().cloned().unwrap_or_default();
+    let state = IncidentState::resume(record, store::requests(&incident), guard.replica.clock.now());
+    let (actions, unconfirmed, revoking) = Default::default();
+    Worker { guard, store, name, incident, state, work_queue, actions, unconfirmed, revoking }.run().await;
 }
 
 /// Hands the incident's ledger entry back to the watch, wherever its worker is dropped.

@@ -71,11 +71,8 @@ impl Leases {
 
 /// Keeps fences off the node until [`Leases::sync`] finds it not needed.
 pub fn hold(guard: &LeaderGuard, owner: &Owner, node: &str) {
-    guard.replica.index().cluster.remediation_leases.hold(
-        node,
-        &owner.holder(),
-        guard.replica.clock.wall() + lease::MIN_REMAINING,
-    );
+    let until = guard.replica.clock.wall() + lease::MIN_REMAINING;
+    guard.replica.index().cluster.remediation_leases.hold(node, &owner.holder(), until);
 }
 
 /// Reads what the last leader's checks held, before any incident takes a step.

@@ -11,9 +11,8 @@ use kube::{Api, ResourceExt};
 
 use super::openshift::{Machine, MachineHealthCheck};
 use super::spec::Spec;
-use crate::index::{Index, NodeCondition, NodeDetails, details_of};
+use crate::index::{Index, NodeCondition, NodeDetails, details_of, is_excluded};
 use crate::kubernetes::api;
-use crate::medik8s;
 use crate::replica::Replica;
 
 pub fn select<'a>(
@@ -42,7 +41,7 @@ pub fn select<'a>(
             with_metal3: machine.is_with_metal3(),
             last_updated: machine.status.last_updated.as_str().and_then(|time| time.parse().ok()),
             node: name.map_or(Node::NotYet, |name| node(name, index.nodes.get(name), &spec.criteria)),
-            hold: hold(&index.cluster, medik8s::is_excluded(machine.labels()), view, incident, now),
+            hold: hold(&index.cluster, is_excluded(machine.labels()), view, incident, now),
         }
     };
     selected.map(target).collect()

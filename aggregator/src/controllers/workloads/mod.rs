@@ -13,7 +13,6 @@ use std::sync::Arc;
 
 use fencepost_proto::crd::NodePolicySpec;
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
 
 use self::index_view::IndexView;
 use self::node_context::NodeContext;
@@ -56,8 +55,4 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
 /// answers it by the VM's eviction strategy. A Patroni member is evicted only while another leads, with the data.
 pub fn moves_by_eviction(guard: &LeaderGuard, node: &str, pod: &Pod) -> bool {
     kubevirt::is_launcher(pod) || patroni::is_member(guard, node, pod)
-}
-
-pub fn full_name(object: &impl ResourceExt) -> String {
-    format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
 }

@@ -92,11 +92,8 @@ fn no_device_drops_out_of_its_level() {
             // As a replica that has never been able to read it.
             let device = index.devices.all.remove("right").unwrap();
             let (metadata, spec) = (device.metadata.clone(), json!(device.spec));
-            FenceDevice::unreadable(
-                Unreadable { metadata, spec, error: String::new() },
-                index,
-                Mono::default(),
-            );
+            let unreadable = Unreadable { metadata, spec, error: String::new() };
+            FenceDevice::unreadable(unreadable, index, Mono::default());
         },
     ];
     for (place, lose) in losses.into_iter().enumerate() {

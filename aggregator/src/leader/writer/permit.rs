@@ -50,11 +50,8 @@ impl<'a> ReleasePermit<'a> {
         let (replica, store, incident) =
             (&*writer.guard.replica, Store::new(writer.guard), proof.incident_name());
         // Loading the incident brings the index up to date.
-        let (_, lease, node) = tokio::try_join!(
-            store.load(&incident),
-            replica.read_kubelet_lease(writer.name),
-            writer.read_node()
-        )?;
+        let lease = replica.read_kubelet_lease(writer.name);
+        let (_, lease, node) = tokio::try_join!(store.load(&incident), lease, writer.read_node())?;
         let node = node.context("the Node is gone")?;
         ensure!(
             !proof.proof().is_outlived_by(lease.as_ref()),

@@ -3,12 +3,12 @@
 use anyhow::Context;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::Value;
 
 use super::{Enforce, ReleasePermit, Writer};
-use crate::kubernetes::{api, pods};
+use crate::kubernetes::{api, full_name, pods};
 
 const PODS_AT_ONCE: usize = 16;
 
@@ -45,9 +45,7 @@ impl Writer<'_> {
 
     /// By UID, so that a StatefulSet's replacement of the same name is never hit.
     async fn delete(&self, pod: &Pod, grace_seconds: u32) -> anyhow::Result<()> {
-        let preconditions =
-            Preconditions { uid: Some(pod.uid().unwrap_or_default()), resource_version: None };
-        let params = DeleteParams::default().grace_period(grace_seconds).preconditions(preconditions);
+        let params = api::by_uid(pod).grace_period(grace_seconds);
         self.guard.check()?;
         Ok(api::unless_gone(api::call(self.pod_api(pod).delete(&pod.name_any(), &params)).await)?)
     }
@@ -76,7 +74,7 @@ impl Writer<'_> {
     {
         let mut writes = Vec::new();
         for pod in pods {
-            let name = format!("pod {}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
+            let name = format!("pod {}", full_name(&pod));
             let written = write(pod);
             writes.push(async move { written.await.context(name) });
         }

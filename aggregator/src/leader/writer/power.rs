@@ -43,9 +43,8 @@ impl Writer<'_> {
         for handle in handles.into_iter().rev() {
             let switch_on = async {
                 let handle = handle?;
-                self.switch_on(&handle)
-                    .await
-                    .with_context(|| format!("FenceDevice {}", handle.device.name_any()))
+                let name = handle.device.name_any();
+                self.switch_on(&handle).await.with_context(|| format!("FenceDevice {name}"))
             };
             results.push(switch_on.await);
         }
@@ -56,8 +55,8 @@ impl Writer<'_> {
         let DeviceHandle { device, switch, expected_uuid } = handle;
         self.guard.check()?;
         metal3::allow_power_on(self.client(), device, switch).await?;
-        let (deadline, mut was_off, mut asked) =
-            (self.guard.replica.clock.mono() + POWER_ON_DEADLINE, false, false);
+        let clock = &self.guard.replica.clock;
+        let (deadline, mut was_off, mut asked) = (clock.mono() + POWER_ON_DEADLINE, false, false);
         loop {
             let reading = switch.read().await?;
             ensure!(
@@ -67,10 +66,7 @@ impl Writer<'_> {
             if reading.state == PowerState::On {
                 return Ok(was_off);
             }
-            ensure!(
-                self.guard.replica.clock.mono() < deadline,
-                "it was asked to power on, but does not read On"
-            );
+            ensure!(clock.mono() < deadline, "it was asked to power on, but does not read On");
             was_off = true;
             // A machine that is still on its way down may ignore the request.
             if reading.state == PowerState::Off && !std::mem::replace(&mut asked, true) {

@@ -1,17 +1,17 @@
 //! Draining a node.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::Context;
 use fencepost_proto::names::CORDON_OWNER;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
-use kube::api::{DeleteParams, EvictParams, Preconditions};
+use kube::api::EvictParams;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{Enforce, Writer};
-use crate::kubernetes::api;
+use crate::kubernetes::{api, full_name};
 
 /// What the eviction API answers while a disruption budget forbids the eviction.
 const TOO_MANY_REQUESTS: u16 = 429;
@@ -34,16 +34,13 @@ impl Writer<'_> {
     pub async fn evict(&self, _: Enforce, pods: Vec<Pod>) -> anyhow::Result<Option<String>> {
         let refusals = Mutex::new(BTreeMap::new());
         let evict = async |pod: Pod| {
-            let preconditions = Preconditions { uid: pod.uid(), resource_version: None };
-            let delete_options = Some(DeleteParams::default().preconditions(preconditions));
-            let params = EvictParams { delete_options, ..EvictParams::default() };
+            let params = EvictParams { delete_options: Some(api::by_uid(&pod)), ..EvictParams::default() };
             self.guard.check()?;
             match api::call(self.pod_api(&pod).evict(&pod.name_any(), &params)).await {
                 Err(api::Error::Refused(status)) if status.code == TOO_MANY_REQUESTS => {
                     let cause = status.details.iter().flat_map(|details| &details.causes).next();
                     let why = cause.map_or(&status.message, |cause| &cause.message);
-                    let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
-                    refusals.lock().unwrap_or_else(PoisonError::into_inner).insert(name, why.clone());
+                    refusals.lock().insert(full_name(&pod), why.clone());
                     Ok(())
                 }
                 evicted => Ok(api::unless_gone(evicted)?),
@@ -51,7 +48,7 @@ impl Writer<'_> {
         };
         self.each_pod(pods, evict).await?;
         // Always the same one, or each round would rewrite the incident.
-        let first = refusals.into_inner().unwrap_or_else(PoisonError::into_inner).pop_first();
+        let first = refusals.into_inner().pop_first();
         Ok(first.map(|(name, why)| format!("pod {name} cannot be evicted yet: {why}")))
     }
 }

@@ -91,12 +91,8 @@ fn versions(snapshot: &Snapshot) -> Vec<Finding> {
     if version != env!("CARGO_PKG_VERSION") {
         let summary =
             format!("this command is version {}, and the aggregator {version}", env!("CARGO_PKG_VERSION"));
-        findings.push(Finding::new(
-            Note,
-            Versions,
-            &summary,
-            &format!("install the command of release {version}"),
-        ));
+        let fix = format!("install the command of release {version}");
+        findings.push(Finding::new(Note, Versions, &summary, &fix));
     }
     findings
 }

@@ -83,12 +83,8 @@ impl Finding {
 
     pub fn text(&self) -> String {
         let (severity, nodes) = (format!("{:?}", self.severity), text::some_of(&self.nodes));
-        let details: Vec<_> = self
-            .details
-            .iter()
-            .take(DETAILS_SHOWN)
-            .map(|(subject, detail)| format!("{subject}: {detail}"))
-            .collect();
+        let shown = self.details.iter().take(DETAILS_SHOWN);
+        let details: Vec<_> = shown.map(|(subject, detail)| format!("{subject}: {detail}")).collect();
         // The labels' width is fixed, so that all findings line up.
         let head = [(severity.as_str(), self.summary.as_str()), ("  Nodes", &nodes)];
         let seen = details.iter().map(|detail| ("  Seen ", detail.as_str()));

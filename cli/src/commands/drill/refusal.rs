@@ -9,11 +9,8 @@ use crate::node_details::NodeDetails;
 /// The node, if it may be drilled.
 pub fn check(mut snapshot: Snapshot, name: &str) -> Result<NodeDetails> {
     // A drill may use a device that shows no identity: that is how it gets one.
-    snapshot
-        .nodes
-        .iter_mut()
-        .flat_map(|it| &mut it.facts.devices)
-        .for_each(|device| device.identified = true);
+    let devices = snapshot.nodes.iter_mut().flat_map(|it| &mut it.facts.devices);
+    devices.for_each(|device| device.identified = true);
     let node = snapshot.nodes.iter().find(|it| it.node.name == name).context("the node was not examined")?;
     refusal(&snapshot, node)
         .map_or_else(|| Ok(node.clone()), |why| Err(anyhow!("{name} was not drilled: {why}")))

@@ -84,11 +84,8 @@ fn without_incident(live: &NodeDetails, stored: &[NodeIncident], now: Timestamp)
             "Nothing: its incident was aborted, and no new one opens until it has come back.".into(),
         ];
     }
-    let if_it_died = format!(
-        "If it died now, it would be Down after at most {} of silence. {}",
-        seconds(facts.down_after_seconds),
-        once_down(live, now)
-    );
+    let (silence, then) = (seconds(facts.down_after_seconds), once_down(live, now));
+    let if_it_died = format!("If it died now, it would be Down after at most {silence} of silence. {then}");
     let mut next = match live.node.verdict.as_str() {
         "Healthy" if live.node.votes.is_empty() => {
             vec!["Nothing: it has no observer, so nobody could tell that it had died.".into()]

@@ -27,13 +27,8 @@ fn every_way_to_keep_the_same_objects_gives_the_same_result() {
     let latin1 = [b"# caf\xe9\n", MEDIK8S.as_bytes()].concat();
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16, latin1]) {
         let imported = import(bytes.clone());
-        assert_eq!(
-            imported.objects,
-            import(MEDIK8S).objects,
-            "{}\n{}",
-            imported.said,
-            String::from_utf8_lossy(&bytes)
-        );
+        let text = String::from_utf8_lossy(&bytes);
+        assert_eq!(imported.objects, import(MEDIK8S).objects, "{}\n{text}", imported.said);
     }
 }
 

@@ -152,11 +152,7 @@ impl World {
             }
         }
         let by_leader = self.linked(node, AGGREGATOR)
-            && self
-                .cluster
-                .lease_issuer
-                .as_mut()
-                .is_some_and(|lease_issuer| lease_issuer.grant(&uid(node), now));
+            && self.cluster.lease_issuer.as_mut().is_some_and(|it| it.grant(&uid(node), now));
         if by_leader || grants >= grants_needed(held.witnesses.len()) {
             lease_ends = now + held.terms.lease;
         }

@@ -60,11 +60,8 @@ impl World {
     }
 
     pub fn steps(&self, node: usize) -> Vec<&str> {
-        self.incident(node)
-            .iter()
-            .flat_map(|it| &it.state.record.timeline)
-            .map(|entry| entry.step.as_str())
-            .collect()
+        let timeline = self.incident(node).into_iter().flat_map(|it| &it.state.record.timeline);
+        timeline.map(|entry| entry.step.as_str()).collect()
     }
 
     pub fn is_released(&self, node: usize) -> bool {

@@ -137,10 +137,6 @@ impl World {
     }
 
     pub(super) fn devices_of(&self, node: usize) -> Vec<Device> {
-        self.switches
-            .iter()
-            .filter(|switch| switch.node == node)
-            .map(|switch| switch.device.clone())
-            .collect()
+        self.switches.iter().filter(|it| it.node == node).map(|it| it.device.clone()).collect()
     }
 }

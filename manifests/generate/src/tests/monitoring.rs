@@ -37,12 +37,8 @@ async fn every_alert_fires_when_it_should_and_only_then() {
     for alert in alerts() {
         let own = checks.iter().filter(|check| check["alertname"] == alert["alert"]);
         let expectations: BTreeSet<_> = own.map(|check| check["exp_alerts"].is_array()).collect();
-        assert_eq!(
-            expectations.len(),
-            2,
-            "{} needs a test that it fires, and one that it does not",
-            alert["alert"]
-        );
+        let name = &alert["alert"];
+        assert_eq!(expectations.len(), 2, "{name} needs a test that it fires, and one that it does not");
     }
 }
 

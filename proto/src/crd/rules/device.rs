@@ -77,11 +77,8 @@ pub fn one_way_to_trust(schema: &mut Schema) {
 
 pub fn address(schema: &mut Schema) {
     let credentials = "^[^/]*//[^/]*@";
-    rule(
-        format!("!self.matches('{credentials}')"),
-        "must not hold credentials: put them in credentialsSecret",
-    )
-    .add_to(schema);
+    let message = "must not hold credentials: put them in credentialsSecret";
+    rule(format!("!self.matches('{credentials}')"), message).add_to(schema);
 
     let host = format!(r"(([-A-Za-z0-9._]|{PLACEHOLDER})+|\[[0-9A-Fa-f:.]+\])");
     let port = format!("(:([0-9]|{PLACEHOLDER}){{1,5}})?");

@@ -69,11 +69,8 @@ pub fn no_unknown_fields(schema: &mut Schema) {
     fields.sort();
     let present: Vec<_> = fields.iter().map(|field| format!("has(self.{field})")).collect();
     schema.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
-    rule(
-        format!("size(dyn(self)) == [{}].filter(isSet, isSet).size()", present.join(", ")),
-        format!("must have no other fields than {}", fields.join(", ")),
-    )
-    .add_to(schema);
+    let is_known = format!("size(dyn(self)) == [{}].filter(isSet, isSet).size()", present.join(", "));
+    rule(is_known, format!("must have no other fields than {}", fields.join(", "))).add_to(schema);
 }
 
 /// Text that matches `pattern`. A schema's own `pattern` would show the user only the expression.

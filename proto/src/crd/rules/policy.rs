@@ -82,11 +82,8 @@ pub fn whole_seconds() -> Rule {
 pub fn methods(schema: &mut Schema) {
     rule("size(self) > 0", "must name at least one method").add_to(schema);
     rule("self.all(a, self.exists_one(b, a == b))", "must not repeat a method").add_to(schema);
-    rule(
-        "!('UnsafeAssumeOff' in self) || self[size(self) - 1] == 'UnsafeAssumeOff'",
-        "UnsafeAssumeOff must come last",
-    )
-    .add_to(schema);
+    let is_last = "!('UnsafeAssumeOff' in self) || self[size(self) - 1] == 'UnsafeAssumeOff'";
+    rule(is_last, "UnsafeAssumeOff must come last").add_to(schema);
 }
 
 pub fn limit(_: &mut SchemaGenerator) -> Schema {

@@ -32,18 +32,10 @@ pub fn heartbeats(schema: &mut Schema) {
 }
 
 pub fn step(schema: &mut Schema) {
-    rule(
-        "(self.action == 'Template') == has(self.template)",
-        "a Template step needs one, and no other takes one",
-    )
-    .at(".template")
-    .add_to(schema);
-    rule(
-        "self.action != 'Fence' || !has(self.timeout)",
-        "a Fence step has none: it tries until it has a proof",
-    )
-    .at(".timeout")
-    .add_to(schema);
+    let has_template = "(self.action == 'Template') == has(self.template)";
+    rule(has_template, "a Template step needs one, and no other takes one").at(".template").add_to(schema);
+    let is_untimed = "self.action != 'Fence' || !has(self.timeout)";
+    rule(is_untimed, "a Fence step has none: it tries until it has a proof").at(".timeout").add_to(schema);
     for option in ["deleteUnmanagedPods", "deleteEmptyDirData"] {
         rule(format!("self.action == 'Drain' || !has(self.{option})"), "only a Drain step takes it")
             .at(&format!(".{option}"))
@@ -53,17 +45,12 @@ pub fn step(schema: &mut Schema) {
 
 pub fn steps(schema: &mut Schema) {
     rule("size(self) > 0", "must have at least one step").add_to(schema);
-    rule(
-        "!self.exists(a, a.action == 'Fence') \
-         || (self.exists_one(a, a.action == 'Fence') && self[size(self) - 1].action == 'Fence')",
-        "Fence must come last",
-    )
-    .add_to(schema);
-    rule(
-        "self.all(a, !has(a.template) || self.exists_one(b, has(b.template) && a.template == b.template))",
-        "must not repeat a template",
-    )
-    .add_to(schema);
+    let is_last = "!self.exists(a, a.action == 'Fence') \
+        || (self.exists_one(a, a.action == 'Fence') && self[size(self) - 1].action == 'Fence')";
+    rule(is_last, "Fence must come last").add_to(schema);
+    let unique =
+        "self.all(a, !has(a.template) || self.exists_one(b, has(b.template) && a.template == b.template))";
+    rule(unique, "must not repeat a template").add_to(schema);
 }
 
 pub fn api_version(schema: &mut Schema) {

@@ -40,12 +40,9 @@ pub fn schema(generator: &mut SchemaGenerator) -> Schema {
             },
         },
     });
-    rule(
-        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
-        "In and NotIn need values, and Exists and DoesNotExist take none",
-    )
-    .at(".values")
-    .add_to(&mut expression);
+    let fits = "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)";
+    let message = "In and NotIn need values, and Exists and DoesNotExist take none";
+    rule(fits, message).at(".values").add_to(&mut expression);
     no_unknown_fields(&mut expression);
 
     let mut selector = json_schema!({

@@ -22,9 +22,6 @@ pub fn server_name(schema: &mut Schema) {
 }
 
 pub fn patroni(schema: &mut Schema) {
-    rule(
-        "!has(self.tls) || !has(self.insecurePlainHTTP) || !self.insecurePlainHTTP",
-        "set at most one of tls and insecurePlainHTTP",
-    )
-    .add_to(schema);
+    let not_both = "!has(self.tls) || !has(self.insecurePlainHTTP) || !self.insecurePlainHTTP";
+    rule(not_both, "set at most one of tls and insecurePlainHTTP").add_to(schema);
 }

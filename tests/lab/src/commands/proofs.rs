@@ -99,11 +99,10 @@ pub async fn try_breakages(Breakages { name }: Breakages) -> Result<()> {
     for breakage @ Breakage { checker, name, file, .. } in &breakages {
         let source = fs::read_to_string(copy.join(file))?;
         fs::write(copy.join(file), breakage.apply(&source)?)?;
-        let built = build(checker)
-            .current_dir(&copy)
-            .env("CARGO_TARGET_DIR", scratch.join("target"))
-            .output()
-            .await?;
+        // From the checkout, or Cargo would add the copy's settings to the checkout's.
+        let mut cargo = build(checker);
+        cargo.current_dir(paths::repository()).arg("--manifest-path").arg(copy.join("Cargo.toml"));
+        let built = cargo.env("CARGO_TARGET_DIR", scratch.join("target")).output().await?;
         ensure!(built.status.success(), "{name} does not build:\n{}", String::from_utf8_lossy(&built.stderr));
         let run = Command::new(scratch.join("target/checked").join(checker)).kill_on_drop(true).output();
         let output = tokio::time::timeout(DEADLINE, run).await.context("the checker never ended")??;

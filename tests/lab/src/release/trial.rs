@@ -21,11 +21,8 @@ pub async fn run() -> Result<()> {
     for name in file_names(&built)? {
         fs::copy(built.join(&name), files.join(&name))?;
     }
-    Command::new("sha256sum")
-        .args(["--check", "--strict", CHECKSUMS])
-        .current_dir(files)
-        .run(DEADLINE)
-        .await?;
+    let check = ["--check", "--strict", CHECKSUMS];
+    Command::new("sha256sum").args(check).current_dir(files).run(DEADLINE).await?;
     println!("The release is copied to {}, and its checksums hold.", files.display());
 
     with_helm(files).await.context("installing the release's files with Helm")?;

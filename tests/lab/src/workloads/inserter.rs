@@ -43,12 +43,8 @@ impl Database {
     /// psql prints a row only once its transaction has committed.
     async fn insert(&self, acknowledged: &watch::Sender<Acknowledged>) -> Result<()> {
         let mut psql = self.psql(&self.leader().await?).await?;
-        let mut psql = psql
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .kill_on_drop(true)
-            .spawn()?;
+        psql.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut psql = psql.kill_on_drop(true).spawn()?;
         let script =
             format!("insert into rows default values returning id \\watch {}\n", EVERY.as_secs_f64());
         psql.stdin.take().context("no standard input")?.write_all(script.as_bytes()).await?;
@@ -87,10 +83,7 @@ impl Inserter {
     /// The longest time between two rows, of those from `since` on.
     pub fn longest_stall(&self, since: Instant) -> Duration {
         let rows = self.acknowledged.borrow();
-        rows.windows(2)
-            .filter(|pair| pair[0].1 >= since)
-            .map(|pair| pair[1].1 - pair[0].1)
-            .max()
-            .unwrap_or_default()
+        let pairs = rows.windows(2).filter(|pair| pair[0].1 >= since);
+        pairs.map(|pair| pair[1].1 - pair[0].1).max().unwrap_or_default()
     }
 }

@@ -122,11 +122,8 @@ impl World {
                 (watch.since, watch.late_until) = (now, now + watch.lost_after());
             }
             watch.last_round = now;
-            let target = self.machines[watch.host]
-                .boot
-                .as_ref()
-                .map(|boot| boot.userland)
-                .filter(|_| !self.is_suspended(watch.host));
+            let boot = self.machines[watch.host].boot.as_ref().filter(|_| !self.is_suspended(watch.host));
+            let target = boot.map(|boot| boot.userland);
             let http = target.is_some_and(|userland| self.is_running(userland));
             let deadline = (4 * watch.interval).max(2 * SECOND);
             let took = target.and_then(|_| self.round_trip(host, watch.host)).filter(|took| *took < deadline);

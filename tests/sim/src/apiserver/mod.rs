@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use self::call::{Call, Verb};
 pub use self::kind::Kind;
@@ -109,7 +109,8 @@ impl Server {
         if let Some(prefix) = metadata["generateName"].as_str().filter(|_| metadata["name"].is_null()) {
             metadata["name"] = format!("{prefix}{uid}").into();
         }
-        (metadata["uid"], metadata["creationTimestamp"]) = (uid.to_string().into(), self.timestamp());
+        metadata["uid"] = uid.to_string().into();
+        metadata["creationTimestamp"] = format!("{:.0}", self.now).into();
         if kind.is_custom() {
             metadata["generation"] = 1.into();
         }
@@ -117,7 +118,7 @@ impl Server {
         if self.get(kind, &key(field("namespace"), field("name"))).is_some() {
             return Err(Refusal::new(409, "AlreadyExists", "it exists already"));
         }
-        Ok(self.commit(kind, None, json, false))
+        Ok(self.commit(kind, None, json))
     }
 
     /// Changes any part of an object, if it exists.
@@ -129,13 +130,6 @@ impl Server {
         }
     }
 
-    /// Removes an object, whatever its finalizers.
-    pub fn remove(&mut self, kind: Kind, key: &str) {
-        if let Some(old) = self.get(kind, key).cloned() {
-            self.commit(kind, Some(old.clone()), old.json.clone(), true);
-        }
-    }
-
     /// Forgets the history, so that every watch that is behind gets a 410.
     pub fn compact(&mut self) {
         for table in &mut self.tables {
@@ -144,8 +138,7 @@ impl Server {
         }
     }
 
-    /// A write that changes nothing makes no new version. One that leaves a deleted object with nothing to wait for
-    /// removes it.
+    /// A write that changes nothing makes no new version.
     fn update(&mut self, kind: Kind, old: Arc<Object>, mut json: Value) -> Arc<Object> {
         if json == old.json {
             return old;
@@ -159,17 +152,12 @@ impl Server {
             json["metadata"]["generation"] =
                 (generation + u64::from(is_edited || is_deleted != old.is_terminating())).into();
         }
-        let is_removal = json["metadata"]["deletionGracePeriodSeconds"] == 0 && finalizers(&json).is_empty();
-        self.commit(kind, Some(old), json, is_removal)
+        self.commit(kind, Some(old), json)
     }
 
-    fn commit(
-        &mut self,
-        kind: Kind,
-        before: Option<Arc<Object>>,
-        json: Value,
-        is_removal: bool,
-    ) -> Arc<Object> {
+    /// A deleted object with nothing to wait for is removed.
+    fn commit(&mut self, kind: Kind, before: Option<Arc<Object>>, json: Value) -> Arc<Object> {
+        let is_removal = json["metadata"]["deletionGracePeriodSeconds"] == 0 && finalizers(&json).is_empty();
         self.version += 1;
         let (after, table) = (Object::new(json, self.version), &mut self.tables[kind as usize]);
         match is_removal {
@@ -183,9 +171,5 @@ impl Server {
         }
         self.changes.push(change);
         after
-    }
-
-    fn timestamp(&self) -> Value {
-        json!(format!("{:.0}", self.now))
     }
 }

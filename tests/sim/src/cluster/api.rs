@@ -195,10 +195,8 @@ impl World {
             (Kind::Reboot, Some(host)) => self.remediate(host, change),
             (Kind::NodeIncident, _) => {
                 mirror(&mut api.incidents, name.to_owned(), change, || Incident::of(json).map(Rc::new));
-                json["spec"]["nodeName"]
-                    .as_str()
-                    .and_then(host_named)
-                    .inspect(|host| self.note_stored(*host));
+                let host = json["spec"]["nodeName"].as_str().and_then(host_named);
+                host.inspect(|host| self.note_stored(*host));
             }
             (Kind::Pod, _) => {
                 let host =
@@ -233,11 +231,8 @@ impl World {
 
     fn collect_garbage(&mut self, owner: &Value) {
         for kind in [Kind::NodeWatchdog, Kind::ConfigMap, Kind::Lease, Kind::Reboot] {
-            let owned = self
-                .api
-                .server
-                .all(kind)
-                .filter(|it| it.json["metadata"]["ownerReferences"][0]["uid"] == *owner);
+            let all = self.api.server.all(kind);
+            let owned = all.filter(|it| it.json["metadata"]["ownerReferences"][0]["uid"] == *owner);
             for key in owned.map(|it| it.key()).collect::<Vec<_>>() {
                 self.delete(kind, &key, None);
             }

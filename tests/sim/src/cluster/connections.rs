@@ -8,9 +8,10 @@ use fencepost_proto::names::configmap;
 use fencepost_sim::apiserver::{Body, Call, Kind, Refusal, Reply, Verb, Watch};
 use tokio::sync::{mpsc, oneshot};
 
-use super::api::DEADLINE;
+use super::api::{DEADLINE, Webhook};
 use crate::promises::LATEST_LANDING;
 use crate::runtime::{Millis, Pid, SECOND, Task};
+use crate::setup::weighted;
 use crate::world::{Host, World, host_named};
 
 type Answer = oneshot::Sender<Result<Body, Refusal>>;
@@ -120,19 +121,41 @@ impl World {
 
     fn open_watch(&mut self, caller: Caller, watch: Watch, length: Millis) -> Body {
         let ((chunks, body), id) = (mpsc::unbounded_channel(), self.api.next_watch);
-        let open = OpenWatch {
-            caller,
-            watch,
-            silent_until: 0,
-            ends_at: self.now + length,
-            is_on_its_way: false,
-            chunks,
-        };
+        let ends_at = self.now + length;
+        let open = OpenWatch { caller, watch, silent_until: 0, ends_at, is_on_its_way: false, chunks };
         self.api.next_watch += 1;
         self.api.watches.insert(id, open);
         self.after(length, Pid::WORLD, move |world| world.send_events(id));
         self.send_events(id);
         Body::Stream(body)
+    }
+
+    /// Some end, and some fall silent.
+    pub fn lose_watches(&mut self, percent: u8) {
+        let (rng, are_closed) = (&mut self.rng.fork(), self.rng.bool());
+        self.api.watches.retain(|_, open| {
+            let is_lost = rng.u8(..100) < percent;
+            open.silent_until = if is_lost { Millis::MAX } else { open.silent_until };
+            !(is_lost && are_closed)
+        });
+    }
+
+    pub fn stall_watches(&mut self, slot: usize, percent: u8, until: Millis) {
+        for open in self.api.watches.values_mut().filter(|open| open.caller.slot == slot) {
+            if self.rng.u8(..100) < percent {
+                open.silent_until = open.silent_until.max(until);
+            }
+        }
+    }
+
+    pub fn add_webhook(&mut self, kind: Kind, until: Millis) {
+        let (longest_delay, refused_percent) = weighted(
+            &mut self.rng,
+            &[(3, (3 * SECOND, 0)), (3, (12 * SECOND, 0)), (1, (0, 100)), (2, (SECOND, 40))],
+        );
+        let webhook = Webhook { kind, until, longest_delay, refused_percent };
+        self.log(None, format!("   {webhook:?}"));
+        self.api.webhook = Some(webhook);
     }
 
     pub fn notify_watches(&mut self, kind: Kind) {

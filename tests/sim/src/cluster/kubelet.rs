@@ -14,9 +14,13 @@ const LEASE_RENEWAL: Millis = 10 * SECOND;
 const NODE_LEASES: &str = "kube-node-lease";
 pub const MIRROR_PODS: &str = "kube-system";
 
-/// It writes its Lease before it starts a pod. Its status, which holds the boot ID, may come later.
+/// It writes its Lease before it starts a pod. Its status, which holds the boot ID, and the agent may come much later.
 pub async fn run(task: Task, host: Host) {
     let mut renewed_at = None;
+    let [status_after, agent_after] = [(); 2].map(|()| {
+        let mut world = task.world();
+        if world.now > 0 && world.chance(50) { world.rng.u64(..15 * SECOND) } else { 0 }
+    });
     loop {
         task.sleep_between(SECOND / 2, 3 * SECOND).await;
         let mut world = task.world();
@@ -31,12 +35,17 @@ pub async fn run(task: Task, host: Host) {
             renewed_at = Some(now);
             world.renew_lease(host);
         }
-        world.post_status(host);
+        let up_for = now - world.boot_of(host).first_lease_at.unwrap_or(now);
+        if up_for >= status_after {
+            world.post_status(host);
+        }
         if world.setup.repairs {
             world.post_vitals(host);
         }
         world.sync_pods(host);
-        world.sync_agent_pod(host);
+        if up_for >= agent_after {
+            world.sync_agent_pod(host);
+        }
     }
 }
 
@@ -59,10 +68,8 @@ impl World {
             "nodeInfo": {"bootID": self.boot_of(host).id, "systemUUID": system_uuid(host)},
             "conditions": [{"type": "Ready", "status": "True"}],
         });
-        self.create(
-            Kind::Node,
-            json!({"metadata": {"name": name(host), "labels": labels}, "status": status}),
-        );
+        let metadata = json!({"name": name(host), "labels": labels});
+        self.create(Kind::Node, json!({"metadata": metadata, "status": status}));
         let annotations = json!({"kubernetes.io/config.mirror": "1"});
         let metadata = json!({"namespace": MIRROR_PODS, "name": name(host), "annotations": annotations});
         self.create(Kind::Pod, json!({"metadata": metadata, "spec": {"nodeName": name(host)}}));
@@ -76,17 +83,13 @@ impl World {
         if self.api.server.get(Kind::Lease, &key).is_some() {
             return self.edit(Kind::Lease, &key, |lease| lease["spec"] = spec);
         }
-        self.create(
-            Kind::Lease,
-            json!({"metadata": {"namespace": NODE_LEASES, "name": name(host)}, "spec": spec}),
-        );
+        let metadata = json!({"namespace": NODE_LEASES, "name": name(host)});
+        self.create(Kind::Lease, json!({"metadata": metadata, "spec": spec}));
     }
 
     fn post_status(&mut self, host: Host) {
         let (boot, now) = (self.boot_of(host).id.clone(), self.now);
-        if self.api.nodes.get(&host).is_some_and(|node| node.boot != boot || !node.is_ready)
-            && self.chance(60)
-        {
+        if self.api.nodes.get(&host).is_some_and(|node| node.boot != boot || !node.is_ready) {
             self.edit(Kind::Node, &name(host), |node| {
                 node["status"]["nodeInfo"]["bootID"] = json!(boot);
                 set_condition(node, "Ready", "True", now);
@@ -110,10 +113,9 @@ impl World {
                     self.boot_of(host).pods.push(uid);
                     self.check_single_copy(host, uid);
                 }
+                let types = ["ContainersReady", "Ready"];
                 self.edit(Kind::Pod, &pod.key, |pod| {
-                    ["ContainersReady", "Ready"]
-                        .iter()
-                        .for_each(|type_| set_condition(pod, type_, "True", now))
+                    types.iter().for_each(|it| set_condition(pod, it, "True", now))
                 });
             }
         }

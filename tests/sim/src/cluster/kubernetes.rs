@@ -55,11 +55,8 @@ impl World {
     fn monitor_nodes(&mut self) {
         let now = self.now;
         let silent_since = |host: Host| self.truth.nodes[host].lease_renewed_at.max(self.api.down_until);
-        let lost = self
-            .api
-            .nodes
-            .iter()
-            .filter(|(host, node)| node.is_ready && now - silent_since(**host) >= NODE_MONITOR_GRACE);
+        let is_lost = |host: Host| now - silent_since(host) >= NODE_MONITOR_GRACE;
+        let lost = self.api.nodes.iter().filter(|(host, node)| node.is_ready && is_lost(**host));
         for host in lost.map(|(host, _)| *host).collect::<Vec<_>>() {
             self.edit(Kind::Node, &name(host), |node| set_condition(node, "Ready", "Unknown", now));
         }

@@ -17,6 +17,7 @@ use crate::world::{Host, World, name};
 /// What a driver starts with, until someone sets a timeout.
 const DRIVER_TIMEOUT: Duration = Duration::from_secs(60);
 
+#[derive(Default)]
 pub struct Machine {
     pub switches: Vec<Switch>,
     pub chassis_on: bool,
@@ -54,17 +55,7 @@ pub struct Timer {
 
 impl Machine {
     pub fn new(switches: Vec<Switch>) -> Self {
-        Self {
-            switches,
-            chassis_on: true,
-            stopped_by: None,
-            hardware: None,
-            boots: 0,
-            boot: None,
-            illness: None,
-            saved_wards: Vec::new(),
-            posted: None,
-        }
+        Self { switches, chassis_on: true, ..Self::default() }
     }
 
     pub fn runs(&self, boot: &BootId) -> bool {
@@ -118,16 +109,8 @@ impl World {
             machine.boots += 1;
             let id = BootId::from(format!("{}-boot{}", name(host), machine.boots));
             let timer = Timer { open: false, timeout: DRIVER_TIMEOUT, fires_at: None, looked_at_by: None };
-            machine.boot = Some(Boot {
-                id,
-                clock,
-                userland,
-                kubelet,
-                agent: None,
-                pods: Vec::new(),
-                timer,
-                first_lease_at: None,
-            });
+            let (agent, pods, first_lease_at) = Default::default();
+            machine.boot = Some(Boot { id, clock, userland, kubelet, agent, pods, timer, first_lease_at });
             if machine.boots > 1 {
                 world.log(host, "boots");
             }

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use crate::runtime::{Millis, Pid};
-use crate::world::{Host, World};
+use crate::faults::Fault;
+use crate::runtime::{Millis, Pid, SECOND};
+use crate::setup::weighted;
+use crate::world::{Host, World, name};
 
 #[derive(Default)]
 pub struct Network {
@@ -11,7 +13,6 @@ pub struct Network {
 }
 
 /// Trouble in one direction.
-#[derive(Clone)]
 pub struct Rule {
     /// By host.
     pub from: Vec<bool>,
@@ -56,13 +57,7 @@ impl World {
     }
 
     /// Hands a message to the process `pid`, if both get that far.
-    pub fn send(
-        &mut self,
-        from: Host,
-        to: Host,
-        pid: Pid,
-        arrive: impl FnOnce(&mut World) + Clone + 'static,
-    ) {
+    pub fn send(&mut self, from: Host, to: Host, pid: Pid, arrive: impl FnOnce(&mut Self) + Clone + 'static) {
         let Some(latency) = self.transit(from, to) else { return };
         if latency > 1 && self.chance(20) {
             let again = latency + self.rng.u64(..=latency);
@@ -71,12 +66,40 @@ impl World {
         self.after(latency, pid, arrive);
     }
 
-    pub fn disturb(&mut self, rule: Rule) {
-        let now = self.now;
-        self.network.rules.push(rule.clone());
-        self.after(rule.during.end - now, Pid::WORLD, |world| {
-            let now = world.now;
-            world.network.rules.retain(|rule| now < rule.during.end);
+    /// Between the victim, perhaps with company, and some or all of the rest.
+    pub fn break_links(&mut self, fault: Fault, victim: Host, until: Millis) {
+        let api = self.control_plane();
+        let company = weighted(&mut self.rng, &[(7, 0), (1, 20), (1, 50)]);
+        let island: Vec<_> = (0..=api).map(|it| it == victim || (it < api && self.chance(company))).collect();
+        let reach = match fault {
+            Fault::Partition => 100,
+            Fault::PartialCut => 65,
+            _ => weighted(&mut self.rng, &[(1, 50), (1, 75), (2, 100)]),
+        };
+        let rest: Vec<_> = island.iter().map(|inside| !inside && self.chance(reach)).collect();
+        let effect = match fault {
+            Fault::Flapping => Effect::Flap(self.rng.u64(300..20 * SECOND)),
+            Fault::Loss => Effect::LosePercent(self.rng.u8(10..95)),
+            Fault::Delay => Effect::Delay(weighted(&mut self.rng, &[(2, 300), (2, 3_000), (1, 10_000)])),
+            _ => Effect::Cut,
+        };
+        let (from, to) = if self.rng.bool() { (island, rest) } else { (rest, island) };
+        let name = |host| if host == api { "api".to_owned() } else { name(host) };
+        let list =
+            |side: &[bool]| Vec::from_iter((0..=api).filter(|it| side[*it]).take(8).map(name)).join(",");
+        let (during, arrow) = (self.now..until, if fault == Fault::OneWayCut { "->" } else { "<->" });
+        self.log(None, format!("   {effect:?} {} {arrow} {}", list(&from), list(&to)));
+        if fault != Fault::OneWayCut {
+            self.network.rules.push(Rule {
+                from: to.clone(),
+                to: from.clone(),
+                during: during.clone(),
+                effect,
+            });
+        }
+        self.network.rules.push(Rule { from, to, during, effect });
+        self.after(until - self.now, Pid::WORLD, move |world| {
+            world.network.rules.retain(|it| until < it.during.end)
         });
     }
 }

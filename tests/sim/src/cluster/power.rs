@@ -183,11 +183,8 @@ impl World {
                     true => chassis_on.then_some(OffUncertainty::ChassisOn),
                     false => Some(OffUncertainty::NoSecondSource),
                 };
-                (
-                    chassis_on && self.trouble(id) != Some(Trouble::FalseOff),
-                    Some(system_uuid(of)),
-                    uncertainty,
-                )
+                let is_on = chassis_on && self.trouble(id) != Some(Trouble::FalseOff);
+                (is_on, Some(system_uuid(of)), uncertainty)
             }
         };
         let state = match is_on {
@@ -199,12 +196,8 @@ impl World {
     }
 
     /// A request that left at `sent` has reached the device.
-    fn flip_switch(
-        &mut self,
-        id @ SwitchId(host, place): SwitchId,
-        on: bool,
-        sent: Millis,
-    ) -> Result<(), Fault> {
+    fn flip_switch(&mut self, id: SwitchId, on: bool, sent: Millis) -> Result<(), Fault> {
+        let SwitchId(host, place) = id;
         if self.trouble(id) == Some(Trouble::Stuck) {
             self.log(host, "a stuck device accepts a request");
             return Ok(());

@@ -30,27 +30,14 @@ impl World {
         let is_open = |other, record: &Record| {
             is_in_progress(record) && self.api.nodes.get(&other).is_some_and(|node| node.uid == record.node)
         };
+        let in_hour = fences(&|other, it| in_policy(other) && it.spent_at().is_some());
+        let in_day = fences(&|other, it| other == host && it.spent_at().is_some());
+        let open = fences(&|other, it| in_policy(other) && is_open(other, it));
         let limits = [
-            (
-                "fencesPerHour",
-                fences(&|other, it| in_policy(other) && it.spent_at().is_some()),
-                budget.fences_per_hour,
-            ),
-            (
-                "fencesPerNodePerDay",
-                fences(&|other, it| other == host && it.spent_at().is_some()),
-                budget.fences_per_node_per_day,
-            ),
-            (
-                "maxUnhealthy",
-                fences(&|other, it| in_policy(other) && is_open(other, it)),
-                Limit::Percent(budget.max_unhealthy_percent).of(nodes),
-            ),
-            (
-                "one control-plane node",
-                fences(&|_, record| is_in_progress(record) && record.control_plane),
-                1,
-            ),
+            ("fencesPerHour", in_hour, budget.fences_per_hour),
+            ("fencesPerNodePerDay", in_day, budget.fences_per_node_per_day),
+            ("maxUnhealthy", open, Limit::Percent(budget.max_unhealthy_percent).of(nodes)),
+            ("one control-plane node", fences(&|_, it| is_in_progress(it) && it.control_plane), 1),
         ];
         if let Some((limit, count, _)) = limits.into_iter().find(|(_, count, most)| count > most) {
             self.violate(Promise::Budget, host, format!("is number {count}, past the limit {limit}"));

@@ -63,12 +63,10 @@ impl World {
             Kind::Node => {
                 host_named(&call.name).and_then(|it| Some(Before::Node(it, self.api.nodes.get(&it)?.clone())))
             }
-            Kind::Pod => self
-                .api
-                .pods
-                .iter()
-                .find(|(_, it)| it.key == key)
-                .map(|(uid, it)| Before::Pod(*uid, it.clone())),
+            Kind::Pod => {
+                let pod = self.api.pods.iter().find(|(_, it)| it.key == key);
+                pod.map(|(uid, it)| Before::Pod(*uid, it.clone()))
+            }
             Kind::NodeIncident => {
                 Some(Before::Incident(self.api.incidents.get(incident_name(call)).cloned()))
             }
@@ -133,11 +131,8 @@ impl World {
         if policy.mode == Mode::Observe
             && (policy.observing_since == 0 || self.now > policy.observing_since + unseen_for)
         {
-            self.violate(
-                Promise::Observe,
-                host,
-                format!("gets {change:?} although its policy is in Observe mode"),
-            );
+            let how = format!("gets {change:?} although its policy is in Observe mode");
+            self.violate(Promise::Observe, host, how);
         }
         // A leader that was deposed may go on until its term runs out.
         let until = self.truth.nodes[host].recorded_until[change as usize];
@@ -226,11 +221,8 @@ impl World {
             && api.webhook.is_none_or(|webhook| webhook.until < now);
         for host in 0..self.machines.len() {
             let incident = self.api.open_incident(host).filter(|(name, it)| {
-                let is_readable = self
-                    .api
-                    .server
-                    .get(Kind::NodeIncident, name)
-                    .is_some_and(|it| it.json["status"]["phase"] != "Later");
+                let stored = self.api.server.get(Kind::NodeIncident, name);
+                let is_readable = stored.is_some_and(|it| it.json["status"]["phase"] != "Later");
                 can_work && is_readable && it.blocked().is_none()
             });
             let Some(phase) = incident.map(|(_, it)| it.record().map(|it| it.phase).unwrap_or_default())
@@ -245,11 +237,8 @@ impl World {
                 _ => 100 * SECOND,
             };
             if now - self.truth.nodes[host].explained_at > patience {
-                self.violate(
-                    Promise::Explained,
-                    host,
-                    format!("stands still in {phase}, and does not say why"),
-                );
+                let how = format!("stands still in {phase}, and does not say why");
+                self.violate(Promise::Explained, host, how);
             }
         }
     }
@@ -257,10 +246,8 @@ impl World {
     /// Whether a power-off that took this long may land after its incident has closed, in a run where an operator may
     /// then have deleted that incident, or have paused or shut down the node.
     pub fn is_past_watching(&self, host: Host, took: Millis) -> bool {
-        let mut causes = [Action::Abort, Action::Pause, Action::Maintain]
-            .map(Fault::Operator)
-            .into_iter()
-            .chain([Fault::SlowRelease]);
+        let acts = [Action::Abort, Action::Pause, Action::Maintain].map(Fault::Operator);
+        let mut causes = acts.into_iter().chain([Fault::SlowRelease]);
         took > self.policy_of(host).healthy_for && causes.any(|fault| self.setup.faults.contains(&fault))
     }
 }

@@ -21,13 +21,8 @@ impl World {
         let stands = |proof: &Proof| {
             let is_live =
                 |it: &&NodeIncident| !it.spec.abort_requested && it.metadata.deletion_timestamp.is_none();
-            let mut records = self
-                .api
-                .incidents
-                .values()
-                .map(|it| &it.object)
-                .filter(is_live)
-                .filter_map(NodeIncident::record);
+            let incidents = self.api.incidents.values().map(|it| &it.object);
+            let mut records = incidents.filter(is_live).filter_map(NodeIncident::record);
             records.any(|it| it.outcome.is_none() && it.proof.as_ref() == Some(proof))
         };
         for (_, end) in self.truth.nodes[host].proofs.iter_mut().filter(|(proof, _)| !stands(proof)) {
@@ -40,11 +35,8 @@ impl World {
         self.truth.nodes[host].proofs.push((proof.clone(), Millis::MAX));
         self.end_proofs(host);
         if proof.method() != ProofMethod::UnsafeAssumeOff && self.machines[host].runs(&record.boot) {
-            self.violate(
-                Promise::Proof,
-                host,
-                format!("is proved off by {:?}, but that boot runs", proof.method()),
-            );
+            let how = format!("is proved off by {:?}, but that boot runs", proof.method());
+            self.violate(Promise::Proof, host, how);
         }
     }
 
@@ -63,22 +55,16 @@ impl World {
             |other: &Host| self.machines[*other].boot.as_ref().is_some_and(|it| it.pods.iter().any(is_copy));
         let other = (0..self.machines.len()).filter(runs_copy).find(|other| !self.is_assumed_off(*other));
         if let Some(other) = other.filter(|_| !self.is_assumed_off(host)) {
-            self.violate(
-                Promise::Proof,
-                other,
-                format!("runs a pod whose replacement has started on {}", name(host)),
-            );
+            let how = format!("runs a pod whose replacement has started on {}", name(host));
+            self.violate(Promise::Proof, other, how);
         }
     }
 
     /// Some operators promote a replica when its pod turns not ready.
     pub fn check_marked_not_ready(&mut self, pod: &Pod) {
         if !Workload(pod.workload).is_deployment() && self.proofs_since(pod.host, 0).next().is_none() {
-            self.violate(
-                Promise::Proof,
-                pod.host,
-                "has a pod with a volume marked not ready before any proof",
-            );
+            let how = "has a pod with a volume marked not ready before any proof";
+            self.violate(Promise::Proof, pod.host, how);
         }
     }
 

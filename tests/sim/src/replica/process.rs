@@ -1,7 +1,7 @@
 //! One process of the shipped aggregator, in a tokio runtime of its own whose time is paused.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
@@ -12,6 +12,7 @@ use fencepost_core::timing::Transport;
 use fencepost_proto::v1;
 use fencepost_sim::apiserver::{self, Body, Call, Refusal};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::runtime::{Builder, RngSeed, Runtime};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
@@ -36,7 +37,7 @@ pub struct Outbox(Arc<Mutex<Vec<(Instant, Output)>>>);
 
 impl Outbox {
     pub fn send(&self, output: Output) {
-        self.0.lock().expect("one thread").push((Instant::now(), output));
+        self.0.lock().push((Instant::now(), output));
     }
 }
 
@@ -92,11 +93,7 @@ impl Process {
     }
 
     /// Skips to `from`, as a process that was paused does, and runs to `until`. Returns what it sent, and when.
-    pub fn run(
-        &mut self,
-        from: Duration,
-        until: Duration,
-    ) -> impl Iterator<Item = (Duration, Output)> + use<> {
+    pub fn run(&mut self, from: Duration, until: Duration) -> Vec<(Duration, Output)> {
         let (skipped, started) = (from.saturating_sub(self.uptime), self.started);
         self.runtime.block_on(async {
             if !skipped.is_zero() {
@@ -105,8 +102,8 @@ impl Process {
             tokio::time::sleep_until(started + until).await;
         });
         self.uptime = until;
-        let sent = std::mem::take(&mut *self.outbox.0.lock().expect("one thread"));
-        sent.into_iter().map(move |(at, output)| (at - started, output))
+        let sent = std::mem::take(&mut *self.outbox.0.lock());
+        sent.into_iter().map(|(at, output)| (at - started, output)).collect()
     }
 
     /// How it ended, if it has.

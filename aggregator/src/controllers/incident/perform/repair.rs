@@ -12,7 +12,7 @@ use kube::ResourceExt;
 
 use super::ActionContext;
 use crate::controllers::workloads;
-use crate::kubernetes::pods;
+use crate::kubernetes::{full_name, pods};
 use crate::leader::writer::Writer;
 use crate::medik8s::{self, Owner, Remediation, Remediator, Subject, lease};
 
@@ -41,7 +41,7 @@ impl ActionContext<'_> {
         pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
 
         let ((options, is_last_step), mut left) = (self.drain_step(), LeftPods::default());
-        pods.retain(|pod| left.check(&workloads::full_name(pod), self.describe(pod), options));
+        pods.retain(|pod| left.check(&full_name(pod), self.describe(pod), options));
         let mut obstacles = vec![workloads::defer_evictions(self.guard, self.node, &mut pods).await];
         if !pods.is_empty() {
             self.check_still_wanted().await?;
@@ -114,10 +114,7 @@ impl ActionContext<'_> {
         Ok(Answer::Count(left.is_some().into()))
     }
 
-    async fn find(
-        &self,
-        template: &TemplateRef,
-    ) -> Result<Option<(Remediator, Remediation)>, medik8s::Error> {
+    async fn find(&self, template: &TemplateRef) -> anyhow::Result<Option<(Remediator, Remediation)>> {
         let remediator = Remediator::discover(self.guard, template).await?;
         let found = remediator.find(&self.owner(), &self.subject()).await?;
         Ok(found.map(|remediation| (remediator, remediation)))

@@ -12,9 +12,8 @@ use tracing::info;
 
 use super::objects::{self, VMI, Vmi};
 use super::{Goal, KubeVirt, NodeContext};
-use crate::controllers::workloads::full_name;
 use crate::controllers::workloads::node_context::Outdated;
-use crate::kubernetes::{api, pods};
+use crate::kubernetes::{api, full_name, pods};
 
 /// Pods are not watched, so a VMI that waits for its pod to end is polled with a back-off.
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(250);
@@ -146,11 +145,8 @@ impl Sweep {
             name => note.reason == NOT_FAILED && !self.stuck.contains_key(name),
         });
         if let Some(vmis) = listed(&self.failed) {
-            ctx.info(
-                "failed",
-                "VMIsFailed",
-                format!("{cause}; failed the VMIs that have no live pod: {vmis}"),
-            );
+            let message = format!("{cause}; failed the VMIs that have no live pod: {vmis}");
+            ctx.info("failed", "VMIsFailed", message);
         }
         if let Some((vmis, restraint)) = listed(&self.withheld).zip(goal.mode.restraint()) {
             let message =

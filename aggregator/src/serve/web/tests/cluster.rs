@@ -28,12 +28,8 @@ pub fn replica(
 ) -> Arc<Replica> {
     let silence = tower::service_fn(|_| std::future::pending::<Result<Response<Body>, Infallible>>());
     let config = Config::parse_from(["aggregator", "--pod-name=replica-1"]);
-    let (replica, _) = Replica::new(
-        config,
-        kube::Client::new(silence, "default"),
-        crate::clock::system(),
-        Default::default(),
-    );
+    let client = kube::Client::new(silence, "default");
+    let replica = Replica::new(config, client, crate::clock::system(), Default::default());
     // All of it happens in the future, so no report grows stale while a test runs.
     let start = clock::mono() + Duration::from_secs(24 * 60 * 60);
 

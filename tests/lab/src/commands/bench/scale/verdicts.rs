@@ -45,11 +45,8 @@ impl Verdicts {
     pub async fn until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) -> Result<Duration> {
         let started = Instant::now();
         while !holds(self) {
-            ensure!(
-                started.elapsed() < DEADLINE,
-                "waited {DEADLINE:?} for {what}; there are {:?}",
-                self.counts
-            );
+            let counts = &self.counts;
+            ensure!(started.elapsed() < DEADLINE, "waited {DEADLINE:?} for {what}; there are {counts:?}");
             tokio::time::sleep(READ_EVERY).await;
             self.read()?;
         }

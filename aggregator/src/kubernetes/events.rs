@@ -1,23 +1,24 @@
 //! Kubernetes Events. They go through a bounded queue, so that they never hold up a step.
 
-mod backlog;
-
-use std::sync::Arc;
+use std::collections::VecDeque;
 
 use fencepost_core::ids::NodeUid;
-use k8s_openapi::api::core::v1::ObjectReference;
+use indexmap::IndexMap;
+use k8s_openapi::api::core::v1::{Node, ObjectReference};
 use k8s_openapi::api::events::v1 as events;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, Resource};
-use tokio::sync::mpsc;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tracing::warn;
 
-use self::backlog::Backlog;
 use crate::clock::Clock;
 use crate::kubernetes::api;
 
-const QUEUE: usize = 1024;
+const MAX_QUEUE: usize = 1024;
+/// Two for each node of the largest cluster.
+const MAX_BACKLOG: usize = 10_000;
 /// The API's limits on a note, and on the name of its sender.
 const MAX_NOTE: usize = 1024;
 const MAX_INSTANCE: usize = 128;
@@ -32,19 +33,14 @@ pub struct Event {
 
 impl Event {
     pub fn on<K: Resource<DynamicType = ()>>(object: &K, reason: &str, note: impl Into<String>) -> Self {
-        Self {
-            regarding: object.object_ref(&()),
-            related: None,
-            warning: false,
-            reason: reason.into(),
-            note: note.into(),
-        }
+        let regarding = object.object_ref(&());
+        Self { regarding, related: None, warning: false, reason: reason.into(), note: note.into() }
     }
 
     pub fn on_node(name: &str, uid: &NodeUid, reason: &str, note: impl Into<String>) -> Self {
         let metadata =
             ObjectMeta { name: Some(name.into()), uid: Some(uid.to_string()), ..ObjectMeta::default() };
-        Self::on(&k8s_openapi::api::core::v1::Node { metadata, ..Default::default() }, reason, note)
+        Self::on(&Node { metadata, ..Default::default() }, reason, note)
     }
 
     pub fn related_to<K: Resource<DynamicType = ()>>(self, object: &K) -> Self {
@@ -60,52 +56,45 @@ impl Event {
     }
 }
 
+#[derive(Default)]
 pub struct Events {
-    queue: mpsc::Sender<Event>,
-    backlog: Arc<Backlog>,
-}
-
-/// The other end of [`Events`].
-pub struct Outbox {
-    queue: mpsc::Receiver<Event>,
-    backlog: Arc<Backlog>,
-}
-
-pub fn queue() -> (Events, Outbox) {
-    let ((sender, receiver), backlog) = (mpsc::channel(QUEUE), Arc::new(Backlog::default()));
-    (Events { queue: sender, backlog: backlog.clone() }, Outbox { queue: receiver, backlog })
+    queue: Mutex<VecDeque<Event>>,
+    backlog: Mutex<IndexMap<String, Event>>,
+    grown: Notify,
 }
 
 impl Events {
     pub fn publish(&self, event: Event) {
-        if let Err(full) = self.queue.try_send(event) {
-            warn!(reason = full.into_inner().reason, "too many Events are waiting; dropping one");
+        let mut queue = self.queue.lock();
+        if queue.len() == MAX_QUEUE {
+            return warn!(reason = event.reason, "too many Events are waiting; dropping one");
         }
+        queue.push_back(event);
+        self.grown.notify_one();
     }
 
     /// Sent when no other Event waits, unless a later one with the same key has replaced it by then.
     pub fn publish_low_priority(&self, key: String, event: Event) {
-        self.backlog.put(key, event);
-    }
-}
-
-impl Outbox {
-    async fn next(&mut self) -> Option<Event> {
-        tokio::select! {
-            biased;
-            event = self.queue.recv() => event,
-            event = self.backlog.next() => Some(event),
+        let mut backlog = self.backlog.lock();
+        if backlog.len() == MAX_BACKLOG && !backlog.contains_key(&key) {
+            return warn!(reason = event.reason, "too many Events are waiting; dropping one");
         }
+        backlog.insert(key, event);
+        self.grown.notify_one();
     }
 
-    pub async fn send(
-        mut self,
-        client: Client,
-        clock: Arc<dyn Clock>,
-        pod_name: String,
-    ) -> anyhow::Result<()> {
+    fn pop(&self) -> Option<Event> {
+        let urgent = self.queue.lock().pop_front();
+        urgent.or_else(|| Some(self.backlog.lock().shift_remove_index(0)?.1))
+    }
+
+    pub async fn send(&self, client: &Client, clock: &dyn Clock, pod_name: &str) -> anyhow::Result<()> {
         let clipped = |text: &str, most| text[..text.floor_char_boundary(most)].to_owned();
-        while let Some(Event { regarding, related, warning, reason, note }) = self.next().await {
+        loop {
+            let Some(Event { regarding, related, warning, reason, note }) = self.pop() else {
+                self.grown.notified().await;
+                continue;
+            };
             let event = events::Event {
                 metadata: ObjectMeta { generate_name: Some("fencepost-".into()), ..ObjectMeta::default() },
                 event_time: Some(MicroTime(clock.wall())),
@@ -116,7 +105,7 @@ impl Outbox {
                 regarding: Some(regarding),
                 related,
                 reporting_controller: Some("fencepost.dev/aggregator".into()),
-                reporting_instance: Some(clipped(&pod_name, MAX_INSTANCE)),
+                reporting_instance: Some(clipped(pod_name, MAX_INSTANCE)),
                 ..Default::default()
             };
             // Kubernetes keeps the Events of cluster-scoped objects in `default`.
@@ -126,6 +115,25 @@ impl Outbox {
                 warn!(%error, reason = event.reason, "cannot publish an Event");
             }
         }
-        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_backlog_keeps_the_latest_of_each_key_and_holds_up_no_other_event() {
+        let (events, event) = (Events::default(), |reason| Event::on(&Node::default(), reason, ""));
+        for key in 0..MAX_BACKLOG + 10 {
+            events.publish_low_priority(key.to_string(), event("Waiting"));
+        }
+        events.publish_low_priority("0".to_owned(), event("Ready"));
+        events.publish(event("Fenced"));
+
+        for expected in ["Fenced", "Ready", "Waiting"] {
+            assert_eq!(events.pop().unwrap().reason, expected);
+        }
+        assert_eq!(events.backlog.lock().len(), MAX_BACKLOG - 2);
     }
 }
