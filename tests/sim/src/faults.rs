@@ -24,6 +24,7 @@ pub enum Fault {
     Partition,
     OneWayCut,
     PartialCut,
+    PeersCut,
     Flapping,
     Loss,
     Delay,
@@ -61,7 +62,7 @@ pub enum Action {
     RestoreBackup,
 }
 
-const FAULTS: [(u32, Fault); 42] = [
+const FAULTS: [(u32, Fault); 43] = [
     (8, Fault::PowerLoss),
     (3, Fault::KernelPanic),
     (3, Fault::Reboot),
@@ -75,6 +76,7 @@ const FAULTS: [(u32, Fault); 42] = [
     (10, Fault::Partition),
     (4, Fault::OneWayCut),
     (4, Fault::PartialCut),
+    (1, Fault::PeersCut),
     (2, Fault::Flapping),
     (2, Fault::Loss),
     (3, Fault::Delay),
@@ -157,7 +159,10 @@ impl World {
     }
 
     fn inject(&mut self, fault: Fault, victim: Host) {
-        let most = weighted(&mut self.rng, &[(2, 3), (3, 15), (3, 60), (3, 200)]) * SECOND;
+        // A watchdog's proof takes a while.
+        let long =
+            if self.setup.watchdogs && matches!(fault, Fault::PowerLoss | Fault::Partition) { 12 } else { 3 };
+        let most = weighted(&mut self.rng, &[(2, 3), (3, 15), (3, 60), (long, 200)]) * SECOND;
         let length = self.rng.u64(100..most).min(self.setup.fault_period.end - self.now);
         let until = self.now + length;
         let slot = self.leader().filter(|_| self.rng.u8(..10) > 0).unwrap_or(self.rng.usize(..REPLICAS));
@@ -196,9 +201,8 @@ impl World {
                 }
                 self.break_links(fault, victim, until);
             }
-            Fault::OneWayCut | Fault::PartialCut | Fault::Flapping | Fault::Loss | Fault::Delay => {
-                self.break_links(fault, victim, until)
-            }
+            Fault::OneWayCut | Fault::PartialCut | Fault::PeersCut => self.break_links(fault, victim, until),
+            Fault::Flapping | Fault::Loss | Fault::Delay => self.break_links(fault, victim, until),
             Fault::ApiOutage => {
                 self.api.down_until = self.api.down_until.max(until);
                 // A server that restarts has forgotten its history.
@@ -277,6 +281,12 @@ impl World {
             world.log(host, format!("<- {action:?}, and the network heals"));
             world.network.rules.clear();
             world.operate(action, host, 0);
+            // It boots at once, and its peers cannot tell: only the API server hears from it.
+            if world.machines[host].has_power() && world.chance(50) {
+                world.halt(host, Cause::External);
+                world.boot_within(host, 0);
+                world.break_links(Fault::PeersCut, host, until.max(world.now));
+            }
         });
     }
 }

@@ -69,7 +69,7 @@ impl Setup {
         let transport = weighted(rng, &[(9, Transport::Grpc), (1, Transport::ConfigMap)]);
         let (faults, is_gentle) = faults::pick_faults(rng);
         let watchdogs = transport == Transport::Grpc && rng.bool();
-        let calm = rng.u64(10 * SECOND..40 * SECOND);
+        let (calm, short) = (rng.u64(10 * SECOND..40 * SECOND), if watchdogs { 2 } else { 12 });
         Self {
             nodes,
             zones: rng.usize(1..=3),
@@ -88,7 +88,7 @@ impl Setup {
             power_off_time: weighted(rng, &[(3, 100), (1, 4 * SECOND)]),
             faults,
             is_gentle,
-            fault_period: calm..calm + weighted(rng, &[(12, 60), (7, 120), (1, 420)]) * SECOND,
+            fault_period: calm..calm + weighted(rng, &[(short, 60), (7, 120), (1, 420)]) * SECOND,
             mean_gap: weighted(rng, &[(2, 4), (2, 10), (1, 25)]) * SECOND,
         }
     }

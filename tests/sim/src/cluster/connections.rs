@@ -151,7 +151,7 @@ impl World {
     pub fn add_webhook(&mut self, kind: Kind, until: Millis) {
         let (longest_delay, refused_percent) = weighted(
             &mut self.rng,
-            &[(3, (3 * SECOND, 0)), (3, (12 * SECOND, 0)), (1, (0, 100)), (2, (SECOND, 40))],
+            &[(3, (3 * SECOND, 0)), (5, (12 * SECOND, 0)), (1, (0, 100)), (2, (SECOND, 40))],
         );
         let webhook = Webhook { kind, until, longest_delay, refused_percent };
         self.log(None, format!("   {webhook:?}"));

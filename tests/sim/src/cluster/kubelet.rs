@@ -8,19 +8,22 @@ use super::api::set_condition;
 use super::power::system_uuid;
 use crate::clock::wall;
 use crate::runtime::{Millis, SECOND, Task};
+use crate::setup::weighted;
 use crate::world::{Host, World, name};
 
 const LEASE_RENEWAL: Millis = 10 * SECOND;
 const NODE_LEASES: &str = "kube-node-lease";
 pub const MIRROR_PODS: &str = "kube-system";
 
-/// It writes its Lease before it starts a pod. Its status, which holds the boot ID, and the agent may come much later.
+/// It writes its Lease or its status before it starts a pod. After a reboot the other may come much later, and so may
+/// the agent.
 pub async fn run(task: Task, host: Host) {
-    let mut renewed_at = None;
-    let [status_after, agent_after] = [(); 2].map(|()| {
-        let mut world = task.world();
-        if world.now > 0 && world.chance(50) { world.rng.u64(..15 * SECOND) } else { 0 }
-    });
+    let (mut renewed_at, mut answered_at) = (None, None);
+    let (lease_after, status_after) = {
+        let world = &mut *task.world();
+        let late = if world.now > 0 { world.rng.u64(..15 * SECOND) } else { 0 };
+        weighted(&mut world.rng, &[(1, (0, 0)), (1, (late, 0)), (1, (0, late))])
+    };
     loop {
         task.sleep_between(SECOND / 2, 3 * SECOND).await;
         let mut world = task.world();
@@ -31,11 +34,11 @@ pub async fn run(task: Task, host: Host) {
             world.register(host);
         }
         let now = world.now;
-        if renewed_at.is_none_or(|at| now - at >= LEASE_RENEWAL - 2 * SECOND) {
+        let up_for = now - *answered_at.get_or_insert(now);
+        if up_for >= lease_after && renewed_at.is_none_or(|at| now - at >= LEASE_RENEWAL - 2 * SECOND) {
             renewed_at = Some(now);
             world.renew_lease(host);
         }
-        let up_for = now - world.boot_of(host).first_lease_at.unwrap_or(now);
         if up_for >= status_after {
             world.post_status(host);
         }
@@ -43,7 +46,7 @@ pub async fn run(task: Task, host: Host) {
             world.post_vitals(host);
         }
         world.sync_pods(host);
-        if up_for >= agent_after {
+        if up_for >= lease_after + status_after {
             world.sync_agent_pod(host);
         }
     }

@@ -72,11 +72,12 @@ impl World {
         let company = weighted(&mut self.rng, &[(7, 0), (1, 20), (1, 50)]);
         let island: Vec<_> = (0..=api).map(|it| it == victim || (it < api && self.chance(company))).collect();
         let reach = match fault {
-            Fault::Partition => 100,
+            Fault::Partition | Fault::PeersCut => 100,
             Fault::PartialCut => 65,
             _ => weighted(&mut self.rng, &[(1, 50), (1, 75), (2, 100)]),
         };
-        let rest: Vec<_> = island.iter().map(|inside| !inside && self.chance(reach)).collect();
+        let mut rest: Vec<_> = island.iter().map(|inside| !inside && self.chance(reach)).collect();
+        rest[api] &= fault != Fault::PeersCut;
         let effect = match fault {
             Fault::Flapping => Effect::Flap(self.rng.u64(300..20 * SECOND)),
             Fault::Loss => Effect::LosePercent(self.rng.u8(10..95)),

@@ -22,22 +22,26 @@ impl World {
     pub(super) fn check_budget(&mut self, host: Host) {
         let (budget, key) = (self.policy_of(host), self.setup.policy_of(host));
         let nodes = (0..self.machines.len()).filter(|other| self.setup.policy_of(*other) == key).count();
-        let fences = |counts: &dyn Fn(Host, &Record) -> bool| {
-            let stored = self.api.incidents.values().filter_map(|it| Some((it.host, it.record()?)));
-            stored.filter(|(host, record)| counts(*host, record)).count()
+        let stored = || self.api.incidents.values().filter_map(|it| Some((it.host, it.record()?)));
+        let fences = |counts: &dyn Fn(Host) -> bool| {
+            stored().filter(|(host, it)| counts(*host) && it.spent_at().is_some()).count()
+        };
+        // A node whose incident cannot be read may get a second.
+        let nodes_with = |counts: &dyn Fn(Host, &Record) -> bool| {
+            (0..self.machines.len())
+                .filter(|host| stored().any(|(of, it)| of == *host && counts(of, it)))
+                .count()
         };
         let in_policy = |other| self.setup.policy_of(other) == key;
         let is_open = |other, record: &Record| {
             is_in_progress(record) && self.api.nodes.get(&other).is_some_and(|node| node.uid == record.node)
         };
-        let in_hour = fences(&|other, it| in_policy(other) && it.spent_at().is_some());
-        let in_day = fences(&|other, it| other == host && it.spent_at().is_some());
-        let open = fences(&|other, it| in_policy(other) && is_open(other, it));
+        let open = nodes_with(&|other, it| in_policy(other) && is_open(other, it));
         let limits = [
-            ("fencesPerHour", in_hour, budget.fences_per_hour),
-            ("fencesPerNodePerDay", in_day, budget.fences_per_node_per_day),
+            ("fencesPerHour", fences(&in_policy), budget.fences_per_hour),
+            ("fencesPerNodePerDay", fences(&|other| other == host), budget.fences_per_node_per_day),
             ("maxUnhealthy", open, Limit::Percent(budget.max_unhealthy_percent).of(nodes)),
-            ("one control-plane node", fences(&|_, it| is_in_progress(it) && it.control_plane), 1),
+            ("one control-plane node", nodes_with(&|_, it| is_in_progress(it) && it.control_plane), 1),
         ];
         if let Some((limit, count, _)) = limits.into_iter().find(|(_, count, most)| count > most) {
             self.violate(Promise::Budget, host, format!("is number {count}, past the limit {limit}"));
