@@ -65,6 +65,9 @@ impl Lab {
         let client = cluster::connect(&dir.kubeconfig()).await?;
         let lab = Self { dir, spec, client, owner: Some(owner) };
         lab.wait_for_cluster().await?;
+        for node in lab.nodes().iter().take(options.control_plane_nodes.into()) {
+            lab.kubectl(&["label", "node", node, "node-role.kubernetes.io/control-plane="]).await?;
+        }
         if let Some(commit) = &options.from {
             eprintln!("lab: installing fencepost as it was at {commit}");
             lab.helm_on_chart(&["install", "fencepost"], &[]).await?;
@@ -72,6 +75,9 @@ impl Lab {
         } else if !options.bare {
             eprintln!("lab: installing fencepost");
             lab.install().await?;
+        }
+        if options.no_devices {
+            lab.kubectl(&["delete", "fencedevices", "--all"]).await?;
         }
         Ok(lab)
     }

@@ -16,6 +16,9 @@ pub struct Options {
     /// How many zones (z1, z2, ...) to spread the nodes over
     #[arg(long, default_value_t = 1)]
     pub zones: u8,
+    /// Label the first K nodes as control-plane nodes
+    #[arg(long, value_name = "K", default_value_t)]
+    pub control_plane_nodes: u8,
     /// How agents report
     #[arg(long, value_enum, default_value_t)]
     pub transport: Transport,
@@ -28,6 +31,9 @@ pub struct Options {
     /// Start the cluster without fencepost
     #[arg(long, conflicts_with_all = ["transport", "values", "release", "fence_agents"])]
     pub bare: bool,
+    /// Leave the nodes without FenceDevices
+    #[arg(long, conflicts_with = "bare")]
+    pub no_devices: bool,
     /// Run optimised binaries
     #[arg(long)]
     pub release: bool,
@@ -55,6 +61,7 @@ impl Options {
             (1..=self.nodes.max(1)).contains(&self.zones),
             "--zones must be from 1 to the number of nodes"
         );
+        ensure!(self.control_plane_nodes <= self.nodes, "--control-plane-nodes exceeds the number of nodes");
         for value in &self.values {
             ensure!(value.contains('='), "--set {value}: expected CHART_VALUE=X");
         }
