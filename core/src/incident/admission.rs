@@ -14,13 +14,13 @@ pub(super) type Admission = Result<(), Option<Blocked>>;
 impl StepContext<'_> {
     pub(super) fn check_sick(&self, node: &NodeView) -> Admission {
         let verdict = node.judgement.verdict;
-        if verdict.is_sick() || self.wants_fence(node) {
+        // Until the next tick, the verdict is from before the pause.
+        let is_stale = self.facts.cluster.was_paused(self.now.mono);
+        if self.wants_fence(node) || (verdict.is_sick() && !is_stale) {
             return Ok(());
         }
-        Err(Some(Blocked::new(
-            UNDECIDED,
-            format!("the node is {verdict}; waiting for it to fail or to come back"),
-        )))
+        let message = format!("the node is {verdict}; waiting for it to fail or to come back");
+        Err((!is_stale).then(|| Blocked::new(UNDECIDED, message)))
     }
 
     pub(super) fn may_contain(&mut self, node: &NodeView) -> Admission {

@@ -69,18 +69,14 @@ fn a_proof_is_not_carried_over_to_a_later_boot_that_was_suspended() {
 fn switched_off(uncertainty: OffUncertainty) -> World {
     let mut world = World::of(5);
     world.switch("bmc0").uncertainty = Some(uncertainty);
-    world.slow = Some(("PowerOff", secs(1)));
     world.partition(&[0]);
-    world.until(|world| world.count("PowerOff") == 1);
+    world.until(|world| world.switches[0].power_offs == 1);
     world
 }
 
 #[test]
 fn a_new_leader_that_cannot_believe_an_off_switches_the_machine_on_and_off_again() {
     let mut world = switched_off(OffUncertainty::MayBeSuspended);
-    world.stalled = true;
-    world.until(|world| world.machines[0].is_off());
-    world.stalled = false;
     world.change_leader();
     world.until(|world| world.is_released(0));
     assert_eq!((world.count("PowerOn"), world.count("PowerOff")), (1, 2));
@@ -89,9 +85,6 @@ fn a_new_leader_that_cannot_believe_an_off_switches_the_machine_on_and_off_again
 #[test]
 fn a_machine_is_not_held_off_once_its_policy_allows_no_power_off_that_would_prove_it() {
     let mut world = switched_off(OffUncertainty::NoSecondSource);
-    world.stalled = true;
-    world.until(|world| world.machines[0].is_off());
-    world.stalled = false;
     world.change_leader();
     world.set_policy(|policy| policy.methods = vec![Method::Watchdog]);
     world.heal();

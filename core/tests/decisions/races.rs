@@ -2,12 +2,12 @@
 
 use fencepost_core::device::PowerState;
 use fencepost_core::ids::LeaseStamp;
-use fencepost_core::incident::{Outcome, Phase};
+use fencepost_core::incident::{Facts, Outcome, Phase};
 use fencepost_core::policy::{Limit, Method};
 
 use crate::incidents::without_proof;
 use crate::power::sent_to;
-use crate::world::{Behaviour, World, secs, uid};
+use crate::world::{Behaviour, World, ms, secs, uid};
 
 fn hear_a_kubelet(world: &mut World) -> LeaseStamp {
     let (stamp, now) = (LeaseStamp::from("of a later boot"), world.now().mono);
@@ -117,4 +117,17 @@ fn a_power_off_is_followed_up_although_the_policy_has_dropped_the_method() {
     world.until(|world| world.is_released(0));
     world.heal();
     assert_eq!(world.closes(0), Outcome::Recovered);
+}
+
+#[test]
+fn a_step_between_a_pause_and_the_next_tick_begins_no_fence() {
+    let mut world = World::of(5);
+    world.partition(&[0]);
+    world.until(|world| world.count("CountPods") > 0);
+    world.stalled = true;
+    for phase in [Phase::Fencing, Phase::Detected] {
+        world.run(ms(400));
+        let facts = Facts { cluster: &world.cluster, node_name: "n0", devices: &[] };
+        assert_eq!(world.incidents[0].state.step(facts, world.now()).state.record.phase, phase);
+    }
 }

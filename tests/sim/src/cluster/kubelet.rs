@@ -5,6 +5,7 @@ use fencepost_sim::apiserver::{Kind, key};
 use serde_json::json;
 
 use super::api::set_condition;
+use super::kubernetes::Workload;
 use super::power::system_uuid;
 use crate::clock::wall;
 use crate::runtime::{Millis, SECOND, Task};
@@ -109,9 +110,12 @@ impl World {
             .iter()
             .filter(|(uid, pod)| pod.host == host && !pod.is_deleted && !is_settled(*uid, pod.is_ready));
         for (uid, pod) in due.map(|(uid, pod)| (*uid, pod.clone())).collect::<Vec<_>>() {
+            // A kubelet admits no pod that does not tolerate its Node's NoExecute taints.
+            let is_admitted =
+                !self.api.nodes[&host].out_of_service || Workload(pod.workload).tolerates_everything();
             if pod.terminating_since.is_some() {
                 self.delete(Kind::Pod, &pod.key, Some(0));
-            } else if self.is_attached(pod.workload, host) {
+            } else if is_admitted && self.is_attached(pod.workload, host) {
                 if !self.boot_of(host).pods.contains(&uid) {
                     self.boot_of(host).pods.push(uid);
                     self.check_single_copy(host, uid);

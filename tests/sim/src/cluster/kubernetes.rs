@@ -29,7 +29,7 @@ impl Workload {
         self.0 % 5 == 2
     }
 
-    fn tolerates_everything(self) -> bool {
+    pub fn tolerates_everything(self) -> bool {
         self.0 % 6 == 5
     }
 }
