@@ -57,7 +57,8 @@ async fn suite(client: Client) -> Result<()> {
     finalizers(Api::all(client.clone())).await?;
     patches(Api::all(client.clone())).await?;
     graceful_deletion(Api::namespaced(client.clone(), "default")).await?;
-    watches(Api::namespaced(client, "default")).await
+    watches(Api::namespaced(client.clone(), "default")).await?;
+    expired_watch(Api::all(client)).await
 }
 
 fn object<K: DeserializeOwned>(json: Value) -> K {
@@ -108,22 +109,17 @@ async fn versions_and_conflicts(api: Api<NodeIncident>) -> Result<()> {
 
 async fn status_is_apart(api: Api<FenceDevice>) -> Result<()> {
     let spec = json!({"nodeName": "gone", "level": 1, "agent": {"name": "fence_apc"}});
-    let mut device: FenceDevice = object(json!({"metadata": {"name": "a"}, "spec": spec}));
-    device.status = Some(Default::default());
+    let status = json!({"observedGeneration": 7});
+    let device: FenceDevice = object(json!({"metadata": {"name": "a"}, "spec": spec, "status": status}));
     let mut stored = api.create(&Default::default(), &device).await?;
-    assert_eq!(stored.status, None);
+    assert_eq!(stored.status.unwrap_or_default(), Default::default());
+    let view = |it: &FenceDevice| (it.spec.level, it.status.clone(), it.metadata.generation);
     (stored.spec.level, stored.status) = (Some(2), device.status.clone());
     let mut stored = api.replace_status("a", &Default::default(), &stored).await?;
-    assert_eq!(
-        (stored.spec.level, &stored.status, stored.metadata.generation),
-        (Some(1), &device.status, Some(1))
-    );
+    assert_eq!(view(&stored), (Some(1), device.status.clone(), Some(1)));
     (stored.spec.level, stored.status) = (Some(2), None);
     let stored = api.replace("a", &Default::default(), &stored).await?;
-    assert_eq!(
-        (stored.spec.level, &stored.status, stored.metadata.generation),
-        (Some(2), &device.status, Some(2))
-    );
+    assert_eq!(view(&stored), (Some(2), device.status, Some(2)));
     Ok(())
 }
 
@@ -212,13 +208,16 @@ async fn watches(api: Api<ConfigMap>) -> Result<()> {
     api.delete("a", &Default::default()).await?;
     let events: Vec<_> = tokio::time::timeout(PATIENCE, events.try_collect()).await??;
     assert_eq!(events, ["Added", "Modified", "Deleted", "Added", "Deleted"].map(|it| format!("{it} event")));
+    Ok(())
+}
 
-    // A real server's history begins when it starts, and this one's is 100 changes long.
-    api.create(&Default::default(), &object(json!({"metadata": {"name": "a"}}))).await?;
+/// A real server's history of a kind begins with its CRD, and this one's is 100 changes long.
+async fn expired_watch(api: Api<NodeIncident>) -> Result<()> {
     for count in 0..110 {
-        set(json!({"data": {"count": count.to_string()}})).await?;
+        let patch = Patch::Merge(json!({"metadata": {"labels": {"count": count.to_string()}}}));
+        api.patch("a", &Default::default(), &patch).await?;
     }
-    let events = api.watch(&params, "1").await?;
+    let events = api.watch(&WatchParams::default(), "1").await?;
     let events: Vec<_> = tokio::time::timeout(PATIENCE, events.try_collect()).await??;
     assert!(matches!(&events[..], [WatchEvent::Error(status)] if status.code == 410), "{events:?}");
     Ok(())
