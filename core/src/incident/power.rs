@@ -182,10 +182,13 @@ impl<'a> StepContext<'a> {
             && (may_be_suspended || !node.policy.methods.contains(&Method::Power))
             && self.memory.power.turn >= levels
             && !self.record.stays_off;
+        // This attempt has switched it off, and such an agent refuses to do that again.
+        let is_settled =
+            off && readings.iter().any(|it| it.uncertainty == Some(OffUncertainty::MayBeSuspended));
         self.memory.power.stage = match self.memory.power.stage {
             Stage::Read if is_unprovable => Stage::Unprovable,
             Stage::Read if may_be_suspended => return Err(problem()),
-            Stage::Read if may_power_off => self.prepare_power_off(node, level, &readings)?,
+            Stage::Read if may_power_off && !is_settled => self.prepare_power_off(node, level, &readings)?,
             Stage::Off { since } if off => Stage::Off { since },
             _ if off => Stage::Off { since: now },
             Stage::Await { sent_at } => {

@@ -90,3 +90,13 @@ fn a_machine_is_not_held_off_once_its_policy_allows_no_power_off_that_would_prov
     world.heal();
     assert_eq!(world.closes(0), Outcome::Rebooted);
 }
+
+#[test]
+fn a_failed_read_after_the_power_off_does_not_ask_an_agent_to_switch_off_what_is_off() {
+    let mut world = switched_off(OffUncertainty::MayBeSuspended);
+    world.switch("bmc0").behaviour = Behaviour::Dead;
+    world.until(|world| world.is_blocked(0, "NoProof"));
+    world.switch("bmc0").behaviour = Behaviour::Works;
+    world.until(|world| world.is_released(0));
+    assert_eq!(world.count("PowerOff"), 1);
+}
