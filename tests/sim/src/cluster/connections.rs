@@ -106,11 +106,16 @@ impl World {
         let Some(delay) = self.transit(self.control_plane(), caller.host) else {
             return self.break_later(answer);
         };
-        let body = reply.map(|reply| match reply {
-            Reply::Json(bytes) => Body::Whole(Some(bytes)),
-            Reply::Watch(watch) => self.open_watch(caller, watch, call.timeout_seconds * SECOND),
+        let length = call.timeout_seconds * SECOND;
+        // No event overtakes the answer, and none reaches a caller that has given up.
+        self.soon(delay, move |world| {
+            if !answer.is_closed() {
+                let _ = answer.send(reply.map(|reply| match reply {
+                    Reply::Json(bytes) => Body::Whole(Some(bytes)),
+                    Reply::Watch(watch) => world.open_watch(caller, watch, length),
+                }));
+            }
         });
-        self.soon(delay, move |_| drop(answer.send(body)));
     }
 
     /// Some connections are refused at once. Others hang for longer than any deadline.
@@ -186,8 +191,8 @@ impl World {
                 reporters
                     .extend(object.meta("name").strip_prefix(&configmap::report("")).and_then(host_named));
             });
-            if !events.is_empty() {
-                let _ = open.chunks.send(events);
+            if !events.is_empty() && open.chunks.send(events).is_err() {
+                reporters.clear();
             }
             if open.watch.is_expired || world.now >= open.ends_at {
                 world.api.watches.remove(&id);
