@@ -31,7 +31,7 @@ use crate::run::Run;
 
 /// What CI runs. A smaller batch cannot be expected to reach every rare branch.
 const FULL_BATCH: u64 = 1_000;
-/// Seeds that find a fault again if its fix is taken out, or that reach the rarest branches. Each line begins with one.
+/// Seeds that catch a breakage, or reach a rare branch. Each line begins with one.
 const KEPT_SEEDS: &str = include_str!("../seeds.txt");
 
 /// Runs fencepost's decisions through random faults in virtual time, and exits 1 on a broken promise
