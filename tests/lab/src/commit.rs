@@ -69,7 +69,9 @@ async fn compile(source: &Path, folder: &Path) -> Result<()> {
     tools::write_script(&wrapper, r#"exec "$@""#)?;
 
     let mut build = cargo::command();
-    build.current_dir(source).args(["build", "--locked", &flag("target-dir", folder.join("target"))]);
+    // From the checkout, since other rustflags than its own would share nothing.
+    build.current_dir(paths::repository()).args(["build", "--locked"]);
+    build.args([flag("manifest-path", source.join("Cargo.toml")), flag("target-dir", folder.join("target"))]);
     build.args(BINARIES.iter().flat_map(|name| ["--bin", name]));
     build.env("CARGO_BUILD_BUILD_DIR", cargo::build_folder().await?);
     build.env("RUSTC_WORKSPACE_WRAPPER", wrapper).env("CARGO_INCREMENTAL", "0");

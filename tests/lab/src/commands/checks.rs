@@ -44,11 +44,13 @@ impl NeedsRoot {
 
 pub async fn check() -> Result<()> {
     without_root().await?;
+    run_checkers().await?;
     eprintln!("lab: every check that needs no root passed; `cargo lab test` also runs the others");
     Ok(())
 }
 
 pub async fn test() -> Result<()> {
+    let _build = proofs::build_in_background()?;
     // Installed up front, so that no test spends its deadline on a download.
     tools::set_up().await?;
     tools::sushy_emulator().await?;
@@ -60,6 +62,10 @@ pub async fn test() -> Result<()> {
 
     without_root().await?;
     for (target, needs_root) in &NEEDS_ROOT {
+        // As late as can be without their build slowing the end-to-end tests.
+        if *target == "e2e" {
+            run_checkers().await?;
+        }
         if let Some(filters) = needs_root.filters(true) {
             run_cargo(&format!("test --workspace --test {target} -- {filters}"), &[]).await?;
         }
@@ -96,6 +102,10 @@ async fn without_root() -> Result<()> {
     for selection in [whole, "--doc".to_owned()].into_iter().chain(selections) {
         run_cargo(&format!("test --workspace {selection}"), &[(tools::NO_ROOT_VARIABLE, "1")]).await?;
     }
+    Ok(())
+}
+
+async fn run_checkers() -> Result<()> {
     for checker in CHECKERS {
         eprintln!("lab: {checker}");
         let status = proofs::built(checker).await?.kill_on_drop(true).status().await?;
@@ -129,10 +139,8 @@ async fn web_assets() -> Result<()> {
     for (program, arguments) in [("biome", ["ci", "--error-on-warnings"]), ("tsc", ["--project", "."])] {
         eprintln!("lab: {program}");
         let mut check = tokio::process::Command::new(programs.join(program));
-        check
-            .args(arguments)
-            .envs(environment.clone())
-            .current_dir(paths::repository().join("aggregator/assets"));
+        check.args(arguments).envs(environment.clone());
+        check.current_dir(paths::repository().join("aggregator/assets"));
         ensure!(
             check.kill_on_drop(true).status().await?.success(),
             "{program} found fault with the web page"

@@ -4,12 +4,14 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::process::CommandExt as _;
 use std::path::Path;
+use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use fencepost_lab::{CommandExt, cargo, paths};
-use tokio::process::Command;
+use rustix::process::{Pid, setpriority_process};
+use tokio::process::{Child, Command};
 
 /// Each is a program, the package `fencepost-NAME`, and a list in `tests/breakages`.
 pub const CHECKERS: [&str; 2] = ["sim", "model"];
@@ -37,6 +39,14 @@ fn build(checker: &str) -> Command {
     cargo.args(["build", "--profile", "checked", "--bin", checker]).args(cargo::QUIET_WITH_PROGRESS);
     cargo.args(CHECKERS.map(|checker| format!("--package=fencepost-{checker}"))).kill_on_drop(true);
     cargo
+}
+
+/// On whatever CPU the other checks leave idle. If it fails, [`built`] says why.
+pub fn build_in_background() -> Result<Child> {
+    let child = build("sim").stderr(Stdio::null()).spawn()?;
+    let pid = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).context("the build has no PID")?;
+    setpriority_process(Some(pid), 19)?;
+    Ok(child)
 }
 
 pub async fn built(checker: &str) -> Result<Command> {
