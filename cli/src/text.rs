@@ -89,10 +89,8 @@ fn wrapped(text: String, indent: u16) -> Vec<String> {
     let Some(width) = WIDTH.get() else { return vec![text] };
     let mut table = Table::new();
     table.load_style(NOTHING).set_content_arrangement(ContentArrangement::Dynamic).add_row([text]);
-    table
-        .set_width(width.saturating_sub(indent))
-        .column_iter_mut()
-        .for_each(|it| _ = it.set_padding((0, GAP)));
+    table.set_width(width.saturating_sub(indent));
+    table.column_iter_mut().for_each(|it| _ = it.set_padding((0, GAP)));
     table.lines().map(|line| line.trim_end().to_owned()).collect()
 }
 

@@ -64,10 +64,8 @@ impl Page {
 
     /// As GitHub makes them.
     fn add_anchor(&mut self, heading: &str) {
-        let stem = heading
-            .to_lowercase()
-            .replace(' ', "-")
-            .replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "");
+        let dashed = heading.to_lowercase().replace(' ', "-");
+        let stem = dashed.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "");
         let (mut anchor, mut repeats) = (stem.clone(), 0);
         while !self.anchors.insert(anchor) {
             repeats += 1;

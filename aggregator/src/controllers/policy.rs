@@ -41,10 +41,8 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
             let index = guard.replica.index();
             let readable = index.policies.values().filter(|entry| entry.readable);
             let statuses = readable.map(|entry| (&entry.object, status(&index, entry)));
-            statuses
-                .filter(|(old, new)| old.status.as_ref() != Some(new))
-                .map(|(old, new)| (old.clone(), new))
-                .collect()
+            let changed = statuses.filter(|(old, new)| old.status.as_ref() != Some(new));
+            changed.map(|(old, new)| (old.clone(), new)).collect()
         };
         for (policy, status) in changed {
             if let Err(error) = store(&guard, &policy, status).await {

@@ -141,6 +141,7 @@ pub fn details_of(node: &Node) -> NodeDetails {
     let status = node.status.as_ref();
     let internal =
         status.iter().flat_map(|it| it.addresses.iter().flatten()).filter(|it| it.type_ == "InternalIP");
+    let addresses = internal.filter_map(|it| it.address.parse().ok());
     // An observer would reach itself at these, and so report a dead node as reached for ever.
     let is_remote =
         |address: &IpAddr| !(address.is_loopback() || address.is_unspecified() || address.is_multicast());
@@ -161,15 +162,8 @@ pub fn details_of(node: &Node) -> NodeDetails {
                 since: it.last_transition_time.as_ref().map(|time| time.0),
             })
             .collect(),
-        addresses: internal
-            .filter_map(|it| it.address.parse().ok())
-            .filter(is_remote)
-            .take(MAX_ADDRESSES)
-            .collect(),
-        kubelet_port: port
-            .and_then(|port| port.try_into().ok())
-            .filter(|port| *port != 0)
-            .unwrap_or(KUBELET_PORT),
+        addresses: addresses.filter(is_remote).take(MAX_ADDRESSES).collect(),
+        kubelet_port: port.and_then(|it| it.try_into().ok()).filter(|it| *it != 0).unwrap_or(KUBELET_PORT),
         instance_id: node.spec.as_ref().and_then(|spec| drivers::instance_id(spec.provider_id.as_ref()?)),
         marked: marks::is_marked(node),
     }

@@ -132,10 +132,8 @@ impl Store {
         set_condition(&mut status.conditions, finding, self.guard.replica.clock.wall());
 
         let incident = if after == **before { before.clone() } else { self.write(after).await? };
-        let stored = actions
-            .into_iter()
-            .map(|action| Stored { action, incident: incident.clone(), term: self.guard.name.clone() })
-            .collect();
+        let stored = |action| Stored { action, incident: incident.clone(), term: self.guard.name.clone() };
+        let stored = actions.into_iter().map(stored).collect();
         Ok((incident, stored))
     }
 

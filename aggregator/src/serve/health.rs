@@ -12,11 +12,8 @@ use crate::replica::Replica;
 
 pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     let listener = crate::net::listen(replica.config.health_port).await?;
-    let routes = Router::new()
-        .route("/healthz", get(alive))
-        .route("/readyz", get(ready))
-        .route("/metrics", super::metrics::route())
-        .with_state(replica);
+    let probes = Router::new().route("/healthz", get(alive)).route("/readyz", get(ready));
+    let routes = probes.route("/metrics", super::metrics::route()).with_state(replica);
     match super::listener::serve(listener, routes).await {}
 }
 

@@ -84,14 +84,9 @@ fn detail(node: &Node) -> String {
 }
 
 pub fn votes_and_notes(node: &Node) -> String {
-    let votes = node
-        .votes
-        .iter()
-        .map(|vote| [&vote.observer, &vote.zone, &vote.vote, &vote.detail].map(String::clone));
-    let notes = node
-        .notes
-        .iter()
-        .map(|note| [&note.controller, &note.subject, &note.reason, &note.message].map(String::clone));
+    let votes = node.votes.iter().map(|it| [&it.observer, &it.zone, &it.vote, &it.detail].map(String::clone));
+    let notes =
+        node.notes.iter().map(|it| [&it.controller, &it.subject, &it.reason, &it.message].map(String::clone));
     text::paragraphs([
         text::table(["OBSERVER", "ZONE", "VOTE", "DETAIL"], votes),
         text::table(["CONTROLLER", "SUBJECT", "REASON", "MESSAGE"], notes),

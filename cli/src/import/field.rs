@@ -89,10 +89,8 @@ impl<'a> Field<'a> {
 
     /// The fields that are set and are not among `known`.
     pub fn others(&self, known: &[&str]) -> Result<Vec<Self>> {
-        let others = self
-            .entries()?
-            .into_iter()
-            .filter(|(key, field)| !known.contains(key) && field.given().is_some());
+        let entries = self.entries()?.into_iter();
+        let others = entries.filter(|(key, field)| !known.contains(key) && field.given().is_some());
         Ok(others.map(|(_, field)| field).collect())
     }
 

@@ -86,10 +86,8 @@ impl Parameters {
 
     /// A policy has one setting for all its nodes, and to leave a node off is the safer one.
     pub fn stay_off(&self) -> bool {
-        self.by_node
-            .values()
-            .chain([&self.shared])
-            .any(|values| values.get("action").is_some_and(|it| it == "off"))
+        let mut all = self.by_node.values().chain([&self.shared]);
+        all.any(|values| values.get("action").is_some_and(|it| it == "off"))
     }
 
     /// For one node, or with the placeholder left in for any.

@@ -56,10 +56,8 @@ impl Cluster {
             self.nodes.get(*uid).is_some_and(|peer| peer.liveness.heard_within(stale_after, now))
         };
         let mut stand_ins: Vec<_> = node.stand_ins.iter().filter(reports).cloned().collect();
-        let missing = node
-            .observers
-            .len()
-            .saturating_sub(node.observers.iter().filter(reports).count() + stand_ins.len());
+        let live = node.observers.iter().filter(reports).count() + stand_ins.len();
+        let missing = node.observers.len().saturating_sub(live);
         if missing > 0 {
             let spare = self.ring.candidates(&node.facts.uid).into_iter().skip(MAX_OBSERVERS);
             stand_ins.extend(

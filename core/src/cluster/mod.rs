@@ -92,10 +92,8 @@ impl Cluster {
     pub fn paused(&self, node: &NodeView, now: Timestamp) -> Option<String> {
         let pauses =
             [("the node", node.facts.pause), ("its policy", node.policy.pause), ("everything", self.pause)];
-        pauses
-            .into_iter()
-            .find(|(_, pause)| pause.holds(now))
-            .map(|(what, pause)| format!("{what} is {pause}"))
+        let (what, pause) = pauses.into_iter().find(|(_, pause)| pause.holds(now))?;
+        Some(format!("{what} is {pause}"))
     }
 
     pub fn explain(&self, node: &NodeView, now: Mono) -> Evidence {

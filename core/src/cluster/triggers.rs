@@ -41,10 +41,8 @@ impl Cluster {
         let governed = self
             .nodes()
             .filter(|node| node.timers.has_pending_trigger() && node.policy.name.as_deref() == Some(policy));
-        governed
-            .flat_map(|node| node.timers.to_store(&node.facts.name, stored, now))
-            .take(MAX_STORED_TIMERS)
-            .collect()
+        let timers = governed.flat_map(|node| node.timers.to_store(&node.facts.name, stored, now));
+        timers.take(MAX_STORED_TIMERS).collect()
     }
 
     /// A new leader takes in what its predecessor stored.

@@ -95,10 +95,8 @@ impl StepContext<'_> {
         match &step.remedy {
             Remedy::Drain => {
                 repair.cordoned = true;
-                self.memory
-                    .repair
-                    .answers
-                    .retain(|(action, ..)| !matches!(action, Action::Cordon | Action::Evict));
+                let answers = &mut self.memory.repair.answers;
+                answers.retain(|(action, ..)| !matches!(action, Action::Cordon | Action::Evict));
                 self.note("Draining", message);
             }
             Remedy::Template(template) => {

@@ -129,10 +129,7 @@ impl Timers {
 
     /// A reboot may have fixed the node. Timers that still run go on, so that a loop of reboots hides nothing.
     pub(crate) fn rebooted(&mut self) {
-        self.triggers
-            .iter_mut()
-            .filter(|timer| timer.has_run_out())
-            .for_each(|timer| timer.ran = Duration::ZERO);
+        self.triggers.iter_mut().filter(|it| it.has_run_out()).for_each(|it| it.ran = Duration::ZERO);
     }
 
     /// Some trigger has held for long enough.

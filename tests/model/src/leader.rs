@@ -73,10 +73,8 @@ impl World {
     }
 
     pub fn leaders(&self) -> impl Iterator<Item = (usize, &LeaderState)> {
-        self.replicas
-            .iter()
-            .enumerate()
-            .filter_map(|(index, replica)| Some((index, replica.leader_state.as_deref()?)))
+        let replicas = self.replicas.iter().enumerate();
+        replicas.filter_map(|(index, replica)| Some((index, replica.leader_state.as_deref()?)))
     }
 
     pub fn view_of(&self, replica: usize) -> Option<Record> {

@@ -62,10 +62,8 @@ fn main() -> ExitCode {
         print!("{}", run.render(true));
         return ExitCode::from(u8::from(run.violation.is_some()));
     }
-    let kept = KEPT_SEEDS
-        .lines()
-        .filter_map(|line| line.split(' ').next()?.parse().ok())
-        .filter(|_| seeds.is_none());
+    let kept = if seeds.is_none() { KEPT_SEEDS } else { "" };
+    let kept = kept.lines().filter_map(|line| line.split(' ').next()?.parse().ok());
     let count = seeds.unwrap_or(FULL_BATCH);
     let seeds = kept.chain((0..count).map(|offset| seed.unwrap_or(1).wrapping_add(offset))).collect();
     let threads = threads.or(thread::available_parallelism().ok()).map_or(1, NonZero::get);

@@ -12,10 +12,8 @@ use super::report::Severity::{Note, Problem, Warning};
 const READ_LOGS: &str = "see why with `kubectl -n fencepost logs deploy/fencepost-aggregator`";
 
 pub fn check(snapshot: &Snapshot) -> Vec<Finding> {
-    [replicas(snapshot), spread(snapshot), versions(snapshot), policies(snapshot)]
-        .into_iter()
-        .flatten()
-        .collect()
+    let checks = [replicas(snapshot), spread(snapshot), versions(snapshot), policies(snapshot)];
+    checks.into_iter().flatten().collect()
 }
 
 fn replicas(snapshot: &Snapshot) -> Vec<Finding> {

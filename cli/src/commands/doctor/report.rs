@@ -74,10 +74,7 @@ impl Finding {
     fn merge(&mut self, other: Self) {
         self.nodes.extend(other.nodes);
         for (subject, detail) in other.details {
-            self.details
-                .entry(subject)
-                .and_modify(|known| *known += &format!("; {detail}"))
-                .or_insert(detail);
+            self.details.entry(subject).and_modify(|it| *it += &format!("; {detail}")).or_insert(detail);
         }
     }
 

@@ -13,11 +13,9 @@ use crate::output::note;
 /// that leads on to `url`. The file is deleted when it is dropped.
 pub fn open(url: &str) -> Option<NamedTempFile> {
     let program = program()?;
-    let page = start_page(url)
-        .inspect_err(|error| {
-            note(format!("Cannot write a temporary file ({error}). Open the address yourself."))
-        })
-        .ok()?;
+    let say =
+        |error: &_| note(format!("Cannot write a temporary file ({error}). Open the address yourself."));
+    let page = start_page(url).inspect_err(say).ok()?;
     let mut browser = Command::new(&program);
     browser.arg(page.path()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     // Ctrl-C is for this command, and must not close the person's browser.

@@ -59,10 +59,7 @@ impl World {
     }
 
     pub(super) fn orphan_actions(&mut self, index: usize) {
-        self.running_actions
-            .iter_mut()
-            .filter(|running| running.incident == index)
-            .for_each(|it| it.orphaned = true);
+        self.running_actions.iter_mut().filter(|it| it.incident == index).for_each(|it| it.orphaned = true);
     }
 
     pub(super) fn finish_actions(&mut self) {

@@ -47,10 +47,8 @@ async fn with_helm(files: &Path) -> Result<()> {
 async fn with_cargo_install(files: &Path) -> Result<()> {
     let (root, repository) = (files.join("cargo"), format!("file://{}", paths::repository().display()));
     let mut install = cargo::command();
-    install
-        .current_dir(files)
-        .args(["install", "--locked", "--git", &repository, CLI_BINARY, "--root"])
-        .arg(&root);
+    install.current_dir(files).args(["install", "--locked", "--git", &repository, CLI_BINARY]);
+    install.arg("--root").arg(&root);
     // Only to save time: the next trial finds the dependencies built.
     install.args(["--debug", "--config=profile.dev.debug=false", "--target-dir"]);
     install.arg(cargo::target_folder().await?.join("install"));

@@ -49,10 +49,8 @@ impl Worker {
                 notices.extend(self.make_all(observed, spec, remediator, &plan.make).await);
             }
         }
-        let nodes = observed
-            .judged
-            .iter()
-            .filter_map(|it| Some((it.target.machine.as_str(), it.target.node.name()?)));
+        let targets = observed.judged.iter().map(|it| &it.target);
+        let nodes = targets.filter_map(|it| Some((it.machine.as_str(), it.node.name()?)));
         if let Some(mut needed) = self.remediations.nodes_with_objects(&nodes.collect()) {
             needed.retain(|_| self.context.mode == Mode::Enforce);
             let errors = self.leases.sync(&guard, &self.remediations.owner, &needed).await;

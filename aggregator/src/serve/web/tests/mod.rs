@@ -32,10 +32,8 @@ async fn page(site: &Router, path: &str) -> String {
 
 /// The names at the head of a table's rows.
 fn listed(html: &str) -> Vec<&str> {
-    html.split("<th scope=\"row\"><a href=\"")
-        .skip(1)
-        .filter_map(|rest| rest.split(['>', '<']).nth(1))
-        .collect()
+    let rows = html.split("<th scope=\"row\"><a href=\"").skip(1);
+    rows.filter_map(|rest| rest.split(['>', '<']).nth(1)).collect()
 }
 
 #[tokio::test]
