@@ -95,7 +95,7 @@ pub enum Requester {
 }
 
 /// A device as an incident sees it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Device {
     pub name: String,
     pub level: u8,
@@ -106,7 +106,10 @@ pub struct Device {
     pub identified: bool,
     /// It reads On whether or not the machine behind it is switched on.
     pub is_outlet: bool,
-    /// What its last check found wrong.
+    /// Its Off may mean suspended, so it proves nothing about a machine that is off already.
+    pub off_is_ambiguous: bool,
+    /// What its last check found wrong, in a word and in a sentence.
+    pub reason: String,
     pub problem: String,
 }
 

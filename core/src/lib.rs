@@ -3,6 +3,7 @@
 //!
 //! Reports and Nodes go into a [`cluster::Cluster`], which turns [`vote`]s into [`verdict`]s and keeps the
 //! [`budget`]. An [`incident::IncidentState`] reads the cluster and says what to store and do next for one sick node.
+//! A [`forecast::Forecast`] asks the same rules what would happen if a node died now.
 
 pub mod aging;
 pub mod budget;
@@ -11,6 +12,7 @@ pub mod connection_limit;
 pub mod device;
 pub mod election;
 pub mod fence_agent;
+pub mod forecast;
 pub mod gate;
 pub mod identity;
 pub mod ids;
@@ -19,6 +21,7 @@ pub mod liveness;
 pub mod machine;
 pub mod node;
 pub mod observers;
+pub mod pod;
 pub mod policy;
 pub mod proof;
 pub mod repair;

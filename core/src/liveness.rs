@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use crate::ids::{BootId, LeaseStamp};
 use crate::node::{Maintenance, NodeFacts, Readiness};
 use crate::report::Report;
@@ -58,8 +60,10 @@ pub struct Liveness {
     verified_lease: Option<(BootId, LeaseStamp)>,
     /// When its devices were last asked, and read Off.
     off_at: Option<Mono>,
-    /// Its kubelet has announced a shutdown. Kubernetes overwrites that once the node falls silent.
-    announced_shutdown: bool,
+    /// The Node's newest sign of maintenance, its date, and when this replica first saw it.
+    sign: Option<(Maintenance, Option<Timestamp>, Mono)>,
+    /// When its kubelet announced a shutdown. Kubernetes overwrites that once the node falls silent.
+    announced_shutdown_at: Option<Mono>,
     /// When this replica first saw the node's present boot.
     appeared_at: Mono,
 }
@@ -97,7 +101,18 @@ impl Liveness {
 
     /// Its agent or its kubelet has said so.
     pub fn is_shutting_down(&self) -> bool {
-        self.announced_shutdown || self.report().is_some_and(|report| report.shutting_down)
+        self.announced_shutdown_at.is_some() || self.report().is_some_and(|report| report.shutting_down)
+    }
+
+    /// When it last said so, apart from a sign that still stands on the Node.
+    pub fn shutdown_heard_at(&self) -> Option<Mono> {
+        let by_agent = self.heartbeat.as_ref().filter(|it| it.report.shutting_down).map(|it| it.at);
+        let is_on_node = matches!(self.sign, Some((Maintenance::ShuttingDown, ..)));
+        by_agent.max(self.announced_shutdown_at.filter(|_| !is_on_node))
+    }
+
+    pub fn sign_seen_at(&self) -> Option<Mono> {
+        self.sign.map(|(.., at)| at)
     }
 
     pub fn appeared_at(&self) -> Mono {
@@ -184,9 +199,16 @@ impl Liveness {
         self.off_at = self.off_at.max(Some(at));
     }
 
-    pub(crate) fn see_status(&mut self, facts: &NodeFacts) {
-        self.announced_shutdown = facts.maintenance == Some(Maintenance::ShuttingDown)
-            || (self.announced_shutdown && facts.ready != Readiness::True);
+    pub(crate) fn see_status(&mut self, facts: &NodeFacts, now: Mono) {
+        let sign = facts.maintenance.map(|sign| (sign, facts.maintenance_since));
+        if sign != self.sign.map(|(sign, since, _)| (sign, since)) {
+            self.sign = sign.map(|(sign, since)| (sign, since, now));
+        }
+        if facts.maintenance == Some(Maintenance::ShuttingDown) {
+            self.announced_shutdown_at = self.sign_seen_at();
+        } else if facts.ready == Readiness::True {
+            self.announced_shutdown_at = None;
+        }
     }
 
     pub(crate) fn see_lease(&mut self, stamp: LeaseStamp, timing: &Timing, now: Mono) {
@@ -198,7 +220,7 @@ impl Liveness {
 
     /// The Node has a new boot ID. What the old boot's agent said last no longer describes it.
     pub(crate) fn rebooted(&mut self, from: &BootId, to: &BootId, now: Mono) {
-        (self.previous_boot, self.appeared_at, self.announced_shutdown) = (Some(from.clone()), now, false);
+        (self.previous_boot, self.appeared_at, self.announced_shutdown_at) = (Some(from.clone()), now, None);
         self.heartbeat.take_if(|heartbeat| heartbeat.report.boot != *to);
     }
 

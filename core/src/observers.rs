@@ -2,11 +2,12 @@
 //!
 //! Nodes sit on a ring in the order of their hashed UIDs. A node's observers come from the window of nodes
 //! that follow it, taking the zones in turn. So no node has more targets than the window is long, and a node
-//! that comes or goes disturbs only the windows that hold it.
+//! that comes or goes disturbs only the windows that hold it. A node with no agent has a window, and is in none.
 
 use std::collections::BTreeMap;
 
 use crate::ids::NodeUid;
+use crate::report::MAX_TARGETS;
 
 pub const MAX_OBSERVERS: usize = 8;
 const WINDOW: usize = 3 * MAX_OBSERVERS;
@@ -40,16 +41,23 @@ impl Ring {
         self.members.len()
     }
 
+    /// How many nodes with no agent each member can observe, beside all that its place on the ring may give it.
+    pub fn spare_targets(&self) -> usize {
+        MAX_TARGETS - WINDOW.min(self.size().saturating_sub(1))
+    }
+
     /// The node's window, best observer first. The first [`MAX_OBSERVERS`] observe it; the rest can stand in.
     pub fn candidates(&self, node: &NodeUid) -> Vec<&NodeUid> {
         let key = (hash(node), node);
-        let Ok(place) = self.members.binary_search_by(|member| (member.hash, &member.uid).cmp(&key)) else {
-            return Vec::new();
-        };
+        let (before, after) =
+            match self.members.binary_search_by(|member| (member.hash, &member.uid).cmp(&key)) {
+                Ok(place) => (place, place + 1),
+                Err(place) => (place, place),
+            };
         // A member's turn is the number of members of its zone that come before it in the window.
         let mut taken: Vec<(usize, usize)> = Vec::new();
         let mut order = Vec::with_capacity(WINDOW);
-        for member in self.members[place + 1..].iter().chain(&self.members[..place]).take(WINDOW) {
+        for member in self.members[after..].iter().chain(&self.members[..before]).take(WINDOW) {
             let zone = taken.iter().position(|(zone, _)| *zone == member.zone).unwrap_or_else(|| {
                 taken.push((member.zone, 0));
                 taken.len() - 1

@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::repair::Rules;
 use crate::timing::{Profile, Timing, Transport};
 
+/// The NodePolicy by which an uninstall puts every node in Observe mode.
+pub const UNINSTALL_POLICY: &str = "fencepost-uninstall";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Mode {
     #[default]
@@ -92,13 +95,13 @@ pub enum Limit {
 }
 
 impl Limit {
-    /// Percentages round down, and every limit allows at least one node.
+    /// A percentage rounds down, but only 0% allows no node.
     pub fn of(self, nodes: usize) -> usize {
-        let allowed = match self {
+        match self {
             Self::Nodes(count) => count as usize,
-            Self::Percent(percent) => nodes * usize::from(percent) / 100,
-        };
-        allowed.max(1)
+            Self::Percent(0) => 0,
+            Self::Percent(percent) => (nodes * usize::from(percent) / 100).max(1),
+        }
     }
 }
 
@@ -163,12 +166,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn limits_round_down_but_allow_one_node() {
+    fn limits_round_down_but_only_zero_allows_no_node() {
         let allowed = |text: &str, nodes| text.parse::<Limit>().map(|limit| limit.of(nodes));
         assert_eq!(allowed("49%", 5), Ok(2));
         assert_eq!(allowed("49%", 4), Ok(1));
         assert_eq!(allowed("5%", 3), Ok(1));
-        assert_eq!(allowed("0", 3), Ok(1));
+        assert_eq!([allowed("0", 3), allowed("0%", 3)], [Ok(0), Ok(0)]);
         assert_eq!(allowed("7", 3), Ok(7));
         for bad in ["", "%", "101%", "-1", "1.5", "half"] {
             assert_eq!(allowed(bad, 3), Err(BadLimit), "{bad}");

@@ -42,8 +42,8 @@ pub enum CoveredPods {
 pub enum Recheck {
     /// The proof's devices read Off.
     Devices,
-    /// The kubelet has not renewed its Lease since the operator's confirmation, which ends together with the proof.
-    Confirmation,
+    /// The kubelet has not renewed its Lease since the proof. An operator's confirmation ends together with it.
+    Lease,
     /// Only what holds for every proof: the boot ID is the same, and the node does not answer.
     Nothing,
 }
@@ -66,6 +66,9 @@ pub struct Proof {
     /// The kubelet's Lease while the machine was known to be off. Any other may come from a later boot.
     #[serde(default, rename = "kubeletLease", skip_serializing_if = "Option::is_none")]
     kubelet_lease: Option<LeaseStamp>,
+    /// Some pods could not be terminated before this Watchdog proof, so a later boot may start them.
+    #[serde(default, rename = "podsLeft", skip_serializing_if = "std::ops::Not::not")]
+    pods_left: bool,
 }
 
 impl Proof {
@@ -76,12 +79,16 @@ impl Proof {
         time: Timestamp,
         devices: Vec<String>,
     ) -> Self {
-        Self { method, node, boot, time, devices, kubelet_lease: None }
+        Self { method, node, boot, time, devices, kubelet_lease: None, pods_left: false }
     }
 
     /// The machine is known to have been off since the kubelet's Lease came to read this.
     pub(crate) fn with_lease(self, kubelet_lease: Option<&LeaseStamp>) -> Self {
         Self { kubelet_lease: kubelet_lease.cloned(), ..self }
+    }
+
+    pub(crate) fn with_pods_left(self, kubelet_lease: &LeaseStamp) -> Self {
+        Self { pods_left: true, ..self.with_lease(Some(kubelet_lease)) }
     }
 
     pub fn method(&self) -> ProofMethod {
@@ -120,7 +127,8 @@ impl Proof {
     pub fn recheck(&self) -> Recheck {
         match self.method {
             ProofMethod::Power => Recheck::Devices,
-            ProofMethod::Manual => Recheck::Confirmation,
+            ProofMethod::Manual => Recheck::Lease,
+            ProofMethod::Watchdog if self.pods_left => Recheck::Lease,
             ProofMethod::Watchdog | ProofMethod::UnsafeAssumeOff => Recheck::Nothing,
         }
     }
@@ -128,13 +136,20 @@ impl Proof {
     /// Whether this Lease shows that someone may have switched the machine on since. A kubelet renews its Lease
     /// before it starts a pod, but may report its boot ID only later.
     pub fn is_outlived_by(&self, kubelet_lease: Option<&LeaseStamp>) -> bool {
+        let has_moved = kubelet_lease.is_some_and(|stamp| Some(stamp) != self.kubelet_lease.as_ref());
         match self.method {
-            ProofMethod::Power | ProofMethod::Manual => {
-                kubelet_lease.is_some_and(|stamp| Some(stamp) != self.kubelet_lease.as_ref())
-            }
-            // The pods were terminated before this proof was made, so a later boot starts none of them.
-            ProofMethod::Watchdog => false,
+            ProofMethod::Power | ProofMethod::Manual => has_moved,
+            // A later boot starts none of the pods that were terminated before this proof was made.
+            ProofMethod::Watchdog => has_moved && self.pods_left,
             ProofMethod::UnsafeAssumeOff => false,
+        }
+    }
+
+    /// Whether the machine boots again by itself, so that it may answer while its pods are released.
+    pub fn expects_reboot(&self) -> bool {
+        match self.method {
+            ProofMethod::Watchdog => true,
+            ProofMethod::Power | ProofMethod::Manual | ProofMethod::UnsafeAssumeOff => false,
         }
     }
 

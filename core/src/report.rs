@@ -37,6 +37,10 @@ pub struct Sighting {
     pub icmp: Option<Duration>,
     /// The time since the agent or the kubelet last answered or refused; `None` if neither ever did.
     pub http: Option<Duration>,
+    /// The target's own agent has not answered for ten probes.
+    pub agent_silent: bool,
+    /// Another node answers at each of the target's addresses, as it does once a virtual IP has moved.
+    pub displaced: bool,
 }
 
 impl Sighting {

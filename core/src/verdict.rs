@@ -139,6 +139,9 @@ pub fn explain(node: &NodeView, poll: &Poll<'_>) -> Evidence {
         Verdict::AgentDown => format!("{found}, but no agent reports from it"),
         Verdict::Healthy => format!("its heartbeat is fresh, and {found}"),
         Verdict::Unknown if !node.facts.has_address => "it has no InternalIP to probe".to_owned(),
+        Verdict::Unknown if !node.is_watched() => {
+            "no agent reports from it, and no probe reaches it".to_owned()
+        }
         Verdict::Unknown => {
             format!("it has {live} live observers, and a quorum takes {}", poll.smallest_quorum())
         }

@@ -27,11 +27,12 @@ pub enum Abstention {
     Starting,
     Blind,
     NeverReached,
+    Displaced,
     Alone,
 }
 
 impl Vote {
-    /// `members` is how many nodes can be probed.
+    /// `members` is how many nodes could vote, together with the target.
     pub fn cast(observer: &NodeView, target: &NodeView, members: usize, now: Mono) -> Self {
         Self::try_cast(observer, target, members, now).unwrap_or_else(Self::Abstain)
     }
@@ -59,8 +60,12 @@ impl Vote {
         // An observer that was itself cut off until a moment ago still reports on that time.
         let settled = heartbeat.at.since(heartbeat.steady_since) >= timing.lost_after();
         abstain_if(!settled || sighting.watched_for < timing.lost_after(), Abstention::Starting)?;
-        abstain_if(report.sightings.len() > 1 && !report.sightings.iter().any(reaches), Abstention::Blind)?;
-        abstain_if(target.is_ready() && sighting.any().is_none(), Abstention::NeverReached)?;
+        let has_other_targets = members > 2 && report.sightings.len() > 1;
+        abstain_if(has_other_targets && !report.sightings.iter().any(reaches), Abstention::Blind)?;
+        let may_be_firewalled = target.is_ready() || !target.has_agent;
+        abstain_if(may_be_firewalled && sighting.any().is_none(), Abstention::NeverReached)?;
+        let is_heard = target.liveness.heard_within(timing.stale_after(), now);
+        abstain_if(sighting.displaced && is_heard, Abstention::Displaced)?;
         abstain_if(target.is_ready() && members == 2, Abstention::Alone)?;
         Ok(Self::Unreachable { silent_for: silent_for(sighting.any()) })
     }
@@ -92,9 +97,8 @@ impl fmt::Display for Vote {
                 Abstention::Late => "its probe loop ran late",
                 Abstention::Starting => "it has only just begun to probe or report",
                 Abstention::Blind => "it reaches none of its targets",
-                Abstention::NeverReached => {
-                    "it has never reached the node, which Kubernetes still calls ready"
-                }
+                Abstention::NeverReached => "it has never reached the node, and a firewall looks the same",
+                Abstention::Displaced => "another node answers at the node's address",
                 Abstention::Alone => "it is the only observer, and Kubernetes still calls the node ready",
             }),
         }
@@ -112,7 +116,7 @@ pub struct Ballot<'a> {
 #[derive(Clone, Debug)]
 pub struct Poll<'a> {
     pub ballots: Vec<Ballot<'a>>,
-    /// How many nodes can be probed.
+    /// How many nodes could vote, together with this one.
     pub members: usize,
 }
 

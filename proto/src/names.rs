@@ -2,6 +2,7 @@
 
 use aws_lc_rs::digest::{SHA256, digest};
 use fencepost_core::ids::NodeUid;
+pub use fencepost_core::policy::UNINSTALL_POLICY;
 
 pub const NAMESPACE: &str = "fencepost";
 pub const LEADER_LEASE: &str = "fencepost";
@@ -43,8 +44,6 @@ pub const PAUSED: &str = "fencepost.dev/paused";
 pub const DRILL: &str = "fencepost.dev/drill";
 /// On a NodeIncident that has something to undo.
 pub const UNDO_FINALIZER: &str = "fencepost.dev/undo";
-/// The NodePolicy by which an uninstall puts every node in Observe mode.
-pub const UNINSTALL_POLICY: &str = "fencepost-uninstall";
 /// In the message of a NodeWatchdog whose device runs and cannot be stopped.
 pub const UNSTOPPABLE_WATCHDOG: &str = "the node resets if the agent exits";
 

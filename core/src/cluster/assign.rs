@@ -8,16 +8,31 @@ use crate::node::NodeView;
 use crate::observers::{MAX_OBSERVERS, Ring};
 use crate::time::Mono;
 
+/// A quorum and one more. Nodes with no agent may far outnumber those that can observe them.
+const OBSERVERS_WITHOUT_AGENT: usize = 3;
+
 impl Cluster {
     /// Picks every node's observers again if the membership has changed.
     pub(super) fn reassign_observers(&mut self) -> bool {
         if !std::mem::take(&mut self.ring_outdated) {
             return false;
         }
-        let members = self.nodes.values().map(|node| &node.facts).filter(|facts| facts.has_address);
-        self.ring = Ring::new(members.map(|facts| (&facts.uid, facts.zone.as_str())));
-        for node in self.nodes.values_mut() {
-            let candidates = self.ring.candidates(&node.facts.uid);
+        let members = self.nodes().filter(|node| node.is_member());
+        self.ring = Ring::new(members.map(|node| (&node.facts.uid, node.facts.zone.as_str())));
+        let mut agentless_targets: HashMap<&NodeUid, usize> = HashMap::new();
+        let mut nodes: Vec<_> = self.nodes.values_mut().collect();
+        // A node that has been reached must not lose its observers to one that never will be.
+        nodes.sort_by_key(|node| node.liveness.reached_at().is_none());
+        for node in nodes {
+            let mut candidates = self.ring.candidates(&node.facts.uid);
+            if !node.facts.has_address {
+                candidates.clear();
+            } else if !node.has_agent {
+                candidates
+                    .retain(|uid| agentless_targets.get(uid).unwrap_or(&0) < &self.ring.spare_targets());
+                candidates.truncate(OBSERVERS_WITHOUT_AGENT);
+                candidates.iter().for_each(|uid| *agentless_targets.entry(uid).or_default() += 1);
+            }
             let (observers, spare) = candidates.split_at(candidates.len().min(MAX_OBSERVERS));
             if !node.observers.iter().eq(observers.iter().copied()) {
                 node.observers = observers.iter().copied().cloned().collect();
@@ -46,7 +61,7 @@ impl Cluster {
     }
 
     fn new_stand_ins(&self, node: &NodeView, now: Mono) -> Option<Vec<NodeUid>> {
-        if node.judgement.verdict.is_up() {
+        if node.judgement.verdict.is_up() || !node.has_agent {
             return (!node.stand_ins.is_empty()).then(Vec::new);
         }
         let stale_after = node.policy.timing.stale_after();
@@ -59,7 +74,7 @@ impl Cluster {
         let live = node.observers.iter().filter(reports).count() + stand_ins.len();
         let missing = node.observers.len().saturating_sub(live);
         if missing > 0 {
-            let spare = self.ring.candidates(&node.facts.uid).into_iter().skip(MAX_OBSERVERS);
+            let spare = self.spare_observers(node).map(|spare| &spare.facts.uid);
             stand_ins.extend(
                 spare.filter(reports).filter(|uid| !node.stand_ins.contains(uid)).take(missing).cloned(),
             );
@@ -115,13 +130,15 @@ mod tests {
                     Some((zone, has_address)) => {
                         let facts = NodeFacts { uid, zone, has_address, ..NodeFacts::default() };
                         cluster.upsert(facts, policy.clone(), Mono::default());
+                        cluster.see_agent(&number.to_string().into());
                     }
                     None => cluster.remove(&uid),
                 }
                 cluster.reassign_observers();
                 for node in cluster.nodes() {
                     let candidates = cluster.ring.candidates(&node.facts.uid);
-                    prop_assert!(node.observers.iter().eq(candidates.into_iter().take(MAX_OBSERVERS)));
+                    let wanted = if node.facts.has_address { MAX_OBSERVERS } else { 0 };
+                    prop_assert!(node.observers.iter().eq(candidates.into_iter().take(wanted)));
                     let observed = cluster.nodes().filter(|other| other.observers.contains(&node.facts.uid));
                     prop_assert!(node.targets.iter().eq(observed.map(|other| &other.facts.uid)));
                 }

@@ -32,7 +32,7 @@ impl Cluster {
     /// one stopped, or counts as silent already.
     fn peer_states_known(&self, node: &NodeView) -> bool {
         let stopped_by = node.liveness.last().map(|last| last + node.policy.timing.report_interval());
-        self.others(node).filter(|other| other.facts.has_address).all(|other| {
+        self.others(node).filter(|other| other.is_watched()).all(|other| {
             other.is_silent() || stopped_by.is_some_and(|stop| other.liveness.last() > Some(stop))
         })
     }

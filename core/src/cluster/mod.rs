@@ -4,6 +4,7 @@ mod assign;
 mod control_plane;
 mod identity;
 mod lost;
+mod parked;
 mod tick;
 mod triggers;
 
@@ -23,7 +24,7 @@ use crate::incident::Evidence;
 use crate::liveness::{Liveness, Stale};
 use crate::machine::RemediationLeases;
 use crate::node::{NodeFacts, NodeView};
-use crate::observers::Ring;
+use crate::observers::{MAX_OBSERVERS, Ring};
 use crate::policy::{Pause, Policy};
 use crate::repair::Timers;
 use crate::report::Report;
@@ -45,6 +46,9 @@ pub struct Cluster {
     budget_states: BTreeMap<Option<String>, BudgetState>,
     /// The nodes whose incidents `budget_states` counts.
     counted: BTreeSet<NodeUid>,
+    parked: BTreeSet<NodeUid>,
+    /// How many of the ring's members are parked.
+    parked_members: usize,
     /// How many Nodes have each.
     system_uuids: BTreeMap<SystemUuid, usize>,
     /// The control-plane nodes run no etcd.
@@ -67,9 +71,9 @@ impl Cluster {
         self.nodes.values().map(Box::as_ref)
     }
 
-    /// How many nodes can be probed.
+    /// How many nodes could vote: those with an agent and an address, unless they are parked.
     pub fn members(&self) -> usize {
-        self.ring.size()
+        self.ring.size().saturating_sub(self.parked_members)
     }
 
     pub fn budget_state(&self, policy: &Option<String>) -> BudgetState {
@@ -78,9 +82,11 @@ impl Cluster {
 
     /// Whether every node with an open incident counted as unhealthy at the last tick.
     pub fn has_counted_all(&self) -> bool {
-        let is_counted = |uid| {
-            self.counted.contains(uid) || self.node(uid).is_some_and(|node| node.judgement.verdict.is_sick())
+        // Only a stored incident can show that a parked node fell silent together with another.
+        let is_counted_anyway = |node: &NodeView| {
+            node.judgement.verdict.is_sick() && !node.facts.deleting && self.parked.is_empty()
         };
+        let is_counted = |uid| self.counted.contains(uid) || self.node(uid).is_some_and(is_counted_anyway);
         self.ledger.0.values().filter(|entry| entry.open).map(|entry| &entry.node).all(is_counted)
     }
 
@@ -107,14 +113,49 @@ impl Cluster {
     }
 
     pub fn poll(&self, node: &NodeView, now: Mono) -> Poll<'_> {
-        let members = self.members();
-        let observers = node.observers.iter().chain(&node.stand_ins).filter_map(|uid| self.node(uid));
-        let ballots = observers.map(|observer| Ballot {
+        let members = self.members() + usize::from(!node.is_member() || self.is_parked(node));
+        let ballots = self.observers(node).map(|observer| Ballot {
             observer: &observer.facts.name,
             zone: &observer.facts.zone,
             vote: Vote::cast(observer, node, members, now),
         });
         Poll { ballots: ballots.collect(), members }
+    }
+
+    fn observers<'a>(&'a self, node: &NodeView) -> impl Iterator<Item = &'a NodeView> {
+        node.observers.iter().chain(&node.stand_ins).filter_map(|uid| self.node(uid))
+    }
+
+    /// The nodes that could stand in for its observers.
+    pub(crate) fn spare_observers(&self, node: &NodeView) -> impl Iterator<Item = &NodeView> {
+        let candidates = if node.has_agent { self.ring.candidates(&node.facts.uid) } else { Vec::new() };
+        candidates.into_iter().skip(MAX_OBSERVERS).filter_map(|uid| self.node(uid))
+    }
+
+    /// The machine answers HTTP, so it has not hung, and yet its agent answers none of the observers that reach it.
+    pub(crate) fn runs_without_agent(&self, node: &NodeView, now: Mono) -> bool {
+        let (poll, timing) = (self.poll(node, now), &node.policy.timing);
+        let answers_http =
+            |vote| matches!(vote, Vote::Reached { http_silent_for } if http_silent_for < timing.lost_after());
+        let misses_agent = |observer: &NodeView| {
+            let mut sightings = observer.liveness.report().into_iter().flat_map(|report| &report.sightings);
+            sightings.any(|seen| seen.target == node.facts.uid && seen.agent_silent)
+        };
+        let mut live = self.observers(node).zip(&poll.ballots).filter(|(_, ballot)| ballot.vote.is_live());
+        !node.liveness.heard_within(timing.quiet_after(), now)
+            && poll.quorum(answers_http)
+            && live.all(|(observer, _)| misses_agent(observer))
+    }
+
+    /// The node runs an agent, or did.
+    pub fn see_agent(&mut self, uid: &NodeUid) {
+        if let Some(node) = self.nodes.get_mut(uid) {
+            self.ring_outdated |= !std::mem::replace(&mut node.has_agent, true);
+        }
+    }
+
+    pub fn see_work(&mut self, uid: &NodeUid, still_holds_work: bool) {
+        self.nodes.get_mut(uid).into_iter().for_each(|node| node.still_holds_work = still_holds_work);
     }
 
     pub fn upsert(&mut self, facts: NodeFacts, policy: Arc<Policy>, now: Mono) {
@@ -125,7 +166,7 @@ impl Cluster {
         let Some(node) = self.nodes.get_mut(&facts.uid) else {
             self.ring_outdated = true;
             let mut liveness = Liveness::new(now);
-            liveness.see_status(&facts);
+            liveness.see_status(&facts, now);
             let mut timers = Timers::default();
             timers.see(&facts.vitals, &policy.repair);
             let view = NodeView {
@@ -134,6 +175,8 @@ impl Cluster {
                 liveness,
                 judgement: Judgement::default(),
                 timers,
+                has_agent: false,
+                still_holds_work: false,
                 observers: Vec::new(),
                 stand_ins: Vec::new(),
                 targets: Default::default(),
@@ -147,7 +190,7 @@ impl Cluster {
             node.judgement = Judgement::default();
             node.timers.rebooted();
         }
-        node.liveness.see_status(&facts);
+        node.liveness.see_status(&facts, now);
         node.timers.see(&facts.vitals, &policy.repair);
         (node.facts, node.policy) = (facts, policy);
     }
@@ -162,6 +205,7 @@ impl Cluster {
     /// Takes in a report that is known to come from this node's agent.
     pub fn hear(&mut self, from: &NodeUid, report: Report, now: Mono) -> Result<(), Stale> {
         let Some(node) = self.nodes.get_mut(from) else { return Err(Stale) };
+        self.ring_outdated |= !std::mem::replace(&mut node.has_agent, true);
         let assigned = report.sightings.iter().filter(|seen| node.targets.contains(&seen.target));
         let reached: Vec<_> =
             assigned.filter_map(|seen| Some((seen.target.clone(), now.minus(seen.any()?)))).collect();
@@ -170,6 +214,7 @@ impl Cluster {
 
         for (target, at) in reached {
             if let Some(target) = self.nodes.get_mut(&target) {
+                self.ring_outdated |= !target.has_agent && target.liveness.reached_at().is_none();
                 target.liveness.reached(at);
             }
         }

@@ -72,12 +72,15 @@ impl Cluster {
     }
 
     fn count(&mut self, now: Mono) -> Vec<Change> {
+        self.update_parked();
         let open = self.ledger.open();
         let mut counts = BTreeMap::new();
-        for node in self.nodes.values().filter(|node| !node.facts.deleting) {
+        for node in
+            self.nodes.values().filter(|node| !node.facts.deleting || open.contains_key(&node.facts.uid))
+        {
             let (census, _) =
                 counts.entry(&node.policy.name).or_insert((Census::default(), &node.policy.budget));
-            census.count(node, open.get(&node.facts.uid).copied());
+            census.count(node, open.get(&node.facts.uid).copied(), self.parked.contains(&node.facts.uid));
         }
         self.counted = open.into_keys().cloned().collect();
         self.budget_states.retain(|policy, _| counts.contains_key(policy));

@@ -15,8 +15,7 @@ impl Cluster {
     /// Whether to open an incident for the node, unless it has one that is open or suppressing.
     pub fn needs_incident(&self, node: &NodeView) -> bool {
         self.is_synced()
-            && !node.facts.deleting
-            && (node.judgement.verdict.is_sick() || node.timers.is_tripped())
+            && (node.judgement.verdict.is_sick() || (node.timers.is_tripped() && !node.facts.deleting))
     }
 
     /// While this replica could not hear, the node may not have been able to write that it has recovered.
@@ -27,6 +26,12 @@ impl Cluster {
     }
 
     pub(super) fn run_timers(&mut self, heard_for: Duration) {
+        self.nodes.values_mut().for_each(|node| node.timers.uncured.clear());
+        for entry in self.ledger.0.values().filter(|entry| !entry.uncured.is_empty()) {
+            if let Some(node) = self.nodes.get_mut(&entry.node) {
+                node.timers.uncured.extend_from_slice(&entry.uncured);
+            }
+        }
         self.nodes.values_mut().for_each(|node| node.timers.advance(heard_for));
         for entry in self.ledger.0.values().filter(|entry| entry.open && entry.proved) {
             if let Some(node) = self.nodes.get_mut(&entry.node) {

@@ -1,15 +1,22 @@
 //! The actions that an incident asks the aggregator for, and their answers.
 
+use std::sync::Arc;
+
 use crate::device::Reading;
+use crate::pod::Pod;
 use crate::repair::{Reply, TemplateRef};
 use crate::watchdog::revoke::Inspection;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Count the node's pods that need failover.
-    CountPods,
-    /// Count the old pods and VolumeAttachments that remain after a release.
-    CountLeftovers,
+    /// The node's pods, highest priority first.
+    ListPods,
+    /// The volumes that are attached to the node, and that none of its pods uses.
+    ListVolumes,
+    /// The volumes of the old boot that a driver has yet to detach.
+    ListLeftovers,
+    /// The node's pods, and those that may be replacements of the incident's workloads.
+    ListReplacements,
     ReadPower(Vec<String>),
     /// Make the live reads on which a watchdog proof rests.
     Inspect,
@@ -33,7 +40,8 @@ pub enum Action {
     MarkPods,
     /// Keep others from powering the node on, and switch it off, even if it reads Off.
     PowerOff(Vec<String>),
-    /// Delete the pods with a grace period, so that a rebooted kubelet does not start them.
+    /// Delete the pods with a grace period, so that a rebooted kubelet does not start them. Answers `Waiting` if
+    /// only some could be.
     Terminate,
     /// Delete the pods by force, and add both taints, on the strength of the proof that is stored.
     Release,
@@ -58,8 +66,10 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
     Done,
-    /// How many pods or attachments were found or deleted, or how many devices had to be switched on.
+    /// How many pods were found or deleted, or how many devices had to be switched on.
     Count(usize),
+    Pods(Arc<[Pod]>),
+    Volumes(Vec<String>),
     /// One for each device, in order.
     Readings(Vec<Reading>),
     Inspection(Box<Inspection>),

@@ -12,9 +12,9 @@ use crate::policy::Method;
 use crate::time::{Mono, Now};
 use crate::verdict::Verdict;
 
-/// How often a waiting incident counts the node's pods again, or reads its power.
+/// How often a waiting incident lists the node's pods again, or reads its power.
 pub(super) const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
-/// How long a count, or a reading of Off, may be acted on.
+/// How long a list, or a reading of Off, may be acted on.
 pub(super) const ANSWER_TTL: Duration = Duration::from_secs(10);
 /// A rebooted kubelet renews its Lease a moment before its status tells the new boot ID.
 const BOOT_ID_DELAY: Duration = Duration::from_secs(3);
@@ -24,7 +24,12 @@ const BOOT_ID_DELAY: Duration = Duration::from_secs(3);
 pub(super) struct Memory {
     pub tasks: Tasks,
     pub last_sick_at: Mono,
+    pub last_quiet_at: Option<Mono>,
     pub healthy_since: Option<Mono>,
+    /// When this leader first saw the proof, and the node's return after it.
+    pub proved_at: Option<Mono>,
+    pub returned_at: Option<Mono>,
+    pub followed_at: Option<Mono>,
     pub contained_at: Option<Mono>,
     pub confirmed_at: Option<Mono>,
     pub methods_started: Vec<(Method, Mono)>,
@@ -38,7 +43,8 @@ pub(super) struct Memory {
     /// While a power-off may still take effect: since when its devices have read On, and when they last did.
     pub on_since: Option<Mono>,
     pub on_read_at: Option<Mono>,
-    last_count: Option<(Action, Mono, usize)>,
+    /// The last answer to each read that is repeated.
+    answers: Vec<(Action, Mono, Answer)>,
     noted_block: Option<&'static str>,
 }
 
@@ -56,6 +62,8 @@ pub(super) struct StepContext<'a> {
     pub now: Now,
     pub revoking: bool,
     pub blocked: Option<Blocked>,
+    /// What forbids switching the machine off, although the fence goes on.
+    pub no_power_off: Option<Blocked>,
 }
 
 impl<'a> StepContext<'a> {
@@ -64,7 +72,7 @@ impl<'a> StepContext<'a> {
         facts: Facts<'a>,
         now: Now,
     ) -> Self {
-        Self { record, requests, memory, facts, now, revoking: false, blocked: None }
+        Self { record, requests, memory, facts, now, revoking: false, blocked: None, no_power_off: None }
     }
 
     pub fn run(mut self) -> Step {
@@ -74,8 +82,10 @@ impl<'a> StepContext<'a> {
             self.advance(node);
         } else {
             self.record.suppressing &= node.is_some_and(|node| !self.has_outlived_abort(node));
+            self.forget_cured(node);
             self.reconcile_power_after_close();
         }
+        self.follow_workloads();
         if !self.revoking {
             self.memory.watchdog = WatchdogAttempt::default();
         }
@@ -86,6 +96,7 @@ impl<'a> StepContext<'a> {
     }
 
     fn advance(&mut self, node: Option<&'a NodeView>) {
+        self.record_authors();
         if let Some(node) = node {
             self.follow_shutdown(node);
         }
@@ -119,17 +130,34 @@ impl<'a> StepContext<'a> {
         if node.judgement.verdict.is_sick() {
             self.memory.last_sick_at = self.now.mono;
         }
+        if node.is_quiet() {
+            self.memory.last_quiet_at = Some(self.now.mono);
+        }
+        self.follow_silence(node);
+        self.update_parking(node);
         self.restore_wrong_machine();
         self.reconcile_repair(node);
         // A step that reaches the next phase goes straight on with it, which saves a write.
         if matches!(self.record.phase, Phase::Detected | Phase::Repairing | Phase::Fencing) {
             self.before_proof(node);
         }
+        self.memory.proved_at = self.record.proof.as_ref().and(self.memory.proved_at.or(Some(self.now.mono)));
         match self.record.phase {
             Phase::Fenced => self.release(node),
             Phase::Released => self.await_power_on(node),
             Phase::Recovering => self.recover(node),
             Phase::Detected | Phase::Repairing | Phase::Fencing | Phase::Closed => {}
+        }
+    }
+
+    /// A repair, or a request that waits, may outlast several silences.
+    fn follow_silence(&mut self, node: &NodeView) {
+        let goes_on = self.record.repair.is_some() || self.requests.fence;
+        if node.judgement.verdict.is_sick() {
+            self.record.silent_since.get_or_insert_with(|| node.silent_since(self.now));
+        } else if goes_on && self.memory.healthy_since.is_some() && self.record.is_holding_pods() {
+            (self.record.silent_since, self.record.workloads_omitted) = (None, None);
+            self.record.workloads.clear();
         }
     }
 
@@ -194,16 +222,24 @@ impl<'a> StepContext<'a> {
         }
     }
 
-    /// The last answer to a counting action, which is asked again from time to time.
-    pub fn count(&mut self, action: Action) -> Option<usize> {
-        let now = self.now.mono;
-        self.memory.last_count.take_if(|(counted, at, _)| *counted != action || now.since(*at) >= ANSWER_TTL);
-        if self.is_due(self.memory.last_count.as_ref().map(|(_, at, _)| *at))
-            && let Some(answer) = self.retry(&action)
-        {
-            self.memory.last_count = Some((action, now, answer.count()));
+    /// The last answer to a read that is repeated at this interval. Its failures are not shown.
+    pub fn latest(&mut self, action: &Action, every: Duration) -> Option<Answer> {
+        let (now, memory) = (self.now.mono, &mut self.memory);
+        let age = memory.answers.iter().find(|(it, ..)| it == action).map(|(_, at, _)| now.since(*at));
+        let fresh = age.is_none_or(|age| age >= every).then(|| memory.tasks.retry(action, now)).flatten();
+        if fresh.is_some() || age.is_some_and(|age| age >= every + ANSWER_TTL) {
+            memory.answers.retain(|(it, ..)| it != action);
         }
-        self.memory.last_count.as_ref().map(|(.., count)| *count)
+        memory.answers.extend(fresh.map(|(_, answer)| (action.clone(), now, answer)));
+        self.last_answer(action).cloned()
+    }
+
+    pub fn last_answer(&self, action: &Action) -> Option<&Answer> {
+        self.memory.answers.iter().find(|(it, ..)| it == action).map(|(.., answer)| answer)
+    }
+
+    pub fn failures(&self, action: &Action) -> u32 {
+        self.memory.tasks.failure(action).map_or(0, |failure| failure.count)
     }
 
     /// Puts a block on the timeline when its reason is new. `Undecided` changes too often to be recorded.

@@ -4,7 +4,7 @@ use super::admission::Admission;
 use super::context::StepContext;
 use super::methods::Attempt;
 use super::recover::power_off_pending;
-use super::{Outcome, Phase};
+use super::{Action, Outcome, Phase};
 use crate::node::NodeView;
 use crate::policy::{Method, Mode};
 
@@ -17,7 +17,12 @@ impl StepContext<'_> {
         self.check_fence_request();
         // The taint of a proof that was withdrawn has Kubernetes delete pods by force.
         if self.record.out_of_service {
-            return self.lift_out_of_service();
+            self.lift_out_of_service();
+            // Its pods are terminating or not admitted, as after any release, so the taint need not keep it off.
+            if self.keeps_failing(&Action::LiftOutOfService) && !self.record.stays_off {
+                self.restore_power();
+            }
+            return;
         }
         if !enforcing {
             self.uncontain();
@@ -35,10 +40,10 @@ impl StepContext<'_> {
             return self.observe(node);
         }
         self.store_lease(node);
-        self.memory.on_since = None;
-        if self.take_confirmation(node) {
+        if self.take_confirmation(node) || self.is_giving_back(node) {
             return;
         }
+        self.memory.on_since = None;
         let admitted = self.contain_and_admit(node);
         // A power-off that was sent may still land, and is a proof if it does, whatever the policy says by now.
         let may_power_off = admitted.is_ok() && node.policy.methods.contains(&Method::Power);
@@ -70,6 +75,16 @@ impl StepContext<'_> {
             || self.has_stayed_on(node);
         match (settled, rebooted) {
             (false, _) => self.block(power_off_pending(node)),
+            (true, true) if self.record.given_back.is_some() => self
+                .end(Outcome::Rebooted, "the machine is back, and runs the pods that could not be released"),
+            // If the incident ended here, the next would begin the same repair again.
+            (true, true) if !self.outlasting_fence(node).is_empty() => {
+                self.record.phase = Phase::Recovering;
+                self.note(
+                    "Recovering",
+                    "the node rebooted before any proof; waiting for its triggers to clear",
+                );
+            }
             (true, true) => {
                 self.end(Outcome::Rebooted, "the node rebooted before any proof, so nothing is released")
             }
@@ -82,8 +97,10 @@ impl StepContext<'_> {
         self.may_contain(node)?;
         self.contain(node);
         self.may_fence(node)?;
+        self.record.only_if_off = self.no_power_off.is_some();
         if self.record.phase != Phase::Fencing {
             self.record.phase = Phase::Fencing;
+            self.note_purpose(node);
             self.record.fence_started_at.get_or_insert(self.now.wall);
             self.record.policy = node.policy.name.clone();
             self.record.control_plane = node.facts.control_plane;
@@ -93,9 +110,11 @@ impl StepContext<'_> {
             } else if self.record.is_at_fence_step(node) {
                 "the repair has come to its Fence step"
             } else {
-                "the node holds pods that need failover"
+                "the node holds pods or volumes that need failover"
             };
-            self.note("Fencing", format!("{why}, and the budget allows it"));
+            let leave =
+                if self.record.only_if_off { "its machine is off already" } else { "the budget allows it" };
+            self.note("Fencing", format!("{why}, and {leave}"));
         }
         Ok(())
     }

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::context::StepContext;
-use super::{Blocked, Facts, Phase};
-use crate::device::first_level;
+use super::{Blocked, Phase};
 use crate::node::NodeView;
 use crate::policy::Method;
 use crate::proof::{Proof, ProofMethod};
@@ -25,7 +24,8 @@ impl StepContext<'_> {
     pub(super) fn run_methods(&mut self, node: &NodeView) {
         let (mut problems, mut pending) = (Vec::new(), false);
         let mut previous = None;
-        for &method in &node.policy.methods {
+        let only_if_off = self.no_power_off.is_some();
+        for &method in node.policy.methods.iter().filter(|method| !only_if_off || **method == Method::Power) {
             let started = self.memory.methods_started.iter().find(|(it, _)| *it == method).map(|(_, at)| *at);
             let head_start =
                 if method == Method::UnsafeAssumeOff { HEAD_START_OVER_ASSUMING } else { HEAD_START };
@@ -49,8 +49,8 @@ impl StepContext<'_> {
         }
         if !pending {
             let (problems, name) = (problems.join(". "), &node.facts.name);
-            let reason =
-                self.facts.cluster.check_dispensable(node).map_or_else(|it| it.reason, |()| "NoProof");
+            let forbidden = self.facts.cluster.check_dispensable(node).err().or(self.no_power_off.clone());
+            let reason = forbidden.map_or("NoProof", |blocked| blocked.reason);
             let message =
                 format!("{problems}. Still trying. If you know that it is off: `fencepost confirm {name}`");
             self.block(Blocked::new(reason, message));
@@ -75,6 +75,8 @@ impl StepContext<'_> {
         let (uid, boot) = (self.record.node.clone(), self.record.boot.clone());
         let proof = Proof::new(method, uid, boot, self.now.wall, devices).with_lease(node.liveness.lease());
         (self.record.proof, self.record.phase) = (Some(proof), Phase::Fenced);
+        self.record.silent_since.get_or_insert_with(|| node.silent_since(self.now));
+        self.record.given_back = None;
         self.drop_attempts();
         self.note("Fenced", message);
         Attempt::Proved
@@ -85,16 +87,4 @@ impl StepContext<'_> {
         self.memory.methods_started.clear();
         (self.memory.power, self.memory.watchdog) = Default::default();
     }
-}
-
-/// The policy's methods that could fence the node now.
-pub fn ready_methods(facts: Facts<'_>, node: &NodeView) -> Vec<Method> {
-    let ready = |method: &Method| match method {
-        Method::Power => first_level(facts.devices).is_some(),
-        Method::Watchdog => {
-            facts.cluster.armings.get(&node.facts.uid).is_some_and(|it| it.is_armed_for(&node.facts.boot))
-        }
-        Method::UnsafeAssumeOff => true,
-    };
-    node.policy.methods.iter().copied().filter(ready).collect()
 }

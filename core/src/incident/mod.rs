@@ -11,13 +11,14 @@
 //! safe to repeat, so a new leader resumes from the [`Record`] alone.
 
 mod action;
-mod admission;
+pub(crate) mod admission;
 mod contain;
 mod context;
 mod fence;
-mod forecast;
+mod give_back;
 mod methods;
 mod observe;
+mod parking;
 mod power;
 mod power_on;
 mod record;
@@ -31,15 +32,16 @@ mod requests;
 mod tasks;
 mod undo;
 mod watchdog;
+mod work;
+mod workloads;
 mod wrong_machine;
 
 pub use action::{Action, Answer};
 pub use admission::may_switch_off;
-pub use forecast::Forecast;
-pub use methods::ready_methods;
 pub use record::*;
 pub use repair::may_repair;
-pub use requests::{REQUEST_LASTS, Requests};
+pub use requests::{Author, REQUEST_LASTS, RequestKind, Requests};
+pub use workloads::{Workload, WorkloadState};
 
 use self::context::{Memory, StepContext};
 use crate::cluster::Cluster;
@@ -100,6 +102,8 @@ impl Record {
             policy: node.policy.name.clone(),
             control_plane: node.facts.control_plane,
             opened_at: Some(now.wall),
+            silent_since: node.judgement.verdict.is_sick().then(|| node.silent_since(now)),
+            in_service: node.maintenance().is_none() && !node.facts.excluded,
             shutting_down: node.liveness.is_shutting_down(),
             kubelet_lease: node.liveness.boot_verified_lease(&node.facts.boot).cloned(),
             evidence: Some(evidence),

@@ -1,8 +1,9 @@
 //! Observe mode: cancels what was under way, and says what Enforce mode would do.
 
 use super::context::{StepContext, UNDECIDED};
-use super::methods::ready_methods;
 use super::{Blocked, Phase};
+use crate::device::Requester;
+use crate::forecast::working_methods;
 use crate::node::NodeView;
 
 impl StepContext<'_> {
@@ -26,8 +27,9 @@ impl StepContext<'_> {
         if let Err(blocked) = self.check_sick(node).and_then(|()| self.may_contain(node)) {
             return self.would_do_nothing(blocked);
         }
-        let methods: Vec<_> =
-            ready_methods(self.facts, node).iter().map(|method| format!("{method:?}")).collect();
+        let methods =
+            working_methods(self.facts.cluster, node, self.facts.devices, Requester::Fencepost, self.now);
+        let methods: Vec<_> = methods.iter().map(|method| format!("{method:?}")).collect();
         match self.may_fence(node) {
             Err(None) => {}
             Err(Some(blocked)) => self.would(&format!("contain the node and no more: {}", blocked.message)),

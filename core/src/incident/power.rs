@@ -247,6 +247,9 @@ impl<'a> StepContext<'a> {
         self.check_identity(node, level, readings)?;
         let (devices, surely_off) =
             (self.memory.power.devices.clone(), readings.iter().all(Reading::is_surely_off));
+        if let Some(blocked) = self.no_power_off.as_ref().filter(|_| !surely_off) {
+            return Err(blocked.message.clone());
+        }
         let stage = match self.facts.cluster.check_dispensable(node) {
             Ok(()) => {
                 let not_off = devices.iter().zip(readings).filter(|(_, it)| it.state != PowerState::Off);

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Author, Workload, WorkloadState};
 use crate::ids::{BootId, LeaseStamp, NodeUid};
 use crate::proof::Proof;
 use crate::repair::Repair;
@@ -32,6 +33,7 @@ impl fmt::Display for Phase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Outcome {
     Recovered,
+    NotCured,
     CameBack,
     Rebooted,
     Relapsed,
@@ -59,6 +61,15 @@ pub struct Record {
     /// When the incident opened. The maintenance grace runs from here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub opened_at: Option<Timestamp>,
+    /// When the node fell silent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub silent_since: Option<Timestamp>,
+    /// The node has been seen with no sign of maintenance and no exclusion, so it is never parked.
+    #[serde(skip_serializing_if = "is_false")]
+    pub in_service: bool,
+    /// The node was drained or excluded before it fell silent, so the budget may leave it out.
+    #[serde(skip_serializing_if = "is_false")]
+    pub parked: bool,
     /// The agent or the kubelet said that the machine was shutting down.
     #[serde(skip_serializing_if = "is_false")]
     pub shutting_down: bool,
@@ -74,6 +85,12 @@ pub struct Record {
     /// When the budget admitted the fence.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fence_started_at: Option<Timestamp>,
+    /// The node was not dead when the budget admitted it, so this counts only against later repairs.
+    #[serde(skip_serializing_if = "is_false")]
+    pub spent_on_repair: bool,
+    /// A limit or the maintenance grace forbids switching the machine off. The fence goes on only if it is off already.
+    #[serde(skip_serializing_if = "is_false")]
+    pub only_if_off: bool,
     /// The FenceDevices that may hold the node off, in the order in which they were used. fencepost owes them a
     /// power-on, and goes on trying after the incident has closed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -100,6 +117,8 @@ pub struct Record {
     /// The node may carry fencepost's out-of-service taint.
     #[serde(skip_serializing_if = "is_false")]
     pub out_of_service: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub given_back: Option<GivenBack>,
     /// The machine is left off for someone else to switch on, whatever becomes of the incident, its policy or its
     /// Node.
     #[serde(skip_serializing_if = "is_false")]
@@ -116,6 +135,18 @@ pub struct Record {
     /// Who saw what, when the incident opened or its fence began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
+    /// The pods that were on the node, and what became of each. Those that need failover come first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub workloads: Vec<Workload>,
+    /// How many more there were than `workloads` has room for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workloads_omitted: Option<u32>,
+    /// Replacements are looked for until this time, also after the incident has closed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workloads_followed_until: Option<Timestamp>,
+    /// Who asked for a fence, a confirmation or an abort, and why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<RecordedRequest>,
     /// Each step with its time. A long one loses entries from its middle.
     pub timeline: Vec<Entry>,
 }
@@ -127,6 +158,23 @@ pub struct PendingPowerOff {
     pub devices: Vec<String>,
     /// A machine that still runs at this time is taken to have escaped it.
     pub until: Timestamp,
+}
+
+/// The release kept failing, so the machine is switched on again to run what is left on it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct GivenBack {
+    /// What the release failed with.
+    pub failure: String,
+    /// If the node is not back by this time, it is fenced again.
+    pub until: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RecordedRequest {
+    /// When the leader saw it.
+    pub time: Timestamp,
+    #[serde(flatten)]
+    pub author: Author,
 }
 
 fn is_false(flag: &bool) -> bool {
@@ -195,7 +243,28 @@ impl Record {
 
     /// Whether it has any step left to take.
     pub fn is_active(&self) -> bool {
-        self.occupies_node() || self.held_devices().next().is_some()
+        self.occupies_node()
+            || self.held_devices().next().is_some()
+            || self.workloads_followed_until.is_some()
+            || !self.uncured().is_empty()
+    }
+
+    /// The start of the silence, or else the opening. The incident's times count from here.
+    pub fn began_at(&self) -> Option<Timestamp> {
+        self.opened_at.into_iter().chain(self.silent_since).min()
+    }
+
+    /// Nothing has been done to the node's pods.
+    pub(super) fn is_holding_pods(&self) -> bool {
+        let is_waiting =
+            |workload: &Workload| matches!(workload.state, WorkloadState::Waiting | WorkloadState::Stayed);
+        self.proof.is_none()
+            && self.workloads_followed_until.is_none()
+            && self.workloads.iter().all(is_waiting)
+    }
+
+    pub fn uncured(&self) -> &[String] {
+        self.repair.as_ref().map_or(&[], |repair| &repair.uncured)
     }
 
     /// The FenceDevices that it may yet have to switch on.
@@ -226,6 +295,11 @@ impl Record {
     /// When the incident took its one fence from the budget's rates.
     pub fn spent_at(&self) -> Option<Timestamp> {
         self.remediated_at.into_iter().chain(self.fence_started_at).min()
+    }
+
+    /// The rates have admitted it, and not only for a machine that is off already.
+    pub(crate) fn has_its_fence(&self) -> bool {
+        self.remediated_at.is_some() || (self.fence_started_at.is_some() && !self.only_if_off)
     }
 
     pub fn note(&mut self, entry: Entry) {

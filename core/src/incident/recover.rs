@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
-use super::context::StepContext;
-use super::{Action, Blocked, Outcome, Phase};
+use super::context::{RECHECK_INTERVAL, StepContext, UNDECIDED};
+use super::{Action, Answer, Blocked, Outcome, Phase};
 use crate::node::NodeView;
+use crate::pod::some_of;
 use crate::proof::{Guarantee, Proof};
 use crate::time::HumanDuration;
 use crate::verdict::Verdict;
 
 /// A recovery that takes longer than a slow server's boot is worth an operator's attention.
-const OVERDUE: Duration = Duration::from_secs(10 * 60);
+pub(super) const SLOWEST_BOOT: Duration = Duration::from_secs(10 * 60);
+/// How long a node that is back waits for its old volumes to detach. The new boot mounts none of them meanwhile.
+const DETACH_AWAITED_FOR: Duration = Duration::from_secs(60);
 
 impl StepContext<'_> {
     pub(super) fn await_power_on(&mut self, node: &NodeView) {
@@ -49,25 +52,63 @@ impl StepContext<'_> {
             return self.wait_for("the node has not come back with a new boot ID".to_owned());
         }
         if self.record.out_of_service {
-            match self.count(Action::CountLeftovers) {
-                Some(0) => self.lift_out_of_service(),
-                Some(_) => {
-                    self.wait_for("some of the node's old pods or VolumeAttachments remain".to_owned())
-                }
-                None => {}
-            }
+            self.await_detach();
         } else if node.judgement.verdict.calls_for_fence() {
             self.end(Outcome::Relapsed, "the node came back and failed again, which is a new incident");
         } else if self.is_done_with_power()
             && self.has_lasted(self.memory.healthy_since, node.policy.healthy_for)
         {
-            let message =
-                format!("the node has been Ready and Healthy for {}", HumanDuration(node.policy.healthy_for));
-            self.end(Outcome::Recovered, &message);
+            self.end_recovery(node);
         } else {
             self.wait_for(format!(
                 "the node has not been Ready and Healthy for {}",
                 HumanDuration(node.policy.healthy_for)
+            ));
+        }
+    }
+
+    /// The out-of-service taint is what lets them detach with no word from the old boot. Pods are not waited for: the
+    /// old ones are gone or terminating, and no boot starts those.
+    fn await_detach(&mut self) {
+        let returned_at = *self.memory.returned_at.get_or_insert(self.now.mono);
+        let is_overdue = self.has_lasted(Some(returned_at), DETACH_AWAITED_FOR);
+        match self.latest(&Action::ListLeftovers, RECHECK_INTERVAL) {
+            Some(Answer::Volumes(left)) if !left.is_empty() => {
+                let left = format!("the old boot's volumes are still attached: {}", some_of(&left));
+                if !is_overdue {
+                    let wait = HumanDuration(DETACH_AWAITED_FOR);
+                    return self.block(Blocked::new(
+                        "Detaching",
+                        format!("{left}; their driver gets {wait} to detach them"),
+                    ));
+                }
+                self.note_once("VolumesLeft", format!("{left}; see `kubectl describe volumeattachments`"));
+            }
+            None if !is_overdue => return self.show_failure(&Action::ListLeftovers),
+            _ => {}
+        }
+        self.lift_out_of_service();
+    }
+
+    fn end_recovery(&mut self, node: &NodeView) {
+        let uncured = self.outlasting_fence(node);
+        if uncured.is_empty() {
+            let healthy_for = HumanDuration(node.policy.healthy_for);
+            return self
+                .end(Outcome::Recovered, &format!("the node has been Ready and Healthy for {healthy_for}"));
+        }
+        let (triggers, time) =
+            (uncured.join(", "), node.timers.recovery_report_time(&self.progress().causes));
+        if self.has_lasted(self.memory.healthy_since, time) {
+            self.progress().uncured = uncured;
+            let message = format!(
+                "the node is back, but the fence did not cure {triggers}, and is not repeated for that"
+            );
+            self.end(Outcome::NotCured, &message);
+        } else {
+            self.block(Blocked::new(
+                UNDECIDED,
+                format!("the node is back, and gets time to clear {triggers}"),
             ));
         }
     }
@@ -101,16 +142,19 @@ impl StepContext<'_> {
     }
 
     fn same_boot_answers(&self, node: &NodeView) -> Option<Blocked> {
-        let same_boot = node.liveness.report().is_some_and(|report| report.boot == self.record.boot);
+        let (quiet_after, now) = (node.policy.timing.quiet_after(), self.now.mono);
+        let heartbeat =
+            node.liveness.heartbeat().filter(|heartbeat| heartbeat.report.boot == self.record.boot)?;
         // The last report from before the fence stays fresh for a while, and a new kernel may answer by then.
-        let heard = node.liveness.heard_within(node.policy.timing.quiet_after(), self.now.mono);
+        let is_since_proof = now.minus(heartbeat.age(now)) > self.memory.proved_at? + quiet_after;
         let message = "the node is running the very boot that was taken to be off; reboot it";
-        (same_boot && heard && node.judgement.verdict == Verdict::Healthy)
+        (is_since_proof && node.judgement.verdict == Verdict::Healthy)
             .then(|| Blocked::new("NeverStopped", message))
     }
 
     fn wait_for(&mut self, what: String) {
-        if self.record.proof.as_ref().is_some_and(|proof| self.now.age_of(proof.time()) >= OVERDUE) {
+        let since = self.record.proof.as_ref().map(Proof::time).or(self.record.fence_started_at);
+        if since.is_some_and(|since| self.now.age_of(since) >= SLOWEST_BOOT) {
             self.block(Blocked::new("RecoveryOverdue", what));
         }
     }

@@ -31,7 +31,9 @@ impl StepContext<'_> {
         if node.policy.mode == Mode::Observe {
             return self.withdraw_proof("the policy is now in Observe mode");
         }
-        if self.is_running(node) {
+        let has_rebooted =
+            proof.expects_reboot() && self.facts.cluster.runs_without_agent(node, self.now.mono);
+        if self.is_running(node) && !has_rebooted {
             return self.withdraw_as_running("the node answers again");
         }
         let trusted =
@@ -40,8 +42,8 @@ impl StepContext<'_> {
             return self.withdraw_proof("one of its devices is marked wrong, or is gone");
         }
         match proof.recheck() {
-            Recheck::Confirmation if proof.is_outlived_by(node.liveness.lease()) => {
-                return self.withdraw_as_running("the kubelet has renewed its Lease since the confirmation");
+            Recheck::Lease if proof.is_outlived_by(node.liveness.lease()) => {
+                return self.withdraw_as_running("the kubelet has renewed its Lease since the proof");
             }
             Recheck::Devices if !self.still_off(node, &proof) => {
                 // A device that can no longer be read must not block an operator's confirmation.
@@ -50,20 +52,34 @@ impl StepContext<'_> {
                 }
                 return self.show_failure(&Action::Release);
             }
-            Recheck::Confirmation | Recheck::Devices | Recheck::Nothing => {}
+            Recheck::Lease | Recheck::Devices | Recheck::Nothing => {}
+        }
+        // The record is worth one call, but must not hold up the release.
+        if self.record.workloads.is_empty()
+            && self.list_pods().is_none()
+            && self.failures(&Action::ListPods) == 0
+        {
+            return;
         }
         self.record.out_of_service = match proof.covered_pods() {
             CoveredPods::All => true,
         };
         // A confirmed node may never have been contained, and must not get the replacements.
         self.record.contained = true;
-        self.record.proof = Some(proof.with_lease(node.liveness.lease()));
+        if proof.recheck() == Recheck::Devices {
+            self.record.proof = Some(proof.with_lease(node.liveness.lease()));
+        }
+        let failures = self.failures(&Action::Release);
         if let Some(answer) = self.retry(&Action::Release) {
             self.record.phase = Phase::Released;
             self.note(
                 "Released",
                 format!("deleted {} of the node's pods, and tainted it out of service", answer.count()),
             );
+            self.start_following();
+        } else if self.failures(&Action::Release) > failures {
+            self.start_following();
+            self.give_back_if_overdue();
         }
     }
 
@@ -97,9 +113,9 @@ impl StepContext<'_> {
         self.withdraw_proof(how);
     }
 
-    fn withdraw_proof(&mut self, why: &str) {
+    pub(super) fn withdraw_proof(&mut self, why: &str) {
         match self.record.proof.take().map(|proof| proof.recheck()) {
-            Some(Recheck::Confirmation) => self.requests.confirmed_boot = None,
+            Some(Recheck::Lease) => self.requests.confirmed_boot = None,
             Some(Recheck::Devices | Recheck::Nothing) | None => {}
         }
         self.record.phase = match self.record.fence_started_at {

@@ -1,6 +1,6 @@
 //! Repairing: decides from the triggers and the verdict whether to repair or to fence. The steps themselves are in `repair_steps`.
 
-use super::admission::check_allowed;
+use super::admission::check_repair_allowed;
 use super::context::{StepContext, UNDECIDED};
 use super::{Blocked, Outcome, Phase, Record};
 use crate::cluster::Cluster;
@@ -15,7 +15,7 @@ pub fn may_repair(cluster: &Cluster, record: &Record, now: Now) -> bool {
         node.policy.mode == Mode::Enforce
             && repair.is_needed(node)
             && cluster.has_fresh_status(node, record, now)
-            && check_allowed(cluster, node, false, now).is_ok()
+            && check_repair_allowed(cluster, node, now).is_ok()
     })
 }
 
@@ -142,11 +142,14 @@ impl StepContext<'_> {
         let said_so = self.record.shutting_down || node.liveness.is_shutting_down();
         let remediation_is_over =
             self.record.repair.iter().flat_map(|it| &it.remediations).any(|it| it.given_up);
-        let signs = [node.facts.maintenance, said_so.then_some(Maintenance::ShuttingDown)];
+        let deleting = node.facts.deleting.then_some(Maintenance::Deleting);
+        let signs = [node.facts.maintenance, said_so.then_some(Maintenance::ShuttingDown), deleting];
         signs.into_iter().flatten().find(|sign| match sign {
-            Maintenance::Cordoned => self.record.remediated_at.is_none(),
+            Maintenance::Cordoned | Maintenance::Draining | Maintenance::Drained => {
+                self.record.remediated_at.is_none()
+            }
             Maintenance::ShuttingDown => !remediation_is_over,
-            Maintenance::Kured => true,
+            Maintenance::Kured | Maintenance::InProgress | Maintenance::Deleting => true,
         })
     }
 
@@ -160,6 +163,18 @@ impl StepContext<'_> {
             remediation.template
         );
         Err(Blocked::new("Remediating", message))
+    }
+
+    /// What the repair's fence was to cure, and still holds.
+    pub(super) fn outlasting_fence(&self, node: &NodeView) -> Vec<String> {
+        let repair = self.record.repair.as_ref().filter(|_| self.record.fence_started_at.is_some());
+        repair.map(|repair| repair.outlasting_fence(node)).unwrap_or_default()
+    }
+
+    /// Once an uncured trigger has cleared, it can start a repair again.
+    pub(super) fn forget_cured(&mut self, node: Option<&NodeView>) {
+        let holding = node.map(|node| self.outlasting_fence(node)).unwrap_or_default();
+        self.record.repair.iter_mut().for_each(|repair| repair.uncured.retain(|it| holding.contains(it)));
     }
 
     /// Whether what an abort was about is over, so that a new incident may open.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::admission::{Admission, check_allowed};
+use super::admission::{Admission, check_repair_allowed};
 use super::context::{RECHECK_INTERVAL, StepContext, UNDECIDED};
 use super::{Action, Answer, Blocked, Phase};
 use crate::node::NodeView;
@@ -79,9 +79,12 @@ impl StepContext<'_> {
             return Err(Some(Blocked::new(UNDECIDED, message)));
         }
         self.await_fresh_status(node)?;
+        check_repair_allowed(self.facts.cluster, node, self.now)?;
         self.may_contain(node)?;
         self.facts.cluster.budget_state(&node.policy.name).check_pending_triggers(&node.policy.budget)?;
-        Ok(self.check_limits(node, step.remedy != Remedy::Drain)?)
+        let takes_a_fence = step.remedy != Remedy::Drain;
+        self.check_control_plane(node, takes_a_fence)?;
+        if takes_a_fence { Ok(self.check_rates(node)?) } else { Ok(()) }
     }
 
     fn begin(&mut self, node: &NodeView, step: &RepairStep) {
@@ -103,6 +106,7 @@ impl StepContext<'_> {
                 repair
                     .remediations
                     .push(Remediation { template: template.clone(), ..Remediation::default() });
+                self.note_purpose(node);
                 self.record.remediated_at.get_or_insert(now);
                 self.note("Remediating", message);
             }
@@ -137,7 +141,7 @@ impl StepContext<'_> {
 
     /// What a step that has begun needs for each further change.
     pub(super) fn may_continue(&mut self, node: &NodeView) -> Admission {
-        check_allowed(self.facts.cluster, node, false, self.now)?;
+        check_repair_allowed(self.facts.cluster, node, self.now)?;
         self.await_fresh_status(node)?;
         self.check_lease()
     }
@@ -186,6 +190,6 @@ impl StepContext<'_> {
 
     /// One failure is most often a conflict, and no reason to give up.
     pub(super) fn keeps_failing(&self, action: &Action) -> bool {
-        self.memory.tasks.failure(action).is_some_and(|failure| failure.count >= TRIES)
+        self.failures(action) >= TRIES
     }
 }

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::Phase;
 use super::context::StepContext;
+use super::{Phase, RecordedRequest};
 use crate::device::Requester;
 use crate::ids::BootId;
 use crate::node::NodeView;
@@ -13,6 +15,30 @@ use crate::proof::ProofMethod;
 
 /// How long a request for a fence is valid, unless it says otherwise.
 pub const REQUEST_LASTS: Duration = Duration::from_secs(10 * 60);
+
+const MAX_RECORDED: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RequestKind {
+    Fence,
+    Drill,
+    Confirm,
+    Abort,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Author {
+    /// What was asked for.
+    pub request: RequestKind,
+    /// The name by which the API server knows whoever asked. It refuses anyone else's.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 1024))]
+    pub user: String,
+    /// What they gave as `--reason`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 256))]
+    pub reason: String,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Requests {
@@ -26,6 +52,8 @@ pub struct Requests {
     pub abort: bool,
     /// The object is being deleted.
     pub deleted: bool,
+    /// Who has asked for something since the last step.
+    pub authors: Vec<Author>,
 }
 
 impl Requests {
@@ -52,6 +80,24 @@ impl Requests {
 }
 
 impl StepContext<'_> {
+    pub(super) fn record_authors(&mut self) {
+        for author in std::mem::take(&mut self.requests.authors) {
+            let (step, act) = match author.request {
+                RequestKind::Fence => ("FenceRequested", "asked for a fence"),
+                RequestKind::Drill => ("DrillRequested", "started a drill"),
+                RequestKind::Confirm => ("ConfirmRequested", "confirmed that the machine is off"),
+                RequestKind::Abort => ("AbortRequested", "asked for an abort"),
+            };
+            let user = if author.user.is_empty() { "an unknown user" } else { &author.user };
+            let colon = if author.reason.is_empty() { "" } else { ": " };
+            self.note(step, format!("{user} {act}{colon}{}", author.reason));
+            if self.record.requests.len() >= MAX_RECORDED {
+                self.record.requests.remove(MAX_RECORDED / 2);
+            }
+            self.record.requests.push(RecordedRequest { time: self.now.wall, author });
+        }
+    }
+
     /// Binds a new request for a fence to the boot and a deadline, and drops one that is past either.
     pub(super) fn check_fence_request(&mut self) {
         if !self.requests.fence {

@@ -19,6 +19,9 @@ impl StepContext<'_> {
         // While that taint stands, Kubernetes deletes pods by force, so it goes before the power comes back.
         if self.record.out_of_service {
             self.lift_out_of_service();
+            if self.keeps_failing(&Action::LiftOutOfService) {
+                self.restore_power();
+            }
         } else {
             self.uncontain();
             self.restore_power();
@@ -40,6 +43,8 @@ impl StepContext<'_> {
                     node.is_some_and(|node| node.judgement.verdict.is_up() && !node.is_quiet());
             }
             self.record.silent_before.clear();
+            self.record.parked = false;
+            self.start_following();
             self.note("Closed", self.what_is_left());
         }
     }

@@ -19,6 +19,9 @@ const PROMISES_OVERDUE: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, Default)]
 pub(super) struct WatchdogAttempt {
     generation: Option<Generation>,
+    began_at: Mono,
+    /// Some pods could not be terminated.
+    pods_left: bool,
     /// Since when too few promises have been in force.
     short_since: Option<Mono>,
     confirmation: Confirmation,
@@ -49,8 +52,11 @@ impl StepContext<'_> {
         }
         self.revoking = true;
         if self.memory.watchdog.generation != Some(arming.generation) {
-            self.memory.watchdog =
-                WatchdogAttempt { generation: Some(arming.generation), ..WatchdogAttempt::default() };
+            self.memory.watchdog = WatchdogAttempt {
+                generation: Some(arming.generation),
+                began_at: now,
+                ..WatchdogAttempt::default()
+            };
             let within = HumanDuration(arming.reset_within());
             self.note_once(
                 "Revoking",
@@ -68,22 +74,34 @@ impl StepContext<'_> {
             Countdown::Promises { have, need } if overdue => Attempt::Failed(format!(
                 "only {have} of the {need} witnesses needed have promised not to grant"
             )),
-            _ if is_reset => self.confirm_reset(node, arming).unwrap_or_else(|problem| {
-                let attempt = &mut self.memory.watchdog;
-                attempt.confirmation.start_over(now + RECHECK_INTERVAL);
-                Attempt::Failed(attempt.problem.insert(problem).clone())
-            }),
+            Countdown::ResetBy(by) if is_reset => {
+                self.confirm_reset(node, arming, by).unwrap_or_else(|problem| {
+                    let attempt = &mut self.memory.watchdog;
+                    attempt.confirmation.start_over(now + RECHECK_INTERVAL);
+                    Attempt::Failed(attempt.problem.insert(problem).clone())
+                })
+            }
             _ => self.memory.watchdog.status(),
         }
     }
 
-    fn confirm_reset(&mut self, node: &NodeView, arming: &Arming) -> Result<Attempt, String> {
-        if !node.is_quiet() {
+    /// A node that cannot reach the API server boots, answers pings, and never says that it has. It then has no agent,
+    /// and the old one stopped when the watchdog was due, or when the whole machine fell silent.
+    fn has_booted_unseen(&self, node: &NodeView, arming: &Arming, reset_by: Mono) -> bool {
+        let Some(heard_at) = node.liveness.heartbeat().map(|heartbeat| heartbeat.at) else { return false };
+        let due_from = self.memory.watchdog.began_at + arming.terms.lease / 2;
+        ((due_from..=reset_by).contains(&heard_at) || self.memory.last_quiet_at > Some(heard_at))
+            && self.facts.cluster.runs_without_agent(node, self.now.mono)
+    }
+
+    fn confirm_reset(&mut self, node: &NodeView, arming: &Arming, reset_by: Mono) -> Result<Attempt, String> {
+        if !node.is_quiet() && !self.has_booted_unseen(node, arming, reset_by) {
             return Err("the watchdog should have fired, but the node still answers".to_owned());
         }
         let unknown = "no leader heard the agent beside the kubelet's last Lease renewal, so a reboot cannot be ruled out";
         let kubelet_lease = self.record.kubelet_lease.clone().ok_or(unknown)?;
         let now = self.now.mono;
+        self.record.silent_since.get_or_insert_with(|| node.silent_since(self.now));
         while let Some(stage) = self.memory.watchdog.confirmation.due(now) {
             let action = if stage == Stage::Terminate { Action::Terminate } else { Action::Inspect };
             let Some(finished) = self.memory.tasks.poll(&action, now) else { break };
@@ -94,7 +112,9 @@ impl StepContext<'_> {
                 Answer::Inspection(found) => {
                     found.difference(&self.record.node, arming, &kubelet_lease).map_or(Ok(()), Err)?
                 }
-                _ if stage == Stage::Terminate => {}
+                answer if stage == Stage::Terminate => {
+                    self.memory.watchdog.pods_left = matches!(answer, Answer::Waiting(_));
+                }
                 _ => return Err("the API could not be read".to_owned()),
             }
             match self.memory.watchdog.confirmation.pass(now) {
@@ -106,7 +126,13 @@ impl StepContext<'_> {
                 Stage::Proved => {
                     let message =
                         "the watchdog has reset the node, and nothing shows that it disarmed or came back";
-                    return Ok(self.prove(node, ProofMethod::Watchdog, Vec::new(), message));
+                    let pods_left = self.memory.watchdog.pods_left;
+                    let proved = self.prove(node, ProofMethod::Watchdog, Vec::new(), message);
+                    if pods_left {
+                        self.record.proof =
+                            self.record.proof.take().map(|it| it.with_pods_left(&kubelet_lease));
+                    }
+                    return Ok(proved);
                 }
             }
         }

@@ -113,7 +113,7 @@ impl StepContext<'_> {
     }
 
     fn others<'s>(&'s self, node: &'s NodeView) -> impl Iterator<Item = &'s NodeView> {
-        self.facts.cluster.others(node).filter(|other| other.facts.has_address)
+        self.facts.cluster.others(node).filter(|other| other.is_watched())
     }
 
     /// Marks a wrong device, so that it is not used again, and then switches back on what it switched off.

@@ -30,5 +30,6 @@ pub fn hold(
         return Some(pause);
     }
     let peers = node.facts.control_plane.then(|| cluster.control_plane_peers(node))?;
-    cluster.ledger.check_control_plane(node, false, peers).err().map(|blocked| blocked.message)
+    let answers = node.judgement.silence < node.policy.timing.down_after;
+    cluster.ledger.check_control_plane(node, false, answers, peers).err().map(|blocked| blocked.message)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-const MOST_NAMED: usize = 3;
+use crate::pod::some_of;
 
 /// What the step's author has agreed to lose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,15 +43,8 @@ impl LeftPods {
             (&self.with_empty_dir, "would lose the data in an emptyDir", "deleteEmptyDirData"),
         ];
         let clauses = reasons.into_iter().filter(|(pods, ..)| !pods.is_empty()).map(|(pods, why, option)| {
-            let named: Vec<_> = pods.iter().take(MOST_NAMED).map(String::as_str).collect();
-            let more = match pods.len() - named.len() {
-                0 => String::new(),
-                others => format!(" and {others} more"),
-            };
-            format!(
-                "pods that {why} are left: {}{more} (move them, or set {option} on the step)",
-                named.join(", ")
-            )
+            let named = some_of(&Vec::from_iter(pods.iter().cloned()));
+            format!("pods that {why} are left: {named} (move them, or set {option} on the step)")
         });
         let mut clauses: Vec<_> = clauses.collect();
         if !clauses.is_empty() && !is_last_step {

@@ -1,11 +1,13 @@
 //! What an incident stores of its repair.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::timers::subject;
 use super::{Remedy, Rules, TemplateRef};
 use crate::node::NodeView;
 use crate::time::Now;
@@ -44,6 +46,10 @@ pub struct Repair {
     pub remediations: Vec<Remediation>,
     /// The node was up when the incident was aborted, so the abort does not cover its going down.
     pub aborted_while_up: bool,
+    /// The condition types and heartbeats that the Fence step did not cure. They start no repair until they have
+    /// cleared, or this incident is deleted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub uncured: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -101,12 +107,22 @@ impl Repair {
         self.is_called_for(node) || (node.timers.has_bad_condition() && self.follows(&node.policy.repair))
     }
 
+    fn has_begun_fence_step(&self, node: &NodeView) -> bool {
+        let step = node.policy.repair.steps.get(self.step as usize);
+        self.step_started_at.is_some() && step.is_some_and(|step| step.remedy == Remedy::Fence)
+    }
+
     /// A Fence step has begun, and its grounds hold at this moment.
     pub fn calls_for_fence(&self, node: &NodeView) -> bool {
-        let step = node.policy.repair.steps.get(self.step as usize);
-        self.step_started_at.is_some()
-            && step.is_some_and(|step| step.remedy == Remedy::Fence)
-            && self.is_called_for(node)
+        self.has_begun_fence_step(node) && self.is_called_for(node) && !node.facts.deleting
+    }
+
+    /// What the Fence step was to cure, and still holds.
+    pub(crate) fn outlasting_fence(&self, node: &NodeView) -> Vec<String> {
+        let was_fenced = self.has_begun_fence_step(node) && self.follows(&node.policy.repair);
+        let holding = self.causes.iter().filter(|cause| was_fenced && node.timers.still_shows(cause));
+        let subjects: BTreeSet<_> = holding.map(|cause| subject(&cause.trigger).to_owned()).collect();
+        subjects.into_iter().collect()
     }
 
     /// The remediation of the present step, while there is still time for it.

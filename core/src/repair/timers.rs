@@ -22,6 +22,8 @@ pub struct Timers {
     triggers: Vec<Timer>,
     /// Each heartbeat's value, and for how long it has had it. These include the ones that no trigger names.
     unchanged: BTreeMap<String, (String, Duration)>,
+    /// The condition types and heartbeats that a fence has not cured. They trip nothing until they have cleared.
+    pub(crate) uncured: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -113,8 +115,23 @@ impl Timers {
     }
 
     pub(crate) fn advance(&mut self, by: Duration) {
-        self.triggers.iter_mut().for_each(|timer| timer.ran = timer.ran.saturating_add(by));
+        for place in 0..self.triggers.len() {
+            let runs = self.counts(&self.triggers[place]);
+            let timer = &mut self.triggers[place];
+            timer.ran = if runs { timer.ran.saturating_add(by) } else { Duration::ZERO };
+        }
         self.unchanged.values_mut().for_each(|(_, time)| *time = time.saturating_add(by));
+    }
+
+    fn counts(&self, timer: &Timer) -> bool {
+        match timer.kind {
+            Kind::AnyCondition => self.has_bad_condition(),
+            Kind::Condition | Kind::Heartbeat => !self.uncured.iter().any(|it| it == subject(&timer.trigger)),
+        }
+    }
+
+    fn counting(&self) -> impl Iterator<Item = &Timer> {
+        self.triggers.iter().filter(|timer| self.counts(timer))
     }
 
     /// For how long this replica has seen the heartbeat keep its value. Zero if the node has none.
@@ -134,12 +151,12 @@ impl Timers {
 
     /// Some trigger has held for long enough.
     pub fn is_tripped(&self) -> bool {
-        self.triggers.iter().any(Timer::has_run_out)
+        self.counting().any(Timer::has_run_out)
     }
 
     /// Some trigger holds, if not yet for long enough.
     pub fn has_pending_trigger(&self) -> bool {
-        self.triggers.iter().any(Timer::is_pending)
+        self.counting().any(Timer::is_pending)
     }
 
     /// How long the node needs in order to say that it is well, once the API takes writes again.
@@ -155,7 +172,7 @@ impl Timers {
     }
 
     pub(super) fn has_bad_condition(&self) -> bool {
-        self.triggers.iter().any(|timer| timer.kind == Kind::Condition)
+        self.triggers.iter().any(|timer| timer.kind == Kind::Condition && self.counts(timer))
     }
 
     /// Whether the cause still holds, however long this replica has seen it do so.
@@ -164,11 +181,19 @@ impl Timers {
         self.triggers.iter().any(|timer| timer.trigger == cause.trigger && same_beat(timer))
     }
 
+    /// The same, where one bad status of a condition is as good as another.
+    pub(super) fn still_shows(&self, cause: &Cause) -> bool {
+        let is_same_type = |timer: &Timer| {
+            timer.kind == Kind::Condition && subject(&timer.trigger) == subject(&cause.trigger)
+        };
+        self.shows(cause) || self.triggers.iter().any(is_same_type)
+    }
+
     /// Each trigger that has tripped, and the same in words.
     pub(crate) fn causes(&self) -> impl Iterator<Item = (Cause, String)> {
         let any_condition =
             self.triggers.iter().find(|timer| timer.kind == Kind::AnyCondition && timer.has_run_out());
-        self.triggers.iter().filter_map(move |timer| {
+        self.counting().filter_map(move |timer| {
             let (trigger, length) = (&timer.trigger, HumanDuration(timer.length));
             let words = match (timer.kind, timer.has_run_out()) {
                 (Kind::Heartbeat, true) => format!("its heartbeat {trigger} has not changed for {length}"),
@@ -223,6 +248,11 @@ impl Timers {
             any_condition.ran = any_condition.ran.max(ran);
         }
     }
+}
+
+/// A condition's type, or a heartbeat's annotation.
+pub(super) fn subject(trigger: &str) -> &str {
+    trigger.split_once('=').map_or(trigger, |(type_, _)| type_)
 }
 
 impl StoredTimer {

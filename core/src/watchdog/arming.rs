@@ -103,7 +103,7 @@ pub fn next(
     let today = offer(node, report, stored, rights, now);
     let too_early = in_force.is_none() && node.liveness.boot_verified_lease(&report.boot).is_none();
     let waits = || too_early.then(|| "waiting for the kubelet's Lease, which a proof needs".to_owned());
-    if let Some(why) = obstacle(cluster, node, report, rights, keys).or_else(waits) {
+    if let Some(why) = obstacle(cluster, node, report, rights, keys, now).or_else(waits) {
         let noted = stored.unwrap_or(&today).moved(ArmingPhase::Disarmed, why);
         return (stored != Some(&noted)).then_some(noted);
     }
@@ -158,13 +158,19 @@ fn obstacle(
     report: &Report,
     rights: &str,
     keys: LeaseKeys,
+    now: Now,
 ) -> Option<String> {
+    let is_forgotten = node.still_holds_work && node.has_only_old_signs(Duration::ZERO, now);
     let no_keys = || "the Secret fencepost-ca holds no key; delete it to have a new one made".to_owned();
     let missing = || "the agent's ServiceAccount, roles or bindings are missing".to_owned();
     unfit(cluster, node, report)
         .or_else(|| rights.is_empty().then(missing))
         .or_else(|| (keys == LeaseKeys::Missing).then(no_keys))
-        .or_else(|| node.maintenance().map(|maintenance| format!("the node is {maintenance}")))
+        .or_else(|| {
+            node.maintenance()
+                .filter(|_| !is_forgotten)
+                .map(|maintenance| format!("the node is {maintenance}"))
+        })
         // A peer that is only Suspect for a moment must not cost a new generation.
         .or_else(|| cluster.control_plane_needs(node, |verdict| !verdict.is_sick()))
 }

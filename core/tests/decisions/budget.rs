@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fencepost_core::budget::{BreakerState, DAY, LedgerEntry};
+use fencepost_core::device::PowerState;
 use fencepost_core::incident::{Outcome, Phase, Record};
 use fencepost_core::policy::{Budget, Limit};
 
@@ -174,8 +175,45 @@ fn an_incident_that_waits_for_the_budget_asks_nothing_of_the_api() {
     assert_eq!(world.closes(0), Outcome::Recovered);
     world.crash(1);
     world.stays_blocked(1, "FencesPerHour", secs(1));
-    let started = world.started.len();
-    world.holds_for(secs(10), |world| world.started.len() == started);
+    let calls = |world: &World| world.started.len() - world.count("ReadPower");
+    let before = calls(&world);
+    world.holds_for(secs(10), |world| calls(world) == before);
+}
+
+fn with_no_fence_left() -> World {
+    let mut world = with_budget(5, |budget| budget.fences_per_node_per_day = 1);
+    is_fenced_and_recovers(&mut world, 0);
+    world.run(secs(1));
+    world
+}
+
+#[test]
+fn a_machine_that_is_off_already_does_not_wait_for_a_rate() {
+    let mut world = with_no_fence_left();
+    world.set_power(0, PowerState::Off);
+    assert!(world.until(|world| world.is_released(0)) < secs(4));
+}
+
+#[test]
+fn a_machine_that_is_on_again_by_the_time_of_its_fence_is_not_switched_off_past_a_rate() {
+    let mut world = with_no_fence_left();
+    world.machines[0].boot_takes = secs(600);
+    world.set_power(0, PowerState::Off);
+    world.until(|world| world.is_in(0, Phase::Fencing));
+    world.set_power(0, PowerState::On);
+    world.change_leader();
+    world.run(secs(3));
+    world.stays_blocked(0, "FencesPerNodePerDay", secs(20));
+    assert_eq!(world.switch("bmc0").power_offs, 1);
+}
+
+#[test]
+fn a_limit_that_is_raised_applies_with_no_cooldown() {
+    let mut world = with_budget(5, |budget| budget.max_unhealthy = Limit::Nodes(0));
+    world.crash(0);
+    world.stays_blocked(0, "BreakerOpen", secs(2));
+    world.set_policy(|policy| policy.budget.max_unhealthy = Limit::Nodes(1));
+    assert!(world.until(|world| world.is_released(0)) < secs(2));
 }
 
 #[test]

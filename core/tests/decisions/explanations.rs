@@ -1,6 +1,6 @@
 //! Every decision can be explained: the evidence, the timeline, and the reason for waiting.
 
-use fencepost_core::incident::{Evidence, Facts, ready_methods};
+use fencepost_core::incident::Evidence;
 use fencepost_core::policy::Method;
 use fencepost_core::verdict::Verdict;
 use fencepost_core::watchdog::ArmingPhase;
@@ -103,7 +103,7 @@ fn the_watchdog_is_called_ready_only_while_this_boot_is_armed() {
     let ready_after = |change: fn(&mut Arming)| {
         let mut world = World::fencing_by(&[Method::Watchdog]);
         change(world.cluster.armings.get_mut(&uid(0)).unwrap());
-        ready_methods(Facts { cluster: &world.cluster, node_name: "n0", devices: &[] }, world.view(0))
+        world.forecast(0).methods
     };
     assert_eq!(ready_after(|_| {}), [Method::Watchdog]);
     assert_eq!(ready_after(|arming| arming.phase = ArmingPhase::Offered), []);

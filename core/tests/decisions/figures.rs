@@ -20,7 +20,7 @@ fn a_fence_counts_against_its_policy_for_an_hour_and_against_its_node_for_a_day(
     world.until(|world| world.is_in(0, Phase::Fencing));
     let refusal_after = |seconds| {
         let now = Now { wall: world.now().wall + secs(seconds), ..world.now() };
-        world.cluster.ledger.check_rates(world.view(0), now).err().map(|blocked| blocked.reason)
+        world.cluster.ledger.check_rates(world.view(0), false, now).err().map(|it| it.blocked.reason)
     };
     assert_eq!(
         [HOUR - 1, HOUR, 24 * HOUR - 1, 24 * HOUR].map(refusal_after),

@@ -3,6 +3,7 @@
 
 mod world;
 
+mod agentless;
 mod answers;
 mod arming;
 mod budget;
@@ -11,13 +12,16 @@ mod control_plane;
 mod explanations;
 mod false_off;
 mod figures;
+mod forecast;
 mod found_off;
+mod giving_back;
 mod identity;
 mod incidents;
 mod liveness;
 mod maintenance;
 mod observe;
 mod operator;
+mod parking;
 mod power;
 mod power_on;
 mod quorum;
@@ -33,4 +37,5 @@ mod takeover;
 mod verdicts;
 mod votes;
 mod watchdog;
+mod workloads;
 mod wrong_machine;

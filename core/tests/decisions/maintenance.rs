@@ -1,12 +1,13 @@
 //! Nodes that are meant to be away, and pauses.
 
+use fencepost_core::device::PowerState;
 use fencepost_core::incident::Outcome;
 use fencepost_core::node::Maintenance;
-use fencepost_core::policy::Pause;
+use fencepost_core::policy::{Method, Pause};
 
 use crate::incidents::without_proof;
 use crate::power::{fenced, sent_to};
-use crate::world::{Behaviour, World, secs};
+use crate::world::{Behaviour, World, secs, uid};
 
 #[test]
 fn a_drained_node_is_left_alone_for_good() {
@@ -89,15 +90,81 @@ fn an_excluded_node_is_left_alone() {
 }
 
 #[test]
-fn a_node_that_is_being_deleted_is_neither_fenced_nor_counted() {
+fn a_dead_node_that_a_finalizer_holds_is_fenced_with_no_grace_and_stays_off_if_it_was_off() {
     let mut world = World::with(5, |world| world.machines[0].facts.deleting = true);
+    world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);
+    world.set_power(0, PowerState::Off);
+    assert!(world.until(|world| world.is_released(0)) < secs(4));
+    world.holds_for(secs(5), |world| world.machines[0].is_off());
+}
+
+#[test]
+fn empty_nodes_that_are_being_deleted_are_neither_fenced_nor_counted() {
+    let mut world = World::of(7);
+    for node in 0..4 {
+        (world.machines[node].facts.deleting, world.machines[node].pods) = (true, 0);
+        world.crash(node);
+    }
+    world.stays_blocked(0, "Deleting", secs(5));
+    assert!(world.is_untouched());
+    world.crash(4);
+    assert!(world.until(|world| world.is_released(4)) < secs(4));
+}
+
+#[test]
+fn a_sign_that_was_older_than_the_grace_when_the_node_died_gives_no_grace() {
+    let ways: [fn(&mut World); 3] = [
+        |world| world.machines[0].facts.maintenance = Some(Maintenance::Kured),
+        |world| {
+            world.machines[0].agent.edit = |report| report.shutting_down = true;
+            world.run(secs(1));
+            world.machines[0].agent.runs = false;
+        },
+        |world| {
+            world.run(secs(24));
+            let (last_month, facts) = (world.now().wall - secs(30 * 86_400), &mut world.machines[0].facts);
+            (facts.maintenance, facts.maintenance_since) = (Some(Maintenance::InProgress), Some(last_month));
+            world.set_policy(|policy| policy.maintenance_grace = secs(1_800));
+        },
+    ];
+    for way in ways {
+        let mut world = World::under(|policy| policy.maintenance_grace = secs(20));
+        way(&mut world);
+        world.run(secs(25));
+        world.crash(0);
+        assert!(world.until(|world| world.is_released(0)) < secs(4));
+    }
+}
+
+#[test]
+fn a_shutdown_after_an_old_cordon_gets_the_whole_grace() {
+    let mut world = World::under(|policy| policy.maintenance_grace = secs(20));
+    world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);
+    world.run(secs(25));
+    world.machines[0].agent.edit = |report| report.shutting_down = true;
+    world.run(secs(1));
     world.crash(0);
-    world.crash(1);
-    assert!(world.until(|world| world.is_released(1)) < secs(4));
-    assert!(!world.has_open_incident(0));
-    world.request(0, |requests| requests.fence = true);
-    world.until(|world| world.is_blocked(0, "Deleting"));
-    assert!(!world.machines[0].contained);
+    world.holds_for(secs(20), World::is_untouched);
+}
+
+#[test]
+fn an_old_sign_keeps_the_watchdog_disarmed_only_if_the_pods_have_left() {
+    let mut world = World::fencing_by(&[Method::Watchdog]);
+    world.set_policy(|policy| policy.maintenance_grace = secs(10));
+    for node in [0, 1] {
+        world.machines[node].facts.maintenance = Some(Maintenance::Cordoned);
+    }
+    world.cluster.see_work(&uid(0), true);
+    world.until(|world| !world.is_armed(0));
+    assert!(world.until(|world| world.is_armed(0)) >= secs(10));
+    assert!(!world.is_armed(1));
+}
+
+#[test]
+fn a_node_with_no_pod_but_an_attached_volume_is_fenced() {
+    let mut world = World::with(5, |world| (world.machines[0].pods, world.machines[0].idle_volumes) = (0, 1));
+    world.crash(0);
+    assert!(world.until(|world| world.is_released(0)) < secs(4));
 }
 
 #[test]
@@ -147,7 +214,7 @@ fn during_a_pause_no_power_off_is_repeated_but_one_that_lands_is_a_proof() {
 fn an_answer_that_came_during_a_pause_is_not_taken_for_news() {
     let mut world = World::of(5);
     world.crash(0);
-    world.until(|world| world.count("CountPods") == 1);
+    world.until(|world| world.count("ListPods") == 1);
     world.cluster.pause = Pause::Indefinite;
     world.run(secs(1));
     (world.machines[0].pods, world.cluster.pause) = (0, Pause::None);

@@ -123,7 +123,7 @@ fn a_power_off_is_followed_up_although_the_policy_has_dropped_the_method() {
 fn a_step_between_a_pause_and_the_next_tick_begins_no_fence() {
     let mut world = World::of(5);
     world.partition(&[0]);
-    world.until(|world| world.count("CountPods") > 0);
+    world.until(|world| world.count("ListPods") > 0);
     world.stalled = true;
     for phase in [Phase::Fencing, Phase::Detected] {
         world.run(ms(400));

@@ -34,8 +34,13 @@ fn five_thousand_agents_that_reconnect_slowly_bring_at_worst_a_warning() {
         let (uptime, now) = (ms(500 * step), start + ms(500 * step));
         for (_, uid) in (0..).zip(&uids).filter(|(number, _)| is_connected(*number, step)) {
             let uid = uid.as_str().into();
-            let reached =
-                |target| Sighting { target, watched_for: secs(60), icmp: Some(ms(0)), http: Some(ms(0)) };
+            let reached = |target| Sighting {
+                target,
+                watched_for: secs(60),
+                icmp: Some(ms(0)),
+                http: Some(ms(0)),
+                ..Sighting::default()
+            };
             let sightings = cluster.node(&uid).unwrap().targets.iter().cloned().map(reached).collect();
             cluster
                 .hear(&uid, Report { sequence: step, uptime, sightings, ..Report::default() }, now)

@@ -7,7 +7,7 @@ use fencepost_core::policy::{AfterRelease, Method};
 use fencepost_core::verdict::Verdict;
 
 use crate::power::sent_to;
-use crate::world::{Behaviour, Switch, World, ms, secs};
+use crate::world::{API, Behaviour, Switch, World, ms, secs};
 
 fn released(set_up: impl FnOnce(&mut World)) -> World {
     let mut world = World::with(5, set_up);
@@ -32,8 +32,28 @@ fn the_out_of_service_taint_stays_until_the_node_has_a_new_boot_id() {
 fn the_out_of_service_taint_stays_while_an_old_attachment_remains() {
     let mut world = released(|world| world.machines[0].attachments = 1);
     world.holds_for(secs(8), |world| world.is_released(0));
+    assert!(world.is_blocked(0, "Detaching") && world.says(0, "pv-0"));
     world.machines[0].attachments = 0;
     assert_eq!(world.closes(0), Outcome::Recovered);
+}
+
+#[test]
+fn neither_new_pods_nor_an_attachment_that_never_goes_keep_a_node_out_of_service() {
+    let mut world = released(|world| world.machines[0].attachments = 1);
+    world.machines[0].pods = 485;
+    assert_eq!(world.closes(0), Outcome::Recovered);
+    assert!(world.steps(0).contains(&"VolumesLeft"));
+}
+
+#[test]
+fn the_last_heartbeat_before_a_quick_fence_does_not_pass_for_life() {
+    // A report stays fresh for half of `downAfter`, and the new kernel answers long before that.
+    let mut world = World::under(|policy| policy.timing.down_after = secs(20));
+    (world.machines[0].boot_takes, world.machines[0].needs_api) = (secs(0), true);
+    world.cut(0, [API]);
+    world.request(0, |requests| requests.fence = true);
+    world.until(|world| world.is_released(0));
+    world.holds_for(secs(15), |world| !world.is_blocked(0, "NeverStopped"));
 }
 
 #[test]

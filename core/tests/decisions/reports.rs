@@ -107,7 +107,7 @@ fn a_sighting_by_a_node_that_was_not_asked_is_ignored() {
             target: uid(0),
             watched_for: secs(9),
             icmp: Some(ms(0)),
-            http: None,
+            ..Sighting::default()
         });
     };
     world.crash(0);

@@ -168,3 +168,16 @@ fn live_nodes_stand_in_for_dead_observers_while_a_node_is_in_doubt() {
     world.until(|world| world.verdict(0) == Verdict::Healthy);
     assert!(world.view(0).stand_ins.is_empty());
 }
+
+#[test]
+fn a_node_whose_address_another_has_taken_is_neither_contained_while_it_is_heard_nor_kept_alive() {
+    let mut world = World::of(5);
+    world.hide(0, 1..5);
+    for node in 1..5 {
+        world.machines[node].agent.edit =
+            |report| report.sightings.iter_mut().for_each(|it| it.displaced = true);
+    }
+    world.holds_for(secs(10), |world| world.incidents.is_empty());
+    world.crash(0);
+    assert!(world.until(|world| world.is_released(0)) < secs(4));
+}

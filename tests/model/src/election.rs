@@ -1,6 +1,6 @@
 //! The leader's Lease, and the real `Election` of each replica.
 
-use fencepost_core::election::{Election, LEASE_DURATION, LeaseView};
+use fencepost_core::election::{Election, LEASE_DURATION, LeaseView, Pace};
 use fencepost_core::time::Mono;
 
 use crate::bounds::{Allow, Bounds, NOW};
@@ -49,7 +49,7 @@ impl World {
         let claims = election.edit(bounds.no_time(), lease, |election, lease| {
             let version = lease.map(|lease| lease.version.to_string());
             let holder = lease.and_then(|lease| lease.holder).map(|holder| holder.to_string());
-            election.should_claim(&LeaseView { version, holder }, NOW)
+            election.should_claim(&LeaseView { version, holder, duration: LEASE_DURATION }, NOW)
         });
         let claim = Message::Claim { by: replica, guard: *seen, sent: Some(NOW) };
         self.end_expired_terms();
@@ -87,7 +87,11 @@ impl World {
             let Some(Candidate { election, seen: seen @ Some(_) }) = candidate else { continue };
             *seen = None;
             election.edit(bounds.no_time(), replica, |election, replica| {
-                let past = LeaseView { version: Some("past".into()), holder: Some(replica.to_string()) };
+                let past = LeaseView {
+                    version: Some("past".into()),
+                    holder: Some(replica.to_string()),
+                    duration: LEASE_DURATION,
+                };
                 election.should_claim(&past, Mono::default());
             });
         }
@@ -96,7 +100,7 @@ impl World {
     pub fn claimed(&mut self, replica: usize, sent: Mono, bounds: &Bounds) -> Option<()> {
         let election = &mut self.replicas[replica].candidate.as_mut()?.election;
         let term = election.edit(bounds.no_time(), sent, |election, sent| {
-            election.claimed(sent, NOW);
+            election.claimed(Pace::Usual, sent, NOW);
             election.term(NOW)
         });
         if term?.began == NOW {

@@ -1,5 +1,6 @@
 //! Nodes that still run but need repair.
 
+mod cure;
 mod limits;
 mod medik8s;
 mod steps;

@@ -8,7 +8,7 @@ use fencepost_core::watchdog::arming::Arming;
 use fencepost_core::watchdog::{ArmingPhase, grants_needed};
 
 use super::machine::State;
-use super::{AGGREGATOR, API, World, uid};
+use super::{AGGREGATOR, API, World, secs, uid};
 
 #[derive(Clone)]
 pub struct Agent {
@@ -31,6 +31,7 @@ struct Probe {
     since: Mono,
     icmp: Option<Mono>,
     http: Option<Mono>,
+    agent: Mono,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -100,7 +101,7 @@ impl World {
             let other_uid = self.machines[other].facts.uid.clone();
             let agent = &mut self.machines[node].agent;
             if view.targets.contains(&other_uid) {
-                agent.probes.entry(other).or_insert(Probe { since: now, icmp: None, http: None });
+                agent.probes.entry(other).or_insert(Probe { since: now, icmp: None, http: None, agent: now });
             } else {
                 agent.probes.remove(&other);
             }
@@ -127,6 +128,9 @@ impl World {
                 State::Running => (probe.icmp, probe.http) = (Some(self.mono), Some(self.mono)),
                 State::Frozen => probe.icmp = Some(self.mono),
                 _ => {}
+            }
+            if self.machines[target].has_agent() {
+                probe.agent = self.mono;
             }
         }
         self.machines[node].agent.probes = probes;
@@ -168,6 +172,8 @@ impl World {
             watched_for: now.since(probe.since),
             icmp: probe.icmp.map(|at| now.since(at)),
             http: probe.http.map(|at| now.since(at)),
+            agent_silent: now.since(probe.agent) > secs(2),
+            displaced: false,
         };
         let promise = |ward: &Ward| {
             let (revocation, _) = ward.promise.filter(|(_, until)| now < *until)?;

@@ -19,6 +19,10 @@ pub(super) struct RunningAction {
     orphaned: bool,
 }
 
+fn volumes(count: usize) -> Answer {
+    Answer::Volumes((0..count).map(|number| format!("pv-{number}")).collect())
+}
+
 impl World {
     pub(super) fn start(&mut self, index: usize, action: Action) {
         let (record, machine) =
@@ -86,8 +90,12 @@ impl World {
         let (node, now) = (self.incidents[index].node, self.now());
         let machine = &mut self.machines[node];
         match action {
-            Action::CountPods => return Ok(Answer::Count(machine.pods)),
-            Action::CountLeftovers => return Ok(Answer::Count(machine.pods + machine.attachments)),
+            Action::ListPods => return Ok(Answer::Pods(machine.list_pods().into())),
+            Action::ListVolumes => return Ok(volumes(machine.idle_volumes)),
+            Action::ListLeftovers => return Ok(volumes(machine.attachments)),
+            Action::ListReplacements => {
+                return Ok(Answer::Pods([machine.list_pods(), machine.replacements.clone()].concat().into()));
+            }
             Action::Inspect => return Ok(Answer::Inspection(Box::new(self.inspect(node)))),
             Action::ReadPower(devices) => {
                 let readings = devices.iter().map(|name| self.switch(name).read());
@@ -127,7 +135,7 @@ impl World {
         let on_trust = matches!(proof.method(), ProofMethod::UnsafeAssumeOff | ProofMethod::Manual);
         assert!(on_trust || !self.machines[node].runs_pods, "running pods were released\n{}", self.summary());
         let machine = &mut self.machines[node];
-        (machine.out_of_service, machine.terminating) = (true, false);
+        (machine.out_of_service, machine.terminating, machine.idle_volumes) = (true, false, 0);
         Ok(Answer::Count(std::mem::take(&mut machine.pods)))
     }
 

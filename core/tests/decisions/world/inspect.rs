@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use fencepost_core::device::PowerState;
+use fencepost_core::device::{PowerState, Requester};
+use fencepost_core::forecast::{Forecast, Inventory, OpenIncident, Question, Surroundings};
 use fencepost_core::incident::{IncidentState, Outcome, Phase, Record};
 use fencepost_core::node::NodeView;
 use fencepost_core::proof::ProofMethod;
@@ -72,6 +73,34 @@ impl World {
         self.cluster.armings.get(&uid(node)).is_some_and(|arming| arming.phase == ArmingPhase::Armed)
     }
 
+    pub fn forecast(&self, node: usize) -> Forecast {
+        self.forecast_in(node, Surroundings::default(), None)
+    }
+
+    pub fn forecast_in(
+        &self,
+        node: usize,
+        surroundings: Surroundings,
+        inventory: Option<&Inventory>,
+    ) -> Forecast {
+        let incident = self.incident(node).filter(|it| it.state.record.is_open()).map(|it| OpenIncident {
+            name: "incident",
+            record: &it.state.record,
+            requests: &it.state.requests,
+            blocked: it.blocked.as_ref().map(|blocked| (blocked.reason, blocked.message.as_str())),
+        });
+        Forecast::of(Question {
+            cluster: &self.cluster,
+            node: self.view(node),
+            devices: &self.devices_of(node),
+            incident,
+            surroundings: &Surroundings { has_leader: true, ..surroundings },
+            inventory,
+            requester: Requester::Fencepost,
+            now: self.now(),
+        })
+    }
+
     /// How many actions whose names begin so were started.
     pub fn count(&self, action: &str) -> usize {
         self.started.iter().filter(|started| started.starts_with(action)).count()
@@ -79,7 +108,7 @@ impl World {
 
     /// Nothing but reads was ever started.
     pub fn is_untouched(&self) -> bool {
-        self.started.len() == self.count("Count")
+        self.started.len() == self.count("List")
     }
 
     /// Waits for the reason, and then sees that the incident stays blocked without a single write.

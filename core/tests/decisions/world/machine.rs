@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fencepost_core::ids::{BootId, LeaseStamp};
 use fencepost_core::node::{NodeFacts, Readiness};
+use fencepost_core::pod::{Owner, Pod};
 use fencepost_core::policy::Policy;
 use fencepost_core::time::Mono;
 
@@ -35,12 +36,19 @@ pub struct Machine {
     pub policy: Arc<Policy>,
     pub agent: Agent,
     pub kubelet_runs: bool,
+    /// A new boot starts its agent only once it has reached the API.
+    pub needs_api: bool,
     pub boots: u32,
     pub boot_takes: Duration,
     /// Its pods that need failover.
     pub pods: usize,
     pub terminating: bool,
+    /// The attachments that outlast its release.
     pub attachments: usize,
+    /// Those that no pod uses, and that only a release detaches.
+    pub idle_volumes: usize,
+    /// The pods that have been made in place of its own.
+    pub replacements: Vec<Pod>,
     pub contained: bool,
     pub out_of_service: bool,
     pub resources: RepairResources,
@@ -67,11 +75,14 @@ impl Machine {
             policy,
             agent: Agent::default(),
             kubelet_runs: true,
+            needs_api: false,
             boots: 1,
             boot_takes: secs(2),
             pods: 1,
             terminating: false,
             attachments: 0,
+            idle_volumes: 0,
+            replacements: Vec::new(),
             contained: false,
             out_of_service: false,
             resources: RepairResources::default(),
@@ -85,6 +96,19 @@ impl Machine {
         format!("boot-{}", self.boots).into()
     }
 
+    /// A StatefulSet's.
+    pub fn list_pods(&self) -> Vec<Pod> {
+        let pod = |number| Pod {
+            name: format!("db-{number}"),
+            uid: format!("old-{number}").into(),
+            owner: Some(Owner { kind: "StatefulSet".to_owned(), name: "db".to_owned(), ..Owner::default() }),
+            claims: vec![format!("data-{number}")],
+            terminating: self.terminating,
+            ..Pod::default()
+        };
+        (0..self.pods).map(pod).collect()
+    }
+
     pub fn is_running(&self) -> bool {
         self.state == State::Running
     }
@@ -94,7 +118,10 @@ impl Machine {
     }
 
     pub(super) fn has_agent(&self) -> bool {
-        self.is_running() && self.agent.runs && self.registered
+        self.is_running()
+            && self.agent.runs
+            && self.registered
+            && (self.facts.boot == self.boot() || !self.needs_api)
     }
 
     pub(super) fn lease(&self) -> LeaseStamp {
@@ -153,6 +180,9 @@ impl World {
                 self.cluster.remove(&facts.uid);
             } else if known.is_none_or(|node| node.facts != *facts || !Arc::ptr_eq(&node.policy, policy)) {
                 self.cluster.upsert(facts.clone(), policy.clone(), self.mono);
+                if !facts.runs_no_agent {
+                    self.cluster.see_agent(&facts.uid);
+                }
                 if self.has_leases {
                     self.cluster.see_lease(&facts.uid, machine.lease(), self.mono);
                 }

@@ -59,7 +59,7 @@ impl Switch {
                 uuid: None,
                 identified: true,
                 is_outlet: true,
-                problem: String::new(),
+                ..Device::default()
             },
             node,
             wired_to: node,

@@ -1,124 +1,21 @@
-//! The limits on damage, counted per policy from live verdicts and stored incidents.
+//! The limits that are counted from stored incidents: the rates, and one control-plane node at a time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use crate::ids::NodeUid;
 use crate::incident::{Blocked, Record};
 use crate::node::NodeView;
-use crate::policy::Budget;
-use crate::time::{HumanDuration, Mono, Now};
+use crate::time::Now;
 
-pub(crate) const HOUR: Duration = Duration::from_secs(60 * 60);
+const HOUR: Duration = Duration::from_secs(60 * 60);
 /// The longest time for which an incident counts against a limit.
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum BreakerState {
-    #[default]
-    Closed,
-    Open,
-    CoolingDown,
-}
-
-/// One policy's nodes, counted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Census {
-    pub nodes: usize,
-    pub unhealthy: usize,
-    /// The unhealthy nodes that have a sick verdict or an open incident. It changes seldom, so it can be stored.
-    pub sick: usize,
-    /// The silent nodes that are not yet fenced.
-    pub silent: usize,
-    /// The unhealthy nodes, and those on which a trigger holds but has yet to trip.
-    pub unhealthy_or_pending: usize,
-}
-
-impl Census {
-    pub(crate) fn count(&mut self, node: &NodeView, incident: Option<&LedgerEntry>) {
-        let silent = node.is_silent();
-        let sick = node.judgement.verdict.is_sick() || incident.is_some();
-        self.nodes += 1;
-        self.unhealthy += usize::from(silent || sick);
-        self.unhealthy_or_pending += usize::from(silent || sick || node.timers.has_pending_trigger());
-        self.sick += usize::from(sick);
-        self.silent += usize::from(silent && !incident.is_some_and(|entry| entry.proved));
-    }
-}
-
-/// One policy's counts and its breaker.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct BudgetState {
-    pub census: Census,
-    pub breaker: BreakerState,
-    cooling_since: Mono,
-}
-
-impl BudgetState {
-    pub(crate) fn update(&mut self, census: Census, budget: &Budget, now: Mono) {
-        self.census = census;
-        if census.unhealthy > budget.max_unhealthy.of(census.nodes) {
-            self.breaker = BreakerState::Open;
-        } else if self.breaker == BreakerState::Open {
-            (self.breaker, self.cooling_since) = (BreakerState::CoolingDown, now);
-        }
-        if self.breaker == BreakerState::CoolingDown && now.since(self.cooling_since) >= budget.cooldown {
-            self.breaker = BreakerState::Closed;
-        }
-    }
-
-    pub fn check_breaker(&self, budget: &Budget) -> Result<(), Blocked> {
-        let allowed = budget.max_unhealthy.of(self.census.nodes);
-        match self.breaker {
-            BreakerState::Closed => Ok(()),
-            BreakerState::Open => Err(Blocked::new(
-                "BreakerOpen",
-                format!(
-                    "more than {allowed} of the policy's nodes are unhealthy; bring some back, or raise budget.maxUnhealthy"
-                ),
-            )),
-            BreakerState::CoolingDown => {
-                let cooldown = HumanDuration(budget.cooldown);
-                let message = format!("the breaker was open, and stays so for a cooldown of {cooldown}");
-                Err(Blocked::new("CoolingDown", message))
-            }
-        }
-    }
-
-    /// Nodes that turn unhealthy together do not trip their triggers in the same instant.
-    pub fn check_pending_triggers(&self, budget: &Budget) -> Result<(), Blocked> {
-        let allowed = budget.max_unhealthy.of(self.census.nodes);
-        if self.census.unhealthy_or_pending <= allowed {
-            return Ok(());
-        }
-        let message = format!(
-            "more than {allowed} of the policy's nodes are unhealthy or about to be, so no repair step begins; \
-             bring some back, or raise budget.maxUnhealthy"
-        );
-        Err(Blocked::new("TooManyAiling", message))
-    }
-
-    pub fn check_at_once(&self, node: &NodeView) -> Result<(), Blocked> {
-        let allowed = node.policy.budget.max_at_once.of(self.census.nodes);
-        if self.census.silent <= allowed || !node.is_ready() {
-            return Ok(());
-        }
-        Err(Blocked::new(
-            "TooManyAtOnce",
-            format!(
-                "more than {allowed} of the policy's nodes fell silent together (budget.maxAtOnce), which looks \
-                 like a network fault; waiting until Kubernetes also calls this one not ready"
-            ),
-        ))
-    }
-}
-
 /// What the budget needs to know of one incident.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LedgerEntry {
     pub node: NodeUid,
     pub node_name: String,
@@ -134,6 +31,11 @@ pub struct LedgerEntry {
     pub unreadable: bool,
     /// When its fence began, or a remediation that counts as one.
     pub fence_started_at: Option<Timestamp>,
+    pub spent_on_repair: bool,
+    pub silent_since: Option<Timestamp>,
+    pub in_service: bool,
+    pub parked: bool,
+    pub uncured: Vec<String>,
 }
 
 impl LedgerEntry {
@@ -150,6 +52,11 @@ impl LedgerEntry {
             stays_off: record.stays_off,
             unreadable: false,
             fence_started_at: record.spent_at(),
+            spent_on_repair: record.spent_on_repair,
+            silent_since: record.silent_since,
+            in_service: record.in_service,
+            parked: record.parked,
+            uncured: record.uncured().to_vec(),
         }
     }
 
@@ -162,12 +69,10 @@ impl LedgerEntry {
             policy: node.and_then(|node| node.policy.name.clone()),
             control_plane: facts.is_some_and(|it| it.control_plane),
             open: may_be_open,
-            proved: false,
-            repairing: false,
             holds_power: may_be_open,
-            stays_off: false,
             unreadable: true,
             fence_started_at: Some(written_at),
+            ..Self::default()
         }
     }
 
@@ -185,9 +90,19 @@ impl LedgerEntry {
             repairing: self.repairing || other.repairing,
             holds_power: self.holds_power || other.holds_power,
             fence_started_at: self.fence_started_at.or(other.fence_started_at),
+            spent_on_repair: self.spent_on_repair
+                && (other.spent_on_repair || other.fence_started_at.is_none()),
+            parked: self.parked && other.parked,
             ..self
         }
     }
+}
+
+/// A rate has no room for another fence.
+#[derive(Clone, Debug)]
+pub struct UsedUp {
+    pub blocked: Blocked,
+    pub until: Timestamp,
 }
 
 /// Every stored incident, by name.
@@ -207,18 +122,29 @@ impl Ledger {
         self.fences_within(HOUR, now).filter(|entry| entry.counts_against(policy)).count()
     }
 
-    /// Whether one more fence may start.
-    pub fn check_rates(&self, node: &NodeView, now: Now) -> Result<(), Blocked> {
+    /// Whether one more fence may start. A repair's fences count only against repairs, so that they never take the
+    /// one that a dead node needs.
+    pub fn check_rates(&self, node: &NodeView, for_repair: bool, now: Now) -> Result<(), UsedUp> {
         let budget = &node.policy.budget;
-        if self.fences_in_last_hour(&node.policy.name, now) >= budget.fences_per_hour.max(1) as usize {
+        let room_at = |span, limit: u32, counts: &dyn Fn(&LedgerEntry) -> bool| {
+            let fences =
+                self.fences_within(span, now).filter(|it| counts(it) && (for_repair || !it.spent_on_repair));
+            let mut starts: Vec<_> = fences.filter_map(|entry| entry.fence_started_at).collect();
+            starts.sort_unstable();
+            let in_the_way = starts.into_iter().rev().nth(limit.saturating_sub(1) as usize)?;
+            Some(in_the_way.checked_add(span).unwrap_or(Timestamp::MAX))
+        };
+        if let Some(until) = room_at(HOUR, budget.fences_per_hour, &|it| it.counts_against(&node.policy.name))
+        {
             let message = "the policy has used up budget.fencesPerHour; wait, or raise it";
-            return Err(Blocked::new("FencesPerHour", message));
+            return Err(UsedUp { blocked: Blocked::new("FencesPerHour", message), until });
         }
         // By name, so that a node cannot earn more fences by registering again.
-        let limit = budget.fences_per_node_per_day.max(1) as usize;
-        if self.fences_within(DAY, now).filter(|entry| entry.node_name == node.facts.name).count() >= limit {
+        if let Some(until) =
+            room_at(DAY, budget.fences_per_node_per_day, &|it| it.node_name == node.facts.name)
+        {
             let message = "the node has used up budget.fencesPerNodePerDay; wait, or raise it";
-            return Err(Blocked::new("FencesPerNodePerDay", message));
+            return Err(UsedUp { blocked: Blocked::new("FencesPerNodePerDay", message), until });
         }
         Ok(())
     }
@@ -228,10 +154,12 @@ impl Ledger {
         &self,
         node: &NodeView,
         already_started: bool,
+        answers: bool,
         mut others: impl Iterator<Item = &'a NodeView>,
     ) -> Result<(), Blocked> {
         let in_progress = |entry: &&LedgerEntry| {
             entry.open
+                && !entry.parked
                 && entry.control_plane
                 && (entry.fence_started_at.is_some() || entry.repairing)
                 && entry.node != node.facts.uid
@@ -244,7 +172,6 @@ impl Ledger {
             return Err(Blocked::new("ControlPlane", message));
         }
         // One that still answers may be what keeps etcd's quorum.
-        let answers = node.judgement.silence < node.policy.timing.down_after;
         match others.find(|other| !other.judgement.verdict.is_up() || !other.is_ready()) {
             Some(other) if answers => Err(Blocked::new(
                 "ControlPlane",
