@@ -81,7 +81,24 @@ tests:
               summary: Too many nodes of the policy db are unhealthy, so none is fenced.
               runbook_url: docs/runbooks.md#fencepostbreakeropen
 
-  - name: nodes with no method, in Enforce mode only
+  - name: the last fenceable node in Enforce mode goes
+    interval: 1m
+    input_series:
+      - {series: 'fencepost_nodes_fenceable{policy="db", mode="Enforce"}', values: '0x40'}
+      - {series: 'fencepost_nodes_fenceable{policy="vm", mode="Enforce"}', values: '1x19 0x20'}
+      - {series: 'fencepost_nodes_fenceable{policy="web", mode="Observe"}', values: '9x40'}
+      - {series: 'fencepost_nodes_unfenceable{policy="db", mode="Enforce"}', values: '2x40'}
+    alert_rule_test:
+      - {alertname: FencepostNothingFenceable, eval_time: 29m}
+      - alertname: FencepostNothingFenceable
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, mode: Enforce}
+            exp_annotations:
+              summary: None of the nodes in Enforce mode would be fenced if it died now.
+              runbook_url: docs/runbooks.md#fencepostnothingfenceable
+
+  - name: nodes that would not be fenced, in Enforce mode only
     interval: 1m
     input_series:
       - {series: 'fencepost_nodes_unfenceable{policy="db", mode="Enforce"}', values: '2x40'}
@@ -94,7 +111,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, policy: db, mode: Enforce}
             exp_annotations:
-              summary: No method could fence 2 of the nodes of the policy db.
+              summary: If they died now, 2 of the nodes of the policy db would not be fenced.
               runbook_url: docs/runbooks.md#fencepostnodesunfenceable
 
   - name: a device that fails in one way after another, but not one that mends

@@ -16,8 +16,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let builder = tonic_prost_build::configure().build_transport(false);
     let mut builder = builder.codec_path("crate::codec::Lean").btree_map(".");
     let examined = ["Examination", "Probe", "Overridden", "Device", "Obstacle", "Trigger"];
-    for message in ["Overview", "Policy", "Node", "Note", "Vote", "Incident", "Step"].iter().chain(&examined)
-    {
+    let listed =
+        ["Overview", "Policy", "Node", "Forecast", "Finding", "Note", "Vote", "Incident", "Workload", "Step"];
+    for message in listed.iter().chain(&examined) {
         let json = r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#;
         builder = builder.message_attribute(format!(".fencepost.v1.{message}"), json);
     }

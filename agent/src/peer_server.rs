@@ -9,7 +9,7 @@ use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use fencepost_core::connection_limit::ConnectionLimit;
 use fencepost_proto::peer::{LEASE_PATH, MAX_BODY_BYTES};
@@ -27,6 +27,8 @@ use tracing::{debug, warn};
 use crate::{Agent, metrics};
 
 pub const HEALTH_PATH: &str = "/healthz";
+/// Names the node in the answer to a health check.
+pub const NODE_HEADER: &str = "fencepost-node";
 pub const MAX_CONNECTIONS: usize = 256;
 /// How long a connection may take to send its next request's head.
 pub const IDLE_LIMIT: Duration = Duration::from_secs(10);
@@ -49,8 +51,7 @@ pub fn listen(port: u16) -> io::Result<TcpListener> {
 }
 
 pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
-    // The health check has no body, so a prober can keep its connection without reading one.
-    let routes = Router::new().route(HEALTH_PATH, get(async || ())).route(LEASE_PATH, post(lease));
+    let routes = Router::new().route(HEALTH_PATH, get(health)).route(LEASE_PATH, post(lease));
     let routes = routes.route("/metrics", get(scrape).with_state((agent.clone(), Arc::default())));
     let service = TowerToHyperService::new(routes.with_state(agent));
     let mut http = http1::Builder::new();
@@ -72,6 +73,11 @@ pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
             }
         }
     }
+}
+
+/// It has no body, so a prober can keep its connection without reading one.
+async fn health(State(agent): State<Arc<Agent>>) -> impl IntoResponse {
+    [(NODE_HEADER, agent.identity.node_name.clone())]
 }
 
 async fn scrape(State((agent, page)): State<(Arc<Agent>, Arc<Page>)>) -> Response {

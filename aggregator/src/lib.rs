@@ -42,6 +42,7 @@ use crate::drivers::Drivers;
 pub use crate::intake::{Agent, Directives, Session};
 use crate::leader::Candidate;
 pub use crate::replica::Replica;
+pub use crate::serve::examine;
 
 /// Runs until SIGTERM.
 pub async fn run(config: Config) -> anyhow::Result<()> {
@@ -51,6 +52,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
 
     let mut aggregator = Aggregator::start(config, client, clock::system(), Drivers::default());
     let Aggregator { replica, parts, .. } = &mut aggregator;
+    parts.spawn(replica::survey::run(replica.clone()));
     parts.spawn(serve::health::run(replica.clone()));
     parts.spawn(serve::status::run(replica.clone()));
     if replica.config.transport == Transport::Grpc {

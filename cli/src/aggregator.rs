@@ -18,7 +18,6 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status, Streaming};
 
 use crate::cluster::{Cluster, Forbidden, root_cause};
-use crate::node_details::NodeDetails;
 use crate::{progress, replicas, suggest};
 
 /// The leader is tried first, but it may be on the node that died. The next replica is tried after this long.
@@ -31,6 +30,7 @@ const PING_DEADLINE: Duration = Duration::from_secs(5);
 /// The votes on 5,000 nodes exceed tonic's default.
 const LARGEST_ANSWER: usize = 256 << 20;
 
+#[derive(Clone)]
 pub struct Aggregator {
     client: StatusClient<Channel>,
     /// The same connection also carries the web page.
@@ -100,17 +100,14 @@ impl Aggregator {
         Ok(nodes)
     }
 
-    pub async fn examine(&mut self, name: &str) -> Result<NodeDetails> {
+    /// One node, or every node if the name is empty.
+    pub async fn examine(&mut self, name: &str) -> Result<v1::ExaminationList> {
         let list = self.client.examine_nodes(asking_for(name)).await;
-        let node = self.answer_about(name, list).await?.nodes.pop();
-        node.map(NodeDetails::from).with_context(|| format!("the aggregator said nothing of {name}"))
-    }
-
-    /// Every node, and the name of every FenceDevice.
-    pub async fn examine_all(&mut self) -> Result<(Vec<NodeDetails>, Vec<String>)> {
-        let list = self.client.examine_nodes(asking_for("")).await;
-        let list = self.answer(list)?;
-        Ok((list.nodes.into_iter().map(NodeDetails::from).collect(), list.devices))
+        let list = self.answer_about(name, list).await?;
+        if list.nodes.iter().flat_map(|it| &it.node).any(|node| node.forecast.is_none()) {
+            return self.answer(Err(Status::unimplemented("")));
+        }
+        Ok(list)
     }
 
     pub async fn incidents(&mut self, open_only: bool) -> Result<Vec<Incident>> {

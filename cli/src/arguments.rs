@@ -14,6 +14,11 @@ pub fn name(text: &str) -> Result<String, &'static str> {
     valid.then(|| text.to_owned()).ok_or("a name has up to 253 lower-case letters, digits, dashes and dots")
 }
 
+pub fn reason(text: &str) -> Result<String, &'static str> {
+    let fits = text.chars().count() <= 256 && !text.contains(char::is_control);
+    fits.then(|| text.trim().to_owned()).ok_or("a reason is one line of up to 256 characters")
+}
+
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     parse_duration(text)
         .filter(|duration| !duration.is_zero() && *duration <= LONGEST)

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use fencepost_proto::core::time::HumanDuration;
 use fencepost_proto::crd::NodeIncident;
-use k8s_openapi::api::core::v1::Node;
+use fencepost_proto::objects::Node;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client, Config, Resource, ResourceExt};

@@ -9,7 +9,7 @@ pub const WARNING: Style = AnsiColor::Yellow.on_default();
 /// For a verdict, a vote, a phase or a severity. Any other text is plain.
 pub fn of_state(state: &str) -> Style {
     match state {
-        "Healthy" | "Reached" | "Armed" | "Recovered" | "ok" => AnsiColor::Green.on_default(),
+        "Healthy" | "Reached" | "Armed" | "Recovered" | "Replaced" | "ok" => AnsiColor::Green.on_default(),
         "Suspect" | "Unknown" | "AgentDown" | "Abstain" | "Blocked" | "CoolingDown" | "Warning" => WARNING,
         "Down" | "Hung" | "Isolated" | "Unreachable" | "Open" | "Problem" => ERROR,
         "Fenced" | "Released" | "Next" | "Note" => AnsiColor::Cyan.on_default(),

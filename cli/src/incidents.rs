@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use fencepost_proto::core::ids::{BootId, NodeUid};
-use fencepost_proto::core::incident::REQUEST_LASTS;
+use fencepost_proto::core::incident::{Author, REQUEST_LASTS};
 use fencepost_proto::core::time::backoff;
 use fencepost_proto::crd::{NodeIncident, NodeIncidentSpec};
 use fencepost_proto::names;
+use fencepost_proto::objects::Node;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
@@ -18,6 +18,8 @@ use tokio::time::sleep;
 use crate::cluster::{Cluster, has_code};
 
 const ATTEMPTS: u32 = 12;
+/// As many as `spec.requestedBy` holds.
+const MAX_AUTHORS: usize = 16;
 
 /// What to write, given the incidents as they are now.
 pub enum Request {
@@ -26,6 +28,26 @@ pub enum Request {
     Set(NodeIncident, Value),
     /// It needs no change.
     Leave(NodeIncident),
+}
+
+impl Request {
+    pub fn by(self, author: &Author) -> Self {
+        let authors = |incident: &NodeIncident| {
+            let earlier = &incident.spec.requested_by;
+            [&earlier[earlier.len().saturating_sub(MAX_AUTHORS - 1)..], std::slice::from_ref(author)].concat()
+        };
+        match self {
+            Self::Create(mut incident) => {
+                incident.spec.requested_by = authors(&incident);
+                Self::Create(incident)
+            }
+            Self::Set(incident, mut spec) => {
+                spec["requestedBy"] = json!(authors(&incident));
+                Self::Set(incident, spec)
+            }
+            Self::Leave(incident) => Self::Set(incident, json!({})).by(author),
+        }
+    }
 }
 
 /// The error context of a write that failed, but may still have been stored.
@@ -66,7 +88,7 @@ pub fn is_closing(incident: &NodeIncident) -> bool {
 pub struct FenceRequest {
     node: String,
     pub uid: NodeUid,
-    boot: Option<BootId>,
+    boot: BootId,
     /// It also identifies this request.
     pub expires_at: Timestamp,
 }
@@ -74,11 +96,10 @@ pub struct FenceRequest {
 impl FenceRequest {
     /// It lasts at least for as long as the command waits.
     pub fn new(node: &Node, timeout: Duration) -> Result<Self> {
-        let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
         Ok(Self {
             node: node.name_any(),
             uid: node.uid().context("the Node has no UID")?.into(),
-            boot: info.map(|info| info.boot_id.as_str().into()),
+            boot: node.boot_id(),
             expires_at: Timestamp::now().checked_add(timeout.max(REQUEST_LASTS))?,
         })
     }
@@ -90,7 +111,7 @@ impl FenceRequest {
             node_name: self.node.clone(),
             node_uid: Some(self.uid.clone()),
             fence_requested: true,
-            request_boot_id: self.boot.clone(),
+            request_boot_id: Some(self.boot.clone()),
             request_expires_at: Some(self.expires_at),
             ..NodeIncidentSpec::default()
         };

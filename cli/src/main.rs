@@ -3,6 +3,7 @@
 
 mod aggregator;
 mod arguments;
+mod author;
 mod cluster;
 mod colour;
 mod commands;

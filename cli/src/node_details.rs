@@ -1,7 +1,6 @@
-//! One node as the aggregator examined it, and which methods would stop it.
+//! One node as the aggregator examined it.
 
-use fencepost_proto::core::policy::Method;
-use fencepost_proto::v1::{Examination, Node};
+use fencepost_proto::v1::{Examination, Finding, Node};
 use serde::Serialize;
 
 #[derive(Clone, Serialize)]
@@ -23,35 +22,27 @@ impl NodeDetails {
         self.node.mode == "Observe"
     }
 
-    pub fn uses(&self, method: &str) -> bool {
-        self.facts.methods.iter().any(|listed| listed == method)
+    pub fn is_left_alone(&self) -> bool {
+        self.node.forecast.as_ref().is_some_and(|forecast| forecast.left_alone)
     }
 
-    /// The policy's methods that would give a proof in Enforce mode. A device that fails its checks is still
-    /// tried, but nobody should count on it.
-    pub fn working_methods(&self) -> Vec<&str> {
-        let devices = &self.facts.devices;
-        let is_verified =
-            |level| devices.iter().all(|it| it.level != level || (it.trust == "Verified" && it.identified));
-        let works = |method: &&str| match serde_json::from_value((*method).into()) {
-            Ok(Method::Power) => devices.iter().any(|device| is_verified(device.level)),
-            Ok(Method::Watchdog) => self.facts.watchdog_problem.is_empty(),
-            Ok(Method::UnsafeAssumeOff) => true,
-            // A later release's, of which this one knows nothing.
-            Err(_) => false,
-        };
-        self.facts.methods.iter().map(String::as_str).filter(works).collect()
+    pub fn findings(&self) -> &[Finding] {
+        self.node.forecast.as_ref().map_or(&[], |forecast| &forecast.findings)
     }
 }
 
 #[cfg(test)]
 pub mod tests {
-    use fencepost_proto::v1::{Device, Probe};
+    use fencepost_proto::v1::{Device, Forecast, Probe};
 
     use super::*;
 
-    pub fn device(name: &str, level: u32, trust: &str) -> Device {
-        Device { name: name.into(), level, trust: trust.into(), identified: true, ..Device::default() }
+    pub fn find(node: &mut NodeDetails, severity: &str, summary: &str) {
+        let (severity, check, summary, fix) =
+            (severity.into(), "Pods".into(), summary.into(), "fix it".into());
+        let finding =
+            Finding { severity, check, summary, fix, detail: format!("seen on {}", node.node.name) };
+        node.node.forecast.as_mut().unwrap().findings.push(finding);
     }
 
     /// In Enforce mode under the policy `all`, with a good device, a pod and two observers.
@@ -61,9 +52,11 @@ pub mod tests {
             verdict: "Healthy".into(),
             policy: "all".into(),
             mode: "Enforce".into(),
+            forecast: Some(Forecast { summary: "It would be fenced.".into(), ..Forecast::default() }),
             ..Node::default()
         };
         let facts = Examination {
+            kubernetes_ready: "True".into(),
             has_address: true,
             agent_heard: true,
             agent_version: env!("CARGO_PKG_VERSION").into(),
@@ -73,22 +66,11 @@ pub mod tests {
             down_after_seconds: 10.0,
             maintenance_grace_seconds: 1800.0,
             healthy_for_seconds: 30.0,
-            devices: vec![device("bmc", 1, "Verified")],
+            devices: vec![Device { name: "bmc".into(), ..Device::default() }],
+            drill_methods: vec!["Power".into()],
             pods_worth_moving: Some(1),
             ..Examination::default()
         };
         NodeDetails { node, facts }
-    }
-
-    #[test]
-    fn power_works_if_every_device_of_some_level_is_verified() {
-        let works = |devices: &[(u32, &str)]| {
-            let mut node = healthy("n1");
-            node.facts.devices = devices.iter().map(|&(level, trust)| device("d", level, trust)).collect();
-            node.working_methods() == ["Power"]
-        };
-        assert!(works(&[(1, "Wrong"), (2, "Verified"), (2, "Verified")]));
-        assert!(!works(&[(1, "Verified"), (1, "Failing")]));
-        assert!(!works(&[(1, "Unchecked")]) && !works(&[]));
     }
 }

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use fencepost_core::forecast::Finding;
+use fencepost_core::incident::Workload;
 use fencepost_core::report::{MAX_TARGETS, Promise, Report, Sighting, WatchdogState};
 use fencepost_core::watchdog::Terms;
+use jiff::Timestamp;
 
 use crate::v1;
 use crate::v1::watchdog::State;
@@ -61,6 +64,10 @@ impl TryFrom<v1::Report> for Report {
             revocation: wire.revocation_id,
             since_last_grant: Duration::from_millis(wire.since_last_grant_ms),
         };
+        let sighting = |seen: v1::Sighting| {
+            let agent_silent = wire.silent_agents.contains(&seen.target_uid);
+            Sighting::try_from(seen).map(|sighting| Sighting { agent_silent, ..sighting })
+        };
         Ok(Self {
             boot: checked("boot ID", wire.boot_id, MAX_ID)?.into(),
             pod: checked("pod UID", wire.pod_uid, MAX_ID)?.into(),
@@ -68,7 +75,7 @@ impl TryFrom<v1::Report> for Report {
             uptime: Duration::from_micros(wire.uptime_us),
             late: wire.late,
             shutting_down: wire.shutting_down,
-            sightings: wire.sightings.into_iter().map(Sighting::try_from).collect::<Result<_, _>>()?,
+            sightings: wire.sightings.into_iter().map(sighting).collect::<Result<_, _>>()?,
             watchdog,
             timeouts_to_reset: timeouts_to_reset.filter(|count| (1..=MAX_TIMEOUTS_TO_RESET).contains(count)),
             lacks_witnesses,
@@ -86,6 +93,8 @@ impl TryFrom<v1::Sighting> for Sighting {
             watched_for: Duration::from_millis(wire.watched_for_ms),
             icmp: wire.icmp_unanswered_ms.map(Duration::from_millis),
             http: wire.http_unanswered_ms.map(Duration::from_millis),
+            agent_silent: false,
+            displaced: wire.displaced,
         })
     }
 }
@@ -97,6 +106,7 @@ impl From<&Sighting> for v1::Sighting {
             watched_for_ms: millis(sighting.watched_for),
             icmp_unanswered_ms: sighting.icmp.map(millis),
             http_unanswered_ms: sighting.http.map(millis),
+            displaced: sighting.displaced,
         }
     }
 }
@@ -104,6 +114,30 @@ impl From<&Sighting> for v1::Sighting {
 impl From<&Promise> for v1::Promise {
     fn from(promise: &Promise) -> Self {
         Self { revocation_id: promise.revocation, since_last_grant_ms: millis(promise.since_last_grant) }
+    }
+}
+
+impl From<&Workload> for v1::Workload {
+    fn from(workload: &Workload) -> Self {
+        let time = |time: Option<Timestamp>| time.map(|time| format!("{time:.3}")).unwrap_or_default();
+        Self {
+            namespace: workload.namespace.clone(),
+            name: workload.name.clone(),
+            owner: workload.owner.clone(),
+            volumes: workload.volumes.clone(),
+            state: format!("{:?}", workload.state),
+            message: workload.message.clone(),
+            lost_at: time(workload.lost_at),
+            ready_at: time(workload.ready_at),
+            replacement: workload.replacement.clone(),
+            downtime_seconds: workload.downtime().map(|downtime| millis(downtime) as f64 / 1e3),
+        }
+    }
+}
+
+impl From<Finding> for v1::Finding {
+    fn from(Finding { severity, check, summary, fix, detail }: Finding) -> Self {
+        Self { severity: format!("{severity:?}"), check: format!("{check:?}"), summary, fix, detail }
     }
 }
 
@@ -140,6 +174,8 @@ mod tests {
             watched_for: Duration::from_secs(3),
             icmp: Some(Duration::ZERO),
             http: None,
+            agent_silent: false,
+            displaced: true,
         };
         assert_eq!(Sighting::try_from(v1::Sighting::from(&sighting)), Ok(sighting));
     }

@@ -5,6 +5,7 @@ mod codec;
 pub mod convert;
 pub mod crd;
 pub mod names;
+pub mod objects;
 pub mod peer;
 pub mod watch;
 pub mod web;

@@ -11,6 +11,7 @@ pub const AGGREGATOR: &str = "fencepost-aggregator";
 /// The agent's DaemonSet, ServiceAccount, ClusterRole, Role, and the bindings of both.
 pub const AGENT: &str = "fencepost-agent";
 pub const AGGREGATOR_PODS: &str = "app.kubernetes.io/name=fencepost,app.kubernetes.io/component=aggregator";
+pub const AGENT_PODS: &str = "app.kubernetes.io/name=fencepost,app.kubernetes.io/component=agent";
 
 /// The Secret with the aggregator's CA, and the ConfigMap in which agents find its certificate.
 pub const CA: &str = "fencepost-ca";
@@ -40,6 +41,9 @@ pub const CORDON_OWNER: &str = "fencepost.dev/cordoned";
 pub const UNREACHABLE_CONDITION: &str = "PeerUnreachable";
 /// On a Node, a NodePolicy, or the product's Namespace, where it pauses everything.
 pub const PAUSED: &str = "fencepost.dev/paused";
+/// Beside it: `paused at TIME by USER` or `resumed at TIME by USER`, and what that user gave as `--reason`.
+pub const PAUSE_AUTHOR: &str = "fencepost.dev/pause-author";
+pub const PAUSE_REASON: &str = "fencepost.dev/pause-reason";
 /// A label on a NodeIncident that `fencepost drill` opened.
 pub const DRILL: &str = "fencepost.dev/drill";
 /// On a NodeIncident that has something to undo.

@@ -7,18 +7,20 @@ use std::{io, iter};
 
 use reqwest::{Client, redirect, retry};
 
-use crate::peer_server::{HEALTH_PATH, IDLE_LIMIT};
+use crate::peer_server::{HEALTH_PATH, IDLE_LIMIT, NODE_HEADER};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Answered,
     Refused,
     Silent,
+    /// Another node's agent answered, as it does once a virtual IP has moved.
+    OtherNode,
 }
 
 impl Outcome {
     pub fn reached(self) -> bool {
-        self != Self::Silent
+        matches!(self, Self::Answered | Self::Refused)
     }
 }
 
@@ -41,8 +43,11 @@ pub fn peer_client() -> reqwest::Result<Client> {
 
 impl Http {
     /// Any answer will do, so the body is never read, and a TLS port is asked in plain HTTP.
-    pub async fn probe(&self, address: SocketAddr, deadline: Duration) -> Outcome {
+    pub async fn probe(&self, node: &str, address: SocketAddr, deadline: Duration) -> Outcome {
         match self.0.get(format!("http://{address}{HEALTH_PATH}")).timeout(deadline).send().await {
+            Ok(answer) if answer.headers().get(NODE_HEADER).is_some_and(|name| name != node) => {
+                Outcome::OtherNode
+            }
             Ok(_) => Outcome::Answered,
             Err(error) => outcome_of(&error),
         }

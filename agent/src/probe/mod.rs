@@ -74,23 +74,25 @@ impl Prober {
         let count = |probe, ip, reached: bool| {
             self.sightings.metrics.count_probe(probe, ip, reached.then(|| mono().since(began)));
         };
+        let is_own = |ip| !self.sightings.is_taken(&target.uid, ip);
         let ping = async |ip: IpAddr| {
             let reached = self.icmp.reaches(ip, deadline).await;
             count(Probe::Icmp, ip, reached);
-            if reached {
+            if reached && is_own(ip) {
                 self.sightings.reached(&target.uid, Probe::Icmp, mono());
             }
         };
         let get = async |address: SocketAddr| {
-            let outcome = self.http.probe(address, deadline).await;
+            let outcome = self.http.probe(&target.name, address, deadline).await;
             // The kubelet is asked only after a silence, so its answers would hide the loss.
             if address.port() == self.agent_port {
                 count(Probe::Http, address.ip(), outcome.reached());
+                self.sightings.see_address(&target.uid, address.ip(), outcome == Outcome::OtherNode, began);
                 if outcome == Outcome::Answered {
                     self.sightings.agent_answered(&target.uid, mono());
                 }
             }
-            if outcome.reached() {
+            if outcome.reached() && is_own(address.ip()) {
                 http_answered.store(true, Ordering::Relaxed);
                 self.sightings.reached(&target.uid, Probe::Http, mono());
             }

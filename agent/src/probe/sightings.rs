@@ -65,14 +65,34 @@ struct History {
     http: Option<Mono>,
     /// The last answer from the agent itself, for which neither the kubelet nor a refusal stands in.
     agent: Option<Mono>,
+    /// For each address: the latest round whose probe of the agent has ended, and whether another node answered it.
+    taken: BTreeMap<IpAddr, (Mono, bool)>,
     /// Whether it was lost to every probe, and to HTTP, at the last review.
     lost: [bool; 2],
 }
 
 impl History {
     fn new(target: Arc<Target>, now: Mono) -> Self {
-        let (icmp, http, lost) = (None, None, [false; 2]);
-        Self { target, watched_since: now, last_round: now, late_until: now, icmp, http, agent: None, lost }
+        Self {
+            target,
+            watched_since: now,
+            last_round: now,
+            late_until: now,
+            icmp: None,
+            http: None,
+            agent: None,
+            taken: BTreeMap::new(),
+            lost: [false; 2],
+        }
+    }
+
+    fn is_taken(&self, address: &IpAddr) -> bool {
+        self.taken.get(address).is_some_and(|(_, is_taken)| *is_taken)
+    }
+
+    fn is_agent_silent(&self, now: Mono) -> bool {
+        let since = self.agent.unwrap_or_default().max(self.watched_since);
+        !self.is_stalled(now) && now.since(since) > self.target.interval * SILENT_ROUNDS
     }
 
     fn lost_after(&self) -> Duration {
@@ -94,6 +114,7 @@ impl History {
 
     fn retarget(&mut self, target: Arc<Target>, now: Mono) {
         let was_on_time = !self.is_stalled(now);
+        self.taken.retain(|address, _| target.addresses.contains(address));
         self.target = target;
         // The gap that a slower interval left is a break in the watch, but the loop was not late.
         if was_on_time && self.is_stalled(now) {
@@ -165,6 +186,8 @@ impl Sightings {
             watched_for: now.since(if history.is_stalled(now) { now } else { history.watched_since }),
             icmp: history.icmp.map(|at| now.since(at)),
             http: history.http.map(|at| now.since(at)),
+            agent_silent: history.is_agent_silent(now),
+            displaced: history.target.addresses.iter().all(|address| history.is_taken(address)),
         };
         lock(&self.histories).values().map(sighting).collect()
     }
@@ -181,11 +204,21 @@ impl Sightings {
 
     /// The UIDs of the targets whose agents have long not answered.
     pub fn silent_agents(&self, now: Mono) -> Vec<String> {
-        let is_silent = |history: &&History| {
-            let since = history.agent.unwrap_or_default().max(history.watched_since);
-            !history.is_stalled(now) && now.since(since) > history.target.interval * SILENT_ROUNDS
-        };
-        lock(&self.histories).values().filter(is_silent).map(|it| it.target.uid.to_string()).collect()
+        let histories = lock(&self.histories);
+        histories.values().filter(|it| it.is_agent_silent(now)).map(|it| it.target.uid.to_string()).collect()
+    }
+
+    /// Takes in whether another node answered at the address, in the round that `began` then.
+    pub fn see_address(&self, uid: &NodeUid, address: IpAddr, is_taken: bool, began: Mono) {
+        if let Some(history) = lock(&self.histories).get_mut(uid) {
+            let latest = history.taken.entry(address).or_default();
+            *latest = (began, is_taken).max(*latest);
+        }
+    }
+
+    /// While another node has the address, nothing that answers there is the target.
+    pub fn is_taken(&self, uid: &NodeUid, address: IpAddr) -> bool {
+        lock(&self.histories).get(uid).is_some_and(|history| history.is_taken(&address))
     }
 
     /// The names of the targets that no probe reaches.

@@ -18,7 +18,7 @@ use crate::{PATIENCE, identity, serving_agent, until};
 const BRIEFLY: Duration = Duration::from_millis(200);
 
 async fn probe(address: SocketAddr, deadline: Duration) -> Outcome {
-    Http(peer_client().unwrap()).probe(address, deadline).await
+    Http(peer_client().unwrap()).probe("n1", address, deadline).await
 }
 
 /// A port that is ours, and on which nothing listens.
@@ -123,6 +123,18 @@ async fn the_kubelet_answers_for_a_silent_agent() {
     let observer = observer(agent.local_addr().unwrap().port(), kubelet.port(), &["127.0.0.1"]);
     until("HTTP reaches it", async || sighting(&observer).http_unanswered_ms.is_some()).await;
     until("the agent is reported silent", async || observer.report().silent_agents == ["target"]).await;
+}
+
+#[tokio::test]
+async fn another_node_that_has_taken_the_address_answers_no_probe_for_the_target() {
+    let ((_, other_agent), kubelet) = (serving_agent(), server(|stream| async { drop(stream) }));
+    let observer = observer(other_agent, kubelet.port(), &["127.0.0.1"]);
+    until("it is lost", async || {
+        let seen = sighting(&observer);
+        let answers = [seen.icmp_unanswered_ms, seen.http_unanswered_ms];
+        seen.displaced && seen.watched_for_ms > 1_000 && answers.into_iter().flatten().all(|age| age > 1_000)
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod gate;
 mod incident;
 mod janitor;
 mod machine;
+mod maintenance;
 mod notes;
 mod policy;
 mod power_probe;
@@ -36,6 +37,8 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     controllers.spawn(watchdog::run(guard.clone()));
     controllers.spawn(policy::run(guard.clone()));
     controllers.spawn(janitor::run(guard.clone()));
+    controllers.spawn(maintenance::announce_pauses(guard.clone()));
+    controllers.spawn(maintenance::check_old_signs(guard.clone()));
     controllers.spawn(repair::run(guard.clone()));
     controllers.spawn(gate::run(guard.clone()));
     controllers.spawn(machine::run(guard.clone()));

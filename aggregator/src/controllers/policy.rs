@@ -58,9 +58,11 @@ async fn store(guard: &LeaderGuard, policy: &NodePolicy, status: NodePolicyStatu
             let note = "more nodes are unhealthy than budget.maxUnhealthy allows; nothing new is contained or fenced";
             Some(Event::on(policy, "BreakerOpen", note).warning())
         }
-        (BreakerState::Open | BreakerState::CoolingDown, BreakerState::Closed) => {
-            Some(Event::on(policy, "BreakerClosed", "the cooldown has passed"))
-        }
+        (BreakerState::Open | BreakerState::CoolingDown, BreakerState::Closed) => Some(Event::on(
+            policy,
+            "BreakerClosed",
+            "the unhealthy nodes are within budget.maxUnhealthy again",
+        )),
         _ => None,
     };
     let changed = NodePolicy { status: Some(status), ..policy.clone() };

@@ -16,6 +16,7 @@ use prometheus_client::registry::Registry;
 const STEPS: [&str; 5] = ["Contained", "Fencing", "Fenced", "Released", "Closed"];
 /// From a BMC that answers at once, through the watchdog's profiles, to a server's boot and a person's work.
 const STEP_BUCKETS: [f64; 13] = [0.1, 0.25, 0.5, 1., 2.5, 5., 10., 20., 40., 120., 300., 900., 3600.];
+const DOWNTIME_BUCKETS: [f64; 11] = [2.5, 5., 10., 15., 20., 30., 60., 120., 300., 900., 3600.];
 const JUDGEMENT_BUCKETS: [f64; 6] = [0.001, 0.005, 0.02, 0.05, 0.1, 0.5];
 
 /// Worst first, which is how the web page sorts nodes.
@@ -28,8 +29,9 @@ pub const VERDICTS: [Verdict; 7] = [
     Verdict::Unknown,
     Verdict::Healthy,
 ];
-const OUTCOMES: [Outcome; 7] = [
+const OUTCOMES: [Outcome; 8] = [
     Outcome::Recovered,
+    Outcome::NotCured,
     Outcome::CameBack,
     Outcome::Rebooted,
     Outcome::Relapsed,
@@ -46,6 +48,7 @@ pub struct Activity {
     opened: Counter,
     proofs: CounterBy,
     closed: CounterBy,
+    downtimes: Histogram,
     steps: Family<[(&'static str, &'static str); 1], Histogram>,
 }
 
@@ -61,6 +64,7 @@ impl Default for Activity {
             opened: Counter::default(),
             proofs: CounterBy::new("method", &ProofMethod::ALL),
             closed: CounterBy::new("outcome", &OUTCOMES),
+            downtimes: Histogram::new(DOWNTIME_BUCKETS),
             steps,
         }
     }
@@ -82,6 +86,12 @@ impl Activity {
         registry.register("incidents_closed", help, self.closed.series.clone());
         let help = "The time from an incident's opening to a step that this replica took";
         registry.register("incident_step_seconds", help, self.steps.clone());
+        let help = "The time from a node's silence until the replacement of one of its pods was Ready";
+        registry.register("workload_downtime_seconds", help, self.downtimes.clone());
+    }
+
+    pub fn count_downtime(&self, downtime: Duration) {
+        self.downtimes.observe(downtime.as_secs_f64());
     }
 
     pub fn count_judgement(&self, took: Duration, after_a_stall: bool) {

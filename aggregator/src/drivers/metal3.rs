@@ -4,22 +4,30 @@
 //! never from anything on the Node.
 
 use fencepost_proto::crd::FenceDevice;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use fencepost_proto::objects;
+use kube::api::{ListParams, ObjectMeta, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::endpoint::Endpoint;
 use super::{Allowed, Fault, Switch};
-use crate::kubernetes::{api, full_name};
+use crate::kubernetes::{api, custom_resource, full_name, list};
 
 /// With a suffix, the operator keeps the host off until the annotation's owner removes it.
 const ANNOTATION: &str = "reboot.metal3.io/fencepost";
 const HARD: &str = r#"{"mode":"hard"}"#;
 
-const PAGE: u32 = 250;
+#[derive(Clone, Debug, Deserialize)]
+struct BareMetalHost {
+    #[serde(deserialize_with = "objects::metadata")]
+    metadata: ObjectMeta,
+    /// Untyped, so that one odd host cannot fail the list of all.
+    #[serde(default)]
+    spec: Value,
+}
 
-/// Untyped, so that one odd host cannot fail the list of all.
-type Host = DynamicObject;
+custom_resource!(BareMetalHost, "metal3.io", "v1alpha1", "baremetalhosts");
 
 /// Annotates the device's BareMetalHost, and returns its `namespace/name`. None without Metal3 or such a host.
 pub async fn keep_powered_off(
@@ -43,7 +51,11 @@ pub async fn allow_power_on(
     annotate(client, &host, None).await
 }
 
-async fn find(client: &Client, device: &FenceDevice, switch: &Switch) -> Result<Option<Host>, Fault> {
+async fn find(
+    client: &Client,
+    device: &FenceDevice,
+    switch: &Switch,
+) -> Result<Option<BareMetalHost>, Fault> {
     if let Some(reference) = &device.spec.bare_metal_host {
         let namespace = switch.target.fill("bareMetalHost.namespace", &reference.namespace)?;
         let name = switch.target.fill("bareMetalHost.name", &reference.name)?;
@@ -62,17 +74,21 @@ async fn find(client: &Client, device: &FenceDevice, switch: &Switch) -> Result<
     Ok(hosts.pop())
 }
 
-async fn hosts_at(client: &Client, bmc: &Endpoint) -> Result<Vec<Host>, Fault> {
-    let if_at_bmc = |host: Host| {
-        let address = Endpoint::parse(host.data["spec"]["bmc"]["address"].as_str()?)?;
+async fn hosts_at(client: &Client, bmc: &Endpoint) -> Result<Vec<BareMetalHost>, Fault> {
+    let if_at_bmc = |host: BareMetalHost| {
+        let address = Endpoint::parse(host.spec["bmc"]["address"].as_str()?)?;
         address.is_same_machine(bmc).then_some(host)
     };
-    let all = Api::<Host>::all_with(client.clone(), &resource());
-    let listed = api::list_picking(&all, ListParams::default().limit(PAGE), if_at_bmc).await;
+    let all = Api::<BareMetalHost>::all(client.clone());
+    let listed = list::picking(all, ListParams::default(), if_at_bmc).await;
     Ok(found(listed)?.unwrap_or_default())
 }
 
-async fn annotate(client: &Client, host: &Host, value: Option<&str>) -> Result<Option<String>, Fault> {
+async fn annotate(
+    client: &Client,
+    host: &BareMetalHost,
+    value: Option<&str>,
+) -> Result<Option<String>, Fault> {
     // The UID fails the patch if another host has taken the name.
     let patch = json!({"metadata": {"uid": host.uid(), "annotations": {ANNOTATION: value}}});
     let api = hosts_in(client, &host.namespace().unwrap_or_default());
@@ -93,10 +109,6 @@ fn found<T>(answer: Result<T, api::Error>) -> Result<Option<T>, Fault> {
     Err(Fault::new("Metal3Failed", message))
 }
 
-fn hosts_in(client: &Client, namespace: &str) -> Api<Host> {
-    Api::namespaced_with(client.clone(), namespace, &resource())
-}
-
-fn resource() -> ApiResource {
-    ApiResource::from_gvk(&GroupVersionKind::gvk("metal3.io", "v1alpha1", "BareMetalHost"))
+fn hosts_in(client: &Client, namespace: &str) -> Api<BareMetalHost> {
+    Api::namespaced(client.clone(), namespace)
 }

@@ -1,5 +1,7 @@
 //! What the leader tells each agent.
 
+use std::time::Duration;
+
 use aws_lc_rs::digest;
 use fencepost_core::ids::NodeUid;
 use fencepost_core::node::NodeView;
@@ -10,6 +12,9 @@ use fencepost_proto::v1;
 use prost::Message;
 
 use super::{Index, PeerKeys};
+
+/// How often a node is probed that has no agent, and has never answered.
+const SELDOM: Duration = Duration::from_secs(5);
 
 pub fn assignment(index: &Index, node: &NodeView) -> v1::Assignment {
     let targets: Vec<_> =
@@ -36,12 +41,14 @@ fn addresses(index: &Index, node: &NodeView) -> Vec<String> {
 }
 
 fn target(index: &Index, node: &NodeView) -> v1::Target {
+    let is_watched = node.has_agent || node.liveness.reached_at().is_some();
+    let interval = node.policy.timing.probe_interval.max(if is_watched { Duration::ZERO } else { SELDOM });
     v1::Target {
         uid: node.facts.uid.to_string(),
         name: node.facts.name.clone(),
         addresses: addresses(index, node),
         kubelet_port: index.nodes.get(&node.facts.name).map_or(0, |details| details.kubelet_port.into()),
-        probe_interval_ms: millis(node.policy.timing.probe_interval).try_into().unwrap_or(u32::MAX),
+        probe_interval_ms: millis(interval).try_into().unwrap_or(u32::MAX),
     }
 }
 

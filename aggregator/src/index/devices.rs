@@ -99,6 +99,8 @@ impl Index {
                     || spec.unsafe_skip_identity_check == Some(true),
                 uuid,
                 is_outlet: is_outlet(spec),
+                off_is_ambiguous: spec.agent.as_ref().is_some_and(|agent| !agent.is_off_stopped()),
+                reason: status.reason,
                 problem: status.message,
             }
         };
@@ -171,6 +173,7 @@ impl Mirrored for FenceDevice {
     fn apply(self, index: &mut Index, now: Mono) {
         let name = self.name_any();
         Self::remove(&name, index, now);
+        index.want_secrets(&self.spec);
         let devices = &mut index.devices;
         if let Some(node) = &self.spec.node_name {
             devices.naming.entry(node.clone()).or_default().insert(name.clone());

@@ -64,6 +64,7 @@ impl Index {
                 identified: held.identified,
                 is_outlet: is_outlet(&held.spec),
                 problem: wrong.unwrap_or_default(),
+                ..Device::default()
             }
         }));
         devices

@@ -28,6 +28,7 @@ impl Index {
         self.incidents.insert(name.clone(), incident.clone());
         self.update_ledger(&name);
         if changed {
+            incident.held_devices().iter().for_each(|held| self.want_secrets(&held.spec));
             self.notify(Notice::Incident(incident.clone()));
             self.edited(Edit::Node(incident.spec.node_name.clone()));
         }
@@ -110,7 +111,7 @@ impl Mirrored for NodeIncident {
 mod tests {
     use fencepost_core::timing::Transport;
     use fencepost_proto::clock;
-    use k8s_openapi::api::core::v1::Node;
+    use fencepost_proto::objects::Node;
     use serde_json::json;
 
     use super::*;

@@ -2,7 +2,7 @@
 
 use fencepost_core::node::NodeFacts;
 use fencepost_proto::crd::NodePolicy;
-use k8s_openapi::api::core::v1::{Namespace, Node};
+use fencepost_proto::objects::{Namespace, Node};
 use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
 
@@ -13,7 +13,7 @@ use super::{Index, pause_of};
 pub struct LiveRules {
     pub policies: Vec<PartialObjectMeta<NodePolicy>>,
     /// It holds the pause on everything.
-    pub namespace: PartialObjectMeta<Namespace>,
+    pub namespace: Namespace,
 }
 
 impl Index {

@@ -7,8 +7,10 @@ mod devices;
 mod held;
 mod incidents;
 mod live;
+mod maintenance;
 mod nodes;
 mod notes;
+mod pauses;
 mod peer_keys;
 mod policies;
 mod repair;
@@ -23,6 +25,7 @@ use std::sync::Arc;
 
 use fencepost_core::cluster::{Change, Cluster};
 use fencepost_core::election::Term;
+use fencepost_core::forecast::Surroundings;
 use fencepost_core::ids::{LeaseStamp, NodeUid};
 use fencepost_core::policy::{Pause, Policy};
 use fencepost_core::time::Mono;
@@ -39,16 +42,20 @@ pub use self::assignment::assignment;
 use self::config_maps::TransportMap;
 pub use self::devices::{Devices, target_status};
 pub use self::live::LiveRules;
-pub use self::nodes::{NodeCondition, NodeDetails, boot_id, details_of, is_excluded, lease_stamp};
+pub use self::nodes::{NodeCondition, NodeDetails, details_of, is_excluded};
 pub use self::notes::{Note, Notes};
+use self::pauses::PauseStamp;
 pub use self::peer_keys::{CA_KEY, LEASE_KEY, PeerKeys};
 pub use self::policies::PolicyEntry;
 pub use self::reports::{AgentDetails, Dropped};
+use self::sync::WatchState;
 pub use self::watchdogs::{arming_of, watchdog_of};
 use crate::clock::{self, Clock};
+use crate::kubernetes::events::Event;
 use crate::kubernetes::trimmed::Unreadable;
 
 const NOTICES: usize = 8192;
+const PAUSE_EVENTS: usize = 256;
 
 /// A kind of object that the index mirrors.
 pub trait Mirrored: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static {
@@ -96,12 +103,18 @@ pub struct Index {
     pub incidents: BTreeMap<String, Arc<NodeIncident>>,
     pub watchdogs: BTreeMap<String, NodeWatchdog>,
     pub secrets: BTreeMap<String, Arc<Secret>>,
+    secret_bytes: usize,
+    skipped_secrets: BTreeSet<String>,
     /// Rises whenever a Secret changes.
     pub secrets_version: u64,
     pub transport_maps: BTreeMap<String, TransportMap>,
     /// Incidents that this release cannot read, since a later one wrote them.
     pub unreadable_incidents: BTreeMap<String, ObjectMeta>,
     kubelet_leases: BTreeMap<String, LeaseStamp>,
+    /// The nodes that have an agent's pod, and are not in `nodes` yet. `None` until those pods have been listed.
+    unlisted_agents: Option<BTreeSet<String>>,
+    pauses: BTreeMap<String, PauseStamp>,
+    pub surroundings: Surroundings,
     /// The incidents whose ledger entry is their worker's to keep, as it runs ahead of the API.
     with_workers: BTreeSet<String>,
     /// For each witness, its holders.
@@ -113,8 +126,8 @@ pub struct Index {
     pub leader: String,
     term: Option<Term>,
     api_answered_at: Option<Mono>,
-    /// For each watched kind, whether it has been listed since its watch last broke.
-    listed: BTreeMap<String, bool>,
+    /// By kind.
+    watches: BTreeMap<String, WatchState>,
     pub dropped: BTreeMap<Dropped, u64>,
 
     relist: watch::Sender<()>,
@@ -122,6 +135,7 @@ pub struct Index {
     pub assignments: watch::Sender<u64>,
     pub notices: broadcast::Sender<Notice>,
     pub edits: broadcast::Sender<Edit>,
+    pub pause_events: broadcast::Sender<Event>,
 }
 
 impl Index {
@@ -136,10 +150,15 @@ impl Index {
             incidents: BTreeMap::new(),
             watchdogs: BTreeMap::new(),
             secrets: BTreeMap::new(),
+            secret_bytes: 0,
+            skipped_secrets: BTreeSet::new(),
             secrets_version: 0,
             transport_maps: BTreeMap::new(),
             unreadable_incidents: BTreeMap::new(),
             kubelet_leases: BTreeMap::new(),
+            unlisted_agents: None,
+            pauses: BTreeMap::new(),
+            surroundings: Surroundings::default(),
             with_workers: BTreeSet::new(),
             wards: BTreeMap::new(),
             defaults: Arc::new(Policy::defaults(transport)),
@@ -147,12 +166,13 @@ impl Index {
             leader: String::new(),
             term: None,
             api_answered_at: None,
-            listed: BTreeMap::new(),
+            watches: BTreeMap::new(),
             dropped: Dropped::ALL.into_iter().map(|cause| (cause, 0)).collect(),
             relist: watch::Sender::new(()),
             assignments: watch::Sender::new(0),
             notices: broadcast::Sender::new(NOTICES),
             edits: broadcast::Sender::new(NOTICES),
+            pause_events: broadcast::Sender::new(PAUSE_EVENTS),
         }
     }
 

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use fencepost_core::ids::{BootId, LeaseStamp, NodeUid};
-use fencepost_core::node::{Maintenance, NodeFacts, NodeView, Readiness};
+use fencepost_core::ids::{LeaseStamp, NodeUid};
+use fencepost_core::node::{NodeFacts, NodeView, Readiness};
 use fencepost_core::policy::Policy;
 use fencepost_core::time::Mono;
-use fencepost_proto::names::{CORDON_OWNER, MAX_ADDRESSES};
+use fencepost_proto::names::{MAX_ADDRESSES, OUT_OF_SERVICE_OWNER, OUT_OF_SERVICE_TAINT};
+use fencepost_proto::objects::{KubeletLease, Node, Taint};
 use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::ResourceExt;
 
+use super::maintenance::newest_sign;
 use super::repair::vitals_of;
 use super::{Edit, Index, Mirrored, Notice, pause_of};
 use crate::drivers;
@@ -22,10 +22,7 @@ const ZONE: &str = "topology.kubernetes.io/zone";
 const CONTROL_PLANE: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 const ETCD: &str = "node-role.kubernetes.io/etcd";
 const EXCLUDED: &str = "remediation.medik8s.io/exclude-from-remediation";
-const KURED: &str = "weave.works/kured-reboot-in-progress";
 const KUBELET_PORT: u16 = 10250;
-/// Heartbeats and names are short. Whatever else people keep in annotations is cut to this many bytes.
-const MAX_ANNOTATION: usize = 320;
 
 /// What the aggregator needs of a Node beyond `core`'s facts.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,6 +53,13 @@ impl Index {
         self.cluster.node(&self.nodes.get(name)?.uid)
     }
 
+    /// The nodes that ran an agent when this replica started. One of them may be dead, and never be heard.
+    pub fn see_agents(&mut self, nodes: Vec<String>) {
+        let (known, unknown): (Vec<_>, _) = nodes.into_iter().partition(|name| self.nodes.contains_key(name));
+        known.iter().for_each(|name| self.cluster.see_agent(&self.nodes[name].uid));
+        self.unlisted_agents = Some(unknown.into_iter().collect());
+    }
+
     pub fn see_lease(&mut self, name: &str, stamp: LeaseStamp, now: Mono) {
         if let Some(details) = self.nodes.get(name) {
             self.cluster.see_lease(&details.uid, stamp.clone(), now);
@@ -83,9 +87,13 @@ impl Mirrored for Node {
         if known != Some((&details, &facts)) {
             index.edited(Edit::Node(name.clone()));
         }
+        index.see_pause(&self);
         index.cluster.upsert(facts, policy, now);
         if index.nodes.insert(name.clone(), details).is_none() {
             index.notify(Notice::Node(uid.clone()));
+            if index.unlisted_agents.as_mut().is_some_and(|names| names.remove(&name)) {
+                index.cluster.see_agent(&uid);
+            }
             if let Some(stamp) = index.kubelet_leases.get(&name) {
                 index.cluster.see_lease(&uid, stamp.clone(), now);
             }
@@ -99,15 +107,16 @@ impl Mirrored for Node {
             lease_issuer.forget(&details.uid);
         }
         index.agents.remove(name);
+        index.forget_pause::<Self>(name);
         index.notes.forget(name);
         index.notify(Notice::NodeRemoved(name.to_owned()));
         index.edited(Edit::Node(name.to_owned()));
     }
 }
 
-impl Mirrored for Lease {
+impl Mirrored for KubeletLease {
     fn apply(self, index: &mut Index, now: Mono) {
-        index.see_lease(&self.name_any(), lease_stamp(&self), now);
+        index.see_lease(&self.name_any(), self.stamp(), now);
     }
 
     fn remove(name: &str, index: &mut Index, _: Mono) {
@@ -115,78 +124,60 @@ impl Mirrored for Lease {
     }
 }
 
-pub fn lease_stamp(lease: &Lease) -> LeaseStamp {
-    let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
-    renewed.map(|time| time.0.to_string()).unwrap_or_default().into()
-}
-
 /// Whether a Node's or a Machine's labels exclude it from remediation.
 pub fn is_excluded(labels: &BTreeMap<String, String>) -> bool {
     labels.get(EXCLUDED).is_some_and(|value| value == "true")
 }
 
-pub fn boot_id(node: &Node) -> BootId {
-    let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
-    info.map(|info| info.boot_id.as_str()).unwrap_or_default().into()
-}
-
 /// A kubelet that finds no UUID in the firmware gives the machine ID in its place, which has no dashes.
 fn system_uuid(node: &Node) -> Option<String> {
-    let info = node.status.as_ref()?.node_info.as_ref()?;
+    let info = &node.status.node_info;
     let is_machine_id = info.system_uuid == info.machine_id && !info.machine_id.contains('-');
     (!is_machine_id).then(|| info.system_uuid.clone())
 }
 
+fn runs_no_agent(labels: &BTreeMap<String, String>) -> bool {
+    let label = |key| labels.get(key).map(String::as_str);
+    label("kubernetes.io/os").is_some_and(|os| os != "linux")
+        || label("eks.amazonaws.com/compute-type") == Some("fargate")
+        || label("type") == Some("virtual-kubelet")
+}
+
 pub fn details_of(node: &Node) -> NodeDetails {
-    let status = node.status.as_ref();
-    let internal =
-        status.iter().flat_map(|it| it.addresses.iter().flatten()).filter(|it| it.type_ == "InternalIP");
+    let internal = node.status.addresses.iter().filter(|it| it.type_ == "InternalIP");
     let addresses = internal.filter_map(|it| it.address.parse().ok());
     // An observer would reach itself at these, and so report a dead node as reached for ever.
     let is_remote =
         |address: &IpAddr| !(address.is_loopback() || address.is_unspecified() || address.is_multicast());
-    let port =
-        status.and_then(|it| it.daemon_endpoints.as_ref()?.kubelet_endpoint.as_ref()).map(|it| it.port);
+    let port = node.status.daemon_endpoints.kubelet_endpoint.as_ref().map(|it| it.port);
     NodeDetails {
         uid: node.uid().unwrap_or_default().into(),
         labels: node.labels().clone(),
-        annotations: (node.annotations().iter())
-            .map(|(key, value)| (key.clone(), value[..value.floor_char_boundary(MAX_ANNOTATION)].to_owned()))
-            .collect(),
-        taints: node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default(),
-        cordoned: node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),
-        conditions: (status.iter().flat_map(|it| it.conditions.iter().flatten()))
-            .map(|it| NodeCondition {
-                type_: it.type_.clone(),
-                status: it.status.clone(),
-                since: it.last_transition_time.as_ref().map(|time| time.0),
-            })
+        annotations: node.annotations().clone(),
+        taints: node.spec.taints.clone(),
+        cordoned: node.spec.unschedulable,
+        conditions: (node.status.conditions.iter())
+            .map(|it| NodeCondition { type_: it.type_.clone(), status: it.status.clone(), since: it.since() })
             .collect(),
         addresses: addresses.filter(is_remote).take(MAX_ADDRESSES).collect(),
         kubelet_port: port.and_then(|it| it.try_into().ok()).filter(|it| *it != 0).unwrap_or(KUBELET_PORT),
-        instance_id: node.spec.as_ref().and_then(|spec| drivers::instance_id(spec.provider_id.as_ref()?)),
+        instance_id: drivers::instance_id(&node.spec.provider_id),
         marked: marks::is_marked(node),
     }
 }
 
 pub(super) fn facts_of(node: &Node, details: &NodeDetails, policy: &Policy) -> NodeFacts {
-    let ready = marks::condition(node, "Ready");
-    // What a kubelet says during its graceful node shutdown.
-    let message = ready.and_then(|it| it.message.as_deref()).unwrap_or_default();
-    let maintenance = [
-        (node.annotations().contains_key(KURED), Maintenance::Kured),
-        (message.contains("node is shutting down"), Maintenance::ShuttingDown),
-        (details.cordoned && !node.annotations().contains_key(CORDON_OWNER), Maintenance::Cordoned),
-    ];
+    let (maintenance, maintenance_since) = newest_sign(node).unzip();
     let serves_api = CONTROL_PLANE.iter().any(|label| details.labels.contains_key(*label));
     let etcd = details.labels.contains_key(ETCD);
     NodeFacts {
         name: node.name_any(),
         uid: details.uid.clone(),
-        boot: boot_id(node),
+        boot: node.boot_id(),
         zone: details.labels.get(ZONE).cloned().unwrap_or_default(),
         has_address: !details.addresses.is_empty(),
-        ready: match ready.map(|ready| ready.status.as_str()) {
+        runs_no_agent: runs_no_agent(&details.labels),
+        ready: match node.condition("Ready").map(|ready| ready.status.as_str()) {
             Some("True") => Readiness::True,
             Some("Unknown") => Readiness::Unknown,
             _ => Readiness::False,
@@ -197,7 +188,10 @@ pub(super) fn facts_of(node: &Node, details: &NodeDetails, policy: &Policy) -> N
         etcd_only: etcd && !serves_api,
         deleting: node.metadata.deletion_timestamp.is_some(),
         excluded: is_excluded(&details.labels),
-        maintenance: maintenance.into_iter().find_map(|(holds, maintenance)| holds.then_some(maintenance)),
+        tainted_by_others: node.taint(OUT_OF_SERVICE_TAINT).is_some()
+            && !node.annotations().contains_key(OUT_OF_SERVICE_OWNER),
+        maintenance,
+        maintenance_since: maintenance_since.flatten(),
         pause: pause_of(node),
         vitals: vitals_of(details, &policy.repair),
     }

@@ -9,7 +9,7 @@ use fencepost_core::policy::{Budget, Limit, Pause, Policy};
 use fencepost_core::time::Mono;
 use fencepost_core::timing::{Overrides, Timing};
 use fencepost_proto::crd::{NodePolicy, NodePolicySpec, read_duration};
-use k8s_openapi::api::core::v1::Namespace;
+use fencepost_proto::objects::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
@@ -78,8 +78,8 @@ impl Index {
         first.map_or(&self.defaults, |entry| &entry.policy).clone()
     }
 
-    pub fn pod_filter(&self, policy: &Policy) -> PodFilter {
-        let entry = policy.name.as_ref().and_then(|name| self.policies.get(name));
+    pub fn pod_filter(&self, node: &str) -> PodFilter {
+        let entry = self.node(node).and_then(|node| self.policies.get(node.policy.name.as_ref()?));
         entry.map(|entry| entry.pods.clone()).unwrap_or_default()
     }
 
@@ -105,6 +105,7 @@ impl Index {
 impl Mirrored for NodePolicy {
     fn apply(self, index: &mut Index, now: Mono) {
         let name = self.name_any();
+        index.see_pause(&self);
         let new = PolicyEntry::new(self, &index.defaults);
         let unchanged = index.policies.get(&name).is_some_and(|old| {
             (&old.policy, &old.object.spec, old.object.uid())
@@ -118,6 +119,7 @@ impl Mirrored for NodePolicy {
 
     fn remove(name: &str, index: &mut Index, now: Mono) {
         index.policies.remove(name);
+        index.forget_pause::<Self>(name);
         index.reassign_policies(now);
     }
 
@@ -133,6 +135,7 @@ impl Mirrored for NodePolicy {
 /// It holds the pause on everything.
 impl Mirrored for Namespace {
     fn apply(self, index: &mut Index, _: Mono) {
+        index.see_pause(&self);
         index.cluster.pause = pause_of(&self);
         index.edited(Edit::Policies);
     }

@@ -12,6 +12,13 @@ use super::{Index, Notes, Notice};
 /// A watch cannot tell that its connection has died. The reads of the leader's Lease can, after this long.
 const API_SILENCE: Duration = Duration::from_secs(3);
 
+#[derive(Default)]
+pub(super) struct WatchState {
+    /// It has listed since it last broke.
+    is_listed: bool,
+    relist: watch::Sender<()>,
+}
+
 impl Index {
     /// The term in force, if this replica leads.
     pub fn term(&self, now: Mono) -> Option<Term> {
@@ -34,6 +41,7 @@ impl Index {
             self.list_again(now);
         }
         let pod = identity.and_then(|identity| identity.split('_').next()).unwrap_or_default();
+        self.surroundings.has_leader = !pod.is_empty();
         if self.leader != pod {
             self.leader = pod.to_owned();
             self.notify(Notice::Leader(pod.to_owned()));
@@ -42,15 +50,25 @@ impl Index {
 
     /// Starts every watch afresh. Until all have listed, the replica counts no silence and takes no step.
     fn list_again(&mut self, now: Mono) {
-        self.listed.values_mut().for_each(|listed| *listed = false);
+        for watch in self.watches.values_mut() {
+            watch.is_listed = false;
+            watch.relist.send_replace(());
+        }
         self.relist.send_replace(());
         self.update_synced(now);
     }
 
+    /// A replica that is up to date stays so meanwhile.
+    pub(super) fn list_kind_again(&mut self, kind: &str) {
+        if let Some(watch) = self.watches.get_mut(kind) {
+            watch.is_listed &= self.cluster.is_synced();
+            watch.relist.send_replace(());
+        }
+    }
+
     /// Registers a watch. What it returns fires when the watch has to list again.
     pub fn expect_watch(&mut self, kind: &str) -> watch::Receiver<()> {
-        self.listed.insert(kind.to_owned(), false);
-        self.relists()
+        self.watches.entry(kind.to_owned()).or_default().relist.subscribe()
     }
 
     pub fn relists(&self) -> watch::Receiver<()> {
@@ -58,14 +76,14 @@ impl Index {
     }
 
     pub fn set_listed(&mut self, kind: &str, listed: bool, now: Mono) {
-        self.listed.insert(kind.to_owned(), listed);
+        self.watches.entry(kind.to_owned()).or_default().is_listed = listed;
         if !listed {
             self.update_synced(now);
         }
     }
 
     pub fn has_listed_all(&self) -> bool {
-        !self.listed.is_empty() && self.listed.values().all(|listed| *listed)
+        self.unlisted_agents.is_some() && self.watches.values().all(|watch| watch.is_listed)
     }
 
     /// It stops being synced at once, but starts only with a tick: until then, the nodes that were listed have no observers.

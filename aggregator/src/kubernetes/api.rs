@@ -4,12 +4,15 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use fencepost_proto::watch::{self, Limits, Watch};
-use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const DEADLINE: Duration = Duration::from_secs(10);
+/// Longer than the ten seconds after which an admission webhook that does not answer may be skipped.
+const DEADLINE: Duration = Duration::from_secs(12);
+/// A write to a pod or a Node may meet a mutating and a validating webhook, whose server was on the dead node.
+const WRITE_DEADLINE: Duration = Duration::from_secs(25);
 /// Each watch has a connection of its own, and one whose API server has died shows only by outlasting this.
 const WATCH_SECONDS: u32 = 20;
 /// A page is in memory whole, as text and as objects, and is parsed without a break.
@@ -50,6 +53,10 @@ pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T
     call_within(DEADLINE, request).await
 }
 
+pub async fn write<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    call_within(WRITE_DEADLINE, request).await
+}
+
 pub async fn call_within<T>(
     deadline: Duration,
     request: impl Future<Output = kube::Result<T>>,
@@ -62,31 +69,12 @@ pub async fn call_within<T>(
     }
 }
 
-/// Lists page by page, and keeps only what `pick` makes of each object.
-pub async fn list_picking<K, T>(
-    api: &Api<K>,
-    params: ListParams,
-    pick: impl Fn(K) -> Option<T>,
-) -> Result<Vec<T>, Error>
-where
-    K: Clone + Debug + DeserializeOwned,
-{
-    let (mut params, mut picked) = (ListParams { limit: params.limit.or(Some(500)), ..params }, Vec::new());
-    loop {
-        let page = call(api.list(&params)).await?;
-        picked.extend(page.items.into_iter().filter_map(&pick));
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(picked);
-        }
-    }
-}
-
 pub fn watch<K>(api: Api<K>, config: watch::Config, longest_pause: Duration) -> Watch<K>
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let config = config.timeout(WATCH_SECONDS).page_size(PAGE_OBJECTS);
+    let page_objects = config.page_size.map_or(PAGE_OBJECTS, |size| size.min(PAGE_OBJECTS));
+    let config = config.timeout(WATCH_SECONDS).page_size(page_objects);
     Watch::new(api, config, Limits { page_deadline: PAGE_DEADLINE, longest_pause })
 }
 

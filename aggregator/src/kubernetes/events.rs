@@ -1,9 +1,8 @@
 //! Kubernetes Events. They go through a bounded queue, so that they never hold up a step.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use fencepost_core::ids::NodeUid;
-use indexmap::IndexMap;
 use k8s_openapi::api::core::v1::{Node, ObjectReference};
 use k8s_openapi::api::events::v1 as events;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -23,6 +22,7 @@ const MAX_BACKLOG: usize = 10_000;
 const MAX_NOTE: usize = 1024;
 const MAX_INSTANCE: usize = 128;
 
+#[derive(Clone)]
 pub struct Event {
     regarding: ObjectReference,
     related: Option<ObjectReference>,
@@ -33,7 +33,10 @@ pub struct Event {
 
 impl Event {
     pub fn on<K: Resource<DynamicType = ()>>(object: &K, reason: &str, note: impl Into<String>) -> Self {
-        let regarding = object.object_ref(&());
+        Self::regarding(object.object_ref(&()), reason, note)
+    }
+
+    pub fn regarding(regarding: ObjectReference, reason: &str, note: impl Into<String>) -> Self {
         Self { regarding, related: None, warning: false, reason: reason.into(), note: note.into() }
     }
 
@@ -59,8 +62,14 @@ impl Event {
 #[derive(Default)]
 pub struct Events {
     queue: Mutex<VecDeque<Event>>,
-    backlog: Mutex<IndexMap<String, Event>>,
+    backlog: Mutex<Backlog>,
     grown: Notify,
+}
+
+#[derive(Default)]
+struct Backlog {
+    keys: VecDeque<String>,
+    events: BTreeMap<String, Event>,
 }
 
 impl Events {
@@ -76,16 +85,22 @@ impl Events {
     /// Sent when no other Event waits, unless a later one with the same key has replaced it by then.
     pub fn publish_low_priority(&self, key: String, event: Event) {
         let mut backlog = self.backlog.lock();
-        if backlog.len() == MAX_BACKLOG && !backlog.contains_key(&key) {
+        if backlog.keys.len() == MAX_BACKLOG && !backlog.events.contains_key(&key) {
             return warn!(reason = event.reason, "too many Events are waiting; dropping one");
         }
-        backlog.insert(key, event);
+        if backlog.events.insert(key.clone(), event).is_none() {
+            backlog.keys.push_back(key);
+        }
         self.grown.notify_one();
     }
 
     fn pop(&self) -> Option<Event> {
         let urgent = self.queue.lock().pop_front();
-        urgent.or_else(|| Some(self.backlog.lock().shift_remove_index(0)?.1))
+        urgent.or_else(|| {
+            let mut backlog = self.backlog.lock();
+            let key = backlog.keys.pop_front()?;
+            backlog.events.remove(&key)
+        })
     }
 
     pub async fn send(&self, client: &Client, clock: &dyn Clock, pod_name: &str) -> anyhow::Result<()> {
@@ -134,6 +149,6 @@ mod tests {
         for expected in ["Fenced", "Ready", "Waiting"] {
             assert_eq!(events.pop().unwrap().reason, expected);
         }
-        assert_eq!(events.backlog.lock().len(), MAX_BACKLOG - 2);
+        assert_eq!(events.backlog.lock().events.len(), MAX_BACKLOG - 2);
     }
 }

@@ -3,31 +3,18 @@
 use fencepost_proto::names::{
     CORDON_OWNER, OUT_OF_SERVICE_OWNER, OUT_OF_SERVICE_TAINT, UNREACHABLE_CONDITION, UNREACHABLE_TAINT,
 };
+use fencepost_proto::objects::{Node, Pod, Taint, Time};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, NodeCondition, Pod, PodCondition, Taint};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
 pub const OUT_OF_SERVICE_VALUE: &str = "nodeshutdown";
 
-fn taints(node: &Node) -> &[Taint] {
-    node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default()
-}
-
-fn has_taint(node: &Node, key: &str) -> bool {
-    taints(node).iter().any(|taint| taint.key == key)
-}
-
-pub fn condition<'a>(node: &'a Node, type_: &str) -> Option<&'a NodeCondition> {
-    node.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == type_)
-}
-
 pub fn is_marked(node: &Node) -> bool {
-    has_taint(node, UNREACHABLE_TAINT)
+    node.taint(UNREACHABLE_TAINT).is_some()
         || node.annotations().contains_key(OUT_OF_SERVICE_OWNER)
         || node.annotations().contains_key(CORDON_OWNER)
-        || condition(node, UNREACHABLE_CONDITION).is_some()
+        || node.condition(UNREACHABLE_CONDITION).is_some()
 }
 
 /// Taints are one atomic list, so the patch holds only if the Node is still as it was read.
@@ -36,11 +23,13 @@ fn with_taints(node: &Node, taints: impl Iterator<Item = Taint>) -> Value {
 }
 
 fn adding(node: &Node, taint: Taint) -> Option<Value> {
-    (!has_taint(node, &taint.key)).then(|| with_taints(node, taints(node).iter().cloned().chain([taint])))
+    node.taint(&taint.key)
+        .is_none()
+        .then(|| with_taints(node, node.spec.taints.iter().cloned().chain([taint])))
 }
 
 fn without(node: &Node, ours: impl Fn(&Taint) -> bool) -> Value {
-    with_taints(node, taints(node).iter().filter(|taint| !ours(taint)).cloned())
+    with_taints(node, node.spec.taints.iter().filter(|taint| !ours(taint)).cloned())
 }
 
 pub fn add_unreachable(node: &Node) -> Option<Value> {
@@ -48,16 +37,16 @@ pub fn add_unreachable(node: &Node) -> Option<Value> {
 }
 
 pub fn remove_unreachable(node: &Node) -> Option<Value> {
-    has_taint(node, UNREACHABLE_TAINT).then(|| without(node, |taint| taint.key == UNREACHABLE_TAINT))
+    node.taint(UNREACHABLE_TAINT).is_some().then(|| without(node, |taint| taint.key == UNREACHABLE_TAINT))
 }
 
 /// The annotation, in the same write, tells our taint from one that someone else put there.
 pub fn add_out_of_service(node: &Node, now: Timestamp) -> Option<Value> {
     let taint = Taint {
         key: OUT_OF_SERVICE_TAINT.into(),
-        value: Some(OUT_OF_SERVICE_VALUE.into()),
+        value: OUT_OF_SERVICE_VALUE.into(),
         effect: "NoExecute".into(),
-        time_added: Some(Time(now)),
+        time_added: Some(Time::from(now)),
     };
     let mut patch = adding(node, taint)?;
     patch["metadata"]["annotations"] = json!({OUT_OF_SERVICE_OWNER: "true"});
@@ -76,44 +65,45 @@ fn status_patch(object: &impl ResourceExt, condition: Value) -> Value {
 }
 
 pub fn add_condition(node: &Node, now: Timestamp) -> Option<Value> {
-    let now = Time(now);
+    let now = Time::from(now);
     let unreachable = json!({
         "type": UNREACHABLE_CONDITION, "status": "True", "lastHeartbeatTime": now, "lastTransitionTime": now,
         "reason": "Contained", "message": "fencepost has an open NodeIncident for this node",
     });
-    condition(node, UNREACHABLE_CONDITION).is_none().then(|| status_patch(node, unreachable))
+    node.condition(UNREACHABLE_CONDITION).is_none().then(|| status_patch(node, unreachable))
 }
 
 pub fn remove_condition(node: &Node) -> Option<Value> {
-    condition(node, UNREACHABLE_CONDITION)?;
+    node.condition(UNREACHABLE_CONDITION)?;
     Some(status_patch(node, json!({"type": UNREACHABLE_CONDITION, "$patch": "delete"})))
-}
-
-fn pod_condition<'a>(pod: &'a Pod, type_: &str) -> Option<&'a PodCondition> {
-    pod.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == type_)
-}
-
-fn holds(pod: &Pod, type_: &str) -> bool {
-    pod_condition(pod, type_).is_some_and(|condition| condition.status == "True")
 }
 
 pub fn mark_not_ready(pod: &Pod, now: Timestamp) -> Option<Value> {
     let not_ready = json!({
-        "type": "Ready", "status": "False", "lastTransitionTime": Time(now),
+        "type": "Ready", "status": "False", "lastTransitionTime": Time::from(now),
         "reason": UNREACHABLE_CONDITION, "message": "fencepost has contained the pod's node",
     });
-    holds(pod, "Ready").then(|| status_patch(pod, not_ready))
+    pod.holds("Ready").then(|| status_patch(pod, not_ready))
 }
 
 /// Only for a pod that we marked, and that its kubelet would call ready.
 pub fn mark_ready(pod: &Pod, now: Timestamp) -> Option<Value> {
-    let ours = pod_condition(pod, "Ready")?.reason.as_deref() == Some(UNREACHABLE_CONDITION);
-    let mut gates = pod.spec.iter().flat_map(|spec| spec.readiness_gates.iter().flatten());
+    let ours = pod.condition("Ready")?.reason == UNREACHABLE_CONDITION;
+    let mut gates = pod.spec.readiness_gates.iter();
     let ready = json!({
-        "type": "Ready", "status": "True", "lastTransitionTime": Time(now), "reason": null, "message": null,
+        "type": "Ready", "status": "True", "lastTransitionTime": Time::from(now), "reason": null, "message": null,
     });
-    (ours && holds(pod, "ContainersReady") && gates.all(|gate| holds(pod, &gate.condition_type)))
+    (ours && pod.holds("ContainersReady") && gates.all(|gate| pod.holds(&gate.condition_type)))
         .then(|| status_patch(pod, ready))
+}
+
+/// What Kubernetes' garbage collector writes before it deletes the pod of a node that is gone. A Job waits for it.
+pub fn mark_failed(pod: &Pod, now: Timestamp) -> Value {
+    let disrupted = json!({
+        "type": "DisruptionTarget", "status": "True", "lastTransitionTime": Time::from(now),
+        "reason": "DeletionByFencepost", "message": "fencepost has proof that the pod's node has stopped",
+    });
+    json!({"metadata": {"uid": pod.uid()}, "status": {"phase": "Failed", "conditions": [disrupted]}})
 }
 
 #[cfg(test)]

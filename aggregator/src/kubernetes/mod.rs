@@ -2,11 +2,14 @@
 
 pub mod api;
 pub mod events;
+pub mod list;
 pub mod marks;
 pub mod optional;
 pub mod pods;
 pub mod restricted;
 pub mod trimmed;
+pub mod volumes;
+pub mod webhooks;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
@@ -20,3 +23,30 @@ pub fn owned_by_node(name: &str, uid: &str) -> Option<Vec<OwnerReference>> {
     let (api_version, kind, name, uid) = ("v1".into(), "Node".into(), name.into(), uid.into());
     Some(vec![OwnerReference { api_version, kind, name, uid, ..OwnerReference::default() }])
 }
+
+/// Makes a struct with `metadata` the namespaced kind of its name, from another project's CRD.
+macro_rules! custom_resource {
+    ($kind:ident, $group:literal, $version:literal, $plural:literal) => {
+        impl k8s_openapi::Resource for $kind {
+            const API_VERSION: &str = concat!($group, "/", $version);
+            const GROUP: &str = $group;
+            const VERSION: &str = $version;
+            const KIND: &str = stringify!($kind);
+            const URL_PATH_SEGMENT: &str = $plural;
+            type Scope = k8s_openapi::NamespaceResourceScope;
+        }
+
+        impl k8s_openapi::Metadata for $kind {
+            type Ty = kube::api::ObjectMeta;
+
+            fn metadata(&self) -> &Self::Ty {
+                &self.metadata
+            }
+
+            fn metadata_mut(&mut self) -> &mut Self::Ty {
+                &mut self.metadata
+            }
+        }
+    };
+}
+pub(crate) use custom_resource;

@@ -1,17 +1,25 @@
-//! The client that everything but the writer gets. It cannot change a pod or a Node.
+//! The client that everything but the writer gets. It cannot change a pod or a Node, except in a dry run.
 
 use hyper::{Method, Request};
 use kube::Client;
 use kube::client::Body;
 use tower::BoxError;
 
+pub const DRY_RUN: &str = "dryRun=All";
+
 pub fn restrict(client: Client) -> Client {
     let namespace = client.default_namespace().to_owned();
-    let send = move |request: Request<Body>| {
+    let send = move |mut request: Request<Body>| {
         let client = client.clone();
         async move {
             if request.method() != Method::GET && is_pod_or_node(request.uri().path()) {
-                return Err(BoxError::from("only the writer may change a pod or a Node"));
+                let query = request.uri().query().unwrap_or_default();
+                match (request.method(), query.split('&').any(|pair| pair == DRY_RUN)) {
+                    (&Method::PATCH, true) => {}
+                    // The API server ignores the query of a deletion that has a body.
+                    (&Method::DELETE, true) => *request.body_mut() = Body::empty(),
+                    _ => return Err(BoxError::from("only the writer may change a pod or a Node")),
+                }
             }
             Ok(client.send(request).await?)
         }
@@ -43,6 +51,9 @@ mod tests {
             ("DELETE", "/api/v1/namespaces/shop/pods/db-0", false),
             ("DELETE", "/api/v1/namespaces/shop/pods?labelSelector=a", false),
             ("POST", "/api/v1/namespaces/shop/pods/db-0/eviction", false),
+            ("DELETE", "/api/v1/namespaces/shop/pods/db-0?dryRun=All", true),
+            ("PATCH", "/api/v1/nodes/n1?&dryRun=All", true),
+            ("PATCH", "/api/v1/nodes/n1?fieldManager=dryRun=All", false),
             ("PATCH", "/api/v1/namespaces/pods", true),
             ("PUT", "/api/v1/namespaces/nodes/configmaps/pods", true),
         ] {

@@ -15,6 +15,7 @@ pub struct Trimmed<K>(pub Result<K, Unreadable>);
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Unreadable {
+    #[serde(deserialize_with = "fencepost_proto::objects::metadata")]
     pub metadata: ObjectMeta,
     pub spec: Value,
     #[serde(skip)]

@@ -1,10 +1,11 @@
 //! Runs `core`'s election on the Lease, and the controllers for as long as each term lasts.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use fencepost_core::election::{Election, LEASE_DURATION, LeaseView};
+use fencepost_core::election::{Election, LeaseView, Pace};
 use fencepost_core::time::Mono;
 use fencepost_proto::names;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -19,8 +20,6 @@ use crate::kubernetes::api;
 use crate::replica::Replica;
 
 const READ_EVERY: Duration = Duration::from_millis(250);
-/// Short enough that a call on a dead connection leaves time for another within the term.
-const CALL_DEADLINE: Duration = Duration::from_millis(1500);
 
 pub struct Candidate {
     replica: Arc<Replica>,
@@ -28,6 +27,7 @@ pub struct Candidate {
     api: Api<Lease>,
     identity: String,
     election: Election,
+    pace: Pace,
     /// The controllers, and the term that they belong to.
     controllers: JoinSet<anyhow::Result<()>>,
     began: Option<Mono>,
@@ -39,7 +39,8 @@ impl Candidate {
         let identity = format!("{}_{:08x}", replica.config.pod_name, fastrand::u32(..));
         let api = Api::namespaced(replica.client.clone(), names::NAMESPACE);
         let election = Election::new(identity.clone());
-        Self { replica, client, api, identity, election, controllers: JoinSet::new(), began: None, terms: 0 }
+        let (pace, controllers) = (Pace::default(), JoinSet::new());
+        Self { replica, client, api, identity, election, pace, controllers, began: None, terms: 0 }
     }
 
     pub async fn run<F>(&mut self, controllers: impl Fn(LeaderGuard) -> F) -> anyhow::Result<()>
@@ -75,12 +76,14 @@ impl Candidate {
     }
 
     async fn campaign(&mut self) -> Result<(), api::Error> {
-        let lease = api::call_within(CALL_DEADLINE, self.api.get_opt(names::LEADER_LEASE)).await?;
+        let lease = self.read().await?;
+        let seconds =
+            lease.as_ref().and_then(|lease| lease.spec.as_ref()?.lease_duration_seconds?.try_into().ok());
         let view = LeaseView {
             version: lease.as_ref().and_then(|lease| lease.metadata.resource_version.clone()),
             holder: lease.as_ref().and_then(holder).map(str::to_owned),
+            duration: Duration::from_secs(seconds.unwrap_or_default()),
         };
-        self.replica.index().saw_leader(view.holder.as_deref(), self.replica.clock.mono());
         if !self.election.should_claim(&view, self.replica.clock.mono()) {
             return Ok(());
         }
@@ -90,28 +93,47 @@ impl Candidate {
         // The times are for people. No replica reads them.
         let spec = lease.spec.get_or_insert_default();
         spec.renew_time = Some(MicroTime(self.replica.clock.wall()));
-        spec.lease_duration_seconds = LEASE_DURATION.as_secs().try_into().ok();
+        spec.lease_duration_seconds = self.pace.lease_duration().as_secs().try_into().ok();
         if spec.holder_identity.replace(self.identity.clone()).as_ref() != Some(&self.identity) {
             spec.acquire_time = spec.renew_time.clone();
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        let sent = self.replica.clock.mono();
-        self.write(&lease).await?;
-        self.election.claimed(sent, self.replica.clock.mono());
-        Ok(())
+        let (pace, sent) = (self.pace, self.replica.clock.mono());
+        self.election.claiming(pace, sent);
+        self.replica.index().set_term(self.election.term(sent));
+        let written = tokio::select! {
+            biased;
+            written = self.write(&lease) => written,
+            never = self.keep_reading() => match never {},
+        };
+        let now = self.replica.clock.mono();
+        self.pace = Pace::after(now.since(sent));
+        written.map(|_| self.election.claimed(pace, sent, now))
+    }
+
+    async fn read(&self) -> Result<Option<Lease>, api::Error> {
+        let lease = api::call_within(Pace::Usual.deadline(), self.api.get_opt(names::LEADER_LEASE)).await?;
+        self.replica.index().saw_leader(lease.as_ref().and_then(holder), self.replica.clock.mono());
+        Ok(lease)
+    }
+
+    /// A slow write must not look like an API server that has gone.
+    async fn keep_reading(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(READ_EVERY).await;
+            let _ = self.read().await;
+        }
     }
 
     async fn write(&self, lease: &Lease) -> Result<Lease, api::Error> {
-        api::call_within(CALL_DEADLINE, api::put(&self.api, lease)).await
+        api::call_within(self.pace.deadline(), api::put(&self.api, lease)).await
     }
 
     /// Stops acting, and only then empties the Lease, so that the next leader need not wait it out.
     pub async fn step_down(mut self) {
         self.replica.index().set_term(None);
         self.controllers.shutdown().await;
-        let Ok(mut lease) = api::call_within(CALL_DEADLINE, self.api.get(names::LEADER_LEASE)).await else {
-            return;
-        };
+        let Ok(Some(mut lease)) = self.read().await else { return };
         if holder(&lease) == Some(&self.identity) {
             lease.spec.get_or_insert_default().holder_identity = None;
             if let Err(error) = self.write(&lease).await {

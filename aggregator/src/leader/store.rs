@@ -75,6 +75,7 @@ pub fn requests(incident: &NodeIncident) -> Requests {
         confirmed_boot: incident.spec.confirmed_boot_id.clone().filter(|boot| !boot.as_str().is_empty()),
         abort: incident.spec.abort_requested,
         deleted: incident.metadata.deletion_timestamp.is_some(),
+        authors: incident.spec.requested_by.clone(),
     }
 }
 
@@ -120,6 +121,7 @@ impl Store {
         after.spec.request_boot_id = state.requests.fence_boot.clone();
         after.spec.request_expires_at = state.requests.fence_expires_at;
         after.spec.confirmed_boot_id = state.requests.confirmed_boot.clone();
+        after.spec.requested_by = state.requests.authors.clone();
         let finding = Finding {
             type_: BLOCKED,
             holds: blocked.is_some(),

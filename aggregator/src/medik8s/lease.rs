@@ -8,11 +8,12 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::DeserializeGuard;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::{Error, Owner};
-use crate::kubernetes::{api, owned_by_node};
+use crate::kubernetes::{api, list, owned_by_node};
 use crate::leader::LeaderGuard;
 
 const DURATION_SECONDS: i32 = 600;
@@ -69,13 +70,15 @@ pub struct HeldLease {
 
 /// Every Lease that has a holder, expired or not.
 pub async fn list(guard: &LeaderGuard) -> Result<Vec<HeldLease>, Error> {
-    let listed = api::call(leases(guard).list(&ListParams::default())).await.map_err(failed("list", "*"))?;
-    let held = |lease: Lease| {
+    let api = Api::namespaced(guard.replica.client.clone(), NAMESPACE);
+    // One that cannot be read is not ours, and `take` names it.
+    let held = |lease: DeserializeGuard<Lease>| {
+        let lease = lease.0.ok()?;
         let until = end(&lease).unwrap_or_default();
         let node = lease.metadata.name?.strip_prefix("node-")?.to_owned();
         Some(HeldLease { node, until, holder: lease.spec?.holder_identity? })
     };
-    Ok(listed.into_iter().filter_map(held).collect())
+    list::picking(api, ListParams::default(), held).await.map_err(failed("list", "*"))
 }
 
 /// `renewTime` is by the holder's clock, which may be slow. The API server stamps each write with its own.

@@ -1,6 +1,8 @@
 //! What the parts of one replica share.
 
 pub mod devices;
+pub mod inventory;
+pub mod survey;
 pub mod watches;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -9,8 +11,7 @@ use fencepost_core::cluster::{Change, TICK};
 use fencepost_core::ids::LeaseStamp;
 use fencepost_core::verdict::Verdict;
 use fencepost_proto::names;
-use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::Node;
+use fencepost_proto::objects::{KubeletLease, Node};
 use kube::api::ListParams;
 use kube::{Api, Client};
 use tokio::sync::watch;
@@ -22,7 +23,7 @@ use crate::clock::Clock;
 use crate::config::Config;
 use crate::counters::Counters;
 use crate::drivers::Drivers;
-use crate::index::{Index, LiveRules, lease_stamp};
+use crate::index::{Index, LiveRules};
 use crate::kubernetes::api;
 use crate::kubernetes::events::{Event, Events};
 use crate::kubernetes::restricted::restrict;
@@ -45,9 +46,16 @@ impl Replica {
         let mut index = Index::new(config.transport);
         index.cluster.external_etcd = config.external_etcd;
         index.clock = clock.clone();
-        let (client, index) = (restrict(client), Mutex::new(index));
-        let (events, counters, ticks) = Default::default();
-        Self { config, client, clock, drivers, events, counters, ticks, index }
+        Self {
+            config,
+            client: restrict(client),
+            clock,
+            drivers,
+            events: Events::default(),
+            counters: Counters::default(),
+            ticks: watch::Sender::default(),
+            index: Mutex::new(index),
+        }
     }
 
     /// Never held across an await. A panic under the lock ends the process, so poison needs no handling.
@@ -60,7 +68,7 @@ impl Replica {
         let all = ListParams::default();
         let (policies, namespace) = tokio::try_join!(
             api::call(policies.list_metadata(&all)),
-            api::call(namespaces.get_metadata(names::NAMESPACE)),
+            api::call(namespaces.get(names::NAMESPACE)),
         )?;
         Ok(LiveRules { policies: policies.items, namespace })
     }
@@ -72,8 +80,8 @@ impl Replica {
     }
 
     pub async fn read_kubelet_lease(&self, node: &str) -> Result<Option<LeaseStamp>, api::Error> {
-        let leases = Api::<Lease>::namespaced(self.client.clone(), NODE_LEASES);
-        Ok(api::call(leases.get_opt(node)).await?.as_ref().map(lease_stamp))
+        let leases = Api::<KubeletLease>::namespaced(self.client.clone(), NODE_LEASES);
+        Ok(api::call(leases.get_opt(node)).await?.as_ref().map(KubeletLease::stamp))
     }
 
     pub async fn send_events(self: Arc<Self>) -> anyhow::Result<()> {

@@ -7,35 +7,40 @@ use std::time::Duration;
 use fencepost_core::timing::Transport;
 use fencepost_proto::crd::{FenceDevice, NodeIncident, NodePolicy, NodeWatchdog};
 use fencepost_proto::names;
+use fencepost_proto::objects::{KubeletLease, Namespace, Node, Pod};
 use fencepost_proto::watch::{Config, Event};
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
-use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use tracing::warn;
 
 use super::Replica;
 use crate::index::Mirrored;
-use crate::kubernetes::api;
 use crate::kubernetes::trimmed::Trimmed;
+use crate::kubernetes::{api, list};
 
 pub const NODE_LEASES: &str = "kube-node-lease";
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// Each may hold a megabyte.
+const SECRETS_PER_PAGE: u32 = 10;
 
 pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     let client = || replica.client.clone();
     let all = Config::default;
     let (ours, by_name) = (names::NAMESPACE, format!("metadata.name={}", names::NAMESPACE));
+    let secrets = all().fields("type!=helm.sh/release.v1").page_size(SECRETS_PER_PAGE);
     let mut watches = vec![
         mirror::<Node>(&replica, Api::all(client()), all()),
         mirror::<NodePolicy>(&replica, Api::all(client()), all()),
         mirror::<FenceDevice>(&replica, Api::all(client()), all()),
         mirror::<NodeIncident>(&replica, Api::all(client()), all()),
         mirror::<NodeWatchdog>(&replica, Api::all(client()), all()),
-        mirror::<Lease>(&replica, Api::namespaced(client(), NODE_LEASES), all()),
+        mirror::<KubeletLease>(&replica, Api::namespaced(client(), NODE_LEASES), all()),
         mirror::<Namespace>(&replica, Api::all(client()), all().fields(&by_name)),
-        mirror::<Secret>(&replica, Api::namespaced(client(), ours), all().fields("type!=helm.sh/release.v1")),
+        mirror::<Secret>(&replica, Api::namespaced(client(), ours), secrets),
+        list_agents(&replica).boxed(),
     ];
     if replica.config.transport == Transport::ConfigMap {
         let api = Api::namespaced(client(), ours);
@@ -43,6 +48,19 @@ pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     }
     join_all(watches).await;
     Ok(())
+}
+
+/// Only once: an agent that starts later is heard.
+async fn list_agents(replica: &Replica) {
+    let pods = Api::namespaced(replica.client.clone(), names::NAMESPACE);
+    let node = |pod: Pod| (pod.status.phase == "Running").then_some(pod.spec.node_name);
+    loop {
+        match list::picking(pods.clone(), ListParams::default().labels(names::AGENT_PODS), node).await {
+            Ok(nodes) => return replica.index().see_agents(nodes),
+            Err(error) => warn!(%error, "cannot list the agents' pods"),
+        }
+        tokio::time::sleep(LONGEST_PAUSE / 4).await;
+    }
 }
 
 fn mirror<K: Mirrored>(replica: &Replica, api: Api<Trimmed<K>>, config: Config) -> BoxFuture<'_, ()> {

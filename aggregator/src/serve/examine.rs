@@ -2,53 +2,62 @@
 
 use std::time::Duration;
 
-use fencepost_core::device::Device;
-use fencepost_core::incident::{Facts, Forecast};
+use fencepost_core::device::{Device, Requester};
+use fencepost_core::forecast::Forecast;
 use fencepost_core::node::NodeView;
-use fencepost_core::policy::{Method, Mode};
 use fencepost_core::time::Now;
-use fencepost_core::watchdog::arming;
 use fencepost_proto::convert::count;
 use fencepost_proto::v1;
 use tokio::time::timeout;
 
+use super::forecast::Forecaster;
 use super::map_nodes;
-use super::view::{NodeViews, name_of};
-use crate::index::{Index, target_status};
-use crate::kubernetes::pods;
+use super::view::name_of;
+use crate::index::Index;
 use crate::replica::Replica;
+use crate::replica::inventory::Inventories;
 
-const COUNT_DEADLINE: Duration = Duration::from_secs(2);
+const SURVEY_DEADLINE: Duration = Duration::from_secs(2);
 
 pub async fn all(replica: &Replica) -> v1::ExaminationList {
-    let nodes = map_nodes(|| replica.index(), examine).await;
-    v1::ExaminationList { nodes, devices: replica.index().devices.all.keys().cloned().collect() }
-}
-
-/// Also counts the node's pods, which takes a call to the API.
-pub async fn one(replica: &Replica, name: String) -> Option<v1::ExaminationList> {
-    let filter = {
-        let index = replica.index();
-        index.pod_filter(&index.node(&name)?.policy)
+    let names = replica.index().nodes.keys().cloned().collect();
+    let inventories = read(replica, names).await;
+    let examine = |index: &Index, nodes: &[&NodeView]| {
+        let forecaster = Forecaster::new(index, index.clock.now()).with(&inventories);
+        nodes.iter().map(|node| examination(&forecaster, node)).collect()
     };
-    let pods = timeout(COUNT_DEADLINE, pods::count_worth_moving(&replica.client, &name, &filter)).await;
+    v1::ExaminationList {
+        nodes: map_nodes(|| replica.index(), examine).await,
+        devices: replica.index().devices.all.keys().cloned().collect(),
+        pods_unread: inventories.problem.unwrap_or_default(),
+    }
+}
+
+pub async fn one(replica: &Replica, name: &str) -> Option<v1::ExaminationList> {
+    replica.index().node(name)?;
+    let inventories = read(replica, vec![name.to_owned()]).await;
     let index = replica.index();
-    let mut node = examine(&index, &[index.node(&name)?]).pop()?;
-    node.pods_worth_moving = pods.ok().and_then(Result::ok).map(count);
-    Some(v1::ExaminationList { nodes: vec![node], devices: Vec::new() })
+    let (node, forecaster) =
+        (index.node(name)?, Forecaster::new(&index, index.clock.now()).with(&inventories));
+    let drill = forecaster.ask(node, Requester::Drill, Forecast::of);
+    let problem =
+        drill.problem().map(|it| format!("{}; `fencepost doctor {name}` gives the fix", it.summary));
+    let examination = v1::Examination {
+        drill_methods: drill.methods.iter().map(name_of).collect(),
+        drill_problem: drill.obstacle.map(|it| it.message).or(problem).unwrap_or_default(),
+        ..examination(&forecaster, node)
+    };
+    let pods_unread = inventories.problem.clone().unwrap_or_default();
+    Some(v1::ExaminationList { nodes: vec![examination], devices: Vec::new(), pods_unread })
 }
 
-fn examine(index: &Index, nodes: &[&NodeView]) -> Vec<v1::Examination> {
-    let now = index.clock.now();
-    let views = NodeViews::new(index, now);
-    nodes.iter().map(|node| examination(index, &views, node, now)).collect()
+async fn read(replica: &Replica, nodes: Vec<String>) -> Inventories {
+    tokio::join!(replica.read_inventories(nodes), timeout(SURVEY_DEADLINE, replica.survey())).0
 }
 
-fn examination(index: &Index, views: &NodeViews, node: &NodeView, now: Now) -> v1::Examination {
-    let (name, policy) = (&node.facts.name, &node.policy);
-    let devices = index.fence_devices(name);
-    let forecast =
-        Forecast::of(Facts { cluster: &index.cluster, node_name: name, devices: &devices }, node, now);
+fn examination(forecaster: &Forecaster<'_>, node: &NodeView) -> v1::Examination {
+    let (name, policy, index, now) = (&node.facts.name, &node.policy, forecaster.index, forecaster.now);
+    let (view, forecast) = forecaster.view(node);
     let obstacle = forecast.obstacle.map(|blocked| v1::Obstacle {
         reason: blocked.reason.to_owned(),
         message: blocked.message,
@@ -56,7 +65,7 @@ fn examination(index: &Index, views: &NodeViews, node: &NodeView, now: Now) -> v
     });
     let triggers = forecast.triggers.into_iter();
     v1::Examination {
-        node: Some(views.of(node)),
+        node: Some(view),
         kubernetes_ready: name_of(node.facts.ready),
         has_address: node.facts.has_address,
         maintenance: node.maintenance().map(|it| it.to_string()).unwrap_or_default(),
@@ -70,11 +79,12 @@ fn examination(index: &Index, views: &NodeViews, node: &NodeView, now: Now) -> v
         maintenance_grace_seconds: seconds(policy.maintenance_grace),
         healthy_for_seconds: seconds(policy.healthy_for),
         overridden: overridden(index, node),
-        devices: devices.into_iter().map(|it| device(index, node, it)).collect(),
-        watchdog_problem: watchdog_problem(index, node).unwrap_or_default(),
+        devices: index.fence_devices(name).into_iter().map(device).collect(),
+        watchdog_problem: forecast.watchdog_problem.unwrap_or_default(),
         obstacle,
         triggers: triggers.map(|it| v1::Trigger { name: it.trigger, due_at: it.due.to_string() }).collect(),
-        pods_worth_moving: None,
+        pods_worth_moving: forecast.pods.map(count),
+        ..v1::Examination::default()
     }
 }
 
@@ -118,30 +128,6 @@ fn overridden(index: &Index, node: &NodeView) -> Vec<v1::Overridden> {
         .collect()
 }
 
-fn device(index: &Index, node: &NodeView, device: Device) -> v1::Device {
-    let object = index.devices.all.get(&device.name);
-    let target = object.and_then(|object| target_status(object, &node.facts.name, &node.facts.uid));
-    v1::Device {
-        level: device.level.into(),
-        trust: name_of(device.trust),
-        identified: device.identified,
-        reason: target.map(|target| target.reason.clone()).unwrap_or_default(),
-        problem: device.problem,
-        name: device.name,
-    }
-}
-
-/// In Observe mode nothing is armed, and the question is whether it could be.
-fn watchdog_problem(index: &Index, node: &NodeView) -> Option<String> {
-    let record = index.cluster.armings.get(&node.facts.uid);
-    if !node.policy.methods.contains(&Method::Watchdog)
-        || record.is_some_and(|record| record.is_armed_for(&node.facts.boot))
-    {
-        return None;
-    }
-    let Some(report) = node.liveness.report() else { return Some("its agent does not report".to_owned()) };
-    let stored = record.map(|record| record.message.as_str()).filter(|message| !message.is_empty());
-    arming::unfit(&index.cluster, node, report).or_else(|| {
-        (node.policy.mode == Mode::Enforce).then(|| stored.unwrap_or("it is not armed yet").to_owned())
-    })
+fn device(Device { name, level, trust, identified, reason, problem, .. }: Device) -> v1::Device {
+    v1::Device { name, level: level.into(), trust: name_of(trust), identified, reason, problem }
 }

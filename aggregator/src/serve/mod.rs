@@ -1,6 +1,7 @@
 //! What the aggregator serves besides the intake.
 
-mod examine;
+pub mod examine;
+mod forecast;
 pub mod health;
 mod listener;
 mod metrics;

@@ -14,8 +14,7 @@ use tokio_stream::wrappers::BroadcastStream;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
-use super::view::{self, NodeViews};
-use super::{examine, listener, web};
+use super::{examine, listener, map_nodes, view, web};
 use crate::index::Notice;
 use crate::replica::Replica;
 
@@ -55,12 +54,12 @@ impl status_server::Status for Service {
         &self,
         request: Request<v1::ListNodesRequest>,
     ) -> Result<Response<v1::NodeList>, Status> {
-        let (index, name) = (self.0.index(), request.into_inner().name);
-        let views = NodeViews::new(&index, index.clock.now());
-        let nodes = match index.node(&name) {
-            Some(node) => vec![views.of(node)],
-            None if name.is_empty() => views.all().collect(),
-            None => return Err(no_such_node(&name)),
+        let nodes = match request.get_ref().name.as_str() {
+            "" => map_nodes(|| self.0.index(), view::nodes).await,
+            name => {
+                let index = self.0.index();
+                view::nodes(&index, &[index.node(name).ok_or_else(|| no_such_node(name))?])
+            }
         };
         Ok(Response::new(v1::NodeList { nodes }))
     }
@@ -71,7 +70,7 @@ impl status_server::Status for Service {
     ) -> Result<Response<v1::ExaminationList>, Status> {
         Ok(Response::new(match request.get_ref().name.as_str() {
             "" => examine::all(&self.0).await,
-            name => examine::one(&self.0, name.to_owned()).await.ok_or_else(|| no_such_node(name))?,
+            name => examine::one(&self.0, name).await.ok_or_else(|| no_such_node(name))?,
         }))
     }
 
@@ -92,14 +91,17 @@ impl status_server::Status for Service {
     type WatchStream = BoxStream<'static, Result<v1::Change, Status>>;
 
     async fn watch(&self, _: Request<v1::WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
-        // One lock covers the present state and the subscription, so that no change falls between them.
-        let index = self.0.index();
-        let mut present = vec![Kind::Leader(index.leader.clone())];
-        present.extend(NodeViews::new(&index, index.clock.now()).all().map(Kind::Node));
-        present.extend(index.open_incidents().map(|incident| Kind::Incident(view::incident(incident))));
+        // The subscription comes first, so that no change falls between it and the present state.
+        let (notices, leader, incidents) = {
+            let index = self.0.index();
+            (index.notices.subscribe(), index.leader.clone(), Vec::from_iter(index.open_incidents().cloned()))
+        };
+        let mut present = vec![Kind::Leader(leader)];
+        present.extend(map_nodes(|| self.0.index(), view::nodes).await.into_iter().map(Kind::Node));
+        present.extend(incidents.iter().map(|incident| Kind::Incident(view::incident(incident))));
 
         let replica = self.0.clone();
-        let changes = BroadcastStream::new(index.notices.subscribe()).filter_map(move |notice| {
+        let changes = BroadcastStream::new(notices).filter_map(move |notice| {
             let behind = |_| Status::resource_exhausted("the reader fell behind; watch again");
             std::future::ready(notice.map(|notice| describe(&replica, notice)).map_err(behind).transpose())
         });
@@ -116,7 +118,7 @@ fn describe(replica: &Replica, notice: Notice) -> Option<Kind> {
     Some(match notice {
         Notice::Node(uid) => {
             let index = replica.index();
-            Kind::Node(NodeViews::new(&index, index.clock.now()).of(index.cluster.node(&uid)?))
+            Kind::Node(view::nodes(&index, &[index.cluster.node(&uid)?]).pop()?)
         }
         Notice::NodeRemoved(name) => Kind::NodeRemoved(name),
         Notice::Incident(incident) => Kind::Incident(view::incident(&incident)),

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use fencepost_core::incident::{Facts, Record, ready_methods};
+use fencepost_core::device::Requester;
+use fencepost_core::forecast::Forecast;
+use fencepost_core::incident::Record;
 use fencepost_core::node::NodeView;
 use fencepost_core::policy::{Pause, Policy};
 use fencepost_core::report::WatchdogState;
@@ -15,6 +17,7 @@ use fencepost_proto::v1;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
+use super::forecast::Forecaster;
 use crate::config::Config;
 use crate::index::{Index, Note};
 
@@ -39,7 +42,8 @@ pub fn overview(config: &Config, index: &Index, now: Now) -> v1::Overview {
             mode: name_of(policy.mode),
             nodes: count(budget.census.nodes),
             unhealthy: count(budget.census.unhealthy),
-            max_unhealthy: count(policy.budget.max_unhealthy.of(budget.census.nodes)),
+            max_unhealthy: count(budget.max_unhealthy(&policy.budget)),
+            parked: count(budget.census.parked),
             breaker: name_of(budget.breaker),
             paused: paused(policy.pause, now),
             problem: (policy.name.as_ref())
@@ -66,36 +70,25 @@ pub fn overview(config: &Config, index: &Index, now: Now) -> v1::Overview {
     }
 }
 
-pub struct NodeViews<'a> {
-    index: &'a Index,
-    /// For each node name, its open incident.
-    incidents: BTreeMap<&'a str, String>,
-    now: Now,
+pub fn nodes(index: &Index, nodes: &[&NodeView]) -> Vec<v1::Node> {
+    let forecaster = Forecaster::new(index, index.clock.now());
+    nodes.iter().map(|node| forecaster.view(node).0).collect()
 }
 
-impl<'a> NodeViews<'a> {
-    pub fn new(index: &'a Index, now: Now) -> Self {
-        let incidents =
-            index.open_incidents().map(|it| (it.spec.node_name.as_str(), it.name_any())).collect();
-        Self { index, incidents, now }
-    }
-
-    /// By name.
-    pub fn all(&self) -> impl Iterator<Item = v1::Node> {
-        self.index.nodes.keys().filter_map(|name| self.index.node(name)).map(|node| self.of(node))
-    }
-
-    pub fn of(&self, node: &NodeView) -> v1::Node {
+impl Forecaster<'_> {
+    pub fn view(&self, node: &NodeView) -> (v1::Node, Forecast) {
         let (cluster, name) = (&self.index.cluster, &node.facts.name);
         let evidence = cluster.explain(node, self.now.mono);
-        let methods =
-            ready_methods(Facts { cluster, node_name: name, devices: &self.index.fence_devices(name) }, node);
+        let (summary, forecast) = self.ask(node, Requester::Fencepost, |question| {
+            let forecast = Forecast::of(question);
+            (forecast.describe(question), forecast)
+        });
         let watchdog = match node.liveness.report().map(|report| &report.watchdog) {
             Some(WatchdogState::Unusable(why)) => why.clone(),
             _ => cluster.armings.get(&node.facts.uid).map(|arming| name_of(arming.phase)).unwrap_or_default(),
         };
         let votes = evidence.votes.into_iter();
-        v1::Node {
+        let view = v1::Node {
             name: name.clone(),
             uid: node.facts.uid.to_string(),
             zone: node.facts.zone.clone(),
@@ -110,12 +103,20 @@ impl<'a> NodeViews<'a> {
                 .collect(),
             policy: node.policy.name.clone().unwrap_or_default(),
             mode: name_of(node.policy.mode),
-            incident: self.incidents.get(name.as_str()).cloned().unwrap_or_default(),
-            fenceable_by: methods.into_iter().map(name_of).collect(),
+            incident: self.incident(node).map(ResourceExt::name_any).unwrap_or_default(),
+            fenceable_by: forecast.methods.iter().map(name_of).collect(),
             watchdog,
             paused: cluster.paused(node, self.now.wall).unwrap_or_default(),
             notes: self.index.notes.on(name).map(note).collect(),
-        }
+            forecast: Some(v1::Forecast {
+                summary,
+                without_bmc: forecast.describe_without_bmc().unwrap_or_default(),
+                fenceable_without_bmc: forecast.methods_without_bmc.iter().map(name_of).collect(),
+                left_alone: forecast.left_alone,
+                findings: forecast.findings.iter().cloned().map(Into::into).collect(),
+            }),
+        };
+        (view, forecast)
     }
 }
 
@@ -146,6 +147,9 @@ pub fn incident(incident: &NodeIncident) -> v1::Incident {
         outcome: record.outcome.map(name_of).unwrap_or_default(),
         blocked: incident.blocked().map(|condition| condition.message.clone()).unwrap_or_default(),
         blocked_reason: incident.blocked().map(|condition| condition.reason.clone()).unwrap_or_default(),
+        silent_since: record.silent_since.map(time).unwrap_or_default(),
+        workloads: record.workloads.iter().map(Into::into).collect(),
+        workloads_omitted: record.workloads_omitted.unwrap_or_default(),
         timeline: timeline
             .map(|it| v1::Step { time: time(it.time), step: it.step.clone(), message: it.message.clone() })
             .collect(),

@@ -2,9 +2,11 @@
 
 use anyhow::{Context, Result};
 use clap::Args;
+use fencepost_proto::core::incident::RequestKind;
 use serde_json::json;
 
 use crate::arguments;
+use crate::author::Reason;
 use crate::cluster::Cluster;
 use crate::follow::{Asked, Follow};
 use crate::incidents::{self, Request};
@@ -16,6 +18,8 @@ pub struct Abort {
     #[arg(value_parser = arguments::name)]
     node: String,
     #[command(flatten)]
+    reason: Reason,
+    #[command(flatten)]
     follow: Follow,
 }
 
@@ -26,9 +30,10 @@ impl Abort {
         if incidents::of_node(cluster, node).await?.is_empty() {
             cluster.node(node).await?;
         }
+        let author = self.reason.author(cluster, RequestKind::Abort).await;
         let submit = incidents::submit(cluster, node, |existing| {
             let open = incidents::open(existing).with_context(|| format!("{node} has no open incident"))?;
-            Ok(Request::Set(open.clone(), json!({"abortRequested": true})))
+            Ok(Request::Set(open.clone(), json!({"abortRequested": true})).by(&author))
         });
         self.follow.run(cluster, format, node, Asked::Abort, submit).await
     }

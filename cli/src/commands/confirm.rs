@@ -3,12 +3,13 @@
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use fencepost_proto::core::ids::BootId;
-use fencepost_proto::core::incident::Phase;
+use fencepost_proto::core::incident::{Phase, RequestKind};
 use fencepost_proto::core::policy::Mode;
 use fencepost_proto::crd::NodeIncident;
 use kube::ResourceExt;
 use serde_json::json;
 
+use crate::author::Reason;
 use crate::cluster::Cluster;
 use crate::follow::{Asked, Follow};
 use crate::incidents::{self, Request};
@@ -23,6 +24,8 @@ pub struct Confirm {
     /// Do not ask first
     #[arg(short, long)]
     yes: bool,
+    #[command(flatten)]
+    reason: Reason,
     #[command(flatten)]
     follow: Follow,
 }
@@ -42,13 +45,14 @@ impl Confirm {
                 .await?;
         }
 
+        let author = self.reason.author(cluster, RequestKind::Confirm).await;
         let submit = incidents::submit(cluster, node, |existing| {
             let (open, boot_now) = confirmable(node, existing)?;
             ensure!(
                 open.uid() == asked_about.uid() && boot_now == boot,
                 "{node} has a new incident since you were asked, so nothing was done"
             );
-            Ok(Request::Set(open.clone(), json!({"confirmedBootID": boot})))
+            Ok(Request::Set(open.clone(), json!({"confirmedBootID": boot})).by(&author))
         });
         self.follow.run(cluster, format, node, Asked::Confirm, submit).await
     }

@@ -3,12 +3,13 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use fencepost_proto::core::ids::NodeUid;
-use fencepost_proto::core::incident::Phase;
+use fencepost_proto::core::incident::{Phase, RequestKind};
 use fencepost_proto::crd::NodeIncident;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
 use crate::aggregator::Aggregator;
+use crate::author::Reason;
 use crate::cluster::Cluster;
 use crate::follow::{Asked, Follow};
 use crate::incidents::{self, FenceRequest, Request};
@@ -23,6 +24,8 @@ pub struct Fence {
     /// Do not ask first
     #[arg(short, long)]
     yes: bool,
+    #[command(flatten)]
+    reason: Reason,
     #[command(flatten)]
     follow: Follow,
 }
@@ -40,8 +43,10 @@ impl Fence {
             prompt::ask(&format!("Fence {node}?")).await?;
         }
         let fence = FenceRequest::new(&object, self.follow.timeout)?;
-        let submit =
-            incidents::submit(cluster, node, |existing| request(node, &fence, self.follow.no_wait, existing));
+        let author = self.reason.author(cluster, RequestKind::Fence).await;
+        let submit = incidents::submit(cluster, node, |existing| {
+            Ok(request(node, &fence, self.follow.no_wait, existing)?.by(&author))
+        });
         self.follow.run(cluster, format, node, Asked::Fence(fence.expires_at), submit).await
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
-use fencepost_proto::v1::{Incident, Step};
+use fencepost_proto::v1::{Incident, Step, Workload};
 use jiff::Timestamp;
 
 use crate::aggregator::Aggregator;
@@ -48,7 +48,8 @@ impl Incidents {
 
 pub fn list(incidents: &[Incident], now: Timestamp) -> String {
     let row = |incident: &Incident| {
-        let age = incident.opened_at.parse().map(|opened| text::between(opened, now));
+        let age = began_at(incident).map(|began| text::between(began, now));
+        let moved = incident.workloads.iter().filter_map(|workload| workload.downtime_seconds);
         [
             incident.name.clone(),
             incident.node.clone(),
@@ -58,16 +59,19 @@ pub fn list(incidents: &[Incident], now: Timestamp) -> String {
             incident.proof.clone(),
             incident.outcome.clone(),
             age.map(text::age).unwrap_or_default(),
+            moved.reduce(f64::max).map(text::seconds).unwrap_or_default(),
             incident.blocked.clone(),
         ]
     };
-    let header = ["INCIDENT", "NODE", "MODE", "VERDICT", "PHASE", "PROOF", "OUTCOME", "AGE", "BLOCKED"];
+    let header =
+        ["INCIDENT", "NODE", "MODE", "VERDICT", "PHASE", "PROOF", "OUTCOME", "AGE", "DOWNTIME", "BLOCKED"];
     text::table(header, incidents.iter().map(row))
 }
 
 fn detail(incident: &Incident) -> String {
     let summary = text::fields([
         ("Incident", incident.name.as_str()),
+        ("Silent since", &incident.silent_since),
         ("Mode", &incident.mode),
         ("Verdict", &incident.verdict),
         ("Phase", &incident.phase),
@@ -76,7 +80,28 @@ fn detail(incident: &Incident) -> String {
         ("Blocked", &incident.blocked),
     ]);
     let line = |step: &Step| format!("\n  {}", text::event(time_of(step), &step.step, &step.message));
-    summary + &incident.timeline.iter().map(line).collect::<String>()
+    let timeline: String = incident.timeline.iter().map(line).collect();
+    text::paragraphs([summary + &timeline, workloads(&incident.workloads, incident.workloads_omitted)])
+}
+
+fn began_at(incident: &Incident) -> Option<Timestamp> {
+    [&incident.silent_since, &incident.opened_at].into_iter().filter_map(|time| time.parse().ok()).min()
+}
+
+pub fn workloads(workloads: &[Workload], omitted: u32) -> String {
+    let row = |it: &Workload| {
+        [
+            format!("{}/{}", it.namespace, it.name),
+            it.owner.clone(),
+            it.volumes.join(","),
+            it.state.clone(),
+            it.downtime_seconds.map(text::seconds).unwrap_or_default(),
+            it.message.clone(),
+        ]
+    };
+    let table =
+        text::table(["POD", "OWNER", "VOLUMES", "STATE", "DOWN FOR", "DETAIL"], workloads.iter().map(row));
+    if omitted == 0 { table } else { format!("{table}\nThe record has no room for {omitted} more.") }
 }
 
 pub fn time_of(step: &Step) -> Timestamp {
@@ -115,6 +140,22 @@ n2-1       n2     Fencing   5m    the BMC is silent";
     #[test]
     fn a_clock_that_is_behind_the_clusters_gives_no_negative_age() {
         assert!(list(&[blocked()], Timestamp::UNIX_EPOCH).contains(" 0s "));
+    }
+
+    #[test]
+    fn the_longest_downtime_is_listed_and_each_pod_is_shown() {
+        let pod = |name: &str, downtime_seconds| Workload {
+            namespace: "shop".into(),
+            name: name.into(),
+            downtime_seconds,
+            ..Workload::default()
+        };
+        let workloads = vec![pod("a", Some(4.0)), pod("b", Some(12.5)), pod("c", None)];
+        let incident = Incident { workloads, workloads_omitted: 2, ..blocked() };
+        assert!(
+            detail(&incident).ends_with("shop/b   12.5s\nshop/c   -\nThe record has no room for 2 more.")
+        );
+        assert!(list(&[incident], Timestamp::UNIX_EPOCH).contains(" 12.5s "));
     }
 
     #[test]

@@ -93,8 +93,8 @@ enum Command {
 
     /// Check that every node could be fenced today, and give the fix for each finding
     ///
-    /// Looks at the replicas, versions, agents, probes, devices, watchdogs, policies and the budget. Exits 1 if a
-    /// node could not be fenced. A node in Observe mode is judged as if it were in Enforce mode.
+    /// Looks at the replicas, versions, agents, probes, devices, watchdogs, policies, the budget and the pods. Exits 1
+    /// if a node could not be fenced. A node in Observe mode is judged as if it were in Enforce mode.
     #[command(after_help = "Examples:
   fencepost doctor
   fencepost doctor n2
@@ -119,7 +119,7 @@ enum Command {
     /// The node's policy must be in Enforce mode. Any pause applies, and so does its budget, but for maxAtOnce.
     #[command(after_help = "Examples:
   fencepost fence n2
-  fencepost fence n2 --yes --no-wait")]
+  fencepost fence n2 --yes --no-wait --reason \"disk errors, ticket 4711\"")]
     Fence(fence::Fence),
 
     /// Confirm that a node is off, so that its pods are released without any other proof
@@ -148,7 +148,7 @@ enum Command {
     #[command(after_help = "Examples:
   fencepost resume n2
   fencepost resume --all")]
-    Resume(pause::Scope),
+    Resume(pause::End),
 
     /// Print the policies and devices that match medik8s, MachineHealthCheck and Metal3 objects
     ///
@@ -208,7 +208,7 @@ impl Cli {
             Command::Confirm(confirm) => confirm.run(&cluster.await?, format).await,
             Command::Abort(abort) => abort.run(&cluster.await?, format).await,
             Command::Pause(pause) => pause.run(&cluster.await?, format).await,
-            Command::Resume(scope) => scope.resume(&cluster.await?, format).await,
+            Command::Resume(resume) => resume.run(&cluster.await?, format).await,
             Command::Import(import) => import.run(format),
             Command::Manifests(manifests) => manifests.run(format),
             Command::Uninstall(uninstall) => uninstall.run(&cluster.await?, format).await,

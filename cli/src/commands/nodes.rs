@@ -76,6 +76,7 @@ fn detail(node: &Node) -> String {
         ("Policy", if node.policy.is_empty() { "(defaults)" } else { &node.policy }),
         ("Mode", &node.mode),
         ("Fenceable by", &methods(node)),
+        ("If it died", node.forecast.as_ref().map_or("", |forecast| &forecast.summary)),
         ("Watchdog", &node.watchdog),
         ("Paused", &node.paused),
         ("Incident", &node.incident),

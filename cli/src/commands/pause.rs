@@ -7,13 +7,14 @@ use clap::Args;
 use fencepost_proto::core::policy::Pause;
 use fencepost_proto::crd::NodePolicy;
 use fencepost_proto::names;
+use fencepost_proto::objects::{Namespace, Node};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Namespace, Node};
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::arguments;
+use crate::author::{self, Reason};
 use crate::cluster::Cluster;
 use crate::output::{Format, warn};
 
@@ -24,11 +25,21 @@ pub struct Start {
     /// End the pause after this long [default: at `fencepost resume`]
     #[arg(long = "for", value_name = "DURATION", value_parser = arguments::duration)]
     duration: Option<Duration>,
+    #[command(flatten)]
+    reason: Reason,
+}
+
+#[derive(Args)]
+pub struct End {
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    reason: Reason,
 }
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
-pub struct Scope {
+struct Scope {
     /// One node
     #[arg(value_parser = arguments::name)]
     node: Option<String>,
@@ -42,15 +53,16 @@ pub struct Scope {
 
 impl Start {
     pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
-        self.scope.annotate(cluster, format, Some(&annotation(Timestamp::now(), self.duration)?)).await
+        let value = annotation(Timestamp::now(), self.duration)?;
+        self.scope.annotate(cluster, format, Some(&value), self.reason).await
     }
 }
 
-impl Scope {
-    pub async fn resume(self, cluster: &Cluster, format: Format) -> Result<()> {
-        self.annotate(cluster, format, None).await?;
+impl End {
+    pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
+        self.scope.annotate(cluster, format, None, self.reason).await?;
         // Only a hint, so a caller who may not read the Namespace goes without it.
-        if !self.all
+        if !self.scope.all
             && let Ok(namespace) =
                 cluster.call(Api::<Namespace>::all(cluster.client()).get(names::NAMESPACE)).await
             && let pause =
@@ -61,12 +73,25 @@ impl Scope {
         }
         Ok(())
     }
+}
 
-    /// Sets or removes the annotation. A merge patch of one key overwrites nothing else, so it needs no precondition.
-    async fn annotate(&self, cluster: &Cluster, format: Format, value: Option<&str>) -> Result<()> {
+impl Scope {
+    /// Sets or removes the annotation. A merge patch of these keys overwrites nothing else, so it needs no precondition.
+    async fn annotate(
+        &self,
+        cluster: &Cluster,
+        format: Format,
+        value: Option<&str>,
+        Reason { reason }: Reason,
+    ) -> Result<()> {
         let (resource, name, subject) = self.object();
         let api = Api::<DynamicObject>::all_with(cluster.client(), &resource);
-        let patch = Patch::Merge(json!({"metadata": {"annotations": {names::PAUSED: value}}}));
+        let act = if value.is_some() { "paused" } else { "resumed" };
+        let author =
+            author::user(cluster).await.map(|user| format!("{act} at {:.3} by {user}", Timestamp::now()));
+        let annotations =
+            json!({names::PAUSED: value, names::PAUSE_AUTHOR: author, names::PAUSE_REASON: reason});
+        let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
         let params = PatchParams::default();
         if cluster.call_ignoring(&[404], api.patch_metadata(name, &params, &patch)).await?.is_none() {
             return Err(cluster.no_such(&resource, name).await);

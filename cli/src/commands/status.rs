@@ -40,12 +40,15 @@ fn render(overview: &Overview, open: &[Incident], now: Timestamp) -> String {
             policy.nodes.to_string(),
             policy.unhealthy.to_string(),
             policy.max_unhealthy.to_string(),
+            if policy.parked == 0 { String::new() } else { policy.parked.to_string() },
             policy.breaker.clone(),
             policy.paused.clone(),
         ]
     });
-    let policies =
-        text::table(["POLICY", "MODE", "NODES", "UNHEALTHY", "LIMIT", "BREAKER", "PAUSED"], policies);
+    let policies = text::table(
+        ["POLICY", "MODE", "NODES", "UNHEALTHY", "LIMIT", "PARKED", "BREAKER", "PAUSED"],
+        policies,
+    );
     text::paragraphs([summary, policies, incidents::list(open, now)])
 }
 

@@ -10,7 +10,7 @@ use super::report::Report;
 
 const MOST_NODES: u32 = 999_999;
 
-/// `None` if the check allows no remediation at all, which no budget can say.
+/// `None` if the check allows no remediation at all.
 pub fn max_unhealthy(check: &Object, report: &mut Report) -> Result<Option<IntOrString>> {
     let spec = check.get("spec");
     // OpenShift takes a negative number for none.

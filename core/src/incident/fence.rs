@@ -4,7 +4,7 @@ use super::admission::Admission;
 use super::context::StepContext;
 use super::methods::Attempt;
 use super::recover::power_off_pending;
-use super::{Action, Outcome, Phase};
+use super::{Outcome, Phase};
 use crate::node::NodeView;
 use crate::policy::{Method, Mode};
 
@@ -19,7 +19,7 @@ impl StepContext<'_> {
         if self.record.out_of_service {
             self.lift_out_of_service();
             // Its pods are terminating or not admitted, as after any release, so the taint need not keep it off.
-            if self.keeps_failing(&Action::LiftOutOfService) && !self.record.stays_off {
+            if self.is_taint_stuck() && !self.record.stays_off {
                 self.restore_power();
             }
             return;

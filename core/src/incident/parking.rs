@@ -21,7 +21,7 @@ impl StepContext<'_> {
         if !std::mem::replace(&mut self.record.parked, parked) && parked {
             self.note(
                 "Parked",
-                "the node was drained or excluded before it fell silent, so it uses none of the budget",
+                "the node was drained or excluded before it fell silent, so the budget may leave it out",
             );
         }
     }

@@ -4,6 +4,9 @@ use super::context::StepContext;
 use super::power::describe_devices;
 use super::{Action, Outcome, Phase};
 
+/// These take about half a minute.
+const LIFTS_BEFORE_POWER_ON: u32 = 8;
+
 impl StepContext<'_> {
     /// From here on, the incident only undoes its changes and closes.
     pub(super) fn end(&mut self, outcome: Outcome, message: &str) {
@@ -19,7 +22,7 @@ impl StepContext<'_> {
         // While that taint stands, Kubernetes deletes pods by force, so it goes before the power comes back.
         if self.record.out_of_service {
             self.lift_out_of_service();
-            if self.keeps_failing(&Action::LiftOutOfService) {
+            if self.is_taint_stuck() {
                 self.restore_power();
             }
         } else {
@@ -66,6 +69,10 @@ impl StepContext<'_> {
             ),
             None => "nothing is left to undo".to_owned(),
         }
+    }
+
+    pub(super) fn is_taint_stuck(&self) -> bool {
+        self.failures(&Action::LiftOutOfService) >= LIFTS_BEFORE_POWER_ON
     }
 
     pub(super) fn lift_out_of_service(&mut self) {

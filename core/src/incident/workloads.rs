@@ -110,13 +110,14 @@ impl Workload {
         self.ready_at?.duration_since(self.lost_at?).try_into().ok()
     }
 
+    pub fn has_owner_of(&self, pod: &Pod) -> bool {
+        pod.namespace == self.namespace && pod.owner.is_some() && owner_of(pod) == self.owner
+    }
+
     /// A StatefulSet's pod is replaced only by its namesake.
     fn may_be_replaced_by(&self, pod: &Pod) -> bool {
         let is_new = pod.created_at.zip(self.lost_at).is_some_and(|(created, lost)| created + SLACK >= lost);
-        pod.namespace == self.namespace
-            && pod.owner.is_some()
-            && owner_of(pod) == self.owner
-            && (pod.name == self.name || (is_new && !pod.is_owned_by("StatefulSet")))
+        self.has_owner_of(pod) && (pod.name == self.name || (is_new && !pod.is_owned_by("StatefulSet")))
     }
 
     fn update(

@@ -175,7 +175,8 @@ fn an_incident_that_waits_for_the_budget_asks_nothing_of_the_api() {
     assert_eq!(world.closes(0), Outcome::Recovered);
     world.crash(1);
     world.stays_blocked(1, "FencesPerHour", secs(1));
-    let calls = |world: &World| world.started.len() - world.count("ReadPower");
+    let calls =
+        |world: &World| world.started.len() - world.count("ReadPower") - world.count("ListReplacements");
     let before = calls(&world);
     world.holds_for(secs(10), |world| calls(world) == before);
 }

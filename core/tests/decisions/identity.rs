@@ -67,6 +67,8 @@ fn a_device_with_no_identity_is_used_only_by_a_drill_of_a_running_node() {
         world.partition(&[0]);
         world.run(secs(1));
         way(&mut world);
+        world.until(|world| world.verdict(0).is_sick());
+        world.run(secs(1));
         world.stays_blocked(0, "NoProof", secs(5));
         assert!(world.says(0, "shows no identity") && world.count("PowerOff") == 0);
     }

@@ -182,6 +182,7 @@ fn a_machine_that_goes_off_long_after_is_not_taken_for_a_late_power_off() {
     let mut world = sent_to(Behaviour::Stuck);
     world.heal();
     world.closes(0);
+    world.run(secs(1));
     world.machines[0].pods = 0;
     world.skip(secs(5 * 60));
     world.until(|world| !world.record(0).is_active());

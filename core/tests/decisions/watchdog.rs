@@ -38,8 +38,9 @@ const DIFFERENCES: [(EditInspection, &str); 10] = [
 fn a_node_that_is_cut_off_is_released_after_its_watchdog_has_fired() {
     let mut world = cut_off();
     assert!((secs(15)..secs(16)).contains(&world.until(|world| world.is_released(0))));
-    let last: Vec<_> = world.started.iter().rev().take(4).rev().map(|action| &action[..7]).collect();
-    assert_eq!(last, ["Inspect", "Termina", "Inspect", "Release"]);
+    let steps: Vec<_> =
+        world.started.iter().filter(|it| !it.starts_with("List")).map(|it| &it[..7]).collect();
+    assert_eq!(steps[steps.len() - 4..], ["Inspect", "Termina", "Inspect", "Release"]);
     world.heal();
     assert_eq!((world.closes(0), world.proof(0)), (Outcome::Recovered, Some(ProofMethod::Watchdog)));
     assert!(!is_revoked(&world));

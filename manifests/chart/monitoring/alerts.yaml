@@ -21,7 +21,7 @@ groups:
       - alert: FencepostFenceBlocked
         expr: |
           max without (instance, pod) (fencepost_incidents_blocked{
-            reason=~"NoProof|Retrying|TooManyAtOnce|FencesPerHour|FencesPerNodePerDay|NeverStopped"
+            reason=~"NoProof|Retrying|TooManyAtOnce|FencesPerHour|FencesPerNodePerDay|NeverStopped|VolumesAttached|ReleaseFailed"
           })
         for: 3m
         labels: {severity: critical}
@@ -33,7 +33,8 @@ groups:
         expr: |
           max without (instance, pod) (fencepost_incidents_blocked{
             reason!~"ObserveMode|Paused|Maintenance|Drained|Deleting|Excluded|NothingToMove|Isolated|Undecided",
-            reason!~"NoProof|Retrying|TooManyAtOnce|FencesPerHour|FencesPerNodePerDay|NeverStopped|BreakerOpen"
+            reason!~"NoProof|Retrying|TooManyAtOnce|FencesPerHour|FencesPerNodePerDay|NeverStopped|VolumesAttached|ReleaseFailed",
+            reason!="BreakerOpen"
           })
         for: 30m
         labels: {severity: warning}
@@ -50,12 +51,21 @@ groups:
 
   - name: fencepost.readiness
     rules:
+      - alert: FencepostNothingFenceable
+        expr: |
+          sum without (instance, pod, policy) (fencepost_nodes_fenceable{mode="Enforce"}) == 0
+            and sum without (instance, pod, policy) (fencepost_nodes_unfenceable{mode="Enforce"}) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: None of the nodes in Enforce mode would be fenced if it died now.
+          runbook_url: docs/runbooks.md#fencepostnothingfenceable
       - alert: FencepostNodesUnfenceable
         expr: max without (instance, pod) (fencepost_nodes_unfenceable{mode="Enforce"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: No method could fence {{ $value }} of the nodes of the policy {{ $labels.policy }}.
+          summary: If they died now, {{ $value }} of the nodes of the policy {{ $labels.policy }} would not be fenced.
           runbook_url: docs/runbooks.md#fencepostnodesunfenceable
       - alert: FencepostDeviceUnverified
         expr: max without (instance, pod, reason) (fencepost_device_unverified)

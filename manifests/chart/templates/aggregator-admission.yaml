@@ -17,7 +17,7 @@ spec:
         'Node': ['spec.taints', 'spec.unschedulable', 'status.conditions', 'metadata.labels.kubevirt.io/schedulable',
         'metadata.annotations.fencepost.dev/out-of-service', 'metadata.annotations.fencepost.dev/cordoned',
         'metadata.annotations.fencepost.dev/kubevirt-unschedulable'],
-        'Pod': ['status.conditions'],
+        'Pod': ['status.conditions', 'status.phase'],
         'BareMetalHost': ['metadata.annotations.reboot.metal3.io/fencepost'],
         'VirtualMachineInstance': ['status.phase', 'status.reason']
         }[request.kind.kind]
@@ -42,7 +42,7 @@ spec:
     - name: {{ $age }}OtherConditions
       expression: >-
         {{ $object }}.?status.?conditions.orValue([])
-        .filter(condition, condition.type != (request.kind.kind == 'Pod' ? 'Ready' : 'PeerUnreachable'))
+        .filter(condition, !(condition.type in (request.kind.kind == 'Pod' ? ['Ready', 'DisruptionTarget'] : ['PeerUnreachable'])))
     {{- end }}
   validations:
     - expression: size(variables.foreignFields) == 0
@@ -52,7 +52,7 @@ spec:
         !('status.conditions' in variables.changedFields)
         || size(variables.newOtherConditions) == size(variables.oldOtherConditions)
         && variables.oldOtherConditions.all(condition, condition in variables.newOtherConditions)
-      message: the aggregator may not change a condition other than a Node's PeerUnreachable and a pod's Ready
+      message: the aggregator may not change a condition other than a Node's PeerUnreachable and a pod's Ready and DisruptionTarget
       reason: Forbidden
     - expression: >-
         variables.newTaints.all(taint, taint in variables.oldTaints
@@ -84,4 +84,8 @@ spec:
     - expression: >-
         !('status.phase' in variables.changedFields) || object.status.?phase == optional.of('Failed')
       message: the aggregator may not set a phase other than Failed
+      reason: Forbidden
+    - expression: >-
+        !('status.phase' in variables.changedFields) || request.kind.kind != 'Pod' || has(oldObject.metadata.deletionTimestamp)
+      message: the aggregator may not fail a pod that is not being deleted
       reason: Forbidden

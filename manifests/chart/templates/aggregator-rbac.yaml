@@ -11,7 +11,16 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
-  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments, csidrivers], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+  # On Nodes, and on the owners of the pods that they lose.
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  # To forecast which webhooks would die with a node, and whether Longhorn would act on its death.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+  - {apiGroups: [longhorn.io], resources: [settings], resourceNames: [node-down-pod-deletion-policy], verbs: [list]}
   # To learn which node an agent speaks for.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [fencepost.dev], resources: [nodepolicies, fencedevices], verbs: [get, list, watch]}
@@ -46,18 +55,6 @@ rules:
     resources: [roles, rolebindings]
     resourceNames: [fencepost-agent]
     verbs: [get]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fencepost-aggregator
-  # Events about cluster-scoped objects live here.
-  namespace: default
-  labels: {{- include "fencepost.labels" "aggregator" | nindent 4 }}
-rules:
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
----
-{{ include "fencepost.roleBinding" (list "aggregator" "default") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

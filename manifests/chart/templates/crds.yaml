@@ -89,13 +89,13 @@ spec:
                     minimum: 1.0
                     type: integer
                   maxAtOnce:
-                    description: "With more nodes than this silent together, fencepost waits until Kubernetes also calls them not ready. A count, or a percentage that rounds down; one node is always allowed. Default: 5%."
+                    description: "With more nodes than this silent together, fencepost waits until Kubernetes also calls them not ready. A count, or a percentage that rounds down; only 0 and 0% allow no node. Default: 5%."
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number of nodes, or a percentage from 0% to 100%
                       rule: "type(self) == int ? self >= 0 && self <= 999999 : self.matches('^([0-9]{1,6}|(100|[0-9]{1,2})%)$')"
                   maxUnhealthy:
-                    description: "With more unhealthy nodes than this, the breaker opens and nothing new is contained or fenced. A count, or a percentage that rounds down; one node is always allowed. Default: 49%."
+                    description: "With more unhealthy nodes than this, the breaker opens and nothing new is contained or fenced. A count, or a percentage that rounds down; only 0 and 0% allow no node, so that nothing is fenced. Parked nodes are left out. Default: 49%."
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number of nodes, or a percentage from 0% to 100%
@@ -1489,6 +1489,33 @@ spec:
                 description: "The request for a fence is dropped at this time, unless there is a proof by then. Default: after ten minutes."
                 format: date-time
                 type: string
+              requestedBy:
+                description: >-
+                  Who has just made one of these requests. The aggregator moves each entry to
+                  `status.requests`.
+                items:
+                  properties:
+                    reason:
+                      description: What they gave as `--reason`.
+                      maxLength: 256
+                      type: string
+                    request:
+                      description: What was asked for.
+                      enum:
+                      - Fence
+                      - Drill
+                      - Confirm
+                      - Abort
+                      type: string
+                    user:
+                      description: The name by which the API server knows whoever asked. It refuses anyone else's.
+                      maxLength: 1024
+                      type: string
+                  required:
+                  - request
+                  type: object
+                maxItems: 16
+                type: array
             required:
             - nodeName
             type: object
@@ -1601,6 +1628,22 @@ spec:
               foundOff:
                 description: The machine was already off when the first power-off was sent.
                 type: boolean
+              givenBack:
+                description: >-
+                  The release kept failing, so the machine is switched on again to run what is
+                  left on it.
+                properties:
+                  failure:
+                    description: What the release failed with.
+                    type: string
+                  until:
+                    description: If the node is not back by this time, it is fenced again.
+                    format: date-time
+                    type: string
+                required:
+                - failure
+                - until
+                type: object
               heldDevices:
                 description: >-
                   How to reach each device that may have to be switched on again, whatever
@@ -1637,6 +1680,11 @@ spec:
                       type: string
                   type: object
                 type: array
+              inService:
+                description: >-
+                  The node has been seen with no sign of maintenance and no exclusion, so it is
+                  never parked.
+                type: boolean
               kubeletLease:
                 description: The last renewal of the kubelet's Lease that is known to come from this boot.
                 type: string
@@ -1653,6 +1701,11 @@ spec:
               nodeUID:
                 description: The UID of a Node.
                 type: string
+              onlyIfOff:
+                description: >-
+                  A limit or the maintenance grace forbids switching the machine off. The fence
+                  goes on only if it is off already.
+                type: boolean
               openedAt:
                 description: When the incident opened. The maintenance grace runs from here.
                 format: date-time
@@ -1664,6 +1717,7 @@ spec:
                 description: Why the incident is closed, or is being undone in order to close.
                 enum:
                 - Recovered
+                - NotCured
                 - CameBack
                 - Rebooted
                 - Relapsed
@@ -1671,6 +1725,11 @@ spec:
                 - Aborted
                 - Duplicate
                 type: string
+              parked:
+                description: >-
+                  The node was drained or excluded before it fell silent, so the budget may leave
+                  it out.
+                type: boolean
               pendingPowerOff:
                 description: >-
                   A power-off that was never seen to land. If it does, the machine is switched on
@@ -1732,6 +1791,11 @@ spec:
                   nodeUID:
                     description: The UID of a Node.
                     type: string
+                  podsLeft:
+                    description: >-
+                      Some pods could not be terminated before this Watchdog proof, so a later boot
+                      may start them.
+                    type: boolean
                   time:
                     description: When it became known.
                     format: date-time
@@ -1830,10 +1894,46 @@ spec:
                     items:
                       type: string
                     type: array
+                  uncured:
+                    description: >-
+                      The condition types and heartbeats that the Fence step did not cure. They start
+                      no repair until they have cleared, or this incident is deleted.
+                    items:
+                      type: string
+                    type: array
                   undoing:
                     description: The policy was switched to Observe mode, and the steps are being undone.
                     type: boolean
                 type: object
+              requests:
+                description: Who asked for a fence, a confirmation or an abort, and why.
+                items:
+                  properties:
+                    reason:
+                      description: What they gave as `--reason`.
+                      maxLength: 256
+                      type: string
+                    request:
+                      description: What was asked for.
+                      enum:
+                      - Fence
+                      - Drill
+                      - Confirm
+                      - Abort
+                      type: string
+                    time:
+                      description: When the leader saw it.
+                      format: date-time
+                      type: string
+                    user:
+                      description: The name by which the API server knows whoever asked. It refuses anyone else's.
+                      maxLength: 1024
+                      type: string
+                  required:
+                  - request
+                  - time
+                  type: object
+                type: array
               shuttingDown:
                 description: The agent or the kubelet said that the machine was shutting down.
                 type: boolean
@@ -1844,6 +1944,15 @@ spec:
                 items:
                   type: string
                 type: array
+              silentSince:
+                description: When the node fell silent.
+                format: date-time
+                type: string
+              spentOnRepair:
+                description: >-
+                  The node was not dead when the budget admitted it, so this counts only against
+                  later repairs.
+                type: boolean
               staysOff:
                 description: >-
                   The machine is left off for someone else to switch on, whatever becomes of the
@@ -1885,6 +1994,76 @@ spec:
                   - time
                   type: object
                 type: array
+              workloads:
+                description: >-
+                  The pods that were on the node, and what became of each. Those that need
+                  failover come first.
+                items:
+                  properties:
+                    label:
+                      description: A label by which its replacement is looked for.
+                      type: string
+                    lostAt:
+                      description: When the node fell silent.
+                      format: date-time
+                      type: string
+                    message:
+                      description: What it waits for, or why it stays.
+                      type: string
+                    name:
+                      description: The pod's name.
+                      type: string
+                    namespace:
+                      description: The pod's namespace.
+                      type: string
+                    owner:
+                      description: Its controller, as `Kind/name`.
+                      type: string
+                    ownerAPIVersion:
+                      description: The controller's group and version.
+                      type: string
+                    ownerUID:
+                      description: The controller's UID.
+                      type: string
+                    readyAt:
+                      description: When its replacement turned Ready.
+                      format: date-time
+                      type: string
+                    replacement:
+                      description: The name of the pod that has replaced it.
+                      type: string
+                    state:
+                      description: >-
+                        Waiting (for a release), Stayed (on the node), Released (its replacement is not
+                        Ready yet), Held (by a finalizer), Deleted (it has no controller) or Replaced.
+                      enum:
+                      - Waiting
+                      - Stayed
+                      - Released
+                      - Held
+                      - Deleted
+                      - Replaced
+                      type: string
+                    uid:
+                      description: The UID of a pod.
+                      type: string
+                    volumes:
+                      description: Its first eight PersistentVolumeClaims.
+                      items:
+                        type: string
+                      type: array
+                  type: object
+                type: array
+              workloadsFollowedUntil:
+                description: Replacements are looked for until this time, also after the incident has closed.
+                format: date-time
+                type: string
+              workloadsOmitted:
+                description: How many more there were than `workloads` has room for.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
             type: object
         required:
         - spec

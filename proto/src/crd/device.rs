@@ -74,6 +74,13 @@ pub struct FenceDeviceSpec {
     pub unsafe_skip_identity_check: Option<bool>,
 }
 
+impl AgentSpec {
+    /// Whether its Off means that the machine has no power.
+    pub fn is_off_stopped(&self) -> bool {
+        self.off_is_stopped.unwrap_or_else(|| fence_agent::reads_true_power(&self.name))
+    }
+}
+
 impl FenceDeviceSpec {
     /// Without any password that an earlier release let into the parameters.
     pub fn without_secrets(&self) -> Self {
@@ -82,6 +89,12 @@ impl FenceDeviceSpec {
             agent.parameters.retain(|key, _| !fence_agent::is_secret(key));
         }
         spec
+    }
+
+    /// The names of its Secrets, with their placeholders.
+    pub fn secret_names(&self) -> impl Iterator<Item = &String> {
+        let redfish = self.redfish.iter().flat_map(|it| it.ca_secret.iter().chain([&it.credentials_secret]));
+        redfish.chain(self.agent.iter().flat_map(|agent| &agent.parameters_secret))
     }
 
     /// Whether both lead to the same switch, whatever their levels and credentials. An agent's Secret may also hold

@@ -2,7 +2,7 @@
 //! finalizer together, so that a crash cannot split them.
 
 use fencepost_core::ids::{BootId, NodeUid};
-use fencepost_core::incident::Record;
+use fencepost_core::incident::{Author, Record};
 use fencepost_core::policy::Mode;
 use jiff::Timestamp;
 use kube::CustomResource;
@@ -66,6 +66,10 @@ pub struct NodeIncidentSpec {
     /// Undo what can be undone, and close. `fencepost abort` sets it.
     #[serde(default)]
     pub abort_requested: bool,
+    /// Who has just made one of these requests. The aggregator moves each entry to `status.requests`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub requested_by: Vec<Author>,
 }
 
 /// Each step is stored here before it is taken. Only the leader writes it.

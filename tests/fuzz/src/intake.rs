@@ -25,6 +25,7 @@ pub fn reports() -> Vec<Vec<u8>> {
         watched_for_ms: u64::MAX,
         icmp_unanswered_ms: Some(unanswered),
         http_unanswered_ms: Some(unanswered),
+        displaced: false,
     };
     let state = Some(v1::watchdog::State::Unusable("it is busy".into()));
     let report = v1::Report {

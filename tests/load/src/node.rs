@@ -91,6 +91,6 @@ async fn probe(agent: &Agent, fleet: &Arc<Fleet>) {
 async fn send_real_probes(fleet: Arc<Fleet>, target: Arc<Target>) {
     for &address in &target.addresses {
         fleet.icmp.reaches(address, PROBE_EVERY).await;
-        fleet.http.probe((address, names::AGENT_PORT).into(), PROBE_EVERY).await;
+        fleet.http.probe(&target.name, (address, names::AGENT_PORT).into(), PROBE_EVERY).await;
     }
 }

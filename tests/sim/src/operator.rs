@@ -102,7 +102,7 @@ impl World {
 
     /// Someone else writes the Node and its incident, changing nothing that matters.
     pub fn touch(&mut self, host: Host) {
-        let patch = json!({"metadata": {"annotations": {"example.com/touched": self.now.to_string()}}});
+        let patch = annotation("example.com/touched", self.now.to_string());
         self.patch(Kind::Node, &name(host), patch.clone());
         if let Some((name, _)) = self.api.open_incident(host) {
             self.patch(Kind::NodeIncident, &name, patch);
@@ -163,7 +163,7 @@ impl World {
             self.log(host, "   its Node is deleted");
             let pods = self.api.pods.values().filter(|pod| pod.host == host).map(|pod| pod.key.clone());
             for pod in pods.chain([agent_pod(host)]).collect::<Vec<_>>() {
-                self.delete(Kind::Pod, &pod, Some(0));
+                self.remove_pod(&pod);
             }
             self.delete(Kind::Node, &name(host), None);
         } else if self.api_answers(host) {

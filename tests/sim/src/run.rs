@@ -2,14 +2,16 @@
 
 use std::fmt::Write;
 
-use crate::promises::{Promise, Violation};
-use crate::runtime::{Executor, MINUTE, Millis, SECOND};
+use crate::promises::{Promise, Violation, forecast};
+use crate::runtime::{Executor, MINUTE, Millis, Pid, SECOND};
 use crate::world::{Line, World};
 
 /// After the faults, time for the last late request to land.
 const AT_LEAST: Millis = 45 * SECOND;
 /// Time for the slowest profile to reset a node and arm it again, twice.
 const AT_MOST: Millis = 17 * MINUTE;
+/// The seeds that end with a trial of the forecast.
+const TRIAL_EVERY: u64 = 4;
 const SHORT_TIMELINE: usize = 40;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -40,6 +42,14 @@ impl Run {
                 }
                 _ => world.follow_instructions(),
             }
+        }
+        if seed.is_multiple_of(TRIAL_EVERY) {
+            executor.world.borrow_mut().is_in_trial = true;
+            executor.world.borrow_mut().spawn(Pid::WORLD, forecast::trial);
+        }
+        while executor.world.borrow().is_in_trial && executor.world.borrow().violation.is_none() {
+            let now = executor.world.borrow().now;
+            executor.run_until(now + 5 * SECOND);
         }
         executor.drop_tasks();
         let mut world = executor.world.borrow_mut();

@@ -145,6 +145,7 @@ impl World {
             replicas: Default::default(),
             timeline: Vec::new(),
             violation: None,
+            is_in_trial: false,
             logged: Vec::new(),
             rng,
             runtime,
@@ -154,6 +155,7 @@ impl World {
 
     pub fn begin(&mut self) {
         self.install();
+        self.create_volumes();
         for host in 0..self.machines.len() {
             self.boot_within(host, 0);
             for (place, switch) in self.machines[host].switches.clone().into_iter().enumerate() {

@@ -30,6 +30,7 @@ pub struct World {
     pub truth: Truth,
     pub timeline: Vec<Line>,
     pub violation: Option<Violation>,
+    pub is_in_trial: bool,
     /// What [`World::log_once`] has told.
     pub logged: Vec<&'static str>,
 }

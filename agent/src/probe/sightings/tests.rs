@@ -82,3 +82,15 @@ fn an_agent_is_silent_after_ten_rounds_even_if_its_kubelet_answers() {
     sightings.agent_answered(&a, at(12_000));
     assert!(sightings.silent_agents(at(12_000)).is_empty());
 }
+
+#[test]
+fn the_latest_round_says_whose_an_address_is() {
+    let ((sightings, a), address) = (watching_a(), [127, 0, 0, 1].into());
+    let displaced_after = |is_taken, began| {
+        sightings.see_address(&a, address, is_taken, at(began));
+        sightings.all(at(began))[0].displaced
+    };
+    assert!(displaced_after(true, 200));
+    assert!(displaced_after(false, 100), "a probe that was sent before the takeover has timed out");
+    assert!(!displaced_after(false, 300));
+}

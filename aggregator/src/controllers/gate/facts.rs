@@ -3,12 +3,9 @@
 use std::fmt::Debug;
 
 use fencepost_core::gate::{self, Gate, Labels, Meta, Placement, PodState, Requirement, Term, Test};
+use fencepost_proto::objects::{CSINode, DaemonSet, Pod, Scheduling, Taint};
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{
-    NodeSelectorRequirement, NodeSelectorTerm, Pod, PodSpec, Taint, Toleration,
-};
-use k8s_openapi::api::storage::v1::CSINode;
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Toleration};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
@@ -33,9 +30,8 @@ impl Source for DaemonSet {
     }
 
     fn fact(&self, gate: &Gate) -> Option<Self::Fact> {
-        let template = &self.spec.as_ref()?.template;
-        let pod_labels = template.metadata.as_ref()?.labels.as_ref()?;
-        gate.daemon_set(meta(self), pod_labels, placement(template.spec.as_ref()?))
+        let template = &self.spec.template;
+        gate.daemon_set(meta(self), template.metadata.labels.as_ref()?, placement(&template.spec))
     }
 }
 
@@ -43,18 +39,16 @@ impl Source for Pod {
     type Fact = gate::Pod;
 
     fn node(&self) -> Option<String> {
-        self.spec.as_ref()?.node_name.clone()
+        Some(self.spec.node_name.clone()).filter(|node| !node.is_empty())
     }
 
     fn fact(&self, gate: &Gate) -> Option<Self::Fact> {
-        let mut conditions = self.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let state = match self.status.as_ref().and_then(|status| status.phase.as_deref()) {
-            Some("Succeeded" | "Failed") => PodState::Finished,
-            _ if conditions.any(|it| it.type_ == "Ready" && it.status == "True") => PodState::Ready,
-            _ => PodState::NotReady,
+        let state = match self.holds("Ready") {
+            _ if self.is_finished() => PodState::Finished,
+            true => PodState::Ready,
+            false => PodState::NotReady,
         };
-        let controller = self.owner_references().iter().find(|owner| owner.controller == Some(true));
-        gate.pod(meta(self), controller.map(|owner| owner.uid.as_str()), state)
+        gate.pod(meta(self), self.controller().map(|owner| owner.uid.as_str()), state)
     }
 }
 
@@ -85,7 +79,7 @@ where
 pub fn node(name: &str, labels: &Labels, taints: &[Taint]) -> gate::Node {
     let taint = |taint: &Taint| gate::Taint {
         key: taint.key.clone(),
-        value: taint.value.clone().unwrap_or_default(),
+        value: taint.value.clone(),
         effect: taint.effect.clone(),
     };
     gate::Node { name: name.to_owned(), labels: labels.clone(), taints: taints.iter().map(taint).collect() }
@@ -103,15 +97,14 @@ fn meta(object: &impl Resource) -> Meta<'_> {
     }
 }
 
-fn placement(spec: &PodSpec) -> Placement {
-    let affinity = spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
-    let required = affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
+fn placement(spec: &Scheduling) -> Placement {
+    let required = spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution.as_ref();
     Placement {
-        node_name: spec.node_name.clone().unwrap_or_default(),
-        node_selector: spec.node_selector.clone().unwrap_or_default(),
+        node_name: spec.node_name.clone(),
+        node_selector: spec.node_selector.clone(),
         affinity: required.map(|required| required.node_selector_terms.iter().map(term).collect()),
-        tolerations: spec.tolerations.iter().flatten().map(toleration).collect(),
-        host_network: spec.host_network == Some(true),
+        tolerations: spec.tolerations.iter().map(toleration).collect(),
+        host_network: spec.host_network,
     }
 }
 

@@ -8,10 +8,8 @@ use anyhow::Context;
 use fencepost_core::gate::{self, Gate};
 use fencepost_core::ids::NodeUid;
 use fencepost_core::time::Mono;
+use fencepost_proto::objects::{CSINode, DaemonSet, Node, Pod};
 use futures::TryFutureExt;
-use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Node, Pod};
-use k8s_openapi::api::storage::v1::CSINode;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use tokio::sync::Mutex;
@@ -54,9 +52,8 @@ impl TaintRemover {
     ) -> anyhow::Result<bool> {
         let (shared, (pods, drivers)) = tokio::try_join!(self.shared(seemed_ready_at), self.read_node(name))?;
         let may_remove = |node: &Node| {
-            let taints = node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default();
             let pods: Vec<_> = pods.iter().collect();
-            let gated = facts::node(name, node.labels(), taints);
+            let gated = facts::node(name, node.labels(), &node.spec.taints);
             let findings = self.gate.check(&gated, &shared.daemon_sets, &pods, &drivers);
             let index = self.guard.replica.index();
             index.agrees_with(Some(node), &shared.rules)

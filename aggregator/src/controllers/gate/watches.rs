@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fencepost_core::gate::{self, Findings, Gate};
+use fencepost_proto::objects::{CSINode, DaemonSet, Pod};
 use fencepost_proto::watch::{Change, Collector, Config};
-use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::Pod;
-use k8s_openapi::api::storage::v1::CSINode;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;

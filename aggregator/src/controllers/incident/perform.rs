@@ -9,14 +9,15 @@ use fencepost_core::incident::{Action, Answer, Record, may_switch_off};
 use fencepost_core::watchdog::revoke::Inspection;
 use fencepost_proto::crd::{NodeIncident, NodeWatchdog};
 use fencepost_proto::names;
+use fencepost_proto::objects::{Node, Pod};
 use futures::future::try_join_all;
-use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
 use crate::controllers::{device, watchdog};
-use crate::index::{arming_of, boot_id};
-use crate::kubernetes::{api, marks, pods};
+use crate::index::arming_of;
+use crate::kubernetes::pods::Selection;
+use crate::kubernetes::{api, pods, volumes};
 use crate::leader::LeaderGuard;
 use crate::leader::store::{self, Stored};
 use crate::leader::writer::Writer;
@@ -31,15 +32,18 @@ pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Ans
     let done = |()| Answer::Done;
 
     match stored.action() {
-        Action::CountPods => {
-            let filter = {
-                let index = guard.replica.index();
-                let node = index.cluster.node(&record.node);
-                node.map(|node| index.pod_filter(&node.policy)).unwrap_or_default()
-            };
-            Ok(Answer::Count(pods::count_worth_moving(client, context.node, &filter).await?))
+        Action::ListPods => {
+            let (selection, pods) = context.read_pods().await?;
+            Ok(Answer::Pods(pods.iter().map(|pod| selection.facts(pod)).collect()))
         }
-        Action::CountLeftovers => Ok(Answer::Count(pods::count_leftovers(client, context.node).await?)),
+        Action::ListVolumes => {
+            let (selection, pods) = context.read_pods().await?;
+            Ok(Answer::Volumes(volumes::idle(client, context.node, &pods, &selection).await?))
+        }
+        Action::ListLeftovers => Ok(Answer::Volumes(volumes::leftovers(client, context.node).await?)),
+        Action::ListReplacements => {
+            Ok(Answer::Pods(pods::with_replacements(client, context.node, &record.workloads).await?.into()))
+        }
         Action::ReadPower(devices) => context.read_power(devices).await.map(Answer::Readings),
         Action::Inspect => Ok(Answer::Inspection(Box::new(context.inspect().await?))),
 
@@ -62,7 +66,7 @@ pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Ans
         }
         Action::Terminate => {
             context.revalidate().await?;
-            writer.terminate(writer.enforce()?, || context.stands()).await.map(Answer::Count)
+            writer.terminate(writer.enforce()?, || context.stands()).await
         }
         Action::Release => {
             let proof = stored.proof().context("the incident stores no proof")?;
@@ -78,10 +82,8 @@ pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Ans
         Action::PowerOn(devices) => writer.power_on(context.open_devices(devices)).await.map(Answer::Count),
         Action::LiftOutOfService => writer.lift_out_of_service().await.map(done),
         Action::Uncontain => {
-            let is_ready =
-                |node: &Node| marks::condition(node, "Ready").is_some_and(|ready| ready.status == "True");
             let pods_still_run =
-                |node: &Node| record.proof.is_none() && boot_id(node) == record.boot && is_ready(node);
+                |node: &Node| record.proof.is_none() && node.boot_id() == record.boot && node.is_ready();
             writer.uncontain(pods_still_run).await.map(done)
         }
     }
@@ -98,6 +100,11 @@ struct ActionContext<'a> {
 impl ActionContext<'_> {
     fn open_devices(&self, devices: &[String]) -> Vec<anyhow::Result<DeviceHandle>> {
         self.guard.replica.open_devices(self.node, &self.record.node, devices, self.incident.held_devices())
+    }
+
+    async fn read_pods(&self) -> Result<(Selection, Vec<Pod>), api::Error> {
+        let (client, filter) = (&self.guard.replica.client, self.guard.replica.index().pod_filter(self.node));
+        tokio::try_join!(filter.resolve(client), pods::on(client, self.node))
     }
 
     /// A reading through a device's old address must not pass for one through its new address.
@@ -167,7 +174,7 @@ impl ActionContext<'_> {
         let (watchdog, (node, lease), pods, rights) = tokio::try_join!(
             api::call(watchdogs.get_opt(self.node)),
             self.read_node(),
-            api::call(pods.list_metadata(&on_node)),
+            api::call(pods.list(&on_node)),
             watchdog::read_rights(client),
         )?;
         let watchdog = watchdog.filter(|it| it.metadata.deletion_timestamp.is_none());
@@ -177,7 +184,7 @@ impl ActionContext<'_> {
                 .iter()
                 .any(|it| it.uid() == holder && it.metadata.deletion_timestamp.is_none()),
             arming: watchdog.as_ref().map(arming_of),
-            node: node.map(|node| (node.uid().unwrap_or_default().into(), boot_id(&node))),
+            node: node.map(|node| (node.uid().unwrap_or_default().into(), node.boot_id())),
             kubelet_lease: lease,
             rights,
         })

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::{debug, warn};
 
-use super::announce::announce;
+use super::announce::{announce, announce_workloads};
 use super::open::adopt;
 use super::perform::perform;
 use super::work_queue::{WorkQueue, urgency};
@@ -45,8 +45,10 @@ pub async fn run(guard: LeaderGuard, incident: Arc<NodeIncident>, mut work_queue
     };
     let record = incident.record().cloned().unwrap_or_default();
     let state = IncidentState::resume(record, store::requests(&incident), guard.replica.clock.now());
-    let (actions, unconfirmed, revoking) = Default::default();
-    Worker { guard, store, name, incident, state, work_queue, actions, unconfirmed, revoking }.run().await;
+    let actions = JoinSet::new();
+    Worker { guard, store, name, incident, state, work_queue, actions, unconfirmed: None, revoking: false }
+        .run()
+        .await;
 }
 
 /// Hands the incident's ledger entry back to the watch, wherever its worker is dropped.
@@ -175,6 +177,7 @@ impl Worker {
         if incident.resource_version() != self.incident.resource_version() {
             self.unconfirmed = None;
             announce(&self.guard, &incident, now.wall);
+            announce_workloads(&self.guard, &self.state.record.workloads, &incident);
         }
         (self.incident, self.state) = (incident, step.state);
 

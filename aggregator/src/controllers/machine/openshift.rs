@@ -2,13 +2,14 @@
 //! check and not the watch.
 
 use fencepost_core::repair::TemplateRef;
-use k8s_openapi::{Metadata, NamespaceResourceScope, Resource};
+use fencepost_proto::objects;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::Key;
+use crate::kubernetes::custom_resource;
 
 const PAUSED: &str = "cluster.x-k8s.io/paused";
 const ROLE: &str = "machine.openshift.io/cluster-api-machine-role";
@@ -17,6 +18,7 @@ const METAL3_REMEDIATION: &str = "host.metal3.io/external-remediation";
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct MachineHealthCheck {
+    #[serde(deserialize_with = "objects::metadata")]
     pub metadata: ObjectMeta,
     pub spec: Value,
     pub status: Value,
@@ -54,6 +56,7 @@ impl MachineHealthCheck {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Machine {
+    #[serde(deserialize_with = "objects::metadata")]
     pub metadata: ObjectMeta,
     pub status: MachineStatus,
 }
@@ -80,30 +83,5 @@ impl Machine {
     }
 }
 
-macro_rules! resource {
-    ($kind:ident, $plural:literal) => {
-        impl Resource for $kind {
-            const API_VERSION: &str = "machine.openshift.io/v1beta1";
-            const GROUP: &str = "machine.openshift.io";
-            const VERSION: &str = "v1beta1";
-            const KIND: &str = stringify!($kind);
-            const URL_PATH_SEGMENT: &str = $plural;
-            type Scope = NamespaceResourceScope;
-        }
-
-        impl Metadata for $kind {
-            type Ty = ObjectMeta;
-
-            fn metadata(&self) -> &ObjectMeta {
-                &self.metadata
-            }
-
-            fn metadata_mut(&mut self) -> &mut ObjectMeta {
-                &mut self.metadata
-            }
-        }
-    };
-}
-
-resource!(MachineHealthCheck, "machinehealthchecks");
-resource!(Machine, "machines");
+custom_resource!(MachineHealthCheck, "machine.openshift.io", "v1beta1", "machinehealthchecks");
+custom_resource!(Machine, "machine.openshift.io", "v1beta1", "machines");

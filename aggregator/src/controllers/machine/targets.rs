@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fencepost_core::incident::Phase;
 use fencepost_core::machine::{Condition, Criteria, Node, Target, hold};
-use k8s_openapi::api::core::v1 as k8s;
+use fencepost_proto::objects;
 use kube::core::SelectorExt;
 use kube::{Api, ResourceExt};
 
@@ -76,7 +76,7 @@ pub async fn confirm(
     if let Node::Gone(name) | Node::Present { name, .. } = &target.node {
         // A name that no Node can have must not get into a URL.
         let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-        let nodes = Api::<k8s::Node>::all(client());
+        let nodes = Api::<objects::Node>::all(client());
         live_node = if is_name { api::call(nodes.get_opt(name)).await? } else { None };
         if node(name, live_node.as_ref().map(details_of).as_ref(), &spec.criteria) != target.node {
             return Ok(None);
@@ -104,7 +104,7 @@ mod tests {
         let labels = json!({"node-role.kubernetes.io/master": ""});
         for name in ["n1", "no-machine"] {
             let node = json!({"metadata": {"name": name, "uid": name, "labels": labels}});
-            from_value::<k8s::Node>(node).unwrap().apply(&mut index, Mono::default());
+            from_value::<objects::Node>(node).unwrap().apply(&mut index, Mono::default());
         }
         let machines = [
             ("a", "ns", json!({"pool": "x", "only": "a"}), json!({"nodeRef": {"name": "n1"}})),

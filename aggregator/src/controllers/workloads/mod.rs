@@ -12,7 +12,7 @@ mod supervisor;
 use std::sync::Arc;
 
 use fencepost_proto::crd::NodePolicySpec;
-use k8s_openapi::api::core::v1::Pod;
+use fencepost_proto::objects::Pod;
 
 use self::index_view::IndexView;
 use self::node_context::NodeContext;

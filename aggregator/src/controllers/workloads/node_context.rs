@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::ensure;
-use k8s_openapi::api::core::v1::Node;
+use fencepost_proto::objects::Node;
 use kube::Api;
 use parking_lot::Mutex;
 

@@ -50,7 +50,7 @@ impl Settings {
                 twice.option
             )));
         }
-        let off_is_stopped = spec.off_is_stopped.unwrap_or_else(|| fence_agent::reads_true_power(&spec.name));
+        let off_is_stopped = spec.is_off_stopped();
         Ok(Self { name: spec.name.clone(), timeout, off_is_stopped, parameters })
     }
 

@@ -2,8 +2,9 @@ use fencepost_core::device::first_level;
 use fencepost_core::incident::Record;
 use fencepost_core::timing::Transport;
 use fencepost_proto::crd::{NodeIncident, NodeIncidentSpec, NodeIncidentStatus};
+use fencepost_proto::objects::Node;
 use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::{Node, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
 use super::*;

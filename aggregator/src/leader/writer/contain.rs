@@ -1,7 +1,7 @@
 //! Containing a node, and undoing that.
 
 use anyhow::Context;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use fencepost_proto::objects::{Node, Pod};
 
 use super::{Enforce, Writer};
 use crate::kubernetes::{marks, pods};
@@ -16,7 +16,8 @@ impl Writer<'_> {
     /// Some operators promote a replica when a pod turns not ready, so a pod with a persistent volume is left to the
     /// release. Once there is a proof, marking the pods that are about to be deleted would only hold that up.
     pub async fn mark_pods(&self, _: Enforce, is_proved: impl Fn() -> bool) -> anyhow::Result<()> {
-        let is_left = |pod: &Pod| pods::has_persistent_volume(pod) || (pods::is_released(pod) && is_proved());
+        let is_left =
+            |pod: &Pod| pod.claims().next().is_some() || (pods::facts(pod).is_released() && is_proved());
         self.patch_pods(|pod| marks::mark_not_ready(pod, self.now()).filter(|_| !is_left(pod))).await
     }
 

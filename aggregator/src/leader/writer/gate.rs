@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use fencepost_core::gate::Gate;
-use k8s_openapi::api::core::v1::Node;
+use fencepost_proto::objects::Node;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ impl Writer<'_> {
 
 /// The patch holds only if the Node is still as it was read and judged.
 fn without(node: &Node, key: &str) -> Option<Value> {
-    let taints = node.spec.as_ref()?.taints.as_ref()?;
+    let taints = &node.spec.taints;
     let kept: Vec<_> = taints.iter().filter(|taint| taint.key != key).collect();
     (kept.len() < taints.len())
         .then(|| json!({"metadata": {"resourceVersion": node.resource_version()}, "spec": {"taints": kept}}))
@@ -54,6 +54,5 @@ mod tests {
         assert_eq!(patch(json!([gate])), leaving(json!([])));
         assert_eq!(patch(json!([b, gate, a, evicting])), leaving(json!([b, a])));
         assert_eq!(patch(json!([a])), None);
-        assert_eq!(patch(Value::Null), None);
     }
 }

@@ -1,7 +1,7 @@
 //! Patching the Node.
 
 use anyhow::{Context, bail};
-use k8s_openapi::api::core::v1::Node;
+use fencepost_proto::objects::Node;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::Value;
@@ -36,8 +36,8 @@ impl Writer<'_> {
         let (api, params) = (Api::<Node>::all(self.client().clone()), PatchParams::default());
         self.guard.check()?;
         let patched = match patch.get("status") {
-            Some(_) => api::call(api.patch_status(self.name, &params, &Patch::Strategic(&patch))).await,
-            None => api::call(api.patch(self.name, &params, &Patch::Merge(&patch))).await,
+            Some(_) => api::write(api.patch_status(self.name, &params, &Patch::Strategic(&patch))).await,
+            None => api::write(api.patch(self.name, &params, &Patch::Merge(&patch))).await,
         };
         patched.map(Some).context("cannot update the Node")
     }

@@ -2,10 +2,9 @@
 
 use anyhow::{Context, ensure};
 use fencepost_core::proof::CoveredPods;
-use k8s_openapi::api::core::v1::Node;
+use fencepost_proto::objects::Node;
 
 use super::{Enforce, Writer};
-use crate::index::boot_id;
 use crate::leader::store::{Store, StoredProof};
 use crate::replica::Replica;
 
@@ -15,7 +14,7 @@ pub(super) const WITHDRAWN: &str = "the proof was withdrawn, or the incident abo
 ///
 /// ```
 /// # use fencepost_aggregator::leader::{store::StoredProof, writer::{ReleasePermit, Writer}};
-/// # async fn release(writer: Writer<'_>, proof: StoredProof<'_>, pod: k8s_openapi::api::core::v1::Pod) -> anyhow::Result<()> {
+/// # async fn release(writer: Writer<'_>, proof: StoredProof<'_>, pod: fencepost_proto::objects::Pod) -> anyhow::Result<()> {
 /// let permit = ReleasePermit::issue(&writer, &writer.enforce()?, &proof).await?;
 /// writer.force_delete(&permit, &pod).await
 /// # }
@@ -25,7 +24,7 @@ pub(super) const WITHDRAWN: &str = "the proof was withdrawn, or the incident abo
 ///
 /// ```compile_fail,E0308
 /// # use fencepost_aggregator::leader::{store::StoredProof, writer::{ReleasePermit, Writer}};
-/// # async fn release(writer: Writer<'_>, proof: StoredProof<'_>, pod: k8s_openapi::api::core::v1::Pod) -> anyhow::Result<()> {
+/// # async fn release(writer: Writer<'_>, proof: StoredProof<'_>, pod: fencepost_proto::objects::Pod) -> anyhow::Result<()> {
 /// writer.force_delete(&proof, &pod).await
 /// # }
 /// ```
@@ -34,7 +33,7 @@ pub(super) const WITHDRAWN: &str = "the proof was withdrawn, or the incident abo
 ///
 /// ```compile_fail,E0308
 /// # use fencepost_aggregator::leader::{store::StoredProof, writer::{ReleasePermit, Writer}};
-/// # async fn release(writer: Writer<'_>, proof: fencepost_core::proof::Proof, pod: k8s_openapi::api::core::v1::Pod) -> anyhow::Result<()> {
+/// # async fn release(writer: Writer<'_>, proof: fencepost_core::proof::Proof, pod: fencepost_proto::objects::Pod) -> anyhow::Result<()> {
 /// let permit = ReleasePermit::issue(&writer, &writer.enforce()?, &proof).await?;
 /// writer.force_delete(&permit, &pod).await
 /// # }
@@ -58,7 +57,7 @@ impl<'a> ReleasePermit<'a> {
             "the kubelet has renewed its Lease since the proof"
         );
         ensure!(
-            proof.proof().covers(writer.uid, &boot_id(&node)),
+            proof.proof().covers(writer.uid, &node.boot_id()),
             "the node has booted again since the proof"
         );
         let permit = Self { replica, proof, node };

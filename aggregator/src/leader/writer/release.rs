@@ -3,11 +3,14 @@
 //! Someone may switch the machine on at any moment, and a request may land long after it was sent. So a pod is
 //! deleted by force only after it was terminating while the proof still held: no later boot starts such a pod.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use fencepost_core::incident::Answer;
 use fencepost_core::proof::CoveredPods;
-use k8s_openapi::api::core::v1::Pod;
+use fencepost_proto::objects::Pod;
+use kube::ResourceExt;
 use tokio::time::{sleep, timeout};
 
 use super::permit::WITHDRAWN;
@@ -19,6 +22,8 @@ use crate::leader::store::StoredProof;
 const DELETIONS_SPREAD: Duration = Duration::from_millis(200);
 /// A pod whose deletion hangs, perhaps on a webhook that ran on this node, is left to the second round.
 const FIRST_PATIENCE: Duration = Duration::from_secs(1);
+/// If no deletion got through, the cause may be a webhook that delays every write.
+const SECOND_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
 enum Taint {
@@ -32,20 +37,29 @@ struct Release<'a> {
     proof: &'a StoredProof<'a>,
 }
 
+/// What one pass over the node's pods came to. It goes on past a write that fails.
+struct Round {
+    deleted: Vec<String>,
+    result: anyhow::Result<()>,
+}
+
 impl Writer<'_> {
     /// Deletes the pods in the ordinary way, so that a later boot does not start them.
     pub async fn terminate(
         &self,
         enforce: Enforce,
         allowed: impl Fn() -> bool + Sync,
-    ) -> anyhow::Result<usize> {
+    ) -> anyhow::Result<Answer> {
+        const ENDED: &str = "the incident was aborted or taken over";
         let mut pods = self.released_pods().await?;
-        pods.retain(|pod| !pods::is_daemon(pod));
+        pods.retain(|pod| !pods::facts(pod).is_owned_by("DaemonSet"));
         let terminate = async |pod| {
-            ensure!(allowed(), "the incident was aborted or taken over");
+            ensure!(allowed(), ENDED);
             self.terminate_pod(&enforce, &pod).await
         };
-        self.each_pod(pods, terminate).await
+        let terminated = self.each_pod(pods, terminate).await;
+        ensure!(terminated.is_ok() || allowed(), ENDED);
+        Ok(terminated.map_or_else(|error| Answer::Waiting(format!("{error:#}")), Answer::Count))
     }
 
     /// Ends as soon as the proof no longer stands.
@@ -56,7 +70,7 @@ impl Writer<'_> {
 
     async fn released_pods(&self) -> anyhow::Result<Vec<Pod>> {
         let mut pods = pods::on(self.client(), self.name).await?;
-        pods.retain(pods::is_released);
+        pods.retain(|pod| pods::facts(pod).is_released());
         Ok(pods)
     }
 
@@ -75,47 +89,66 @@ impl<'a> Release<'a> {
     /// The pods go before the out-of-service taint. That taint has Kubernetes evict the node's pods by name,
     /// which would race with a StatefulSet and hit the replacement.
     async fn run(&self) -> anyhow::Result<usize> {
-        let deleted = self.taint_and_delete(Taint::Unreachable, FIRST_PATIENCE).await;
+        let mut first = self.taint_and_delete(Taint::Unreachable, FIRST_PATIENCE).await?;
+        if first.deleted.is_empty() && first.result.is_err() {
+            first = self.taint_and_delete(Taint::Unreachable, SECOND_PATIENCE).await?;
+        }
         // Containment left some pods to the release. Services must not go on sending to one that stays.
         let mark_the_rest = async {
-            self.taint_if_still_off(Taint::Unreachable).await?;
+            ReleasePermit::issue(self.writer, &self.enforce, self.proof).await?;
             let mark = |pod: &Pod| marks::mark_not_ready(pod, self.writer.now()).filter(|_| self.stands());
             self.writer.patch_pods(mark).await
         };
         let _ = tokio::join!(timeout(FIRST_PATIENCE, mark_the_rest), sleep(DELETIONS_SPREAD));
         // Even if a pod could not be deleted: the others' volumes need the taint in order to detach.
-        self.taint_and_delete(Taint::OutOfService, Duration::MAX).await?;
-        deleted
+        let last = self.taint_and_delete(Taint::OutOfService, Duration::MAX).await?;
+        last.result.map(|()| BTreeSet::from_iter(first.deleted.into_iter().chain(last.deleted)).len())
     }
 
-    async fn taint_and_delete(&self, taint: Taint, patience: Duration) -> anyhow::Result<usize> {
+    /// Fails only if the proof cannot be shown to hold.
+    async fn taint_and_delete(&self, taint: Taint, patience: Duration) -> anyhow::Result<Round> {
         // Pods first, Node second: if the proof still covers the Node, none of these pods is of a later boot.
         let pods = self.writer.released_pods().await?;
+        let mut result = Ok(());
         if !pods.is_empty() {
-            self.taint_if_still_off(Taint::Unreachable).await?;
+            (_, result) = self.taint_if_still_off(Taint::Unreachable, patience).await?;
         }
         let terminate = async |pod: Pod| {
             ensure!(self.stands(), WITHDRAWN);
             let terminated = timeout(patience, self.writer.terminate_pod(&self.enforce, &pod)).await;
             terminated.context("its deletion is slow")?.map(|()| pod)
         };
-        let (mut terminating, mut failure) = (Vec::new(), Ok(()));
-        for result in self.writer.try_each_pod(pods, terminate).await {
-            failure = failure.and(result.map(|pod| terminating.push(pod)));
+        let mut terminating = Vec::new();
+        for terminated in self.writer.try_each_pod(pods, terminate).await {
+            result = result.and(terminated.map(|pod| terminating.push(pod)));
         }
         pods::sort_by_priority(&mut terminating);
 
-        let permit = self.taint_if_still_off(taint).await?;
-        let delete = async |pod| self.writer.force_delete(&permit, &pod).await;
-        failure.and(self.writer.each_pod(terminating, delete).await)
+        let (permit, tainted) = self.taint_if_still_off(taint, patience).await?;
+        let delete = async |pod| self.writer.force_delete(&permit, &pod).await.map(|()| pod.uid());
+        let (mut deleted, mut result) = (Vec::new(), result.and(tainted));
+        for uid in self.writer.try_each_pod(terminating, delete).await {
+            result = result.and(uid.map(|uid| deleted.extend(uid)));
+        }
+        Ok(Round { deleted, result })
     }
 
-    async fn taint_if_still_off(&self, taint: Taint) -> anyhow::Result<ReleasePermit<'a>> {
+    /// A fresh permit, and whether the Node has the taint. A Node that cannot be changed must not hold back its pods.
+    async fn taint_if_still_off(
+        &self,
+        taint: Taint,
+        patience: Duration,
+    ) -> anyhow::Result<(ReleasePermit<'a>, anyhow::Result<()>)> {
+        let issue = || ReleasePermit::issue(self.writer, &self.enforce, self.proof);
         let attempt = || async {
-            let permit = ReleasePermit::issue(self.writer, &self.enforce, self.proof).await?;
+            let permit = issue().await?;
             self.writer.add_taint(&permit, taint).await.map(|()| permit)
         };
-        self.writer.retry_conflicts(attempt).await
+        let tainted = timeout(patience, self.writer.retry_conflicts(attempt)).await;
+        match tainted.context("tainting the Node is slow").flatten() {
+            Ok(permit) => Ok((permit, Ok(()))),
+            Err(error) => Ok((issue().await?, Err(error))),
+        }
     }
 
     fn stands(&self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Context;
 use fencepost_proto::names::CORDON_OWNER;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use fencepost_proto::objects::{Node, Pod};
 use kube::ResourceExt;
 use kube::api::EvictParams;
 use parking_lot::Mutex;
@@ -27,7 +27,7 @@ impl Writer<'_> {
 
     /// Someone has lifted our cordon, so the next one will be theirs.
     pub async fn disown_lifted_cordon(&self) -> anyhow::Result<()> {
-        self.patch_node(|node| remove_cordon(node).filter(|_| !is_cordoned(node))).await.map(drop)
+        self.patch_node(|node| remove_cordon(node).filter(|_| !node.spec.unschedulable)).await.map(drop)
     }
 
     /// Evicts each pod by UID. Returns why one of them has to stay for now, if any has.
@@ -53,10 +53,6 @@ impl Writer<'_> {
     }
 }
 
-fn is_cordoned(node: &Node) -> bool {
-    node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
-}
-
 /// The annotation, in the same write, tells our cordon from someone else's.
 fn with_cordon(node: &Node, cordoned: bool) -> Value {
     let annotations = json!({CORDON_OWNER: cordoned.then_some("true")});
@@ -67,7 +63,7 @@ fn with_cordon(node: &Node, cordoned: bool) -> Value {
 }
 
 fn add_cordon(node: &Node) -> Option<Value> {
-    (!is_cordoned(node)).then(|| with_cordon(node, true))
+    (!node.spec.unschedulable).then(|| with_cordon(node, true))
 }
 
 fn remove_cordon(node: &Node) -> Option<Value> {

@@ -8,7 +8,7 @@ use fencepost_core::workloads::EffectiveMode;
 use fencepost_core::workloads::kubevirt::{
     FAILED, HEARTBEAT, MARKED_AT, Marking, NODE_UNRESPONSIVE, SCHEDULABLE,
 };
-use k8s_openapi::api::core::v1::Node;
+use fencepost_proto::objects::Node;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};

@@ -7,7 +7,6 @@ use fencepost_core::device::Trust;
 use fencepost_core::incident::Phase;
 use fencepost_core::policy::Policy;
 use fencepost_core::time::Now;
-use fencepost_core::verdict::Verdict;
 use fencepost_proto::crd::VERIFIED;
 use fencepost_telemetry::Tally;
 use kube::ResourceExt;
@@ -40,8 +39,8 @@ fn add(tally: &Tally, policy: &Policy, more: &[(&'static str, &str)], count: imp
 fn show_nodes(registry: &mut Registry, snapshot: &MetricsSnapshot) {
     let mut tally = |name, help| Tally::new(registry, name, help);
     let verdicts = tally("nodes", "Nodes, by verdict");
-    let fenceable = tally("nodes_fenceable", "Nodes for which a fencing method is ready");
-    let unfenceable = tally("nodes_unfenceable", "Nodes that are up and in service, with no method ready");
+    let fenceable = tally("nodes_fenceable", "Nodes that would be fenced if they died now");
+    let unfenceable = tally("nodes_unfenceable", "Nodes that are up and in service, and would not be");
     let paused = tally("nodes_paused", "Nodes that a pause holds");
     let watchdogs = tally("watchdogs", "Watchdogs of the nodes whose policy lists that method");
     let mut unhealthy = tally("node_verdict", "Nodes that are not Healthy");
@@ -60,7 +59,7 @@ fn show_nodes(registry: &mut Registry, snapshot: &MetricsSnapshot) {
         if let Some(state) = node.watchdog {
             add(&watchdogs, policy, &[("state", state)], true);
         }
-        if node.verdict != Verdict::Healthy {
+        if node.needs_attention {
             unhealthy.name(&[("verdict", &verdict)], ("node", &node.name));
         }
     }
@@ -71,11 +70,14 @@ fn show_policies(registry: &mut Registry, snapshot: &MetricsSnapshot) {
     let readiness = tally("policy_ready", "1 while the policy's condition Ready is True");
     let unhealthy = tally("policy_unhealthy_nodes", "Nodes that count against budget.maxUnhealthy");
     let allowed = tally("policy_max_unhealthy_nodes", "budget.maxUnhealthy, as a number of nodes");
+    let parked =
+        tally("policy_parked_nodes", "Silent nodes that were drained or excluded, and use no budget");
     let breaker = tally("policy_breaker", "1 for the state that the breaker is in");
     for PolicyRow { policy, budget, ready } in &snapshot.policies {
         add(&readiness, policy, &[], *ready);
         add(&unhealthy, policy, &[], budget.census.unhealthy);
-        add(&allowed, policy, &[], policy.budget.max_unhealthy.of(budget.census.nodes));
+        add(&allowed, policy, &[], budget.max_unhealthy(&policy.budget));
+        add(&parked, policy, &[], budget.census.parked);
         for state in BREAKER_STATES {
             add(&breaker, policy, &[("state", &name_of(state))], state == budget.breaker);
         }

@@ -3,7 +3,6 @@
 use std::sync::{Arc, MutexGuard};
 
 use fencepost_core::budget::BudgetState;
-use fencepost_core::incident::{Facts, ready_methods};
 use fencepost_core::node::NodeView;
 use fencepost_core::policy::{Method, Policy};
 use fencepost_core::report::WatchdogState;
@@ -13,6 +12,7 @@ use fencepost_core::watchdog::ArmingPhase;
 use fencepost_proto::crd::{FenceDevice, NodeIncident, READY, true_condition};
 
 use crate::index::Index;
+use crate::serve::forecast::Forecaster;
 use crate::serve::map_nodes;
 
 pub struct MetricsSnapshot {
@@ -33,8 +33,9 @@ pub struct NodeRow {
     pub policy: Arc<Policy>,
     pub verdict: Verdict,
     pub fenceable: bool,
+    pub needs_attention: bool,
     pub paused: bool,
-    /// It is paused, excluded, in maintenance or being deleted, any of which also disarms its watchdog.
+    /// It is paused, excluded, in maintenance or being deleted, or it cannot run the agent.
     pub left_alone: bool,
     /// `None` unless its policy lists the method.
     pub watchdog: Option<&'static str>,
@@ -45,7 +46,8 @@ pub const WATCHDOG_STATES: [&str; 4] = ["Offered", "Armed", "Disarmed", "Unusabl
 impl MetricsSnapshot {
     pub async fn take<'a>(index: impl Fn() -> MutexGuard<'a, Index>, now: Now) -> Self {
         let rows = |index: &Index, nodes: &[&NodeView]| {
-            nodes.iter().map(|node| NodeRow::of(index, node, now)).collect()
+            let forecaster = Forecaster::new(index, now);
+            nodes.iter().map(|node| NodeRow::of(&forecaster, node)).collect()
         };
         let (nodes, index) = (map_nodes(&index, rows).await, index());
         let row = |policy: &Arc<Policy>, ready| PolicyRow {
@@ -67,17 +69,17 @@ impl MetricsSnapshot {
 }
 
 impl NodeRow {
-    fn of(index: &Index, node: &NodeView, now: Now) -> Self {
-        let (cluster, facts) = (&index.cluster, &node.facts);
-        let devices = &index.fence_devices(&facts.name);
-        let paused = cluster.paused(node, now.wall).is_some();
+    fn of(forecaster: &Forecaster<'_>, node: &NodeView) -> Self {
+        let (index, facts, forecast) = (forecaster.index, &node.facts, forecaster.forecast(node));
+        let paused = index.cluster.paused(node, forecaster.now.wall).is_some();
         Self {
             name: facts.name.clone(),
             policy: node.policy.clone(),
             verdict: node.judgement.verdict,
-            fenceable: !ready_methods(Facts { cluster, node_name: &facts.name, devices }, node).is_empty(),
+            fenceable: forecast.is_fenceable(),
+            needs_attention: node.needs_attention(),
             paused,
-            left_alone: paused || facts.excluded || facts.deleting || node.maintenance().is_some(),
+            left_alone: paused || forecast.left_alone || node.maintenance().is_some(),
             watchdog: node.policy.methods.contains(&Method::Watchdog).then(|| watchdog_state(index, node)),
         }
     }

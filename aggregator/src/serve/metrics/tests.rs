@@ -7,7 +7,7 @@ use fencepost_core::incident::Record;
 use fencepost_core::timing::Transport;
 use fencepost_proto::clock;
 use fencepost_proto::crd::NodeIncident;
-use k8s_openapi::api::core::v1::Node;
+use fencepost_proto::objects::Node;
 use prometheus_client::encoding::prometheus_text::encode;
 use serde_json::{Value, json};
 

@@ -7,9 +7,9 @@ use fencepost_core::time::HumanDuration;
 /// The class that gives a verdict, a vote, a phase or a breaker's state its colour and its symbol.
 pub fn tone(word: impl ToString) -> &'static str {
     match word.to_string().as_str() {
-        "Healthy" | "Reached" | "Closed" => "good",
-        "Down" | "Hung" | "Isolated" | "Unreachable" | "Open" => "bad",
-        "Unknown" | "Abstain" => "quiet",
+        "Healthy" | "Reached" | "Closed" | "Replaced" => "good",
+        "Down" | "Hung" | "Isolated" | "Unreachable" | "Open" | "Problem" => "bad",
+        "Unknown" | "Abstain" | "Stayed" | "Note" => "quiet",
         _ => "warn",
     }
 }

@@ -1,5 +1,7 @@
 //! An incident, as the page shows it.
 
+use std::time::Duration;
+
 use fencepost_core::incident::{Entry, Evidence};
 use fencepost_core::time::HumanDuration;
 use fencepost_proto::crd::NodeIncident;
@@ -12,6 +14,8 @@ use crate::serve::view;
 pub struct IncidentView<'a> {
     pub summary: v1::Incident,
     pub opened: String,
+    pub silent_since: String,
+    began_at: Option<Timestamp>,
     pub evidence: Option<&'a Evidence>,
     pub timeline: &'a [Entry],
 }
@@ -22,16 +26,27 @@ impl<'a> IncidentView<'a> {
         Self {
             summary: view::incident(incident),
             opened: record.and_then(|record| record.opened_at).map(date_and_time).unwrap_or_default(),
+            silent_since: record
+                .and_then(|record| record.silent_since)
+                .map(date_and_time)
+                .unwrap_or_default(),
+            began_at: record.and_then(|record| record.began_at()),
             evidence: record.and_then(|record| record.evidence.as_ref()),
             timeline: record.map_or(&[], |record| &record.timeline),
         }
     }
 
-    /// How long after the first step this one came.
+    /// How long after the start of the silence this step came.
     pub fn delay(&self, entry: &Entry) -> HumanDuration {
-        let first = self.timeline.first().unwrap_or(entry);
-        let delay = entry.time.duration_since(first.time).try_into().unwrap_or_default();
+        let delay =
+            entry.time.duration_since(self.began_at.unwrap_or(entry.time)).try_into().unwrap_or_default();
         roughly(&delay)
+    }
+
+    pub fn downtime(&self, workload: &v1::Workload) -> String {
+        let downtime =
+            workload.downtime_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        downtime.map(|downtime| roughly(&downtime).to_string()).unwrap_or_default()
     }
 
     /// Whether this is the last step, and says what still blocks the incident.

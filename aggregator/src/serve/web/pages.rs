@@ -19,7 +19,7 @@ use super::incident_view::IncidentView;
 use super::listing::Listing;
 use super::snapshot::Row;
 use crate::index::Index;
-use crate::serve::view::NodeViews;
+use crate::serve::forecast::Forecaster;
 
 const INCIDENTS_OF_A_NODE: usize = 10;
 
@@ -89,7 +89,7 @@ fn look_up(index: &Index, name: &str, now: Now) -> Option<(v1::Node, Vec<v1::Vot
     });
     let mut cast: Vec<_> = cast.collect();
     cast.sort_by(|a, b| a.observer.cmp(&b.observer));
-    Some((NodeViews::new(index, now).of(node), cast))
+    Some((Forecaster::new(index, now).view(node).0, cast))
 }
 
 #[derive(Template)]

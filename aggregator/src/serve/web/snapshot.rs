@@ -1,13 +1,13 @@
 //! A copy of what the lists show. It is taken a few nodes at a time, so the index is never locked for long.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use fencepost_core::incident::Phase;
 use fencepost_core::node::NodeView;
-use fencepost_core::time::{Mono, Now};
+use fencepost_core::time::Now;
 use fencepost_core::verdict::{self, Verdict};
 use fencepost_core::vote::Vote;
 use fencepost_proto::crd::NodeIncident;
@@ -18,7 +18,10 @@ use super::zone_matrix::{VoteCount, ZoneMatrix};
 use crate::counters::VERDICTS;
 use crate::index::Index;
 use crate::replica::Replica;
+use crate::serve::forecast::Forecaster;
 use crate::serve::{map_nodes, view};
+
+const PROBLEMS_SHOWN: usize = 3;
 
 pub struct PageSnapshot {
     pub at: Timestamp,
@@ -44,6 +47,10 @@ pub struct Row {
     pub verdict: Verdict,
     /// Empty for a Healthy node.
     pub reason: String,
+    needs_attention: bool,
+    pub is_fenceable: bool,
+    /// Why it would not be fenced, unless that is meant.
+    problem: Option<String>,
     pub heartbeat_age: Option<Duration>,
     /// Each with its observer's zone.
     pub votes: Vec<(String, Vote)>,
@@ -71,7 +78,7 @@ impl PageSnapshot {
         }
         nodes.sort_by_cached_key(|node| {
             let rank = VERDICTS.iter().position(|verdict| *verdict == node.verdict);
-            (rank, node.incident.is_none(), node.tally().unreachable == 0)
+            (rank, node.incident.is_none(), node.tally().unreachable == 0, node.is_fenceable)
         });
         incidents.sort_by_key(|it| Reverse((it.is_open(), it.record().and_then(|record| record.opened_at))));
         budgets.sort_by_key(|it| Reverse((it.policy.breaker != "Closed", it.policy.unhealthy, it.fences)));
@@ -80,6 +87,22 @@ impl PageSnapshot {
 
     pub fn troubled(&self) -> usize {
         self.nodes.iter().filter(|node| node.is_troubled()).count()
+    }
+
+    pub fn unfenceable(&self) -> usize {
+        self.nodes.iter().filter(|node| node.problem.is_some()).count()
+    }
+
+    /// The most common reasons why a node would not be fenced, each with its count and one such node.
+    pub fn problems(&self) -> Vec<(&str, usize, &str)> {
+        let mut problems = BTreeMap::new();
+        for (node, problem) in self.nodes.iter().filter_map(|node| Some((node, node.problem.as_deref()?))) {
+            problems.entry(problem).or_insert((problem, 0, node.name.as_str())).1 += 1;
+        }
+        let mut problems = Vec::from_iter(problems.into_values());
+        problems.sort_by_key(|(_, count, _)| Reverse(*count));
+        problems.truncate(PROBLEMS_SHOWN);
+        problems
     }
 
     /// How many nodes have each verdict that any has.
@@ -102,12 +125,13 @@ impl Budget {
 }
 
 pub fn rows(index: &Index, nodes: &[&NodeView]) -> Vec<Row> {
-    let now = index.clock.mono();
-    nodes.iter().map(|node| Row::of(node, index, now)).collect()
+    let forecaster = Forecaster::new(index, index.clock.now());
+    nodes.iter().map(|node| Row::of(node, &forecaster)).collect()
 }
 
 impl Row {
-    fn of(node: &NodeView, index: &Index, now: Mono) -> Self {
+    fn of(node: &NodeView, forecaster: &Forecaster<'_>) -> Self {
+        let (index, now, forecast) = (forecaster.index, forecaster.now.mono, forecaster.forecast(node));
         let (poll, verdict) = (index.cluster.poll(node, now), node.judgement.verdict);
         let reason = (verdict != Verdict::Healthy).then(|| verdict::explain(node, &poll).reason);
         Self {
@@ -116,6 +140,9 @@ impl Row {
             policy: node.policy.name.clone().unwrap_or_default(),
             verdict,
             reason: reason.unwrap_or_default(),
+            needs_attention: node.needs_attention(),
+            is_fenceable: forecast.is_fenceable(),
+            problem: forecast.problem().map(|problem| problem.summary.clone()),
             heartbeat_age: node.liveness.heartbeat().map(|heartbeat| now.since(heartbeat.at)),
             votes: poll.ballots.iter().map(|ballot| (ballot.zone.to_owned(), ballot.vote)).collect(),
             incident: None,
@@ -123,7 +150,7 @@ impl Row {
     }
 
     pub fn is_troubled(&self) -> bool {
-        self.verdict != Verdict::Healthy || self.incident.is_some()
+        self.needs_attention || self.incident.is_some()
     }
 
     pub fn tally(&self) -> VoteCount {

@@ -5,25 +5,22 @@ use std::collections::BTreeSet;
 use fencepost_proto::v1::Overview;
 
 use super::Snapshot;
-use super::report::Check::{Devices, Policies, Replicas, Versions};
+use super::report::Check::{Devices, Pods, Policies, Replicas, Versions};
 use super::report::Finding;
-use super::report::Severity::{Note, Problem, Warning};
-
-const READ_LOGS: &str = "see why with `kubectl -n fencepost logs deploy/fencepost-aggregator`";
+use super::report::Severity::{Note, Warning};
 
 pub fn check(snapshot: &Snapshot) -> Vec<Finding> {
-    let checks = [replicas(snapshot), spread(snapshot), versions(snapshot), policies(snapshot)];
-    checks.into_iter().flatten().collect()
+    let checks =
+        [replicas(snapshot), spread(snapshot), versions(snapshot), policies(snapshot), overlaps(snapshot)];
+    let unread = (!snapshot.pods_unread.is_empty()).then(|| {
+        let fix = "`fencepost doctor NODE` looks at one node's";
+        Finding::new(Note, Pods, "some pods were not looked at", fix).seen("pods", &snapshot.pods_unread)
+    });
+    checks.into_iter().flatten().chain(unread).collect()
 }
 
 fn replicas(snapshot: &Snapshot) -> Vec<Finding> {
     let (overview, mut findings) = (&snapshot.overview, Vec::new());
-    if overview.leader.is_empty() {
-        findings.push(Finding::new(Problem, Replicas, "no aggregator leads", READ_LOGS));
-    }
-    if !overview.hearing {
-        findings.push(Finding::new(Problem, Replicas, "the aggregator has lost its watches", READ_LOGS));
-    }
     let heard = |overview: &Overview| overview.verdicts.get("Healthy").copied().unwrap_or_default();
     for replica in &snapshot.replicas {
         match &replica.answer {
@@ -54,13 +51,8 @@ fn spread(snapshot: &Snapshot) -> Vec<Finding> {
     let used: BTreeSet<_> =
         nodes().filter(|node| hosts.contains(&node.name)).map(|node| &node.zone).collect();
 
-    match (Vec::from_iter(hosts).as_slice(), Vec::from_iter(used).as_slice()) {
-        ([host], _) => {
-            let summary = "the node runs the only working aggregator, so nothing would be left to fence it";
-            let fix = "run two replicas (the chart value aggregator.replicas), on different nodes";
-            vec![Finding::new(Problem, Replicas, summary, fix).on(host)]
-        }
-        (_, [zone]) if zones.len() > 1 => {
+    match Vec::from_iter(used).as_slice() {
+        [zone] if zones.len() > 1 && hosts.len() > 1 => {
             let summary = format!("every replica is in the zone {zone:?}, and would be lost with it");
             let fix = "delete one of the pods, and the scheduler will prefer another zone; check aggregator.nodeSelector";
             vec![Finding::new(Warning, Replicas, &summary, fix)]
@@ -117,6 +109,25 @@ fn policies(snapshot: &Snapshot) -> Vec<Finding> {
         let fix = "check its nodeName or nodeSelector; `kubectl describe fencedevice NAME` says more";
         findings
             .push(Finding::new(Warning, Devices, "a FenceDevice serves no node", fix).seen(device, "unused"));
+    }
+    findings
+}
+
+fn overlaps(snapshot: &Snapshot) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for it in &snapshot.nodes {
+        for other in &it.facts.overridden {
+            let (how, severity, fix) = match other.same_priority {
+                true => {
+                    ("only by being older", Warning, "give one a higher priority, or narrow a nodeSelector")
+                }
+                false => ("by its priority", Note, "nothing, if that is meant; policies are not merged"),
+            };
+            let (policy, other) = (&it.node.policy, &other.policy);
+            let summary =
+                format!("the policies {policy} and {other} both select the node, and {policy} wins {how}");
+            findings.push(Finding::new(severity, Policies, &summary, fix).on(&it.node.name));
+        }
     }
     findings
 }

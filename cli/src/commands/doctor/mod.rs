@@ -1,25 +1,24 @@
 //! `fencepost doctor`
 
 mod detection;
-mod fencing;
 mod installation;
 mod report;
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
-use fencepost_proto::v1::{Incident, Overview};
-use futures::future::join_all;
+use fencepost_proto::v1::Overview;
+use futures::future::{OptionFuture, join_all};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-pub use self::report::{Report, Severity};
+use self::report::{Finding, Report};
 use crate::aggregator::{Aggregator, within};
 use crate::cluster::Cluster;
 use crate::node_details::NodeDetails;
 use crate::output::Format;
-use crate::{arguments, progress, replicas, suggest, text};
+use crate::{arguments, progress, replicas, text};
 
 const REPLICA_DEADLINE: Duration = Duration::from_secs(4);
 
@@ -42,50 +41,57 @@ impl Doctor {
 }
 
 /// All that the checks look at.
-pub struct Snapshot {
-    pub overview: Overview,
-    pub nodes: Vec<NodeDetails>,
-    pub replicas: Vec<Replica>,
+struct Snapshot {
+    overview: Overview,
+    nodes: Vec<NodeDetails>,
+    replicas: Vec<Replica>,
     devices: Vec<String>,
-    open_incidents: Vec<Incident>,
+    /// Why some pods were not looked at.
+    pods_unread: String,
 }
 
-pub struct Replica {
+struct Replica {
     pod: String,
-    pub node: String,
+    node: String,
     /// Its own overview, or why it did not answer.
-    pub answer: Result<Overview, String>,
+    answer: Result<Overview, String>,
 }
 
 impl Snapshot {
-    /// Reads every node, because a node depends on its observers. Fails if `node` does not exist.
-    pub async fn take(cluster: &Cluster, node: Option<&str>) -> Result<Self> {
+    /// Reads every node, because some checks compare them. Fails if `node` does not exist.
+    async fn take(cluster: &Cluster, node: Option<&str>) -> Result<Self> {
         if let Some(node) = node {
             cluster.check_spelling(node).await?;
         }
         let pods = replicas::list(cluster).await?;
         let details = async {
             let mut aggregator = Aggregator::connect_among(cluster, &pods).await?;
-            let (nodes, devices) = aggregator.examine_all().await?;
-            anyhow::Ok((nodes, devices, aggregator.incidents(true).await?, aggregator.overview))
+            let mut second = aggregator.clone();
+            // In a large cluster, only a node that is asked for by name has all its pods looked at.
+            let one = async { OptionFuture::from(node.map(|node| second.examine(node))).await.transpose() };
+            let (mut all, one) = tokio::try_join!(aggregator.examine(""), one)?;
+            if let Some(one) = one {
+                all.nodes.retain(|it| it.node.as_ref().map(|it| it.name.as_str()) != node);
+                all.nodes.extend(one.nodes);
+                all.pods_unread = one.pods_unread;
+            }
+            anyhow::Ok((all, aggregator.overview))
         };
         let replicas = async { Ok(join_all(pods.iter().map(|pod| Replica::ask(cluster, pod))).await) };
         let both =
             progress::with_spinner("Examining the nodes", async { tokio::try_join!(details, replicas) });
-        let ((nodes, devices, open_incidents, overview), replicas) = both.await?;
-
-        if let Some(node) = node.filter(|node| !nodes.iter().any(|it| it.node.name == *node)) {
-            let names: Vec<_> = nodes.into_iter().map(|it| it.node.name).collect();
-            bail!(suggest::no_such("Node", node, &names));
-        }
-        Ok(Self { overview, nodes, replicas, devices, open_incidents })
+        let ((all, overview), replicas) = both.await?;
+        let nodes = all.nodes.into_iter().map(NodeDetails::from).collect();
+        Ok(Self { overview, nodes, replicas, devices: all.devices, pods_unread: all.pods_unread })
     }
 
-    pub fn report(&self, only: Option<&str>) -> Report {
+    fn report(&self, only: Option<&str>) -> Report {
         let mut findings = installation::check(self);
         findings.extend(detection::check(self));
-        findings.extend(fencing::check(self));
-        let nodes = self.nodes.iter().map(|it| &it.node).filter(|it| only.is_none_or(|only| it.name == only));
+        for it in &self.nodes {
+            findings.extend(it.findings().iter().map(|finding| Finding::of(&it.node.name, finding)));
+        }
+        let nodes = self.nodes.iter().filter(|it| only.is_none_or(|only| it.node.name == only));
         Report::new(&nodes.collect::<Vec<_>>(), findings)
     }
 }
@@ -105,4 +111,4 @@ impl Replica {
 }
 
 #[cfg(test)]
-pub mod tests;
+mod tests;

@@ -2,40 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fencepost_proto::v1::Node;
+pub use fencepost_proto::core::forecast::{Check, Severity};
+use fencepost_proto::v1;
 use serde::Serialize;
 
+use crate::node_details::NodeDetails;
 use crate::text;
 
 const DETAILS_SHOWN: usize = 3;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum Severity {
-    /// Its nodes could not be fenced today.
-    Problem,
-    Warning,
-    Note,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum Check {
-    Replicas,
-    Versions,
-    Agents,
-    Probes,
-    Devices,
-    Watchdogs,
-    Policies,
-    Budget,
-    Incidents,
-}
-
-impl Check {
-    const ALL: [Self; 9] = {
-        use Check::*;
-        [Replicas, Versions, Agents, Probes, Devices, Watchdogs, Policies, Budget, Incidents]
-    };
-}
 
 /// The summary and the fix name no node, so that equal findings merge.
 #[derive(Debug, Serialize)]
@@ -54,6 +28,14 @@ impl Finding {
     pub fn new(severity: Severity, check: Check, summary: &str, fix: &str) -> Self {
         let (summary, fix) = (summary.to_owned(), fix.to_owned());
         Self { severity, check, summary, fix, nodes: BTreeSet::new(), details: BTreeMap::new() }
+    }
+
+    /// From a node's forecast. A later release's may have a severity or a check that this one does not know.
+    pub fn of(node: &str, finding: &v1::Finding) -> Self {
+        let severity = serde_json::from_value(finding.severity.as_str().into()).unwrap_or(Severity::Warning);
+        let check = serde_json::from_value(finding.check.as_str().into()).unwrap_or(Check::Versions);
+        let merged = Self::new(severity, check, &finding.summary, &finding.fix);
+        if finding.detail.is_empty() { merged.on(node) } else { merged.at(node, &finding.detail) }
     }
 
     pub fn on(mut self, node: &str) -> Self {
@@ -90,19 +72,22 @@ impl Finding {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Report {
     nodes: usize,
     /// How many are in Observe mode.
     observed: usize,
     pub unfenceable: Vec<String>,
+    /// Nobody means these to be fenced.
+    left_alone: Vec<String>,
     /// The most severe first.
     pub findings: Vec<Finding>,
 }
 
 impl Report {
     /// Keeps only the findings that affect these nodes.
-    pub fn new(nodes: &[&Node], mut all: Vec<Finding>) -> Self {
-        let names: BTreeSet<_> = nodes.iter().map(|node| &node.name).collect();
+    pub fn new(nodes: &[&NodeDetails], mut all: Vec<Finding>) -> Self {
+        let names: BTreeSet<_> = nodes.iter().map(|it| &it.node.name).collect();
         all.retain(|finding| finding.nodes.iter().all(|node| names.contains(node)));
         let key = |it: &Finding| (it.severity, it.check, it.summary.clone(), it.fix.clone());
         all.sort_by_cached_key(key);
@@ -114,12 +99,13 @@ impl Report {
             }
         }
 
-        let problems: Vec<_> = findings.iter().filter(|it| it.severity == Severity::Problem).collect();
-        let is_affected =
-            |name: &&String| problems.iter().any(|it| it.nodes.is_empty() || it.nodes.contains(*name));
-        let unfenceable = names.into_iter().filter(is_affected).cloned().collect();
-        let observed = nodes.iter().filter(|node| node.mode == "Observe").count();
-        Self { nodes: nodes.len(), observed, unfenceable, findings }
+        let problems = findings.iter().filter(|it| it.severity == Severity::Problem);
+        let unfenceable = Vec::from_iter(problems.flat_map(|it| it.nodes.clone()).collect::<BTreeSet<_>>());
+        let is_meant =
+            |it: &&&NodeDetails| it.is_left_alone() && unfenceable.binary_search(&it.node.name).is_err();
+        let left_alone = nodes.iter().filter(is_meant).map(|it| it.node.name.clone()).collect();
+        let observed = nodes.iter().filter(|it| it.is_observed()).count();
+        Self { nodes: nodes.len(), observed, unfenceable, left_alone, findings }
     }
 
     pub fn text(&self) -> String {
@@ -133,10 +119,13 @@ impl Report {
             some => format!("; Observe mode holds back {some}"),
         };
         let total = text::count(self.nodes, "node");
-        let summary = match self.nodes - self.unfenceable.len() {
+        let mut summary = match self.nodes - self.unfenceable.len() - self.left_alone.len() {
             0 => format!("0 of {total} could be fenced today."),
             fenceable => format!("{fenceable} of {total} could be fenced today{observed}."),
         };
+        if !self.left_alone.is_empty() {
+            summary += &format!(" Left alone on purpose: {}.", self.left_alone.len());
+        }
         let checks = text::table(["CHECK", "RESULT"], Check::ALL.map(result));
         text::paragraphs([checks].into_iter().chain(self.findings.iter().map(Finding::text)).chain([summary]))
     }

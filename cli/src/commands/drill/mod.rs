@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use fencepost_proto::core::incident::RequestKind;
 use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::names;
 use kube::ResourceExt;
 
 use self::result::DrillResult;
-use super::doctor::Snapshot;
+use crate::author::Reason;
 use crate::cluster::Cluster;
 use crate::follow::{Asked, Follower};
 use crate::incidents::{self, FenceRequest, Request};
@@ -35,6 +36,8 @@ pub struct Drill {
     /// How long to wait for the node to be back in service
     #[arg(long, default_value = "20m", value_name = "DURATION", value_parser = arguments::duration)]
     timeout: Duration,
+    #[command(flatten)]
+    reason: Reason,
 }
 
 impl Drill {
@@ -43,17 +46,19 @@ impl Drill {
         if self.print_policy {
             return policy::print(cluster, format, name).await;
         }
-        let mut node = refusal::check(Snapshot::take(cluster, Some(name)).await?, name)?;
+        let mut node = refusal::check(cluster, name).await?;
         if !self.yes {
             warning(&node).iter().for_each(note);
             prompt::ask(&format!("Drill {name}?")).await?;
             // The answer may have taken minutes.
-            node = refusal::check(Snapshot::take(cluster, Some(name)).await?, name)?;
+            node = refusal::check(cluster, name).await?;
         }
 
         let fence = FenceRequest::new(&cluster.node(name).await?, self.timeout)?;
         let follower = Follower::new(cluster, format, Asked::Drill(fence.expires_at), self.timeout)?;
-        let submit = incidents::submit(cluster, name, |existing| request(name, &fence, existing));
+        let author = self.reason.author(cluster, RequestKind::Drill).await;
+        let submit =
+            incidents::submit(cluster, name, |existing| Ok(request(name, &fence, existing)?.by(&author)));
         let (incident, outcome) = follower.run(name, submit).await?;
         if let Err(error) = outcome {
             // The drill's error must be reported, even if standard output is closed.
@@ -70,7 +75,7 @@ impl Drill {
 }
 
 fn warning(it: &NodeDetails) -> [String; 2] {
-    let (name, methods) = (&it.node.name, it.working_methods().join(" or "));
+    let (name, methods) = (&it.node.name, it.facts.drill_methods.join(" or "));
     let back = if it.facts.after_release == "StayOff" {
         "Its policy leaves it off: once you power it on,"
     } else {

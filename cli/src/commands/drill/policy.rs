@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use fencepost_proto::core::policy::Mode;
 use fencepost_proto::crd::{NodePolicy, NodePolicySpec};
 use fencepost_proto::names;
-use k8s_openapi::api::core::v1::Node;
+use fencepost_proto::objects::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
@@ -26,7 +26,8 @@ pub async fn print(cluster: &Cluster, format: Format, name: &str) -> Result<()> 
     let selected = cluster.call(Api::<Node>::all(cluster.client()).list_metadata(&same)).await?;
     ensure!(selected.items.len() == 1, "{name} shares its label {HOSTNAME} with another node; {by_hand}");
 
-    let governing = match Aggregator::connect(cluster).await?.examine(name).await?.node.policy.as_str() {
+    let nodes = Aggregator::connect(cluster).await?.nodes(Some(name)).await?;
+    let governing = match nodes.first().map_or("", |node| &node.policy) {
         "" => NodePolicy::new("", NodePolicySpec::default()),
         policy => cluster.call(Api::all(cluster.client()).get(policy)).await?,
     };

@@ -6,9 +6,9 @@ mod render;
 use anyhow::{Context, Result};
 use clap::Args;
 use fencepost_proto::crd::NodeIncident;
+use fencepost_proto::objects::Node;
 use fencepost_proto::v1::Overview;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use kube::{Api, ResourceExt};
 use serde::Serialize;
 
@@ -53,7 +53,7 @@ impl Explain {
     pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
         let (name, nodes) = (&self.node, Api::<Node>::all(cluster.client()));
         let (node, mut stored) =
-            tokio::try_join!(cluster.call(nodes.get_metadata_opt(name)), incidents::of_node(cluster, name))?;
+            tokio::try_join!(cluster.call(nodes.get_opt(name)), incidents::of_node(cluster, name))?;
         let present = match node {
             Some(_) => {
                 ask(cluster, name).await.unwrap_or_else(|why| LiveState::Unavailable(format!("{why:#}")))
@@ -79,7 +79,8 @@ impl Explain {
 
 async fn ask(cluster: &Cluster, name: &str) -> Result<LiveState> {
     let mut aggregator = Aggregator::connect(cluster).await?;
-    Ok(LiveState::Known(Box::new(aggregator.examine(name).await?), aggregator.overview))
+    let node = aggregator.examine(name).await?.nodes.pop().context("the node was not examined")?;
+    Ok(LiveState::Known(Box::new(node.into()), aggregator.overview))
 }
 
 impl<'a> Explanation<'a> {

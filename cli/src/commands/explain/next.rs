@@ -2,7 +2,7 @@
 
 use fencepost_proto::core::incident::{Phase, Record};
 use fencepost_proto::crd::NodeIncident;
-use fencepost_proto::v1::{Obstacle, Overview};
+use fencepost_proto::v1::{Forecast, Overview};
 use jiff::{SignedDuration, Timestamp};
 
 use super::LiveState;
@@ -44,7 +44,7 @@ fn in_incident(incident: &NodeIncident, live: Option<&NodeDetails>, now: Timesta
     let Some(record) = incident.record() else { return "The leader has yet to take up the incident.".into() };
     let Some(blocked) = incident.blocked() else { return text::sentence(&in_phase(record, live, now)) };
     let end = live.and_then(|live| match blocked.reason.as_str() {
-        "Maintenance" => {
+        "Maintenance" | "VolumesAttached" => {
             let grace = SignedDuration::try_from_secs_f64(live.facts.maintenance_grace_seconds).ok()?;
             record.opened_at?.checked_add(grace).ok()
         }
@@ -90,10 +90,16 @@ fn without_incident(live: &NodeDetails, stored: &[NodeIncident], now: Timestamp)
         "Healthy" if live.node.votes.is_empty() => {
             vec!["Nothing: it has no observer, so nobody could tell that it had died.".into()]
         }
-        "Healthy" if facts.triggers.is_empty() => vec!["Nothing: it is Healthy.".into(), if_it_died],
-        "Healthy" => vec![if_it_died],
+        "Healthy" if !facts.triggers.is_empty() => vec![if_it_died],
+        "Healthy" if facts.kubernetes_ready != "True" => {
+            vec![
+                "Nothing: its peers reach it, although Kubernetes does not call it ready.".into(),
+                if_it_died,
+            ]
+        }
+        "Healthy" => vec!["Nothing: it is Healthy.".into(), if_it_died],
         "AgentDown" => vec!["Nothing: its peers reach it, so only its agent is missing.".into(), if_it_died],
-        "Unknown" => vec!["Nothing: no quorum can vote on it. `fencepost doctor` says why.".into()],
+        "Unknown" => vec!["Nothing: no quorum can vote on it.".into()],
         "Suspect" => {
             let left = facts.down_after_seconds - facts.silent_seconds;
             let time = if left > 0.0 {
@@ -114,37 +120,11 @@ fn without_incident(live: &NodeDetails, stored: &[NodeIncident], now: Timestamp)
     next
 }
 
-/// The checks come in the order in which an incident makes them.
 fn once_down(live: &NodeDetails, now: Timestamp) -> String {
-    let (facts, methods) = (&live.facts, live.working_methods());
-    let fence = match (facts.pods_worth_moving, &methods[..]) {
-        (Some(0), _) => "contain it and no more, as it holds no pods that need failover".to_owned(),
-        (_, []) => "contain it, but has no working method to fence it: see `fencepost doctor`".to_owned(),
-        (pods, _) => {
-            let pods = pods.map_or("its pods".into(), |count| text::count(count as usize, "pod"));
-            format!("contain it, fence it by {} and move {pods}", methods.join(" or "))
-        }
-    };
-    let would = match (&facts.obstacle, facts.maintenance.as_str()) {
-        (Some(obstacle), _) => format!("not fence it: {}", held_by(obstacle, now)),
-        (None, "") => fence,
-        (None, state) if facts.pods_worth_moving == Some(0) => {
-            format!("leave it alone, as it is {state} and holds no pods that need failover")
-        }
-        (None, state) => {
-            format!("wait {}, as it is {state}, and then {fence}", seconds(facts.maintenance_grace_seconds))
-        }
-    };
-    if live.is_observed() {
-        format!("Observe mode would only record that. In Enforce mode, fencepost would {would}.")
-    } else {
-        format!("fencepost would then {would}.")
-    }
-}
-
-fn held_by(obstacle: &Obstacle, now: Timestamp) -> String {
-    let end = obstacle.ends_at.parse().map(|end| format!("; there is room again at {}", when(end, now)));
-    obstacle.message.clone() + &end.unwrap_or_default()
+    let Forecast { summary, without_bmc, .. } = live.node.forecast.clone().unwrap_or_default();
+    let end = live.facts.obstacle.as_ref().and_then(|obstacle| obstacle.ends_at.parse().ok());
+    let room = end.map(|end| format!("There is room again at {}.", when(end, now)));
+    [summary, without_bmc].into_iter().chain(room).filter(|it| !it.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
 #[cfg(test)]

@@ -3,11 +3,12 @@
 use fencepost_proto::core::incident::{Evidence, Record};
 use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::names;
+use fencepost_proto::v1::Finding;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::Explanation;
-use crate::commands::nodes;
+use crate::commands::{incidents, nodes};
 use crate::node_details::NodeDetails;
 use crate::text::{self, when};
 
@@ -29,6 +30,7 @@ pub fn text(explanation: &Explanation<'_>, shown: Option<&NodeIncident>, now: Ti
     let others = explanation.incidents.iter().filter(|it| Some(&it.metadata) != shown.map(|it| &it.metadata));
     text::paragraphs([
         summary,
+        explanation.live.map(findings).unwrap_or_default(),
         explanation.live.map(|live| nodes::votes_and_notes(&live.node)).unwrap_or_default(),
         shown.map_or_else(|| "No incident is on record.".to_owned(), |shown| incident(shown, now)),
         list(explanation.node, &others.collect::<Vec<_>>(), now),
@@ -52,6 +54,18 @@ fn present(live: &NodeDetails) -> Vec<(&'static str, String)> {
     ]
 }
 
+fn findings(live: &NodeDetails) -> String {
+    let is_told_here = |it: &&Finding| it.check == "Incidents" && it.fix.contains("fencepost explain");
+    let describe = |it: &Finding| {
+        text::fields([
+            (it.severity.as_str(), it.summary.as_str()),
+            ("  Seen ", &it.detail),
+            ("  Fix  ", &it.fix),
+        ])
+    };
+    text::paragraphs(live.findings().iter().filter(|it| !is_told_here(it)).map(describe))
+}
+
 pub fn opened_at(incident: &NodeIncident) -> Option<Timestamp> {
     incident.record().and_then(|record| record.opened_at).or(incident.creation_timestamp().map(|time| time.0))
 }
@@ -66,6 +80,7 @@ fn incident(incident: &NodeIncident, now: Timestamp) -> String {
     };
     let summary = text::fields([
         ("Incident", format!("{}{origin}", incident.name_any()).as_str()),
+        ("Silent since", &record.silent_since.map(|time| when(time, now)).unwrap_or_default()),
         ("Opened", &opened_at(incident).map(|time| when(time, now)).unwrap_or_default()),
         ("Mode", &format!("{:?}", incident.spec.mode)),
         ("State", &state(&record)),
@@ -73,19 +88,21 @@ fn incident(incident: &NodeIncident, now: Timestamp) -> String {
         ("Evidence", &record.evidence.as_ref().map(|_| format!("{verdict}: {reason}")).unwrap_or_default()),
     ]);
     let votes = votes.into_iter().map(|vote| [vote.observer, vote.zone, vote.vote, vote.detail]);
+    let workloads: Vec<_> = record.workloads.iter().map(Into::into).collect();
     let steps: Vec<_> =
         record.timeline.iter().map(|it| text::event(it.time, &it.step, &it.message).to_string()).collect();
     text::paragraphs([
         summary,
         text::table(["OBSERVER", "ZONE", "VOTE THEN", "DETAIL"], votes),
         steps.join("\n"),
+        incidents::workloads(&workloads, record.workloads_omitted.unwrap_or_default()),
     ])
 }
 
 fn state(record: &Record) -> String {
-    match (record.outcome, record.opened_at.zip(record.closed_at)) {
-        (Some(outcome), Some((opened, closed))) => {
-            format!("Closed as {outcome:?} after {}", text::age(text::between(opened, closed)))
+    match (record.outcome, record.began_at().zip(record.closed_at)) {
+        (Some(outcome), Some((began, closed))) => {
+            format!("Closed as {outcome:?} after {}", text::age(text::between(began, closed)))
         }
         _ => record.phase.to_string(),
     }
@@ -131,7 +148,7 @@ mod tests {
     fn last_weeks_incident_of_a_node_that_is_gone_is_told_from_its_record() {
         let vote = json!({"observer": "n2", "vote": "Unreachable", "detail": "no answer\u{1b}[2J"});
         let status = json!({
-            "phase": "Closed", "outcome": "NodeGone", "proof": proof(),
+            "phase": "Closed", "outcome": "NodeGone", "proof": proof(), "silentSince": "2029-12-31T23:59:00Z",
             "openedAt": "2030-01-01T00:00:00Z", "closedAt": "2030-01-01T00:05:00Z",
             "evidence": {"verdict": "Down", "reason": "silent for 10s", "votes": [vote]},
             "timeline": [{"time": "2030-01-01T00:00:00Z", "step": "Detected", "message": "n1 is Down"}],
@@ -144,12 +161,13 @@ Verdict   none, so this comes from stored incidents
 Reason    the Node has been deleted
 Next      Nothing.
 
-Incident   n1-2
-Opened     2030-01-01T00:00:00Z (7d ago)
-Mode       Enforce
-State      Closed as NodeGone after 5m
-Proof      Power
-Evidence   Down: silent for 10s
+Incident       n1-2
+Silent since   2029-12-31T23:59:00Z (7d ago)
+Opened         2030-01-01T00:00:00Z (7d ago)
+Mode           Enforce
+State          Closed as NodeGone after 6m
+Proof          Power
+Evidence       Down: silent for 10s
 
 OBSERVER   VOTE THEN     DETAIL
 n2         Unreachable   no answer[2J
@@ -157,7 +175,7 @@ n2         Unreachable   no answer[2J
 2030-01-01T00:00:00.000Z  Detected      n1 is Down
 
 OTHER INCIDENTS   OPENED                          VERDICT   PROOF   STATE
-n1-1              2030-01-01T00:00:00Z (7d ago)   Down      Power   Closed as NodeGone after 5m
+n1-1              2030-01-01T00:00:00Z (7d ago)   Down      Power   Closed as NodeGone after 6m
 To see one in full: `fencepost explain n1 --incident n1-1`";
         assert_eq!(
             text::plain(text(&Explanation::new("n1", &LiveState::Gone, &stored, now), stored.first(), now)),

@@ -11,9 +11,9 @@ use fencepost_proto::core::watchdog::arming::STILL_HELD;
 use fencepost_proto::core::workloads::kubevirt::MARKED_AT;
 use fencepost_proto::crd::{NodeIncident, NodeWatchdog, OVERRIDDEN};
 use fencepost_proto::names::{self, UNINSTALL_POLICY};
+use fencepost_proto::objects::Node;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use super::survey::Survey;
@@ -182,9 +182,8 @@ fn of_repair_lease(lease: &Lease) -> Option<Obstacle> {
 
 /// What no incident owns. The aggregator removes it only from a node that is up.
 pub fn of_node(node: &Node) -> Option<Obstacle> {
-    let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).map(|taint| &taint.key);
-    let conditions =
-        node.status.iter().flat_map(|status| status.conditions.iter().flatten()).map(|it| &it.type_);
+    let taints = node.spec.taints.iter().map(|taint| &taint.key);
+    let conditions = node.status.conditions.iter().map(|condition| &condition.type_);
     let ours = [
         names::UNREACHABLE_TAINT,
         names::UNREACHABLE_CONDITION,

@@ -7,8 +7,8 @@ use anyhow::{Result, bail};
 use fencepost_proto::core::policy::Mode;
 use fencepost_proto::crd::{NodeIncident, NodePolicy};
 use fencepost_proto::names::{NAMESPACE, PAUSED, UNINSTALL_POLICY};
+use fencepost_proto::objects::Node;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
@@ -115,7 +115,7 @@ impl UndoState<'_> {
             let nodes =
                 list(self.cluster, Api::<Node>::all(self.cluster.client()), &ListParams::default()).await?;
             obstacles.extend(nodes.iter().filter_map(obstacles::of_node));
-            self.not_ready = nodes.iter().filter(|node| !is_ready(node)).map(Node::name_any).collect();
+            self.not_ready = nodes.iter().filter(|node| !node.is_ready()).map(Node::name_any).collect();
         }
         if !is_led && !obstacles.is_empty() {
             let what = "no aggregator is leading, and only a leader can undo";
@@ -150,9 +150,4 @@ impl UndoState<'_> {
         }
         Ok(())
     }
-}
-
-fn is_ready(node: &Node) -> bool {
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }

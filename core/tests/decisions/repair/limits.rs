@@ -22,6 +22,7 @@ fn a_template_and_a_fence_in_one_incident_count_as_one_fence() {
     let mut world = unhealthy(&all_steps());
     world.set_policy(|policy| policy.budget.fences_per_hour = 1);
     world.until(|world| world.is_released(0));
+    world.set_healthy(0);
     assert_eq!(world.closes(0), Outcome::Recovered);
 }
 

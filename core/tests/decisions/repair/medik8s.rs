@@ -40,8 +40,8 @@ fn a_node_is_unhealthy_once_any_listed_condition_has_expired() {
 
 #[test]
 fn max_unhealthy_of_ten_nodes() {
-    // NodeHealthCheck allows 8 for 75% and none for 0%, and refuses 12.
-    for (limit, allowed) in [("8", 8), ("80%", 8), ("75%", 7), ("0%", 1), ("100%", 10), ("12", 12)] {
+    // NodeHealthCheck allows 8 for 75%, and refuses 12.
+    for (limit, allowed) in [("8", 8), ("80%", 8), ("75%", 7), ("0%", 0), ("100%", 10), ("12", 12)] {
         assert_eq!(limit.parse::<Limit>().unwrap().of(10), allowed, "{limit}");
     }
     assert!("-3".parse::<Limit>().is_err() && "-30%".parse::<Limit>().is_err());

@@ -17,6 +17,7 @@ fn a_node_goes_through_drain_template_and_fence_in_one_incident() {
     assert_about(world.reach(0, "Fencing"), STEP);
     assert!(world.object(0, "reboot").given_up && world.count("PowerOff") == 0);
     world.until(|world| world.is_released(0));
+    world.set_healthy(0);
     assert_eq!(world.closes(0), Outcome::Recovered);
     assert_eq!((world.incidents.len(), world.proof(0)), (1, Some(ProofMethod::Power)));
 }
@@ -32,6 +33,7 @@ fn a_new_leader_at_every_step_neither_repeats_nor_skips_one() {
             }
             world.until(|world| world.steps(0).len() > seen);
         }
+        world.set_healthy(0);
         assert_eq!(world.closes(0), Outcome::Recovered);
         let all_steps = ["Draining", "Remediating", "FenceStep", "StepFailed", "Released"];
         world.steps(0).into_iter().filter(|step| all_steps.contains(step)).collect::<Vec<_>>().join(" ")
@@ -83,6 +85,7 @@ fn a_step_that_cannot_be_taken_says_why_and_gives_way_at_its_timeout() {
         world.reach(0, step);
         world.until(|world| world.says(0, &format!("{action} failed")));
         world.until(|world| world.is_released(0));
+        world.set_healthy(0);
         assert_eq!(world.closes(0), Outcome::Recovered);
     }
 }
@@ -181,14 +184,6 @@ fn the_last_check_cancels_what_a_node_that_has_just_recovered_no_longer_needs() 
     world.stalled = true;
     world.tick();
     assert_eq!(allowed(&world), (false, false));
-}
-
-#[test]
-fn a_node_that_is_still_unhealthy_after_its_fence_gets_the_triggers_whole_time_again() {
-    let mut world = unhealthy(&[fence()]);
-    world.until(|world| world.is_released(0));
-    assert_eq!(world.closes(0), Outcome::Recovered);
-    assert_about(world.until(|world| world.incidents.len() == 2), TRIPS);
 }
 
 #[test]

@@ -87,6 +87,7 @@ impl World {
         let record = Record::open(&self.cluster, self.view(node), self.now());
         let state = IncidentState::resume(record, Requests::default(), self.now());
         self.incidents.push(Incident { node, state, blocked: None });
+        self.enter_in_ledger(self.incidents.len() - 1);
     }
 
     fn step(&mut self, index: usize) {

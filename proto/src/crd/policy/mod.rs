@@ -155,12 +155,13 @@ pub struct FencingSpec {
 #[serde(rename_all = "camelCase")]
 pub struct BudgetSpec {
     /// With more unhealthy nodes than this, the breaker opens and nothing new is contained or fenced.
-    /// A count, or a percentage that rounds down; one node is always allowed. Default: 49%.
+    /// A count, or a percentage that rounds down; only 0 and 0% allow no node, so that nothing is fenced.
+    /// Parked nodes are left out. Default: 49%.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "rules::policy::limit")]
     pub max_unhealthy: Option<IntOrString>,
     /// With more nodes than this silent together, fencepost waits until Kubernetes also calls them not ready.
-    /// A count, or a percentage that rounds down; one node is always allowed. Default: 5%.
+    /// A count, or a percentage that rounds down; only 0 and 0% allow no node. Default: 5%.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "rules::policy::limit")]
     pub max_at_once: Option<IntOrString>,

@@ -230,6 +230,7 @@ impl World {
             timeouts_to_reset: 1,
             lacks_witnesses: agent.holder.lacks_witnesses(now),
         };
+        let sightings: Vec<_> = agent.watches.iter().map(|watch| watch.sighting(now)).collect();
         let report = v1::Report {
             node_name: name(host),
             boot_id: agent.id.boot.as_str().to_owned(),
@@ -238,7 +239,12 @@ impl World {
             uptime_us: micros(now.uptime()),
             late: agent.watches.iter().any(|watch| watch.is_late(now)),
             shutting_down: agent.shutting_down,
-            sightings: agent.watches.iter().map(|watch| (&watch.sighting(now)).into()).collect(),
+            sightings: sightings.iter().map(Into::into).collect(),
+            silent_agents: sightings
+                .iter()
+                .filter(|it| it.agent_silent)
+                .map(|it| it.target.to_string())
+                .collect(),
             assignment_id: agent.assignment_id,
             watchdog: watchdogs.then(watchdog),
             promises: agent.witness.promises(now).iter().map(Into::into).collect(),

@@ -23,6 +23,7 @@ pub struct Watch {
     late_until: Mono,
     icmp: Option<Mono>,
     http: Option<Mono>,
+    agent: Option<Mono>,
     lost: bool,
 }
 
@@ -45,12 +46,17 @@ impl Watch {
             watched_for: if self.is_stalled(now) { Duration::ZERO } else { now.since(self.since) },
             icmp: self.icmp.map(|at| now.since(at)),
             http: self.http.map(|at| now.since(at)),
+            agent_silent: !self.is_stalled(now)
+                && now.since(self.agent.unwrap_or_default().max(self.since))
+                    > Duration::from_millis(10 * self.interval),
+            displaced: false,
         }
     }
 
-    fn reached(&mut self, http: bool, now: Mono) {
+    fn reached(&mut self, http: bool, agent: bool, now: Mono) {
         self.icmp = Some(now);
         self.http = if http { Some(now) } else { self.http };
+        self.agent = if agent { Some(now) } else { self.agent };
     }
 }
 
@@ -97,6 +103,7 @@ impl World {
                 late_until: now,
                 icmp: None,
                 http: None,
+                agent: None,
                 lost: false,
             });
             let was_on_time = !watch.is_stalled(now);
@@ -125,16 +132,17 @@ impl World {
             let boot = self.machines[watch.host].boot.as_ref().filter(|_| !self.is_suspended(watch.host));
             let target = boot.map(|boot| boot.userland);
             let http = target.is_some_and(|userland| self.is_running(userland));
+            let by_agent = self.agent_pid(watch.host).is_some_and(|agent| self.is_running(agent));
             let deadline = (4 * watch.interval).max(2 * SECOND);
             let took = target.and_then(|_| self.round_trip(host, watch.host)).filter(|took| *took < deadline);
             match took {
-                Some(..=AT_ONCE) => watch.reached(http, now),
+                Some(..=AT_ONCE) => watch.reached(http, by_agent, now),
                 Some(took) => {
                     let target = watch.target.clone();
                     self.after(took, pid, move |world| {
                         let (agent, now) = world.agent(host);
                         let watch = agent.watches.iter_mut().find(|watch| watch.target == target);
-                        watch.into_iter().for_each(|watch| watch.reached(http, now));
+                        watch.into_iter().for_each(|watch| watch.reached(http, by_agent, now));
                     });
                 }
                 None => {}

@@ -28,31 +28,38 @@ pub struct Call {
     pub namespace: String,
     pub name: String,
     pub is_status: bool,
+    pub is_dry_run: bool,
     pub body: Value,
     pub timeout_seconds: u64,
     pub(super) since: u64,
     pub(super) selector: Selector,
 }
 
-/// For each term: a JSON pointer, whether the value there must be equal or unequal, and to what. `None` is absent.
+/// For each term: a JSON pointer, whether the value there must be among some values or not, and those. `None` is absent.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Selector(Vec<(String, bool, Option<String>)>);
+pub(super) struct Selector(Vec<(String, bool, Vec<Option<String>>)>);
 
 impl Selector {
     fn add(&mut self, terms: &str, pointer: impl Fn(&str) -> String) {
+        // fencepost sends a set only by itself.
+        if let Some((key, values)) = terms.split_once(" in (") {
+            let values = values.trim_end_matches(')').split(',').map(|value| Some(value.to_owned()));
+            return self.0.push((pointer(key), true, values.collect()));
+        }
         for term in terms.split(',').filter(|term| !term.is_empty()) {
             self.0.push(match term.split_once('=') {
                 Some((key, value)) => {
-                    (pointer(key.trim_end_matches('!')), !key.ends_with('!'), Some(value.to_owned()))
+                    (pointer(key.trim_end_matches('!')), !key.ends_with('!'), vec![Some(value.to_owned())])
                 }
-                None => (pointer(term), false, None),
+                None => (pointer(term), false, vec![None]),
             });
         }
     }
 
     pub(super) fn matches(&self, json: &Value) -> bool {
-        self.0.iter().all(|(pointer, is_equal, value)| {
-            (json.pointer(pointer).and_then(Value::as_str) == value.as_deref()) == *is_equal
+        self.0.iter().all(|(pointer, is_among, values)| {
+            let found = json.pointer(pointer).and_then(Value::as_str);
+            values.iter().any(|value| value.as_deref() == found) == *is_among
         })
     }
 }
@@ -96,6 +103,7 @@ impl Call {
             namespace: namespace.to_owned(),
             name: name.to_owned(),
             is_status: subresource == "status",
+            is_dry_run: false,
             body: if body.is_empty() { Value::Null } else { serde_json::from_slice(body).ok()? },
             timeout_seconds: 0,
             since: 0,
@@ -103,6 +111,7 @@ impl Call {
         };
         for (key, value) in form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()) {
             match &*key {
+                "dryRun" => call.is_dry_run = true,
                 "watch" => call.verb = Verb::Watch,
                 "resourceVersion" => call.since = value.parse().ok()?,
                 "timeoutSeconds" => call.timeout_seconds = value.parse().ok()?,
@@ -116,7 +125,7 @@ impl Call {
             }
         }
         if matches!(call.verb, Verb::List | Verb::Watch) && !namespace.is_empty() {
-            call.selector.0.push(("/metadata/namespace".to_owned(), true, Some(namespace.to_owned())));
+            call.selector.0.push(("/metadata/namespace".to_owned(), true, vec![Some(namespace.to_owned())]));
         }
         Some(call)
     }
@@ -126,6 +135,6 @@ impl Call {
     }
 
     pub fn is_write(&self) -> bool {
-        !matches!(self.verb, Verb::Get | Verb::List | Verb::Watch | Verb::Discover)
+        !self.is_dry_run && !matches!(self.verb, Verb::Get | Verb::List | Verb::Watch | Verb::Discover)
     }
 }

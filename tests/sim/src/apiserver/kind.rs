@@ -12,14 +12,18 @@ macro_rules! kinds {
 kinds! {
     "coordination.k8s.io/v1": Lease "leases";
     "v1": Node "nodes", Pod "pods", Namespace "namespaces", Secret "secrets", ConfigMap "configmaps",
-        ServiceAccount "serviceaccounts";
+        ServiceAccount "serviceaccounts", PersistentVolume "persistentvolumes";
     "events.k8s.io/v1": Event "events";
-    "storage.k8s.io/v1": VolumeAttachment "volumeattachments";
+    "storage.k8s.io/v1": VolumeAttachment "volumeattachments", CSIDriver "csidrivers";
+    "discovery.k8s.io/v1": EndpointSlice "endpointslices";
+    "admissionregistration.k8s.io/v1": MutatingWebhookConfiguration "mutatingwebhookconfigurations",
+        ValidatingWebhookConfiguration "validatingwebhookconfigurations";
     "rbac.authorization.k8s.io/v1": Role "roles", RoleBinding "rolebindings", ClusterRole "clusterroles",
         ClusterRoleBinding "clusterrolebindings";
     "fencepost.dev/v1alpha1": NodePolicy "nodepolicies", FenceDevice "fencedevices", NodeIncident "nodeincidents",
         NodeWatchdog "nodewatchdogs";
     "example.com/v1": Reboot "reboots", RebootTemplate "reboottemplates";
+    "longhorn.io/v1beta2": Setting "settings";
 }
 
 impl Kind {

@@ -62,6 +62,7 @@ impl Server {
             Verb::Watch => return Ok(Reply::Watch(Watch::new(call))),
             Verb::Discover => return Ok(Reply::Json(discover(kind.api_version()))),
             Verb::Get => found(self)?,
+            _ if call.is_dry_run => found(self)?,
             Verb::Create => self.create(call)?,
             Verb::Replace => self.replace(call, found(self)?)?,
             Verb::MergePatch | Verb::StrategicPatch => self.patch(call, found(self)?)?,

@@ -17,7 +17,7 @@ use crate::clock::wall;
 use crate::runtime::{Millis, Pid, SECOND};
 use crate::world::{Host, World, host_named};
 
-pub const DEADLINE: Millis = 10 * SECOND;
+pub const DEADLINE: Millis = 12 * SECOND;
 pub const KURED: &str = "weave.works/kured-reboot-in-progress";
 
 #[derive(Clone)]
@@ -42,7 +42,9 @@ impl Node {
             boot: text(&json["status"]["nodeInfo"]["bootID"]).into(),
             is_ready: condition(json, "Ready") == Some("True"),
             is_unwell: condition(json, CONDITION).is_some_and(|status| status != "False"),
-            is_in_maintenance: json["metadata"]["annotations"][KURED].is_string(),
+            is_in_maintenance: json["metadata"]["annotations"][KURED].is_string()
+                || (json["spec"]["unschedulable"] == true
+                    && json["metadata"]["annotations"][CORDON_OWNER].is_null()),
             contained: has_taint(UNREACHABLE_TAINT),
             out_of_service: has_taint(OUT_OF_SERVICE_TAINT),
             cordoned: json["metadata"]["annotations"][CORDON_OWNER].is_string(),
@@ -64,6 +66,7 @@ pub struct Pod {
     pub terminating_since: Option<Millis>,
     /// It waits only for its finalizer.
     pub is_deleted: bool,
+    pub has_failed: bool,
 }
 
 #[derive(Clone)]
@@ -115,11 +118,12 @@ pub struct Api {
     pub no_evictions_until: Millis,
 }
 
-/// Somebody's admission webhook, on each write to one kind.
+/// Somebody's admission webhook, on each write to one kind, or to all.
 #[derive(Clone, Copy, Debug)]
 pub struct Webhook {
-    pub kind: Kind,
+    pub kind: Option<Kind>,
     pub until: Millis,
+    pub shortest_delay: Millis,
     pub longest_delay: Millis,
     pub refused_percent: u8,
 }
@@ -216,6 +220,7 @@ impl World {
                         terminating_since: (api.pods.get(&uid).and_then(|it| it.terminating_since))
                             .or(terminating.then_some(now)),
                         is_deleted: json["metadata"]["deletionGracePeriodSeconds"] == 0,
+                        has_failed: json["status"]["phase"] == "Failed",
                     };
                     self.truth.workloads.insert(uid, pod.workload);
                     mirror(&mut api.pods, uid, change, || Some(pod));

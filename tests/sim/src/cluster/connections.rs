@@ -65,8 +65,12 @@ impl World {
         if call.is_write() && call.kind != Kind::Event {
             self.check_request(slot, &call);
             delay += self.preempt(caller.pid, if call.kind == Kind::Lease { 1 } else { 30 }, "a write");
-            if let Some(webhook) = self.api.webhook.filter(|it| it.kind == call.kind && self.now < it.until) {
-                delay += self.rng.u64(..=webhook.longest_delay);
+            if let Some(webhook) = self
+                .api
+                .webhook
+                .filter(|it| it.kind.is_none_or(|kind| kind == call.kind) && self.now < it.until)
+            {
+                delay += self.rng.u64(webhook.shortest_delay..=webhook.longest_delay);
                 let denied = Refusal::new(403, "Forbidden", "an admission webhook denied the request");
                 refusal = self.chance(webhook.refused_percent).then_some(denied);
             }
@@ -158,7 +162,7 @@ impl World {
             &mut self.rng,
             &[(3, (3 * SECOND, 0)), (5, (12 * SECOND, 0)), (1, (0, 100)), (2, (SECOND, 40))],
         );
-        let webhook = Webhook { kind, until, longest_delay, refused_percent };
+        let webhook = Webhook { kind: Some(kind), until, shortest_delay: 0, longest_delay, refused_percent };
         self.log(None, format!("   {webhook:?}"));
         self.api.webhook = Some(webhook);
     }

@@ -108,13 +108,13 @@ impl World {
         let is_settled = |uid, is_ready| boot.pods.contains(uid) && is_ready;
         let due = pods
             .iter()
-            .filter(|(uid, pod)| pod.host == host && !pod.is_deleted && !is_settled(*uid, pod.is_ready));
+            .filter(|(uid, pod)| pod.host == host && !pod.has_failed && !is_settled(*uid, pod.is_ready));
         for (uid, pod) in due.map(|(uid, pod)| (*uid, pod.clone())).collect::<Vec<_>>() {
             // A kubelet admits no pod that does not tolerate its Node's NoExecute taints.
             let is_admitted =
                 !self.api.nodes[&host].out_of_service || Workload(pod.workload).tolerates_everything();
             if pod.terminating_since.is_some() {
-                self.delete(Kind::Pod, &pod.key, Some(0));
+                self.remove_pod(&pod.key);
             } else if is_admitted && self.is_attached(pod.workload, host) {
                 if !self.boot_of(host).pods.contains(&uid) {
                     self.boot_of(host).pods.push(uid);
@@ -139,10 +139,14 @@ impl World {
             None => {
                 let owners = json!([{"kind": "DaemonSet", "controller": true}]);
                 let pod_name = format!("agent-{}", name(host));
-                let metadata =
-                    json!({"namespace": names::NAMESPACE, "name": pod_name, "ownerReferences": owners});
+                let labels =
+                    json!({"app.kubernetes.io/name": "fencepost", "app.kubernetes.io/component": "agent"});
+                let metadata = json!({"namespace": names::NAMESPACE, "name": pod_name, "labels": labels, "ownerReferences": owners});
                 let spec = json!({"nodeName": name(host), "tolerations": [{"operator": "Exists"}]});
-                self.create(Kind::Pod, json!({"metadata": metadata, "spec": spec}));
+                self.create(
+                    Kind::Pod,
+                    json!({"metadata": metadata, "spec": spec, "status": {"phase": "Running"}}),
+                );
             }
         }
     }

@@ -8,6 +8,7 @@ use crate::runtime::{Millis, SECOND, Task};
 use crate::world::{Host, World, host_named, name};
 
 const NODE_MONITOR_GRACE: Millis = 50 * SECOND;
+const DRIVER: &str = "disk.example.com";
 
 /// Each workload has one pod, and its number says of what sort.
 #[derive(Clone, Copy)]
@@ -21,16 +22,21 @@ impl Workload {
     }
 
     /// The name of its VolumeAttachment, if its volume needs one.
-    fn attachment(self) -> Option<String> {
+    pub fn attachment(self) -> Option<String> {
         self.0.is_multiple_of(4).then(|| format!("volume-{}", self.0))
     }
 
+    /// Its owner removes it once the pod has failed, as a Job does.
     fn has_finalizer(self) -> bool {
         self.0 % 5 == 2
     }
 
     pub fn tolerates_everything(self) -> bool {
         self.0 % 6 == 5
+    }
+
+    fn has_far_date(self) -> bool {
+        self.0 % 7 == 3
     }
 }
 
@@ -66,20 +72,34 @@ impl World {
     fn collect_pods(&mut self) {
         let is_tainted = |pod: &Pod| self.api.nodes.get(&pod.host).is_some_and(|node| node.out_of_service);
         let due: Vec<_> =
-            self.api.pods.values().filter(|pod| pod.is_deleted || is_tainted(pod)).cloned().collect();
+            self.api.pods.values().filter(|pod| pod.has_failed || is_tainted(pod)).cloned().collect();
         for pod in due {
             match pod.terminating_since {
                 // Its finalizer's owner takes a while.
-                _ if pod.is_deleted && self.chance(70) => {}
-                _ if pod.is_deleted => {
+                _ if pod.has_failed && self.chance(70) => {}
+                _ if pod.has_failed => {
                     self.patch(Kind::Pod, &pod.key, json!({"metadata": {"finalizers": null}}))
                 }
-                Some(_) if !self.api.nodes[&pod.host].is_ready => self.delete(Kind::Pod, &pod.key, Some(0)),
+                Some(_) if !self.api.nodes[&pod.host].is_ready => self.remove_pod(&pod.key),
                 None if !Workload(pod.workload).tolerates_everything() => {
                     self.delete(Kind::Pod, &pod.key, None)
                 }
                 _ => {}
             }
+        }
+    }
+
+    /// As a kubelet and the garbage collector do.
+    pub fn remove_pod(&mut self, key: &str) {
+        self.delete(Kind::Pod, key, Some(0));
+        self.patch(Kind::Pod, key, json!({"status": {"phase": "Failed"}}));
+    }
+
+    pub fn create_volumes(&mut self) {
+        self.create(Kind::CSIDriver, json!({"metadata": {"name": DRIVER}}));
+        for name in (0..self.setup.workloads).filter_map(|workload| Workload(workload).attachment()) {
+            let spec = json!({"claimRef": {"namespace": "default", "name": name}});
+            self.create(Kind::PersistentVolume, json!({"metadata": {"name": name}, "spec": spec}));
         }
     }
 
@@ -97,17 +117,21 @@ impl World {
         let Some(host) = self.rng.choice(schedulable.map(|(host, _)| *host).collect::<Vec<_>>()) else {
             return;
         };
-        let mut metadata = json!({
-            "namespace": "default",
-            "labels": {"workload": workload.0.to_string()},
-            "ownerReferences": [{"controller": true}],
-        });
+        let mut metadata = json!({"namespace": "default", "labels": {"workload": workload.0.to_string()}});
         let mut spec = json!({"nodeName": name(host)});
+        let (kind, owner, label) = match workload.is_deployment() {
+            true => ("ReplicaSet", format!("web{}", workload.0), "pod-template-hash"),
+            false => ("StatefulSet", format!("db{}", workload.0), "statefulset.kubernetes.io/pod-name"),
+        };
+        metadata["ownerReferences"] =
+            json!([{"controller": true, "kind": kind, "name": owner, "uid": owner}]);
+        metadata["labels"][label] = owner.as_str().into();
         if workload.is_deployment() {
-            metadata["generateName"] = format!("web{}-", workload.0).into();
+            metadata["generateName"] = format!("{owner}-").into();
         } else {
-            metadata["name"] = format!("db{}", workload.0).into();
-            spec["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+            metadata["name"] = owner.into();
+            let claim = workload.attachment().unwrap_or("shared".to_owned());
+            spec["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
         }
         if workload.has_finalizer() {
             metadata["finalizers"] = json!(["example.com/clean-up"]);
@@ -115,10 +139,12 @@ impl World {
         if workload.tolerates_everything() {
             spec["tolerations"] = json!([{"operator": "Exists"}]);
         }
-        self.create(Kind::Pod, json!({"metadata": metadata, "spec": spec}));
+        let far = json!({"type": "example.com/Expires", "status": "True", "lastTransitionTime": "9999-12-31T23:59:59Z"});
+        let status = json!({"conditions": Vec::from_iter(workload.has_far_date().then_some(far))});
+        self.create(Kind::Pod, json!({"metadata": metadata, "spec": spec, "status": status}));
     }
 
-    fn attached_to(&self, attachment: &str) -> Option<Host> {
+    pub fn attached_to(&self, attachment: &str) -> Option<Host> {
         host_named(
             self.api.server.get(Kind::VolumeAttachment, attachment)?.json["spec"]["nodeName"].as_str()?,
         )
@@ -139,7 +165,11 @@ impl World {
                 }
             }
             (None, Some(host)) => {
-                let attached = json!({"metadata": {"name": attachment}, "spec": {"nodeName": name(host)}});
+                let attached = json!({
+                    "metadata": {"name": attachment},
+                    "spec": {"nodeName": name(host), "attacher": DRIVER, "source": {"persistentVolumeName": attachment}},
+                    "status": {"attached": true},
+                });
                 self.create(Kind::VolumeAttachment, attached);
             }
             _ => {}

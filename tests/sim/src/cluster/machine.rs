@@ -21,6 +21,8 @@ const DRIVER_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Machine {
     pub switches: Vec<Switch>,
     pub chassis_on: bool,
+    /// It does not boot any more.
+    pub is_broken: bool,
     /// Why it is not running, if it is not.
     pub stopped_by: Option<Cause>,
     /// Booting or running.
@@ -101,6 +103,9 @@ impl World {
         let hardware = self.runtime.fork(Pid::WORLD);
         let machine = &mut self.machines[host];
         (machine.hardware, machine.stopped_by) = (Some(hardware), None);
+        if machine.is_broken {
+            return;
+        }
         self.after(firmware, hardware, move |world| {
             let userland = world.runtime.fork(hardware);
             let kubelet = world.runtime.fork(userland);
@@ -109,8 +114,16 @@ impl World {
             machine.boots += 1;
             let id = BootId::from(format!("{}-boot{}", name(host), machine.boots));
             let timer = Timer { open: false, timeout: DRIVER_TIMEOUT, fires_at: None, looked_at_by: None };
-            let (agent, pods, first_lease_at) = Default::default();
-            machine.boot = Some(Boot { id, clock, userland, kubelet, agent, pods, timer, first_lease_at });
+            machine.boot = Some(Boot {
+                id,
+                clock,
+                userland,
+                kubelet,
+                agent: None,
+                pods: Vec::new(),
+                timer,
+                first_lease_at: None,
+            });
             if machine.boots > 1 {
                 world.log(host, "boots");
             }

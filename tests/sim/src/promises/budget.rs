@@ -10,6 +10,10 @@ pub fn is_in_progress(record: &Record) -> bool {
     record.is_open() && (record.fence_started_at.is_some() || record.has_begun_repair())
 }
 
+pub fn has_spent_fence(record: &Record) -> bool {
+    record.remediated_at.is_some() || (record.fence_started_at.is_some() && !record.only_if_off)
+}
+
 impl World {
     pub fn check_single_leader(&mut self, slot: usize) {
         let leads = |other| self.replica(other).is_some_and(|replica| replica.term(self.now).is_some());
@@ -19,17 +23,21 @@ impl World {
     }
 
     /// A fence or a repair has begun. A run is shorter than an hour, so every stored one counts.
-    pub(super) fn check_budget(&mut self, host: Host) {
+    pub(super) fn check_budget(&mut self, host: Host, record: &Record) {
         let (budget, key) = (self.policy_of(host), self.setup.policy_of(host));
         let nodes = (0..self.machines.len()).filter(|other| self.setup.policy_of(*other) == key).count();
         let stored = || self.api.incidents.values().filter_map(|it| Some((it.host, it.record()?)));
+        // The rates limit switching off, and a repair's fence counts only against repairs.
+        let is_spent = |it: &Record| {
+            has_spent_fence(record) && has_spent_fence(it) && (record.spent_on_repair || !it.spent_on_repair)
+        };
         let fences = |counts: &dyn Fn(Host) -> bool| {
-            stored().filter(|(host, it)| counts(*host) && it.spent_at().is_some()).count()
+            stored().filter(|(host, it)| counts(*host) && is_spent(it)).count()
         };
         // A node whose incident cannot be read may get a second.
         let nodes_with = |counts: &dyn Fn(Host, &Record) -> bool| {
             (0..self.machines.len())
-                .filter(|host| stored().any(|(of, it)| of == *host && counts(of, it)))
+                .filter(|host| stored().any(|(of, it)| of == *host && !it.parked && counts(of, it)))
                 .count()
         };
         let in_policy = |other| self.setup.policy_of(other) == key;

@@ -7,7 +7,7 @@ use fencepost_core::policy::Mode;
 use fencepost_proto::names;
 use fencepost_sim::apiserver::{Call, Kind, Verb};
 
-use super::budget::is_in_progress;
+use super::budget::{has_spent_fence, is_in_progress};
 use super::{EDIT_SEEN_WITHIN, Promise};
 use crate::cluster::api::{Incident, Node, Pod, condition};
 use crate::cluster::illness::Cure;
@@ -98,7 +98,9 @@ impl World {
                 changes.into_iter().filter(|it| it.0).for_each(|(_, change)| self.check_change(host, change));
             }
             (Before::Pod(_, pod), Verb::Evict) => self.check_change(pod.host, Change::Drain),
-            (Before::Pod(_, pod), Verb::Delete) if body["gracePeriodSeconds"] == 0 => {
+            (Before::Pod(_, pod), _)
+                if body["gracePeriodSeconds"] == 0 || body["status"]["phase"] == "Failed" =>
+            {
                 self.check_change(pod.host, Change::Release);
                 self.check_forced_request(&pod);
             }
@@ -199,10 +201,10 @@ impl World {
                 self.disturb_release(host);
             }
         }
-        if (was.spent_at().is_none() && record.spent_at().is_some())
+        if (!has_spent_fence(was) && has_spent_fence(record))
             || (!is_in_progress(was) && is_in_progress(record))
         {
-            self.check_budget(host);
+            self.check_budget(host, record);
         }
         let has_grounds = record.evidence.as_ref().is_some_and(|evidence| !evidence.reason.is_empty());
         let is_unexplained = news.is_empty() || (record.phase == Phase::Fencing && !has_grounds);

@@ -1,8 +1,9 @@
-//! The six promises, judged by what is true rather than by what any replica believes.
+//! The seven promises, judged by what is true rather than by what any replica believes.
 
 mod budget;
 mod changes;
 mod evidence;
+pub mod forecast;
 mod proof;
 mod settled;
 
@@ -31,6 +32,7 @@ pub enum Promise {
     Observe,
     Undo,
     Explained,
+    NoSurprise,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -49,6 +51,7 @@ impl fmt::Display for Violation {
             Promise::Observe => "Observe means observe",
             Promise::Undo => "every change has an owner and an undo",
             Promise::Explained => "every decision can be explained",
+            Promise::NoSurprise => "no surprise",
         };
         let who = self.host.map(|host| name(host) + " ").unwrap_or_default();
         write!(f, "promise {} ({promise}) is broken: {who}{}", self.promise as u8, self.how)

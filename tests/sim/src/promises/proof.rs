@@ -1,7 +1,7 @@
 //! No release without proof, and so no pod runs twice.
 
 use fencepost_core::incident::Record;
-use fencepost_core::proof::{Proof, ProofMethod};
+use fencepost_core::proof::{Proof, ProofMethod, Recheck};
 use fencepost_proto::crd::NodeIncident;
 
 use super::Promise;
@@ -73,8 +73,7 @@ impl World {
     pub fn check_forced_request(&mut self, pod: &Pod) {
         let (host, since) = (pod.host, pod.terminating_since.unwrap_or(Millis::MAX));
         let first_lease_at = self.machines[host].boot.as_ref().and_then(|boot| boot.first_lease_at);
-        let minds_the_lease =
-            |proof: &Proof| matches!(proof.method(), ProofMethod::Power | ProofMethod::Manual);
+        let minds_the_lease = |proof: &Proof| proof.recheck() != Recheck::Nothing;
         let problem = if pod.terminating_since.is_none() {
             "that was not terminating"
         } else if self.proofs_since(host, since).next().is_none() {

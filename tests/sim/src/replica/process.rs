@@ -106,6 +106,16 @@ impl Process {
         sent.into_iter().map(|(at, output)| (at - started, output)).collect()
     }
 
+    /// Asks what `fencepost explain` asks.
+    pub fn examine(&self, node: String) -> oneshot::Receiver<v1::Examination> {
+        let (state, (answer, answered)) = (self.state.clone(), oneshot::channel());
+        self.runtime.spawn(async move {
+            let list = fencepost_aggregator::examine::one(&state, &node).await;
+            list.and_then(|mut list| list.nodes.pop()).map(|examination| answer.send(examination))
+        });
+        answered
+    }
+
     /// How it ended, if it has.
     pub fn exit(&mut self) -> Option<Result<(), String>> {
         let exit = self.main.is_finished().then(|| self.runtime.block_on(&mut self.main))?;

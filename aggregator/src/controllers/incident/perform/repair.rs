@@ -7,7 +7,7 @@ use fencepost_core::incident::{Answer, may_repair};
 use fencepost_core::repair::{DrainOptions, DrainedPod, LeftPods, Reply, TemplateRef};
 use fencepost_proto::crd::RemediationStep;
 use fencepost_proto::names;
-use k8s_openapi::api::core::v1::Pod;
+use fencepost_proto::objects::Pod;
 use kube::ResourceExt;
 
 use super::ActionContext;
@@ -38,7 +38,7 @@ impl ActionContext<'_> {
         let mut pods = pods::on(&self.guard.replica.client, self.node).await?;
         pods.retain(|pod| self.is_drained(pod));
         let count = pods.len();
-        pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
+        pods.retain(|pod| !pod.is_terminating());
 
         let ((options, is_last_step), mut left) = (self.drain_step(), LeftPods::default());
         pods.retain(|pod| left.check(&full_name(pod), self.describe(pod), options));
@@ -47,7 +47,7 @@ impl ActionContext<'_> {
             self.check_still_wanted().await?;
             ensure!(self.drain_step().0 == options, "the Drain step has just been edited");
             // Live, since the watch may not have told of our own cordon yet.
-            if self.read_node().await?.0.and_then(|node| node.spec?.unschedulable) != Some(true) {
+            if !self.read_node().await?.0.is_some_and(|node| node.spec.unschedulable) {
                 return Ok(Answer::Waiting(
                     "the cordon was lifted by hand, so nothing more is evicted".to_owned(),
                 ));
@@ -69,13 +69,12 @@ impl ActionContext<'_> {
     }
 
     fn describe(&self, pod: &Pod) -> DrainedPod {
-        let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
         // An aggregator's emptyDir is its /tmp.
         let is_ours = pod.namespace().is_some_and(|namespace| namespace == names::NAMESPACE)
             && pod.labels().get("app.kubernetes.io/name").is_some_and(|name| name == "fencepost");
         DrainedPod {
-            has_controller: pod.owner_references().iter().any(|owner| owner.controller == Some(true)),
-            has_empty_dir: volumes.any(|volume| volume.empty_dir.is_some()),
+            has_controller: pod.controller().is_some(),
+            has_empty_dir: pod.spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
             moves_by_eviction: is_ours || workloads::moves_by_eviction(self.guard, self.node, pod),
         }
     }
@@ -85,7 +84,7 @@ impl ActionContext<'_> {
         let began = self.record.repair.as_ref().and_then(|repair| repair.step_started_at);
         let closed = began.and_then(|began| began.checked_add(CORDON_SPREADS).ok());
         let came_later = pod.creation_timestamp().zip(closed).is_some_and(|(made, closed)| made.0 > closed);
-        pods::is_movable(pod) && !came_later
+        pods::facts(pod).is_movable() && !came_later
     }
 
     pub(super) async fn remediate(&self, writer: &Writer<'_>, template: &TemplateRef) -> anyhow::Result<()> {

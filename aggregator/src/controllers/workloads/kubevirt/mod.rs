@@ -18,7 +18,7 @@ use kube::{Api, ResourceExt};
 use tokio::sync::{Semaphore, watch};
 
 pub use self::objects::is_launcher;
-use self::objects::{NODE_LABEL, VMI, Vmi};
+use self::objects::{NODE_LABEL, Vmi};
 use super::{IndexView, NodeContext, Workload};
 use crate::kubernetes::optional::{Optional, Unavailable};
 use crate::leader::LeaderGuard;
@@ -93,7 +93,7 @@ impl Workload for KubeVirt {
     }
 
     async fn watch(&self, guard: &LeaderGuard) {
-        let api = Api::<Vmi>::all_with(guard.replica.client.clone(), &VMI);
+        let api = Api::<Vmi>::all(guard.replica.client.clone());
         let mut vmis =
             Optional::watch(api, Config::default().labels(NODE_LABEL), guard.replica.index().relists());
         loop {

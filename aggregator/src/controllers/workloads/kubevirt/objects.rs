@@ -3,24 +3,30 @@
 use std::sync::LazyLock;
 
 use fencepost_core::workloads::kubevirt::{Instance, Launcher, Rollout, handler_is_not_coming};
-use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{ApiResource, GroupVersionKind, ListParams, NotUsed, Object};
+use fencepost_proto::objects::{self, DaemonSet, Pod};
+use kube::api::{ApiResource, ListParams, ObjectMeta};
 use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::kubernetes::{api, pods};
+use crate::kubernetes::{api, custom_resource, list};
 
 pub const NODE_LABEL: &str = "kubevirt.io/nodeName";
 const LONGEST_LABEL: usize = 63;
 const HANDLER: (&str, &str) = ("kubevirt.io", "virt-handler");
 
-pub static VMI: LazyLock<ApiResource> = LazyLock::new(|| {
-    ApiResource::from_gvk(&GroupVersionKind::gvk("kubevirt.io", "v1", "VirtualMachineInstance"))
-});
+pub static VMI: LazyLock<ApiResource> = LazyLock::new(|| ApiResource::erase::<Vmi>(&()));
 
-pub type Vmi = Object<Option<NotUsed>, Status>;
+pub type Vmi = VirtualMachineInstance;
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct VirtualMachineInstance {
+    #[serde(deserialize_with = "objects::metadata")]
+    metadata: ObjectMeta,
+    status: Option<Status>,
+}
+
+custom_resource!(VirtualMachineInstance, "kubevirt.io", "v1", "virtualmachineinstances");
 
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Status {
@@ -35,7 +41,7 @@ pub async fn active_on(client: &Client, node: &str) -> Result<Vec<Vmi>, api::Err
         return Ok(Vec::new());
     }
     let params = ListParams::default().labels(&format!("{NODE_LABEL}={node}"));
-    match api::call(Api::<Vmi>::all_with(client.clone(), &VMI).list(&params)).await {
+    match list::all(Api::all(client.clone()), params).await {
         Err(error) if error.is_not_found() => Ok(Vec::new()),
         listed => Ok(listed?.into_iter().filter(|vmi| instance(vmi).is_active()).collect()),
     }
@@ -50,24 +56,19 @@ pub fn instance(vmi: &Vmi) -> Instance {
 }
 
 pub fn is_launcher(pod: &Pod) -> bool {
-    pod.owner_references().iter().any(|owner| {
-        owner.controller == Some(true)
-            && owner.kind == VMI.kind
-            && owner.api_version.starts_with("kubevirt.io/")
-    })
+    pod.controller()
+        .is_some_and(|owner| owner.kind == VMI.kind && owner.api_version.starts_with("kubevirt.io/"))
 }
 
 pub fn launcher(pod: &Pod) -> Launcher {
-    let controller = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
-    let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
-    let states = statuses.filter_map(|status| status.state.as_ref());
+    let states = pod.status.container_statuses.iter().map(|status| &status.state);
     Launcher {
         namespace: pod.namespace().unwrap_or_default(),
-        controller: controller.map(|owner| owner.uid.clone()),
-        finished: pods::is_finished(pod),
-        terminating: pod.metadata.deletion_timestamp.is_some(),
-        restarts: pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref()) != Some("Never"),
-        containers: pod.spec.as_ref().map_or(0, |spec| spec.containers.len()),
+        controller: pod.controller().map(|owner| owner.uid.clone()),
+        finished: pod.is_finished(),
+        terminating: pod.is_terminating(),
+        restarts: pod.spec.restart_policy != "Never",
+        containers: pod.spec.containers.len(),
         terminated: states.clone().filter(|state| state.terminated.is_some()).count(),
         running: states.filter(|state| state.running.is_some()).count(),
     }
@@ -81,7 +82,7 @@ pub async fn lacks_handler(client: &Client, pods: &[Pod]) -> Result<bool, api::E
     }
     let params = ListParams::default().labels(&format!("{key}={value}"));
     let daemon_sets = api::call(Api::<DaemonSet>::all(client.clone()).list(&params)).await?;
-    let rollouts = daemon_sets.into_iter().map(|it| it.status.unwrap_or_default()).map(|status| Rollout {
+    let rollouts = daemon_sets.into_iter().map(|it| it.status).map(|status| Rollout {
         desired: status.desired_number_scheduled,
         scheduled: status.current_number_scheduled,
         ready: status.number_ready,

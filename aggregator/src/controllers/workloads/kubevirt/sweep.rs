@@ -13,7 +13,7 @@ use tracing::info;
 use super::objects::{self, VMI, Vmi};
 use super::{Goal, KubeVirt, NodeContext};
 use crate::controllers::workloads::node_context::Outdated;
-use crate::kubernetes::{api, full_name, pods};
+use crate::kubernetes::{api, full_name, list, pods};
 
 /// Pods are not watched, so a VMI that waits for its pod to end is polled with a back-off.
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(250);
@@ -123,7 +123,7 @@ async fn is_stranded(
     }
     if !namespaces.contains_key(&vmi.namespace) {
         let all = Api::namespaced(ctx.guard.replica.client.clone(), &vmi.namespace);
-        let pods = api::list_picking(&all, ListParams::default(), |pod| Some(objects::launcher(&pod)));
+        let pods = list::picking(all, ListParams::default(), |pod| Some(objects::launcher(&pod)));
         namespaces.insert(vmi.namespace.clone(), pods.await.context("cannot list its pods")?);
     }
     Ok(vmi.is_stranded(&namespaces[&vmi.namespace], cause))

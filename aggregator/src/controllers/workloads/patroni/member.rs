@@ -5,15 +5,15 @@ use std::net::{IpAddr, SocketAddr};
 
 use fencepost_core::workloads::patroni::{CLUSTER_LABEL, Topology, looks_like_patroni};
 use fencepost_proto::crd::PatroniSettings;
+use fencepost_proto::objects::Pod;
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::core::SelectorExt;
 use kube::{Api, Client, ResourceExt};
 
 use crate::drivers::Fault;
 use crate::drivers::patroni::{MemberPod, Patroni};
-use crate::kubernetes::api;
+use crate::kubernetes::{api, list};
 
 const PEERS_ASKED: usize = 2;
 
@@ -35,19 +35,19 @@ pub struct ClusterPod {
 impl Member {
     /// A pod that is terminating is not one: its Patroni is handing over by itself.
     pub fn of(pod: &Pod, settings: &PatroniSettings) -> Option<Self> {
-        let (namespace, status) = (pod.namespace()?, pod.status.as_ref()?);
+        let (namespace, status) = (pod.namespace()?, &pod.status);
         let selected = match &settings.pods {
             Some(selector) => selector.matches(pod.labels()),
             None => looks_like_patroni(pod.labels(), pod.annotations()),
         };
         let named = settings.namespaces.as_ref().is_none_or(|named| named.contains(&namespace));
-        let running = status.phase.as_deref() == Some("Running") && pod.metadata.deletion_timestamp.is_none();
-        let address = status.pod_ip.as_ref()?.parse().ok().filter(is_routable);
+        let running = status.phase == "Running" && !pod.is_terminating();
+        let address = status.pod_ip.parse().ok().filter(is_routable);
         (selected && named && running).then_some(Self {
             namespace,
             name: pod.name_any(),
             uid: pod.uid()?,
-            node: pod.spec.as_ref()?.node_name.clone()?,
+            node: pod.spec.node_name.clone(),
             address: SocketAddr::new(address?, settings.port),
             cluster: pod.labels().get(CLUSTER_LABEL).cloned(),
         })
@@ -83,12 +83,9 @@ impl Member {
             (Some(cluster), _) => ListParams::default().labels(&format!("{CLUSTER_LABEL}={cluster}")),
             (None, selector) => ListParams::default().labels_from(&selector.clone().unwrap_or_default()),
         };
-        let cluster_pod = |pod: Pod| {
-            let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-            let ready = conditions.any(|it| it.type_ == "Ready" && it.status == "True");
-            Some(ClusterPod { member: Self::of(&pod, settings)?, ready })
-        };
-        api::list_picking(&Api::namespaced(client.clone(), &self.namespace), params, cluster_pod).await
+        let cluster_pod =
+            |pod: Pod| Some(ClusterPod { member: Self::of(&pod, settings)?, ready: pod.holds("Ready") });
+        list::picking(Api::namespaced(client.clone(), &self.namespace), params, cluster_pod).await
     }
 
     pub async fn patroni(&self, client: &Client, settings: &PatroniSettings) -> Result<Patroni, Fault> {

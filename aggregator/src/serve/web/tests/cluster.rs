@@ -11,7 +11,7 @@ use fencepost_core::report::{Report, Sighting};
 use fencepost_core::time::Mono;
 use fencepost_proto::clock;
 use fencepost_proto::crd::NodeIncident;
-use k8s_openapi::api::core::v1::Node;
+use fencepost_proto::objects::Node;
 use serde_json::{Value, from_value, json};
 
 use crate::config::Config;
@@ -41,6 +41,9 @@ pub fn replica(
         });
         from_value::<Node>(node).unwrap().apply(&mut index, start);
     }
+    let names = index.nodes.keys().cloned().collect();
+    index.see_agents(names);
+    index.surroundings.has_leader = true;
     index.cluster.set_synced(true, start);
     for step in 0..24 {
         if step % 4 == 3 {
@@ -58,7 +61,13 @@ fn report(index: &mut Index, now: Mono, dead: impl Fn(&str) -> bool) {
     for (uid, targets) in living {
         let sightings = targets.into_iter().map(|target| {
             let answered = (!dead(target.as_str())).then_some(Duration::ZERO);
-            Sighting { target, watched_for: Duration::from_secs(60), icmp: answered, http: answered }
+            Sighting {
+                target,
+                watched_for: Duration::from_secs(60),
+                icmp: answered,
+                http: answered,
+                ..Sighting::default()
+            }
         });
         let (uptime, sightings) = (now.uptime(), sightings.collect());
         let report = Report { sequence: uptime.as_secs(), uptime, sightings, ..Report::default() };

@@ -76,7 +76,8 @@ async fn only_a_get_to_loopback_is_answered_and_no_browser_reaches_grpc() {
 async fn hostile_names_stay_text_on_every_page() {
     let replica = replica(numbered(3, 1).chain([(HOSTILE.into(), HOSTILE.into())]), |name| name == HOSTILE);
     let timeline = [json!({"time": Timestamp::now(), "step": HOSTILE, "message": HOSTILE})];
-    add_incident(&replica, HOSTILE, HOSTILE, json!({"timeline": timeline}));
+    let workload = json!({"name": HOSTILE, "owner": HOSTILE, "volumes": [HOSTILE], "message": HOSTILE});
+    add_incident(&replica, HOSTILE, HOSTILE, json!({"timeline": timeline, "workloads": [workload]}));
     let (site, name) = (routes(replica), format::encoded(HOSTILE));
     for path in ["/", "/nodes", "/nodes?q=@", "/nodes?zone=@", "/nodes/@", "/nodes/@x", "/nodes/n0000"]
         .into_iter()
@@ -150,4 +151,15 @@ async fn a_replica_whose_term_is_over_says_that_it_is_a_follower() {
     }
     replica.index().cluster.set_synced(false, began);
     assert!(page(&routes(replica), "/").await.contains("not up to date with the Kubernetes API"));
+}
+
+#[tokio::test]
+async fn healthy_nodes_that_could_not_be_fenced_are_not_shown_as_all_well() {
+    let site = routes(replica(numbered(3, 1), |_| false));
+    let html = page(&site, "/").await;
+    assert!(
+        html.contains("3 of 3 nodes could not be fenced") && html.contains("has no FenceDevice"),
+        "{html}"
+    );
+    assert!(page(&site, "/nodes/n0000").await.contains("would not fence it"));
 }

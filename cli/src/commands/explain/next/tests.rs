@@ -1,4 +1,4 @@
-use fencepost_proto::v1::{Trigger, Vote};
+use fencepost_proto::v1::{Obstacle, Trigger, Vote};
 use serde_json::{Value, json};
 
 use super::*;
@@ -31,20 +31,11 @@ fn blocked(reason: &str) -> Option<Value> {
 
 #[test]
 fn with_no_incident_it_says_what_would_happen_or_why_nothing_would() {
-    let cases: [(Change, &str); 11] = [
-        (
-            |_| {},
-            "at most 10s of silence. fencepost would then contain it, fence it by Power and move 1 pod.",
-        ),
-        (|it| it.node.mode = "Observe".into(), "only record that. In Enforce mode, fencepost would contain"),
-        (|it| it.facts.pods_worth_moving = Some(0), "no more, as it holds no pods that need failover"),
-        (|it| it.facts.devices[0].trust = "Failing".into(), "no working method"),
-        (|it| it.facts.maintenance = "cordoned".into(), "wait 30m, as it is cordoned, and then contain"),
-        (
-            |it| (it.facts.maintenance, it.facts.pods_worth_moving) = ("cordoned".into(), Some(0)),
-            "leave it alone",
-        ),
-        (used_up, "not fence it: used up; there is room again at 2030-01-01T00:15:00Z (in 5m)."),
+    let cases: [(Change, &str); 8] = [
+        (|_| {}, "at most 10s of silence. It would be fenced."),
+        (|it| it.node.forecast.as_mut().unwrap().without_bmc = "Or not.".into(), "be fenced. Or not."),
+        (|it| it.facts.kubernetes_ready = "Unknown".into(), "Kubernetes does not call it ready"),
+        (used_up, "There is room again at 2030-01-01T00:15:00Z (in 5m)."),
         (|it| (it.node.verdict, it.facts.silent_seconds) = ("Suspect".into(), 4.0), "silent for 6s more"),
         (|it| it.node.verdict = "Unknown".into(), "no quorum can vote"),
         (|it| it.node.votes.clear(), "no observer"),
