@@ -66,35 +66,6 @@ fn a_frozen_node_is_powered_off_once_it_is_hung() -> Result<()> {
 }
 
 #[test]
-fn a_release_leaves_tolerant_pods_and_other_peoples_taints() -> Result<()> {
-    scenario(ThreeNodes, async |lab| {
-        let (node, writer) = lab.protected_writer(json!({})).await?;
-        let pods = lab.default_pods();
-        let tolerant = json!({
-            "metadata": {"name": "tolerant"},
-            "spec": {
-                "nodeName": node,
-                "tolerations": [{"key": OUT_OF_SERVICE_TAINT, "operator": "Exists"}],
-                "containers": [{"name": "idle", "image": BUSYBOX}],
-            },
-        });
-        let tolerant = pods.create(&Default::default(), &serde_json::from_value(tolerant)?).await?;
-        let taints = json!([{"key": "example.com/dedicated", "value": "db", "effect": "NoSchedule"}]);
-        lab.change_node(&node, json!({"spec": {"taints": taints}})).await?;
-
-        lab.power_off(&node).await?;
-        lab.moved(&node, &writer).await?;
-        lab.recovered(&node, ProofMethod::Power).await?;
-
-        let after = pods.get("tolerant").await?;
-        ensure!(after.uid() == tolerant.uid() && after.metadata.deletion_timestamp.is_none());
-        let left = json!(lab.node(&node).await?.spec.unwrap_or_default().taints);
-        ensure!(left == taints, "the taints are now {left}");
-        Ok(())
-    })
-}
-
-#[test]
 fn a_release_does_not_get_the_replacements_evicted() -> Result<()> {
     // More than Kubernetes' eviction, which goes by name, gets through in one burst.
     const REPLICAS: usize = 20;

@@ -89,14 +89,14 @@ fn a_drained_node_is_left_alone_even_after_its_grace() -> Result<()> {
 }
 
 #[test]
-fn a_node_that_is_being_deleted_is_left_alone() -> Result<()> {
+fn a_dead_node_that_a_finalizer_holds_in_deletion_is_fenced_and_stays_off() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         lab.change_node(&node, json!({"metadata": {"finalizers": ["example.com/termination"]}})).await?;
         lab.kubectl(&["delete", "node", &node, "--wait=false"]).await?;
         lab.power_off(&node).await?;
-        lab.wait_for_verdict(&node, "Down").await?;
-        lab.stays_untouched(&node, &writer).await?;
+        lab.moved(&node, &writer).await?;
+        lab.blocked(&node, "StaysOff").await?;
         lab.change_node(&node, json!({"metadata": {"finalizers": null}})).await
     })
 }

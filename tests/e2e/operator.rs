@@ -17,9 +17,13 @@ fn fence_stops_a_healthy_node_before_it_moves_its_pod() -> Result<()> {
         lab.fencepost(&["fence", &node]).await.expect_err("it did not ask first");
         lab.check_no_incident().await?;
 
-        lab.fencepost(&["fence", &node, "--yes"]).await?;
+        lab.fencepost(&["fence", &node, "--yes", "--reason", "disk errors"]).await?;
         lab.moved(&node, &writer).await?;
-        lab.recovered(&node, ProofMethod::Power).await?;
+        let requests = lab.recovered(&node, ProofMethod::Power).await?.requests;
+        ensure!(
+            requests.iter().map(|it| (&*it.author.user, &*it.author.reason)).eq([("admin", "disk errors")])
+        );
+        ensure!(lab.events_of(&node, "FenceRequested").await? == ["admin asked for a fence: disk errors"]);
         lab.check_only_rebooted(&[&node]).await
     })
 }
@@ -75,7 +79,11 @@ fn a_pause_of_the_node_its_policy_or_everything_holds_the_fence() -> Result<()> 
         let scopes =
             [(&[&*node][..], "the node"), (&["--policy", POLICY], "its policy"), (&["--all"], "everything")];
         for (scope, _) in scopes {
-            lab.fencepost(&[&["pause"], scope].concat()).await?;
+            lab.fencepost(&[&["pause", "--reason=new cables"], scope].concat()).await?;
+        }
+        for object in [&*node, POLICY, "fencepost"] {
+            let events = lab.events_of(object, "Paused").await?;
+            ensure!(events[0].ends_with("is paused, as admin asked: new cables"), "{events:?}");
         }
         lab.partition(&[&node]).await?;
         lab.blocked(&node, "Paused").await?;
@@ -92,6 +100,7 @@ fn a_pause_of_the_node_its_policy_or_everything_holds_the_fence() -> Result<()> 
             lab.stays_untouched(&node, &writer).await?;
             lab.fencepost(&[&["resume"], scope].concat()).await?;
         }
+        lab.events_of(&node, "Resumed").await?;
         lab.moved(&node, &writer).await?;
         lab.recovered(&node, ProofMethod::Power).await.map(drop)
     })

@@ -12,7 +12,8 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use self::remediator::{TIMED_OUT, deadlock_for, remediator_scenario, template_step};
-use crate::support::{briefly, until};
+use crate::support::Cluster::ThreeNodes;
+use crate::support::{briefly, scenario, until};
 
 fn escalation(drain: &str, template: &str) -> Value {
     json!({
@@ -157,5 +158,24 @@ fn observe_mode_a_deletion_and_an_abort_each_undo_a_repair() -> Result<()> {
         briefly("the abort to last", || lab.check_cleared(&node)).await?;
         lab.clear_deadlock(&node).await?;
         lab.check_nobody_rebooted().await
+    })
+}
+
+#[test]
+fn a_fence_that_cures_nothing_is_not_repeated_and_leaves_the_days_fence_for_a_real_failure() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        lab.enforce(json!({"unhealthyConditions": deadlock_for("1s"), "budget": {"fencesPerNodePerDay": 1}}))
+            .await?;
+        let [node] = lab.victims().await?;
+        lab.set_deadlock(&node).await?;
+        lab.closed(&node, Outcome::NotCured).await?;
+        let writer = lab.writer_on(&node).await?;
+        briefly("no second repair", || lab.check_incidents_closed()).await?;
+        ensure!(lab.fencepost(&["explain", &node]).await?.contains("did not cure"));
+
+        lab.partition(&[&node]).await?;
+        lab.moved(&node, &writer).await?;
+        lab.clear_deadlock(&node).await?;
+        lab.recovered(&node, ProofMethod::Power).await.map(drop)
     })
 }

@@ -10,7 +10,9 @@ use crate::support::{PooledLab, TIMEOUT, briefly, until};
 async fn a_pod_with_a_volume_stays_ready_until_the_proof_and_its_volume_then_follows_it_at_once() -> Result<()>
 {
     let lab = PooledLab::start(Options { csi: true, ..Options::default() }).await?;
-    let spec = json!({"mode": "Enforce", "recovery": {"healthyFor": "1s"}});
+    let in_default =
+        json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "default"}}});
+    let spec = json!({"mode": "Enforce", "fencing": in_default, "recovery": {"healthyFor": "1s"}});
     lab.apply(object("NodePolicy", "all", spec)).await?;
     let node = lab.nodes_without_replicas().await?.remove(0);
     let writer = lab.writer_on_volume("db", &node).await?;
@@ -41,5 +43,11 @@ async fn a_pod_with_a_volume_stays_ready_until_the_proof_and_its_volume_then_fol
         Ok(())
     })
     .await?;
+
+    // As after a drain: the pod is gone, and the kubelet has had no time to say that the volume is unmounted.
+    lab.kubectl(&["cordon", &moved.node]).await?;
+    lab.power_off(&moved.node).await?;
+    lab.kubectl(&["delete", "pod", "db-0", "--force"]).await?;
+    writer.moved_from(&moved.node, TIMEOUT).await?;
     writer.history()?.check_no_overlap()
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fencepost_lab::{WatchdogMode, Workload, consistently};
+use fencepost_lab::{Loss, WatchdogMode, Workload, consistently};
 use fencepost_proto::core::proof::ProofMethod;
 use fencepost_proto::core::watchdog::ArmingPhase;
 use fencepost_proto::crd::NodeWatchdog;
@@ -149,5 +149,21 @@ fn a_device_that_cannot_be_stopped_is_fed_and_never_armed() -> Result<()> {
         ensure!(watchdog.running, "it stopped after all");
         consistently("the report to stand", watchdog.timeout + Duration::from_secs(2), is_reported).await?;
         lab.check_nobody_rebooted().await
+    })
+}
+
+#[test]
+fn a_node_that_has_lost_only_the_api_is_proved_although_it_answers_pings_after_its_reset() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let mut policy = watchdog_only();
+        policy["unhealthyConditions"] = json!([{"type": "Ready", "status": "Unknown", "duration": "1s"}]);
+        let (node, writer) = lab.protected_writer(policy).await?;
+        lab.armed(&lab.nodes()).await?;
+        lab.drop_packets(&node, "control-plane", Loss::ALL).await?;
+        // Kubernetes would take 50 s to say so.
+        lab.set_condition(&node, json!({"type": "Ready", "status": "Unknown"})).await?;
+        lab.moved(&node, &writer).await?;
+        ensure!(lab.watchdog_resets(&node).await? == 1, "the pod moved, but the node was not reset");
+        lab.recovered(&node, ProofMethod::Watchdog).await.map(drop)
     })
 }

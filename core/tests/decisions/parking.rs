@@ -77,8 +77,8 @@ fn a_drained_node_that_falls_silent_with_an_ordinary_one_counts_as_usual() {
         world.partition(&[first]);
         world.run(secs(1));
         world.partition(&[second]);
-        world.stays_blocked(1, "BreakerOpen", secs(2));
-        world.holds_for(secs(10), World::is_untouched);
+        world.until(|world| world.is_blocked(1, "BreakerOpen"));
+        world.holds_for(secs(10), |world| world.is_blocked(1, "BreakerOpen") && world.is_untouched());
     }
 }
 

@@ -6,8 +6,6 @@ metadata:
   labels: {{- include "fencepost.labels" "aggregator" | nindent 4 }}
 rules:
   - {apiGroups: [machine.openshift.io], resources: [machinehealthchecks, machines], verbs: [get, list, watch]}
-  # A check's Events live in its namespace.
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   {{- if eq .Values.machineHealthChecks "Enforce" }}
   - {apiGroups: [machine.openshift.io], resources: [machinehealthchecks/status], verbs: [patch]}
   {{- end }}

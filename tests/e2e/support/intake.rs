@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use fencepost_lab::NAMESPACE;
+use fencepost_lab::channel_over;
 use fencepost_proto::names::{AGGREGATOR, CA, CA_CERT_KEY, INTAKE_PORT};
 use fencepost_proto::v1::Report;
 use futures::{Stream, StreamExt, stream};
@@ -13,7 +14,6 @@ use tonic::Request;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 
 use super::TestLab;
-use super::status::channel_over;
 
 impl TestLab {
     /// The CA's certificate, as agents find it.

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use fencepost_lab::{BmcMode, NAMESPACE};
 use fencepost_proto::core::device::Trust;
 use fencepost_proto::crd::NodePolicy;
-use fencepost_proto::names::PAUSED;
+use fencepost_proto::names::{PAUSE_AUTHOR, PAUSED};
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{Event, Node, Pod};
 use kube::api::{DeleteParams, ListParams};
@@ -93,7 +93,14 @@ impl TestLab {
             self.kubectl(&["delete", added, "--ignore-not-found", "-n", namespace]).await?;
         }
         self.repair_leases().delete_collection(&at_once(), &ListParams::default()).await?;
-        self.kubectl(&["annotate", "namespace", NAMESPACE, &format!("{PAUSED}-")]).await?;
+        self.kubectl(&[
+            "annotate",
+            "namespace",
+            NAMESPACE,
+            &format!("{PAUSED}-"),
+            &format!("{PAUSE_AUTHOR}-"),
+        ])
+        .await?;
         Ok(is_reusable)
     }
 

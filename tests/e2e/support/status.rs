@@ -1,17 +1,14 @@
 //! The leader's status service, through a port-forward.
 
-use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use fencepost_lab::NAMESPACE;
+use fencepost_lab::{NAMESPACE, channel_over};
 use fencepost_proto::names::STATUS_PORT;
 use fencepost_proto::v1::status_client::StatusClient;
 use fencepost_proto::v1::{GetOverviewRequest, ListNodesRequest, Node, Overview};
-use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Response, Status};
@@ -61,16 +58,4 @@ impl TestLab {
         })
         .await
     }
-}
-
-/// A channel that has this one connection, and never another.
-pub async fn channel_over(
-    connection: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    endpoint: Endpoint,
-) -> Result<Channel> {
-    let mut connection = Some(TokioIo::new(connection));
-    let once = tower::service_fn(move |_| {
-        std::future::ready(connection.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
-    });
-    Ok(endpoint.connect_with_connector(once).await?)
 }

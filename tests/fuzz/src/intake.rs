@@ -59,7 +59,7 @@ pub fn report(bytes: &[u8]) -> bool {
     true
 }
 
-/// Of three nodes only n1 reports, for longer than `downAfter`.
+/// Of three nodes with agents, only n1 reports, for longer than `downAfter`.
 fn assert_one_agent_makes_no_node_sick(report: &Report) {
     let timing = Timing::of(Profile::Fast, Transport::Grpc);
     let policy = Arc::new(Policy { timing, ..Policy::defaults(Transport::Grpc) });
@@ -67,7 +67,9 @@ fn assert_one_agent_makes_no_node_sick(report: &Report) {
     for name in ["n1", "n2", "n3"] {
         let (uid, name, ready) = (name.into(), name.into(), Readiness::Unknown);
         let facts = NodeFacts { name, uid, ready, has_address: true, ..NodeFacts::default() };
+        let uid = facts.uid.clone();
         cluster.upsert(facts, policy.clone(), start);
+        cluster.see_agent(&uid);
     }
     cluster.set_synced(true, start);
     for step in 0..8 {

@@ -23,6 +23,7 @@ mod cluster;
 pub mod commit;
 pub mod csi;
 mod faults;
+mod grpc;
 mod hollow;
 pub mod image;
 mod incidents;
@@ -49,6 +50,7 @@ mod writer;
 
 pub use browser::{Browser, Ui};
 pub use cluster::{object, resource, runs_on};
+pub use grpc::channel_over;
 pub use hollow::Enrolment;
 pub use journal::{Entry, LabEvent};
 pub use lab::Lab;

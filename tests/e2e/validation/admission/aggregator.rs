@@ -1,14 +1,14 @@
 use anyhow::Result;
 use fencepost_lab::workloads::SCHEMALESS_VMI_CRD;
-use fencepost_lab::{Lab, eventually};
+use fencepost_lab::{Lab, eventually, object};
 use fencepost_proto::core::gate::{OWN_TAINT, RESERVED_PREFIXES};
 use fencepost_proto::core::workloads::kubevirt::{MARKED_AT, SCHEDULABLE};
 use fencepost_proto::names::{
-    AGGREGATOR, CORDON_OWNER, NAMESPACE, OUT_OF_SERVICE_OWNER, OUT_OF_SERVICE_TAINT, PAUSED,
+    AGGREGATOR, CORDON_OWNER, NAMESPACE, OUT_OF_SERVICE_OWNER, OUT_OF_SERVICE_TAINT, PAUSE_AUTHOR, PAUSED,
     UNREACHABLE_CONDITION, UNREACHABLE_TAINT,
 };
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
 use kube::core::GroupVersion;
 use kube::{Api, Client};
 use serde_json::{Value, json};
@@ -143,7 +143,8 @@ async fn other_kinds(table: &mut Table, lab: &Lab) -> Result<()> {
     let cases = vec![
         (condition("Ready", "False"), None),
         (condition("ContainersReady", "True"), Some("a condition")),
-        (json!({"status": {"phase": "Failed"}}), Some("status.phase")),
+        (condition("DisruptionTarget", "True"), None),
+        (json!({"status": {"phase": "Failed"}}), Some("not being deleted")),
         (json!({"status": {"podIP": "192.0.2.1"}}), Some("status.podIP")),
         (json!({"metadata": {"labels": {"app": "db"}}, "status": {}}), Some("metadata.labels.app")),
     ];
@@ -172,8 +173,22 @@ async fn other_kinds(table: &mut Table, lab: &Lab) -> Result<()> {
     table.run(lab, vmi, cases).await
 }
 
+async fn authors(failures: &mut Failures, lab: &Lab) -> Result<()> {
+    let (nodes, incidents) = (Api::<Node>::all(lab.client()), lab.incident_api());
+    let (patching, creating) =
+        (PatchParams::default().dry_run(), PostParams { dry_run: true, field_manager: None });
+    for (user, refusal) in [("admin", None), ("alice", Some("only the user who writes it"))] {
+        let pause = Patch::Merge(annotate(PAUSE_AUTHOR, Some(&format!("paused at noon by {user}"))));
+        failures.check(user, nodes.patch("n1", &patching, &pause).await, refusal);
+        let spec = json!({"nodeName": "n1", "requestedBy": [{"request": "Fence", "user": user}]});
+        let incident = serde_json::from_value(object("NodeIncident", "by-hand", spec))?;
+        failures.check(user, incidents.create(&creating, &incident).await, refusal);
+    }
+    Ok(())
+}
+
 #[tokio::test]
-async fn the_aggregator_can_change_only_its_own_fields() -> Result<()> {
+async fn the_aggregator_can_change_only_its_own_fields_and_nobody_signs_for_another() -> Result<()> {
     let lab = bare_lab().await?;
     install(&lab, &[]).await?;
     lab.apply(format!("{HOST_CRD}---{SCHEMALESS_VMI_CRD}")).await?;
@@ -189,5 +204,6 @@ async fn the_aggregator_can_change_only_its_own_fields() -> Result<()> {
     let mut table = Table { aggregator, failures: Failures::default() };
     nodes(&mut table, &lab).await?;
     other_kinds(&mut table, &lab).await?;
+    authors(&mut table.failures, &lab).await?;
     table.failures.into_result()
 }

@@ -27,14 +27,14 @@ proptest! {
     }
 
     #[test]
-    fn a_limit_allows_one_node_and_a_percentage_never_more_than_all(
+    fn only_zero_allows_no_node_and_a_percentage_never_more_than_all(
         text in r"[-+ ]?[0-9]{0,3}([0-9]{9}|\PC)?%{0,2}",
         nodes in 1..5_000_usize,
     ) {
         let Ok(limit) = text.parse::<Limit>() else { return Ok(()) };
         let number: usize = text.trim_end_matches('%').parse().unwrap();
         let meant = if text.ends_with('%') { (nodes * number / 100).min(nodes) } else { number };
-        prop_assert_eq!(limit.of(nodes), meant.max(1));
+        prop_assert_eq!(limit.of(nodes), meant.max(number.min(1)));
     }
 
     #[test]

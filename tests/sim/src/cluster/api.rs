@@ -65,7 +65,6 @@ pub struct Pod {
     pub is_ready: bool,
     pub terminating_since: Option<Millis>,
     /// It waits only for its finalizer.
-    pub is_deleted: bool,
     pub has_failed: bool,
 }
 
@@ -219,7 +218,6 @@ impl World {
                         is_ready: condition(json, "Ready") == Some("True"),
                         terminating_since: (api.pods.get(&uid).and_then(|it| it.terminating_since))
                             .or(terminating.then_some(now)),
-                        is_deleted: json["metadata"]["deletionGracePeriodSeconds"] == 0,
                         has_failed: json["status"]["phase"] == "Failed",
                     };
                     self.truth.workloads.insert(uid, pod.workload);

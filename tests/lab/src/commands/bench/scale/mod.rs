@@ -4,7 +4,6 @@ mod fleet;
 mod node;
 mod row;
 mod trial;
-mod usage;
 mod verdicts;
 
 use anyhow::Result;

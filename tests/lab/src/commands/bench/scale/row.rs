@@ -20,6 +20,8 @@ pub struct Row {
     pub ready_s: f64,
     /// From one node's partition to Down.
     pub detect_s: f64,
+    /// The slowest forecast for all nodes, of those that were asked for one after another meanwhile.
+    pub forecast_s: f64,
     pub false_verdicts: usize,
     pub zone: Zone,
     /// What a node past the transport's limit is told.
@@ -50,11 +52,11 @@ impl fmt::Display for Row {
             "{nodes} nodes over {transport}: the aggregator takes {aggregator_mib} MiB and {aggregator_cores} of a \
              core, and an agent {agent_mib} MiB and {agent_cores}"
         )?;
-        let Self { api_writes_s, ready_s, detect_s, false_verdicts, .. } = self;
+        let Self { api_writes_s, ready_s, detect_s, forecast_s, false_verdicts, .. } = self;
         writeln!(
             f,
             "    {api_writes_s} API writes a second at rest; ready {ready_s} s after a restart; Down after \
-             {detect_s} s; {false_verdicts} false verdicts"
+             {detect_s} s, beside forecasts of {forecast_s} s; {false_verdicts} false verdicts"
         )?;
         let Zone { lost, detect_s, fenced, fenced_early, allowed, aggregator_cores } = &self.zone;
         write!(

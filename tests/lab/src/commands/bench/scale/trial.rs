@@ -1,19 +1,25 @@
 //! One cluster's run: at rest, through a restart, and through the loss of a node and of a zone.
 
+use std::convert::Infallible;
+use std::net::Ipv4Addr;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use fencepost_lab::{Host, Lab, Options, Transport, eventually};
+use fencepost_lab::{Host, Lab, Options, Transport, channel_over, eventually};
+use fencepost_proto::names::STATUS_PORT;
+use fencepost_proto::v1::ListNodesRequest;
+use fencepost_proto::v1::status_client::StatusClient;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
+use tonic::transport::Endpoint;
 
 use super::fleet::{BMC_PORT, Fleet};
 use super::node::{Numbered, REAL, range_of};
 use super::row::{Row, Zone};
-use super::usage::{Meter, Process, api_writes};
 use super::verdicts::Verdicts;
 use crate::commands::bench::progress::Progress;
+use crate::commands::bench::usage::{Meter, Process, api_writes};
 use crate::commands::bench::{DEADLINE, apply, seconds};
 
 pub const STEPS: usize = 6;
@@ -64,7 +70,10 @@ pub async fn run(nodes: u16, transport: Transport, binaries: &Path, progress: &P
     let victim = Numbered(2);
     verdicts.lost.insert(victim.name());
     fleet.cut(&victim.address()?.to_string(), &[victim]).await?;
-    row.detect_s = seconds(verdicts.until("the node to be Down", |it| it.count("Down") == 1).await?);
+    row.detect_s = tokio::select! {
+        detected = verdicts.until("the node to be Down", |it| it.count("Down") == 1) => seconds(detected?),
+        Err(error) = keep_forecasting(&lab, &mut row.forecast_s) => return Err(error),
+    };
     timeout(DEADLINE, fleet.next_fenced()).await.context("the node was not fenced")??;
     step(format!("one is Down after {} s", row.detect_s));
 
@@ -110,6 +119,17 @@ async fn rest(lab: &Lab, aggregator: Process, agent: Process, row: &mut Row) -> 
     row.api_writes_s = ((api_writes(lab).await? - writes) / REST.as_secs_f64() * 100.0).round() / 100.0;
     row.aggregator_mib = aggregator.peak_mib()?;
     Ok(())
+}
+
+async fn keep_forecasting(lab: &Lab, slowest: &mut f64) -> Result<Infallible> {
+    let connection = lab.connect("control-plane", (Ipv4Addr::LOCALHOST, STATUS_PORT).into()).await?;
+    let channel = channel_over(connection, Endpoint::from_static("http://localhost")).await?;
+    let mut status = StatusClient::new(channel).max_decoding_message_size(usize::MAX);
+    loop {
+        let asked = Instant::now();
+        status.examine_nodes(ListNodesRequest::default()).await?;
+        *slowest = slowest.max(seconds(asked.elapsed()));
+    }
 }
 
 async fn lose_zone(

@@ -12,13 +12,21 @@ pub struct Process(pub u32);
 impl Process {
     /// The one that was given this argument.
     pub fn with(argument: &str) -> Result<Self> {
+        Self::find("cmdline", argument)
+    }
+
+    pub fn of_replica(pod: &str) -> Result<Self> {
+        Self::find("environ", &format!("POD_NAME={pod}"))
+    }
+
+    fn find(file: &str, entry: &str) -> Result<Self> {
         let has_it = |pid: &u32| {
-            fs::read_to_string(format!("/proc/{pid}/cmdline"))
-                .is_ok_and(|line| line.split('\0').any(|it| it == argument))
+            fs::read_to_string(format!("/proc/{pid}/{file}"))
+                .is_ok_and(|all| all.split('\0').any(|it| it == entry))
         };
         let mut pids =
             fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        pids.find(has_it).map(Self).with_context(|| format!("no process has the argument {argument}"))
+        pids.find(has_it).map(Self).with_context(|| format!("no process has {entry}"))
     }
 
     /// Of all its threads, in the kernel and out.

@@ -1,0 +1,117 @@
+//! `cargo lab bench obstacles`: a partition on Balanced, with what other people put on a cluster.
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+use fencepost_lab::image::BUSYBOX;
+use fencepost_lab::{Host, Lab, NAMESPACE, Options, Workload, eventually, uptime};
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, ResourceExt};
+use serde::Serialize;
+use serde_json::{from_value, json};
+
+use super::usage::Process;
+use super::{DEADLINE, enforce, incidents_closed, seconds};
+
+const PODS: usize = 220;
+const SECRETS: usize = 500;
+const OBJECT_BYTES: usize = 100_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+enum Case {
+    Nothing,
+    LargeObjects,
+    SlowWebhook,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    case: Case,
+    /// From the fault to the first write elsewhere, and as the incident has it.
+    down_s: f64,
+    recorded_s: f64,
+    /// How much the leader's peak has grown since its start.
+    leader_growth_mib: f64,
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { case, down_s, recorded_s, leader_growth_mib } = self;
+        write!(
+            f,
+            "{case:?}: down for {down_s} s, recorded as {recorded_s} s; the leader has grown by {leader_growth_mib:.1} MiB"
+        )
+    }
+}
+
+pub async fn run(release: bool) -> Result<Vec<Row>> {
+    let lab = Lab::start(Options { release, ..Options::default() }).await?;
+    enforce(&lab, json!({})).await?;
+    let leader = Process::of_replica(&lab.leader().await?.name_any())?;
+    let (at_start, mut rows) = (leader.peak_mib()?, Vec::new());
+    for (case, name) in [(Case::Nothing, "a"), (Case::LargeObjects, "b"), (Case::SlowWebhook, "c")] {
+        let (down_s, recorded_s) = fail_over(&lab, case, name).await?;
+        rows.push(Row { case, down_s, recorded_s, leader_growth_mib: leader.peak_mib()? - at_start });
+    }
+    Ok(rows)
+}
+
+async fn fail_over(lab: &Lab, case: Case, name: &str) -> Result<(f64, f64)> {
+    let node = lab.nodes_without_replicas().await?.remove(0);
+    let writer = lab.writer(name, Workload::StatefulSet, &node).await?;
+    match case {
+        Case::Nothing => {}
+        Case::LargeObjects => add_large_objects(lab, &node).await?,
+        Case::SlowWebhook => add_webhook(lab, &node).await?,
+    }
+    let fault = uptime();
+    lab.partition(&[&node]).await?;
+    let down = writer.moved_from(&node, DEADLINE).await?.first - fault;
+    let recorded = eventually("the record to have the replacement", DEADLINE, || async {
+        let workloads = lab.record(&node).await?.workloads;
+        workloads
+            .iter()
+            .find(|it| it.owner == format!("StatefulSet/{name}"))
+            .and_then(|it| it.downtime())
+            .context("it has not")
+    })
+    .await?;
+    lab.heal().await?;
+    incidents_closed(lab).await?;
+    ensure!(writer.history()?.overlap().is_none(), "two copies ran at once");
+    Ok((seconds(down), seconds(recorded)))
+}
+
+/// The kubelet is stopped first, since it would refuse so many pods.
+async fn add_large_objects(lab: &Lab, node: &str) -> Result<()> {
+    let (bulk, params) = ("x".repeat(OBJECT_BYTES), Default::default());
+    let (secrets, pods) = (Api::<Secret>::namespaced(lab.client(), NAMESPACE), lab.default_pods());
+    let add_secret = async |number| {
+        let secret = json!({"metadata": {"name": format!("large-{number}")}, "stringData": {"bulk": bulk}});
+        secrets.create(&params, &from_value(secret)?).await.map(drop).context("creating a Secret")
+    };
+    stream::iter(0..SECRETS).map(Ok).try_for_each_concurrent(4, add_secret).await?;
+    lab.stop_kubelet(node).await?;
+    let add_pod = async |number| {
+        let container = json!({"name": "idle", "image": BUSYBOX, "env": [{"name": "BULK", "value": bulk}]});
+        let pod = json!({"metadata": {"name": format!("large-{number}")}, "spec": {"nodeName": node, "containers": [container]}});
+        pods.create(&params, &from_value(pod)?).await.map(drop).context("creating a pod")
+    };
+    stream::iter(0..PODS).map(Ok).try_for_each_concurrent(4, add_pod).await
+}
+
+/// On every write. It fails open: at once while the node refuses the connection, and after 2 s once that is lost.
+async fn add_webhook(lab: &Lab, node: &str) -> Result<()> {
+    let webhook = json!({
+        "name": "slow.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "failurePolicy": "Ignore", "timeoutSeconds": 2,
+        "clientConfig": {"url": format!("https://{}:8443/", node.parse::<Host>()?.ipv4())},
+        "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["*"]}],
+    });
+    let (version, kind) = ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration");
+    lab.apply(
+        json!({"apiVersion": version, "kind": kind, "metadata": {"name": "slow"}, "webhooks": [webhook]}),
+    )
+    .await
+}
