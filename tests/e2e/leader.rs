@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{TIMEOUT, TestLab, briefly, scenario};
+use crate::support::{TIMEOUT, TestLab, briefly, scenario, until};
 
 fn steps(record: &Record) -> Vec<&str> {
     record.timeline.iter().map(|entry| entry.step.as_str()).filter(|step| *step != "Blocked").collect()
@@ -77,7 +77,12 @@ fn a_paused_leader_that_wakes_does_not_finish_its_fence() -> Result<()> {
         lab.signal(&paused, Signal::STOP).await?;
         lab.heal().await?;
         lab.wait_for_new_leader(&paused).await?;
-        let closed = lab.closed(&node, Outcome::CameBack).await?;
+        let closed = until("the record to be final", || async {
+            let closed = lab.closed(&node, Outcome::CameBack).await?;
+            ensure!(!closed.is_active(), "its pods are still followed");
+            Ok(closed)
+        })
+        .await?;
 
         // The last that it knew, the node was Down and only the BMC stood in its way.
         lab.set_bmc(&node, BmcMode::Ok).await?;

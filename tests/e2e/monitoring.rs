@@ -49,10 +49,10 @@ fn a_failover_shows_in_the_metrics_the_alerts_the_conditions_and_the_logs() -> R
         let stranded = Scrape::when(lab, &others, async |scrape| {
             scrape.expect("node_verdict", &[&named, "verdict=Down"], 1.)?;
             scrape.expect("incidents_blocked", &[&named, "reason=NoProof"], 1.)?;
-            scrape.expect("nodes_unfenceable", &[], 1.)?;
+            scrape.expect("nodes_unfenceable", &[], 2.)?;
             scrape.expect("agent_targets_lost", &[], 2.)?;
             ensure!(scrape.sum("agent_probes_lost_total", &["probe=HTTP"]) > 0.);
-            scrape.check_alerts(&["NodeDown", "FenceBlocked", "DeviceUnverified"]).await
+            scrape.check_alerts(&["NodeDown", "FenceBlocked", "DeviceUnverified", "NothingFenceable"]).await
         })
         .await?;
 

@@ -146,7 +146,6 @@ fn forbidden(cluster: &Cluster, node: &NodeView, wanted: bool, now: Now) -> Opti
         (!wanted, "the policy does not use the watchdog"),
         (node.policy.mode == Mode::Observe, "the policy is in Observe mode"),
         (node.facts.excluded, "the node is excluded from remediation"),
-        (node.facts.deleting, "the node is being deleted"),
     ];
     let reason = reasons.into_iter().find_map(|(holds, why)| holds.then(|| why.to_owned()));
     reason.or_else(|| cluster.paused(node, now.wall))

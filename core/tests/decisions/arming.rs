@@ -21,15 +21,15 @@ fn armed() -> World {
     world
 }
 
-const OPERATOR_SETTINGS: [(Change, &str); 5] = [
+const OPERATOR_SETTINGS: [(Change, &str); 4] = [
     (|world| world.set_policy(|policy| policy.mode = Mode::Observe), "Observe mode"),
     (|world| world.set_policy(|policy| policy.methods = vec![Method::Power]), "does not use the watchdog"),
     (|world| world.cluster.pause = Pause::Indefinite, "everything is paused"),
     (|world| world.machines[0].facts.excluded = true, "excluded"),
-    (|world| world.machines[0].facts.deleting = true, "being deleted"),
 ];
 
-const OBSTACLES: [(Change, &str); 8] = [
+const OBSTACLES: [(Change, &str); 9] = [
+    (|world| world.machines[0].facts.deleting = true, "being deleted"),
     (
         |world| world.machines[0].agent.edit = |report| report.timeouts_to_reset = None,
         "upgrade the DaemonSet",
@@ -187,6 +187,7 @@ fn the_record_of_a_node_that_is_silent_or_has_an_incident_changes_only_on_an_ope
         trouble(&mut world);
         world.run(ms(after));
         world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);
+        world.machines[0].facts.deleting = true;
         world.machines[4].registered = false;
         world.holds_for(ms(500), |world| arming(world).phase == Armed);
         for (request, why) in OPERATOR_SETTINGS {

@@ -27,11 +27,12 @@ enum Circumstance {
     AnotherIsParked,
     ItWasJustDrained,
     ItIsBeingDeleted,
+    ItIsThenDeleted,
     EveryWriteIsSlow,
     NodesCannotBeChanged,
 }
 
-const CIRCUMSTANCES: [Circumstance; 8] = {
+const CIRCUMSTANCES: [Circumstance; 9] = {
     use Circumstance::*;
     [
         Nothing,
@@ -40,6 +41,7 @@ const CIRCUMSTANCES: [Circumstance; 8] = {
         AnotherIsParked,
         ItWasJustDrained,
         ItIsBeingDeleted,
+        ItIsThenDeleted,
         EveryWriteIsSlow,
         NodesCannotBeChanged,
     ]
@@ -49,12 +51,17 @@ pub async fn trial(task: Task) {
     let (circumstance, victim, other) = {
         let mut world = task.world();
         let victim = world.api.pods.values().find(|pod| pod.workload == 0).map_or(0, |pod| pod.host);
+        world.setup.is_gentle = false;
         let other = (victim + 1) % world.machines.len();
         (CIRCUMSTANCES[world.rng.usize(..CIRCUMSTANCES.len())], victim, other)
     };
     task.world().log(None, format!("<- a trial of the forecast, in which {circumstance:?}"));
     if circumstance == Circumstance::AnotherIsParked {
         task.world().drain(other);
+        task.sleep(15 * SECOND).await;
+    }
+    if circumstance == Circumstance::ItIsBeingDeleted {
+        task.world().begin_deletion(victim);
         task.sleep(15 * SECOND).await;
     }
     if matches!(circumstance, Circumstance::AnotherIsDead | Circumstance::AnotherIsParked) {
@@ -109,6 +116,9 @@ async fn compare(task: &Task, victim: Host, circumstance: Circumstance, examinat
     loop {
         task.sleep(SECOND).await;
         let mut world = task.world();
+        if circumstance == Circumstance::ItIsThenDeleted && world.api.open_incident(victim).is_some() {
+            world.begin_deletion(victim);
+        }
         match world.still_stuck(victim, &pods, circumstance) {
             None => {
                 return world.log(victim, format!("as forecast, it fails over, although {circumstance:?}"));
@@ -143,6 +153,11 @@ impl World {
         }
     }
 
+    fn begin_deletion(&mut self, host: Host) {
+        self.patch(Kind::Node, &name(host), json!({"metadata": {"finalizers": ["example.com/clean-up"]}}));
+        self.delete(Kind::Node, &name(host), None);
+    }
+
     /// Nothing starts it again.
     fn lose_mains(&mut self, host: Host) {
         self.change_power(host, Cause::External, |machine| machine.chassis_on = false);
@@ -169,13 +184,7 @@ impl World {
                 self.drain(host);
                 self.truth.nodes[host].pods_synced_at = 0;
             }
-            Circumstance::ItIsBeingDeleted => {
-                self.patch(
-                    Kind::Node,
-                    &name(host),
-                    json!({"metadata": {"finalizers": ["example.com/clean-up"]}}),
-                );
-            }
+            Circumstance::ItIsBeingDeleted | Circumstance::ItIsThenDeleted => {}
             Circumstance::EveryWriteIsSlow => {
                 self.api.webhook =
                     Some(Webhook { shortest_delay: 2 * SECOND, longest_delay: 2 * SECOND, ..webhook });
@@ -188,9 +197,6 @@ impl World {
             self.change_power(host, Cause::External, |machine| machine.chassis_on = false);
         } else {
             self.halt(host, Cause::External);
-        }
-        if circumstance == Circumstance::ItIsBeingDeleted {
-            self.delete(Kind::Node, &name(host), None);
         }
     }
 
