@@ -1,15 +1,15 @@
 //! What other people put on a cluster must neither stop a failover nor keep a good node out of service.
 
 use anyhow::{Context, Result, ensure};
-use fencepost_lab::Host;
 use fencepost_lab::image::BUSYBOX;
+use fencepost_lab::{CommandExt, Host};
 use fencepost_proto::core::incident::{Outcome, WorkloadState};
 use fencepost_proto::core::proof::ProofMethod;
-use fencepost_proto::names::{AGGREGATOR, NAMESPACE, OUT_OF_SERVICE_TAINT};
+use fencepost_proto::names::{AGENT_PORT, AGGREGATOR, NAMESPACE, OUT_OF_SERVICE_TAINT};
 use serde_json::{Value, json};
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{TestLab, scenario, until};
+use crate::support::{TIMEOUT, TestLab, briefly, scenario, until};
 
 const FINALIZER: &str = "example.com/clean-up";
 
@@ -160,7 +160,7 @@ fn refused_writes_are_foreseen_and_the_rest_is_released_and_the_machine_given_ba
         lab.on_timeline(&node, &["Fenced"]).await?;
         lab.heal().await?;
         // With no taint, its replacement is placed on the same node until Kubernetes calls that not ready.
-        writer.still_writing(crate::support::TIMEOUT).await?;
+        writer.still_writing(TIMEOUT).await?;
         let record = lab.closed(&node, Outcome::Rebooted).await?;
         ensure!(record.given_back.is_some() && record.proof.is_none(), "{record:?}");
         all_pods_run_on(lab, &node, 1).await?;
@@ -195,6 +195,35 @@ fn a_webhook_that_dies_with_the_node_is_foreseen_and_one_that_fails_open_stops_n
 
         lab.apply(webhook(&node, "Ignore", json!({}))?).await?;
         lab.partition(&[&node]).await?;
+        lab.moved(&node, &writer).await?;
+        lab.recovered(&node, ProofMethod::Power).await.map(drop)
+    })
+}
+
+#[test]
+fn a_node_that_has_taken_over_an_address_does_not_answer_for_the_dead_one() -> Result<()> {
+    scenario(ThreeNodes, async |lab| {
+        let (node, writer) = lab.protected_writer(json!({})).await?;
+        let (address, others) = (node.parse::<Host>()?.ipv4(), lab.others(&node));
+        let run = async |host: &str, program: &str, words: String| {
+            lab.command_on(host, program).await?.args(words.split(' ')).run(TIMEOUT).await
+        };
+        lab.fencepost(&["pause", &node]).await?;
+        lab.power_off(&node).await?;
+        run(&others[0], "ip", format!("address add {address}/32 dev eth0")).await?;
+        run(&others[1], "ip", format!("neighbour flush to {address}")).await?;
+        until("the other node to answer", || lab.connect(&others[1], (address, AGENT_PORT).into())).await?;
+        lab.blocked(&node, "Paused").await?;
+        briefly("the node to stay Down", || async {
+            let seen = lab.seen(&node).await?;
+            ensure!(seen.verdict == "Down", "{}", seen.reason);
+            Ok(())
+        })
+        .await?;
+
+        run(&others[0], "ip", format!("address delete {address}/32 dev eth0")).await?;
+        run(&others[1], "ip", format!("neighbour flush to {address}")).await?;
+        lab.fencepost(&["resume", &node]).await?;
         lab.moved(&node, &writer).await?;
         lab.recovered(&node, ProofMethod::Power).await.map(drop)
     })

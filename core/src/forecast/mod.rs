@@ -63,6 +63,8 @@ pub struct Forecast {
     pub waits: Vec<String>,
     /// How many pods need failover, if they have been read.
     pub pods: Option<usize>,
+    /// Its pods have been read, and neither one of them nor a volume needs failover.
+    pub has_nothing_to_move: bool,
     /// If the policy lists Watchdog: why it would give no proof.
     pub watchdog_problem: Option<String>,
     /// The repair triggers that hold, and have yet to trip.
@@ -103,12 +105,11 @@ impl Forecast {
     }
 
     /// What fencepost would do, in a sentence.
-    pub fn describe(&self, Question { node, inventory, .. }: Question<'_>) -> String {
-        let has_volumes = inventory.is_some_and(|inventory| !inventory.volumes.is_empty());
+    pub fn describe(&self, Question { node, .. }: Question<'_>) -> String {
         let would = match (&self.obstacle, self.problem()) {
             (Some(obstacle), _) => format!("not fence it: {}", obstacle.message),
             (None, Some(problem)) => format!("not fence it: {}", problem.summary),
-            _ if self.pods == Some(0) && !has_volumes => match node.maintenance() {
+            _ if self.has_nothing_to_move => match node.maintenance() {
                 Some(state) => {
                     format!("leave it alone, as it is {state} and holds no pods that need failover")
                 }
@@ -136,7 +137,7 @@ impl Forecast {
     /// What would be different if its BMC died too, in a sentence. `None` if nothing would.
     pub fn describe_without_bmc(&self) -> Option<String> {
         let would = match &self.methods_without_bmc[..] {
-            methods if methods == self.methods => return None,
+            methods if methods == self.methods || self.has_nothing_to_move => return None,
             [] => "there would be no proof, and its pods would wait for `fencepost confirm`".to_owned(),
             methods => format!("it would be fenced by {}", one_of(methods)),
         };

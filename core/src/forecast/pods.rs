@@ -68,8 +68,11 @@ fn describe(pod: &Pod) -> String {
 
 impl Forecast {
     pub(super) fn check_pods(&mut self, Question { inventory, .. }: Question<'_>) {
-        let Some(Inventory { pods, is_partial, node_refusal, pod_refusals, .. }) = inventory else { return };
+        let Some(Inventory { pods, is_partial, volumes, node_refusal, pod_refusals }) = inventory else {
+            return;
+        };
         self.pods = (!is_partial).then(|| pods.iter().filter(|pod| pod.needs_failover()).count());
+        self.has_nothing_to_move = self.pods == Some(0) && volumes.is_empty();
         for Rule { severity, summary, fix, applies } in RULES {
             let seen: Vec<_> =
                 pods.iter().filter(|pod| pod.is_movable() && applies(pod)).map(describe).collect();

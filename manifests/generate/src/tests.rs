@@ -95,7 +95,7 @@ async fn the_aggregator_alone_can_take_another_tag() {
 #[tokio::test]
 async fn machine_health_checks_get_their_flag_and_rights_only_when_they_are_on() {
     // `false` is what Helm makes of a bare Off in a values file.
-    for (value, rules) in [("Off", 0), ("false", 0), ("null", 0), ("Observe", 2), ("Enforce", 3)] {
+    for (value, rules) in [("Off", 0), ("false", 0), ("null", 0), ("Observe", 1), ("Enforce", 2)] {
         let chart = Rendered::with(&[&format!("machineHealthChecks={value}")]).await;
         let flagged = chart.container("Deployment")["args"].to_string().contains("--machine-health-checks");
         let roles = chart.of_kind("ClusterRole");

@@ -4,11 +4,13 @@ use anyhow::{Result, ensure};
 use fencepost_lab::commit::{Commit, LAST_RELEASE};
 use fencepost_lab::{cargo, paths, tools};
 
-use super::proofs::{self, CHECKERS};
+use super::proofs;
 
 /// The quick ones come first.
 const LINTS: [&str; 3] =
     ["fmt --all --check", "clippy --workspace --all-targets -- -D warnings", "check --workspace"];
+
+const END_TO_END: &str = "e2e";
 
 /// Which tests of a target need root, for a lab, a raw socket or apt. Each word is a part of their names.
 enum NeedsRoot {
@@ -25,7 +27,7 @@ const NEEDS_ROOT: [(&str, NeedsRoot); 7] = [
     ("qemu", NeedsRoot::All),
     ("hardware", NeedsRoot::All),
     ("scenario", NeedsRoot::All),
-    ("e2e", NeedsRoot::AllBut(&["manual::every_link", "released::files::"])),
+    (END_TO_END, NeedsRoot::AllBut(&["manual::every_link", "released::files::"])),
 ];
 
 impl NeedsRoot {
@@ -43,14 +45,20 @@ impl NeedsRoot {
 }
 
 pub async fn check() -> Result<()> {
-    without_root().await?;
-    run_checkers().await?;
+    tokio::try_join!(without_root(), proofs::run_when_idle())?;
     eprintln!("lab: every check that needs no root passed; `cargo lab test` also runs the others");
     Ok(())
 }
 
 pub async fn test() -> Result<()> {
-    let _build = proofs::build_in_background()?;
+    tokio::try_join!(all_but_end_to_end(), proofs::run_when_idle())?;
+    // Alone, since these leave no CPU idle.
+    with_root(|target| target == END_TO_END).await?;
+    eprintln!("lab: every check passed");
+    Ok(())
+}
+
+async fn all_but_end_to_end() -> Result<()> {
     // Installed up front, so that no test spends its deadline on a download.
     tools::set_up().await?;
     tools::sushy_emulator().await?;
@@ -61,20 +69,20 @@ pub async fn test() -> Result<()> {
     tools::chromedriver().await?;
 
     without_root().await?;
-    for (target, needs_root) in &NEEDS_ROOT {
-        // As late as can be without their build slowing the end-to-end tests.
-        if *target == "e2e" {
-            run_checkers().await?;
-        }
-        if let Some(filters) = needs_root.filters(true) {
-            run_cargo(&format!("test --workspace --test {target} -- {filters}"), &[]).await?;
-        }
-    }
+    with_root(|target| target != END_TO_END).await?;
     match Commit::find(LAST_RELEASE).await {
         Ok(_) => run_cargo("test --workspace --test e2e -- --ignored upgrade::", &[]).await?,
         Err(error) => eprintln!("*** NOT RUN: the upgrade from the last release: {error}"),
     }
-    eprintln!("lab: every check passed");
+    Ok(())
+}
+
+async fn with_root(is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+    for (target, needs_root) in NEEDS_ROOT.iter().filter(|(target, _)| is_wanted(target)) {
+        if let Some(filters) = needs_root.filters(true) {
+            run_cargo(&format!("test --workspace --test {target} -- {filters}"), &[]).await?;
+        }
+    }
     Ok(())
 }
 
@@ -101,15 +109,6 @@ async fn without_root() -> Result<()> {
     run_cargo("test --workspace --no-run", &[]).await?;
     for selection in [whole, "--doc".to_owned()].into_iter().chain(selections) {
         run_cargo(&format!("test --workspace {selection}"), &[(tools::NO_ROOT_VARIABLE, "1")]).await?;
-    }
-    Ok(())
-}
-
-async fn run_checkers() -> Result<()> {
-    for checker in CHECKERS {
-        eprintln!("lab: {checker}");
-        let status = proofs::built(checker).await?.kill_on_drop(true).status().await?;
-        ensure!(status.success(), "`cargo lab {checker}` failed");
     }
     Ok(())
 }

@@ -4,19 +4,18 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::process::CommandExt as _;
 use std::path::Path;
-use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use fencepost_lab::{CommandExt, cargo, paths};
-use rustix::process::{Pid, setpriority_process};
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
 /// Each is a program, the package `fencepost-NAME`, and a list in `tests/breakages`.
-pub const CHECKERS: [&str; 2] = ["sim", "model"];
+const CHECKERS: [&str; 2] = ["sim", "model"];
 /// A breakage is caught within seconds. One that is not gets the checker's whole default run.
 const DEADLINE: Duration = Duration::from_secs(20 * 60);
+const IDLE_DEADLINE: Duration = Duration::from_secs(2 * 60 * 60);
 
 /// Passed on as they are.
 #[derive(Args)]
@@ -41,21 +40,21 @@ fn build(checker: &str) -> Command {
     cargo
 }
 
-/// On whatever CPU the other checks leave idle. If it fails, [`built`] says why.
-pub fn build_in_background() -> Result<Child> {
-    let child = build("sim").stderr(Stdio::null()).spawn()?;
-    let pid = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).context("the build has no PID")?;
-    setpriority_process(Some(pid), 19)?;
-    Ok(child)
-}
-
-pub async fn built(checker: &str) -> Result<Command> {
-    ensure!(build(checker).status().await?.success(), "cannot build {checker}");
-    Ok(Command::new(cargo::target_folder().await?.join("checked").join(checker)))
+/// Builds and runs each checker, on whatever CPU the other checks leave idle.
+pub async fn run_when_idle() -> Result<()> {
+    // Cargo may replace the file that this program was started from.
+    let lab = format!("/proc/{}/exe", std::process::id());
+    for checker in CHECKERS {
+        let output = Command::new("nice").args(["-n", "19", &lab, checker]).run(IDLE_DEADLINE).await;
+        eprintln!("lab: {checker}\n{}", output.with_context(|| format!("`cargo lab {checker}` failed"))?);
+    }
+    Ok(())
 }
 
 pub async fn become_checker(checker: &str, Words { words }: Words) -> Result<()> {
-    Err(built(checker).await?.args(words).as_std_mut().exec()).context(format!("cannot run {checker}"))
+    ensure!(build(checker).status().await?.success(), "cannot build {checker}");
+    let program = cargo::target_folder().await?.join("checked").join(checker);
+    Err(std::process::Command::new(program).args(words).exec()).context(format!("cannot run {checker}"))
 }
 
 /// One line of the shipped code, and a wrong version of it.

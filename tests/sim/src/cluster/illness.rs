@@ -39,6 +39,8 @@ impl World {
         let symptom = [Symptom::Condition, Symptom::Flapping, Symptom::NoHeartbeat][self.rng.usize(..3)];
         let cure = [Cure::Drain, Cure::Reboot, Cure::Time][self.rng.usize(..3)];
         self.log(host, format!("   {symptom:?}, which {cure:?} cures"));
+        // It has to outlast a repair.
+        let until = if cure == Cure::Time { until.max(self.setup.fault_period.end) } else { until };
         self.machines[host].illness = Some(Illness { symptom, cure, until });
         if self.chance(25) {
             self.api.no_evictions_until = until;

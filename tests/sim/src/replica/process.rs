@@ -111,7 +111,9 @@ impl Process {
         let (state, (answer, answered)) = (self.state.clone(), oneshot::channel());
         self.runtime.spawn(async move {
             let list = fencepost_aggregator::examine::one(&state, &node).await;
-            list.and_then(|mut list| list.nodes.pop()).map(|examination| answer.send(examination))
+            if let Some(examination) = list.and_then(|mut list| list.nodes.pop()) {
+                let _ = answer.send(examination);
+            }
         });
         answered
     }
