@@ -1,4 +1,4 @@
-//! The page at Kubernetes' limit of 5,000 nodes. docs/web.md gives the command and its results.
+//! The page and the forecast at Kubernetes' limit of 5,000 nodes. The manual gives the commands and their results.
 
 use std::time::Instant;
 
@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::cluster::{add_incident, numbered, replica};
 use crate::serve::web::routes;
 use crate::serve::web::snapshot::rows;
-use crate::serve::{NODES_PER_LOCK, listener};
+use crate::serve::{NODES_PER_LOCK, examine, listener, view};
 
 const RUNS: usize = 5;
 /// In milliseconds: the wait for the server, and from its answer to the first paint. Then the bytes.
@@ -66,10 +66,23 @@ async fn five_thousand_nodes_in_a_browser() -> anyhow::Result<()> {
     let (mut index, now) = (replica.index(), clock::now());
     let nodes: Vec<_> = index.cluster.nodes().take(NODES_PER_LOCK).collect();
     let rows = median_ms(|| rows(&index, &nodes));
-    let totals = median_ms(|| crate::serve::view::overview(&replica.config, &index, now));
+    let totals = median_ms(|| view::overview(&replica.config, &index, now));
     let tick = median_ms(|| index.cluster.tick(now.mono));
     println!(
         "the lock is held {rows:.1} ms for rows and {totals:.1} ms for totals; a tick takes {tick:.0} ms"
     );
     Ok(())
+}
+
+/// The worst case: the API server never lists the pods, so the forecast waits for them as long as it may.
+#[tokio::test]
+#[ignore = "a benchmark"]
+async fn a_forecast_for_five_thousand() {
+    let replica = replica(numbered(5000, 12), |name| name.ends_with("07"));
+    let began = Instant::now();
+    assert_eq!(examine::all(&replica).await.nodes.len(), 5000);
+    let (whole, index) = (began.elapsed(), replica.index());
+    let nodes: Vec<_> = index.cluster.nodes().take(NODES_PER_LOCK).collect();
+    let held = median_ms(|| view::nodes(&index, &nodes));
+    println!("the forecast takes {whole:.1?}, and holds the lock for {held:.1} ms at a time");
 }
