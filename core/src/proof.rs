@@ -66,9 +66,6 @@ pub struct Proof {
     /// The kubelet's Lease while the machine was known to be off. Any other may come from a later boot.
     #[serde(default, rename = "kubeletLease", skip_serializing_if = "Option::is_none")]
     kubelet_lease: Option<LeaseStamp>,
-    /// Some pods could not be terminated before this Watchdog proof, so a later boot may start them.
-    #[serde(default, rename = "podsLeft", skip_serializing_if = "std::ops::Not::not")]
-    pods_left: bool,
 }
 
 impl Proof {
@@ -79,16 +76,12 @@ impl Proof {
         time: Timestamp,
         devices: Vec<String>,
     ) -> Self {
-        Self { method, node, boot, time, devices, kubelet_lease: None, pods_left: false }
+        Self { method, node, boot, time, devices, kubelet_lease: None }
     }
 
     /// The machine is known to have been off since the kubelet's Lease came to read this.
     pub(crate) fn with_lease(self, kubelet_lease: Option<&LeaseStamp>) -> Self {
         Self { kubelet_lease: kubelet_lease.cloned(), ..self }
-    }
-
-    pub(crate) fn with_pods_left(self, kubelet_lease: &LeaseStamp) -> Self {
-        Self { pods_left: true, ..self.with_lease(Some(kubelet_lease)) }
     }
 
     pub fn method(&self) -> ProofMethod {
@@ -127,20 +120,18 @@ impl Proof {
     pub fn recheck(&self) -> Recheck {
         match self.method {
             ProofMethod::Power => Recheck::Devices,
-            ProofMethod::Manual => Recheck::Lease,
-            ProofMethod::Watchdog if self.pods_left => Recheck::Lease,
-            ProofMethod::Watchdog | ProofMethod::UnsafeAssumeOff => Recheck::Nothing,
+            ProofMethod::Manual | ProofMethod::Watchdog => Recheck::Lease,
+            ProofMethod::UnsafeAssumeOff => Recheck::Nothing,
         }
     }
 
     /// Whether this Lease shows that someone may have switched the machine on since. A kubelet renews its Lease
     /// before it starts a pod, but may report its boot ID only later.
     pub fn is_outlived_by(&self, kubelet_lease: Option<&LeaseStamp>) -> bool {
-        let has_moved = kubelet_lease.is_some_and(|stamp| Some(stamp) != self.kubelet_lease.as_ref());
         match self.method {
-            ProofMethod::Power | ProofMethod::Manual => has_moved,
-            // A later boot starts none of the pods that were terminated before this proof was made.
-            ProofMethod::Watchdog => has_moved && self.pods_left,
+            ProofMethod::Power | ProofMethod::Manual | ProofMethod::Watchdog => {
+                kubelet_lease.is_some_and(|stamp| Some(stamp) != self.kubelet_lease.as_ref())
+            }
             ProofMethod::UnsafeAssumeOff => false,
         }
     }

@@ -40,8 +40,7 @@ pub enum Action {
     MarkPods,
     /// Keep others from powering the node on, and switch it off, even if it reads Off.
     PowerOff(Vec<String>),
-    /// Delete the pods with a grace period, so that a rebooted kubelet does not start them. Answers `Waiting` if
-    /// only some could be.
+    /// Delete the pods with a grace period, so that a rebooted kubelet does not start them.
     Terminate,
     /// Delete the pods by force, and add both taints, on the strength of the proof that is stored.
     Release,

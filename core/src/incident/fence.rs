@@ -19,7 +19,7 @@ impl StepContext<'_> {
         if self.record.out_of_service {
             self.lift_out_of_service();
             // Its pods are terminating or not admitted, as after any release, so the taint need not keep it off.
-            if self.is_taint_stuck() && !self.record.stays_off {
+            if self.is_taint_stuck() && !self.record.stays_off && self.requests.confirmed_boot.is_none() {
                 self.restore_power();
             }
             return;

@@ -8,6 +8,9 @@ use super::{Action, Blocked, GivenBack};
 use crate::node::NodeView;
 
 const RELEASE_TRIED_FOR: Duration = Duration::from_secs(60);
+/// An incident counts once against the rates, so these waits are what limits its power cycles.
+const GROWTH: u32 = 12;
+const MOST_GROWTHS: u32 = 2;
 
 impl StepContext<'_> {
     /// For when an attempt to release has just failed, so that none is under way.
@@ -19,7 +22,10 @@ impl StepContext<'_> {
             self.withdraw_proof(&format!(
                 "the release keeps failing, so the machine is given back: {failure}"
             ));
-            self.record.given_back = Some(GivenBack { failure, until: self.now.wall + SLOWEST_BOOT });
+            let times = self.record.times_given_back.unwrap_or_default();
+            let until = self.now.wall + SLOWEST_BOOT * GROWTH.pow(times.min(MOST_GROWTHS));
+            self.record.given_back = Some(GivenBack { failure, until });
+            self.record.times_given_back = Some(times.saturating_add(1));
             self.requests.drop_fence();
         }
     }
@@ -29,7 +35,9 @@ impl StepContext<'_> {
         let now = self.now.wall;
         self.record.given_back.take_if(|it| self.requests.fence || now >= it.until);
         let Some(GivenBack { failure, until }) = self.record.given_back.clone() else { return false };
-        self.restore_power();
+        if self.requests.confirmed_boot.is_none() {
+            self.restore_power();
+        }
         self.watch_pending_power_off(Some(node));
         let message = format!(
             "the release failed: {failure}. The machine is switched on to run what is left, and is fenced again if it \

@@ -251,6 +251,8 @@ impl<'a> StepContext<'a> {
             return Err(blocked.message.clone());
         }
         let stage = match self.facts.cluster.check_dispensable(node) {
+            // It may be in the middle of a power cycle, which a power-off would cut short.
+            Ok(()) if self.no_power_off.is_some() => Stage::Off { since: self.now.mono },
             Ok(()) => {
                 let not_off = devices.iter().zip(readings).filter(|(_, it)| it.state != PowerState::Off);
                 Stage::SwitchOff { were_on: not_off.map(|(name, _)| name.clone()).collect() }

@@ -119,6 +119,9 @@ pub struct Record {
     pub out_of_service: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub given_back: Option<GivenBack>,
+    /// How often the machine has been given back. Each time it gets longer to return.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub times_given_back: Option<u32>,
     /// The machine is left off for someone else to switch on, whatever becomes of the incident, its policy or its
     /// Node.
     #[serde(skip_serializing_if = "is_false")]

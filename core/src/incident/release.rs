@@ -27,6 +27,7 @@ impl StepContext<'_> {
         // This is stored together with the proof, and nothing but the machine's return takes it back.
         self.record.stays_off |=
             proof.leaves_machine_off() || node.policy.after_release == AfterRelease::StayOff;
+        self.keep_off_if_confirmed();
         self.store_lease(node);
         if node.policy.mode == Mode::Observe {
             return self.withdraw_proof("the policy is now in Observe mode");

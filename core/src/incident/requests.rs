@@ -129,7 +129,7 @@ impl StepContext<'_> {
         }
     }
 
-    /// The incident ends, or only observes, while a confirmation waits. Whoever made it has switched the machine off.
+    /// The incident ends, only observes or has another proof, while a confirmation waits. Whoever made it has switched the machine off.
     pub(super) fn keep_off_if_confirmed(&mut self) {
         let node = self.facts.cluster.node(&self.record.node);
         let is_back = node.is_some_and(|node| node.facts.boot != self.record.boot || self.is_running(node));

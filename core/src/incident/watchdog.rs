@@ -20,8 +20,6 @@ const PROMISES_OVERDUE: Duration = Duration::from_secs(2);
 pub(super) struct WatchdogAttempt {
     generation: Option<Generation>,
     began_at: Mono,
-    /// Some pods could not be terminated.
-    pods_left: bool,
     /// Since when too few promises have been in force.
     short_since: Option<Mono>,
     confirmation: Confirmation,
@@ -112,9 +110,7 @@ impl StepContext<'_> {
                 Answer::Inspection(found) => {
                     found.difference(&self.record.node, arming, &kubelet_lease).map_or(Ok(()), Err)?
                 }
-                answer if stage == Stage::Terminate => {
-                    self.memory.watchdog.pods_left = matches!(answer, Answer::Waiting(_));
-                }
+                _ if stage == Stage::Terminate => {}
                 _ => return Err("the API could not be read".to_owned()),
             }
             match self.memory.watchdog.confirmation.pass(now) {
@@ -126,12 +122,10 @@ impl StepContext<'_> {
                 Stage::Proved => {
                     let message =
                         "the watchdog has reset the node, and nothing shows that it disarmed or came back";
-                    let pods_left = self.memory.watchdog.pods_left;
                     let proved = self.prove(node, ProofMethod::Watchdog, Vec::new(), message);
-                    if pods_left {
-                        self.record.proof =
-                            self.record.proof.take().map(|it| it.with_pods_left(&kubelet_lease));
-                    }
+                    // The watch may have seen a later renewal than the inspection did.
+                    self.record.proof =
+                        self.record.proof.take().map(|it| it.with_lease(Some(&kubelet_lease)));
                     return Ok(proved);
                 }
             }

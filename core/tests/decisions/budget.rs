@@ -193,6 +193,7 @@ fn a_machine_that_is_off_already_does_not_wait_for_a_rate() {
     let mut world = with_no_fence_left();
     world.set_power(0, PowerState::Off);
     assert!(world.until(|world| world.is_released(0)) < secs(4));
+    assert_eq!(world.switch("bmc0").power_offs, 1, "it may have been in the middle of a power cycle");
 }
 
 #[test]

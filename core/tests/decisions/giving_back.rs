@@ -1,7 +1,7 @@
 //! A release that the API server keeps refusing.
 
 use fencepost_core::incident::{Outcome, Phase};
-use fencepost_core::policy::AfterRelease;
+use fencepost_core::policy::{AfterRelease, Pause};
 
 use crate::power::fenced;
 use crate::world::{World, secs};
@@ -50,4 +50,27 @@ fn a_machine_that_is_to_stay_off_is_not_given_back() {
     let mut world = fenced();
     world.set_policy(|policy| policy.after_release = AfterRelease::StayOff);
     world.holds_for(secs(90), |world| world.is_in(0, Phase::Fenced) && world.machines[0].is_off());
+}
+
+#[test]
+fn a_machine_that_is_slow_to_boot_is_not_cycled_again_and_again() {
+    let mut world = fenced();
+    world.machines[0].boot_takes = secs(36_000);
+    world.until(|world| world.is_blocked(0, "ReleaseFailed"));
+    world.skip(secs(600));
+    world.until(|world| world.count("PowerOff") == 2);
+    world.until(|world| world.is_blocked(0, "ReleaseFailed"));
+    world.skip(secs(3_600));
+    world.holds_for(secs(20), |world| world.is_blocked(0, "ReleaseFailed") && world.count("PowerOff") == 2);
+}
+
+#[test]
+fn a_machine_that_an_operator_has_confirmed_off_is_not_given_back() {
+    let mut world = fenced();
+    world.confirm(0);
+    world.cluster.pause = Pause::Indefinite;
+    world.holds_for(secs(90), |world| world.machines[0].is_off());
+    world.failing.clear();
+    world.until(|world| world.is_released(0));
+    world.holds_for(secs(5), |world| world.machines[0].is_off());
 }

@@ -131,3 +131,17 @@ fn a_step_between_a_pause_and_the_next_tick_begins_no_fence() {
         assert_eq!(world.incidents[0].state.step(facts, world.now()).state.record.phase, phase);
     }
 }
+
+/// A replacement may have been placed on the same node, and the new boot may have started it.
+#[test]
+fn a_renewed_lease_voids_a_watchdog_proof() {
+    let mut world = World::fencing_by(&[Method::Watchdog]);
+    world.machines[0].boot_takes = secs(3_600);
+    world.crash(0);
+    let mut world = proved_but_not_released(world);
+    world.tick();
+    hear_a_kubelet(&mut world);
+    world.failing.clear();
+    world.holds_for(secs(5), |world| !world.is_released(0));
+    assert!(world.record(0).proof.is_none());
+}

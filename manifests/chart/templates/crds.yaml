@@ -1791,11 +1791,6 @@ spec:
                   nodeUID:
                     description: The UID of a Node.
                     type: string
-                  podsLeft:
-                    description: >-
-                      Some pods could not be terminated before this Watchdog proof, so a later boot
-                      may start them.
-                    type: boolean
                   time:
                     description: When it became known.
                     format: date-time
@@ -1994,6 +1989,12 @@ spec:
                   - time
                   type: object
                 type: array
+              timesGivenBack:
+                description: How often the machine has been given back. Each time it gets longer to return.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
               workloads:
                 description: >-
                   The pods that were on the node, and what became of each. Those that need

@@ -66,7 +66,7 @@ pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Ans
         }
         Action::Terminate => {
             context.revalidate().await?;
-            writer.terminate(writer.enforce()?, || context.stands()).await
+            writer.terminate(writer.enforce()?, || context.stands()).await.map(Answer::Count)
         }
         Action::Release => {
             let proof = stored.proof().context("the incident stores no proof")?;

@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use fencepost_core::incident::Answer;
 use fencepost_core::proof::CoveredPods;
 use fencepost_proto::objects::Pod;
 use kube::ResourceExt;
@@ -49,7 +48,7 @@ impl Writer<'_> {
         &self,
         enforce: Enforce,
         allowed: impl Fn() -> bool + Sync,
-    ) -> anyhow::Result<Answer> {
+    ) -> anyhow::Result<usize> {
         const ENDED: &str = "the incident was aborted or taken over";
         let mut pods = self.released_pods().await?;
         pods.retain(|pod| !pods::facts(pod).is_owned_by("DaemonSet"));
@@ -59,7 +58,8 @@ impl Writer<'_> {
         };
         let terminated = self.each_pod(pods, terminate).await;
         ensure!(terminated.is_ok() || allowed(), ENDED);
-        Ok(terminated.map_or_else(|error| Answer::Waiting(format!("{error:#}")), Answer::Count))
+        // A pod that may not be deleted must not hold back the proof. The release tries it again, and names it.
+        Ok(terminated.unwrap_or_default())
     }
 
     /// Ends as soon as the proof no longer stands.
