@@ -55,7 +55,8 @@ impl ArmingInput {
         let (mut cluster, policy) = (Cluster::default(), Arc::new(policy));
         for uid in bounds.witnesses_of(self.config).chain([NODE.into()]) {
             let facts = NodeFacts { uid, boot: BOOT.into(), has_address: true, ..NodeFacts::default() };
-            cluster.upsert(facts, policy.clone(), NOW);
+            cluster.upsert(facts.clone(), policy.clone(), NOW);
+            cluster.see_agent(&facts.uid);
         }
         cluster.tick(NOW);
         let watchdog = self.heard.clone();
