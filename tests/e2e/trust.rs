@@ -76,8 +76,7 @@ fn a_drill_from_observe_mode_moves_the_pod_proves_the_device_and_counts_against_
         let (drill, explain) = (format!("drill {node} --yes"), format!("explain {node}"));
 
         says(lab, "doctor", 1, &[UNPROVED, "Probes      ok", "Versions    ok", "2 of 3 nodes"]).await?;
-        says(lab, &explain, 0, &["In Enforce mode, fencepost would contain it, but has no working method"])
-            .await?;
+        says(lab, &explain, 0, &["In Enforce mode, fencepost would not fence it"]).await?;
         says(lab, &drill, 1, &["Observe mode", "--print-policy"]).await?;
         lab.apply(says(lab, &format!("drill {node} --print-policy"), 0, &[]).await?).await?;
         says(lab, &format!("drill {node}"), 1, &["This is a real fence", "nothing was done"]).await?;
@@ -94,7 +93,7 @@ fn a_drill_from_observe_mode_moves_the_pod_proves_the_device_and_counts_against_
         lab.check_only_rebooted(&[&node]).await?;
 
         says(lab, &drill, 1, &["budget.fencesPerNodePerDay"]).await?;
-        says(lab, &explain, 0, &[", a drill", "Closed as Recovered", "there is room again at"]).await?;
+        says(lab, &explain, 0, &[", a drill", "Closed as Recovered", "There is room again at"]).await?;
         until("the drill to have proved the device", || async {
             let said = says(lab, "doctor", 1, &["the budget has no room"]).await?;
             ensure!(!said.contains(UNPROVED), "{said}");

@@ -10,8 +10,6 @@ use super::proofs;
 const LINTS: [&str; 3] =
     ["fmt --all --check", "clippy --workspace --all-targets -- -D warnings", "check --workspace"];
 
-const END_TO_END: &str = "e2e";
-
 /// Which tests of a target need root, for a lab, a raw socket or apt. Each word is a part of their names.
 enum NeedsRoot {
     All,
@@ -27,7 +25,7 @@ const NEEDS_ROOT: [(&str, NeedsRoot); 7] = [
     ("qemu", NeedsRoot::All),
     ("hardware", NeedsRoot::All),
     ("scenario", NeedsRoot::All),
-    (END_TO_END, NeedsRoot::AllBut(&["manual::every_link", "released::files::"])),
+    ("e2e", NeedsRoot::AllBut(&["manual::every_link", "released::files::"])),
 ];
 
 impl NeedsRoot {
@@ -51,14 +49,12 @@ pub async fn check() -> Result<()> {
 }
 
 pub async fn test() -> Result<()> {
-    tokio::try_join!(all_but_end_to_end(), proofs::run_when_idle())?;
-    // Alone, since these leave no CPU idle.
-    with_root(|target| target == END_TO_END).await?;
+    tokio::try_join!(all_but_the_checkers(), proofs::run_when_idle())?;
     eprintln!("lab: every check passed");
     Ok(())
 }
 
-async fn all_but_end_to_end() -> Result<()> {
+async fn all_but_the_checkers() -> Result<()> {
     // Installed up front, so that no test spends its deadline on a download.
     tools::set_up().await?;
     tools::sushy_emulator().await?;
@@ -69,19 +65,14 @@ async fn all_but_end_to_end() -> Result<()> {
     tools::chromedriver().await?;
 
     without_root().await?;
-    with_root(|target| target != END_TO_END).await?;
-    match Commit::find(LAST_RELEASE).await {
-        Ok(_) => run_cargo("test --workspace --test e2e -- --ignored upgrade::", &[]).await?,
-        Err(error) => eprintln!("*** NOT RUN: the upgrade from the last release: {error}"),
-    }
-    Ok(())
-}
-
-async fn with_root(is_wanted: impl Fn(&str) -> bool) -> Result<()> {
-    for (target, needs_root) in NEEDS_ROOT.iter().filter(|(target, _)| is_wanted(target)) {
+    for (target, needs_root) in &NEEDS_ROOT {
         if let Some(filters) = needs_root.filters(true) {
             run_cargo(&format!("test --workspace --test {target} -- {filters}"), &[]).await?;
         }
+    }
+    match Commit::find(LAST_RELEASE).await {
+        Ok(_) => run_cargo("test --workspace --test e2e -- --ignored upgrade::", &[]).await?,
+        Err(error) => eprintln!("*** NOT RUN: the upgrade from the last release: {error}"),
     }
     Ok(())
 }
