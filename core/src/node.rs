@@ -113,6 +113,11 @@ impl NodeView {
         self.is_watched() && (long_enough || self.judgement.verdict == Verdict::Down)
     }
 
+    /// Within `downAfter`.
+    pub fn answered_lately(&self) -> bool {
+        self.judgement.silence < self.policy.timing.down_after
+    }
+
     /// It can observe other nodes, and be their witness.
     pub fn is_member(&self) -> bool {
         self.has_agent && self.facts.has_address

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use fencepost_lab::image::BUSYBOX;
-use fencepost_lab::{CommandExt, Host};
+use fencepost_lab::{CommandExt, Host, webhook_on};
 use fencepost_proto::core::incident::{Outcome, WorkloadState};
 use fencepost_proto::core::proof::ProofMethod;
 use fencepost_proto::names::{AGENT_PORT, AGGREGATOR, NAMESPACE, OUT_OF_SERVICE_TAINT};
@@ -168,32 +168,18 @@ fn refused_writes_are_foreseen_and_the_rest_is_released_and_the_machine_given_ba
     })
 }
 
-/// Its server would be on the node.
-fn webhook(node: &str, failure_policy: &str, more: Value) -> Result<Value> {
-    let url = format!("https://{}:8443/", node.parse::<Host>()?.ipv4());
-    let mut webhook = json!({
-        "name": "on-one-node.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
-        "failurePolicy": failure_policy, "timeoutSeconds": 2, "clientConfig": {"url": url},
-        "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["*"]}],
-    });
-    json_patch::merge(&mut webhook, &more);
-    let (version, kind) = ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration");
-    Ok(
-        json!({"apiVersion": version, "kind": kind, "metadata": {"name": "on-one-node"}, "webhooks": [webhook]}),
-    )
-}
-
 #[test]
 fn a_webhook_that_dies_with_the_node_is_foreseen_and_one_that_fails_open_stops_nothing() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
         // It has no server, so it must not match any write of the lab's.
-        let narrow = json!({"objectSelector": {"matchLabels": {"guarded": "true"}}});
-        lab.apply(webhook(&node, "Fail", narrow)?).await?;
+        let mut narrow = webhook_on(&node, "Fail")?;
+        narrow["webhooks"][0]["objectSelector"] = json!({"matchLabels": {"guarded": "true"}});
+        lab.apply(narrow).await?;
         let report = lab.fencepost(&["doctor"]).await?;
         ensure!(report.contains("on-one-node.example.com fails closed"), "{report}");
 
-        lab.apply(webhook(&node, "Ignore", json!({}))?).await?;
+        lab.apply(webhook_on(&node, "Ignore")?).await?;
         lab.partition(&[&node]).await?;
         lab.moved(&node, &writer).await?;
         lab.recovered(&node, ProofMethod::Power).await.map(drop)

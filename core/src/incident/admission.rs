@@ -91,8 +91,7 @@ impl StepContext<'_> {
     }
 
     pub(super) fn check_control_plane(&self, node: &NodeView, takes_a_fence: bool) -> Result<(), Blocked> {
-        let answers = node.judgement.silence < node.policy.timing.down_after;
-        check_turn(self.facts.cluster, node, &self.record, answers, self.now)?;
+        check_turn(self.facts.cluster, node, &self.record, node.answered_lately(), self.now)?;
         // A node that is Down may be found off, which takes no power-off.
         let may_be_sent_off = takes_a_fence && node.judgement.verdict != Verdict::Down;
         if may_be_sent_off { self.facts.cluster.check_dispensable(node) } else { Ok(()) }

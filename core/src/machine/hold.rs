@@ -30,6 +30,9 @@ pub fn hold(
         return Some(pause);
     }
     let peers = node.facts.control_plane.then(|| cluster.control_plane_peers(node))?;
-    let answers = node.judgement.silence < node.policy.timing.down_after;
-    cluster.ledger.check_control_plane(node, false, answers, peers).err().map(|blocked| blocked.message)
+    cluster
+        .ledger
+        .check_control_plane(node, false, node.answered_lately(), peers)
+        .err()
+        .map(|blocked| blocked.message)
 }

@@ -167,3 +167,17 @@ pub(crate) async fn connect(kubeconfig: &Path) -> Result<Client> {
     config.default_retry = false;
     Ok(config.try_into()?)
 }
+
+/// A webhook on every write, with a timeout of 2 s. Its server would be on the node, but none is started.
+pub fn webhook_on(node: &str, failure_policy: &str) -> Result<Value> {
+    let webhook = json!({
+        "name": "on-one-node.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "failurePolicy": failure_policy, "timeoutSeconds": 2,
+        "clientConfig": {"url": format!("https://{}:8443/", node.parse::<crate::Host>()?.ipv4())},
+        "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["*"]}],
+    });
+    Ok(json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "on-one-node"}, "webhooks": [webhook],
+    }))
+}

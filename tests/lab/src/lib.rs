@@ -49,7 +49,7 @@ pub mod workloads;
 mod writer;
 
 pub use browser::{Browser, Ui};
-pub use cluster::{object, resource, runs_on};
+pub use cluster::{object, resource, runs_on, webhook_on};
 pub use grpc::channel_over;
 pub use hollow::Enrolment;
 pub use journal::{Entry, LabEvent};

@@ -173,7 +173,11 @@ impl World {
             refused_percent: 0,
         };
         match circumstance {
-            Circumstance::Nothing | Circumstance::AnotherIsDead | Circumstance::AnotherIsParked => {}
+            Circumstance::Nothing
+            | Circumstance::AnotherIsDead
+            | Circumstance::AnotherIsParked
+            | Circumstance::ItIsBeingDeleted
+            | Circumstance::ItIsThenDeleted => {}
             Circumstance::ItsBmcDiesToo => {
                 let switches = self.machines[host].switches.iter_mut();
                 for switch in switches.filter(|it| !matches!(it.kind, power::Kind::Outlet { .. })) {
@@ -184,7 +188,6 @@ impl World {
                 self.drain(host);
                 self.truth.nodes[host].pods_synced_at = 0;
             }
-            Circumstance::ItIsBeingDeleted | Circumstance::ItIsThenDeleted => {}
             Circumstance::EveryWriteIsSlow => {
                 self.api.webhook =
                     Some(Webhook { shortest_delay: 2 * SECOND, longest_delay: 2 * SECOND, ..webhook });

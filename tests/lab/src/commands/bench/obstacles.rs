@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 use fencepost_lab::image::BUSYBOX;
-use fencepost_lab::{Host, Lab, NAMESPACE, Options, Workload, eventually, uptime};
+use fencepost_lab::{Lab, NAMESPACE, Options, Workload, eventually, uptime, webhook_on};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
@@ -63,7 +63,8 @@ async fn fail_over(lab: &Lab, case: Case, name: &str) -> Result<(f64, f64)> {
     match case {
         Case::Nothing => {}
         Case::LargeObjects => add_large_objects(lab, &node).await?,
-        Case::SlowWebhook => add_webhook(lab, &node).await?,
+        // It fails open: at once while the node refuses the connection, and after 2 s once that is lost.
+        Case::SlowWebhook => lab.apply(webhook_on(&node, "Ignore")?).await?,
     }
     let fault = uptime();
     lab.partition(&[&node]).await?;
@@ -99,19 +100,4 @@ async fn add_large_objects(lab: &Lab, node: &str) -> Result<()> {
         pods.create(&params, &from_value(pod)?).await.map(drop).context("creating a pod")
     };
     stream::iter(0..PODS).map(Ok).try_for_each_concurrent(4, add_pod).await
-}
-
-/// On every write. It fails open: at once while the node refuses the connection, and after 2 s once that is lost.
-async fn add_webhook(lab: &Lab, node: &str) -> Result<()> {
-    let webhook = json!({
-        "name": "slow.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
-        "failurePolicy": "Ignore", "timeoutSeconds": 2,
-        "clientConfig": {"url": format!("https://{}:8443/", node.parse::<Host>()?.ipv4())},
-        "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["*"]}],
-    });
-    let (version, kind) = ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration");
-    lab.apply(
-        json!({"apiVersion": version, "kind": kind, "metadata": {"name": "slow"}, "webhooks": [webhook]}),
-    )
-    .await
 }
