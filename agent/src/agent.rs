@@ -148,6 +148,7 @@ impl Agent {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             silent_agents: self.sightings.silent_agents(now),
             crash_dumps: self.crash_dumps.report(now),
+            ages: None,
         }
     }
 }

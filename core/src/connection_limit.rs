@@ -28,6 +28,10 @@ impl<T> ConnectionLimit<T> {
         self.members.get(&address).map_or(0, BTreeMap::len)
     }
 
+    pub fn oldest_from(&self, address: IpAddr) -> Option<&T> {
+        self.members.get(&address)?.values().next()
+    }
+
     /// The member that it displaces is dropped.
     pub fn join(&mut self, address: IpAddr, member: T) -> Ticket {
         if self.room == 0 {

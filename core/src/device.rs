@@ -99,6 +99,17 @@ pub enum Requester {
     Drill,
 }
 
+/// When a device's Off can be a proof.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OffCounts {
+    #[default]
+    Always,
+    /// It may call a state that it does not know Off, so it proves nothing about a machine that is off already.
+    AfterPowerOff,
+    /// Even then, the machine may only have been suspended.
+    Never,
+}
+
 /// A device as an incident sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Device {
@@ -115,8 +126,7 @@ pub struct Device {
     pub power_timeout: Duration,
     /// It reads On whether or not the machine behind it is switched on.
     pub is_outlet: bool,
-    /// Its Off may mean suspended, so it proves nothing about a machine that is off already.
-    pub off_is_ambiguous: bool,
+    pub off_counts: OffCounts,
     /// What its last check found wrong, in a word and in a sentence.
     pub reason: String,
     pub problem: String,
@@ -131,6 +141,7 @@ impl Device {
     /// A device that was never checked must still name the node's machine when it is read.
     pub fn usable(&self, requester: Requester) -> bool {
         match self.trust {
+            _ if self.off_counts == OffCounts::Never => false,
             Trust::Verified | Trust::Failing => self.identified || requester == Requester::Drill,
             Trust::Unchecked => requester != Requester::Fencepost,
             Trust::Wrong => false,

@@ -26,6 +26,31 @@ const EXACT_OUTLETS: [&str; 8] =
 const OTHER_OUTLETS: [&str; 9] =
     ["apc_snmp", "cdu", "emerson", "eps", "epsr2", "ipdu", "lindy_pdu", "shelly", "tripplite_snmp"];
 
+/// Their machines can be suspended, and they call that Off, or are not known to tell the two apart.
+const SUSPENDABLE: [&str; 21] = [
+    "aliyun",
+    "amt",
+    "amt_ws",
+    "aws",
+    "azure_arm",
+    "gce",
+    "ibm_vpc",
+    "kubevirt",
+    "nutanix_ahv",
+    "openstack",
+    "ovm",
+    "pve",
+    "rhevm",
+    "skalar",
+    "vbox",
+    "virsh",
+    "vmware",
+    "vmware_rest",
+    "vmware_soap",
+    "vmware_vcloud",
+    "xenapi",
+];
+
 /// Agents take either name of each pair.
 const ALIASES: [(&str, &str); 4] =
     [("ipaddr", "ip"), ("port", "plug"), ("login", "username"), ("passwd", "password")];
@@ -47,6 +72,12 @@ pub fn switches_power(agent: &str) -> bool {
 /// reads no chassis, and sends no power-off to a system that reads Off.
 pub fn reads_true_power(agent: &str) -> bool {
     is_among(agent, &IPMI) || is_among(agent, &EXACT_OUTLETS)
+}
+
+/// A machine that is being suspended is silent, reads On, ignores a power-off, and then reads Off. Through these
+/// agents, that looks just like a power-off that has worked.
+pub fn may_meet_suspension(agent: &str) -> bool {
+    is_among(agent, &SUSPENDABLE)
 }
 
 /// These hand `ipmitool` the password as an argument, so fencepost runs that itself in their place.

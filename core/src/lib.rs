@@ -24,6 +24,7 @@ pub mod node;
 pub mod observers;
 pub mod pod;
 pub mod policy;
+pub mod probing;
 pub mod proof;
 pub mod repair;
 pub mod report;

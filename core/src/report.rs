@@ -37,7 +37,7 @@ pub struct Sighting {
     pub watched_for: Duration,
     /// The time since the last echo reply; `None` if there never was one.
     pub icmp: Option<Duration>,
-    /// The time since the agent or the kubelet last answered or refused; `None` if neither ever did.
+    /// The time since the agent or the kubelet last answered or refused, or had no need to be asked; `None` if neither ever did.
     pub http: Option<Duration>,
     /// The target's own agent has not answered for ten probes.
     pub agent_silent: bool,

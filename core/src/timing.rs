@@ -8,6 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::time::HumanDuration;
 use crate::watchdog::Terms;
 
+/// A probe's connection is kept for a little longer than this.
+const LONGEST_HTTP_INTERVAL: Duration = Duration::from_secs(6);
+/// Kubernetes waits at least 40 s from a kubelet's last renewal, which may be 10 s old when its node hangs.
+const SOONEST_NOT_READY: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Profile {
     Fast,
@@ -97,6 +102,13 @@ impl Timing {
         }
     }
 
+    /// How seldom a target that answers every probe is asked by HTTP. A hang is noticed that much later, which
+    /// delays no verdict as long as Hung has to wait for Kubernetes anyway.
+    pub fn http_interval(&self) -> Duration {
+        let seldom = self.probe_interval.saturating_mul(8).min(LONGEST_HTTP_INTERVAL);
+        if self.down_after.saturating_add(seldom) <= SOONEST_NOT_READY { seldom } else { Duration::ZERO }
+    }
+
     /// The age at which a report stops counting.
     pub fn stale_after(&self) -> Duration {
         match self.transport {
@@ -158,6 +170,12 @@ mod tests {
         assert_eq!(Some(balanced_with(slow).unwrap().watchdog.lease), secs(32));
         let refused = balanced_with(Overrides { watchdog_lease: secs(15), ..slow });
         assert_eq!(refused.unwrap_err(), "timing.watchdogLease must be at least 32s");
+    }
+
+    #[test]
+    fn http_probes_are_left_out_only_where_that_delays_no_verdict() {
+        let seconds = |profile| Timing::of(profile, Transport::Grpc).http_interval().as_secs();
+        assert_eq!([Profile::Fast, Profile::Balanced, Profile::Cautious].map(seconds), [2, 6, 0]);
     }
 
     #[test]

@@ -60,7 +60,7 @@ impl Judgement {
     }
 }
 
-fn reached(vote: Vote) -> bool {
+pub(crate) fn reached(vote: Vote) -> bool {
     matches!(vote, Vote::Reached { .. })
 }
 

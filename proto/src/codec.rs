@@ -7,7 +7,7 @@ use tonic::codec::{BufferSettings, Codec};
 use tonic_prost::{ProstDecoder, ProstEncoder};
 
 /// A larger message makes its buffer grow.
-const BUFFER_BYTES: usize = 1024;
+const BUFFER_BYTES: usize = 256;
 /// As tonic has it.
 const YIELD_AFTER_BYTES: usize = 32 * 1024;
 

@@ -1,5 +1,7 @@
 //! What crosses a process boundary: the gRPC services, the custom resources, and the names that all sides share.
 
+pub mod abridged;
+pub mod admission;
 pub mod client;
 pub mod clock;
 mod codec;

@@ -14,7 +14,7 @@ pub async fn call_api<T>(call: impl Future<Output = kube::Result<T>>) -> Result<
     Ok(timeout(API_DEADLINE, call).await.context("the API server did not answer in time")??)
 }
 
-fn jittered(delay: Duration) -> Duration {
+pub fn jittered(delay: Duration) -> Duration {
     delay.mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 

@@ -57,6 +57,7 @@ fn observer(agent_port: u16, kubelet_port: u16, addresses: &[&str]) -> Arc<Agent
         addresses: addresses.iter().map(ToString::to_string).collect(),
         kubelet_port: kubelet_port.into(),
         probe_interval_ms: 100,
+        http_interval_ms: 800,
     };
     agent.assign(&v1::Assignment { id: 1, targets: vec![target], ..v1::Assignment::default() });
     agent
@@ -156,20 +157,38 @@ async fn an_answer_counts_although_later_probes_have_begun() {
 }
 
 #[tokio::test]
+async fn a_target_that_answers_its_echoes_is_seldom_asked_by_http() {
+    let answers = server(|stream| async { drop(stream) });
+    let url = serve_metrics(observer(answers.port(), 0, &["127.0.0.1"])).await;
+    until("HTTP has been repeated, in fewer than half of the rounds", async || {
+        let page = peer_client().unwrap().get(&url).send().await.unwrap().text().await.unwrap();
+        let [icmp, http] = ["ICMP", "HTTP"].map(|probe| counted(&page, "probes", probe));
+        http > 1 && icmp > 2 * http
+    })
+    .await;
+}
+
+async fn serve_metrics(agent: Arc<Agent>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/metrics", listener.local_addr().unwrap());
+    tokio::spawn(fencepost_agent::peer_server::serve(listener, agent));
+    url
+}
+
+fn counted(page: &str, name: &str, probe: &str) -> u32 {
+    let series = format!(r#"fencepost_agent_{name}_total{{node="n1",probe="{probe}",family="IPv4"}} "#);
+    page.lines().find_map(|line| line.strip_prefix(&series)?.parse().ok()).unwrap_or(0)
+}
+
+#[tokio::test]
 async fn the_kubelets_answers_hide_no_loss_from_the_metrics() {
     let (agent, kubelet) = (frozen(), server(|stream| async { drop(stream) }));
     let observer = observer(agent.local_addr().unwrap().port(), kubelet.port(), &["127.0.0.1"]);
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}/metrics", listener.local_addr().unwrap());
-    tokio::spawn(fencepost_agent::peer_server::serve(listener, observer));
+    let url = serve_metrics(observer).await;
 
     until("ICMP has been answered, and every HTTP probe lost", async || {
         let page = peer_client().unwrap().get(&url).send().await.unwrap().text().await.unwrap();
-        let count = |name, probe| {
-            let series =
-                format!(r#"fencepost_agent_{name}_total{{node="n1",probe="{probe}",family="IPv4"}} "#);
-            page.lines().find_map(|line| line.strip_prefix(&series)?.parse().ok()).unwrap_or(0_u32)
-        };
+        let count = |name, probe| counted(&page, name, probe);
         count("probes_lost", "ICMP") < count("probes", "ICMP")
             && count("probes", "HTTP") > 0
             && count("probes_lost", "HTTP") == count("probes", "HTTP")

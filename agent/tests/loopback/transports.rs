@@ -3,9 +3,11 @@
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use fencepost_agent::Agent;
 use fencepost_agent::transport::{configmap, grpc};
+use fencepost_proto::admission::busy;
 use fencepost_proto::names::{self, AGGREGATOR};
 use fencepost_proto::v1::intake_server::{Intake, IntakeServer};
 use fencepost_proto::v1::{Assignment, Directive, Report, Target, directive};
@@ -18,6 +20,7 @@ use prost::Message;
 use rcgen::{CertifiedKey, KeyPair, generate_simple_self_signed};
 use serde_json::json;
 use tempfile::NamedTempFile;
+use tokio::io::AsyncWriteExt;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::server::TcpIncoming;
@@ -160,20 +163,36 @@ async fn an_untrusted_replica_hears_nothing_and_a_new_one_is_found_despite_a_dea
     until("the successor is found", async || successor.has_heard(|_, _| true)).await;
 }
 
-#[tokio::test]
-async fn a_rejected_certificate_has_the_ca_read_again() {
-    let replica = Replica::start(&certificate(), usize::MAX);
-    let link = grpc::Link {
+fn link_trusting(key: &CertifiedKey<KeyPair>) -> grpc::Link {
+    grpc::Link {
         agent: Agent::new(crate::identity()),
-        ca: tokio::sync::watch::channel(Some(certificate().cert.pem())).1,
+        ca: tokio::sync::watch::channel(Some(key.cert.pem())).1,
+        connector: Default::default(),
         token_file: "/nowhere".into(),
         resync: Default::default(),
         reload_ca: Default::default(),
         closing: CancellationToken::new(),
-    };
+    }
+}
+
+#[tokio::test]
+async fn a_rejected_certificate_has_the_ca_read_again() {
+    let (replica, link) = (Replica::start(&certificate(), usize::MAX), link_trusting(&certificate()));
     let mut reload_ca = link.reload_ca.listen();
     tokio::spawn(link.run(vec![replica.address]));
     tokio::time::timeout(crate::PATIENCE, reload_ca.next()).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_agent_that_is_sent_away_comes_back_when_it_was_told_to() {
+    let (listener, retry_after) = (closed_port().listen(1).unwrap(), Duration::from_secs(2));
+    let link = link_trusting(&certificate());
+    tokio::spawn(link.run(vec![listener.local_addr().unwrap()]));
+    let (mut socket, _) = listener.accept().await.unwrap();
+    let told_at = Instant::now();
+    socket.write_all(busy(retry_after).as_bytes()).await.unwrap();
+    tokio::time::timeout(crate::PATIENCE, listener.accept()).await.unwrap().unwrap();
+    assert!(told_at.elapsed() >= retry_after / 2);
 }
 
 #[tokio::test]

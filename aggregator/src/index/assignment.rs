@@ -50,6 +50,7 @@ fn target(index: &Index, node: &NodeView) -> v1::Target {
         addresses: addresses(index, node),
         kubelet_port: index.nodes.get(&node.facts.name).map_or(0, |details| details.kubelet_port.into()),
         probe_interval_ms: millis(interval).try_into().unwrap_or(u32::MAX),
+        http_interval_ms: millis(node.policy.timing.http_interval()).try_into().unwrap_or_default(),
     }
 }
 

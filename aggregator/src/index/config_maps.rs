@@ -33,6 +33,10 @@ fn note(map: &ConfigMap, index: &mut Index) -> bool {
 
 impl Mirrored for ConfigMap {
     fn apply(self, index: &mut Index, now: Mono) {
+        // The leader makes them one by one, and an agent cannot report until it has its own.
+        if !index.transport_maps.contains_key(&self.name_any()) {
+            index.cluster.hold_up_agents(now);
+        }
         let changed = note(&self, index);
         let node =
             self.annotations().get(configmap::NODE).filter(|node| self.name_any() == configmap::report(node));

@@ -112,7 +112,7 @@ impl Index {
                 uuid,
                 power_timeout: spec.power_timeout(),
                 is_outlet: is_outlet(spec),
-                off_is_ambiguous: spec.agent.as_ref().is_some_and(|agent| !agent.is_off_stopped()),
+                off_counts: spec.agent.as_ref().map(|agent| agent.off_counts()).unwrap_or_default(),
                 reason: status.reason,
                 problem: status.message,
             }

@@ -5,6 +5,7 @@ use fencepost_proto::{names, v1};
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewStatus};
 use kube::api::PostParams;
 use kube::{Api, Client};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tonic::Status;
 use tonic::metadata::MetadataMap;
@@ -21,7 +22,7 @@ pub(super) fn bearer(metadata: &MetadataMap) -> Result<&str, Status> {
 }
 
 /// A caller whose token is that of the agent on `node`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Agent {
     pub node: String,
     node_uid: NodeUid,

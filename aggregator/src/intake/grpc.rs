@@ -1,53 +1,81 @@
 //! The gRPC transport: one stream from each agent to each replica.
 //!
-//! A connection comes through the `listener`, has its token reviewed, takes a permit from its node's `stream_limit`, and
-//! becomes a `session`.
+//! A connection comes through the `listener`, shows a `pass` or has its token reviewed, takes a permit from its node's
+//! `stream_limit`, and becomes a `session`.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use fencepost_proto::v1;
+use anyhow::{Context, bail};
+use aws_lc_rs::hmac;
+use fencepost_proto::admission::PASS_HEADER;
 use fencepost_proto::v1::intake_server::Intake;
-use tokio::sync::{Semaphore, watch};
-use tokio::time::timeout;
-use tonic::metadata::MetadataMap;
+use fencepost_proto::{abridged, v1};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::{oneshot, watch};
+use tonic::metadata::{MetadataMap, MetadataValue};
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use super::auth::{self, Agent};
-use super::listener::{self, Connection};
+use super::listener::{self, Connection, Turns};
+use super::pass::Pass;
+use super::reviews::Reviews;
 use super::session::{Directives, Session};
 use super::stream_limit::StreamLimiter;
-use super::tls;
+use super::{auth, tls};
 use crate::index::Dropped;
 use crate::net;
 use crate::replica::Replica;
 
-/// Anyone can ask for a review, and the API server must still have time for the leader's Lease. There is no limit
-/// per second: it would delay the last agents of a large cluster that reconnects.
-const REVIEWS_AT_ONCE: usize = 32;
-/// An agent gives up after this long.
-const REVIEW_WAIT: Duration = Duration::from_secs(10);
+/// Waking the thread costs more than reading a report, so reports that come this close together are read together.
+const LEAST_BETWEEN_POLLS: Duration = Duration::from_millis(4);
 
+/// Connections have a thread of their own, so that the leader's Lease and the verdicts never queue behind them.
 pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
-    let listener = net::listen(replica.config.intake_port).await?;
-    let (acceptors, acceptor) = watch::channel(None);
-    let (reviews, stream_limit) = (Arc::new(Semaphore::new(REVIEWS_AT_ONCE)), StreamLimiter::default());
-    let service = |connection| Service {
-        replica: replica.clone(),
-        reviews: reviews.clone(),
-        stream_limit: stream_limit.clone(),
-        connection,
+    let listener = net::listen(replica.config.intake_port).await?.into_std()?;
+    let ((acceptors, acceptor), (pass_keys, pass_key)) = (watch::channel(None), watch::channel(None));
+    let (reviews, stream_limit) = (Reviews::new(replica.client.clone()), StreamLimiter::default());
+    let shared = Arc::new(Shared { replica: replica.clone(), reviews, pass_key, stream_limit });
+    let delayed = replica.clone();
+    let turns = Turns::new(move |delay| delayed.index().cluster.hold_up_agents(delayed.clock.mono() + delay));
+
+    let (failed, failure) = oneshot::channel();
+    let serve = async move {
+        let service = |connection| Service { shared: shared.clone(), connection };
+        Ok(listener::serve(TcpListener::from_std(listener)?, acceptor, turns, service).await)
     };
+    let serve = move || drop(failed.send(runtime().and_then(|runtime| runtime.block_on(serve))));
+    thread::Builder::new().name("intake".into()).spawn(serve)?;
     tokio::select! {
-        never = listener::serve(listener, acceptor, service) => match never {},
-        never = tls::keep_current(&replica, acceptors) => match never {},
+        never = tls::keep_current(&replica, acceptors, pass_keys) => match never {},
+        ended = failure => {
+            let Err(error) = ended.context("the intake's thread has stopped")?;
+            bail!("cannot serve the intake: {error}")
+        }
     }
 }
 
-struct Service {
+fn runtime() -> std::io::Result<Runtime> {
+    let polled_at = Mutex::new(Instant::now());
+    let pause = move || {
+        let mut polled_at = polled_at.lock();
+        thread::sleep(LEAST_BETWEEN_POLLS.saturating_sub(polled_at.elapsed()));
+        *polled_at = Instant::now();
+    };
+    Builder::new_current_thread().enable_all().on_thread_park(pause).build()
+}
+
+struct Shared {
     replica: Arc<Replica>,
-    reviews: Arc<Semaphore>,
+    reviews: Arc<Reviews>,
+    pass_key: watch::Receiver<Option<hmac::Key>>,
     stream_limit: StreamLimiter,
+}
+
+struct Service {
+    shared: Arc<Shared>,
     connection: Connection,
 }
 
@@ -59,31 +87,44 @@ impl Intake for Service {
         &self,
         request: Request<Streaming<v1::Report>>,
     ) -> Result<Response<Self::ConnectStream>, Status> {
+        let Shared { replica, pass_key, stream_limit, .. } = &*self.shared;
         let (metadata, _, reports) = request.into_parts();
         let call = self.connection.call();
         let call = call.ok_or_else(|| Status::resource_exhausted("a connection carries one call"))?;
-        let agent = self.authenticate(&metadata).await.inspect_err(|status| {
+        let pass = self.shared.authenticate(&metadata).await.inspect_err(|status| {
             if status.code() != Code::Unavailable {
-                self.replica.index().drop_report("an unknown caller", Dropped::Forged, status.message());
+                replica.index().drop_report("an unknown caller", Dropped::Forged, status.message());
             }
         })?;
-        let mut permit = self.stream_limit.acquire(&agent.node);
+        let mut permit = stream_limit.acquire(&pass.agent.node);
         call.admit();
 
-        let (session, directives) = Session::new(self.replica.clone(), agent);
+        let lasts = pass.left(replica.clock.wall());
+        let (session, directives) = Session::new(replica.clone(), pass.agent.clone());
         tokio::spawn(async move {
-            session.run(reports, permit.replaced()).await;
+            session.run(reports, permit.replaced(), lasts).await;
             drop(call);
         });
-        Ok(Response::new(directives))
+        let mut response = Response::new(directives);
+        response.metadata_mut().insert(abridged::HEADER, MetadataValue::from_static("1"));
+        if let Some(key) = &*pass_key.borrow() {
+            let mut sealed = MetadataValue::from_bytes(&pass.seal(key));
+            sealed.set_sensitive(true);
+            response.metadata_mut().insert_bin(PASS_HEADER, sealed);
+        }
+        Ok(response)
     }
 }
 
-impl Service {
-    async fn authenticate(&self, metadata: &MetadataMap) -> Result<Agent, Status> {
-        let token = auth::bearer(metadata)?;
-        let permit = timeout(REVIEW_WAIT, self.reviews.acquire()).await;
-        let _permit = permit.map_err(|_| Status::unavailable("too many agents are connecting"))?;
-        Agent::authenticate(&self.replica.client, token).await
+impl Shared {
+    async fn authenticate(&self, metadata: &MetadataMap) -> Result<Pass, Status> {
+        let (token, clock) = (auth::bearer(metadata)?, &self.replica.clock);
+        let shown = metadata.get_bin(PASS_HEADER).and_then(|sealed| {
+            Pass::open(&sealed.to_bytes().ok()?, self.pass_key.borrow().as_ref()?, clock.wall())
+        });
+        match shown {
+            Some(pass) => Ok(pass),
+            None => Ok(Pass::after_review(self.reviews.authenticate(token).await?, clock.wall())),
+        }
     }
 }

@@ -3,6 +3,8 @@
 mod auth;
 pub mod grpc;
 mod listener;
+mod pass;
+mod reviews;
 mod session;
 mod stream_limit;
 mod tls;

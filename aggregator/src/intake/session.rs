@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fencepost_core::ids::NodeUid;
 use fencepost_core::time::Mono;
+use fencepost_proto::abridged::LastWhole;
 use fencepost_proto::v1;
 use fencepost_proto::v1::directive::Kind;
 use tokio::sync::mpsc;
@@ -21,8 +22,8 @@ use crate::replica::Replica;
 
 /// The reports of an agent that floods are read this far apart, so it only fills its own window.
 const REPORT_GAP: Duration = Duration::from_millis(10);
-/// A stream lasts for between one and two of these; then its token is checked again.
-const STREAM_AGE: Duration = Duration::from_secs(30 * 60);
+/// How much longer a stream goes on if its time is over while the API server is away.
+const EXTENSION: Duration = Duration::from_secs(30 * 60);
 const RESEND_AFTER: Duration = Duration::from_secs(1);
 
 /// Boxed, since a channel sets aside room for 32, and there is a channel for every node.
@@ -40,6 +41,7 @@ pub struct Session {
     /// The version of the index's assignments that this agent's was last made from.
     made_from: u64,
     read_at: Mono,
+    last_whole: LastWhole,
 }
 
 impl Session {
@@ -54,19 +56,21 @@ impl Session {
             sent: None,
             made_from: 0,
             read_at: Mono::default(),
+            last_whole: LastWhole::default(),
         };
         (session, Box::pin(outbound))
     }
 
-    /// Ends with the stream, or when `replaced` does.
+    /// Ends with the stream, when `replaced` does, or after `lasts`, so that the token is checked again.
     pub async fn run(
         mut self,
         mut reports: impl Stream<Item = Result<v1::Report, Status>> + Unpin,
         replaced: impl Future<Output = ()>,
+        lasts: Duration,
     ) {
         let mut replaced = std::pin::pin!(replaced);
         let mut changes = self.replica.index().assignments.subscribe();
-        let mut expiry = std::pin::pin!(sleep(STREAM_AGE.mul_f64(1.0 + fastrand::f64())));
+        let mut expiry = std::pin::pin!(sleep(lasts));
         let refusal = loop {
             tokio::select! {
                 () = &mut replaced => break Status::aborted("a newer stream of this node takes this one's place"),
@@ -75,7 +79,7 @@ impl Session {
                     if self.replica.index().cluster.is_synced() {
                         return;
                     }
-                    expiry.set(sleep(STREAM_AGE));
+                    expiry.set(sleep(EXTENSION));
                 }
                 Ok(()) = changes.changed() => self.assign(false),
                 message = reports.try_next() => match message {
@@ -100,6 +104,9 @@ impl Session {
     }
 
     fn take(&mut self, report: v1::Report) -> Result<(), Status> {
+        let Some(report) = self.last_whole.expand(report) else {
+            return Err(self.undecodable(Status::internal("an abridged report fits no whole one")));
+        };
         let (asked_at_us, assignment_id) = (report.uptime_us, report.assignment_id);
         let wants_lease = report.watchdog.as_ref().is_some_and(|watchdog| watchdog.wants_lease);
         let mut index = self.replica.index();

@@ -98,6 +98,7 @@ impl Conversion {
                 parameters_secret: (!plan.is_empty()).then(|| self.secrets.name_for(plan)),
                 timeout: Some(timeout.clone()),
                 off_is_stopped: None,
+                trust_power_off: None,
             };
             let ipmi = as_ipmi(&agent).filter(|_| has_usual_keys);
             if ipmi.is_some() {

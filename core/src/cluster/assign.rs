@@ -7,6 +7,7 @@ use crate::ids::NodeUid;
 use crate::node::NodeView;
 use crate::observers::{MAX_OBSERVERS, Ring};
 use crate::time::Mono;
+use crate::verdict::reached;
 
 /// A quorum and one more. Nodes with no agent may far outnumber those that can observe them.
 const OBSERVERS_WITHOUT_AGENT: usize = 3;
@@ -61,7 +62,14 @@ impl Cluster {
     }
 
     fn new_stand_ins(&self, node: &NodeView, now: Mono) -> Option<Vec<NodeUid>> {
-        if node.judgement.verdict.is_up() || !node.has_agent {
+        // A node that is up only by its stand-ins' votes would be in doubt again as soon as they had gone.
+        let own_observers_reach_it = || {
+            let mut poll = self.poll(node, now);
+            poll.ballots.truncate(node.observers.len());
+            poll.majority(reached)
+        };
+        let is_up = node.judgement.verdict.is_up() && (node.stand_ins.is_empty() || own_observers_reach_it());
+        if is_up || !node.has_agent {
             return (!node.stand_ins.is_empty()).then(Vec::new);
         }
         let stale_after = node.policy.timing.stale_after();

@@ -29,7 +29,7 @@ use crate::policy::{Pause, Policy};
 use crate::repair::Timers;
 use crate::report::Report;
 use crate::time::Mono;
-use crate::verdict::{self, Judgement};
+use crate::verdict::{self, Judgement, Verdict};
 use crate::vote::{Ballot, Poll, Vote};
 use crate::watchdog::arming::Arming;
 use crate::watchdog::revoke::LeaseIssuer;
@@ -43,6 +43,8 @@ pub struct Cluster {
     /// `None` while the replica has lost its watches.
     synced_since: Option<Mono>,
     last_tick: Option<Mono>,
+    /// Until then, some agent could not report because fencepost kept it waiting.
+    held_up_until: Option<Mono>,
     budget_states: BTreeMap<Option<String>, BudgetState>,
     /// The nodes whose incidents `budget_states` counts.
     counted: BTreeSet<NodeUid>,
@@ -109,7 +111,18 @@ impl Cluster {
     /// The node's verdict at this instant, for a step that cannot be undone.
     pub fn judge(&self, node: &NodeView, now: Mono) -> Judgement {
         let synced_since = self.synced_since.filter(|_| !self.was_paused(now)).unwrap_or(now);
-        verdict::judge(node, &self.poll(node, now), synced_since, now)
+        let judgement = verdict::judge(node, &self.poll(node, now), synced_since, now);
+        let may_be_waiting = node.judgement.verdict != Verdict::AgentDown
+            && self.held_up_until.is_some_and(|until| now < until + node.policy.timing.down_after);
+        match judgement.verdict {
+            Verdict::AgentDown if may_be_waiting => Judgement { verdict: Verdict::Suspect, ..judgement },
+            _ => judgement,
+        }
+    }
+
+    /// Some agent has to wait for its turn at the intake, or for its ConfigMap. Any missing heartbeat may be that one's.
+    pub fn hold_up_agents(&mut self, until: Mono) {
+        self.held_up_until = self.held_up_until.max(Some(until));
     }
 
     pub fn poll(&self, node: &NodeView, now: Mono) -> Poll<'_> {

@@ -5,7 +5,7 @@ use super::Severity::{self, Problem, Warning};
 use super::storage::working_storage;
 use super::{Forecast, Question};
 use crate::cluster::Cluster;
-use crate::device::{Device, Requester, Trust, usable_levels};
+use crate::device::{Device, OffCounts, Requester, Trust, usable_levels};
 use crate::node::NodeView;
 use crate::policy::{Method, Mode};
 use crate::storage::StorageDevice;
@@ -101,12 +101,17 @@ impl Forecast {
     fn check_device(&mut self, device: &Device, requester: Requester, severity: Severity) {
         let fix = fix_for(&device.reason);
         let (severity, summary, fix) = match device.trust {
+            _ if device.off_counts == OffCounts::Never => (
+                severity,
+                "the node's FenceDevice is not used: its agent cannot tell a power-off from a machine that is being suspended",
+                "use the proxmox, vsphere or ec2 driver, or set agent.trustPowerOff if the platform never ignores a power-off",
+            ),
             Trust::Verified if !device.usable(requester) => (
                 severity,
                 "the node's FenceDevice is not used: it shows no identity, and no drill has shown that it switches this machine",
                 "run `fencepost drill NODE` once for each such level, or set unsafeSkipIdentityCheck on the device",
             ),
-            Trust::Verified if device.off_is_ambiguous => (
+            Trust::Verified if device.off_counts == OffCounts::AfterPowerOff => (
                 Warning,
                 "the node's FenceDevice gives no proof for a machine that is off already, since that may be suspended",
                 "set agent.offIsStopped on the device, if its agent never calls a suspended machine off",

@@ -7,7 +7,9 @@ use super::landing::SLOW;
 use super::methods::Attempt;
 use super::tasks::Finished;
 use super::{Action, Answer};
-use crate::device::{Device, OffUncertainty, PowerState, Reading, Requester, Trust, usable_levels};
+use crate::device::{
+    Device, OffCounts, OffUncertainty, PowerState, Reading, Requester, Trust, usable_levels,
+};
 use crate::node::{Maintenance, NodeView};
 use crate::policy::Method;
 use crate::proof::ProofMethod;
@@ -409,6 +411,9 @@ fn why_no_level(devices: &[Device], requester: Requester) -> String {
     };
     let state = match device.trust {
         Trust::Wrong => "is marked wrong",
+        _ if device.off_counts == OffCounts::Never => {
+            "cannot tell Off from suspended, and agent.trustPowerOff is not set"
+        }
         Trust::Unchecked => "has never passed a check",
         Trust::Verified | Trust::Failing => "shows no identity, and no drill has proved it for this node",
     };

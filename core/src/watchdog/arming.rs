@@ -98,7 +98,9 @@ pub fn next(
     }
     // A proof may rely on the record of a node that is silent or has an incident, so it stays as it is.
     let heard = node.liveness.heard_within(node.policy.timing.stale_after(), now.mono);
-    let report = report.filter(|_| heard && !has_incident)?;
+    // One that died just before its cordon still counts as heard for a while, and must not lose its proof to that.
+    let outlived_sign = node.liveness.heartbeat().map(|it| it.at) >= node.liveness.sign_seen_at();
+    let report = report.filter(|_| heard && outlived_sign && !has_incident)?;
 
     let today = offer(node, report, stored, rights, now);
     let too_early = in_force.is_none() && node.liveness.boot_verified_lease(&report.boot).is_none();

@@ -1,6 +1,6 @@
 //! Devices that read Off while the machine's memory is still there.
 
-use fencepost_core::device::{OffUncertainty, PowerState};
+use fencepost_core::device::{OffCounts, OffUncertainty, PowerState};
 use fencepost_core::incident::Outcome;
 use fencepost_core::policy::Method;
 use fencepost_core::verdict::Verdict;
@@ -41,6 +41,18 @@ fn an_agent_that_may_call_a_suspended_machine_off_gives_no_proof_and_resumes_not
     assert!(world.says(0, "offIsStopped"));
     world.request(0, |requests| requests.abort = true);
     assert_eq!((world.closes(0), world.count("Power")), (Outcome::Aborted, 0));
+}
+
+#[test]
+fn a_hypervisors_agent_gives_no_proof_for_a_machine_that_is_suspended_during_its_power_off() {
+    let mut world = World::of(5);
+    world.switch("bmc0").behaviour = Behaviour::Stuck;
+    world.switch("bmc0").device.off_counts = OffCounts::Never;
+    world.partition(&[0]);
+    world.until(|world| world.switches[0].power_offs == 1 || world.is_blocked(0, "NoProof"));
+    world.switch("bmc0").false_off = Some(OffUncertainty::MayBeSuspended);
+    world.stays_blocked(0, "NoProof", secs(90));
+    assert!(world.says(0, "trustPowerOff"));
 }
 
 #[test]

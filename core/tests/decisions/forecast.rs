@@ -1,5 +1,6 @@
 //! The forecast for a node, against what then happens when it dies.
 
+use fencepost_core::device::OffCounts;
 use fencepost_core::device::Trust;
 use fencepost_core::forecast::{Finding, Forecast, Inventory, OtherTool, Severity, Surroundings, Webhook};
 use fencepost_core::node::Maintenance;
@@ -158,7 +159,11 @@ fn what_is_amiss_on_a_node_that_still_runs_is_named() {
             "someone else has tainted",
         ),
         (|world| world.machines[0].facts.excluded = true, Severity::Warning, "left alone on purpose"),
-        (|world| world.switch("bmc0").device.off_is_ambiguous = true, Severity::Warning, "offIsStopped"),
+        (
+            |world| world.switch("bmc0").device.off_counts = OffCounts::AfterPowerOff,
+            Severity::Warning,
+            "offIsStopped",
+        ),
     ];
     for (change, severity, words) in cases {
         let mut world = World::of(3);

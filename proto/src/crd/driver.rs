@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use fencepost_core::device::OffCounts;
 use fencepost_core::fence_agent;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -137,11 +138,25 @@ pub struct AgentSpec {
     /// never be suspended, paused or in an unknown state. Default: false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub off_is_stopped: Option<bool>,
+    /// Use a hypervisor's or a cloud's agent, and believe an Off that follows its own power-off. A machine that ignores
+    /// the power-off because it is being suspended then counts as stopped. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trust_power_off: Option<bool>,
 }
 
 impl AgentSpec {
     /// Whether its Off means that the machine has no power.
     pub fn is_off_stopped(&self) -> bool {
         self.off_is_stopped.unwrap_or_else(|| fence_agent::reads_true_power(&self.name))
+    }
+
+    pub fn off_counts(&self) -> OffCounts {
+        if self.is_off_stopped() {
+            OffCounts::Always
+        } else if self.trust_power_off == Some(true) || !fence_agent::may_meet_suspension(&self.name) {
+            OffCounts::AfterPowerOff
+        } else {
+            OffCounts::Never
+        }
     }
 }

@@ -54,7 +54,9 @@ pub fn directive(bytes: &[u8]) -> bool {
     let report = agent.report();
     assert!(report.sightings.len().max(report.promises.len()) <= MAX_TARGETS);
     for target in agent.sightings.targets().borrow().iter() {
-        assert!(target.interval.as_millis() >= 100 && (1..=MAX_ADDRESSES).contains(&target.addresses.len()));
+        assert!(
+            target.pace.interval.as_millis() >= 100 && (1..=MAX_ADDRESSES).contains(&target.addresses.len())
+        );
         assert!(!target.addresses.iter().any(|ip| ip.is_multicast() || ip.is_unspecified()), "{target:?}");
     }
     true

@@ -10,12 +10,13 @@ use anyhow::Result;
 use fencepost_agent::config::Transport;
 use fencepost_agent::probe::{Probe, Target};
 use fencepost_agent::transport::configmap;
-use fencepost_agent::transport::grpc::{Link, ResyncSignal};
+use fencepost_agent::transport::grpc::Link;
 use fencepost_agent::{Agent, Identity};
 use fencepost_proto::clock::mono;
 use fencepost_proto::names;
 use kube::Client;
 use serde::Deserialize;
+use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use crate::Fleet;
@@ -44,9 +45,9 @@ impl Node {
         let transport: Pin<Box<dyn Future<Output = ()> + Send>> = match fleet.arguments.transport {
             Transport::Grpc => {
                 fs::write(&token_file, token)?;
-                let (ca, resync, reload_ca) =
-                    (fleet.ca.subscribe(), ResyncSignal::default(), ResyncSignal::default());
-                let link = Link { agent: agent.clone(), ca, token_file, resync, reload_ca, closing };
+                let (ca, (connector, resync, reload_ca)) = (fleet.ca.subscribe(), Default::default());
+                let link =
+                    Link { agent: agent.clone(), ca, connector, token_file, resync, reload_ca, closing };
                 // A connection to a local address also comes from it, so the aggregator sees one for each node.
                 Box::pin(link.run(vec![(address, names::INTAKE_PORT).into()]))
             }
@@ -67,30 +68,46 @@ impl Node {
 
 async fn probe(agent: &Agent, fleet: &Arc<Fleet>) {
     let (sightings, mut rounds) = (&agent.sightings, tokio::time::interval(PROBE_EVERY));
-    let targets = sightings.targets();
+    rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut assigned, mut targets) = (sightings.targets(), Vec::new());
+    assigned.mark_changed();
     loop {
         rounds.tick().await;
+        if assigned.has_changed().unwrap_or_default() {
+            let machines = fleet.machines();
+            let with_machine = |it: &Arc<Target>| {
+                let is_real = it.name == fleet.arguments.real_node;
+                (
+                    it.uid.clone(),
+                    machines.get(&it.name).map(|it| it.lost.clone()),
+                    is_real.then(|| it.clone()),
+                )
+            };
+            targets = assigned.borrow_and_update().iter().map(with_machine).collect();
+        }
         let now = mono();
-        for target in targets.borrow().iter() {
-            sightings.probing(&target.uid, now);
-            if fleet.machines().get(&target.name).is_some_and(|machine| !machine.lost.is_cancelled()) {
-                sightings.agent_answered(&target.uid, now);
-                sightings.reached(&target.uid, Probe::Icmp, now);
-                sightings.reached(&target.uid, Probe::Http, now);
-            } else {
-                sightings.review(&target.uid, now);
+        for (uid, lost, real) in &targets {
+            let is_http_due = sightings.probing(uid, now);
+            if lost.as_ref().is_some_and(|lost| !lost.is_cancelled()) {
+                sightings.reached(uid, Probe::Icmp, now);
+                if !sightings.skip_http(uid, now) {
+                    sightings.reached(uid, Probe::Http, now);
+                    sightings.agent_answered(uid, now);
+                }
             }
-            if target.name == fleet.arguments.real_node {
-                tokio::spawn(send_real_probes(fleet.clone(), target.clone()));
+            if let Some(target) = real {
+                tokio::spawn(send_real_probes(fleet.clone(), target.clone(), is_http_due));
             }
         }
     }
 }
 
 /// Answering its observers is part of what the real agent costs.
-async fn send_real_probes(fleet: Arc<Fleet>, target: Arc<Target>) {
+async fn send_real_probes(fleet: Arc<Fleet>, target: Arc<Target>, by_http: bool) {
     for &address in &target.addresses {
         fleet.icmp.reaches(address, PROBE_EVERY).await;
-        fleet.http.probe(&target.name, (address, names::AGENT_PORT).into(), PROBE_EVERY).await;
+        if by_http {
+            fleet.http.probe(&target.name, (address, names::AGENT_PORT).into(), PROBE_EVERY).await;
+        }
     }
 }

@@ -120,7 +120,12 @@ impl Setup {
                 kind,
                 is_taken_on_trust: is_taken_on_trust && !is_bmc,
                 trouble: None,
-                lie: if is_bmc && lies_off { Trouble::FalseOff } else { Trouble::Stuck },
+                lie: match kind {
+                    power::Kind::Bmc { .. } if lies_off => Trouble::FalseOff,
+                    // Most are given `trustPowerOff`, which is their operator's word that they are never stuck.
+                    power::Kind::Hypervisor if has_chassis => Trouble::Slow,
+                    _ => Trouble::Stuck,
+                },
                 changing_until: 0,
             }
         };

@@ -6,7 +6,7 @@ fn at(millis: u64) -> Mono {
 
 fn target(uid: &str, address: &str, probe_interval_ms: u32) -> v1::Target {
     let (uid, name, addresses) = (uid.into(), format!("node-{uid}"), vec![address.into()]);
-    v1::Target { uid, name, addresses, kubelet_port: 0, probe_interval_ms }
+    v1::Target { uid, name, addresses, probe_interval_ms, ..v1::Target::default() }
 }
 
 fn watching_a() -> (Sightings, NodeUid) {

@@ -3,37 +3,31 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use fencepost_proto::names::{AGGREGATOR, MAX_ASSIGNMENT_BYTES};
+use fencepost_proto::abridged::{self, LastWhole};
+use fencepost_proto::admission::PASS_HEADER;
+use fencepost_proto::names::MAX_ASSIGNMENT_BYTES;
 use fencepost_proto::v1::intake_client::IntakeClient;
 use fencepost_proto::v1::{Directive, Report};
 use futures::{Stream, StreamExt, stream};
-use hyper_util::client::legacy::connect::HttpConnector;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::metadata::AsciiMetadataValue;
-use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
-use tonic::{Code, Request, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming};
 
-use crate::Agent;
-use crate::transport::retry::{Failures, ResyncSignal};
+use super::connector::{Busy, Connector};
+use crate::transport::retry::{Failures, ResyncSignal, jittered};
 use crate::transport::{ReportRate, Schedule};
+use crate::{Agent, lock};
 
 const REPORT_RATE: ReportRate =
     ReportRate { first_interval: Duration::from_secs(1), gap: Duration::from_millis(50) };
-const CONNECT_DEADLINE: Duration = Duration::from_millis(1500);
-/// A replica that has just started has thousands to get through, and giving up would only add to them.
-const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
 /// The replica may have to ask the API server about the token.
 const ADMISSION_DEADLINE: Duration = Duration::from_secs(10);
-/// A report that is not acknowledged for this long shows that the path is dead, at no cost to the replica.
-const ACKNOWLEDGEMENT_DEADLINE: Duration = Duration::from_millis(3500);
-/// For a replica that has hung while its kernel answers.
-const PING_AFTER: Duration = Duration::from_secs(10);
-const PING_DEADLINE: Duration = Duration::from_secs(2);
 /// A stream that lasts this long has worked, however it ends.
 const SETTLED_AFTER: Duration = Duration::from_secs(1);
 
@@ -42,6 +36,7 @@ pub struct Link {
     pub agent: Arc<Agent>,
     /// The PEM of the aggregator's CA, once it is known.
     pub ca: watch::Receiver<Option<String>>,
+    pub connector: Arc<Connector>,
     pub token_file: PathBuf,
     /// Raised while connections fail.
     pub resync: ResyncSignal,
@@ -61,11 +56,19 @@ impl Link {
             }
             let Err(error) = ended else { continue };
             failures.add(&error);
+            if let Some(Busy(retry_after)) = error.downcast_ref() {
+                self.closing.run_until_cancelled(sleep(jittered(*retry_after))).await;
+                continue;
+            }
             if failures.count() > 1 {
                 self.resync.raise();
             }
             if is_untrusted(&error) {
                 self.reload_ca.raise();
+            }
+            if is_rejection(&error) {
+                // It may be for an earlier Node of this name, while the token has been renewed.
+                lock(&self.connector.pass).take();
             }
             addresses.rotate_left(1);
             let most = Duration::from_secs(if is_rejection(&error) { 5 } else { 1 });
@@ -77,8 +80,13 @@ impl Link {
         // The connection's own task sends the reports, and would go on after this one has ended.
         let over = CancellationToken::new();
         let _end_reports = over.drop_guard_ref();
-        let reports = self.reports().take_until(over.clone().cancelled_owned());
-        let mut directives = self.connect(address, reports).await?;
+        let may_abridge = Arc::new(AtomicBool::new(false));
+        let reports = self.reports(may_abridge.clone()).take_until(over.clone().cancelled_owned());
+        let (metadata, mut directives, _) = Box::pin(self.connect(address, reports)).await?.into_parts();
+        may_abridge.store(metadata.contains_key(abridged::HEADER), Ordering::Relaxed);
+        if let Some(pass) = metadata.get_bin(PASS_HEADER) {
+            *lock(&self.connector.pass) = Some(pass.clone());
+        }
 
         let follow_directives = async {
             while let Some(directive) = directives.message().await? {
@@ -98,40 +106,33 @@ impl Link {
     }
 
     /// Each is made when the connection asks for it, so none waits in a queue of ours.
-    fn reports(&self) -> impl Stream<Item = Report> + use<> {
+    fn reports(&self, may_abridge: Arc<AtomicBool>) -> impl Stream<Item = Report> + use<> {
         let schedule = Schedule::new(self.agent.clone(), REPORT_RATE, self.closing.clone());
-        stream::unfold(schedule, |mut schedule| async {
+        let whole = stream::unfold(schedule, |mut schedule| async {
             schedule.due().await.then(|| (schedule.agent.report(), schedule))
-        })
+        });
+        let mut last_whole = LastWhole::default();
+        whole.map(move |it| if may_abridge.load(Ordering::Relaxed) { last_whole.abridge(it) } else { it })
     }
 
     async fn connect(
         &mut self,
         address: SocketAddr,
         reports: impl Stream<Item = Report> + Send + 'static,
-    ) -> Result<Streaming<Directive>> {
+    ) -> Result<Response<Streaming<Directive>>> {
         let ca = self.ca.wait_for(Option::is_some).await?.clone().unwrap_or_default();
-        let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).domain_name(AGGREGATOR);
-        let endpoint = Endpoint::from_shared(format!("https://{address}"))?
-            .tls_config(tls)?
-            .http2_keep_alive_interval(PING_AFTER)
-            .keep_alive_timeout(PING_DEADLINE)
-            .keep_alive_while_idle(true);
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_DEADLINE));
-        tcp.set_tcp_user_timeout(Some(ACKNOWLEDGEMENT_DEADLINE));
-        let channel = timeout(HANDSHAKE_DEADLINE, endpoint.connect_with_connector(tcp))
-            .await
-            .context("connecting")??;
+        let channel = self.connector.connect(address, &ca).await?;
 
         let mut request = Request::new(reports);
         request.metadata_mut().insert("authorization", self.bearer()?);
+        if let Some(mut pass) = lock(&self.connector.pass).clone() {
+            pass.set_sensitive(true);
+            request.metadata_mut().insert_bin(PASS_HEADER, pass);
+        }
         // A Directive wraps its Assignment in a few bytes.
         let mut client = IntakeClient::new(channel).max_decoding_message_size(MAX_ASSIGNMENT_BYTES + 16);
         let admitted = timeout(ADMISSION_DEADLINE, client.connect(request)).await;
-        Ok(admitted.context("waiting to be admitted")??.into_inner())
+        Ok(admitted.context("waiting to be admitted")??)
     }
 
     /// The kubelet replaces the token before it expires.

@@ -1,5 +1,6 @@
 //! The gRPC transport: a stream to every replica of the aggregator, so that a new leader is already warm.
 
+mod connector;
 mod link;
 mod replicas;
 
@@ -20,6 +21,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::connector::Connector;
 use super::follow::Follower;
 pub use super::retry::ResyncSignal;
 use super::retry::{Failures, ResyncListener, call_api};
@@ -31,6 +33,7 @@ pub async fn run(agent: Arc<Agent>, client: Client, token_file: PathBuf, closing
     let link = Link {
         agent,
         ca,
+        connector: Arc::default(),
         token_file,
         resync: resync.clone(),
         reload_ca: reload_ca.clone(),

@@ -179,6 +179,11 @@ impl Worker {
             announce_workloads(&self.guard, &self.state.record.workloads, &incident);
         }
         (self.incident, self.state) = (incident, step.state);
+        if self.unconfirmed.is_none() {
+            // Or one that has just closed would count as open for another tick, and the node's next as its duplicate.
+            let stored = LedgerEntry::of(&self.incident.spec.node_name, &self.state.record);
+            self.guard.replica.index().reserve(&self.name, stored);
+        }
 
         self.revoke(step.revoking);
         for stored in actions {

@@ -1,22 +1,26 @@
 //! The life of one connection.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use fencepost_proto::admission::busy;
 use fencepost_proto::names::MAX_REPORT_BYTES;
 use fencepost_proto::v1::intake_server::{Intake, IntakeServer};
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::io::InspectReader;
 use tracing::debug;
 
-use super::handshake::Handshake;
 use super::pre_auth::Slot;
+use super::turns::{LONGEST_TURN, Turn, Turns};
 
-/// For the TLS handshake and the call's headers.
+/// For a caller's first bytes, and from its turn for the TLS handshake and the call's headers.
 pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
 /// More than the handshake, the headers and a full window, so an agent that waits for its review stays within it.
 pub const MAX_PRE_AUTH_BYTES: usize = 96 * 1024;
@@ -71,13 +75,24 @@ impl Drop for Call {
 }
 
 pub async fn serve_connection(
-    socket: TcpStream,
-    handshake: Handshake,
+    mut socket: TcpStream,
+    acceptor: TlsAcceptor,
+    turns: Arc<Turns>,
     service: impl Intake,
     Connection(stage): Connection,
     mut slot: Slot,
 ) {
     let (arrived, mut stages) = (Instant::now(), stage.subscribe());
+    let of_address = slot.turns.clone();
+    let turn = tokio::select! {
+        // Boxed, like everything that an open stream no longer needs.
+        turn = Box::pin(await_turn(&mut socket, &turns, of_address)) => turn,
+        () = slot.evicted() => None,
+    };
+    let Some(turn) = turn else {
+        drop(socket);
+        return sleep_until(arrived + MIN_SLOT_TIME).await;
+    };
     let (over_limit, mut read) = (Notify::new(), 0_usize);
     let count = |bytes: &[u8]| {
         read = read.saturating_add(bytes.len());
@@ -85,10 +100,10 @@ pub async fn serve_connection(
             over_limit.notify_one();
         }
     };
-    let mut connection = Box::pin(serve_http2(socket, count, handshake, service));
+    let mut connection = Box::pin(serve_http2(socket, count, acceptor, service));
     let is_admitted = tokio::select! {
         biased;
-        is_admitted = admission(&mut stages) => is_admitted,
+        is_admitted = Box::pin(admission(&mut stages, turn)) => is_admitted,
         () = slot.evicted() => false,
         () = over_limit.notified() => false,
         () = &mut connection => false,
@@ -104,13 +119,33 @@ pub async fn serve_connection(
     }
 }
 
+/// A caller that says nothing takes no turn, and one that gets none is told when to come back.
+async fn await_turn(socket: &mut TcpStream, turns: &Turns, of_address: Arc<Semaphore>) -> Option<Turn> {
+    timeout(CALL_DEADLINE, socket.peek(&mut [0])).await.ok()?.ok().filter(|bytes| *bytes > 0)?;
+    let retry_after = match turns.take(of_address).await {
+        Ok(turn) => return Some(turn),
+        Err(retry_after) => retry_after,
+    };
+    // Closing with its hello unread would reset the connection, and the answer could be lost with it.
+    let _ = socket.try_read(&mut vec![0; MAX_HEADER_BYTES as usize]);
+    let _ = timeout(LINGER, socket.write_all(busy(retry_after).as_bytes())).await;
+    None
+}
+
 /// False once the connection has no more reason to be open.
-async fn admission(stages: &mut watch::Receiver<Stage>) -> bool {
-    if timeout(CALL_DEADLINE, next_after(stages, Stage::Connected)).await.is_err() {
-        return false;
-    }
-    // A call has deadlines of its own.
-    let is_admitted = next_after(stages, Stage::Calling).await == Stage::Admitted;
+async fn admission(stages: &mut watch::Receiver<Stage>, turn: Turn) -> bool {
+    let mut outcome = std::pin::pin!(async {
+        timeout(CALL_DEADLINE, next_after(stages, Stage::Connected)).await.ok()?;
+        // A call has deadlines of its own.
+        Some(next_after(stages, Stage::Calling).await == Stage::Admitted)
+    });
+    let in_turn = timeout(LONGEST_TURN, &mut outcome).await;
+    drop(turn);
+    let outcome = match in_turn {
+        Ok(outcome) => outcome,
+        Err(_) => outcome.await,
+    };
+    let Some(is_admitted) = outcome else { return false };
     if !is_admitted {
         sleep(LINGER).await;
     }
@@ -129,7 +164,7 @@ async fn next_after(stages: &mut watch::Receiver<Stage>, past: Stage) -> Stage {
 async fn serve_http2(
     socket: TcpStream,
     on_read: impl FnMut(&[u8]) + Unpin,
-    handshake: Handshake,
+    acceptor: TlsAcceptor,
     service: impl Intake,
 ) {
     let mut http = http2::Builder::new(TokioExecutor::new());
@@ -140,7 +175,7 @@ async fn serve_http2(
     let served = async {
         socket.set_nodelay(true)?;
         // Boxed, so that the handshake's memory is freed once it is done.
-        let stream = Box::pin(handshake.accept(InspectReader::new(socket, on_read))).await?;
+        let stream = Box::pin(acceptor.accept(InspectReader::new(socket, on_read))).await?;
         http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)).await?;
         anyhow::Ok(())
     };

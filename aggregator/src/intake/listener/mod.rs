@@ -2,8 +2,8 @@
 //! time and memory until that call is authenticated.
 
 mod connection;
-mod handshake;
 mod pre_auth;
+mod turns;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -17,21 +17,23 @@ use tracing::{debug, warn};
 
 pub use self::connection::Connection;
 use self::connection::serve_connection;
-use self::handshake::Handshake;
 use self::pre_auth::{MAX_SLOTS, PreAuthLimiter};
+pub use self::turns::Turns;
 use crate::net;
 
 /// Enough for every connection and a BMC for each node. Container runtimes may give only 1,024.
 const OPEN_FILES: u64 = 65_536;
 
-/// Serves each connection with a service of its own. Until there is a certificate, it closes them.
+/// Serves each connection with a service of its own. Until there is a certificate, they wait in the kernel.
 pub async fn serve<S: Intake>(
     listener: TcpListener,
-    acceptor: watch::Receiver<Option<TlsAcceptor>>,
+    mut acceptor: watch::Receiver<Option<TlsAcceptor>>,
+    turns: Turns,
     service: impl Fn(Connection) -> S,
 ) -> Infallible {
     raise_limits(&listener);
-    let (pre_auth, lock) = (PreAuthLimiter::new(), Arc::default());
+    let (pre_auth, turns) = (PreAuthLimiter::new(), Arc::new(turns));
+    let _ = acceptor.wait_for(Option::is_some).await;
     loop {
         let (socket, from) = net::accept(&listener).await;
         let Some(acceptor) = acceptor.borrow().clone() else { continue };
@@ -39,9 +41,9 @@ pub async fn serve<S: Intake>(
             debug!(%from, "an address has too many unauthenticated connections");
             continue;
         };
-        let handshake = Handshake { acceptor, lock: Arc::clone(&lock) };
         let connection = Connection::default();
-        tokio::spawn(serve_connection(socket, handshake, service(connection.clone()), connection, slot));
+        let service = service(connection.clone());
+        tokio::spawn(serve_connection(socket, acceptor, turns.clone(), service, connection, slot));
     }
 }
 

@@ -5,20 +5,29 @@ use std::sync::Arc;
 
 use fencepost_core::connection_limit::{ConnectionLimit, Ticket};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
+
+use super::turns::AT_ONCE_PER_ADDRESS;
 
 /// Room for every agent of the largest cluster at once.
 pub const MAX_SLOTS: usize = 6_000;
 pub const MAX_SLOTS_PER_ADDRESS: usize = 64;
 
-/// Dropping a sender evicts its connection.
 #[derive(Clone)]
-pub struct PreAuthLimiter(Arc<Mutex<ConnectionLimit<oneshot::Sender<()>>>>);
+pub struct PreAuthLimiter(Arc<Mutex<ConnectionLimit<Member>>>);
+
+struct Member {
+    /// Dropping it evicts the connection.
+    _keep: oneshot::Sender<()>,
+    turns: Arc<Semaphore>,
+}
 
 pub struct Slot {
     pre_auth: PreAuthLimiter,
     ticket: Ticket,
     evicted: oneshot::Receiver<()>,
+    /// Shared by the slots of one address.
+    pub turns: Arc<Semaphore>,
 }
 
 impl PreAuthLimiter {
@@ -31,8 +40,11 @@ impl PreAuthLimiter {
     pub fn acquire(&self, address: IpAddr) -> Option<Slot> {
         let mut slots = self.0.lock();
         (slots.count_from(address) < MAX_SLOTS_PER_ADDRESS).then(|| {
-            let (keep, evicted) = oneshot::channel();
-            Slot { pre_auth: self.clone(), ticket: slots.join(address, keep), evicted }
+            let (_keep, evicted) = oneshot::channel();
+            let turns = slots.oldest_from(address).map(|member| member.turns.clone());
+            let turns = turns.unwrap_or_else(|| Arc::new(Semaphore::new(AT_ONCE_PER_ADDRESS)));
+            let ticket = slots.join(address, Member { _keep, turns: turns.clone() });
+            Slot { pre_auth: self.clone(), ticket, evicted, turns }
         })
     }
 }

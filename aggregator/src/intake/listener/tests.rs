@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use fencepost_proto::admission::retry_after;
 use fencepost_proto::names::AGGREGATOR;
 use fencepost_proto::v1::intake_client::IntakeClient;
 use fencepost_proto::v1::{Directive, Report};
@@ -25,6 +26,7 @@ use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::connection::{CALL_DEADLINE, MAX_HEADER_BYTES, MAX_PRE_AUTH_BYTES, MIN_SLOT_TIME};
 use super::pre_auth::MAX_SLOTS_PER_ADDRESS;
+use super::turns::AT_ONCE_PER_ADDRESS;
 use super::*;
 use crate::intake::tls::Authority;
 use crate::net::PROVIDER;
@@ -63,7 +65,7 @@ impl Server {
         let acceptor = watch::channel(Some(ca.issue_leaf(Timestamp::now()).unwrap())).1;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(serve(listener, acceptor, Echo));
+        tokio::spawn(serve(listener, acceptor, Turns::new(|_| ()), Echo));
         Self { address, ca: ca.certificate }
     }
 
@@ -188,6 +190,23 @@ async fn a_connection_that_closes_early_still_holds_its_slot() {
     let (other, ()) = tokio::join!(listener.client(2), ends(next));
     other.unwrap();
     assert!(began.elapsed() >= MIN_SLOT_TIME);
+}
+
+#[tokio::test]
+async fn a_caller_that_gets_no_turn_is_told_when_to_come_back() {
+    let (listener, mut stalled) = (Server::open().await, Vec::new());
+    for _ in 0..4 * AT_ONCE_PER_ADDRESS {
+        let mut socket = listener.socket(1).await;
+        // The first byte of a hello.
+        socket.write_all(b"\x16").await.unwrap();
+        stalled.push(socket);
+    }
+    let (mut other, _) = listener.client(2).await.unwrap();
+    other.connect(call(Some("now"), 0)).await.unwrap();
+
+    let mut answer = Vec::new();
+    ends(stalled.last_mut().unwrap().read_to_end(&mut answer)).await.unwrap();
+    assert_eq!(retry_after(&answer), Some(Duration::from_secs(1)));
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Context;
+use aws_lc_rs::hmac;
 use fencepost_proto::names;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
@@ -18,10 +19,13 @@ use rustls::server::ParsedCertificate;
 use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
+use super::tickets::Tickets;
 use crate::net::PROVIDER;
 
 const CA_DAYS: i64 = 20 * 365;
 const LEAF_DAYS: i64 = 30;
+/// An agent uses one up on each try, also on a replica that sends it away.
+const TICKETS: usize = 4;
 
 /// Both in PEM form. Not `Debug`, for the key's sake.
 #[derive(Clone, PartialEq, Eq)]
@@ -32,8 +36,11 @@ pub struct Authority {
 
 impl Authority {
     pub fn generate(now: Timestamp) -> anyhow::Result<Self> {
-        let key = KeyPair::generate()?;
-        Ok(Self { certificate: ca_params(now).self_signed(&key)?.pem(), key: key.serialize_pem() })
+        Self::with_key(&KeyPair::generate()?, now)
+    }
+
+    pub(super) fn with_key(key: &KeyPair, now: Timestamp) -> anyhow::Result<Self> {
+        Ok(Self { certificate: ca_params(now).self_signed(key)?.pem(), key: key.serialize_pem() })
     }
 
     /// Fails rather than give a leaf that agents would reject.
@@ -41,10 +48,18 @@ impl Authority {
         let (leaf, key) = self.leaf(now)?;
         self.verify(&leaf, now).context("its certificate and its key are not those of fencepost's CA")?;
         let builder = ServerConfig::builder_with_provider(PROVIDER.clone());
-        let builder = builder.with_safe_default_protocol_versions()?.with_no_client_auth();
+        let builder = builder.with_protocol_versions(&[&rustls::version::TLS13])?.with_no_client_auth();
         let mut config = builder.with_single_cert(vec![leaf], key)?;
         config.alpn_protocols = vec![b"h2".to_vec()];
+        config.ticketer =
+            Arc::new(Tickets::new(self.derive(&format!("tickets of {}", day_of(now))).as_ref())?);
+        config.send_tls13_tickets = TICKETS;
         Ok(TlsAcceptor::from(Arc::new(config)))
+    }
+
+    /// A secret that all replicas share for this purpose, and that ends with the CA.
+    pub fn derive(&self, purpose: &str) -> hmac::Tag {
+        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, self.key.as_bytes()), purpose.as_bytes())
     }
 
     fn leaf(&self, now: Timestamp) -> anyhow::Result<(CertificateDer<'static>, PrivateKeyDer<'static>)> {
@@ -52,7 +67,7 @@ impl Authority {
         let mut params = valid_for(LEAF_DAYS, names::AGGREGATOR, now);
         params.subject_alt_names = vec![rcgen::SanType::DnsName(names::AGGREGATOR.try_into()?)];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(issuer.key().algorithm())?;
         let leaf = params.signed_by(&key, &issuer)?.der().clone();
         Ok((leaf, PrivateKeyDer::Pkcs8(key.serialize_der().into())))
     }

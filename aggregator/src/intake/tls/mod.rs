@@ -1,12 +1,14 @@
 //! The intake's certificates: a long-lived CA in a Secret, and a short-lived leaf in each replica's memory.
 
 mod authority;
+mod tickets;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use aws_lc_rs::hmac;
 use fencepost_proto::names;
 use jiff::Timestamp;
 use jiff::civil::Date;
@@ -26,8 +28,13 @@ use crate::replica::Replica;
 
 const CHECK_EVERY: Duration = Duration::from_secs(30);
 
-/// Keeps the CA stored and published, and `acceptor` supplied with a leaf of it. Open streams outlive a renewal.
-pub async fn keep_current(replica: &Replica, acceptor: watch::Sender<Option<TlsAcceptor>>) -> Infallible {
+/// Keeps the CA stored and published, `acceptor` supplied with a leaf of it, and `pass_key` with its key for passes.
+/// Open streams outlive a renewal.
+pub async fn keep_current(
+    replica: &Replica,
+    acceptor: watch::Sender<Option<TlsAcceptor>>,
+    pass_key: watch::Sender<Option<hmac::Key>>,
+) -> Infallible {
     let mut leaf = Leaf { acceptor, issued: None };
     let watched =
         || replica.index().secrets.get(names::CA).and_then(|it| it.metadata.resource_version.clone());
@@ -37,6 +44,7 @@ pub async fn keep_current(replica: &Replica, acceptor: watch::Sender<Option<TlsA
             let secret = stored_ca(replica).await?;
             let ca = authority_in(&secret).and_then(|ca| leaf.renew(&ca, replica.clock.wall()).map(|()| ca));
             let ca = ca.with_context(|| format!("delete the Secret {} to have a new one made", names::CA))?;
+            pass_key.send_replace(Some(hmac::Key::new(hmac::HMAC_SHA256, ca.derive("passes").as_ref())));
             publish(replica, &ca.certificate).await
         };
         if let Err(error) = renewed.await {

@@ -100,6 +100,8 @@ impl ControlPlane {
 
     fn spawn(&self, program: &str, arguments: &[String]) -> Result<Child> {
         let mut command = self.network.command(program);
+        // With thousands of hollow nodes, Go's garbage collector would take the cores from what is being measured.
+        command.envs((self.spec.nodes == 0).then_some(("GOGC", "400")));
         command.args(arguments).stdin(Stdio::null()).kill_on_drop(true);
         Ok(command.log_to(&self.dir.logs().join(format!("{program}.log")))?.spawn()?)
     }

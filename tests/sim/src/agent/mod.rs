@@ -1,4 +1,4 @@
-//! The agent's process: the real witness and holder, with the simulator's own probes and transports.
+//! The agent's process: the real witness, holder and history of probes, with the simulator's own probes and transports.
 
 mod probes;
 mod watchdog;
@@ -230,14 +230,15 @@ impl World {
             timeouts_to_reset: 1,
             lacks_witnesses: agent.holder.lacks_witnesses(now),
         };
-        let sightings: Vec<_> = agent.watches.iter().map(|watch| watch.sighting(now)).collect();
+        let sightings: Vec<_> =
+            agent.watches.iter().map(|watch| watch.history.sighting(&watch.target, now)).collect();
         let report = v1::Report {
             node_name: name(host),
             boot_id: agent.id.boot.as_str().to_owned(),
             pod_uid: agent.id.pod.as_str().to_owned(),
             sequence: agent.sequence,
             uptime_us: micros(now.uptime()),
-            late: agent.watches.iter().any(|watch| watch.is_late(now)),
+            late: agent.watches.iter().any(|watch| watch.history.is_late(now)),
             shutting_down: agent.shutting_down,
             sightings: sightings.iter().map(Into::into).collect(),
             silent_agents: sightings
@@ -250,8 +251,7 @@ impl World {
             promises: agent.witness.promises(now).iter().map(Into::into).collect(),
             ..v1::Report::default()
         };
-        let longest_probe_interval =
-            agent.watches.iter().map(|watch| watch.interval).max().unwrap_or_default();
+        let longest_probe_interval = agent.watches.iter().map(Watch::interval).max().unwrap_or_default();
         let heartbeat =
             Rc::new(Heartbeat { from: host, agent: agent.pid, made_at, longest_probe_interval, report });
         if self.setup.transport == Transport::ConfigMap {

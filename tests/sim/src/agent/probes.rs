@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use fencepost_core::ids::NodeUid;
-use fencepost_core::report::Sighting;
+use fencepost_core::probing::{History, Pace, Probe};
 use fencepost_core::time::Mono;
-use fencepost_core::timing::{Transport, lost_after};
+use fencepost_core::timing::Transport;
 use fencepost_proto::v1;
 
+use crate::clock::millis;
 use crate::runtime::{Millis, SECOND, Task};
 use crate::world::{Host, World};
 
@@ -15,48 +16,28 @@ use crate::world::{Host, World};
 const AT_ONCE: Millis = 2;
 
 pub struct Watch {
-    target: NodeUid,
+    pub target: NodeUid,
     host: Host,
-    pub interval: Millis,
-    since: Mono,
-    last_round: Mono,
-    late_until: Mono,
-    icmp: Option<Mono>,
-    http: Option<Mono>,
-    agent: Option<Mono>,
-    lost: bool,
+    pub history: History,
 }
 
 impl Watch {
-    fn lost_after(&self) -> Duration {
-        lost_after(Duration::from_millis(self.interval))
+    pub fn interval(&self) -> Millis {
+        millis(self.history.pace().interval)
     }
 
-    fn is_stalled(&self, now: Mono) -> bool {
-        now.since(self.last_round) > self.lost_after()
-    }
-
-    pub fn is_late(&self, now: Mono) -> bool {
-        self.is_stalled(now) || now < self.late_until
-    }
-
-    pub fn sighting(&self, now: Mono) -> Sighting {
-        Sighting {
-            target: self.target.clone(),
-            watched_for: if self.is_stalled(now) { Duration::ZERO } else { now.since(self.since) },
-            icmp: self.icmp.map(|at| now.since(at)),
-            http: self.http.map(|at| now.since(at)),
-            agent_silent: !self.is_stalled(now)
-                && now.since(self.agent.unwrap_or_default().max(self.since))
-                    > Duration::from_millis(10 * self.interval),
-            displaced: false,
+    /// An echo has come after this long. If HTTP is asked too, the same round trip stands for that.
+    fn reached(&mut self, took: Millis, http: bool, agent: bool, now: Mono) {
+        self.history.reached(Probe::Icmp, now);
+        if took <= millis(self.history.pace().echo_within()) && self.history.skip_http() {
+            return;
         }
-    }
-
-    fn reached(&mut self, http: bool, agent: bool, now: Mono) {
-        self.icmp = Some(now);
-        self.http = if http { Some(now) } else { self.http };
-        self.agent = if agent { Some(now) } else { self.agent };
+        if http {
+            self.history.reached(Probe::Http, now);
+        }
+        if agent {
+            self.history.agent_answered(now);
+        }
     }
 }
 
@@ -72,7 +53,7 @@ pub async fn run(task: Task, host: Host) {
             }
             let (now, (agent, _)) = (world.now, world.agent(host));
             let every = agent.report_interval;
-            let delay = agent.watches.iter().map(|watch| watch.interval).fold(every, Millis::min);
+            let delay = agent.watches.iter().map(Watch::interval).fold(every, Millis::min);
             let due = now + delay / 2 >= reported_at + every;
             if due && reports_first {
                 world.report(host);
@@ -92,25 +73,16 @@ impl World {
         let (agent, now) = self.agent(host);
         let mut before = std::mem::take(&mut agent.watches);
         let watch = |target: &v1::Target| {
-            let (target, interval) = (&NodeUid::from(&target.uid), target.probe_interval_ms.into());
+            let [interval, http_interval] = [target.probe_interval_ms, target.http_interval_ms]
+                .map(|ms| Duration::from_millis(ms.into()));
+            let (target, pace) = (&NodeUid::from(&target.uid), Pace { interval, http_interval });
             let known = before.iter().position(|watch| watch.target == *target);
             let mut watch = known.map(|index| before.swap_remove(index)).unwrap_or_else(|| Watch {
                 target: target.clone(),
                 host: self.truth.hosts[target],
-                interval,
-                since: now,
-                last_round: now,
-                late_until: now,
-                icmp: None,
-                http: None,
-                agent: None,
-                lost: false,
+                history: History::new(pace, now),
             });
-            let was_on_time = !watch.is_stalled(now);
-            watch.interval = interval;
-            if was_on_time && watch.is_stalled(now) {
-                (watch.since, watch.last_round) = (now, now);
-            }
+            watch.history.set_pace(pace, now);
             watch
         };
         let watches = targets.iter().map(watch).collect();
@@ -122,27 +94,27 @@ impl World {
         let (agent, now) = self.agent(host);
         let (pid, mut watches, mut changed) = (agent.pid, std::mem::take(&mut agent.watches), false);
         for watch in &mut watches {
-            if now.since(watch.last_round) < Duration::from_millis(watch.interval * 9 / 10) {
+            if now.since(watch.history.last_round()) < watch.history.pace().interval * 9 / 10 {
                 continue;
             }
-            if watch.is_stalled(now) {
-                (watch.since, watch.late_until) = (now, now + watch.lost_after());
-            }
-            watch.last_round = now;
+            watch.history.begin_round(now);
             let boot = self.machines[watch.host].boot.as_ref().filter(|_| !self.is_suspended(watch.host));
             let target = boot.map(|boot| boot.userland);
             let http = target.is_some_and(|userland| self.is_running(userland));
             let by_agent = self.agent_pid(watch.host).is_some_and(|agent| self.is_running(agent));
-            let deadline = (4 * watch.interval).max(2 * SECOND);
+            let deadline = (4 * watch.interval()).max(2 * SECOND);
             let took = target.and_then(|_| self.round_trip(host, watch.host)).filter(|took| *took < deadline);
+            if took.is_none_or(|took| took > millis(watch.history.pace().echo_within())) {
+                watch.history.skip_http();
+            }
             match took {
-                Some(..=AT_ONCE) => watch.reached(http, by_agent, now),
+                Some(took @ ..=AT_ONCE) => watch.reached(took, http, by_agent, now),
                 Some(took) => {
                     let target = watch.target.clone();
                     self.after(took, pid, move |world| {
                         let (agent, now) = world.agent(host);
                         let watch = agent.watches.iter_mut().find(|watch| watch.target == target);
-                        watch.into_iter().for_each(|watch| watch.reached(http, by_agent, now));
+                        watch.into_iter().for_each(|watch| watch.reached(took, http, by_agent, now));
                     });
                 }
                 None => {}
@@ -150,8 +122,7 @@ impl World {
             if !http || took.is_none_or(|took| took > AT_ONCE) {
                 self.truth.missed(host, watch.host, self.now);
             }
-            let lost = now.since(watch.icmp.unwrap_or(watch.since)) >= watch.lost_after();
-            changed |= std::mem::replace(&mut watch.lost, lost) != lost;
+            changed |= watch.history.review(now + Duration::from_millis(1));
         }
         self.agent(host).0.watches = watches;
         changed

@@ -78,7 +78,8 @@ impl Switch {
                 spec["agent"] = json!({"name": "fence_apc", "parameters": {"plug": address}})
             }
             Kind::Hypervisor => {
-                spec["agent"] = json!({"name": "fence_virsh", "parameters": {"plug": address}})
+                spec["agent"] = json!({"name": "fence_virsh", "parameters": {"plug": address}});
+                spec["agent"]["trustPowerOff"] = (self.lie != Trouble::Stuck).into();
             }
         }
         json!({"metadata": {"name": self.name}, "spec": spec})

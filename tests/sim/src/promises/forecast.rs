@@ -119,12 +119,19 @@ async fn compare(task: &Task, victim: Host, circumstance: Circumstance, examinat
         }
         return task.world().log(victim, "as forecast, nothing is promised");
     }
-    let deadline = task.world().now + FAILOVER_WITHIN;
+    let (deadline, mut was_only_repaired) = (task.world().now + FAILOVER_WITHIN, false);
     loop {
         task.sleep(SECOND).await;
         let mut world = task.world();
         if circumstance == Circumstance::ItIsThenDeleted && world.api.open_incident(victim).is_some() {
             world.begin_deletion(victim);
+        }
+        if let Some(record) = world.api.open_incident(victim).as_ref().and_then(|(_, it)| it.record()) {
+            was_only_repaired = record.has_begun_repair() && record.fence_started_at.is_none();
+        }
+        if was_only_repaired && world.machines[victim].boot.is_some() && !world.machines[victim].is_stopped()
+        {
+            return world.log(victim, "a repair has brought it back before it was Down");
         }
         match world.still_stuck(victim, &pods, circumstance, is_storage_alone) {
             None => {

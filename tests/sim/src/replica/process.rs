@@ -9,6 +9,7 @@ use fencepost_aggregator::drivers::Drivers;
 use fencepost_aggregator::{Aggregator, Config, Session};
 use fencepost_core::time::{Mono, Now};
 use fencepost_core::timing::Transport;
+use fencepost_proto::abridged::LastWhole;
 use fencepost_proto::v1;
 use fencepost_sim::apiserver::{self, Body, Call, Refusal};
 use jiff::Timestamp;
@@ -132,8 +133,13 @@ impl Process {
     pub fn open_stream(&mut self, host: Host, pid: Pid, agent: fencepost_aggregator::Agent) {
         let (session, mut directives) = Session::new(self.state.clone(), agent);
         let ((stream, reports), outbox) = (mpsc::unbounded_channel(), self.outbox.clone());
-        self.runtime
-            .spawn(session.run(UnboundedReceiverStream::new(reports).map(Ok), std::future::pending()));
+        let mut last_whole = LastWhole::default();
+        let reports = UnboundedReceiverStream::new(reports).map(move |report| last_whole.abridge(report));
+        self.runtime.spawn(session.run(
+            reports.map(Ok),
+            std::future::pending(),
+            Duration::from_secs(30 * 60),
+        ));
         self.runtime.spawn(async move {
             while let Some(Ok(directive)) = directives.next().await {
                 outbox.send(Output::Directive(host, pid, directive));

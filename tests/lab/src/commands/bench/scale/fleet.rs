@@ -12,6 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout};
 
 use super::node::{Numbered, REAL, ZONES, range_of};
+use crate::commands::bench::usage::Process;
 
 pub const BMC_PORT: u16 = 8443;
 /// Kubelets renew every ten seconds, but an API server that shares two cores takes no more than this in a second.
@@ -23,7 +24,7 @@ pub struct Fleet<'a> {
     transport: Transport,
     commands: ChildStdin,
     switched_off: Lines<BufReader<ChildStdout>>,
-    _process: Child,
+    process: Child,
     _tokens: TempDir,
 }
 
@@ -43,7 +44,11 @@ impl<'a> Fleet<'a> {
         let (commands, output) =
             process.stdin.take().zip(process.stdout.take()).context("it has no pipes")?;
         let switched_off = BufReader::new(output).lines();
-        Ok(Self { lab, transport, commands, switched_off, _process: process, _tokens: tokens })
+        Ok(Self { lab, transport, commands, switched_off, process, _tokens: tokens })
+    }
+
+    pub fn process(&self) -> Result<Process> {
+        self.process.id().map(Process).context("the load process has ended")
     }
 
     /// Returns the first node's enrolment.

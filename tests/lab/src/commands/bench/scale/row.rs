@@ -16,6 +16,10 @@ pub struct Row {
     pub agent_cores: f64,
     /// At rest, Leases aside.
     pub api_writes_s: f64,
+    /// What the made-up nodes take at rest, on the same cores.
+    pub load_cores: f64,
+    /// From the first start until the aggregator leads and every node is Healthy.
+    pub cold_s: f64,
     /// From a restart until the aggregator leads and every node is Healthy.
     pub ready_s: f64,
     /// From one node's partition to Down.
@@ -23,6 +27,10 @@ pub struct Row {
     /// The slowest forecast for all nodes, of those that were asked for one after another meanwhile.
     pub forecast_s: f64,
     pub false_verdicts: usize,
+    pub lost_leases: usize,
+    /// Until the first node is lost, so over both starts.
+    pub log_lines: usize,
+    pub events: usize,
     pub zone: Zone,
     /// What a node past the transport's limit is told.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -52,11 +60,17 @@ impl fmt::Display for Row {
             "{nodes} nodes over {transport}: the aggregator takes {aggregator_mib} MiB and {aggregator_cores} of a \
              core, and an agent {agent_mib} MiB and {agent_cores}"
         )?;
-        let Self { api_writes_s, ready_s, detect_s, forecast_s, false_verdicts, .. } = self;
+        let Self { api_writes_s, load_cores, cold_s, ready_s, log_lines, events, .. } = self;
         writeln!(
             f,
-            "    {api_writes_s} API writes a second at rest; ready {ready_s} s after a restart; Down after \
-             {detect_s} s, beside forecasts of {forecast_s} s; {false_verdicts} false verdicts"
+            "    {api_writes_s} API writes a second at rest, and {load_cores} of a core for the load; ready {cold_s} s \
+             after the first start and {ready_s} s after a restart, with {log_lines} lines of log and {events} Events"
+        )?;
+        let Self { detect_s, forecast_s, false_verdicts, lost_leases, .. } = self;
+        writeln!(
+            f,
+            "    Down after {detect_s} s, beside forecasts of {forecast_s} s; {false_verdicts} false verdicts; the \
+             Lease was lost {lost_leases} times"
         )?;
         let Zone { lost, detect_s, fenced, fenced_early, allowed, aggregator_cores } = &self.zone;
         write!(

@@ -51,12 +51,12 @@ pub async fn run(nodes: u16, transport: Transport, binaries: &Path, progress: &P
     lab.run_agent_at_boot(&binaries.join("fencepost-agent"), &real, transport).await?;
     lab.power_on(REAL).await?;
     let (aggregator, mut child) = start().await?;
-    verdicts.until("every node to be Healthy", is_ready).await?;
+    row.cold_s = seconds(verdicts.until("every node to be Healthy", is_ready).await?);
     device_is_verified(&lab).await?;
-    step("Healthy, with their BMCs checked".into());
+    step(format!("Healthy after {} s, and their BMCs are checked", row.cold_s));
 
     let agent = Process::with(&format!("--pod-uid={}", real.pod_uid))?;
-    rest(&lab, aggregator, agent, &mut row).await?;
+    rest(&lab, [aggregator, agent, fleet.process()?], &mut row).await?;
     step(format!("at rest: {} MiB, {} of a core", row.aggregator_mib, row.aggregator_cores));
 
     child.kill().await?;
@@ -67,6 +67,9 @@ pub async fn run(nodes: u16, transport: Transport, binaries: &Path, progress: &P
 
     // A replica counts no silence from before its start, and trusts no Lease that it has not seen renewed.
     sleep(SETTLE).await;
+    verdicts.read()?;
+    row.log_lines = verdicts.lines;
+    row.events = lab.events("default", "reportingComponent=fencepost.dev/aggregator").await?.len();
     let victim = Numbered(2);
     verdicts.lost.insert(victim.name());
     fleet.cut(&victim.address()?.to_string(), &[victim]).await?;
@@ -79,7 +82,8 @@ pub async fn run(nodes: u16, transport: Transport, binaries: &Path, progress: &P
 
     row.zone = lose_zone(&lab, &mut fleet, &mut verdicts, nodes, aggregator).await?;
     verdicts.read()?;
-    row.false_verdicts = verdicts.wrong;
+    // Each of the two processes has led once.
+    (row.false_verdicts, row.lost_leases) = (verdicts.wrong, verdicts.terms - 2);
     row.aggregator_mib = row.aggregator_mib.max(aggregator.peak_mib()?);
     row.agent_mib = agent.peak_mib()?;
     if transport == Transport::ConfigMap {
@@ -110,12 +114,13 @@ async fn device_is_verified(lab: &Lab) -> Result<()> {
     .await
 }
 
-async fn rest(lab: &Lab, aggregator: Process, agent: Process, row: &mut Row) -> Result<()> {
+async fn rest(lab: &Lab, processes @ [aggregator, ..]: [Process; 3], row: &mut Row) -> Result<()> {
     sleep(SETTLE).await;
     let writes = api_writes(lab).await?;
-    let (aggregators, agents) = (Meter::on(aggregator)?, Meter::on(agent)?);
+    let [aggregators, agents, loads] = processes.map(Meter::on);
     sleep(REST).await;
-    (row.aggregator_cores, row.agent_cores) = (aggregators.cores()?, agents.cores()?);
+    (row.aggregator_cores, row.agent_cores) = (aggregators?.cores()?, agents?.cores()?);
+    row.load_cores = loads?.cores()?;
     row.api_writes_s = ((api_writes(lab).await? - writes) / REST.as_secs_f64() * 100.0).round() / 100.0;
     row.aggregator_mib = aggregator.peak_mib()?;
     Ok(())

@@ -22,12 +22,15 @@ pub struct Verdicts {
     pub lost: HashSet<String>,
     /// How often any other was found to be at fault.
     pub wrong: usize,
+    /// How many terms have begun, in any process.
+    pub terms: usize,
+    pub lines: usize,
 }
 
 impl Verdicts {
     pub fn of(log: &Path) -> Result<Self> {
         let (latest, counts, lost) = Default::default();
-        Ok(Self { log: Tail::of(log)?, latest, counts, leads: false, lost, wrong: 0 })
+        Ok(Self { log: Tail::of(log)?, latest, counts, leads: false, lost, wrong: 0, terms: 0, lines: 0 })
     }
 
     pub fn count(&self, verdict: &str) -> usize {
@@ -55,7 +58,10 @@ impl Verdicts {
 
     pub fn read(&mut self) -> Result<()> {
         while let Some(line) = self.log.next_line()? {
-            self.leads |= line.contains(" leading identity=");
+            let begins_term = line.contains(" leading identity=");
+            self.leads |= begins_term;
+            self.terms += usize::from(begins_term);
+            self.lines += 1;
             let Some((node, verdict)) = new_verdict(&line) else { continue };
             let is_fault = !matches!(verdict, "Healthy" | "Suspect" | "Unknown");
             self.wrong += usize::from(is_fault && !self.lost.contains(node));
