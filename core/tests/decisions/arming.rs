@@ -179,6 +179,14 @@ fn a_record_that_was_deleted_never_repeats_a_generation() {
 }
 
 #[test]
+fn a_node_that_dies_just_before_its_cordon_stays_armed() {
+    let mut world = armed();
+    world.crash(0);
+    world.machines[0].facts.maintenance = Some(Maintenance::Cordoned);
+    world.holds_for(ms(2_000), |world| arming(world).phase == Armed);
+}
+
+#[test]
 fn the_record_of_a_node_that_is_silent_or_has_an_incident_changes_only_on_an_operators_request() {
     let troubles: [(Change, u64); 2] =
         [(|world| world.crash(0), 1_400), (|world| world.hide(0, 1..5), 3_000)];
