@@ -163,6 +163,7 @@ async fn build(options: &Options) -> Result<Spec> {
         stacked: options.stacked,
         kubernetes: options.kubernetes,
         strict_admission: options.strict_admission,
+        kubelet_status_seconds: options.kubelet_status,
         power: options.power,
         images: Vec::new(),
         variant,

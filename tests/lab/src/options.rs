@@ -1,7 +1,7 @@
 //! What kind of lab to start.
 
 use anyhow::{Result, ensure};
-use clap::{Parser, ValueEnum};
+use clap::{Parser, ValueEnum, value_parser};
 use serde::{Deserialize, Serialize};
 
 use crate::topology::{MAX_NODES, STACKED_NODES};
@@ -29,6 +29,9 @@ pub struct Options {
     /// Admit as GKE, OpenShift and Talos do, as far as a plain API server can
     #[arg(long, conflicts_with = "from")]
     pub strict_admission: bool,
+    /// How often each kubelet looks whether its Node's status needs a write
+    #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = value_parser!(u8).range(1..=10))]
+    pub kubelet_status: u8,
     /// How agents report
     #[arg(long, value_enum, default_value_t)]
     pub transport: Transport,

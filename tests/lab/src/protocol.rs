@@ -30,6 +30,7 @@ pub struct Spec {
     pub stacked: bool,
     pub kubernetes: Kubernetes,
     pub strict_admission: bool,
+    pub kubelet_status_seconds: u8,
     pub power: PowerKind,
     /// Archives that every node begins with.
     pub images: Vec<PathBuf>,

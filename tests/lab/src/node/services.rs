@@ -62,7 +62,7 @@ pub fn containerd(node: Node) -> Result<Command> {
     service("containerd", ["--config=/run/containerd.toml".into(), "--log-level=warn".into()])
 }
 
-/// Lease and status timings stay at Kubernetes' defaults: they are part of what is tested.
+/// Lease and status timings are Kubernetes' defaults, unless the lab's options say otherwise: they are part of what is tested.
 pub fn kubelet(dir: &LabDir, node: Node, spec: &Spec) -> Result<Command> {
     let config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -71,6 +71,9 @@ pub fn kubelet(dir: &LabDir, node: Node, spec: &Spec) -> Result<Command> {
         "tlsPrivateKeyFile": dir.pki("kubelet.key"),
         "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
         "authorization": {"mode": "AlwaysAllow"},
+        "nodeStatusUpdateFrequency": format!("{}s", spec.kubelet_status_seconds),
+        // The default, unless the setting above is given.
+        "nodeStatusReportFrequency": "5m",
         // There is no DNS. A lookup is refused at once, and pods draw no warning.
         "clusterDNS": ["127.0.0.1"],
         "resolvConf": "",
