@@ -11,14 +11,14 @@ use super::membership::MemberState;
 
 /// A new membership takes a token timeout and a consensus timeout of 1.2 times that, the least that the
 /// manual allows. With this share of `downAfter`, they end a little before fencepost's verdict.
-const TOKEN_SHARE: f64 = 0.42;
+pub const TOKEN_SHARE: f64 = 0.42;
 
 /// Two run on one node, so each gets its own lock file, and sockets in files rather than the abstract ones of
 /// the node's network.
 const KEEP_APART: &str = "mount -t tmpfs run /run && mount -t tmpfs etc /etc \
                           && mkdir /etc/libqb && touch /etc/libqb/force-filesystem-sockets";
 /// Whatever its configuration says, it can neither raise its priority nor lock the host's memory.
-const NO_PRIORITY: &str =
+pub const NO_PRIORITY: &str =
     "prlimit --rtprio=0 --nice=0 setpriv --bounding-set=-sys_nice,-sys_resource,-ipc_lock";
 
 /// With its own timeouts, or tuned to reach a verdict in the given time.
@@ -39,7 +39,7 @@ pub async fn start(lab: &Lab, nodes: &[String], tuned_to: Option<Duration>) -> R
     Detector::peer(lab, nodes, ("corosync", &settings), name, port, read)
 }
 
-fn configuration(nodes: &[String], port: u16, token: Option<u128>) -> Result<String> {
+pub fn configuration(nodes: &[String], port: u16, token: Option<u128>) -> Result<String> {
     let timeouts = token.map(|token| format!("token: {token}\ntoken_coefficient: 0")).unwrap_or_default();
     let mut members = String::new();
     for (id, node) in (1..).zip(nodes) {

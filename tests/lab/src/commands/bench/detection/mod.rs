@@ -1,7 +1,7 @@
 //! `cargo lab bench detection`
 
 mod comparison;
-mod corosync;
+pub mod corosync;
 mod detector;
 mod faults;
 mod fencepost;
