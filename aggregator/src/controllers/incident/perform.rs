@@ -89,9 +89,13 @@ pub async fn perform(guard: &LeaderGuard, stored: &Stored) -> anyhow::Result<Ans
         }
         Action::Release => {
             let proof = stored.proof().context("the incident stores no proof")?;
-            let (revalidated, leases) = tokio::join!(context.revalidate(), context.read_held_leases(&proof));
+            let (revalidated, leases, pods) = tokio::join!(
+                context.revalidate(),
+                context.read_held_leases(&proof),
+                writer.released_pods(Source::Cache)
+            );
             revalidated?;
-            let release = writer.release(writer.enforce()?, &proof);
+            let release = writer.release(writer.enforce()?, &proof, pods?);
             tokio::join!(release, context.empty_leases(&writer, &proof, leases)).0.map(Answer::Count)
         }
         Action::FenceStorage => context.fence_storage(&writer).await.map(done),

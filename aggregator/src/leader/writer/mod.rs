@@ -13,6 +13,7 @@ mod pods;
 mod power;
 mod release;
 mod repair;
+mod round;
 mod storage;
 mod workloads;
 

@@ -1,17 +1,14 @@
 //! Freeing a fenced node's pods.
-//!
-//! Someone may switch the machine on at any moment, and a request may land long after it was sent. So a pod is
-//! deleted by force only after it was terminating while the proof still held: no later boot starts such a pod.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use fencepost_proto::objects::Pod;
-use kube::ResourceExt;
 use tokio::time::{sleep, timeout};
 
 use super::permit::WITHDRAWN;
+use super::round::Round;
 use super::{Enforce, ReleasePermit, Writer};
 use crate::kubernetes::list::Source;
 use crate::kubernetes::{marks, pods};
@@ -36,12 +33,6 @@ struct Release<'a> {
     proof: &'a StoredProof<'a>,
 }
 
-/// What one pass over the node's pods came to. It goes on past a write that fails.
-struct Round {
-    deleted: Vec<String>,
-    result: anyhow::Result<()>,
-}
-
 impl Writer<'_> {
     /// Deletes the pods in the ordinary way, so that a later boot does not start them.
     pub async fn terminate(
@@ -62,13 +53,18 @@ impl Writer<'_> {
         Ok(terminated.unwrap_or_default())
     }
 
-    /// Ends as soon as the proof no longer stands.
-    pub async fn release(&self, enforce: Enforce, proof: &StoredProof<'_>) -> anyhow::Result<usize> {
+    /// Begins with `pods`, from [`Self::released_pods`]. Ends as soon as the proof no longer stands.
+    pub async fn release(
+        &self,
+        enforce: Enforce,
+        proof: &StoredProof<'_>,
+        pods: Vec<Pod>,
+    ) -> anyhow::Result<usize> {
         let release = Release { writer: self, enforce, proof };
-        self.cancel_unless(|| release.stands(), release.run()).await.context(WITHDRAWN)?
+        self.cancel_unless(|| release.stands(), release.run(pods)).await.context(WITHDRAWN)?
     }
 
-    async fn released_pods(&self, source: Source) -> anyhow::Result<Vec<Pod>> {
+    pub async fn released_pods(&self, source: Source) -> anyhow::Result<Vec<Pod>> {
         let mut pods = pods::on(self.client(), self.name, source).await?;
         pods.retain(|pod| pods::facts(pod).is_released());
         Ok(pods)
@@ -88,10 +84,11 @@ impl Writer<'_> {
 impl<'a> Release<'a> {
     /// The pods go before the out-of-service taint. That taint has Kubernetes evict the node's pods by name,
     /// which would race with a StatefulSet and hit the replacement.
-    async fn run(&self) -> anyhow::Result<usize> {
-        let mut first = self.taint_and_delete(Taint::Unreachable, FIRST_PATIENCE).await?;
+    async fn run(&self, pods: Vec<Pod>) -> anyhow::Result<usize> {
+        let mut first = self.taint_and_delete(pods, Taint::Unreachable, FIRST_PATIENCE).await?;
         if first.deleted.is_empty() && first.result.is_err() {
-            first = self.taint_and_delete(Taint::Unreachable, SECOND_PATIENCE).await?;
+            let pods = self.writer.released_pods(Source::Cache).await?;
+            first = self.taint_and_delete(pods, Taint::Unreachable, SECOND_PATIENCE).await?;
         }
         // Containment left some pods to the release. Services must not go on sending to one that stays.
         let mark_the_rest = async {
@@ -100,42 +97,28 @@ impl<'a> Release<'a> {
             self.writer.patch_pods(Source::Cache, mark).await
         };
         let _ = tokio::join!(timeout(FIRST_PATIENCE, mark_the_rest), sleep(DELETIONS_SPREAD));
+        // The last round finds any pod that the cache has missed.
+        let pods = self.writer.released_pods(Source::Live).await?;
         // Even if a pod could not be deleted: the others' volumes need the taint in order to detach.
-        let last = self.taint_and_delete(Taint::OutOfService, Duration::MAX).await?;
+        let last = self.taint_and_delete(pods, Taint::OutOfService, Duration::MAX).await?;
         last.result.map(|()| BTreeSet::from_iter(first.deleted.into_iter().chain(last.deleted)).len())
     }
 
     /// Fails only if the proof cannot be shown to hold.
-    async fn taint_and_delete(&self, taint: Taint, patience: Duration) -> anyhow::Result<Round> {
-        // The last round finds any pod that the cache has missed.
-        let source = match taint {
-            Taint::Unreachable => Source::Cache,
-            Taint::OutOfService => Source::Live,
-        };
+    async fn taint_and_delete(
+        &self,
+        pods: Vec<Pod>,
+        taint: Taint,
+        patience: Duration,
+    ) -> anyhow::Result<Round> {
         // Pods first, Node second: if the proof still covers the Node, none of these pods is of a later boot.
-        let pods = self.writer.released_pods(source).await?;
-        let mut result = Ok(());
+        let mut tainted = Ok(());
         if !pods.is_empty() {
-            (_, result) = self.taint_if_still_off(Taint::Unreachable, patience).await?;
+            (_, tainted) = self.taint_if_still_off(Taint::Unreachable, patience).await?;
         }
-        let terminate = async |pod: Pod| {
-            ensure!(self.stands(), WITHDRAWN);
-            let terminated = timeout(patience, self.writer.terminate_pod(&self.enforce, &pod)).await;
-            terminated.context("its deletion is slow")?.map(|()| pod)
-        };
-        let mut terminating = Vec::new();
-        for terminated in self.writer.try_each_pod(pods, terminate).await {
-            result = result.and(terminated.map(|pod| terminating.push(pod)));
-        }
-        pods::sort_by_priority(&mut terminating);
-
-        let (permit, tainted) = self.taint_if_still_off(taint, patience).await?;
-        let delete = async |pod| self.writer.force_delete(&permit, &pod).await.map(|()| pod.uid());
-        let (mut deleted, mut result) = (Vec::new(), result.and(tainted));
-        for uid in self.writer.try_each_pod(terminating, delete).await {
-            result = result.and(uid.map(|uid| deleted.extend(uid)));
-        }
-        Ok(Round { deleted, result })
+        let permit = self.taint_if_still_off(taint, patience);
+        let round = self.writer.delete_round(&self.enforce, self.proof, pods, patience, permit).await?;
+        Ok(Round { result: tainted.and(round.result), ..round })
     }
 
     /// A fresh permit, and whether the Node has the taint. A Node that cannot be changed must not hold back its pods.

@@ -1,9 +1,10 @@
 //! NetworkFences, and freeing the pods that they cover.
 
+use std::time::Duration;
+
 use anyhow::{Context, ensure};
 use fencepost_core::storage::{Cover, Fate};
 use fencepost_proto::names::NETWORK_FENCE;
-use fencepost_proto::objects::Pod;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
@@ -12,7 +13,7 @@ use super::permit::WITHDRAWN;
 use super::{Enforce, ReleasePermit, Writer};
 use crate::kubernetes::csi_addons::{FENCED, NetworkFence, UNFENCED};
 use crate::kubernetes::list::Source;
-use crate::kubernetes::{api, marks, pods, volumes};
+use crate::kubernetes::{api, marks, volumes};
 use crate::leader::LeaderGuard;
 use crate::leader::store::StoredProof;
 
@@ -79,7 +80,6 @@ impl Writer<'_> {
         self.cancel_unless(stands, self.free_covered(&enforce, proof)).await.context(WITHDRAWN)?
     }
 
-    /// As in any release, a pod is deleted by force only after it was terminating while the proof still held.
     async fn free_covered(&self, enforce: &Enforce, proof: &StoredProof<'_>) -> anyhow::Result<Cover> {
         let fence = proof.storage_fence().context("the incident stores no storage fence")?;
         let (mut pods, cover) = volumes::cover(self.client(), self.name, fence, Source::Live).await?;
@@ -89,21 +89,9 @@ impl Writer<'_> {
 
         // Or the replacements could be placed here. A Node that cannot be changed must not hold back its pods.
         let mut result = self.patch_node(marks::add_unreachable).await.map(drop);
-        let permit = issue().await?;
-        let terminate = async |pod: Pod| {
-            permit.check()?;
-            self.terminate_pod(enforce, &pod).await.map(|()| pod)
-        };
-        let mut terminating = Vec::new();
-        for terminated in self.try_each_pod(pods, terminate).await {
-            result = result.and(terminated.map(|pod| terminating.push(pod)));
-        }
-
-        let permit = issue().await?;
-        terminating.retain(|pod| permit.covers(pod));
-        pods::sort_by_priority(&mut terminating);
-        let delete = async |pod| self.force_delete(&permit, &pod).await;
-        result = result.and(self.each_pod(terminating, delete).await.map(drop));
+        issue().await?;
+        let permit = async { Ok((issue().await?, Ok(()))) };
+        result = result.and(self.delete_round(enforce, proof, pods, Duration::MAX, permit).await?.result);
 
         // Kubernetes detaches no volume that a pod still has, so one that could not be deleted keeps its own.
         let detach = || async {
