@@ -96,6 +96,10 @@ impl StepContext<'_> {
             return self.prove(node, ProofMethod::Storage, Vec::new(), &message);
         }
         let is_slow = self.has_lasted(self.memory.storage.first_read_at, SLOW);
+        if !is_slow {
+            // With this at hand, the release starts in the step that stores the proof. It reads the cover again, live.
+            self.latest(&Action::ReadCover, RECHECK_INTERVAL);
+        }
         self.memory.storage.problem.clone().filter(|_| is_slow).map_or(Attempt::Pending, Attempt::Failed)
     }
 

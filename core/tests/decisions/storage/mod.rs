@@ -62,6 +62,15 @@ fn it_frees_the_covered_pods_without_waiting_for_the_bmc_and_names_the_rest() {
 }
 
 #[test]
+fn the_release_starts_in_the_step_that_stores_the_proof() {
+    let mut world = cut_off(|_| {});
+    world.until(|world| world.count("ReadCover") > 0);
+    assert_eq!((world.proof(0), world.count("ReleaseCovered")), (None, 0));
+    world.until(|world| world.proof(0).is_some());
+    assert_eq!(world.count("ReleaseCovered"), 1);
+}
+
+#[test]
 fn the_other_methods_go_on_for_the_rest() {
     let mut world = released(with_a_mixed_pod);
     world.until(|world| world.is_blocked(0, "NoProof"));
