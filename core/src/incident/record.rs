@@ -1,6 +1,7 @@
 //! What an incident stores. A new leader resumes from this and nothing else.
 
 use std::fmt;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -10,6 +11,7 @@ use super::{Author, StorageRecord, Workload, WorkloadState};
 use crate::ids::{BootId, LeaseStamp, NodeUid};
 use crate::proof::{CoveredPods, Proof};
 use crate::repair::Repair;
+use crate::time::Now;
 use crate::verdict::Verdict;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -252,6 +254,8 @@ impl Blocked {
 }
 
 const MAX_TIMELINE: usize = 64;
+/// An incident that has taken no step for this long is waiting for something else than the API server.
+const ACTS_FOR: Duration = Duration::from_secs(3);
 
 impl Record {
     pub fn is_open(&self) -> bool {
@@ -270,6 +274,14 @@ impl Record {
             || self.storage.fence.is_some()
             || self.workloads_followed_until.is_some()
             || !self.uncured().is_empty()
+    }
+
+    /// Whether it is moving the node's pods just now, so that other work should leave the API server to it.
+    pub fn is_acting(&self, now: Now) -> bool {
+        // An earlier leader's clock may have been ahead.
+        let is_recent = |entry: &Entry| now.wall.duration_since(entry.time).unsigned_abs() < ACTS_FOR;
+        matches!(self.phase, Phase::Detected | Phase::Fencing | Phase::Fenced | Phase::Released)
+            && self.timeline.last().is_some_and(is_recent)
     }
 
     /// The start of the silence, or else the opening. The incident's times count from here.

@@ -128,3 +128,16 @@ fn a_power_on_that_fails_for_over_a_minute_is_shown_and_repeated_until_it_works(
     world.failing.clear();
     assert!(world.until(|world| !world.machines[0].is_off()) <= secs(11));
 }
+
+#[test]
+fn an_incident_that_waits_for_its_device_does_not_count_as_acting() {
+    let mut world = World::of(4);
+    world.switch("bmc0").behaviour = Behaviour::Dead;
+    world.partition(&[0]);
+    world.until(|world| world.is_in(0, Phase::Fencing));
+    assert!(world.record(0).is_acting(world.now()));
+    world.run(secs(30));
+    world.holds_for(secs(60), |world| {
+        world.is_in(0, Phase::Fencing) && !world.record(0).is_acting(world.now())
+    });
+}

@@ -4,6 +4,7 @@ mod facts;
 mod gated_node;
 mod retry;
 mod taint_remover;
+mod throttle;
 mod watches;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,20 +12,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fencepost_core::gate::{Findings, Gate, Remark};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval};
 
 use self::gated_node::{CONTROLLER, GatedNode};
 use self::retry::RetryState;
 use self::taint_remover::TaintRemover;
+use self::throttle::Throttle;
 use self::watches::{ChangedNode, NotSynced, Watches};
 use crate::index::Edit;
 use crate::kubernetes::events::Event;
 use crate::leader::LeaderGuard;
 
-/// However many nodes arrive, an incident's calls share the API server with only this many taint removals.
-const REMOVALS_AT_ONCE: usize = 8;
 /// This many nodes are reconciled before yielding to other tasks.
 const BATCH_SIZE: usize = 64;
 const CHANGE_QUEUE_SIZE: usize = 1024;
@@ -40,7 +40,7 @@ struct Controller {
     /// The nodes to reconcile.
     due: BTreeSet<String>,
     removals: JoinSet<(GatedNode, anyhow::Result<bool>)>,
-    permits: Arc<Semaphore>,
+    throttle: Arc<Throttle>,
 }
 
 pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
@@ -55,7 +55,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
         gated: BTreeMap::new(),
         due: BTreeSet::new(),
         removals: JoinSet::new(),
-        permits: Arc::new(Semaphore::new(REMOVALS_AT_ONCE)),
+        throttle: Arc::new(Throttle::new()),
     };
     controller.sync_watches();
     loop {
@@ -138,10 +138,11 @@ impl Controller {
         }
         target.warn(guard, &findings, retry.failure.as_deref().map(failure_remark));
         if retry.begin_removal() {
-            let (remover, permits) = (remover.clone(), self.permits.clone());
+            let (remover, throttle, replica) =
+                (remover.clone(), self.throttle.clone(), guard.replica.clone());
             self.removals.spawn(async move {
-                let _permit = permits.acquire().await;
-                let removed = remover.remove_taint(&target.node.name, &target.uid, now).await;
+                let removed =
+                    throttle.run(&replica, remover.remove_taint(&target.node.name, &target.uid, now)).await;
                 (target, removed)
             });
         }

@@ -58,7 +58,9 @@ impl fmt::Display for Row {
 
 pub async fn run(Arguments { nodes: crowd, runs }: Arguments, release: bool) -> Result<Vec<Row>> {
     let lab = Lab::start(Options { release, ..Options::default() }).await?;
-    enforce(&lab, json!({"profile": "Fast", "readinessGate": {}})).await?;
+    // A machine that boots would take the host's processors from the failover.
+    enforce(&lab, json!({"profile": "Fast", "readinessGate": {}, "fencing": {"afterRelease": "StayOff"}}))
+        .await?;
 
     eprintln!("lab: opening {runs} gates, one at a time");
     let mut times = Vec::new();
@@ -71,6 +73,7 @@ pub async fn run(Arguments { nodes: crowd, runs }: Arguments, release: bool) -> 
     eprintln!("lab: fencing a node in a quiet cluster");
     let victim = lab.nodes_without_replicas().await?.pop().context("no node is free")?;
     let alone = fail_over(&lab, &victim, &start_writer(&lab, "first", &victim).await?).await?;
+    lab.power_on(&victim).await?;
     incidents_closed(&lab).await?;
     lab.wait_for_node(&victim).await?;
 

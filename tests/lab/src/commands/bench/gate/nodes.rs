@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use fencepost_lab::image::BUSYBOX;
 use fencepost_lab::{Lab, eventually, uptime};
+use fencepost_proto::objects::Node;
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::CSINode;
 use kube::api::{DeleteParams, Patch};
 use kube::runtime::{WatchStreamExt, watcher};
@@ -106,7 +106,7 @@ async fn cleared(lab: &Lab, group: &str, count: usize) -> Result<BTreeMap<String
         let next = timeout(end.saturating_sub(uptime()), nodes.next()).await.ok().flatten();
         let late = || format!("only {} of {count} gates opened in {DEADLINE:?}", cleared.len());
         match next.with_context(late)? {
-            Ok(node) if is_gated(&node) => {}
+            Ok(node) if node.taint(TAINT).is_some() => {}
             Ok(node) => {
                 cleared.entry(node.name_any()).or_insert_with(uptime);
             }
@@ -114,8 +114,4 @@ async fn cleared(lab: &Lab, group: &str, count: usize) -> Result<BTreeMap<String
         }
     }
     Ok(cleared)
-}
-
-fn is_gated(node: &Node) -> bool {
-    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| taint.key == TAINT)
 }
