@@ -4,6 +4,7 @@ mod ceph;
 mod cross;
 pub mod debian;
 mod emulators;
+mod pacemaker;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -19,6 +20,7 @@ pub use self::ceph::ceph;
 pub(crate) use self::ceph::{ceph_libraries, with_ceph};
 pub(crate) use self::cross::cross_compiler;
 pub use self::emulators::{emulator, emulators_python, lint_emulators};
+pub use self::pacemaker::pacemaker;
 use crate::cluster::COMMAND_DEADLINE;
 use crate::options::Kubernetes;
 use crate::paths;

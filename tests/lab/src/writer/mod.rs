@@ -63,6 +63,13 @@ impl Lab {
         self.start_writer(self.on_disk(name), name, node, &[volume, claim, set]).await
     }
 
+    /// A writer for a node that has no kubelet, and the Bash script that is one copy of it.
+    pub fn writer_script(&self, name: &str) -> (Writer, String) {
+        let script = SCRIPT.replace("/tmp/never", "/run/$POD_UID").replace("/disk/", "/var/lib/disk/");
+        let variables = format!("FILE={name} NODE=$HOSTNAME\nread -r POD_UID </proc/sys/kernel/random/uuid");
+        (self.on_disk(name), variables + &script)
+    }
+
     fn on_disk(&self, name: &str) -> Writer {
         Writer { file: self.disk().join(name), is_image: false }
     }

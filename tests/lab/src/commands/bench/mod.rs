@@ -37,7 +37,7 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 enum Benchmark {
-    /// How soon a lost node's pod writes again, beside an oracle and Kubernetes alone
+    /// How soon a lost node's pod writes again, beside an oracle, Kubernetes alone and Pacemaker
     Failover(failover::Arguments),
     /// How soon a lost node is noticed, and how often wrongly, beside Serf and Corosync
     Detection(detection::Arguments),
@@ -54,7 +54,7 @@ enum Benchmark {
 pub async fn run(Arguments { json, debug, benchmark }: Arguments) -> Result<()> {
     let release = !debug;
     match benchmark {
-        Benchmark::Failover(arguments) => print(&failover::run(arguments, release).await?, json),
+        Benchmark::Failover(arguments) => failover::run(arguments, release, |rows| print(rows, json)).await,
         Benchmark::Detection(arguments) => print(&detection::run(arguments, release).await?, json),
         Benchmark::Scale(arguments) => print(&scale::run(arguments, release).await?, json),
         Benchmark::Obstacles(arguments) => print(&obstacles::run(arguments, release).await?, json),

@@ -1,86 +1,70 @@
 //! `cargo lab bench failover`
 
 mod case;
+mod pacemaker;
 mod plot;
 mod row;
+mod runner;
 mod stopwatch;
 mod testbed;
 
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
-use fencepost_lab::Options;
 
-use self::case::{CASES, Case, Load, Mover};
+use self::case::{CASES, Case};
 use self::row::Row;
-use self::testbed::Testbed;
-use super::progress::Progress;
+use self::runner::Runner;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// How often to time each case
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u8).range(1..))]
-    runs: u8,
-    /// Only the cases whose name holds this, such as `Fast`, `volume`, `Storage` or `stacked`, and their floors
-    #[arg(long, value_name = "WORDS", default_value = "")]
-    only: String,
+    /// How often to time each case [default: 5, and fewer where a run is long]
+    #[arg(long, value_parser = value_parser!(u8).range(1..))]
+    runs: Option<u8>,
+    /// Only the cases whose name holds this, such as `Fast` or `Pacemaker`, and their floors. The cases `Storage` and
+    /// `stacked` run only in this way
+    #[arg(long, value_name = "WORDS")]
+    only: Option<String>,
     /// Also draw the results in this SVG file
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
 }
 
-pub async fn run(Arguments { runs, only, plot }: Arguments, release: bool) -> Result<Vec<Row>> {
-    let named: Vec<_> = CASES.into_iter().filter(|case| case.to_string().contains(&only)).collect();
-    anyhow::ensure!(!named.is_empty(), "no case has {only:?} in its name");
-    let mut cases = CASES.to_vec();
-    cases.retain(|case| named.iter().any(|named| case == named || *case == named.floor()));
+/// If some cases fail, the others are still printed and drawn.
+pub async fn run(arguments: Arguments, release: bool, print: impl Fn(&[Row]) -> Result<()>) -> Result<()> {
+    let cases = select(arguments.only.as_deref())?;
+    let (rows, failed) = Runner::new(cases, arguments.runs, release).run().await;
+    print(&rows)?;
+    if let Some(path) = arguments.plot {
+        fs::write(&path, plot::svg(&rows)).with_context(|| format!("writing {}", path.display()))?;
+    }
+    ensure!(failed.is_empty(), "some cases failed:\n{}", failed.join("\n"));
+    Ok(())
+}
 
-    let progress = Progress::new(cases.len() * usize::from(runs));
-    let run_cases = async |testbed: &Testbed, which: fn(&Case) -> bool| {
-        let mut results = Vec::new();
-        for case in
-            cases.iter().filter(|case| case.stacked.is_none() && case.load != Load::Ceph && which(case))
-        {
-            results.push((*case, testbed.time(*case, runs, &progress).await?));
-        }
-        anyhow::Ok(results)
-    };
-    let ours = Testbed::start(Options { nodes: 4, csi: true, release, ..Options::default() }).await?;
-    // Kubernetes alone takes minutes. So it has a lab of its own, beside the cases that mostly wait too.
-    let alone = async {
-        if !cases.iter().any(|case| case.stacked.is_none() && case.mover == Mover::Kubernetes) {
-            return Ok(Vec::new());
-        }
-        let bare = Testbed::start(Options { nodes: 2, bare: true, ..Options::default() }).await?;
-        run_cases(&bare, |case| case.mover == Mover::Kubernetes).await
-    };
-    let (alone, slow) = tokio::try_join!(alone, run_cases(&ours, Case::mostly_waits))?;
-    let quick = run_cases(&ours, |case| !case.mostly_waits() && case.mover != Mover::Kubernetes).await?;
-    drop(ours);
+fn select(only: Option<&str>) -> Result<Vec<Case>> {
+    let is_named = |case: &Case| only.map_or(case.is_default(), |words| case.to_string().contains(words));
+    let named: Vec<_> = CASES.into_iter().filter(is_named).collect();
+    ensure!(!named.is_empty(), "no case has {:?} in its name", only.unwrap_or_default());
+    Ok(CASES.into_iter().filter(|case| named.iter().any(|it| case == it || *case == it.floor())).collect())
+}
 
-    let mut results: Vec<_> = [quick, slow, alone].into_iter().flatten().collect();
-    for case in cases.iter().filter(|case| case.load == Load::Ceph) {
-        let testbed = Testbed::start(Options { nodes: 4, ceph: true, release, ..Options::default() }).await?;
-        results.push((*case, testbed.time(*case, runs, &progress).await?));
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_long_cases_run_only_by_name_and_bring_their_floors() {
+        let names = |only| select(only).unwrap().iter().map(Case::to_string).collect::<Vec<_>>();
+        let default = names(None);
+        assert_eq!(default.iter().filter(|name| name.starts_with("Pacemaker")).count(), 4);
+        assert!(!default.iter().any(|name| name.contains("stacked") || name.contains("Storage")));
+        assert_eq!(
+            names(Some("Storage")),
+            ["the floor, power-off, with a volume", "Balanced, partition, dead BMC, by Storage"]
+        );
+        assert!(select(Some("Quick")).is_err());
     }
-    // Three control planes leave no room for another lab.
-    cases.retain(|case| case.stacked.is_some());
-    let releases = |case: &Case| case.stacked.is_some_and(|it| it.release_leases);
-    for alike in cases.chunk_by(|a, b| (a.mover, releases(a)) == (b.mover, releases(b))) {
-        let (bare, values) =
-            (alike[0].mover == Mover::Kubernetes, vec![format!("releaseLeases={}", releases(&alike[0]))]);
-        let testbed =
-            Testbed::start(Options { stacked: true, bare, values, release, ..Options::default() }).await?;
-        for case in alike {
-            results.push((*case, testbed.time(*case, runs, &progress).await?));
-        }
-    }
-    results.sort_by_key(|(case, _)| CASES.iter().position(|it| it == case));
-    let rows = row::all(&results);
-    if let Some(path) = plot {
-        fs::write(path, plot::svg(&rows))?;
-    }
-    Ok(rows)
 }

@@ -9,7 +9,7 @@ const PARTS: [(Step, &str, &str); 5] = [
     (Step::Proof, "fence", "#56b4e9"),
     (Step::Deleted, "release", "#009e73"),
     (Step::InUse, "move the volume", "#e69f00"),
-    (Step::FirstWrite, "start the pod", "#999999"),
+    (Step::FirstWrite, "start the writer", "#999999"),
 ];
 /// A longer bar is cut short.
 const SECONDS: f64 = 16.0;
@@ -28,7 +28,7 @@ pub fn svg(rows: &[Row]) -> String {
     };
 
     let mut shapes =
-        vec![text(LEFT, LINE, "start", "Median seconds from the fault to the pod's first write")];
+        vec![text(LEFT, LINE, "start", "Median seconds from the fault to the first write on another node")];
     let mut y = LINE;
     for row in rows {
         y += LINE;

@@ -7,15 +7,22 @@ use std::fmt::Debug;
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use fencepost_lab::{Lab, uptime};
+use anyhow::{Context, Result, bail, ensure};
+use fencepost_lab::{Lab, Writer, eventually, uptime};
+use fencepost_proto::objects::{Node, Pod};
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::time::sleep;
+
+use super::case::Case;
+use crate::commands::bench::{DEADLINE, seconds};
+
+/// For the node that has just booted to be done with it, and for agents to learn of a new profile.
+const SETTLE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -38,21 +45,50 @@ pub enum Step {
 
 pub type Times = BTreeMap<Step, Duration>;
 
+pub struct Run {
+    /// From the fault to each step.
+    pub times: Times,
+    /// The API server refused a kubelet the new pod's ConfigMap or token, which costs that kubelet a retry.
+    pub was_refused: bool,
+}
+
+impl Run {
+    pub fn describe(&self, case: Case) -> String {
+        let remark = if self.was_refused { ", held up by the Node authorizer" } else { "" };
+        format!("{case}: {} s{remark}", seconds(self.times[&Step::FirstWrite]))
+    }
+}
+
+/// Waits before a fault. The faults of a case are spread evenly over the `cycle` of whatever will notice them.
+pub async fn stagger(run: u8, runs: u8, cycle: Duration) {
+    sleep(SETTLE + cycle.mul_f64((f64::from(run) + fastrand::f64()) / f64::from(runs))).await;
+}
+
+/// The time from `fault`, an [`uptime`], until the writer's first write on another node than `victim`.
+pub async fn first_write(writer: &Writer, victim: &str, fault: Duration) -> Result<Duration> {
+    eventually("a write from another node", DEADLINE, || async {
+        ensure!(writer.latest()?.node != victim, "the disk has none");
+        Ok(())
+    })
+    .await?;
+    Ok(writer.history()?.runs.pop().context("the disk is empty")?.first.saturating_sub(fault))
+}
+
 /// Its times are of [`uptime`].
 #[derive(Default)]
 pub struct Stopwatch(pub RefCell<Times>);
 
 impl Stopwatch {
     pub async fn watch(&self, lab: &Lab, writer: &str, volume: &str, victim: &str) -> Result<Infallible> {
-        let host = |pod: &Pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
         let is_writer = |pod: &Pod| pod.labels().get("app").is_some_and(|app| app == writer);
-        let pods = follow(lab.default_pods(), |event| match event {
-            Event::Delete(pod) if host(&pod).is_some_and(|host| host == victim) => {
+        // Whole pods take an unoptimised build so long to parse that it would fall behind a release.
+        let pods = follow(Api::<Pod>::namespaced(lab.client(), "default"), |event| match event {
+            Event::Delete(pod) if pod.spec.node_name == victim => {
                 self.0.borrow_mut().insert(Step::Emptied, uptime());
                 self.mark_if(is_writer(&pod), Step::Deleted);
             }
             Event::Apply(pod) if is_writer(&pod) => {
-                self.mark_if(host(&pod).is_some_and(|host| host != victim), Step::Scheduled)
+                self.mark_if(!["", victim].contains(&pod.spec.node_name.as_str()), Step::Scheduled)
             }
             _ => {}
         });
@@ -69,7 +105,7 @@ impl Stopwatch {
             if let Event::Apply(node) = event
                 && node.name_any() != victim
             {
-                let mut in_use = node.status.into_iter().flat_map(|status| status.volumes_in_use).flatten();
+                let mut in_use = node.status.volumes_in_use.iter();
                 self.mark_if(in_use.any(|it| it.ends_with(&format!("^{volume}"))), Step::InUse);
             }
         });
@@ -92,7 +128,7 @@ where
         match event {
             Ok(event) => see(event),
             // Its API server has died. It goes on from where it was.
-            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            Err(_) => sleep(Duration::from_millis(100)).await,
         }
     }
     bail!("a watch ended")

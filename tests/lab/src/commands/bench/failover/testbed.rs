@@ -11,12 +11,11 @@ use serde_json::{Value, from_value, json};
 use tokio::time::sleep;
 
 use super::case::{Case, Fault, Leads, Load, Mover};
-use super::stopwatch::{Step, Stopwatch, Times};
+use super::stopwatch::{Run, Step, Stopwatch, Times, first_write, stagger};
+use crate::commands::bench::log::Tail;
 use crate::commands::bench::progress::Progress;
-use crate::commands::bench::{DEADLINE, apply, enforce, incidents_closed, seconds, time_of_step};
+use crate::commands::bench::{DEADLINE, apply, enforce, incidents_closed, time_of_step};
 
-/// For the node that has just booted to be done with it, and for agents to learn of a new profile.
-const SETTLE: Duration = Duration::from_secs(2);
 const STANDBYS_START: Duration = Duration::from_secs(5);
 /// With the writer and the agent, a kubelet's limit.
 const FILLERS: usize = 108;
@@ -24,27 +23,26 @@ const FILLERS: usize = 108;
 pub struct Testbed {
     lab: Lab,
     first_victim: String,
+    kubelet_status: Duration,
 }
 
 impl Testbed {
     pub async fn start(options: Options) -> Result<Self> {
-        let stacked = options.stacked;
+        let (stacked, kubelet_status) = (options.stacked, Duration::from_secs(options.kubelet_status.into()));
         let lab = Lab::start(options).await?;
         let free = if stacked { lab.nodes() } else { lab.nodes_without_replicas().await? };
         for node in lab.nodes().iter().filter(|node| !free.contains(node)) {
             lab.kubectl(&["cordon", node]).await?;
         }
-        Ok(Self { lab, first_victim: free.into_iter().next().context("no node is free")? })
+        Ok(Self { lab, first_victim: free.into_iter().next().context("no node is free")?, kubelet_status })
     }
 
-    /// For each run, the time from the fault to each step.
-    pub async fn time(&self, case: Case, runs: u8, progress: &Progress) -> Result<Vec<Times>> {
+    pub async fn time(&self, case: Case, runs: u8, progress: &Progress) -> Result<Vec<Run>> {
         let (lab, name) = (&self.lab, format!("writer-{}", uptime().as_secs()));
         match case.mover {
             Mover::Fencepost(profile) => {
-                // A server takes minutes to boot. The lab's would be back in time to help with its own failover.
-                let after = if case.stacked.is_some() { "StayOff" } else { "PowerOn" };
-                let mut fencing = json!({"afterRelease": after});
+                // A server boots on its own processors. The lab's would take them from the replacement pod.
+                let mut fencing = json!({"afterRelease": "StayOff"});
                 if case.load == Load::Ceph {
                     fencing["methods"] = json!(["Power", "Storage"]);
                 }
@@ -53,15 +51,15 @@ impl Testbed {
             Mover::Oracle => {
                 apply(lab, "NodePolicy", json!({"mode": "Observe", "profile": "Cautious"})).await?
             }
-            Mover::Kubernetes => {}
+            Mover::Kubernetes | Mover::Pacemaker(_) => {}
         }
         let writer = match case.load {
-            Load::Volume => lab.writer_on_volume(&name, &self.first_victim).await?,
+            Load::Volume | Load::VolumeQuickStatus => lab.writer_on_volume(&name, &self.first_victim).await?,
             Load::Ceph => lab.writer_on_ceph(&name, &self.first_victim).await?,
             Load::OnePod | Load::Full => lab.writer(&name, Workload::StatefulSet, &self.first_victim).await?,
         };
         let mut all = Vec::new();
-        for _ in 0..runs {
+        for run in 0..runs {
             let victim = writer.latest()?.node;
             if case.load == Load::Full {
                 self.fill(&victim).await?;
@@ -73,11 +71,12 @@ impl Testbed {
                 self.place_leaders(case.mover, stacked.leads, &victim).await?;
             }
             let boot = lab.boot_id(&victim).await?;
-            let times = self.fail(case, &name, &writer, &victim).await?;
+            let cycle = if case.has_volume() { self.kubelet_status } else { Duration::from_secs(1) };
+            let run = self.fail(case, &name, &writer, &victim, stagger(run, runs, cycle)).await?;
             self.recover(case, &victim, &boot).await?;
             writer.history()?.check_no_overlap()?;
-            progress.step(format!("{case}: {} s", seconds(times[&Step::FirstWrite])));
-            all.push(times);
+            progress.step(run.describe(case));
+            all.push(run);
         }
         lab.kubectl(&["delete", "statefulset", &name, "--cascade=foreground"]).await?;
         Ok(all)
@@ -99,13 +98,22 @@ impl Testbed {
         Ok(())
     }
 
-    async fn fail(&self, case: Case, name: &str, writer: &Writer, victim: &str) -> Result<Times> {
+    async fn fail(
+        &self,
+        case: Case,
+        name: &str,
+        writer: &Writer,
+        victim: &str,
+        wait: impl Future<Output = ()>,
+    ) -> Result<Run> {
         let (lab, stopwatch) = (&self.lab, Stopwatch::default());
         let volume = if case.has_volume() { lab.volume_of(name).await? } else { String::new() };
         let failover = async {
-            // The fault must not be in step with the probes, or with a kubelet's status, which takes ten seconds.
-            let cycle = Duration::from_secs(if case.has_volume() { 10 } else { 1 });
-            sleep(SETTLE + cycle.mul_f64(fastrand::f64())).await;
+            let others = lab.nodes().into_iter().filter(|node| node != victim);
+            let logs = others.map(|node| Tail::of(&lab.logs().join(node).join("kubelet.log")));
+            let mut logs = logs.collect::<Result<Vec<_>>>()?;
+            has_refusal(&mut logs)?;
+            wait.await;
             if case.load == Load::Ceph {
                 lab.set_bmc(victim, BmcMode::Dead).await?;
             }
@@ -117,14 +125,7 @@ impl Testbed {
                 }
             };
             tokio::try_join!(inject, self.intervene(case.mover, name, victim))?;
-            eventually("a write from another node", DEADLINE, || async {
-                ensure!(writer.latest()?.node != victim, "the disk has none");
-                Ok(())
-            })
-            .await?;
-
-            let first_write = writer.history()?.runs.pop().context("the disk is empty")?.first;
-            let mut times = Times::from([(Step::FirstWrite, first_write - fault)]);
+            let mut times = Times::from([(Step::FirstWrite, first_write(writer, victim, fault).await?)]);
             if let Mover::Fencepost(_) = case.mover {
                 let released = time_of_step(lab, "Released", fault_time).await?;
                 times.extend((case.load == Load::Ceph).then_some((Step::Released, released)));
@@ -133,10 +134,10 @@ impl Testbed {
                 }
             }
             times.extend(stopwatch.0.take().into_iter().map(|(step, at)| (step, at.saturating_sub(fault))));
-            Ok(times)
+            Ok(Run { times, was_refused: has_refusal(&mut logs)? })
         };
         tokio::select! {
-            times = failover => times,
+            run = failover => run,
             Err(error) = stopwatch.watch(lab, name, &volume, victim) => Err(error),
         }
     }
@@ -144,7 +145,7 @@ impl Testbed {
     async fn intervene(&self, mover: Mover, writer: &str, victim: &str) -> Result<()> {
         let out_of_service = json!([{"key": "node.kubernetes.io/out-of-service", "value": "nodeshutdown", "effect": "NoExecute"}]);
         match mover {
-            Mover::Fencepost(_) => return Ok(()),
+            Mover::Fencepost(_) | Mover::Pacemaker(_) => return Ok(()),
             Mover::Kubernetes => {}
             // The out-of-service taint comes last, or Kubernetes would evict the replacement by its name.
             Mover::Oracle => {
@@ -161,13 +162,11 @@ impl Testbed {
         if case.load == Load::Ceph {
             // Only a reboot lifts the fence, and fencepost does not do it.
             lab.power_off(victim).await?;
-            lab.heal().await?;
-            lab.power_on(victim).await?;
-            lab.set_bmc(victim, BmcMode::Ok).await?
-        } else if by_hand || case.stacked.is_some() {
-            lab.power_on(victim).await?
-        } else {
-            lab.heal().await?
+        }
+        lab.heal().await?;
+        lab.power_on(victim).await?;
+        if case.load == Load::Ceph {
+            lab.set_bmc(victim, BmcMode::Ok).await?;
         }
         eventually("the node to boot", DEADLINE, || async {
             ensure!(lab.boot_id(victim).await? != old_boot, "it has not");
@@ -214,4 +213,16 @@ impl Testbed {
         let change = || self.lab.change_node(node, json!({"spec": {"taints": taints}}));
         eventually("the taints to be set", DEADLINE, change).await
     }
+}
+
+/// Whether the kubelets' new lines say that the Node authorizer did not know yet of a pod that needs a ConfigMap or a token.
+fn has_refusal(logs: &mut [Tail]) -> Result<bool> {
+    let mut found = false;
+    for log in logs {
+        while let Some(line) = log.next_line()? {
+            found |= line.contains("no relationship found")
+                && (line.contains("failed to list") || line.contains("failed to fetch token"));
+        }
+    }
+    Ok(found)
 }
