@@ -141,8 +141,8 @@ impl Controller {
             let (remover, throttle, replica) =
                 (remover.clone(), self.throttle.clone(), guard.replica.clone());
             self.removals.spawn(async move {
-                let removed =
-                    throttle.run(&replica, remover.remove_taint(&target.node.name, &target.uid, now)).await;
+                let _permit = throttle.admit(&replica).await;
+                let removed = remover.remove_taint(&target.node.name, &target.uid, now).await;
                 (target, removed)
             });
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
 use crate::replica::Replica;
 
@@ -21,14 +21,13 @@ impl Throttle {
         Self { permits: Semaphore::new(AT_ONCE), slow_lane: Mutex::default() }
     }
 
-    pub async fn run<T>(&self, replica: &Replica, removal: impl Future<Output = T>) -> T {
-        let _permit = self.permits.acquire().await;
-        let turn = self.slow_lane.lock().await;
+    pub async fn admit(&self, replica: &Replica) -> Option<SemaphorePermit<'_>> {
+        let permit = self.permits.acquire().await.ok();
+        let _turn = self.slow_lane.lock().await;
         if is_any_incident_acting(replica) {
             tokio::time::sleep(WHILE_ACTING_EVERY).await;
         }
-        drop(turn);
-        removal.await
+        permit
     }
 }
 

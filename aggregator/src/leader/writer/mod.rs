@@ -54,7 +54,8 @@ impl Writer<'_> {
         Ok(Enforce(()))
     }
 
-    /// Drops the work at the first tick at which it is no longer allowed.
+    /// Drops the work at the first tick at which it is no longer allowed. Box large work: an unoptimised build keeps
+    /// several copies of it on the stack.
     async fn cancel_unless<T>(&self, allowed: impl Fn() -> bool, work: impl Future<Output = T>) -> Option<T> {
         let mut ticks = self.guard.replica.ticks.subscribe();
         tokio::select! {

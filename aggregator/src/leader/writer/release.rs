@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use fencepost_proto::objects::Pod;
+use futures::FutureExt;
 use tokio::time::{sleep, timeout};
 
 use super::permit::WITHDRAWN;
@@ -61,7 +62,7 @@ impl Writer<'_> {
         pods: Vec<Pod>,
     ) -> anyhow::Result<usize> {
         let release = Release { writer: self, enforce, proof };
-        self.cancel_unless(|| release.stands(), release.run(pods)).await.context(WITHDRAWN)?
+        self.cancel_unless(|| release.stands(), Box::pin(release.run(pods))).await.context(WITHDRAWN)?
     }
 
     pub async fn released_pods(&self, source: Source) -> anyhow::Result<Vec<Pod>> {
@@ -116,7 +117,7 @@ impl<'a> Release<'a> {
         if !pods.is_empty() {
             (_, tainted) = self.taint_if_still_off(Taint::Unreachable, patience).await?;
         }
-        let permit = self.taint_if_still_off(taint, patience);
+        let permit = self.taint_if_still_off(taint, patience).boxed();
         let round = self.writer.delete_round(&self.enforce, self.proof, pods, patience, permit).await?;
         Ok(Round { result: tainted.and(round.result), ..round })
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use fencepost_proto::objects::Pod;
+use futures::future::BoxFuture;
 use kube::ResourceExt;
 use tokio::time::timeout;
 
@@ -24,13 +25,13 @@ pub(super) struct Round {
 impl Writer<'_> {
     /// Terminates the pods, then awaits `permit`, and deletes by force those that it covers. Fails only if that does.
     /// With the permit comes the result of any write that went with it.
-    pub(super) async fn delete_round<'p>(
+    pub(super) async fn delete_round(
         &self,
         enforce: &Enforce,
         proof: &StoredProof<'_>,
         pods: Vec<Pod>,
         patience: Duration,
-        permit: impl Future<Output = anyhow::Result<(ReleasePermit<'p>, anyhow::Result<()>)>>,
+        permit: BoxFuture<'_, anyhow::Result<(ReleasePermit<'_>, anyhow::Result<()>)>>,
     ) -> anyhow::Result<Round> {
         let terminate = async |pod: Pod| {
             ensure!(proof.stands(&self.guard.replica.index()), WITHDRAWN);

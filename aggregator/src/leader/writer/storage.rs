@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use fencepost_core::storage::{Cover, Fate};
 use fencepost_proto::names::NETWORK_FENCE;
+use futures::FutureExt;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
@@ -77,7 +78,7 @@ impl Writer<'_> {
     /// Ends as soon as the proof no longer stands.
     pub async fn release_covered(&self, enforce: Enforce, proof: &StoredProof<'_>) -> anyhow::Result<Cover> {
         let stands = || proof.stands(&self.guard.replica.index());
-        self.cancel_unless(stands, self.free_covered(&enforce, proof)).await.context(WITHDRAWN)?
+        self.cancel_unless(stands, Box::pin(self.free_covered(&enforce, proof))).await.context(WITHDRAWN)?
     }
 
     async fn free_covered(&self, enforce: &Enforce, proof: &StoredProof<'_>) -> anyhow::Result<Cover> {
@@ -90,7 +91,7 @@ impl Writer<'_> {
         // Or the replacements could be placed here. A Node that cannot be changed must not hold back its pods.
         let mut result = self.patch_node(marks::add_unreachable).await.map(drop);
         issue().await?;
-        let permit = async { Ok((issue().await?, Ok(()))) };
+        let permit = async { Ok((issue().await?, Ok(()))) }.boxed();
         result = result.and(self.delete_round(enforce, proof, pods, Duration::MAX, permit).await?.result);
 
         // Kubernetes detaches no volume that a pod still has, so one that could not be deleted keeps its own.

@@ -184,9 +184,9 @@ impl Case {
     pub fn lane(self) -> Lane {
         match (self.mover, self.fault, self.load) {
             _ if !self.is_default() => Lane::Alone,
-            (_, _, Volume) | (Fencepost("Balanced"), Partition, _) => Lane::First,
-            (Kubernetes | Pacemaker(Tuning::Tuned), ..) => Lane::Second,
-            (Pacemaker(Tuning::Default), ..) | (_, _, VolumeQuickStatus) => Lane::Third,
+            (.., Volume) | (Fencepost("Balanced"), Partition, _) => Lane::First,
+            (Kubernetes, ..) => Lane::Second,
+            (Pacemaker(Tuning::Default), ..) | (.., VolumeQuickStatus) => Lane::Third,
             _ => Lane::Alone,
         }
     }
