@@ -74,8 +74,8 @@ impl<P: Platform> PowerDriver for Member<P> {
     }
 
     async fn read(&self) -> Result<Reading, Fault> {
-        let (fleet, reading) = (&self.place.fleet, self.glance().await?);
-        fleet.platform.rule_out_second_copy(self.id().await?).await?;
+        let fleet = &self.place.fleet;
+        let reading = fleet.platform.read_for_proof(self.id().await?).await?;
         // The node may have become a copy of this machine since its last check.
         if let Some(uuid) =
             reading.uuid.as_ref().filter(|_| P::IS_BATCHED && reading.state == PowerState::Off)

@@ -56,9 +56,9 @@ pub trait Platform: Sized + Send + Sync + 'static {
     /// Always asks. Saved memory, and a state that is only the last known, are faults.
     async fn read(&self, id: &str) -> Result<Reading, Fault>;
 
-    /// Fails if the boot that was pinned may run elsewhere than the machine that is read.
-    async fn rule_out_second_copy(&self, _id: &str) -> Result<(), Fault> {
-        Ok(())
+    /// As `read`, but fails if the boot that was pinned may run elsewhere than the machine that is read.
+    async fn read_for_proof(&self, id: &str) -> Result<Reading, Fault> {
+        self.read(id).await
     }
 
     async fn check(&self, id: &str) -> Result<Reading, Fault> {

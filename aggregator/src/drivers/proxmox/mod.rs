@@ -89,6 +89,7 @@ impl Platform for Proxmox {
 
     async fn set(&self, id: &str, power: Power, allowed: Allowed<'_>) -> Result<(), Fault> {
         let gateway = &self.client.gateway().await?;
+        // Since it was read, the guest may have moved or been hibernated, or its host may have left the quorum.
         let (host, _) = self.locate(gateway, id).await.map_err(|fault| fault.ambiguous_if(false))?;
         let action = if power == Power::On { "start" } else { "stop" };
         let task = gateway.post(&["nodes", &host, "qemu", id, "status", action], allowed).await?;

@@ -77,28 +77,12 @@ impl Platform for Vsphere {
     }
 
     async fn read(&self, id: &str) -> Result<Reading, Fault> {
-        let name = split(id).0;
-        let vm = self.0.properties(VM, name, &[UUID, POWER, CONNECTION, HOST]).await?;
-        let host = get(&vm, HOST);
-        if get(&vm, CONNECTION) != "connected" || !self.hosts().await?.is_connected(host) {
-            let fix = "bring the host back, or give the account Read-only on it";
-            return Err(Fault::new(
-                "HostLost",
-                format!("{host} is not known to be connected, so {name} shows only its last state; {fix}"),
-            ));
-        }
-        let state = match get(&vm, POWER) {
-            "poweredOn" => PowerState::On,
-            "poweredOff" => PowerState::Off,
-            // A power-off discards a suspended VM's memory.
-            _ => PowerState::Changing,
-        };
-        Ok(Reading { state, uuid: vm.get(UUID).cloned(), uncertainty: None })
+        Ok(self.read_with_hosts(id).await?.0)
     }
 
-    async fn rule_out_second_copy(&self, id: &str) -> Result<(), Fault> {
-        let ((name, pinned), hosts) = (split(id), self.hosts().await?);
-        hosts.lost_since(pinned).map_or(Ok(()), |lost| {
+    async fn read_for_proof(&self, id: &str) -> Result<Reading, Fault> {
+        let ((name, pinned), (reading, hosts)) = (split(id), self.read_with_hosts(id).await?);
+        hosts.lost_since(pinned).map_or(Ok(reading), |lost| {
             let fix =
                 "wait for the node to boot, or make sure that the host is off and run `fencepost confirm`";
             Err(Fault::new(
@@ -151,6 +135,27 @@ impl Platform for Vsphere {
 }
 
 impl Vsphere {
+    /// The hosts are listed after the VM is read, so that they show any loss that came before the reading.
+    async fn read_with_hosts(&self, id: &str) -> Result<(Reading, Hosts), Fault> {
+        let name = split(id).0;
+        let vm = self.0.properties(VM, name, &[UUID, POWER, CONNECTION, HOST]).await?;
+        let (host, hosts) = (get(&vm, HOST), self.hosts().await?);
+        if get(&vm, CONNECTION) != "connected" || !hosts.is_connected(host) {
+            let fix = "bring the host back, or give the account Read-only on it";
+            return Err(Fault::new(
+                "HostLost",
+                format!("{host} is not known to be connected, so {name} shows only its last state; {fix}"),
+            ));
+        }
+        let state = match get(&vm, POWER) {
+            "poweredOn" => PowerState::On,
+            "poweredOff" => PowerState::Off,
+            // A power-off discards a suspended VM's memory.
+            _ => PowerState::Changing,
+        };
+        Ok((Reading { state, uuid: vm.get(UUID).cloned(), uncertainty: None }, hosts))
+    }
+
     async fn hosts(&self) -> Result<Hosts, Fault> {
         self.0.all(HOST_SYSTEM, &hosts::PATHS).await.map(Hosts)
     }
