@@ -1234,12 +1234,12 @@ spec:
                         must be HOST[:PORT], with an IPv6 address in brackets; the only placeholders
                         are ${nodeName} and ${instanceID}
                       rule: >-
-                        self.matches(r'^(ipmi://)?(([A-Za-z0-9]|[$][{](nodeName|instanceID)[}])([-A-Za-z0-9._]|[$][{](nodeName|instanceID)[}])*|\[[0-9A-Fa-f:.]+\])(:([0-9]|[$][{](nodeName|instanceID)[}]){1,5})?$')
+                        self.matches(r'^(?i:ipmi://)?(([A-Za-z0-9]|[$][{](nodeName|instanceID)[}])([-A-Za-z0-9._]|[$][{](nodeName|instanceID)[}])*|\[[0-9A-Fa-f:.]+\])(:([0-9]|[$][{](nodeName|instanceID)[}]){1,5})?$')
                   addresses:
                     description: "In place of address: many BMCs, each of which is matched to its node by system UUID."
                     items:
                       maxLength: 300
-                      pattern: ^(ipmi://)?([A-Za-z0-9][-A-Za-z0-9._]*|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?$
+                      pattern: ^(?i:ipmi://)?([A-Za-z0-9][-A-Za-z0-9._]*|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?$
                       type: string
                     maxItems: 3000
                     minItems: 1
@@ -1391,13 +1391,13 @@ spec:
                     x-kubernetes-validations:
                     - message: must be https://HOST[:PORT]
                       rule: >-
-                        self.matches(r'^https?://([A-Za-z0-9][-A-Za-z0-9._]*|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?(/sdk|/api2/json)?/?$')
+                        self.matches(r'^(?i:https?)://([A-Za-z0-9][-A-Za-z0-9._]*|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?(?i:/sdk|/api2/json)?/?$')
                   addresses:
                     description: "In place of address: several hosts of one cluster, since the one that is asked may have died."
                     items:
                       maxLength: 300
                       pattern: >-
-                        ^https?://([A-Za-z0-9][-A-Za-z0-9._]*|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?(/api2/json)?/?$
+                        ^(?i:https?)://([A-Za-z0-9][-A-Za-z0-9._]*|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?(?i:/api2/json)?/?$
                       type: string
                     maxItems: 16
                     minItems: 1
@@ -1416,12 +1416,12 @@ spec:
                   certSHA256:
                     description: >-
                       Accept only the certificate with this SHA-256 fingerprint, whatever name it is
-                      for.
+                      for. Colons, spaces and openssl's `sha256 Fingerprint=` are optional.
                     maxLength: 128
                     type: string
                     x-kubernetes-validations:
-                    - message: must be 64 hexadecimal digits, with or without a colon between pairs
-                      rule: self.matches(r'^[0-9A-Fa-f]{2}(:?[0-9A-Fa-f]{2}){31}$')
+                    - message: must be 64 hexadecimal digits, as openssl x509 -fingerprint -sha256 prints them
+                      rule: self.matches(r'^([^=]*=)?[:\s]*([0-9A-Fa-f][:\s]*){64}$')
                   credentialsSecret:
                     description: "A Secret in the namespace `fencepost` with an API token: its ID, `USER@REALM!NAME`, as `username`, and its secret as `password`."
                     maxLength: 253
@@ -1460,13 +1460,13 @@ spec:
                         ilo5-virtualmedia with an optional +http or +https; the only placeholders are
                         ${nodeName} and ${instanceID}
                       rule: >-
-                        self.matches(r'^[^/]*//[^/]*@|^(https?|(redfish|redfish-virtualmedia|(idrac|ilo5)-(redfish|virtualmedia))([+]https?)?)://(([-A-Za-z0-9._]|[$][{](nodeName|instanceID)[}])+|\[[0-9A-Fa-f:.]+\])(:([0-9]|[$][{](nodeName|instanceID)[}]){1,5})?(/([-A-Za-z0-9._~:%+=,@/]|[$][{](nodeName|instanceID)[}])*)?$')
+                        self.matches(r'^[^/]*//[^/]*@|^(?i:https?|(redfish|redfish-virtualmedia|(idrac|ilo5)-(redfish|virtualmedia))([+]https?)?)://(([-A-Za-z0-9._]|[$][{](nodeName|instanceID)[}])+|\[[0-9A-Fa-f:.]+\])(:([0-9]|[$][{](nodeName|instanceID)[}]){1,5})?(/([-A-Za-z0-9._~:%+=,@/]|[$][{](nodeName|instanceID)[}])*)?$')
                   addresses:
                     description: "In place of address: many BMCs, each of which is matched to its node by system UUID."
                     items:
                       maxLength: 300
                       pattern: >-
-                        ^(https?|(redfish|redfish-virtualmedia|(idrac|ilo5)-(redfish|virtualmedia))([+]https?)?)://([A-Za-z0-9][-A-Za-z0-9._]*|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?(/[-A-Za-z0-9._~:%+=,/]*)?$
+                        ^(?i:https?|(redfish|redfish-virtualmedia|(idrac|ilo5)-(redfish|virtualmedia))([+]https?)?)://([A-Za-z0-9][-A-Za-z0-9._]*|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?(/[-A-Za-z0-9._~:%+=,/]*)?$
                       type: string
                     maxItems: 3000
                     minItems: 1
@@ -1485,12 +1485,12 @@ spec:
                   certSHA256:
                     description: >-
                       Accept only the certificate with this SHA-256 fingerprint, whatever name it is
-                      for.
+                      for. Colons, spaces and openssl's `sha256 Fingerprint=` are optional.
                     maxLength: 128
                     type: string
                     x-kubernetes-validations:
-                    - message: must be 64 hexadecimal digits, with or without a colon between pairs
-                      rule: self.matches(r'^[0-9A-Fa-f]{2}(:?[0-9A-Fa-f]{2}){31}$')
+                    - message: must be 64 hexadecimal digits, as openssl x509 -fingerprint -sha256 prints them
+                      rule: self.matches(r'^([^=]*=)?[:\s]*([0-9A-Fa-f][:\s]*){64}$')
                   credentialsSecret:
                     description: A Secret in the namespace `fencepost`, with the keys `username` and `password`.
                     maxLength: 253
@@ -1527,7 +1527,7 @@ spec:
                     x-kubernetes-validations:
                     - message: must be https://HOST[:PORT]
                       rule: >-
-                        self.matches(r'^https?://([A-Za-z0-9][-A-Za-z0-9._]*|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?(/sdk|/api2/json)?/?$')
+                        self.matches(r'^(?i:https?)://([A-Za-z0-9][-A-Za-z0-9._]*|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?(?i:/sdk|/api2/json)?/?$')
                   caSecret:
                     description: >-
                       A Secret in the namespace `fencepost`, whose key `ca.crt` holds the CA of the
@@ -1541,12 +1541,12 @@ spec:
                   certSHA256:
                     description: >-
                       Accept only the certificate with this SHA-256 fingerprint, whatever name it is
-                      for.
+                      for. Colons, spaces and openssl's `sha256 Fingerprint=` are optional.
                     maxLength: 128
                     type: string
                     x-kubernetes-validations:
-                    - message: must be 64 hexadecimal digits, with or without a colon between pairs
-                      rule: self.matches(r'^[0-9A-Fa-f]{2}(:?[0-9A-Fa-f]{2}){31}$')
+                    - message: must be 64 hexadecimal digits, as openssl x509 -fingerprint -sha256 prints them
+                      rule: self.matches(r'^([^=]*=)?[:\s]*([0-9A-Fa-f][:\s]*){64}$')
                   credentialsSecret:
                     description: A Secret in the namespace `fencepost`, with the keys `username` and `password`.
                     maxLength: 253
@@ -1589,7 +1589,7 @@ spec:
             - fieldPath: .redfish.address
               message: "plain HTTP sends the password unencrypted: use HTTPS, or set insecureSkipVerify to accept that"
               optionalOldSelf: true
-              rule: "!has(self.redfish) || !has(self.redfish.address) || !self.redfish.address.matches('^([-a-z0-9]+[+])?http://') || self.redfish.?insecureSkipVerify.orValue(false) || oldSelf.?redfish.?address.orValue('') == self.redfish.address && !oldSelf.?redfish.?insecureSkipVerify.orValue(false)"
+              rule: "!has(self.redfish) || !has(self.redfish.address) || !self.redfish.address.matches('^(?i:([-a-z0-9]+[+])?http)://') || self.redfish.?insecureSkipVerify.orValue(false) || oldSelf.?redfish.?address.orValue('') == self.redfish.address && !oldSelf.?redfish.?insecureSkipVerify.orValue(false)"
           status:
             default:
               observedGeneration: 0

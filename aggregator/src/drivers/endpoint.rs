@@ -6,6 +6,8 @@ use reqwest::Url;
 
 pub const IPMI_PORT: u16 = 623;
 pub const HTTPS_PORT: u16 = 443;
+/// The standard fixes this path, which saves asking the service root.
+pub const SYSTEMS: &str = "/redfish/v1/Systems";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
@@ -37,21 +39,24 @@ impl Endpoint {
         Some(Self {
             host: url.host_str()?.trim_end_matches('.').to_ascii_lowercase(),
             port: url.port().unwrap_or(default_port),
-            system: system_path(url.path()).map(str::to_owned),
+            system: system_path(url.path()),
         })
     }
 
     /// An address with no system stands for the BMC's only one.
     pub fn is_same_machine(&self, other: &Self) -> bool {
         let systems = self.system.as_ref().zip(other.system.as_ref());
-        self.host == other.host && self.port == other.port && systems.is_none_or(|(a, b)| a == b)
+        self.host == other.host
+            && self.port == other.port
+            && systems.is_none_or(|(a, b)| a.eq_ignore_ascii_case(b))
     }
 }
 
 /// None for a path that names the Redfish service rather than one of its systems.
-pub fn system_path(path: &str) -> Option<&str> {
+pub fn system_path(path: &str) -> Option<String> {
     let path = path.trim_end_matches('/');
-    (!["", "/redfish", "/redfish/v1", "/redfish/v1/Systems"].contains(&path)).then_some(path)
+    let is_service = ["", "/redfish", "/redfish/v1", SYSTEMS].iter().any(|it| it.eq_ignore_ascii_case(path));
+    (!is_service).then(|| path.to_owned())
 }
 
 #[cfg(test)]
@@ -63,6 +68,7 @@ mod tests {
         for (a, b, is_same) in [
             ("https://bmc.example.com", "idrac-redfish://BMC.example.com.:443/redfish/v1/Systems/1", true),
             ("http://b/redfish/v1/Systems/1", "redfish-virtualmedia+http://b:80/redfish/v1/Systems/1/", true),
+            ("HTTPS://B/REDFISH/V1/SYSTEMS/NODE1", "redfish://b/redfish/v1/Systems/Node1", true),
             ("10.0.0.1", "ipmi://10.0.0.1:623", true),
             ("fd00:0::1", "ipmi://[fd00::1]", true),
             ("10.0.0.1", "10.0.0.11", false),

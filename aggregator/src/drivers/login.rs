@@ -27,7 +27,8 @@ impl LoginBackoffs {
             return login;
         }
         logins.retain(|_, login| login.strong_count() > 0);
-        let login = Arc::default();
+        let login = LoginBackoff { hint: account.1.white_space_hint(), ..LoginBackoff::default() };
+        let login = Arc::new(Mutex::new(login));
         logins.insert(account, Arc::downgrade(&login));
         login
     }
@@ -41,6 +42,8 @@ pub struct LoginBackoff {
     rejections: u32,
     /// What the device last said.
     refusal: String,
+    /// What may be wrong with the credentials.
+    hint: String,
     paused_until: Option<Instant>,
 }
 
@@ -50,7 +53,7 @@ impl LoginBackoff {
     }
 
     pub fn accepted(&mut self) {
-        *self = Self { has_worked: true, ..Self::default() };
+        *self = Self { has_worked: true, hint: std::mem::take(&mut self.hint), ..Self::default() };
     }
 
     /// HPE's answer 401 to good credentials now and then.
@@ -80,8 +83,9 @@ impl LoginBackoff {
     fn fault(&self) -> Fault {
         let message = format!(
             "the device rejected the login, which is not repeated for {} so that the account is not locked; check the \
-             credentialsSecret. It said: {}",
+             credentialsSecret{}. It said: {}",
             HumanDuration(self.pause()),
+            self.hint,
             self.refusal
         );
         Fault::new("LoginRejected", message)

@@ -123,8 +123,15 @@ pub fn builder(provider: Arc<CryptoProvider>) -> Result<ConfigBuilder<ClientConf
 }
 
 pub fn certificates(secret: &Opened, key: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
-    let read: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(secret.get(key)?.as_bytes()).collect();
+    let read: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem(secret, key)?.as_bytes()).collect();
     read.ok().filter(|all| !all.is_empty()).ok_or_else(|| invalid_pem(secret, key, "certificates"))
+}
+
+/// rustls skips a section that does not begin its line. That happens to one that was pasted with an indent, or joined to
+/// another: it then follows its own file's byte-order mark, or the end of a file that has no last newline.
+pub fn pem(secret: &Opened, key: &str) -> Result<String, Fault> {
+    let text = secret.get(key)?.replace('\u{feff}', "").replace("----------BEGIN", "-----\n-----BEGIN");
+    Ok(Vec::from_iter(text.lines().map(str::trim)).join("\n"))
 }
 
 pub fn invalid_pem(secret: &Opened, key: &str, content: &str) -> Fault {
@@ -155,13 +162,18 @@ fn roots(certificates: &[CertificateDer<'_>]) -> RootCertStore {
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::ByteString;
+    use k8s_openapi::api::core::v1::Secret;
+
     use super::*;
 
     #[test]
     fn equal_bundles_are_kept_once() {
         let [first, other, again] = ["AQ==", "Ag==", "AQ=="].map(|base64| {
             let pem = format!("-----BEGIN CERTIFICATE-----\n{base64}\n-----END CERTIFICATE-----");
-            bundle(&Opened { name: "ca".into(), values: [("ca.crt".into(), pem)].into() }).unwrap()
+            let data = [("ca.crt".into(), ByteString(pem.into()))].into();
+            let secret = Secret { data: Some(data), ..Secret::default() };
+            bundle(&Opened::read("caSecret", "ca".into(), Some(&secret)).unwrap()).unwrap()
         });
         assert!(Arc::ptr_eq(&first, &again));
         assert_eq!(other.certificates, [vec![2].into()]);

@@ -18,9 +18,13 @@ pub fn of(driver: &str, spec: &TlsSpec, secrets: &Secrets) -> Result<Trust, Faul
         (None, None, false) => Ok(Trust::SystemRoots),
         (None, None, true) => Ok(Trust::Anything),
         (None, Some(pin), false) => {
-            let pin = pin.replace(':', "").to_ascii_lowercase();
+            // openssl prints `sha256 Fingerprint=AB:CD:...`.
+            let digits = pin.split_once('=').map_or(pin.as_str(), |(_, digits)| digits);
+            let pin = digits.replace(|c: char| c == ':' || c.is_ascii_whitespace(), "").to_ascii_lowercase();
             if pin.len() != 64 || !pin.chars().all(|c| c.is_ascii_hexdigit()) {
-                return Err(Fault::bad_parameter(format!("{driver}.certSHA256 must be 64 hex digits")));
+                return Err(Fault::bad_parameter(format!(
+                    "{driver}.certSHA256 must be 64 hex digits, as openssl x509 -fingerprint -sha256 prints them"
+                )));
             }
             Ok(Trust::Pin(pin))
         }

@@ -66,9 +66,11 @@ fn a_parameter_that_runs_a_program_or_names_a_file_is_refused_by_name() {
 
 #[test]
 fn a_parameter_cannot_hold_another() {
-    for separator in ["\n", "\r", "\0", "\u{85}", "\u{2028}"] {
+    for separator in ["\n", "\r", "\u{85}", "\u{2028}"] {
         assert_refused("password", &format!("{PASSWORD}{separator}action=on"));
     }
+    fault(Device::agent("fence_say", json!({"password": "a\0b"})).open(), "BadParameter");
+    fault(Device::agent("fence_say", json!({})).secret("password", "a\0b").open(), "SecretInvalid");
     assert_refused("password", "two-newlines\n\n");
     for key in ["a\naction", "action=on", " action", "--action", "#a", ""] {
         assert_refused(key, "1");

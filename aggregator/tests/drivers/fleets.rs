@@ -104,9 +104,9 @@ impl Fleet {
         switch.power_on(&yes).await?;
         goes_off_and_on(&switch).await;
 
-        let mut wrong = self.device(1).secret("password", "wrong");
+        let mut wrong = self.device(1).secret("password", " wrong");
         wrong.object.spec.ec2.iter_mut().for_each(|ec2| ec2.credentials_secret = Some("bmc".into()));
-        fault(self.check(wrong).await, "LoginRejected");
+        assert!(fault(self.check(wrong).await, "LoginRejected").contains("white space"));
         fault(self.check(self.device(7)).await, "NotFound");
         Ok(())
     }

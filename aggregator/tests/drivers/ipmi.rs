@@ -127,8 +127,9 @@ async fn each_refusal_has_its_own_reason_and_a_rejected_login_is_not_repeated() 
     let (bmc, drivers) = (Simulator::start(GUID).await?, drivers().await?);
     let (device, mut switches) = (ipmi(json!({"address": bmc.address()})), Vec::new());
     for key in ["username", "password"] {
-        switches.push(device.clone().secret(key, "wrong").open_in(&drivers)?);
-        fault(switches.last().unwrap().read().await, "LoginRejected");
+        switches.push(device.clone().secret(key, "wrong ").open_in(&drivers)?);
+        let message = fault(switches.last().unwrap().read().await, "LoginRejected");
+        assert!(message.contains(&format!("the {key} begins or ends with white space")), "{message}");
     }
     drop(bmc);
     for switch in switches {

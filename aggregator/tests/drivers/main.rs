@@ -15,5 +15,6 @@ mod platform_faults;
 mod real_agents;
 mod redfish;
 mod redfish_tls;
+mod saved_files;
 mod support;
 mod sushy;

@@ -142,7 +142,7 @@ async fn a_stop_is_forced_and_one_that_may_have_been_carried_out_says_so() {
 #[tokio::test]
 async fn pod_identity_gives_the_credentials_for_the_pods_token() {
     let url = serve(|request| match request {
-        it if it.starts_with("/v1/credentials") && it.contains("the-pods-token") => {
+        it if it.starts_with("/v1/credentials") && it.contains("\"the-pods-token\"") => {
             let given = json!({"AccessKeyId": "ASIAPOD", "SecretAccessKey": "s", "Token": "t", "Expiration": "2999-01-01T00:00:00Z"});
             Some((200, given.to_string()))
         }
@@ -150,7 +150,9 @@ async fn pod_identity_gives_the_credentials_for_the_pods_token() {
         _ => Some((400, String::new())),
     })
     .await;
-    for (token, expected) in [("the-pods-token\n", Ok(PowerState::On)), ("another", Err("NoCredentials"))] {
+    for (token, expected) in
+        [("\u{feff}the-pods-token\r\n", Ok(PowerState::On)), ("another", Err("NoCredentials"))]
+    {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, token).unwrap();
         let environment = [

@@ -39,7 +39,11 @@ async fn a_self_signed_certificate_for_the_wrong_name_can_be_pinned_given_or_lef
     for version in [&TLS12, &TLS13] {
         let bmc = Bmc::start_tls_only(&identity, version).await;
         with_pin(&bmc, &identity.fingerprint()).state().await.unwrap();
-        with_pin(&bmc, &pairs.join(":")).state().await.unwrap();
+        for (label, separator) in
+            [("", ":"), ("", " "), ("sha256 Fingerprint=", ":"), ("SHA2-256(stdin)= ", "")]
+        {
+            with_pin(&bmc, &format!("{label}{}\n", pairs.join(separator))).state().await.unwrap();
+        }
         with_ca(&bmc, &identity).state().await.unwrap();
         let address = bmc.url.replace("https", "idrac-redfish");
         Device::redfish_with(&address, json!({"insecureSkipVerify": true})).state().await.unwrap();

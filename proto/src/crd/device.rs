@@ -163,7 +163,7 @@ impl FenceDeviceSpec {
                 spec.vsphere.as_ref().map(|it| it.address.clone()),
                 spec.ec2.as_ref().map(|_| String::new()),
             ];
-            (addresses, agent)
+            (addresses.map(|address| address.map(|it| it.to_ascii_lowercase())), agent)
         };
         switch(self) == switch(other)
     }

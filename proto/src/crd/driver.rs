@@ -105,7 +105,8 @@ pub struct TlsSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = rules::device::object_name)]
     pub ca_secret: Option<String>,
-    /// Accept only the certificate with this SHA-256 fingerprint, whatever name it is for.
+    /// Accept only the certificate with this SHA-256 fingerprint, whatever name it is for. Colons, spaces and
+    /// openssl's `sha256 Fingerprint=` are optional.
     #[serde(rename = "certSHA256", skip_serializing_if = "Option::is_none")]
     #[schemars(transform = rules::device::fingerprint)]
     pub cert_sha256: Option<String>,

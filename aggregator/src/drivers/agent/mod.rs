@@ -93,6 +93,8 @@ impl PowerDriver for Agent {
 impl Agent {
     fn failure(&self, what: &str, output: &Output) -> Fault {
         let tail = redacted_tail(&format!("{}\n{}", output.stdout, output.stderr), self.settings.secrets());
-        Fault::new("AgentFailed", format!("{} {what} ({}): {tail}", self.settings.name, output.status))
+        // An agent reports a rejected login like any other failure.
+        let (name, hint) = (&self.settings.name, self.settings.white_space_hint());
+        Fault::new("AgentFailed", format!("{name} {what} ({}){hint}: {tail}", output.status))
     }
 }

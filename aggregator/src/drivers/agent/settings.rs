@@ -8,7 +8,7 @@ use fencepost_proto::crd::{AgentSpec, parse_duration};
 use super::parameter::Parameter;
 use super::runner::Action;
 use crate::drivers::endpoint::{Endpoint, HTTPS_PORT, IPMI_PORT, system_path};
-use crate::drivers::secrets::Secrets;
+use crate::drivers::secrets::{Secrets, white_space_hint};
 use crate::drivers::{Fault, Target};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -45,8 +45,8 @@ impl Settings {
 
         if let Some(name) = &spec.parameters_secret {
             let secret = secrets.open("agent.parametersSecret", name)?;
-            for (key, value) in secret.values {
-                parameters.push(Parameter::new(&key, value, true)?);
+            for key in secret.keys() {
+                parameters.push(Parameter::new(key, secret.get(key)?.to_owned(), true)?);
             }
         }
 
@@ -71,7 +71,7 @@ impl Settings {
             None if self.name == "fence_redfish" => HTTPS_PORT,
             None => IPMI_PORT,
         };
-        let system = self.get("systems_uri").and_then(system_path).map(str::to_owned);
+        let system = self.get("systems_uri").and_then(system_path);
         Some(Endpoint { system, ..Endpoint::on_port(self.get("ip")?, port)? })
     }
 
@@ -95,6 +95,11 @@ impl Settings {
 
     pub(super) fn secrets(&self) -> impl Iterator<Item = &str> {
         self.parameters.iter().filter(|it| it.from_secret || it.is_credential()).map(|it| it.value.as_str())
+    }
+
+    pub(super) fn white_space_hint(&self) -> String {
+        let credentials = self.parameters.iter().filter(|it| it.is_credential());
+        white_space_hint(credentials.map(|it| (it.option.as_str(), it.value.as_str())))
     }
 
     pub fn get(&self, option: &str) -> Option<&str> {

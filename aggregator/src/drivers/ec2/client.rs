@@ -14,6 +14,7 @@ use roxmltree::Document;
 use super::role::Role;
 use crate::drivers::api::{Api, Reply};
 use crate::drivers::fleet::NOT_PERMITTED;
+use crate::drivers::secrets::white_space_hint;
 use crate::drivers::tls::Trust;
 use crate::drivers::xml::Element;
 use crate::drivers::{Allowed, Fault};
@@ -90,6 +91,16 @@ impl Client {
         Some(instructions.headers().map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
     }
 
+    fn white_space_hint(&self) -> String {
+        white_space_hint(self.key.iter().flat_map(|key| {
+            [
+                ("password", key.secret_access_key()),
+                ("username", key.access_key_id()),
+                ("sessionToken", key.session_token().unwrap_or_default()),
+            ]
+        }))
+    }
+
     /// Most of AWS' own messages are left out. They differ with each request, and may quote its token.
     pub fn check(&self, action: &str, reply: &Reply) -> Result<(), Fault> {
         let document = parse(reply)?;
@@ -106,7 +117,10 @@ impl Client {
             | "ExpiredToken"
             | "RequestExpired" => (
                 "LoginRejected",
-                "check the credentials, the node's clock, and that the account has this region",
+                &*format!(
+                    "check the credentials{}, the node's clock, and that the account has this region",
+                    self.white_space_hint()
+                ),
             ),
             "InvalidIdentityToken" | "ExpiredTokenException" => {
                 ("LoginRejected", "check the cluster's OIDC provider in IAM")

@@ -47,7 +47,7 @@ impl Platform for Ec2 {
         })?;
         let key = spec.credentials_secret.as_ref().map(|name| {
             let secret = secrets.open("ec2.credentialsSecret", name)?;
-            let token = secret.values.get("sessionToken").cloned();
+            let token = secret.optional("sessionToken")?.map(str::to_owned);
             Ok(Credentials::new(secret.get("username")?, secret.get("password")?, token, None, "Secret"))
         });
         Ok(Account { region: region.to_owned(), key: key.transpose()? })

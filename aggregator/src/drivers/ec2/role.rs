@@ -10,6 +10,7 @@ use tokio::sync::Mutex;
 
 use super::client::{Client, form, parse};
 use crate::drivers::Fault;
+use crate::drivers::secrets::decode;
 use crate::drivers::xml::Element;
 
 /// A check comes by before then, so a fence seldom has to.
@@ -63,10 +64,9 @@ async fn fetch(client: &Client) -> Result<Credentials, Fault> {
 
 /// The kubelet replaces the file from time to time.
 async fn token(file: &str) -> Result<String, Fault> {
-    let token = tokio::fs::read_to_string(file).await;
-    token
-        .map(|it| it.trim().to_owned())
-        .map_err(|error| Fault::new("NoCredentials", format!("cannot read {file}: {error}")))
+    let unreadable = |why: &str| Fault::new("NoCredentials", format!("cannot read {file}: {why}"));
+    let bytes = tokio::fs::read(file).await.map_err(|error| unreadable(&error.to_string()))?;
+    Ok(decode(&bytes).ok_or_else(|| unreadable("it is not UTF-8 text"))?.trim().to_owned())
 }
 
 async fn by_web_identity(client: &Client, role: &str, token: &str) -> Result<Credentials, Fault> {

@@ -192,7 +192,8 @@ impl Ipmi {
                     return Ok(output);
                 }
                 Some(Refusal::LoginOrLoss) if has_worked => {
-                    ("NoSession", "check the password, and the network to the BMC")
+                    let hint = self.settings.credentials.white_space_hint();
+                    ("NoSession", &*format!("check the password{hint}, and the network to the BMC"))
                 }
                 Some(Refusal::Login | Refusal::LoginOrLoss) => {
                     return Err(self.login.lock().rejected(&self.complaint(&output), Instant::now()));

@@ -97,14 +97,15 @@ fn cipher_suites(only: Option<String>) -> Vec<String> {
 
 /// The error does not repeat the address, which may hold a password by mistake.
 fn parse_address(address: &str) -> Result<Endpoint, Fault> {
-    let address = address.strip_prefix("ipmi://").unwrap_or(address);
+    let address = address.to_ascii_lowercase();
+    let address = address.strip_prefix("ipmi://").unwrap_or(&address);
     let bmc = Endpoint::on_port(address, IPMI_PORT).filter(|_| !address.contains(['/', '@', '?', '#']));
     bmc.ok_or_else(|| Fault::bad_parameter("ipmi.address must be HOST[:PORT]"))
 }
 
 /// It goes through the environment, which ends it at a zero byte. Keys are padded with those.
 fn parse_key(hex: &str) -> Result<OsString, Fault> {
-    let digits = hex.strip_prefix("0x").unwrap_or(hex).as_bytes();
+    let digits = hex.strip_prefix("0x").or(hex.strip_prefix("0X")).unwrap_or(hex).as_bytes();
     let byte =
         |pair: &[u8]| u8::from_str_radix(str::from_utf8(pair).ok().filter(|it| it.len() == 2)?, 16).ok();
     let bytes: Option<Vec<u8>> = digits.chunks(2).map(byte).collect();
@@ -123,6 +124,11 @@ fn parse_key(hex: &str) -> Result<OsString, Fault> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_address_may_be_in_any_letter_case() {
+        assert_eq!(parse_address("IPMI://BMC.Test:624").unwrap(), parse_address("bmc.test:624").unwrap());
+    }
 
     #[test]
     fn a_key_that_the_environment_would_cut_short_is_refused() {

@@ -14,6 +14,7 @@ use rustls::ClientConfig;
 use serde_json::json;
 
 use super::fault::redact;
+use super::secrets::Credentials;
 use super::{Fault, http};
 
 const READ_DEADLINE: Duration = Duration::from_secs(3);
@@ -35,10 +36,7 @@ pub struct MemberPod<'a> {
 }
 
 /// Not `Debug`.
-pub struct Login {
-    username: String,
-    password: String,
-}
+pub struct Login(Credentials);
 
 /// A switchover that Patroni did not report as done.
 pub struct SwitchoverError {
@@ -61,10 +59,7 @@ impl Login {
             return Err(Fault::bad_parameter(message));
         }
         let secret = secrets::open(client, namespace, "patroni.credentialsSecret", name).await?;
-        Ok(Self {
-            username: secret.get("username")?.to_owned(),
-            password: secret.get("password")?.to_owned(),
-        })
+        secret.credentials().map(Self)
     }
 }
 
@@ -109,15 +104,19 @@ impl Patroni {
     ) -> Result<(), SwitchoverError> {
         let mut request = (self.client.post(self.url("switchover")).timeout(SWITCH_DEADLINE))
             .json(&json!({"leader": leader, "candidate": candidate}));
-        if let Ok(Login { username, password }) = login {
+        if let Ok(Login(Credentials { username, password })) = login {
             request = request.basic_auth(username, Some(password));
         }
         let (status, body) =
             send(request).await.map_err(|fault| SwitchoverError { setback: Setback::Unknown, fault })?;
-        let text = redact(&String::from_utf8_lossy(&body), login.ok().map(|login| login.password.as_str()));
+        let text = redact(&String::from_utf8_lossy(&body), login.ok().map(|login| login.0.password.as_str()));
         let (setback, reason, what) = match (status.as_u16(), login) {
             (200, _) => return Ok(()),
-            (401 | 403, Ok(_)) => (Setback::Refused, "LoginRejected", "rejected the credentials"),
+            (401 | 403, Ok(Login(credentials))) => (
+                Setback::Refused,
+                "LoginRejected",
+                &*format!("rejected the credentials{}", credentials.white_space_hint()),
+            ),
             (401, Err(why)) => {
                 let fault = Fault::new(why.reason, format!("Patroni wants credentials, and got none: {why}"));
                 return Err(SwitchoverError { setback: Setback::Refused, fault });

@@ -43,10 +43,10 @@ fn json_of_another_shape_is_no_topology() {
 
 #[tokio::test]
 async fn an_answer_is_a_refusal_only_if_it_says_that_nothing_happened() {
-    let login = Login { username: "patroni".into(), password: "hunter2".into() };
+    let login = Login(Credentials { username: "patroni".into(), password: "hunter2 ".into() });
     for (status, text, setback) in [
         (412, "leader name does not match", Setback::Refused),
-        (401, "not authenticated: hunter2", Setback::Refused),
+        (401, "not authenticated: hunter2 ", Setback::Refused),
         (307, "", Setback::Refused),
         (503, "Switchover failed", Setback::Refused),
         (
@@ -68,6 +68,8 @@ async fn an_answer_is_a_refusal_only_if_it_says_that_nothing_happened() {
 
         let unswitched = patroni.switch_over("a", "b", Ok(&login)).await.err().unwrap();
         assert_eq!(unswitched.setback, setback, "{status} {text}");
-        assert!(unswitched.fault.message.contains(&text.replace("hunter2", "***")), "{}", unswitched.fault);
+        let message = unswitched.fault.message;
+        assert!(message.contains(&text.replace("hunter2 ", "***")), "{message}");
+        assert_eq!(message.contains("the password begins or ends with white space"), status == 401);
     }
 }

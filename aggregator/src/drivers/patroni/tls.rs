@@ -36,7 +36,8 @@ pub async fn config(
 
     let identity = secrets::open(client, member.namespace, "patroni.tls.clientSecret", name).await?;
     let no_key = || invalid_pem(&identity, "tls.key", "the certificate's private key");
-    let key = PrivateKeyDer::from_pem_slice(identity.get("tls.key")?.as_bytes()).map_err(|_| no_key())?;
+    let key =
+        PrivateKeyDer::from_pem_slice(tls::pem(&identity, "tls.key")?.as_bytes()).map_err(|_| no_key())?;
     builder.with_client_auth_cert(certificates(&identity, "tls.crt")?, key).map_err(|_| no_key())
 }
 

@@ -105,7 +105,10 @@ impl Gateway<'_> {
         let (reason, fix) = match reply.status.as_u16() {
             401 => (
                 "LoginRejected",
-                "check that the Secret has the API token's ID and secret, and that it has not expired",
+                &*format!(
+                    "check that the Secret has the API token's ID and secret{}, and that it has not expired",
+                    token.white_space_hint()
+                ),
             ),
             403 => (NOT_PERMITTED, "give the token Sys.Audit on /, and VM.Audit and VM.PowerMgmt on the VM"),
             595 | 596 => {

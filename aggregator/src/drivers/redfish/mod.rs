@@ -16,12 +16,9 @@ use self::http::Http;
 use self::schema::{ActionInfo, Chassis, Collection, ResetAction, System};
 pub use self::settings::Settings;
 use super::bmc_list::Bmc;
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, SYSTEMS};
 use super::login::LoginBackoffs;
 use super::{Allowed, Checked, Fault, Power, PowerDriver, Secrets, Target};
-
-/// The standard fixes this path, which saves asking the service root.
-const SYSTEMS: &str = "/redfish/v1/Systems";
 
 pub struct Redfish {
     settings: Settings,

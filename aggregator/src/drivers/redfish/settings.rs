@@ -3,7 +3,7 @@
 use fencepost_proto::crd::RedfishSpec;
 use reqwest::Url;
 
-use crate::drivers::endpoint::system_path;
+use crate::drivers::endpoint::{SYSTEMS, system_path};
 use crate::drivers::secrets::Credentials;
 use crate::drivers::tls::Trust;
 use crate::drivers::{Fault, Secrets, trust};
@@ -58,13 +58,19 @@ fn parse_address(address: &str) -> Result<Url, Fault> {
     if rest.starts_with(['/', '\\']) {
         return Err(invalid("has no host"));
     }
-    let url = Url::parse(&format!("{transport}://{rest}"))
+    let mut url = Url::parse(&format!("{transport}://{rest}"))
         .map_err(|error| invalid(&format!("is not a URL: {error}")))?;
     if !url.username().is_empty() || url.password().is_some() {
         return Err(invalid("must not hold credentials; put them in the credentialsSecret"));
     }
     if url.query().is_some() || url.fragment().is_some() {
         return Err(invalid("must end with the host or a system's path, with no '?' or '#'"));
+    }
+    // Many BMCs match a path by case. The standard spells all of it but the system's ID.
+    if let Some((start, id)) = url.path().split_at_checked(SYSTEMS.len())
+        && start.eq_ignore_ascii_case(SYSTEMS)
+    {
+        url.set_path(&format!("{SYSTEMS}{id}"));
     }
     Ok(url)
 }
@@ -87,6 +93,7 @@ mod tests {
         for (address, url) in [
             ("https://BMC:443", "https://bmc/"),
             ("redfish://bmc/redfish/v1/Systems/1", "https://bmc/redfish/v1/Systems/1"),
+            ("REDFISH+HTTPS://BMC/REDFISH/V1/SYSTEMS/Node1", "https://bmc/redfish/v1/Systems/Node1"),
             ("redfish+http://[fd00::1]:8000", "http://[fd00::1]:8000/"),
             ("idrac-virtualmedia+https://bmc", "https://bmc/"),
             ("ilo5-redfish://bmc:8443", "https://bmc:8443/"),

@@ -55,7 +55,11 @@ impl Device {
         }
     }
 
-    pub fn secret(mut self, key: &str, value: &str) -> Self {
+    pub fn secret(self, key: &str, value: &str) -> Self {
+        self.secret_bytes(key, value.as_bytes())
+    }
+
+    pub fn secret_bytes(mut self, key: &str, value: &[u8]) -> Self {
         self.secret.data.get_or_insert_default().insert(key.into(), ByteString(value.into()));
         self
     }

@@ -103,15 +103,17 @@ pub fn ipmi_address(schema: &mut Schema) {
     let host = format!(r"(([A-Za-z0-9]|{PLACEHOLDER})([-A-Za-z0-9._]|{PLACEHOLDER})*|\[[0-9A-Fa-f:.]+\])");
     let message = "must be HOST[:PORT], with an IPv6 address in brackets; the only placeholders are ${nodeName} and \
                    ${instanceID}";
-    text(&format!("^(ipmi://)?{host}(:([0-9]|{PLACEHOLDER}){{1,5}})?$"), 300, message)(schema);
+    text(&format!("^(?i:ipmi://)?{host}(:([0-9]|{PLACEHOLDER}){{1,5}})?$"), 300, message)(schema);
 }
 
 pub fn server(schema: &mut Schema) {
-    text(&format!("^https?://{HOST}(/sdk|/api2/json)?/?$"), 300, "must be https://HOST[:PORT]")(schema);
+    text(&format!("^(?i:https?)://{HOST}(?i:/sdk|/api2/json)?/?$"), 300, "must be https://HOST[:PORT]")(
+        schema,
+    );
 }
 
 pub fn servers(schema: &mut Schema) {
-    list(&format!("^https?://{HOST}(/api2/json)?/?$"), MOST_SERVERS, schema);
+    list(&format!("^(?i:https?)://{HOST}(?i:/api2/json)?/?$"), MOST_SERVERS, schema);
 }
 
 pub fn redfish_addresses(schema: &mut Schema) {
@@ -119,7 +121,7 @@ pub fn redfish_addresses(schema: &mut Schema) {
 }
 
 pub fn ipmi_addresses(schema: &mut Schema) {
-    list(&format!("^(ipmi://)?{HOST}$"), MOST_BMCS, schema);
+    list(&format!("^(?i:ipmi://)?{HOST}$"), MOST_BMCS, schema);
 }
 
 /// The API server would not allow the cost of a rule on each item.
@@ -158,8 +160,8 @@ pub fn class_name(schema: &mut Schema) {
 }
 
 pub fn fingerprint(schema: &mut Schema) {
-    let message = "must be 64 hexadecimal digits, with or without a colon between pairs";
-    text("^[0-9A-Fa-f]{2}(:?[0-9A-Fa-f]{2}){31}$", 128, message)(schema);
+    let message = "must be 64 hexadecimal digits, as openssl x509 -fingerprint -sha256 prints them";
+    text(r"^([^=]*=)?[:\s]*([0-9A-Fa-f][:\s]*){64}$", 128, message)(schema);
 }
 
 pub fn agent_name(schema: &mut Schema) {
