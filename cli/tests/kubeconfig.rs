@@ -78,7 +78,7 @@ fn a_proxy_is_used_unless_kubectl_would_go_without() -> Result<()> {
 }
 
 #[test]
-fn credentials_come_from_a_plugin_or_from_oidc_and_from_any_of_several_files() -> Result<()> {
+fn credentials_come_from_a_plugin_oidc_or_a_token_file_and_from_any_of_several_files() -> Result<()> {
     // Its claims are {"exp":4102444800}.
     const ID_TOKEN: &str = "e30.eyJleHAiOjQxMDI0NDQ4MDB9.c2lnbmVk";
     let (folder, server) = (tempfile::tempdir()?, TcpListener::bind("127.0.0.1:0")?);
@@ -87,9 +87,14 @@ fn credentials_come_from_a_plugin_or_from_oidc_and_from_any_of_several_files() -
         json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "from-a-plugin"}});
     let plugin = json!({"apiVersion": version, "command": "/bin/echo", "args": [credential.to_string()]});
     let oidc = json!({"name": "oidc", "config": {"id-token": ID_TOKEN}});
-    for (user, token) in
-        [(json!({"exec": plugin}), "from-a-plugin"), (json!({"auth-provider": oidc}), ID_TOKEN)]
-    {
+    fs::write(folder.path().join("clean"), "from-a-file")?;
+    fs::write(folder.path().join("saved"), "\u{feff}from-notepad\r\n")?;
+    for (user, token) in [
+        (json!({"exec": plugin}), "from-a-plugin"),
+        (json!({"auth-provider": oidc}), ID_TOKEN),
+        (json!({"tokenFile": "clean"}), "from-a-file"),
+        (json!({"tokenFile": "saved"}), "from-notepad"),
+    ] {
         let mut rest = kubeconfig(json!({"server": format!("http://{}", server.local_addr()?)}), user);
         let users = json!({"current-context": "", "users": rest["users"].take()});
         let files = [
