@@ -14,6 +14,7 @@ use super::field::{NAME, TextRule, regex};
 use super::object::Object;
 use super::parameters::Parameters;
 use super::secrets::SecretPlan;
+use super::self_remediation::NO_STRATEGY;
 
 static AGENT: TextRule = TextRule::new("the name of a fence agent", 64, || regex(patterns::AGENT));
 static HOST: TextRule =
@@ -21,6 +22,9 @@ static HOST: TextRule =
 
 const CARRIED: [&str; 6] =
     ["agent", "sharedparameters", "nodeparameters", "sharedSecretName", "nodeSecretNames", "timeout"];
+/// `ipmi` does without these parameters.
+const IMMATERIAL: [&str; 6] =
+    ["privlvl", "verbose", "power_wait", "power_timeout", "login_timeout", "retry_on"];
 const DEFAULT_TIMEOUT: &str = "60s";
 
 impl Conversion {
@@ -43,6 +47,7 @@ impl Conversion {
         };
         let (parameters, shared_secret) =
             (Parameters::read(template)?, spec.get("sharedSecretName").optional_name()?);
+        self.note_actions(template, &parameters);
         let mut node_secrets = BTreeMap::new();
         for (node, secret) in spec.get("nodeSecretNames").entries()? {
             ensure!(NAME.fits(node), "the keys of nodeSecretNames must be the names of nodes");
@@ -106,6 +111,13 @@ impl Conversion {
                     template,
                     "it becomes ipmi, which reads only the keys username and password of its Secret",
                 );
+                let dropped =
+                    agent.parameters.keys().filter(|key| IMMATERIAL.contains(&&*fence_agent::option(key)));
+                let timeout = spec.get("timeout").given().map(ToString::to_string);
+                for what in dropped.map(|key| format!("the parameter {key}")).chain(timeout) {
+                    self.report
+                        .note(template, format!("{what} is not carried over: ipmi has no such setting"));
+                }
             }
             let device = FenceDeviceSpec {
                 node_name: node.map(str::to_owned),
@@ -143,11 +155,27 @@ impl Conversion {
         }
     }
 
+    /// `off` is kept only by the policy of a check that names the template.
+    fn note_actions(&mut self, template: &Object, parameters: &Parameters) {
+        let actions = parameters.actions();
+        if actions.iter().any(|action| action != "off" && action != "reboot") {
+            self.report.note(template, "--action is neither reboot nor off, and is not carried over");
+        }
+        if parameters.stay_off() && self.users_of(template).next().is_none() {
+            let remark = "--action off is not carried over, as no imported check names the template: set \
+                          fencing.afterRelease: StayOff in the policy of its nodes";
+            self.report.note(template, remark);
+        } else if parameters.stay_off() && actions.len() > 1 {
+            self.report
+                .note(template, "--action is off for only some nodes, but the policy leaves all of them off");
+        }
+    }
+
     fn note_ignored_fields(&mut self, template: &Object) -> Result<()> {
         let spec = template.get("spec").get("template").get("spec");
         let replaced = [
             (&["retrycount", "retryinterval"][..], "a fence tries until it has a proof"),
-            (&["remediationStrategy"], "a release both deletes the pods and sets the out-of-service taint"),
+            (&["remediationStrategy"], NO_STRATEGY),
         ];
         let mut known = CARRIED.to_vec();
         for (fields, why) in replaced {
@@ -156,15 +184,13 @@ impl Conversion {
                 self.report.note(template, format!("there is no {}: {why}", fields.join(" or ")));
             }
         }
-        self.report.note_others(template, &template.get("spec"), &["template"])?;
+        self.report.note_others(template, &template.get("spec"), &["template.spec"])?;
         self.report.note_others(template, &spec, &known)
     }
 }
 
 /// `None` if the agent speaks IPMI 1.5, has no address in the clear, or has a parameter that `ipmi` could not honour.
 fn as_ipmi(agent: &AgentSpec) -> Option<IpmiSpec> {
-    const IMMATERIAL: [&str; 7] =
-        ["lanplus", "privlvl", "verbose", "power_wait", "power_timeout", "login_timeout", "retry_on"];
     let (mut host, mut port, mut cipher_suite) = (None, String::new(), None);
     for (key, value) in &agent.parameters {
         match fence_agent::option(key).as_str() {
@@ -172,7 +198,7 @@ fn as_ipmi(agent: &AgentSpec) -> Option<IpmiSpec> {
             "ip" if HOST.fits(value) => host = Some(value.clone()),
             "ipport" => port = format!(":{}", value.parse::<u16>().ok()?),
             "cipher" => cipher_suite = Some(value.parse().ok().filter(|suite| [3, 17].contains(suite))?),
-            "method" => {}
+            "method" | "lanplus" => {}
             option if IMMATERIAL.contains(&option) => {}
             _ => return None,
         }

@@ -2,21 +2,19 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use fencepost_proto::crd::{
-    BudgetSpec, NodePolicy, NodePolicySpec, RecoverySpec, TimingSpec, UnhealthyCondition, parse_duration,
+    BudgetSpec, NodePolicy, NodePolicySpec, RecoverySpec, TimingSpec, UnhealthyCondition,
 };
 use fencepost_proto::names;
 use kube::ResourceExt;
 
-use super::field::{LABEL_KEY, format_duration};
-use super::object::{Kind, Object};
+use super::conditions::{self, delay_of};
+use super::field::format_duration;
+use super::layout::{Api, Check, Setting};
+use super::object::Object;
 use super::report::Report;
 use super::{Conversion, IMPORTED_FROM, limit, selector, steps};
-
-const COMMON_FIELDS: [&str; 4] = ["selector", "unhealthyConditions", "maxUnhealthy", "remediationTemplate"];
-const NODE_FIELDS: [&str; 5] =
-    ["minHealthy", "escalatingRemediations", "pauseRequests", "healthyDelay", "stormCooldownDuration"];
 
 const A_DAY: Duration = Duration::from_hours(24);
 pub const A_MONTH: Duration = Duration::from_hours(720);
@@ -25,21 +23,20 @@ const NODE_MONITOR_GRACE: Duration = Duration::from_secs(50);
 const LONGEST_DOWN_AFTER: Duration = Duration::from_hours(1);
 
 impl Conversion {
-    pub(super) fn add_check(&mut self, check: &Object, input: &[Object]) -> Result<()> {
-        let (spec, report) = (check.get("spec"), &mut self.report);
-        ensure!(spec.given().is_some(), "spec is missing");
-        note_ignored_fields(check, report)?;
-        let conditions = conditions(check, report)?;
+    pub(super) fn add_check(&mut self, object: &Object, input: &[Object]) -> Result<()> {
+        let (check, report) = (&Check::new(object)?, &mut self.report);
+        note_what_a_policy_lacks(check, report)?;
+        let conditions = conditions::of(check, report)?;
         let max_unhealthy = limit::max_unhealthy(check, report)?;
         let is_paused = is_paused(check, max_unhealthy.is_none(), report)?;
-        let cooldown = spec.get("stormCooldownDuration");
+        let cooldown = check.get(Setting::Cooldown);
         let cooldown =
-            cooldown.given().map(|it| report.bounded(check, it, Duration::ZERO..=A_DAY)).transpose()?;
+            cooldown.given().map(|it| report.bounded(object, it, Duration::ZERO..=A_DAY)).transpose()?;
         let steps = steps::of(check, input, report)?;
         let spec = NodePolicySpec {
             node_selector: selector::nodes_of(check, report)?,
             timing: Some(TimingSpec {
-                down_after: Some(down_after(check, &conditions, report)),
+                down_after: Some(down_after(object, &conditions, report)),
                 ..Default::default()
             }),
             fencing: steps.fencing,
@@ -53,75 +50,36 @@ impl Conversion {
             remediation: Some(steps.remediation),
             ..Default::default()
         };
+        if !self.nodes.is_empty() && !selector::selects_any(spec.node_selector.as_ref(), self.nodes.values())
+        {
+            report.note(object, "the policy selects none of the Nodes in the input");
+        }
 
-        let users = steps.agent_templates.into_iter().map(|template| (template, spec.node_selector.clone()));
+        let users = steps.templates.into_iter().map(|template| (template, spec.node_selector.clone()));
         self.named_templates.extend(users);
-        let mut policy = NodePolicy::new(&self.policy_names.claim(&check.name), spec);
-        policy.annotations_mut().insert(IMPORTED_FROM.to_owned(), check.to_string());
+        let mut policy = NodePolicy::new(&self.policy_names.claim(&object.name), spec);
+        policy.annotations_mut().insert(IMPORTED_FROM.to_owned(), object.to_string());
         policy.annotations_mut().extend(is_paused.then(|| (names::PAUSED.to_owned(), "true".to_owned())));
         self.policies.push(policy);
         Ok(())
     }
 }
 
-fn note_ignored_fields(check: &Object, report: &mut Report) -> Result<()> {
-    let spec = check.get("spec");
-    let mut known = COMMON_FIELDS.to_vec();
-    if check.kind == Kind::NodeHealthCheck {
-        known.extend(NODE_FIELDS);
-    } else {
-        known.push("nodeStartupTimeout");
-        if !spec.get("nodeStartupTimeout").duration().is_ok_and(|timeout| timeout.is_zero()) {
-            report.note(
-                check,
-                "nodeStartupTimeout is not carried over: a policy sees no Machine without a node",
-            );
-        }
+fn note_what_a_policy_lacks(check: &Check, report: &mut Report) -> Result<()> {
+    if let Some(cluster) = check.get(Setting::ClusterName).optional_name()? {
+        let remark =
+            format!("it is for the workload cluster {cluster}: apply the policy there, and nowhere else");
+        report.note(check.object, remark);
     }
-    report.note_others(check, &spec, &known)
-}
-
-fn conditions(check: &Object, report: &mut Report) -> Result<Vec<UnhealthyCondition>> {
-    let list = check.get("spec").get("unhealthyConditions");
-    let condition = |type_, status: &str, duration| UnhealthyCondition {
-        type_,
-        status: status.to_owned(),
-        duration: Some(duration),
-    };
-    if check.kind == Kind::NodeHealthCheck && list.given().is_none() {
-        return Ok(["False", "Unknown"]
-            .map(|status| condition("Ready".into(), status, "300s".into()))
-            .into());
+    // A MachineHealthCheck has one unless it is 0.
+    let timeout = check.get(Setting::StartupTimeout);
+    if check.api != Api::Medik8s && !timeout.duration().is_ok_and(|timeout| timeout.is_zero()) {
+        report.note(
+            check.object,
+            format!("{timeout} is not carried over: a policy sees no Machine without a node"),
+        );
     }
-    ensure!(list.given().is_some(), "{list} is missing");
-    let mut conditions: Vec<UnhealthyCondition> = Vec::new();
-    for item in list.items()? {
-        let (type_, status) = (item.get("type").matching(&LABEL_KEY)?, item.get("status"));
-        ensure!(type_ != names::UNREACHABLE_CONDITION, "{item} names fencepost's own condition");
-        let text = status.text()?;
-        let known = ["True", "False", "Unknown"].into_iter().find(|known| known.eq_ignore_ascii_case(&text));
-        let status = known.ok_or_else(|| status.must_be("True, False or Unknown"))?;
-        let delay = item.get(if check.kind == Kind::NodeHealthCheck { "duration" } else { "timeout" });
-        let new = condition(type_, status, report.bounded(check, &delay, Duration::ZERO..=A_MONTH)?);
-        match conditions.iter_mut().find(|old| (&old.type_, &old.status) == (&new.type_, &new.status)) {
-            None => conditions.push(new),
-            Some(old) => {
-                report.note(
-                    check,
-                    format!("it lists {}={status} twice, and the longer delay counts", new.type_),
-                );
-                if delay_of(&new) > delay_of(old) {
-                    *old = new;
-                }
-            }
-        }
-    }
-    list.at_most(conditions.len(), 32)?;
-    Ok(conditions)
-}
-
-fn delay_of(condition: &UnhealthyCondition) -> Option<Duration> {
-    condition.duration.as_deref().and_then(parse_duration)
+    check.note_other_fields(report)
 }
 
 /// A dead node turns Ready=Unknown. By default fencepost would not wait for that, and would fence it in seconds.
@@ -144,19 +102,22 @@ fn down_after(check: &Object, conditions: &[UnhealthyCondition], report: &mut Re
     format_duration(delay)
 }
 
-fn is_paused(check: &Object, allows_none: bool, report: &mut Report) -> Result<bool> {
-    let is_asked_to = !check.get("spec").get("pauseRequests").items()?.is_empty()
-        || check.annotation("cluster.x-k8s.io/paused").given().is_some();
+fn is_paused(check: &Check, allows_none: bool, report: &mut Report) -> Result<bool> {
+    let is_asked_to = !check.get(Setting::PauseRequests).items()?.is_empty()
+        || check.object.annotation("cluster.x-k8s.io/paused").given().is_some();
     for (holds, why) in [(is_asked_to, "it is paused"), (allows_none, "its limit allows no remediation")] {
         if holds {
-            report.note(check, format!("{why}, so the policy is paused until `fencepost resume --policy`"));
+            report.note(
+                check.object,
+                format!("{why}, so the policy is paused until `fencepost resume --policy`"),
+            );
         }
     }
     Ok(is_asked_to || allows_none)
 }
 
-fn recovery(check: &Object, report: &mut Report) -> Result<Option<RecoverySpec>> {
-    let delay = check.get("spec").get("healthyDelay");
+fn recovery(check: &Check, report: &mut Report) -> Result<Option<RecoverySpec>> {
+    let (delay, check) = (check.get(Setting::HealthyDelay), check.object);
     let Some(delay) = delay.given() else { return Ok(None) };
     if delay.text()?.starts_with('-') {
         report.note(

@@ -9,7 +9,7 @@ use fencepost_proto::crd::{parse_duration, patterns};
 use regex::Regex;
 use serde_json::Value;
 
-pub static NAME: TextRule = TextRule::new("a valid name", 253, || {
+pub static NAME: TextRule = TextRule::new("a name of lower-case letters, digits, - and .", 253, || {
     let part = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
     regex(&format!("^{part}([.]{part})*$"))
 });
@@ -87,11 +87,23 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// The fields that are set and are not among `known`.
+    /// The fields that are set and are not among `known`, in which `a.b` is the field `b` of `a`.
     pub fn others(&self, known: &[&str]) -> Result<Vec<Self>> {
-        let entries = self.entries()?.into_iter();
-        let others = entries.filter(|(key, field)| !known.contains(key) && field.given().is_some());
-        Ok(others.map(|(_, field)| field).collect())
+        let mut others = Vec::new();
+        for (key, field) in self.entries()?.into_iter().filter(|(_, field)| field.given().is_some()) {
+            let below =
+                Vec::from_iter(known.iter().filter_map(|path| path.strip_prefix(key)?.strip_prefix('.')));
+            if !below.is_empty() {
+                others.extend(field.others(&below)?);
+            } else if key.contains('.') || !known.contains(&key) {
+                others.push(field);
+            }
+        }
+        Ok(others)
+    }
+
+    pub fn is_boolean(&self) -> bool {
+        self.value.is_boolean()
     }
 
     /// People leave the quotes off a port, or off `False`.

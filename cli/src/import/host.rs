@@ -17,7 +17,7 @@ static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
     regex(concat!(
         r"^((?<scheme>[A-Za-z][-+A-Za-z0-9]*)://)?(?<login>[^/?#]*@)?",
         r"(?<host>[A-Za-z0-9][-A-Za-z0-9._]*|\[[0-9A-Fa-f:.]+\])(:(?<port>[0-9]{1,5}))?",
-        r"(?<path>/[-A-Za-z0-9._~:%+=,/]*)?(\?[^@]*)?$",
+        r"(?<path>/[-A-Za-z0-9._~:%+=,/]*)?(?<query>\?[^@]*)?$",
     ))
 });
 static REDFISH: TextRule = TextRule::new("Redfish", 64, || regex(&format!("^{}$", patterns::REDFISH_SCHEME)));
@@ -71,6 +71,14 @@ impl Conversion {
         if address.has_login {
             self.report.note(host, "the credentials in its address are left out");
         }
+        if address.has_query {
+            self.report.note(host, "the part of its address after the ? is not carried over");
+        }
+        self.report.note_others(
+            host,
+            &bmc,
+            &["address", "credentialsName", "disableCertificateVerification"],
+        )?;
         let secret = self.secrets.name_for(SecretPlan {
             namespace: host.namespace.clone(),
             copies: vec![credentials],
@@ -131,6 +139,7 @@ impl Conversion {
 struct Address<'a> {
     scheme: String,
     has_login: bool,
+    has_query: bool,
     host: &'a str,
     port: Option<&'a str>,
     path: &'a str,
@@ -145,6 +154,7 @@ impl<'a> Address<'a> {
             // How a host boots makes no difference to its power.
             scheme: part("scheme").unwrap_or("ipmi").to_ascii_lowercase().replace("-uefihttp", ""),
             has_login: part("login").is_some(),
+            has_query: part("query").is_some(),
             host: part("host").unwrap_or_default(),
             port: part("port"),
             path: part("path").unwrap_or_default(),

@@ -5,22 +5,33 @@ use fencepost_proto::core::policy::Limit;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::field::Field;
-use super::object::{Kind, Object};
+use super::layout::{Api, Check, Setting};
+use super::object::Object;
 use super::report::Report;
 
 const MOST_NODES: u32 = 999_999;
 
 /// `None` if the check allows no remediation at all.
-pub fn max_unhealthy(check: &Object, report: &mut Report) -> Result<Option<IntOrString>> {
-    let spec = check.get("spec");
-    // OpenShift takes a negative number for none.
-    if spec.get("maxUnhealthy").number().is_ok_and(|number| number < 0) {
+pub fn max_unhealthy(check: &Check, report: &mut Report) -> Result<Option<IntOrString>> {
+    let [least, most, range] =
+        [Setting::MinHealthy, Setting::MaxUnhealthy, Setting::UnhealthyRange].map(|it| check.get(it));
+    let (api, check) = (check.api, check.object);
+    let most = if range.given().is_some() {
+        if most.given().is_some() {
+            report.note(check, format!("{most} is not carried over: {range} overrides it"));
+        }
+        Some(Limit::Nodes(top_of(&range, check, report)?))
+    } else if most.number().is_ok_and(|number| number < 0) {
+        // OpenShift takes a negative number for none.
         return Ok(None);
-    }
-    let (least, most) = (read(&spec.get("minHealthy"))?, read(&spec.get("maxUnhealthy"))?);
+    } else {
+        read(&most)?
+    };
     let mut rounds_up = false;
-    let limit = match (check.kind, least, most) {
-        (Kind::MachineHealthCheck, _, most) => most.unwrap_or(Limit::Percent(100)),
+    let limit = match (api, read(&least)?, most) {
+        (Api::OpenShift | Api::ClusterV1beta1 | Api::ClusterV1beta2, _, most) => {
+            most.unwrap_or(Limit::Percent(100))
+        }
         (_, Some(_), Some(_)) => bail!("spec.minHealthy and spec.maxUnhealthy exclude each other"),
         (_, None, Some(most)) => {
             rounds_up = true;
@@ -55,6 +66,23 @@ pub fn max_unhealthy(check: &Object, report: &mut Report) -> Result<Option<IntOr
             Some(IntOrString::String(format!("{percent}%")))
         }
     })
+}
+
+/// Of Cluster API's `[3-5]`.
+fn top_of(range: &Field<'_>, check: &Object, report: &mut Report) -> Result<u32> {
+    let text = range.text()?;
+    let ends = || {
+        let (least, most) = text.strip_prefix('[')?.strip_suffix(']')?.split_once('-')?;
+        Some((least.parse::<u32>().ok()?, most.parse().ok()?)).filter(|(least, most)| least <= most)
+    };
+    let (least, most) = ends().ok_or_else(|| range.must_be(r#"a range such as "[1-5]""#))?;
+    if least > 1 {
+        report.note(
+            check,
+            format!("it acts only from {least} unhealthy Machines on, but the policy acts on the first"),
+        );
+    }
+    Ok(most)
 }
 
 /// How many nodes there are beyond the `least` that must be healthy.

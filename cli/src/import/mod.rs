@@ -4,8 +4,10 @@
 
 mod agent;
 mod check;
+mod conditions;
 mod field;
 mod host;
+mod layout;
 mod limit;
 mod object;
 mod parameters;
@@ -13,13 +15,14 @@ mod read;
 mod report;
 mod secrets;
 mod selector;
+mod self_remediation;
 mod steps;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use fencepost_proto::core::fence_agent;
 use fencepost_proto::crd::{FenceDevice, FenceDeviceSpec, NodePolicy};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -42,8 +45,10 @@ pub struct Conversion {
     device_names: Names,
     /// The highest level so far of each node's devices, and under `None` of those with a selector.
     levels: BTreeMap<Option<String>, u8>,
-    /// The fence agent templates that checks name, in the order of their steps, with each check's nodes.
+    /// The templates that checks name, in the order of their steps, with each check's nodes.
     named_templates: Vec<(String, Option<LabelSelector>)>,
+    /// The labels of each Node in the input.
+    nodes: BTreeMap<String, BTreeMap<String, String>>,
     secrets: Secrets,
     report: Report,
 }
@@ -53,11 +58,7 @@ impl Conversion {
         let mut this = Self::default();
         let input = object::gather(sources, &mut this.report)?;
         let of_kind = |kind| input.iter().filter(move |object| object.kind == kind);
-        ensure!(
-            this.failures() > 0 || input.iter().any(|object| object.kind != Kind::Node),
-            "the input holds no NodeHealthCheck, MachineHealthCheck, FenceAgentsRemediationTemplate, \
-             SelfNodeRemediationTemplate or BareMetalHost; pass the output of `kubectl get KIND -A -o yaml`"
-        );
+        this.nodes = of_kind(Kind::Node).map(|node| (node.name.clone(), selector::labels_of(node))).collect();
 
         for check in of_kind(Kind::NodeHealthCheck).chain(of_kind(Kind::MachineHealthCheck)) {
             this.attempt(check, |this| this.add_check(check, &input));
@@ -71,11 +72,11 @@ impl Conversion {
         for host in of_kind(Kind::Host) {
             this.attempt(host, |this| this.add_host(host, &mut nodes));
         }
-        for template in of_kind(Kind::SelfTemplate).filter(|_| this.policies.is_empty()) {
-            this.report.note(
-                template,
-                "it needs no device, and becomes the method Watchdog of a check that names it",
-            );
+        for template in of_kind(Kind::SelfTemplate) {
+            this.attempt(template, |this| this.note_self_template(template));
+        }
+        for config in of_kind(Kind::SelfConfig) {
+            this.attempt(config, |this| this.note_self_config(config));
         }
         Ok(this)
     }
@@ -119,13 +120,23 @@ impl Conversion {
 
     /// One bad object does not stop the rest.
     fn attempt(&mut self, object: &Object, convert: impl FnOnce(&mut Self) -> Result<()>) {
-        if let Err(error) = convert(self) {
+        // A line that has lost its indent ends up beside these.
+        let top = ["apiVersion", "kind", "metadata", "spec", "status"];
+        if let Err(error) = self.report.note_others(object, &object.root(), &top).and_then(|()| convert(self))
+        {
             self.report.fail(object, &error);
         }
     }
 
     /// Two originals for one node are two ways to switch it off, and not two power supplies, so each gets a level.
     fn add_device(&mut self, origin: &Object, mut spec: FenceDeviceSpec) {
+        if let Some(node) = &spec.node_name
+            && !self.nodes.is_empty()
+            && !self.nodes.contains_key(node)
+        {
+            self.report
+                .note(origin, format!("no Node in the input is named {node}: check its device's nodeName"));
+        }
         let taken = match &spec.node_name {
             Some(_) => self.levels.get(&spec.node_name).max(self.levels.get(&None)),
             None => self.levels.values().max(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
 
 use super::field::{Field, NAME};
@@ -17,22 +17,32 @@ pub enum Kind {
     MachineHealthCheck,
     AgentTemplate,
     SelfTemplate,
+    SelfConfig,
     Host,
-    /// Read only to learn which host it runs on.
+    /// Read to learn which host it runs on, and to try selectors and names against.
     Node,
 }
 
+const KINDS: [(&str, Kind); 7] = [
+    ("NodeHealthCheck", Kind::NodeHealthCheck),
+    ("MachineHealthCheck", Kind::MachineHealthCheck),
+    ("FenceAgentsRemediationTemplate", Kind::AgentTemplate),
+    ("SelfNodeRemediationTemplate", Kind::SelfTemplate),
+    ("SelfNodeRemediationConfig", Kind::SelfConfig),
+    ("BareMetalHost", Kind::Host),
+    ("Node", Kind::Node),
+];
+
 impl Kind {
     pub fn named(name: &str) -> Option<Self> {
-        Some(match name {
-            "NodeHealthCheck" => Self::NodeHealthCheck,
-            "MachineHealthCheck" => Self::MachineHealthCheck,
-            "FenceAgentsRemediationTemplate" => Self::AgentTemplate,
-            "SelfNodeRemediationTemplate" => Self::SelfTemplate,
-            "BareMetalHost" => Self::Host,
-            "Node" => Self::Node,
-            _ => return None,
-        })
+        KINDS.into_iter().find(|(known, _)| *known == name).map(|(_, kind)| kind)
+    }
+
+    /// The kind that was meant, if `name` differs from one only in letter case or punctuation.
+    pub fn misspelt_as(name: &str) -> Option<&'static str> {
+        let letters = name.replace(|c: char| !c.is_ascii_alphanumeric(), "");
+        let mut kinds = KINDS.into_iter().map(|(known, _)| known).chain(["List"]);
+        kinds.find(|known| *known != name && known.eq_ignore_ascii_case(&letters))
     }
 }
 
@@ -54,8 +64,12 @@ impl Object {
         Ok(Self { kind, kind_name: kind_name.to_owned(), namespace, name, value })
     }
 
+    pub fn root(&self) -> Field<'_> {
+        Field::root(&self.value)
+    }
+
     pub fn get(&self, key: &str) -> Field<'_> {
-        Field::root(&self.value).get(key)
+        self.root().get(key)
     }
 
     pub fn annotation(&self, key: &str) -> Field<'_> {
@@ -85,9 +99,18 @@ pub fn gather(sources: &[Source], report: &mut Report) -> Result<Vec<Object>> {
         let mut flat = Vec::new();
         source.documents(report)?.into_iter().for_each(|document| flatten(document, "", &mut flat));
         for (kind_name, value) in flat {
+            if let Some(meant) = Kind::misspelt_as(&kind_name) {
+                report.fail(
+                    format!("an object in {}", source.name),
+                    &anyhow!("its kind must be spelled {meant}"),
+                );
+                continue;
+            }
             let Some(kind) = Kind::named(&kind_name) else {
                 let is_kind = !kind_name.is_empty() && kind_name.chars().all(|c| c.is_ascii_alphanumeric());
-                *skipped.entry(if is_kind { kind_name } else { "with no kind".to_owned() }).or_default() += 1;
+                *skipped
+                    .entry(if is_kind { kind_name } else { "with no valid kind".to_owned() })
+                    .or_default() += 1;
                 continue;
             };
             match Object::new(kind, &kind_name, value)
@@ -107,9 +130,16 @@ pub fn gather(sources: &[Source], report: &mut Report) -> Result<Vec<Object>> {
             }
         }
     }
-    if !skipped.is_empty() {
-        let counts: Vec<_> = skipped.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
-        report.note("objects of other kinds are skipped", counts.join(", "));
+    let counts = Vec::from_iter(skipped.iter().map(|(kind, count)| format!("{count} {kind}"))).join(", ");
+    let found = if counts.is_empty() { String::new() } else { format!(" (it has {counts})") };
+    ensure!(
+        !report.failures.is_empty() || objects.iter().any(|object| object.kind != Kind::Node),
+        "the input holds no NodeHealthCheck, MachineHealthCheck, FenceAgentsRemediationTemplate, \
+         SelfNodeRemediationTemplate, SelfNodeRemediationConfig or BareMetalHost{found}; pass the output of \
+         `kubectl get KIND -A -o yaml`"
+    );
+    if !counts.is_empty() {
+        report.note("objects of other kinds are skipped", counts);
     }
     Ok(objects)
 }

@@ -90,8 +90,14 @@ impl Parameters {
 
     /// A policy has one setting for all its nodes, and to leave a node off is the safer one.
     pub fn stay_off(&self) -> bool {
-        let mut all = self.by_node.values().chain([&self.shared]);
-        all.any(|values| values.get("action").is_some_and(|it| it == "off"))
+        self.actions().contains("off")
+    }
+
+    /// The action of each node that has parameters of its own, and the shared one. By default it is a reboot.
+    pub fn actions(&self) -> BTreeSet<String> {
+        let shared = self.shared.get("action");
+        let actions = self.by_node.values().map(|own| own.get("action").or(shared)).chain(shared.map(Some));
+        actions.map(|action| action.map_or("reboot".to_owned(), |it| it.to_ascii_lowercase())).collect()
     }
 
     /// For one node, or with the placeholder left in for any.

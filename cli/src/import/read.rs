@@ -9,6 +9,9 @@ use serde_saphyr::{DuplicateKeyPolicy, Error, NonFiniteFloatPolicy};
 
 use super::report::Report;
 
+const NO_BREAK_SPACE: char = '\u{a0}';
+const HAS_NO_BREAK_SPACE: &str = "it has a no-break space; type an ordinary one";
+
 pub struct Source {
     pub name: String,
     pub bytes: Vec<u8>,
@@ -26,12 +29,18 @@ impl Source {
             Err(error) => serde_json::Deserializer::from_str(&text)
                 .into_iter()
                 .collect::<Result<_, _>>()
-                .map_err(|_| self.not_yaml(&error)),
+                .map_err(|_| self.not_yaml(&text, &error)),
         }
     }
 
     /// The parser's own message may quote the file.
-    fn not_yaml(&self, error: &Error) -> anyhow::Error {
+    fn not_yaml(&self, text: &str, error: &Error) -> anyhow::Error {
+        let line = error.location().map_or(1, |location| location.line());
+        // The parser may notice only on one of the next lines.
+        let mut near = (1..=line).zip(text.lines()).filter(|(at, _)| at + 2 >= line);
+        if let Some((line, cause)) = near.find_map(|(at, text)| Some((at, pasted(text)?))) {
+            return anyhow!("{}, line {line}: not valid YAML ({cause})", self.name);
+        }
         let mut inner = error;
         while let Error::AliasError { error, .. } = inner {
             inner = error;
@@ -42,7 +51,6 @@ impl Source {
             Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => "it nests or expands too far",
             _ => "this is no key or value; if the file is a template, render it first",
         };
-        let line = error.location().map_or(1, |location| location.line());
         anyhow!("{}, line {line}: not valid YAML ({cause})", self.name)
     }
 
@@ -70,6 +78,10 @@ impl Source {
                     place()
                 ),
                 Some(Some(mapping)) => {
+                    // An indent of these would move the key to another map.
+                    let is_pasted =
+                        !mapping.awaits_value && scalar.is_some_and(|key| key.contains(NO_BREAK_SPACE));
+                    ensure!(!is_pasted, "{}: {HAS_NO_BREAK_SPACE}", place());
                     if mapping.repeats(scalar) {
                         // As `cat` leaves it. Only the last of the objects would be read.
                         let is_new_object =
@@ -83,6 +95,16 @@ impl Source {
             open.extend(opens);
         }
         Ok(())
+    }
+}
+
+/// What a line has brought along from a web page or a chat, for which the parser's words are no help.
+fn pasted(line: &str) -> Option<&'static str> {
+    match line.trim_start() {
+        start if start.starts_with("```") => Some("remove Markdown's ``` lines"),
+        start if start.starts_with("//") => Some("neither YAML nor JSON has // comments"),
+        start if start.starts_with('#') => None,
+        _ => line.contains(NO_BREAK_SPACE).then_some(HAS_NO_BREAK_SPACE),
     }
 }
 

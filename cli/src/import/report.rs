@@ -38,9 +38,32 @@ impl Report {
         if range.contains(&duration) {
             return field.text();
         }
+        Ok(self.nearest(object, field, duration, range))
+    }
+
+    /// As `bounded`, for a number of seconds.
+    pub fn bounded_seconds(
+        &mut self,
+        object: &Object,
+        field: &Field<'_>,
+        range: RangeInclusive<Duration>,
+    ) -> Result<String> {
+        let seconds = field.number()?.try_into().map_err(|_| field.must_be("0 or more"))?;
+        Ok(self.nearest(object, field, Duration::from_secs(seconds), range))
+    }
+
+    fn nearest(
+        &mut self,
+        object: &Object,
+        field: &Field<'_>,
+        duration: Duration,
+        range: RangeInclusive<Duration>,
+    ) -> String {
         let nearest = format_duration(duration.clamp(*range.start(), *range.end()));
-        self.note(object, format!("{field} is out of range, and becomes {nearest}"));
-        Ok(nearest)
+        if !range.contains(&duration) {
+            self.note(object, format!("{field} is out of range, and becomes {nearest}"));
+        }
+        nearest
     }
 
     pub fn note_others(&mut self, object: &Object, field: &Field<'_>, known: &[&str]) -> Result<()> {

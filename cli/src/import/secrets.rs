@@ -28,24 +28,26 @@ impl SecretPlan {
     }
 
     fn command(&self, name: &str) -> String {
-        let each_file =
-            |words: fn(&str) -> String| self.files.iter().map(|key| words(key)).collect::<String>();
+        let files = String::from_iter(self.files.iter().map(|key| format!(" --from-file={key}")));
+        let create = format!("kubectl -n {NAMESPACE} create secret generic {name}{files}");
         if self.copies.is_empty() {
-            let files = each_file(|key| format!(" --from-file={key}"));
-            return format!("kubectl -n {NAMESPACE} create secret generic {name}{files}");
+            return create;
         }
         let from = self.namespace.as_ref().map(|namespace| format!(" -n {namespace}")).unwrap_or_default();
-        let get = format!("kubectl{from} get secret {} -o json", self.copies.join(" "));
+        let mut get = format!("kubectl{from} get secret {} -o json", self.copies.join(" "));
         let mut data = if self.copies.len() == 1 { ".data" } else { "[.items[].data] | add" }.to_owned();
         data += &match self.only {
             [] => r#" | with_entries(.key |= ltrimstr("--"))"#.to_owned(),
             keys => format!(" | {{{}}}", keys.join(", ")),
         };
-        data += &each_file(|key| format!(r#" | .["{key}"] = ($ARGS.named["{key}"] | @base64)"#));
-        let files = each_file(|key| format!(" --rawfile {key} {key}"));
+        // kubectl reads the files, since jq would replace each byte that is not UTF-8.
+        if !files.is_empty() {
+            get = format!("({get} && {create} --dry-run=client -o json)");
+            data += " | . + input.data";
+        }
         let secret =
             format!(r#"{{apiVersion: "v1", kind: "Secret", metadata: {{name: "{name}"}}, data: ({data})}}"#);
-        format!("{get} | jq{files} '{secret}' | kubectl -n {NAMESPACE} create -f -")
+        format!("{get} | jq '{secret}' | kubectl -n {NAMESPACE} create -f -")
     }
 }
 

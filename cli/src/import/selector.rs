@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail, ensure};
 use fencepost_proto::crd::patterns;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use kube::core::{Selector, SelectorExt};
 
 use super::field::{Field, LABEL_KEY, TextRule, regex};
-use super::object::{Kind, Object};
+use super::layout::{Api, Check, Setting};
+use super::object::Object;
 use super::report::Report;
 
 static LABEL_VALUE: TextRule = TextRule::new("a valid label value", 63, || regex(patterns::LABEL_VALUE));
@@ -17,16 +19,35 @@ static OPERATOR: TextRule =
 const MACHINE_ROLES: [&str; 2] =
     ["machine.openshift.io/cluster-api-machine-role", "machine.openshift.io/cluster-api-machine-type"];
 const MACHINE_SET: &str = "machine.openshift.io/cluster-api-machineset";
-/// OpenShift puts it on the Node too.
-const INTERRUPTIBLE: &str = "machine.openshift.io/interruptible-instance";
+const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
+const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+const FROM_CLUSTER_CLASS: &str = "topology.cluster.x-k8s.io/owned";
+/// OpenShift and Cluster API put these on the Node too.
+const INTERRUPTIBLE: [&str; 2] =
+    ["machine.openshift.io/interruptible-instance", "cluster.x-k8s.io/interruptible"];
+/// Cluster API copies a Machine's labels in these domains to its Node.
+static COPIED: TextRule = TextRule::new("a copied label", usize::MAX, || {
+    regex(r"^(node-role\.kubernetes\.io|(.+\.)?(node-restriction\.kubernetes\.io|node\.cluster\.x-k8s\.io))/")
+});
 const MOST_TERMS: usize = 64;
 
 /// `None` selects every node.
-pub fn nodes_of(check: &Object, report: &mut Report) -> Result<Option<LabelSelector>> {
-    let field = check.get("spec").get("selector");
+pub fn nodes_of(check: &Check, report: &mut Report) -> Result<Option<LabelSelector>> {
+    let (field, api, check) = (check.get(Setting::Selector), check.api, check.object);
     let (mut labels, mut terms) = read(&field)?;
-    if check.kind == Kind::MachineHealthCheck {
-        let roles = labels.extract_if(.., |key, _| MACHINE_ROLES.contains(&key.as_str()));
+    for expression in field.get("matchExpressions").items()? {
+        report.note_others(check, &expression, &["key", "operator", "values"])?;
+    }
+    if api != Api::Medik8s {
+        // Without these it selects the same Machines: a check sees one cluster, which has one control plane.
+        if api.is_cluster_api() {
+            labels.remove(CLUSTER_NAME);
+            if labels.contains_key(CONTROL_PLANE) {
+                labels.remove(FROM_CLUSTER_CLASS);
+            }
+        }
+        let roles =
+            labels.extract_if(.., |key, _| MACHINE_ROLES.contains(&key.as_str()) || key == CONTROL_PLANE);
         terms.extend(roles.map(|(key, role)| term(&key, "In", vec![role])));
         let mut kept: Vec<_> = labels.keys().cloned().collect();
         for old in std::mem::take(&mut terms) {
@@ -38,9 +59,13 @@ pub fn nodes_of(check: &Object, report: &mut Report) -> Result<Option<LabelSelec
             }
         }
         report.note(check, "it selects Machines, and the policy selects Nodes: check its nodeSelector");
-        for key in kept.iter().filter(|key| *key != INTERRUPTIBLE) {
-            report
-                .note(check, format!("the selector keeps the Machines' label {key}: put it on their Nodes"));
+        let is_on_node =
+            |key: &str| INTERRUPTIBLE.contains(&key) || (api.is_cluster_api() && COPIED.fits(key));
+        for key in kept.iter().filter(|key| !is_on_node(key)) {
+            let remark = format!(
+                "the selector keeps the Machines' label {key}, which Nodes lack: put it on their Nodes"
+            );
+            report.note(check, remark);
         }
     }
     field.at_most(labels.len().max(terms.len()), MOST_TERMS)?;
@@ -54,6 +79,22 @@ pub fn nodes_of(check: &Object, report: &mut Report) -> Result<Option<LabelSelec
         return Ok(None);
     }
     Ok(Some(selector))
+}
+
+pub fn labels_of(node: &Object) -> BTreeMap<String, String> {
+    let labels = node.get("metadata").get("labels").entries().unwrap_or_default();
+    labels
+        .into_iter()
+        .map(|(key, value)| (key.to_owned(), value.text_or_empty().unwrap_or_default()))
+        .collect()
+}
+
+pub fn selects_any<'a>(
+    selector: Option<&LabelSelector>,
+    mut nodes: impl Iterator<Item = &'a BTreeMap<String, String>>,
+) -> bool {
+    Selector::try_from(selector.cloned().unwrap_or_default())
+        .is_ok_and(|selector| nodes.any(|labels| selector.matches(labels)))
 }
 
 fn read(selector: &Field<'_>) -> Result<(BTreeMap<String, String>, Vec<LabelSelectorRequirement>)> {
@@ -93,6 +134,13 @@ fn for_nodes(old: &LabelSelectorRequirement) -> Option<Vec<LabelSelectorRequirem
         ("NotIn", names) if is_role => names.iter().map(|name| role(name, "DoesNotExist")).collect(),
         // The control plane's Machines are the ones in no MachineSet.
         ("Exists", _) if old.key == MACHINE_SET => Some(vec![role("master", "DoesNotExist")?]),
+        ("Exists" | "DoesNotExist", _) if old.key == CONTROL_PLANE => {
+            Some(vec![role("control-plane", &old.operator)?])
+        }
+        // Its value is empty, or with some providers `true`.
+        ("In", [value]) if old.key == CONTROL_PLANE && ["", "true"].contains(&value.as_str()) => {
+            Some(vec![role("control-plane", "Exists")?])
+        }
         _ => None,
     }
 }

@@ -70,6 +70,7 @@ async fn imported_text_stays_text_and_the_printed_commands_make_the_secrets() ->
     tools::jq().await?;
     let lab = installed_lab().await?;
     let input = format!("{}---\n{}", sample("medik8s.yaml")?, sample("metal3.yaml")?);
+    assert_eq!(accepted(&lab, &sample("cluster-api.yaml")?, "yaml").await?.len(), 2);
 
     // kubectl reads YAML 1.1, in which these are booleans, numbers, dates and null.
     let words = "y No off 0755 1e3 0x1F 1_000 1:20 2030-01-01 null ~ .5 = a#b".split(' ');
@@ -90,9 +91,11 @@ async fn imported_text_stays_text_and_the_printed_commands_make_the_secrets() ->
     ];
     lab.apply(json!({"apiVersion": "v1", "kind": "List", "items": originals})).await?;
     let folder = tempfile::tempdir()?;
-    fs::write(folder.path().join("hexadecimal_kg"), "0a1b")?;
+    // As PowerShell saves it.
+    let key = Vec::from_iter("\u{feff}0a1b".encode_utf16().flat_map(u16::to_le_bytes));
+    fs::write(folder.path().join("hexadecimal_kg"), &key)?;
     let said = import(&input, "text").await?.1;
-    let commands: Vec<_> = said.lines().filter(|line| line.starts_with("  kubectl")).collect();
+    let commands: Vec<_> = said.lines().filter(|line| line.starts_with("  ")).collect();
     let script = format!("PATH={}:$PATH\n{}", tools::kubernetes().await?.display(), commands.join("\n"));
     let mut shell = lab.command("sh");
     let ran = shell.args(["-ec", &script]).current_dir(&folder).stdin(Stdio::null()).output().await?;
@@ -100,20 +103,19 @@ async fn imported_text_stays_text_and_the_printed_commands_make_the_secrets() ->
 
     let secrets = Api::<Secret>::namespaced(lab.client(), NAMESPACE);
     for (name, expected) in [
-        (
-            &stored[2]["spec"]["agent"]["parametersSecret"],
-            json!({"username": "admin", "password": "shared", "hexadecimal_kg": "0a1b"}),
-        ),
+        (&stored[2]["spec"]["agent"]["parametersSecret"], json!({"username": "admin", "password": "shared"})),
         (
             &stored[3]["spec"]["agent"]["parametersSecret"],
-            json!({"username": "admin", "password": "it's $own", "hexadecimal_kg": "0a1b"}),
+            json!({"username": "admin", "password": "it's $own"}),
         ),
         (
             &stored[5]["spec"]["redfish"]["credentialsSecret"],
             json!({"username": "root", "password": "blade"}),
         ),
     ] {
-        let data = secrets.get(name.as_str().unwrap_or_default()).await?.data.unwrap_or_default();
+        let mut data = secrets.get(name.as_str().unwrap_or_default()).await?.data.unwrap_or_default();
+        let from_file = data.remove("hexadecimal_kg").map(|bytes| bytes.0);
+        assert_eq!(from_file.as_ref(), (name != "blade-1-bmc").then_some(&key));
         let texts =
             data.into_iter().map(|(key, bytes)| (key, String::from_utf8_lossy(&bytes.0).into_owned()));
         assert_eq!(texts.collect::<Value>(), expected);

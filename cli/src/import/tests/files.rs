@@ -49,6 +49,16 @@ fn a_file_that_cannot_be_read_gets_one_sentence() {
         (MEDIK8S.replace("---\n", ""), "in.yaml, line 23: two objects need a line `---`"),
         (format!("a0: &a0 x\n{bomb}"), "expands too far"),
         (String::new(), "the input holds no NodeHealthCheck"),
+        ("kind: NodeHealthChek\n".to_owned(), "(it has 1 NodeHealthChek)"),
+        ("kind: nodehealthcheck\n".to_owned(), "its kind must be spelled NodeHealthCheck"),
+        (METAL3.replace("kind: List", "kind: list"), "its kind must be spelled List"),
+        (format!("```yaml\n{MEDIK8S}```\n"), "line 1: not valid YAML (remove Markdown's"),
+        ("// note\n{\n\"kind\": 1}".to_owned(), "line 1: not valid YAML (neither YAML nor JSON"),
+        (
+            MEDIK8S.replacen("apiVersion: ", "apiVersion:\u{a0}", 1),
+            "line 2: not valid YAML (it has a no-break",
+        ),
+        ("spec:\n\u{a0}\u{a0}minHealthy: 1\n".to_owned(), "line 2: it has a no-break space"),
     ] {
         let imported = import(text);
         imported.says(words);
@@ -61,12 +71,12 @@ proptest! {
 
     #[test]
     fn a_damaged_file_shows_no_password_and_enforces_nothing(
-        sample in 0..2_usize,
-        at in 0..1000_usize,
+        sample in 0..3_usize,
+        at in 0..1500_usize,
         cut in 0..3_usize,
         slip in "[ \t\n:,#&*!|>'\"%@{}\\[\\]]{0,2}",
     ) {
-        let mut text = [MEDIK8S, METAL3][sample].to_owned();
+        let mut text = [MEDIK8S, METAL3, CLUSTER_API][sample].to_owned();
         let at = at % (text.len() - cut);
         text.replace_range(at..at + cut, &slip);
         let imported = import(text);

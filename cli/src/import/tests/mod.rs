@@ -1,6 +1,8 @@
 mod checks;
+mod cluster_api;
 mod devices;
 mod files;
+mod notes;
 
 use proptest::test_runner::{Config, RngSeed};
 
@@ -8,6 +10,7 @@ use super::*;
 
 const MEDIK8S: &str = include_str!("samples/medik8s.yaml");
 const METAL3: &str = include_str!("samples/metal3.yaml");
+const CLUSTER_API: &str = include_str!("samples/cluster-api.yaml");
 const PASSWORD: &str = "hunter2";
 
 struct Imported {
@@ -23,6 +26,11 @@ impl Imported {
     #[track_caller]
     fn says(&self, words: &str) {
         assert!(self.said.contains(words), "{words:?} is not in:\n{}", self.said);
+    }
+
+    #[track_caller]
+    fn lacks(&self, words: &str) {
+        assert!(!self.said.contains(words), "{words:?} is in:\n{}", self.said);
     }
 }
 
