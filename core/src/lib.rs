@@ -28,6 +28,7 @@ pub mod probing;
 pub mod proof;
 pub mod repair;
 pub mod report;
+pub mod room;
 pub mod storage;
 pub mod time;
 pub mod timing;

@@ -23,13 +23,14 @@ pub enum Check {
     Policies,
     Budget,
     Pods,
+    Room,
     Incidents,
 }
 
 impl Check {
-    pub const ALL: [Self; 10] = {
+    pub const ALL: [Self; 11] = {
         use Check::*;
-        [Replicas, Versions, Agents, Probes, Devices, Watchdogs, Policies, Budget, Pods, Incidents]
+        [Replicas, Versions, Agents, Probes, Devices, Watchdogs, Policies, Budget, Pods, Room, Incidents]
     };
 }
 

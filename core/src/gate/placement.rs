@@ -1,4 +1,4 @@
-//! Where a DaemonSet runs, by the rules of Kubernetes' DaemonSet controller.
+//! Which nodes a pod may use, by their labels and taints, and what the DaemonSet controller adds to that.
 
 use super::{Labels, Node};
 
@@ -21,7 +21,7 @@ pub struct Taint {
 }
 
 /// The parts of a pod template that decide on which nodes it may run.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Placement {
     /// Empty for any.
     pub node_name: String,
@@ -32,20 +32,20 @@ pub struct Placement {
     pub host_network: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Term {
     pub labels: Vec<Requirement>,
     pub fields: Vec<Requirement>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Requirement {
     pub key: String,
     pub test: Test,
 }
 
 /// An empty key or effect stands for any.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Toleration {
     pub key: String,
     pub effect: String,
@@ -53,7 +53,7 @@ pub struct Toleration {
 }
 
 /// An operator with its values.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Test {
     In(Vec<String>),
     NotIn(Vec<String>),
@@ -92,41 +92,56 @@ impl Test {
     }
 }
 
+impl Requirement {
+    pub(crate) fn is_met_by(&self, labels: &Labels) -> bool {
+        self.test.passes(labels.get(&self.key))
+    }
+}
+
+impl Toleration {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        let covers = |wanted: &str, actual: &str| wanted.is_empty() || wanted == actual;
+        covers(&self.key, &taint.key)
+            && covers(&self.effect, &taint.effect)
+            && self.value.passes(Some(&taint.value))
+    }
+}
+
 impl Term {
     /// An empty term matches no node.
-    fn matches(&self, node: &Node) -> bool {
+    pub(crate) fn matches(&self, node: &Node) -> bool {
         let field = |key: &str| (key == "metadata.name").then_some(&node.name);
         !(self.labels.is_empty() && self.fields.is_empty())
-            && self.labels.iter().all(|it| it.test.passes(node.labels.get(&it.key)))
+            && self.labels.iter().all(|it| it.is_met_by(&node.labels))
             && self.fields.iter().all(|it| it.test.passes(field(&it.key)))
     }
 }
 
 impl Placement {
     /// Whether the pod is meant for this node, taints aside.
-    pub(super) fn selects(&self, node: &Node) -> bool {
+    pub(crate) fn selects(&self, node: &Node) -> bool {
         (self.node_name.is_empty() || self.node_name == node.name)
             && self.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
             && self.affinity.as_ref().is_none_or(|terms| terms.iter().any(|term| term.matches(node)))
     }
 
-    /// The keys of the taints that keep the pod off the node.
-    pub(super) fn obstacles<'a>(&self, node: &'a Node) -> Vec<&'a str> {
-        let hard = node.taints.iter().filter(|taint| matches!(&*taint.effect, "NoSchedule" | "NoExecute"));
-        hard.filter(|taint| !self.tolerates(taint)).map(|taint| taint.key.as_str()).collect()
+    /// The taints that keep the pod off a node.
+    pub(crate) fn untolerated<'a>(&self, taints: &'a [Taint]) -> impl Iterator<Item = &'a Taint> {
+        let hard = taints.iter().filter(|taint| matches!(&*taint.effect, "NoSchedule" | "NoExecute"));
+        hard.filter(|taint| !self.tolerations.iter().any(|toleration| toleration.tolerates(taint)))
     }
 
-    fn tolerates(&self, taint: &Taint) -> bool {
-        let implicit = taint.key.strip_prefix("node.kubernetes.io/").is_some_and(|name| {
-            let taint = (name, taint.effect.as_str());
-            IMPLICIT.contains(&taint) || (self.host_network && taint == IMPLICIT_ON_HOST_NETWORK)
-        });
-        let covers = |wanted: &str, actual: &str| wanted.is_empty() || wanted == actual;
-        implicit
-            || self.tolerations.iter().any(|it| {
-                covers(&it.key, &taint.key)
-                    && covers(&it.effect, &taint.effect)
-                    && it.value.passes(Some(&taint.value))
+    /// The keys of the taints that keep a DaemonSet's pod off the node.
+    pub(super) fn obstacles<'a>(&self, node: &'a Node) -> Vec<&'a str> {
+        let is_implicit = |taint: &Taint| {
+            taint.key.strip_prefix("node.kubernetes.io/").is_some_and(|name| {
+                let taint = (name, taint.effect.as_str());
+                IMPLICIT.contains(&taint) || (self.host_network && taint == IMPLICIT_ON_HOST_NETWORK)
             })
+        };
+        self.untolerated(&node.taints)
+            .filter(|taint| !is_implicit(taint))
+            .map(|taint| taint.key.as_str())
+            .collect()
     }
 }
