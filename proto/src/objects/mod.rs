@@ -4,6 +4,7 @@
 //! size does not follow the object's. Since they are incomplete, they are patched and never written back.
 
 mod node;
+pub mod placement;
 mod pod;
 mod storage;
 
