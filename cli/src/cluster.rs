@@ -4,7 +4,7 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use clap::Args;
 use fencepost_proto::core::time::HumanDuration;
 use fencepost_proto::crd::NodeIncident;
@@ -56,30 +56,40 @@ fn without_content(error: &KubeconfigError) -> String {
 pub struct Cluster {
     client: Client,
     server: String,
+    /// It serves one of fencepost's resources at least.
+    pub has_fencepost: bool,
 }
 
 impl Cluster {
     /// Succeeds if the API server answers and serves fencepost's resources.
     pub async fn connect(target: &Target) -> Result<Self> {
+        let cluster = Self::reach(target).await?;
+        if cluster.has_fencepost { Ok(cluster) } else { Err(cluster.not_installed()) }
+    }
+
+    /// Succeeds if the API server answers.
+    pub async fn reach(target: &Target) -> Result<Self> {
         let mut config = target.config().await?;
         config.default_retry = false;
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let client = Client::try_from(config)
             .map_err(|error| anyhow!("cannot use the kubeconfig: {error}; {CHECK_TARGET}"))?;
-        let cluster = Self { client, server };
+        let cluster = Self { client, server, has_fencepost: false };
 
         let group = NodeIncident::api_version(&());
         let discovery = cluster.attempt_within(FIRST_CALL, cluster.client.list_api_group_resources(&group));
         match progress::with_spinner(&format!("Reaching {}", cluster.server), discovery).await? {
-            Ok(_) => Ok(cluster),
-            Err(error) if has_code(&error, 404) => {
-                bail!(
-                    "fencepost is not installed in the cluster at {}; install its chart, or see `fencepost manifests --help`",
-                    cluster.server
-                )
-            }
+            Ok(_) => Ok(Self { has_fencepost: true, ..cluster }),
+            Err(error) if has_code(&error, 404) => Ok(cluster),
             Err(error) => Err(cluster.explain(error)),
         }
+    }
+
+    pub fn not_installed(&self) -> anyhow::Error {
+        anyhow!(
+            "fencepost is not installed in the cluster at {}; install its chart, or see `fencepost manifests --help`",
+            self.server
+        )
     }
 
     pub fn client(&self) -> Client {

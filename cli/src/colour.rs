@@ -10,8 +10,9 @@ pub const WARNING: Style = AnsiColor::Yellow.on_default();
 pub fn of_state(state: &str) -> Style {
     match state {
         "Healthy" | "Reached" | "Armed" | "Recovered" | "Replaced" | "ok" => AnsiColor::Green.on_default(),
-        "Suspect" | "Unknown" | "AgentDown" | "Abstain" | "Blocked" | "CoolingDown" | "Warning" => WARNING,
-        "Down" | "Hung" | "Isolated" | "Unreachable" | "Open" | "Problem" => ERROR,
+        "Suspect" | "Unknown" | "AgentDown" | "Abstain" | "Blocked" | "CoolingDown" | "Warning"
+        | "Competes" => WARNING,
+        "Down" | "Hung" | "Isolated" | "Unreachable" | "Open" | "Problem" | "Pending" => ERROR,
         "Fenced" | "Released" | "Next" | "Note" => AnsiColor::Cyan.on_default(),
         _ => Style::new(),
     }

@@ -16,6 +16,8 @@ mod output;
 mod progress;
 mod prompt;
 mod replicas;
+mod room;
+mod runbooks;
 mod suggest;
 mod text;
 

@@ -9,12 +9,31 @@ use serde::Serialize;
 use crate::progress;
 use crate::text::{self, Line};
 
+/// What `-o` takes.
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-pub enum Format {
+pub enum Output {
     #[default]
+    Text,
+    Wide,
+    Json,
+    Yaml,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
     Text,
     Json,
     Yaml,
+}
+
+impl From<Output> for Format {
+    fn from(output: Output) -> Self {
+        match output {
+            Output::Text | Output::Wide => Self::Text,
+            Output::Json => Self::Json,
+            Output::Yaml => Self::Yaml,
+        }
+    }
 }
 
 impl Format {

@@ -17,6 +17,7 @@ const EVERY_COMMAND: &[&str] = &[
     "ui",
     "explain n1",
     "doctor",
+    "room",
     "drill n1",
     "fence n1",
     "confirm n1",
@@ -103,9 +104,18 @@ fn a_server_that_never_answers_is_given_up_on() -> Result<()> {
 
 #[test]
 fn a_bad_command_line_is_refused_before_any_cluster_is_looked_for() -> Result<()> {
-    for arguments in
-        ["pause", "pause n1 --all", "pause n1 --for 5", "resume n1 --for 5m", "fence", "nodes -o xml"]
-    {
+    for arguments in [
+        "pause",
+        "pause n1 --all",
+        "pause n1 --for 5",
+        "resume n1 --for 5m",
+        "fence",
+        "nodes -o xml",
+        "pause n1 -l a=b",
+        "pause --selector=",
+        "explain pod/n1",
+        "incidents --since soon",
+    ] {
         let status = fencepost("/no/such/kubeconfig", arguments).output()?.status;
         assert_eq!(status.code(), Some(2), "{arguments}");
     }
@@ -137,6 +147,22 @@ fn completions_need_no_cluster() -> Result<()> {
             "{shell}"
         );
     }
+    Ok(())
+}
+
+#[test]
+fn the_command_that_each_alert_names_prints_its_runbook_with_no_cluster() -> Result<()> {
+    let alerts = include_str!("../../manifests/chart/monitoring/alerts.yaml");
+    let commands: Vec<_> = alerts.split('`').filter_map(|it| it.strip_prefix("fencepost ")).collect();
+    assert_eq!(commands.len(), alerts.matches("- alert: ").count());
+    for command in commands {
+        let printed = String::from_utf8(fencepost("/no/such/kubeconfig", command).output()?.stdout)?;
+        assert!(
+            printed.starts_with(&command.replace("runbook ", "")) && printed.lines().count() > 3,
+            "{printed}"
+        );
+    }
+    assert_one_sentence(&fencepost("", "runbook Nothing").output()?, "no runbook is about");
     Ok(())
 }
 

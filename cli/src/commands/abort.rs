@@ -15,7 +15,7 @@ use crate::output::Format;
 #[derive(Args)]
 pub struct Abort {
     /// The node whose incident to close
-    #[arg(value_parser = arguments::name)]
+    #[arg(value_parser = arguments::node)]
     node: String,
     #[command(flatten)]
     reason: Reason,

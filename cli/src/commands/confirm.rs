@@ -19,7 +19,7 @@ use crate::{arguments, prompt};
 #[derive(Args)]
 pub struct Confirm {
     /// The node that you know to be off
-    #[arg(value_parser = arguments::name)]
+    #[arg(value_parser = arguments::node)]
     node: String,
     /// Do not ask first
     #[arg(short, long)]

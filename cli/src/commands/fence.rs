@@ -19,7 +19,7 @@ use crate::{arguments, prompt};
 #[derive(Args)]
 pub struct Fence {
     /// The node to fence
-    #[arg(value_parser = arguments::name)]
+    #[arg(value_parser = arguments::node)]
     node: String,
     /// Do not ask first
     #[arg(short, long)]

@@ -13,15 +13,18 @@ use crate::{arguments, incidents, text};
 #[derive(Args)]
 pub struct Incidents {
     /// Show only this node's, with their timelines
-    #[arg(value_parser = arguments::name)]
+    #[arg(value_parser = arguments::node)]
     node: Option<String>,
     /// Leave out the closed ones
     #[arg(long)]
     open: bool,
+    /// Leave out those that had closed by then: 12h, 7d, 2030-01-31 or 2030-01-31T08:00:00Z
+    #[arg(long, value_name = "WHEN", value_parser = arguments::since)]
+    since: Option<Timestamp>,
 }
 
 impl Incidents {
-    pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
+    pub async fn run(self, cluster: &Cluster, format: Format, wide: bool) -> Result<()> {
         if let Some(node) = &self.node
             && incidents::of_node(cluster, node).await.is_ok_and(|stored| stored.is_empty())
         {
@@ -36,19 +39,32 @@ impl Incidents {
                 aggregator.nodes(Some(node)).await?;
             }
         }
+        incidents.retain(|incident| self.since.is_none_or(|since| lasted_until(incident, since)));
         if incidents.is_empty() && format == Format::Text {
-            note(if self.open { "No open incidents." } else { "No incidents." });
+            note(match self.since {
+                _ if self.open => "No open incidents.".to_owned(),
+                Some(since) => format!("No incidents since {since:.0}."),
+                None => "No incidents.".to_owned(),
+            });
         }
         format.print(&incidents, || match self.node {
             Some(_) => text::paragraphs(incidents.iter().map(detail)),
-            None => list(&incidents, Timestamp::now()),
+            None => list(&incidents, Timestamp::now(), wide),
         })
     }
 }
 
-pub fn list(incidents: &[Incident], now: Timestamp) -> String {
+fn lasted_until(incident: &Incident, time: Timestamp) -> bool {
+    closed_at(incident).is_none_or(|closed| closed >= time)
+}
+
+pub fn list(incidents: &[Incident], now: Timestamp, wide: bool) -> String {
     let row = |incident: &Incident| {
         let age = began_at(incident).map(|began| text::between(began, now));
+        let duration =
+            began_at(incident).map(|began| text::between(began, closed_at(incident).unwrap_or(now)));
+        let if_wide = |cell: Option<String>| cell.filter(|_| wide).unwrap_or_default();
+        let pods = incident.workloads.len() + incident.workloads_omitted as usize;
         let moved = incident.workloads.iter().filter_map(|workload| workload.downtime_seconds);
         [
             incident.name.clone(),
@@ -59,12 +75,18 @@ pub fn list(incidents: &[Incident], now: Timestamp) -> String {
             incident.proof.clone(),
             incident.outcome.clone(),
             age.map(text::age).unwrap_or_default(),
+            duration.map(text::age).unwrap_or_default(),
             moved.reduce(f64::max).map(text::seconds).unwrap_or_default(),
-            incident.blocked.clone(),
+            if_wide(Some(pods.to_string())),
+            if_wide(began_at(incident).map(|time| format!("{time:.0}"))),
+            if_wide(closed_at(incident).map(|time| format!("{time:.0}"))),
+            why_blocked(incident),
         ]
     };
-    let header =
-        ["INCIDENT", "NODE", "MODE", "VERDICT", "PHASE", "PROOF", "OUTCOME", "AGE", "DOWNTIME", "BLOCKED"];
+    let header = [
+        "INCIDENT", "NODE", "MODE", "VERDICT", "PHASE", "PROOF", "OUTCOME", "AGE", "DURATION", "DOWNTIME",
+        "PODS", "BEGAN", "CLOSED", "BLOCKED",
+    ];
     text::table(header, incidents.iter().map(row))
 }
 
@@ -77,7 +99,7 @@ fn detail(incident: &Incident) -> String {
         ("Phase", &incident.phase),
         ("Proof", &incident.proof),
         ("Outcome", &incident.outcome),
-        ("Blocked", &incident.blocked),
+        ("Blocked", &why_blocked(incident)),
     ]);
     let line = |step: &Step| format!("\n  {}", text::event(time_of(step), &step.step, &step.message));
     let timeline: String = incident.timeline.iter().map(line).collect();
@@ -86,6 +108,15 @@ fn detail(incident: &Incident) -> String {
 
 fn began_at(incident: &Incident) -> Option<Timestamp> {
     [&incident.silent_since, &incident.opened_at].into_iter().filter_map(|time| time.parse().ok()).min()
+}
+
+fn closed_at(incident: &Incident) -> Option<Timestamp> {
+    incident.closed_at.parse().ok()
+}
+
+/// The reason comes first, since alerts and runbooks go by it.
+fn why_blocked(Incident { blocked, blocked_reason, .. }: &Incident) -> String {
+    if blocked_reason.is_empty() { blocked.clone() } else { format!("{blocked_reason}: {blocked}") }
 }
 
 pub fn workloads(workloads: &[Workload], omitted: u32) -> String {
@@ -119,6 +150,7 @@ mod tests {
             node: "n2".into(),
             phase: "Fencing".into(),
             blocked: "the BMC is silent".into(),
+            blocked_reason: "NoProof".into(),
             timeline: vec![Step {
                 time: opened_at.clone(),
                 step: "Detected".into(),
@@ -132,14 +164,24 @@ mod tests {
     #[test]
     fn the_list_says_why_an_incident_is_blocked() {
         let expected = "\
-INCIDENT   NODE   PHASE     AGE   BLOCKED
-n2-1       n2     Fencing   5m    the BMC is silent";
-        assert_eq!(text::plain(list(&[blocked()], "2030-01-01T00:05:00Z".parse().unwrap())), expected);
+INCIDENT   NODE   PHASE     AGE   DURATION   BLOCKED
+n2-1       n2     Fencing   5m    5m         NoProof: the BMC is silent";
+        assert_eq!(text::plain(list(&[blocked()], "2030-01-01T00:05:00Z".parse().unwrap(), false)), expected);
+    }
+
+    #[test]
+    fn an_incident_lasts_until_it_closes() {
+        let at = |time: &str| format!("2030-01-01T{time}Z").parse().unwrap();
+        let closed = Incident { closed_at: "2030-01-01T00:03:00.5Z".into(), ..blocked() };
+        assert!(lasted_until(&closed, at("00:02:00")) && !lasted_until(&closed, at("00:04:00")));
+        assert!(lasted_until(&blocked(), at("09:00:00")));
+        let row = "9h    3m         0      2030-01-01T00:00:00Z   2030-01-01T00:03:00Z";
+        assert!(list(&[closed], at("09:00:00"), true).contains(row));
     }
 
     #[test]
     fn a_clock_that_is_behind_the_clusters_gives_no_negative_age() {
-        assert!(list(&[blocked()], Timestamp::UNIX_EPOCH).contains(" 0s "));
+        assert!(list(&[blocked()], Timestamp::UNIX_EPOCH, false).contains(" 0s "));
     }
 
     #[test]
@@ -155,7 +197,7 @@ n2-1       n2     Fencing   5m    the BMC is silent";
         assert!(
             detail(&incident).ends_with("shop/b   12.5s\nshop/c   -\nThe record has no room for 2 more.")
         );
-        assert!(list(&[incident], Timestamp::UNIX_EPOCH).contains(" 12.5s "));
+        assert!(list(&[incident], Timestamp::UNIX_EPOCH, false).contains(" 12.5s "));
     }
 
     #[test]

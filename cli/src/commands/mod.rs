@@ -12,6 +12,8 @@ mod incidents;
 mod manifests;
 mod nodes;
 mod pause;
+mod room;
+mod runbook;
 mod status;
 mod ui;
 mod uninstall;
@@ -23,7 +25,7 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::cluster::{Cluster, Target};
-use crate::output::Format;
+use crate::output::Output;
 
 /// See and steer fencepost, which proves that a dead Kubernetes node has stopped and then frees its workloads
 #[derive(Parser)]
@@ -42,10 +44,10 @@ pub struct Cli {
     command: Command,
     #[command(flatten, next_help_heading = "Global options")]
     target: Target,
-    /// How to print the result
+    /// How to print the result. `wide` adds columns to the lists of nodes and incidents
     #[arg(short, long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
     #[arg(help_heading = "Global options")]
-    output: Format,
+    output: Output,
 }
 
 #[derive(Subcommand)]
@@ -59,6 +61,7 @@ enum Command {
     /// List each node's verdict, or show one node with its votes
     #[command(after_help = "Examples:
   fencepost nodes
+  fencepost nodes -o wide
   fencepost nodes n2
   fencepost nodes -o json | jq -r '.[] | select(.verdict != \"Healthy\").name'")]
     Nodes(nodes::Nodes),
@@ -66,6 +69,7 @@ enum Command {
     /// List incidents, or show one node's with their timelines
     #[command(after_help = "Examples:
   fencepost incidents --open
+  fencepost incidents --since 7d
   fencepost incidents n2")]
     Incidents(incidents::Incidents),
 
@@ -93,13 +97,30 @@ enum Command {
 
     /// Check that every node could be fenced today, and give the fix for each finding
     ///
-    /// Looks at the replicas, versions, agents, probes, devices, watchdogs, policies, the budget and the pods. Exits 1
-    /// if a node could not be fenced. A node in Observe mode is judged as if it were in Enforce mode.
+    /// Looks at the replicas, versions, agents, probes, devices, watchdogs, policies, the budget, the pods and the
+    /// room for them. Exits 1 if a node could not be fenced. A node in Observe mode is judged as if it were in Enforce mode.
     #[command(after_help = "Examples:
   fencepost doctor
   fencepost doctor n2
   fencepost doctor -o json | jq -r '.unfenceable[]'")]
     Doctor(doctor::Doctor),
+
+    /// List the pods that would stay Pending if their node were fenced, and say why
+    ///
+    /// It tries each node alone, by the scheduler's hard rules, and names the rules that it does not model. Exits 1 if
+    /// a pod may stay Pending. It needs no aggregator.
+    #[command(after_help = "Examples:
+  fencepost room
+  fencepost room n2
+  fencepost room -o json | jq -r '.pods[].pod'")]
+    Room(room::Room),
+
+    /// Print what to do about an alert, or about the reason for which an incident is blocked. It needs no cluster
+    #[command(after_help = "Examples:
+  fencepost runbook FencepostNodeDown
+  fencepost runbook NoProof
+  fencepost runbook > runbooks.md")]
+    Runbook(runbook::Runbook),
 
     /// Fence a healthy node for real, bring it back, and time each step
     ///
@@ -137,9 +158,11 @@ enum Command {
   fencepost abort n2")]
     Abort(abort::Abort),
 
-    /// Stop new steps for a node, a policy or everything. Undo and recovery go on
+    /// Stop new steps for nodes, a policy or everything. Undo and recovery go on
     #[command(after_help = "Examples:
   fencepost pause n2 --for 1h
+  fencepost pause n2 n3 --for 1d
+  fencepost pause -l rack=r7 --reason \"new switch\"
   fencepost pause --policy workers
   fencepost pause --all --for 30m")]
     Pause(pause::Start),
@@ -147,6 +170,7 @@ enum Command {
     /// End a pause
     #[command(after_help = "Examples:
   fencepost resume n2
+  fencepost resume -l rack=r7
   fencepost resume --all")]
     Resume(pause::End),
 
@@ -168,8 +192,8 @@ enum Command {
 
     /// Disarm the watchdogs, undo every incident, and then remove fencepost
     ///
-    /// Each node that fencepost holds off is switched on, even under StayOff. If something cannot be undone, nothing
-    /// is removed. It is safe to interrupt, and to run again.
+    /// Each node that fencepost holds off is switched on, unless it is to stay off. If something cannot be undone,
+    /// nothing is removed. It is safe to interrupt, and to run again. It also finishes what `kubectl delete -f` began.
     #[command(after_help = "Examples:
   fencepost uninstall
   fencepost uninstall --yes --stop-only    before a GitOps tool deletes the objects")]
@@ -194,15 +218,18 @@ impl Cli {
 
     pub async fn run(self) -> Result<()> {
         // The future is lazy, so a command that does not await it needs no cluster.
-        let (cluster, format) = (Cluster::connect(&self.target), self.output);
+        let (cluster, format) = (Cluster::connect(&self.target), self.output.into());
+        let wide = self.output == Output::Wide;
         match self.command {
-            Command::Status => status::run(&cluster.await?, format).await,
-            Command::Nodes(nodes) => nodes.run(&cluster.await?, format).await,
-            Command::Incidents(incidents) => incidents.run(&cluster.await?, format).await,
+            Command::Status => status::run(&cluster.await?, format, wide).await,
+            Command::Nodes(nodes) => nodes.run(&cluster.await?, format, wide).await,
+            Command::Incidents(incidents) => incidents.run(&cluster.await?, format, wide).await,
             Command::Watch => watch::run(&cluster.await?, format).await,
             Command::Ui(ui) => ui.run(&cluster.await?, format).await,
             Command::Explain(explain) => explain.run(&cluster.await?, format).await,
             Command::Doctor(doctor) => doctor.run(&cluster.await?, format).await,
+            Command::Room(room) => room.run(&cluster.await?, format).await,
+            Command::Runbook(runbook) => runbook.run(format),
             Command::Drill(drill) => drill.run(&cluster.await?, format).await,
             Command::Fence(fence) => fence.run(&cluster.await?, format).await,
             Command::Confirm(confirm) => confirm.run(&cluster.await?, format).await,
@@ -211,7 +238,9 @@ impl Cli {
             Command::Resume(resume) => resume.run(&cluster.await?, format).await,
             Command::Import(import) => import.run(format),
             Command::Manifests(manifests) => manifests.run(format),
-            Command::Uninstall(uninstall) => uninstall.run(&cluster.await?, format).await,
+            Command::Uninstall(uninstall) => {
+                uninstall.run(&Cluster::reach(&self.target).await?, format).await
+            }
             Command::Completion(completion) => completion.run(format),
         }
     }

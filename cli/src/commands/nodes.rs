@@ -14,24 +14,24 @@ use crate::{arguments, text};
 #[derive(Args)]
 pub struct Nodes {
     /// Show only this node, with its votes
-    #[arg(value_parser = arguments::name)]
+    #[arg(value_parser = arguments::node)]
     node: Option<String>,
 }
 
 impl Nodes {
-    pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
+    pub async fn run(self, cluster: &Cluster, format: Format, wide: bool) -> Result<()> {
         if let Some(node) = &self.node {
             cluster.check_spelling(node).await?;
         }
         let nodes = Aggregator::connect(cluster).await?.nodes(self.node.as_deref()).await?;
         format.print(&nodes, || match self.node {
             Some(_) => text::paragraphs(nodes.iter().map(detail)),
-            None => list(&nodes),
+            None => list(&nodes, wide),
         })
     }
 }
 
-fn list(nodes: &[Node]) -> String {
+fn list(nodes: &[Node], wide: bool) -> String {
     let header = [
         "NAME",
         "VERDICT",
@@ -41,13 +41,16 @@ fn list(nodes: &[Node]) -> String {
         "POLICY",
         "MODE",
         "METHODS",
+        "WITHOUT BMC",
         "WATCHDOG",
         "INCIDENT",
         "PAUSED",
         "REASON",
+        "IF IT DIED",
     ];
     let row = |node: &Node| {
         let reached = node.votes.iter().filter(|vote| vote.vote == "Reached").count();
+        let forecast = node.forecast.as_ref().filter(|_| wide);
         [
             node.name.clone(),
             node.verdict.clone(),
@@ -56,11 +59,13 @@ fn list(nodes: &[Node]) -> String {
             node.zone.clone(),
             node.policy.clone(),
             node.mode.clone(),
-            methods(node),
+            methods(&node.fenceable_by),
+            forecast.map(|it| methods(&it.fenceable_without_bmc)).unwrap_or_default(),
             node.watchdog.clone(),
             node.incident.clone(),
             node.paused.clone(),
-            if node.verdict == "Healthy" { String::new() } else { node.reason.clone() },
+            if node.verdict == "Healthy" && !wide { String::new() } else { node.reason.clone() },
+            forecast.map(|it| it.summary.clone()).unwrap_or_default(),
         ]
     };
     text::table(header, nodes.iter().map(row))
@@ -75,7 +80,7 @@ fn detail(node: &Node) -> String {
         ("Heartbeat", &heartbeat(node)),
         ("Policy", if node.policy.is_empty() { "(defaults)" } else { &node.policy }),
         ("Mode", &node.mode),
-        ("Fenceable by", &methods(node)),
+        ("Fenceable by", &methods(&node.fenceable_by)),
         ("If it died", node.forecast.as_ref().map_or("", |forecast| &forecast.summary)),
         ("Watchdog", &node.watchdog),
         ("Paused", &node.paused),
@@ -99,13 +104,13 @@ pub fn heartbeat(node: &Node) -> String {
     age.map_or_else(|| "never".to_owned(), text::age)
 }
 
-fn methods(node: &Node) -> String {
-    if node.fenceable_by.is_empty() { "none".to_owned() } else { node.fenceable_by.join(",") }
+fn methods(methods: &[String]) -> String {
+    if methods.is_empty() { "none".to_owned() } else { methods.join(",") }
 }
 
 #[cfg(test)]
 mod tests {
-    use fencepost_proto::v1::Vote;
+    use fencepost_proto::v1::{Forecast, Vote};
 
     use super::*;
 
@@ -128,7 +133,15 @@ mod tests {
 NAME   VERDICT   HEARTBEAT   REACHED   MODE      METHODS   REASON
 n1     Healthy   250ms       1/1       Observe   none      -
 n2     Down      never       0/1       Observe   none      why";
-        assert_eq!(text::plain(list(&nodes)), expected);
+        assert_eq!(text::plain(list(&nodes, false)), expected);
+    }
+
+    #[test]
+    fn the_wide_list_adds_the_forecast() {
+        let forecast = Some(Forecast { summary: "It would be fenced.".into(), ..Forecast::default() });
+        let nodes = [Node { forecast, ..node("n1", "Healthy", "Reached", None) }];
+        assert!(list(&nodes, true).ends_with("none      none          why      It would be fenced."));
+        assert!(list(&nodes, false).ends_with("Observe   none"));
     }
 
     #[test]

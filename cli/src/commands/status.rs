@@ -10,13 +10,13 @@ use crate::cluster::Cluster;
 use crate::output::Format;
 use crate::text;
 
-pub async fn run(cluster: &Cluster, format: Format) -> Result<()> {
+pub async fn run(cluster: &Cluster, format: Format, wide: bool) -> Result<()> {
     let mut aggregator = Aggregator::connect(cluster).await?;
     let open = aggregator.incidents(true).await?;
-    format.print(&aggregator.overview, || render(&aggregator.overview, &open, Timestamp::now()))
+    format.print(&aggregator.overview, || render(&aggregator.overview, &open, Timestamp::now(), wide))
 }
 
-fn render(overview: &Overview, open: &[Incident], now: Timestamp) -> String {
+fn render(overview: &Overview, open: &[Incident], now: Timestamp, wide: bool) -> String {
     let leader =
         if overview.leader.is_empty() { "none, so nothing is being fenced" } else { &overview.leader };
     let not_synced = "this replica has lost its watches, and counts no silence until they are back";
@@ -49,7 +49,7 @@ fn render(overview: &Overview, open: &[Incident], now: Timestamp) -> String {
         ["POLICY", "MODE", "NODES", "UNHEALTHY", "LIMIT", "PARKED", "BREAKER", "PAUSED"],
         policies,
     );
-    text::paragraphs([summary, policies, incidents::list(open, now)])
+    text::paragraphs([summary, policies, incidents::list(open, now, wide)])
 }
 
 fn counts<'a>(counts: impl Iterator<Item = (&'a String, u64)>) -> String {
@@ -89,14 +89,14 @@ Incidents   0 open
 
 POLICY       MODE      NODES   UNHEALTHY   LIMIT   BREAKER
 (defaults)   Observe   3       0           1       Closed";
-        assert_eq!(text::plain(render(&healthy(), &[], Timestamp::UNIX_EPOCH)), expected);
+        assert_eq!(text::plain(render(&healthy(), &[], Timestamp::UNIX_EPOCH, false)), expected);
     }
 
     #[test]
     fn whatever_stops_fencing_is_said() {
         let troubled =
             Overview { leader: String::new(), hearing: false, paused: "paused".into(), ..healthy() };
-        let text = render(&troubled, &[], Timestamp::UNIX_EPOCH);
+        let text = render(&troubled, &[], Timestamp::UNIX_EPOCH, false);
         for words in ["nothing is being fenced", "lost its watches", "Paused", "Answered by"] {
             assert!(text.contains(words), "{text}");
         }

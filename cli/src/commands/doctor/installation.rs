@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fencepost_proto::v1::Overview;
 
 use super::Snapshot;
-use super::report::Check::{Devices, Pods, Policies, Replicas, Versions};
+use super::report::Check::{Devices, Pods, Policies, Replicas, Room, Versions};
 use super::report::Finding;
 use super::report::Severity::{Note, Warning};
 
@@ -16,7 +16,12 @@ pub fn check(snapshot: &Snapshot) -> Vec<Finding> {
         let fix = "`fencepost doctor NODE` looks at one node's";
         Finding::new(Note, Pods, "some pods were not looked at", fix).seen("pods", &snapshot.pods_unread)
     });
-    checks.into_iter().flatten().chain(unread).collect()
+    let unchecked = snapshot.room.unchecked.as_ref().map(|_| {
+        let fix =
+            "run `fencepost room`, with the right to list nodes, pods, namespaces and persistentvolumes";
+        Finding::new(Note, Room, "the room for the pods was not checked", fix)
+    });
+    checks.into_iter().flatten().chain(unread).chain(unchecked).collect()
 }
 
 fn replicas(snapshot: &Snapshot) -> Vec<Finding> {

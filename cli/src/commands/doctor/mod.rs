@@ -18,14 +18,16 @@ use crate::aggregator::{Aggregator, within};
 use crate::cluster::Cluster;
 use crate::node_details::NodeDetails;
 use crate::output::Format;
+use crate::room::RoomForecast;
 use crate::{arguments, progress, replicas, text};
 
 const REPLICA_DEADLINE: Duration = Duration::from_secs(4);
+const ROOM_DEADLINE: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 pub struct Doctor {
     /// Report only on this node, and on what all nodes depend on
-    #[arg(value_parser = arguments::name)]
+    #[arg(value_parser = arguments::node)]
     node: Option<String>,
 }
 
@@ -48,6 +50,7 @@ struct Snapshot {
     devices: Vec<String>,
     /// Why some pods were not looked at.
     pods_unread: String,
+    room: RoomForecast,
 }
 
 struct Replica {
@@ -81,8 +84,11 @@ impl Snapshot {
         let both =
             progress::with_spinner("Examining the nodes", async { tokio::try_join!(details, replicas) });
         let ((all, overview), replicas) = both.await?;
-        let nodes = all.nodes.into_iter().map(NodeDetails::from).collect();
-        Ok(Self { overview, nodes, replicas, devices: all.devices, pods_unread: all.pods_unread })
+        let mut nodes: Vec<_> = all.nodes.into_iter().map(NodeDetails::from).collect();
+        // Only now, because the work would hold up the replicas' answers beyond their deadline.
+        let room = RoomForecast::or_unchecked(cluster, node, ROOM_DEADLINE).await;
+        nodes.iter_mut().for_each(|node| room.add_to(node));
+        Ok(Self { overview, nodes, replicas, devices: all.devices, pods_unread: all.pods_unread, room })
     }
 
     fn report(&self, only: Option<&str>) -> Report {
@@ -92,7 +98,7 @@ impl Snapshot {
             findings.extend(it.findings().iter().map(|finding| Finding::of(&it.node.name, finding)));
         }
         let nodes = self.nodes.iter().filter(|it| only.is_none_or(|only| it.node.name == only));
-        Report::new(&nodes.collect::<Vec<_>>(), findings)
+        Report::new(&nodes.collect::<Vec<_>>(), findings, self.room.clone())
     }
 }
 

@@ -7,6 +7,7 @@ use fencepost_proto::v1;
 use serde::Serialize;
 
 use crate::node_details::NodeDetails;
+use crate::room::RoomForecast;
 use crate::text;
 
 const DETAILS_SHOWN: usize = 3;
@@ -82,11 +83,12 @@ pub struct Report {
     left_alone: Vec<String>,
     /// The most severe first.
     pub findings: Vec<Finding>,
+    room: RoomForecast,
 }
 
 impl Report {
     /// Keeps only the findings that affect these nodes.
-    pub fn new(nodes: &[&NodeDetails], mut all: Vec<Finding>) -> Self {
+    pub fn new(nodes: &[&NodeDetails], mut all: Vec<Finding>, mut room: RoomForecast) -> Self {
         let names: BTreeSet<_> = nodes.iter().map(|it| &it.node.name).collect();
         all.retain(|finding| finding.nodes.iter().all(|node| names.contains(node)));
         let key = |it: &Finding| (it.severity, it.check, it.summary.clone(), it.fix.clone());
@@ -105,7 +107,10 @@ impl Report {
             |it: &&&NodeDetails| it.is_left_alone() && unfenceable.binary_search(&it.node.name).is_err();
         let left_alone = nodes.iter().filter(is_meant).map(|it| it.node.name.clone()).collect();
         let observed = nodes.iter().filter(|it| it.is_observed()).count();
-        Self { nodes: nodes.len(), observed, unfenceable, left_alone, findings }
+        let never_fenced: BTreeSet<_> =
+            nodes.iter().filter(|it| it.is_left_alone()).map(|it| &it.node.name).collect();
+        room.pods.retain(|pod| !never_fenced.contains(&pod.node));
+        Self { nodes: nodes.len(), observed, unfenceable, left_alone, findings, room }
     }
 
     pub fn text(&self) -> String {
@@ -127,6 +132,11 @@ impl Report {
             summary += &format!(" Left alone on purpose: {}.", self.left_alone.len());
         }
         let checks = text::table(["CHECK", "RESULT"], Check::ALL.map(result));
-        text::paragraphs([checks].into_iter().chain(self.findings.iter().map(Finding::text)).chain([summary]))
+        text::paragraphs(
+            [checks]
+                .into_iter()
+                .chain(self.findings.iter().map(Finding::text))
+                .chain([self.room.summary(), summary]),
+        )
     }
 }

@@ -1,3 +1,4 @@
+use fencepost_proto::core::room::{Outcome, Shortage};
 use fencepost_proto::v1::{Overridden, Policy};
 
 use super::report::Severity::{self, Note, Problem, Warning};
@@ -23,6 +24,7 @@ fn healthy_cluster(nodes: usize) -> Snapshot {
         replicas: vec![replica(nodes - 1), replica(nodes)],
         devices: vec!["bmc".into()],
         pods_unread: String::new(),
+        room: RoomForecast::new(Vec::new()),
         overview,
     }
 }
@@ -61,7 +63,8 @@ fn what_leaves_every_node_fenceable_is_no_problem() {
     let overlap = |it: &mut Snapshot| {
         it.nodes[0].facts.overridden = vec![Overridden { policy: "db".into(), same_priority: true }];
     };
-    let cases: [(Change, Severity, &str); 12] = [
+    let cases: [(Change, Severity, &str); 13] = [
+        (|it| it.room.unchecked = Some("forbidden".into()), Note, "room for the pods was not checked"),
         (|it| find(&mut it.nodes[0], "Hint", "of a later release"), Warning, "of a later release"),
         (|it| it.pods_unread = "too slow".into(), Note, "pods: too slow"),
         (
@@ -84,6 +87,21 @@ fn what_leaves_every_node_fenceable_is_no_problem() {
         assert_finds(&report, severity, words);
         assert!(report.unfenceable.is_empty() && report.findings.len() == 1, "{}", report.text());
     }
+}
+
+#[test]
+fn a_pod_with_no_room_is_a_warning_on_its_own_node_unless_that_is_left_alone() {
+    let report = after(|it| {
+        let (outcome, reason) = (Outcome::Pending, || "not enough cpu (2 nodes)".into());
+        let shortage =
+            |node: &str| Shortage { node: node.into(), pod: "shop/db".into(), outcome, reason: reason() };
+        it.room.pods = vec![shortage("n2"), shortage("n3")];
+        it.nodes[2].node.forecast.as_mut().unwrap().left_alone = true;
+        it.nodes.iter_mut().for_each(|node| it.room.add_to(node));
+    });
+    assert_finds(&report, Warning, "n2: shop/db [not enough cpu (2 nodes)]");
+    assert!(report.unfenceable.is_empty() && report.findings[0].nodes.len() == 1);
+    assert!(report.text().contains("1 pod may stay Pending") && report.text().contains("Not modelled"));
 }
 
 #[test]
@@ -112,5 +130,5 @@ fn five_thousand_nodes_with_one_fault_fit_on_a_screen() {
     let report = snapshot.report(None);
     assert!(report.unfenceable.len() == 5_000 && report.findings[0].details.len() == 5_000);
     let text = report.text();
-    assert!(text.lines().count() < 24 && text.contains(" and 4995 more\n"), "{text}");
+    assert!(text.lines().count() < 28 && text.contains(" and 4995 more\n"), "{text}");
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 use fencepost_proto::core::incident::RequestKind;
+use fencepost_proto::core::room::{Outcome, Shortage};
 use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::names;
 use kube::ResourceExt;
@@ -19,13 +20,17 @@ use crate::cluster::Cluster;
 use crate::follow::{Asked, Follower};
 use crate::incidents::{self, FenceRequest, Request};
 use crate::node_details::NodeDetails;
-use crate::output::{Format, note};
+use crate::output::{Format, note, warn};
+use crate::room::RoomForecast;
 use crate::{arguments, prompt, text};
+
+const ROOM_DEADLINE: Duration = Duration::from_secs(60);
+const PODS_NAMED: usize = 10;
 
 #[derive(Args)]
 pub struct Drill {
     /// The node to stop
-    #[arg(value_parser = arguments::name)]
+    #[arg(value_parser = arguments::node)]
     node: String,
     /// Do not ask first
     #[arg(short, long)]
@@ -46,13 +51,14 @@ impl Drill {
         if self.print_policy {
             return policy::print(cluster, format, name).await;
         }
-        let mut node = refusal::check(cluster, name).await?;
+        let node = refusal::check(cluster, name).await?;
+        warn_of_shortages(&RoomForecast::or_unchecked(cluster, Some(name), ROOM_DEADLINE).await, name);
         if !self.yes {
             warning(&node).iter().for_each(note);
             prompt::ask(&format!("Drill {name}?")).await?;
-            // The answer may have taken minutes.
-            node = refusal::check(cluster, name).await?;
         }
+        // The search for room and the answer may have taken minutes.
+        let node = refusal::check(cluster, name).await?;
 
         let fence = FenceRequest::new(&cluster.node(name).await?, self.timeout)?;
         let follower = Follower::new(cluster, format, Asked::Drill(fence.expires_at), self.timeout)?;
@@ -71,6 +77,24 @@ impl Drill {
             note(format!("{name} stays in Enforce mode until `kubectl delete nodepolicy {}`.", policy::NAME));
         }
         Ok(())
+    }
+}
+
+fn warn_of_shortages(room: &RoomForecast, node: &str) {
+    if let Some(why) = &room.unchecked {
+        warn(&format!("the room for the pods of {node} was not checked: {why}"));
+    }
+    for Shortage { pod, outcome, reason, .. } in room.pods.iter().take(PODS_NAMED) {
+        let fate = match outcome {
+            Outcome::Pending => "will stay Pending until the node is back",
+            Outcome::Competes => "may stay Pending until the node is back",
+            Outcome::Preempts => "may find no free room",
+            Outcome::Unknown => "is also placed by rules that are not modelled",
+        };
+        warn(&format!("{pod} {fate}: {reason}"));
+    }
+    if room.pods.len() > PODS_NAMED {
+        warn(&format!("`fencepost room {node}` lists {} more", room.pods.len() - PODS_NAMED));
     }
 }
 

@@ -3,6 +3,8 @@
 mod next;
 mod render;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use clap::Args;
 use fencepost_proto::crd::NodeIncident;
@@ -16,15 +18,19 @@ use crate::aggregator::Aggregator;
 use crate::cluster::Cluster;
 use crate::node_details::NodeDetails;
 use crate::output::Format;
+use crate::room::RoomForecast;
 use crate::{arguments, incidents, suggest};
+
+/// Short, since the room is only a small part of the answer.
+const ROOM_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct Explain {
     /// The node. It may have been deleted since its incident
-    #[arg(value_parser = arguments::name)]
+    #[arg(value_parser = arguments::node)]
     node: String,
     /// Show this incident in full [default: the open one, or else the latest]
-    #[arg(long, value_name = "NAME", value_parser = arguments::name)]
+    #[arg(long, value_name = "NAME", value_parser = arguments::incident)]
     incident: Option<String>,
 }
 
@@ -44,7 +50,12 @@ struct Explanation<'a> {
     /// Why there is no verdict.
     #[serde(skip_serializing_if = "Option::is_none")]
     unavailable: Option<&'a str>,
+    /// Why the open incident is blocked, in the word that alerts and runbooks use.
+    #[serde(rename = "blockedReason", skip_serializing_if = "Option::is_none")]
+    blocked_reason: Option<&'a str>,
     next: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    room: Option<RoomForecast>,
     /// The open one first, and then the newest.
     incidents: &'a [NodeIncident],
 }
@@ -54,7 +65,7 @@ impl Explain {
         let (name, nodes) = (&self.node, Api::<Node>::all(cluster.client()));
         let (node, mut stored) =
             tokio::try_join!(cluster.call(nodes.get_opt(name)), incidents::of_node(cluster, name))?;
-        let present = match node {
+        let mut present = match node {
             Some(_) => {
                 ask(cluster, name).await.unwrap_or_else(|why| LiveState::Unavailable(format!("{why:#}")))
             }
@@ -71,8 +82,16 @@ impl Explain {
             None => incidents::open(&stored).or(stored.first()),
         };
 
+        // During an incident the answer must be quick, and the incident itself says what became of each pod.
+        let mut room = None;
+        if let LiveState::Known(live, _) = &mut present
+            && incidents::open(&stored).is_none()
+        {
+            room.insert(RoomForecast::or_unchecked(cluster, Some(name), ROOM_DEADLINE).await).add_to(live);
+        }
+
         let now = Timestamp::now();
-        let explanation = Explanation::new(name, &present, &stored, now);
+        let explanation = Explanation { room, ..Explanation::new(name, &present, &stored, now) };
         format.print(&explanation, || render::text(&explanation, shown, now))
     }
 }
@@ -90,6 +109,16 @@ impl<'a> Explanation<'a> {
             LiveState::Unavailable(why) => (None, Some(why.as_str())),
             LiveState::Gone => (None, Some("the Node has been deleted")),
         };
-        Self { node, live, unavailable, next: next::of(present, incidents, now), incidents }
+        let blocked_reason =
+            incidents::open(incidents).and_then(NodeIncident::blocked).map(|it| it.reason.as_str());
+        Self {
+            node,
+            live,
+            unavailable,
+            blocked_reason,
+            next: next::of(present, incidents, now),
+            room: None,
+            incidents,
+        }
     }
 }

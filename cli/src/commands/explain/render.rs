@@ -10,12 +10,14 @@ use kube::ResourceExt;
 use super::Explanation;
 use crate::commands::{incidents, nodes};
 use crate::node_details::NodeDetails;
+use crate::room::RoomForecast;
+use crate::runbooks;
 use crate::text::{self, when};
 
 const OTHERS_SHOWN: usize = 10;
 
 pub fn text(explanation: &Explanation<'_>, shown: Option<&NodeIncident>, now: Timestamp) -> String {
-    let present = match explanation.live {
+    let mut present = match explanation.live {
         Some(live) => present(live),
         None => vec![
             ("Node", explanation.node.to_owned()),
@@ -23,6 +25,7 @@ pub fn text(explanation: &Explanation<'_>, shown: Option<&NodeIncident>, now: Ti
             ("Reason", explanation.unavailable.unwrap_or_default().to_owned()),
         ],
     };
+    present.extend(blocked(explanation));
     let next = explanation.next.iter().zip(["Next"].into_iter().chain(std::iter::repeat(" ")));
     let fields = present.iter().map(|(label, value)| (*label, value.as_str()));
     let summary = text::fields(fields.chain(next.map(|(sentence, label)| (label, sentence.as_str()))));
@@ -31,6 +34,7 @@ pub fn text(explanation: &Explanation<'_>, shown: Option<&NodeIncident>, now: Ti
     text::paragraphs([
         summary,
         explanation.live.map(findings).unwrap_or_default(),
+        explanation.room.as_ref().map(RoomForecast::summary).unwrap_or_default(),
         explanation.live.map(storage_cover).unwrap_or_default(),
         explanation.live.map(|live| nodes::votes_and_notes(&live.node)).unwrap_or_default(),
         shown.map_or_else(|| "No incident is on record.".to_owned(), |shown| incident(shown, now)),
@@ -53,6 +57,19 @@ fn present(live: &NodeDetails) -> Vec<(&'static str, String)> {
         ("Watchdog", node.watchdog.clone()),
         ("Paused", node.paused.clone()),
     ]
+}
+
+/// The reason that holds the open incident up, or else the one that would hold up a new one.
+fn blocked(explanation: &Explanation<'_>) -> Vec<(&'static str, String)> {
+    let without_incident = explanation.live.filter(|live| live.node.incident.is_empty());
+    let foreseen =
+        without_incident.and_then(|live| Some(("Would block", &*live.facts.obstacle.as_ref()?.reason)));
+    let Some((label, reason)) = explanation.blocked_reason.map(|reason| ("Blocked", reason)).or(foreseen)
+    else {
+        return Vec::new();
+    };
+    let runbook = runbooks::find(reason).map(|_| format!("`fencepost runbook {reason}`"));
+    vec![(label, reason.to_owned()), ("Runbook", runbook.unwrap_or_default())]
 }
 
 fn findings(live: &NodeDetails) -> String {
@@ -148,7 +165,21 @@ mod tests {
 
     use super::*;
     use crate::commands::explain::LiveState;
-    use crate::incidents::tests::{incident, proof};
+    use crate::incidents::tests::{blocked, incident, proof};
+
+    #[test]
+    fn a_blocked_incident_shows_its_reason_and_the_runbook_if_there_is_one() {
+        let said = |reason| {
+            let stored = [incident("i", json!({}), json!({"conditions": blocked(reason, "it waits")}))];
+            let now = Timestamp::UNIX_EPOCH;
+            text::plain(text(&Explanation::new("n1", &LiveState::Gone, &stored, now), None, now))
+        };
+        assert!(
+            said("NoProof")
+                .contains("Blocked   NoProof\nRunbook   `fencepost runbook NoProof`\nNext      It waits.")
+        );
+        assert!(said("ObserveMode").contains("Blocked   ObserveMode\nNext"));
+    }
 
     #[test]
     fn last_weeks_incident_of_a_node_that_is_gone_is_told_from_its_record() {

@@ -6,7 +6,9 @@
 //!
 //! It changes no Node and switches no power. The aggregator does, by its usual rules, and is removed only once it
 //! has nothing left to do. Every step reads the cluster first, so a second run goes on where the first stopped.
+//! The one exception is in `abandoned`: if the aggregator has been deleted already, the command cleans the Nodes.
 
+mod abandoned;
 mod helm;
 mod obstacles;
 mod remove;
@@ -20,6 +22,8 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::names::NAMESPACE;
+use fencepost_proto::objects::Namespace;
+use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use self::survey::Survey;
@@ -27,6 +31,8 @@ use crate::cluster::Cluster;
 use crate::output::{Format, note, warn};
 use crate::progress::with_spinner;
 use crate::{arguments, prompt};
+
+type Nodes = BTreeSet<String>;
 
 #[derive(Args)]
 pub struct Uninstall {
@@ -43,11 +49,39 @@ pub struct Uninstall {
 
 impl Uninstall {
     pub async fn run(self, cluster: &Cluster, format: Format) -> Result<()> {
+        let (not_ready, left_off) = match remove::is_abandoned(cluster).await? {
+            true => self.undo_alone(cluster, format).await?,
+            false if cluster.has_fencepost => self.undo_by_aggregator(cluster, format).await?,
+            false => return Err(cluster.not_installed()),
+        };
+        remove::runtime_objects(cluster).await?;
+        let release = if self.stop_only {
+            None
+        } else {
+            with_spinner("Removing", remove::chart_objects(cluster, format)).await?
+        };
+
+        for node in not_ready.difference(&left_off) {
+            warn(&format!("{node} is not Ready, and nothing is going to fence it or switch it on"));
+        }
+        if let Some(advice) = helm::advice(cluster, release).await? {
+            note(advice);
+        }
+        if !self.stop_only {
+            note(about_namespace(cluster).await?);
+        }
+        let result =
+            json!({"removed": !self.stop_only, "nodesNotReady": not_ready, "nodesLeftOff": left_off});
+        format.print(&result, || {
+            format!("fencepost is {}.", if self.stop_only { "stopped" } else { "removed" })
+        })
+    }
+
+    /// Returns the nodes that are not Ready, and those that are left off.
+    async fn undo_by_aggregator(&self, cluster: &Cluster, format: Format) -> Result<(Nodes, Nodes)> {
         let survey = Survey::take(cluster).await?;
         consequences(&survey).iter().for_each(note);
-        if !self.yes {
-            prompt::ask(&self.question(cluster)).await?;
-        }
+        self.ask(cluster).await?;
 
         let held_off = staying_off(survey.open_incidents());
         let not_ready = with_spinner("Undoing", undo::run(cluster, format, survey, self.timeout)).await?;
@@ -59,48 +93,68 @@ impl Uninstall {
             "an aggregator changed a node as it stopped; install fencepost again, and then uninstall it"
         );
         // An incident that closed earlier does not know whether someone has switched its machine on since.
-        let left_off: BTreeSet<_> = &held_off | &(&staying_off(last.latest_incidents()) & &not_ready);
-        remove::runtime_objects(cluster).await?;
-        let release = if self.stop_only {
-            None
-        } else {
-            with_spinner("Removing", remove::chart_objects(cluster, format)).await?
-        };
-
-        for node in &left_off {
-            warn(&format!(
-                "{node} is left off. To start it, remove the annotation reboot.metal3.io/fencepost from its \
-                 BareMetalHost, if it has one, and switch it on"
-            ));
-        }
-        for node in not_ready.difference(&left_off) {
-            warn(&format!("{node} is not Ready, and nothing is going to fence it or switch it on"));
-        }
-        if let Some(advice) = helm::advice(cluster, release).await? {
-            note(advice);
-        }
-        if !self.stop_only {
-            note(format!(
-                "The namespace {NAMESPACE} stays, with your Secrets. `kubectl delete namespace {NAMESPACE}` deletes it."
-            ));
-        }
-        let result =
-            json!({"removed": !self.stop_only, "nodesNotReady": not_ready, "nodesLeftOff": left_off});
-        format.print(&result, || {
-            format!("fencepost is {}.", if self.stop_only { "stopped" } else { "removed" })
-        })
+        let left_off = &held_off | &(&staying_off(last.latest_incidents()) & &not_ready);
+        warn_left_off(&left_off);
+        Ok((not_ready, left_off))
     }
 
-    fn question(&self, cluster: &Cluster) -> String {
-        let server = cluster.server();
-        if self.stop_only {
-            return format!("Stop fencepost in the cluster at {server}?");
+    /// The same, when no aggregator is left to do it.
+    async fn undo_alone(&self, cluster: &Cluster, format: Format) -> Result<(Nodes, Nodes)> {
+        let (survey, nodes) = tokio::try_join!(Survey::take(cluster), abandoned::nodes(cluster))?;
+        let is_marked = nodes.iter().any(|node| obstacles::of_node(node).is_some());
+        if !cluster.has_fencepost && !is_marked && !remove::has_remains(cluster).await? {
+            return Err(cluster.not_installed());
         }
-        format!("Remove fencepost, and every policy, device and incident, from the cluster at {server}?")
+        note(
+            "The aggregator has been deleted, so this command undoes what it can. It switches no machine on.",
+        );
+        self.ask(cluster).await?;
+
+        let not_ready = nodes.iter().filter(|node| !node.is_ready()).map(ResourceExt::name_any).collect();
+        let stays_off = &staying_off(survey.latest_incidents()) & &not_ready;
+        let left_off = &abandoned::left_off(&survey, &nodes) | &stays_off;
+        // Said at once, since the incidents that know of it are about to go.
+        warn_left_off(&left_off);
+        with_spinner("Stopping", remove::stop_pods(cluster, format, &(&not_ready | &left_off))).await?;
+        with_spinner("Undoing", abandoned::undo(cluster, format, self.timeout)).await?;
+        Ok((not_ready, left_off))
+    }
+
+    async fn ask(&self, cluster: &Cluster) -> Result<()> {
+        let server = cluster.server();
+        let question = match self.stop_only {
+            _ if self.yes => return Ok(()),
+            true => format!("Stop fencepost in the cluster at {server}?"),
+            false => format!(
+                "Remove fencepost, and every policy, device and incident, from the cluster at {server}?"
+            ),
+        };
+        prompt::ask(&question).await
     }
 }
 
-fn staying_off<'a>(incidents: impl Iterator<Item = &'a NodeIncident>) -> BTreeSet<String> {
+fn warn_left_off(nodes: &Nodes) {
+    for node in nodes {
+        warn(&format!(
+            "{node} is left off. To start it, remove the annotation reboot.metal3.io/fencepost from its \
+             BareMetalHost, if it has one, and switch it on"
+        ));
+    }
+}
+
+async fn about_namespace(cluster: &Cluster) -> Result<String> {
+    let namespace = cluster.call(Api::<Namespace>::all(cluster.client()).get_opt(NAMESPACE)).await?;
+    Ok(match namespace.filter(|it| it.metadata.deletion_timestamp.is_none()) {
+        Some(_) => format!(
+            "The namespace {NAMESPACE} stays, with your Secrets. `kubectl delete namespace {NAMESPACE}` deletes it."
+        ),
+        None => {
+            format!("The namespace {NAMESPACE} was deleted before this command ran, with the Secrets in it.")
+        }
+    })
+}
+
+fn staying_off<'a>(incidents: impl Iterator<Item = &'a NodeIncident>) -> Nodes {
     let off = incidents.filter(|incident| incident.record().is_some_and(|record| record.stays_off));
     off.map(|incident| incident.spec.node_name.clone()).collect()
 }

@@ -148,7 +148,7 @@ fn why_not_abortable(incident: &NodeIncident, record: &Record, survey: &Survey) 
     Some(obstacle)
 }
 
-fn awaits_power_on(record: &Record) -> bool {
+pub fn awaits_power_on(record: &Record) -> bool {
     let stays_off = record.stays_off || record.proof.as_ref().is_some_and(Proof::leaves_machine_off);
     // A device stays on the record after it has read On, for as long as a stray power-off could land.
     let mut since_proof = record.timeline.iter().rev().take_while(|entry| entry.step != "Fenced");
@@ -156,7 +156,7 @@ fn awaits_power_on(record: &Record) -> bool {
     !record.switched_off.is_empty() && !stays_off && !read_on
 }
 
-fn blocked_with<'a>(incident: &'a NodeIncident, reason: &str) -> Option<&'a str> {
+pub fn blocked_with<'a>(incident: &'a NodeIncident, reason: &str) -> Option<&'a str> {
     incident.blocked().filter(|blocked| blocked.reason == reason).map(|blocked| blocked.message.as_str())
 }
 

@@ -7,11 +7,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fencepost_proto::crd;
+use fencepost_proto::crd::{self, NodeIncident};
 use fencepost_proto::names::{self, NAMESPACE};
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
-use kube::{Api, ResourceExt};
+use kube::{Api, CustomResourceExt, ResourceExt};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -46,14 +46,40 @@ const LABELLED: [Kind; 16] = [
     ("monitoring.coreos.com", "v1", "PodMonitor"),
     ("monitoring.coreos.com", "v1", "PrometheusRule"),
 ];
-const CHART_LABELS: &str =
-    "app.kubernetes.io/name=fencepost,app.kubernetes.io/component in (agent,aggregator,monitoring,uninstall)";
+const CHART_LABELS: &str = "app.kubernetes.io/name=fencepost,app.kubernetes.io/component in (agent,aggregator,monitoring,on-call,uninstall)";
 const PROGRAMS: &str = "app.kubernetes.io/name=fencepost,app.kubernetes.io/component in (agent,aggregator)";
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// More than the pods' grace period, so a pod that is still there has a kubelet that cannot say that it is gone.
 const PODS_LEAVE: Duration = Duration::from_secs(40);
 const DELETION_DEADLINE: Duration = Duration::from_secs(90);
+
+/// Whether the programs and the definition of incidents have been deleted, as by `kubectl delete -f`. Nobody is then
+/// left to undo anything. Helm's hook may not read these objects, and runs only while they exist.
+pub async fn is_abandoned(cluster: &Cluster) -> Result<bool> {
+    for (kind, namespace, name) in [
+        (DEFINITION, None, NodeIncident::crd_name()),
+        (DEPLOYMENT, Some(NAMESPACE), names::AGGREGATOR),
+        (DAEMON_SET, Some(NAMESPACE), names::AGENT),
+    ] {
+        let found =
+            cluster.call_ignoring(&[403], api(cluster, kind, namespace).get_metadata_opt(name)).await?;
+        if !found.is_some_and(|it| it.is_none_or(|it| it.metadata.deletion_timestamp.is_some())) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Whether a pod or another object of the chart's is still there.
+pub async fn has_remains(cluster: &Cluster) -> Result<bool> {
+    for kind in [("", "v1", "Pod")].into_iter().chain(LABELLED) {
+        if !labelled(cluster, kind).await?.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
 
 /// The agents keep their rights until they have exited, so that each can read that it is disarmed.
 pub async fn stop_pods(cluster: &Cluster, format: Format, not_ready: &BTreeSet<String>) -> Result<()> {
@@ -103,9 +129,7 @@ pub async fn runtime_objects(cluster: &Cluster) -> Result<()> {
 pub async fn chart_objects(cluster: &Cluster, format: Format) -> Result<Option<Release>> {
     format.print_progress("Removing the rights, the other objects and the resource definitions")?;
     for kind in LABELLED {
-        let labelled =
-            list(cluster, api(cluster, kind, None), &ListParams::default().labels(CHART_LABELS)).await?;
-        for object in labelled.iter().filter(|object| is_from_the_chart(kind, object)) {
+        for object in labelled(cluster, kind).await? {
             delete(cluster, kind, object.namespace().as_deref(), &object.name_any()).await?;
         }
     }
@@ -129,6 +153,12 @@ pub async fn chart_objects(cluster: &Cluster, format: Format) -> Result<Option<R
         }
     }
     Ok(release)
+}
+
+async fn labelled(cluster: &Cluster, kind: Kind) -> Result<Vec<DynamicObject>> {
+    let objects =
+        list(cluster, api(cluster, kind, None), &ListParams::default().labels(CHART_LABELS)).await?;
+    Ok(objects.into_iter().filter(|object| is_from_the_chart(kind, object)).collect())
 }
 
 /// People copy the chart's labels to objects of their own. Outside its namespace, the chart has only rights.

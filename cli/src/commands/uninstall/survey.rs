@@ -44,8 +44,7 @@ impl Survey {
         let mut survey =
             Self { policies, incidents, watchdogs, repair_leases, leader_renewed_at, ..Self::default() };
         if survey.records().any(|record| record.out_of_service) {
-            let attachments = list(cluster, Api::<VolumeAttachment>::all(client()), all).await?;
-            survey.attached = attachments.into_iter().map(|attachment| attachment.spec.node_name).collect();
+            survey.attached = attached_nodes(cluster).await?;
         }
         Ok(survey)
     }
@@ -69,6 +68,12 @@ impl Survey {
     fn records(&self) -> impl Iterator<Item = &Record> {
         self.open_incidents().filter_map(NodeIncident::record)
     }
+}
+
+pub async fn attached_nodes(cluster: &Cluster) -> Result<BTreeSet<String>> {
+    let attachments =
+        list(cluster, Api::<VolumeAttachment>::all(cluster.client()), &ListParams::default()).await?;
+    Ok(attachments.into_iter().map(|attachment| attachment.spec.node_name).collect())
 }
 
 /// Empty for a kind that is not served: an optional one, or one that an earlier run has removed.

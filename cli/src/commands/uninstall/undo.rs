@@ -20,7 +20,7 @@ use crate::cluster::Cluster;
 use crate::output::{Format, note};
 use crate::{incidents, text};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// Twice the length of the leader's Lease.
 const LEADERLESS_AFTER: Duration = Duration::from_secs(10);
 /// A failed call is tried again, and a lost leader replaced, so only an obstacle that lasts this long ends the wait.
@@ -76,12 +76,16 @@ async fn observe_everywhere(cluster: &Cluster) -> Result<()> {
     cluster.call_ignoring(&[404, 405], api.patch(UNINSTALL_POLICY, &params, &policy)).await.map(drop)
 }
 
-fn give_up<T>(obstacles: &[Obstacle]) -> Result<T> {
+pub fn print_obstacles(obstacles: &[Obstacle]) {
     let mut printed = BTreeSet::new();
     for Obstacle { what, remedy, .. } in obstacles.iter().filter(|obstacle| printed.insert(&obstacle.what)) {
         note(format!("Cannot go on: {what}"));
         note(format!("  Next: {remedy}"));
     }
+}
+
+fn give_up<T>(obstacles: &[Obstacle]) -> Result<T> {
+    print_obstacles(obstacles);
     bail!(
         "nothing was removed, and fencepost now only observes; uninstall again once that is fixed, or cancel it \
          with `kubectl delete nodepolicy {UNINSTALL_POLICY}`"
