@@ -18,7 +18,7 @@ tests:
           - exp_labels: {severity: warning, node: n1}
             exp_annotations:
               summary: The peers of n1 have not reached it for 5 minutes.
-              runbook_url: docs/runbooks.md#fencepostnodedown
+              description: Run `fencepost runbook FencepostNodeDown` to see what to do.
 
   - name: a fence, for as long as the leader shows it
     interval: 1m
@@ -32,7 +32,7 @@ tests:
           - exp_labels: {severity: warning, node: n1, method: Power}
             exp_annotations:
               summary: Within the last hour, n1 was fenced by Power.
-              runbook_url: docs/runbooks.md#fencepostnodefenced
+              description: Run `fencepost runbook FencepostNodeFenced` to see what to do.
 
   - name: a fence with no proof, but not an incident in Observe mode
     interval: 1m
@@ -47,7 +47,7 @@ tests:
           - exp_labels: {severity: critical, node: n1, reason: NoProof}
             exp_annotations:
               summary: The incident of n1 is blocked by NoProof, and its workloads may be stuck.
-              runbook_url: docs/runbooks.md#fencepostfenceblocked
+              description: Run `fencepost runbook FencepostFenceBlocked` to see what to do.
 
   - name: a long wait, but not one that is intended or has its own alert
     interval: 1m
@@ -63,7 +63,7 @@ tests:
           - exp_labels: {severity: warning, node: n1, reason: RecoveryOverdue}
             exp_annotations:
               summary: The incident of n1 has been blocked by RecoveryOverdue for 30 minutes.
-              runbook_url: docs/runbooks.md#fencepostincidentstuck
+              description: Run `fencepost runbook FencepostIncidentStuck` to see what to do.
 
   - name: a storage fence that waits, is in doubt, or hits another node
     interval: 1m
@@ -83,21 +83,21 @@ tests:
           - exp_labels: {severity: warning, node: n1, reason: AwaitingReboot}
             exp_annotations:
               summary: The storage of n1 is still fenced (AwaitingReboot).
-              runbook_url: docs/runbooks.md#fencepoststoragefencewaiting
+              description: Run `fencepost runbook FencepostStorageFenceWaiting` to see what to do.
       - alertname: FencepostStorageFenceInDoubt
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: critical, node: n2}
             exp_annotations:
               summary: The pods of n2 were released, and its old boot may be able to write again.
-              runbook_url: docs/runbooks.md#fencepoststoragefenceindoubt
+              description: Run `fencepost runbook FencepostStorageFenceInDoubt` to see what to do.
       - alertname: FencepostAddressFenced
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: critical, device: ceph}
             exp_annotations:
               summary: A node of the FenceDevice ceph has an address that is fenced for another, and cannot mount.
-              runbook_url: docs/runbooks.md#fencepostaddressfenced
+              description: Run `fencepost runbook FencepostAddressFenced` to see what to do.
 
   - name: an open breaker, in Enforce mode only
     interval: 1m
@@ -113,7 +113,7 @@ tests:
           - exp_labels: {severity: critical, policy: db, mode: Enforce}
             exp_annotations:
               summary: Too many nodes of the policy db are unhealthy, so none is fenced.
-              runbook_url: docs/runbooks.md#fencepostbreakeropen
+              description: Run `fencepost runbook FencepostBreakerOpen` to see what to do.
 
   - name: the last fenceable node in Enforce mode goes
     interval: 1m
@@ -130,7 +130,7 @@ tests:
           - exp_labels: {severity: critical, mode: Enforce}
             exp_annotations:
               summary: None of the nodes in Enforce mode would be fenced if it died now.
-              runbook_url: docs/runbooks.md#fencepostnothingfenceable
+              description: Run `fencepost runbook FencepostNothingFenceable` to see what to do.
 
   - name: nodes that would not be fenced, in Enforce mode only
     interval: 1m
@@ -146,7 +146,7 @@ tests:
           - exp_labels: {severity: warning, policy: db, mode: Enforce}
             exp_annotations:
               summary: If they died now, 2 of the nodes of the policy db would not be fenced.
-              runbook_url: docs/runbooks.md#fencepostnodesunfenceable
+              description: Run `fencepost runbook FencepostNodesUnfenceable` to see what to do.
 
   - name: a device that fails in one way after another, but not one that mends
     interval: 1m
@@ -162,7 +162,7 @@ tests:
           - exp_labels: {severity: warning, device: pdu}
             exp_annotations:
               summary: The FenceDevice pdu has not passed its check for 15 minutes.
-              runbook_url: docs/runbooks.md#fencepostdeviceunverified
+              description: Run `fencepost runbook FencepostDeviceUnverified` to see what to do.
 
   - name: an unusable watchdog, but not a disarmed one
     interval: 1m
@@ -178,7 +178,7 @@ tests:
           - exp_labels: {severity: warning, policy: db}
             exp_annotations:
               summary: The watchdog cannot be used on 1 of the nodes of the policy db.
-              runbook_url: docs/runbooks.md#fencepostwatchdogunusable
+              description: Run `fencepost runbook FencepostWatchdogUnusable` to see what to do.
 
   - name: a policy that is not ready
     interval: 1m
@@ -193,7 +193,7 @@ tests:
           - exp_labels: {severity: warning, policy: db}
             exp_annotations:
               summary: The policy db does not work as written.
-              runbook_url: docs/runbooks.md#fencepostpolicynotready
+              description: Run `fencepost runbook FencepostPolicyNotReady` to see what to do.
 
   - name: a forgotten pause, in Enforce mode only
     interval: 1m
@@ -209,7 +209,7 @@ tests:
           - exp_labels: {severity: warning, policy: db, mode: Enforce}
             exp_annotations:
               summary: A pause has held nodes of the policy db for 12 hours.
-              runbook_url: docs/runbooks.md#fencepostpaused
+              description: Run `fencepost runbook FencepostPaused` to see what to do.
 
   - name: a silent agent, but not a silent node
     interval: 1m
@@ -224,7 +224,7 @@ tests:
           - exp_labels: {severity: warning, node: n1}
             exp_annotations:
               summary: The agent on n1 has not reported for 10 minutes.
-              runbook_url: docs/runbooks.md#fencepostagentdown
+              description: Run `fencepost runbook FencepostAgentDown` to see what to do.
 
   - name: lasting doubt of either kind
     interval: 1m
@@ -240,7 +240,7 @@ tests:
           - exp_labels: {severity: warning, node: n1}
             exp_annotations:
               summary: There has been no clear verdict on n1 for 15 minutes.
-              runbook_url: docs/runbooks.md#fencepostnodeundecided
+              description: Run `fencepost runbook FencepostNodeUndecided` to see what to do.
 
   - name: a lossy path, but not a little loss, a blocked probe or a dead target
     interval: 1m
@@ -263,7 +263,7 @@ tests:
           - exp_labels: {severity: warning, node: lossy, probe: ICMP, family: IPv4}
             exp_annotations:
               summary: The agent on lossy loses 10% of its ICMP probes over IPv4.
-              runbook_url: docs/runbooks.md#fencepostprobeloss
+              description: Run `fencepost runbook FencepostProbeLoss` to see what to do.
 
   - name: an agent that is often late, but not one that seldom is
     interval: 1m
@@ -280,7 +280,7 @@ tests:
           - exp_labels: {severity: warning, node: n1}
             exp_annotations:
               summary: The agent on n1 runs late, and abstains from 25% of its rounds.
-              runbook_url: docs/runbooks.md#fencepostagentlate
+              description: Run `fencepost runbook FencepostAgentLate` to see what to do.
 
   - name: a stream of bad reports, but not stale ones or a single one
     interval: 1m
@@ -297,7 +297,7 @@ tests:
           - exp_labels: {severity: warning, cause: Forged}
             exp_annotations:
               summary: The aggregator keeps dropping reports as Forged.
-              runbook_url: docs/runbooks.md#fencepostreportsdropped
+              description: Run `fencepost runbook FencepostReportsDropped` to see what to do.
 
   - name: a leader that stops hearing, although the other replica hears
     interval: 1m
@@ -314,7 +314,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No replica of the aggregator is known to lead, so no node is fenced.
-              runbook_url: docs/runbooks.md#fencepostnoleader
+              description: Run `fencepost runbook FencepostNoLeader` to see what to do.
 
   - name: an aggregator that is not scraped at all
     interval: 1m
@@ -326,7 +326,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No replica of the aggregator is known to lead, so no node is fenced.
-              runbook_url: docs/runbooks.md#fencepostnoleader
+              description: Run `fencepost runbook FencepostNoLeader` to see what to do.
 
   - name: one replica left of two
     interval: 1m
@@ -341,7 +341,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Only one replica of the aggregator works, so nothing would fence its node.
-              runbook_url: docs/runbooks.md#fencepostnostandby
+              description: Run `fencepost runbook FencepostNoStandby` to see what to do.
 
   - name: replicas that take turns, but not the two handovers of an upgrade
     interval: 1m
@@ -356,7 +356,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: The aggregator has had more than 5 new leaders in 30 minutes.
-              runbook_url: docs/runbooks.md#fencepostleaderflapping
+              description: Run `fencepost runbook FencepostLeaderFlapping` to see what to do.
 
   - name: a replica that stalls every minute, but not one that did once
     interval: 1m
@@ -371,4 +371,4 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
               summary: The replica at a keeps stalling, which delays its verdicts.
-              runbook_url: docs/runbooks.md#fencepostaggregatorstalling
+              description: Run `fencepost runbook FencepostAggregatorStalling` to see what to do.

@@ -11,13 +11,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The peers of {{ $labels.node }} have not reached it for 5 minutes.
-          runbook_url: docs/runbooks.md#fencepostnodedown
+          description: Run `fencepost runbook FencepostNodeDown` to see what to do.
       - alert: FencepostNodeFenced
         expr: max without (instance, pod) (fencepost_recent_fences)
         labels: {severity: warning}
         annotations:
           summary: Within the last hour, {{ $labels.node }} was fenced by {{ $labels.method }}.
-          runbook_url: docs/runbooks.md#fencepostnodefenced
+          description: Run `fencepost runbook FencepostNodeFenced` to see what to do.
       - alert: FencepostFenceBlocked
         expr: |
           max without (instance, pod) (fencepost_incidents_blocked{
@@ -27,7 +27,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The incident of {{ $labels.node }} is blocked by {{ $labels.reason }}, and its workloads may be stuck.
-          runbook_url: docs/runbooks.md#fencepostfenceblocked
+          description: Run `fencepost runbook FencepostFenceBlocked` to see what to do.
       # It lists the reasons that are intended or have an alert of their own, so that a new one is not missed.
       - alert: FencepostIncidentStuck
         expr: |
@@ -40,33 +40,33 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The incident of {{ $labels.node }} has been blocked by {{ $labels.reason }} for 30 minutes.
-          runbook_url: docs/runbooks.md#fencepostincidentstuck
+          description: Run `fencepost runbook FencepostIncidentStuck` to see what to do.
       - alert: FencepostStorageFenceWaiting
         expr: max without (instance, pod) (fencepost_incidents_blocked{reason=~"AwaitingReboot|FenceOutlivesNode|Unfencing"})
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: The storage of {{ $labels.node }} is still fenced ({{ $labels.reason }}).
-          runbook_url: docs/runbooks.md#fencepoststoragefencewaiting
+          description: Run `fencepost runbook FencepostStorageFenceWaiting` to see what to do.
       - alert: FencepostStorageFenceInDoubt
         expr: max without (instance, pod, reason) (fencepost_incidents_blocked{reason="StorageFenceInDoubt"})
         labels: {severity: critical}
         annotations:
           summary: The pods of {{ $labels.node }} were released, and its old boot may be able to write again.
-          runbook_url: docs/runbooks.md#fencepoststoragefenceindoubt
+          description: Run `fencepost runbook FencepostStorageFenceInDoubt` to see what to do.
       - alert: FencepostAddressFenced
         expr: max without (instance, pod, reason) (fencepost_device_unverified{reason="AddressFenced"})
         labels: {severity: critical}
         annotations:
           summary: A node of the FenceDevice {{ $labels.device }} has an address that is fenced for another, and cannot mount.
-          runbook_url: docs/runbooks.md#fencepostaddressfenced
+          description: Run `fencepost runbook FencepostAddressFenced` to see what to do.
       - alert: FencepostBreakerOpen
         expr: max without (instance, pod, state) (fencepost_policy_breaker{state="Open", mode="Enforce"}) == 1
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: Too many nodes of the policy {{ $labels.policy }} are unhealthy, so none is fenced.
-          runbook_url: docs/runbooks.md#fencepostbreakeropen
+          description: Run `fencepost runbook FencepostBreakerOpen` to see what to do.
 
   - name: fencepost.readiness
     rules:
@@ -78,42 +78,42 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: None of the nodes in Enforce mode would be fenced if it died now.
-          runbook_url: docs/runbooks.md#fencepostnothingfenceable
+          description: Run `fencepost runbook FencepostNothingFenceable` to see what to do.
       - alert: FencepostNodesUnfenceable
         expr: max without (instance, pod) (fencepost_nodes_unfenceable{mode="Enforce"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: If they died now, {{ $value }} of the nodes of the policy {{ $labels.policy }} would not be fenced.
-          runbook_url: docs/runbooks.md#fencepostnodesunfenceable
+          description: Run `fencepost runbook FencepostNodesUnfenceable` to see what to do.
       - alert: FencepostDeviceUnverified
         expr: max without (instance, pod, reason) (fencepost_device_unverified)
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: The FenceDevice {{ $labels.device }} has not passed its check for 15 minutes.
-          runbook_url: docs/runbooks.md#fencepostdeviceunverified
+          description: Run `fencepost runbook FencepostDeviceUnverified` to see what to do.
       - alert: FencepostWatchdogUnusable
         expr: max without (instance, pod, state) (fencepost_watchdogs{state="Unusable"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: The watchdog cannot be used on {{ $value }} of the nodes of the policy {{ $labels.policy }}.
-          runbook_url: docs/runbooks.md#fencepostwatchdogunusable
+          description: Run `fencepost runbook FencepostWatchdogUnusable` to see what to do.
       - alert: FencepostPolicyNotReady
         expr: max without (instance, pod, mode) (fencepost_policy_ready) == 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: The policy {{ $labels.policy }} does not work as written.
-          runbook_url: docs/runbooks.md#fencepostpolicynotready
+          description: Run `fencepost runbook FencepostPolicyNotReady` to see what to do.
       - alert: FencepostPaused
         expr: max without (instance, pod) (fencepost_nodes_paused{mode="Enforce"}) > 0
         for: 12h
         labels: {severity: warning}
         annotations:
           summary: A pause has held nodes of the policy {{ $labels.policy }} for 12 hours.
-          runbook_url: docs/runbooks.md#fencepostpaused
+          description: Run `fencepost runbook FencepostPaused` to see what to do.
 
   - name: fencepost.detection
     rules:
@@ -123,14 +123,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The agent on {{ $labels.node }} has not reported for 10 minutes.
-          runbook_url: docs/runbooks.md#fencepostagentdown
+          description: Run `fencepost runbook FencepostAgentDown` to see what to do.
       - alert: FencepostNodeUndecided
         expr: max without (instance, pod, verdict) (fencepost_node_verdict{verdict=~"Unknown|Suspect"})
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: There has been no clear verdict on {{ $labels.node }} for 15 minutes.
-          runbook_url: docs/runbooks.md#fencepostnodeundecided
+          description: Run `fencepost runbook FencepostNodeUndecided` to see what to do.
       # A probe that a firewall stops altogether, or a target that is down, is not a lossy network.
       - alert: FencepostProbeLoss
         expr: |
@@ -140,14 +140,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The agent on {{ $labels.node }} loses {{ $value | humanizePercentage }} of its {{ $labels.probe }} probes over {{ $labels.family }}.
-          runbook_url: docs/runbooks.md#fencepostprobeloss
+          description: Run `fencepost runbook FencepostProbeLoss` to see what to do.
       - alert: FencepostAgentLate
         expr: rate(fencepost_agent_late_rounds_total[5m]) / rate(fencepost_agent_rounds_total[5m]) > 0.1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: The agent on {{ $labels.node }} runs late, and abstains from {{ $value | humanizePercentage }} of its rounds.
-          runbook_url: docs/runbooks.md#fencepostagentlate
+          description: Run `fencepost runbook FencepostAgentLate` to see what to do.
       # A stale report is normal whenever an agent connects again.
       - alert: FencepostReportsDropped
         expr: sum without (instance, pod) (rate(fencepost_reports_dropped_total{cause!="Stale"}[5m])) > 0
@@ -155,7 +155,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The aggregator keeps dropping reports as {{ $labels.cause }}.
-          runbook_url: docs/runbooks.md#fencepostreportsdropped
+          description: Run `fencepost runbook FencepostReportsDropped` to see what to do.
 
   - name: fencepost.aggregator
     rules:
@@ -165,24 +165,24 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No replica of the aggregator is known to lead, so no node is fenced.
-          runbook_url: docs/runbooks.md#fencepostnoleader
+          description: Run `fencepost runbook FencepostNoLeader` to see what to do.
       - alert: FencepostNoStandby
         expr: sum without (instance, pod) (fencepost_hearing) == 1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Only one replica of the aggregator works, so nothing would fence its node.
-          runbook_url: docs/runbooks.md#fencepostnostandby
+          description: Run `fencepost runbook FencepostNoStandby` to see what to do.
       - alert: FencepostLeaderFlapping
         expr: sum without (instance, pod) (increase(fencepost_leader_terms_total[30m])) > 5
         labels: {severity: warning}
         annotations:
           summary: The aggregator has had more than 5 new leaders in 30 minutes.
-          runbook_url: docs/runbooks.md#fencepostleaderflapping
+          description: Run `fencepost runbook FencepostLeaderFlapping` to see what to do.
       - alert: FencepostAggregatorStalling
         expr: increase(fencepost_stalls_total[5m]) > 2
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: The replica at {{ $labels.instance }} keeps stalling, which delays its verdicts.
-          runbook_url: docs/runbooks.md#fencepostaggregatorstalling
+          description: Run `fencepost runbook FencepostAggregatorStalling` to see what to do.

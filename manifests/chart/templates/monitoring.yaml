@@ -37,12 +37,13 @@ spec:
 {{- fail (printf "prometheusRule.disabled names %s, but there is no such alert" .) }}
 {{- end }}
 {{- end }}
+{{- /* An upgrade with --reuse-values brings an earlier default, a path that no browser can open. */}}
+{{- $page := regexFind "^[a-z]+://.*" ($rules.runbookURL | default "") }}
 {{- $groups := list }}
 {{- range $group := (fromYaml $text).groups }}
 {{- $kept := list }}
 {{- range $group.rules }}
-{{- $link := replace "docs/runbooks.md" ($rules.runbookURL | default "docs/runbooks.md") .annotations.runbook_url }}
-{{- $_ := set .annotations "runbook_url" $link }}
+{{- if $page }}{{ $_ := set .annotations "runbook_url" (printf "%s#%s" $page (lower .alert)) }}{{ end }}
 {{- if not (has .alert ($rules.disabled | default list)) }}{{ $kept = append $kept . }}{{ end }}
 {{- end }}
 {{- $groups = append $groups (set $group "rules" $kept) }}

@@ -43,14 +43,16 @@ async fn every_alert_fires_when_it_should_and_only_then() {
 }
 
 #[test]
-fn every_alert_links_to_its_own_runbook_and_every_runbook_has_an_alert() {
+fn every_alert_names_its_own_runbook_and_every_runbook_has_an_alert() {
     let runbooks = read(repository().join("docs/runbooks.md"));
     let headings: Vec<_> = runbooks.lines().filter_map(|line| line.strip_prefix("### ")).collect();
     let alerts = alerts();
     let names: Vec<_> = alerts.iter().map(|alert| alert["alert"].as_str().unwrap()).collect();
     assert_eq!(headings, names);
     for (alert, name) in alerts.iter().zip(names) {
-        assert_eq!(alert["annotations"]["runbook_url"], format!("docs/runbooks.md#{}", name.to_lowercase()));
+        assert!(
+            alert["annotations"]["description"].to_string().contains(&format!("`fencepost runbook {name}`"))
+        );
     }
 }
 
@@ -108,6 +110,11 @@ async fn an_alert_can_be_left_out_and_the_runbooks_can_live_anywhere() {
     assert_eq!(rules.len(), alerts().len() - 1);
     assert_eq!(rules[0]["annotations"]["runbook_url"], "https://example.com/runbooks#fencepostnodefenced");
     assert_eq!(object["metadata"]["labels"]["release"], "prometheus");
+
+    let earlier_default = render(&[on, "prometheusRule.runbookURL=docs/runbooks.md"]).await.unwrap();
+    assert!(!earlier_default.contains("runbook_url"));
+    let error = render(&[on, "prometheusRule.runbookURL=wiki/runbooks"]).await.unwrap_err();
+    assert!(error.to_string().contains("runbookURL"), "{error}");
 
     let error = render(&[on, "prometheusRule.disabled={FencepostNode}"]).await.unwrap_err();
     assert!(error.to_string().contains("FencepostNode, but there is no such alert"), "{error}");
