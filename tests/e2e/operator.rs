@@ -1,12 +1,16 @@
 //! The commands with which an operator steps in.
 
+mod on_call;
+
 use anyhow::{Result, ensure};
 use fencepost_lab::BmcMode;
 use fencepost_proto::core::incident::Outcome;
 use fencepost_proto::core::proof::ProofMethod;
 use fencepost_proto::crd::{NodeIncident, NodeIncidentSpec};
+use kube::ResourceExt;
 use serde_json::json;
 
+use self::on_call::OnCall;
 use crate::support::Cluster::ThreeNodes;
 use crate::support::{POLICY, scenario, until};
 
@@ -29,16 +33,51 @@ fn fence_stops_a_healthy_node_before_it_moves_its_pod() -> Result<()> {
 }
 
 #[test]
-fn confirm_stands_in_for_a_bmc_that_died_with_its_server() -> Result<()> {
+fn with_only_the_on_call_role_confirm_stands_in_for_a_bmc_that_died_with_its_server() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, writer) = lab.protected_writer(json!({})).await?;
-        lab.power_off_with_bmc(&node).await?;
+        let ana = OnCall::new(lab).await?;
+        for scope in [&*node, &format!("--policy {POLICY}"), "--all"] {
+            ana.fencepost(&format!("pause {scope} --for 1d --reason=cables")).await?;
+            ana.fencepost(&format!("resume {scope}")).await?;
+        }
+        until("doctor to find room", || async {
+            let said = ana.fencepost(&format!("doctor node/{node}")).await?;
+            ensure!(said.contains("Room        ok") && said.contains("Not modelled"), "{said}");
+            Ok(())
+        })
+        .await?;
+        let agent = lab.agent(&node).await?.name_any();
+        for (arguments, words) in [
+            (format!("label node {node} pool=other"), "only a pause"),
+            (format!("taint node {node} theirs:NoExecute"), "only a pause"),
+            (
+                format!(r#"patch nodepolicy {POLICY} --type=merge -p {{"spec":{{"mode":"Observe"}}}}"#),
+                "only a pause",
+            ),
+            ("label namespace fencepost team=other".to_owned(), "only a pause"),
+            (format!("port-forward -n fencepost {agent} :9741"), "only to fencepost's aggregator"),
+            ("get secret bmc -n fencepost".to_owned(), "forbidden"),
+        ] {
+            ana.is_refused(&arguments, words).await?;
+        }
 
-        lab.fencepost(&["confirm", &node, "--yes"]).await?;
+        lab.power_off_with_bmc(&node).await?;
+        lab.blocked(&node, "NoProof").await?;
+        until("explain to name the runbook", || async {
+            let said = ana.fencepost(&format!("explain {node}")).await?;
+            ensure!(said.contains("`fencepost runbook NoProof`"), "{said}");
+            Ok(())
+        })
+        .await?;
+        ana.fencepost(&format!("confirm {node} --yes")).await?;
         lab.moved(&node, &writer).await?;
         lab.blocked(&node, "StaysOff").await?;
         lab.power_on(&node).await?;
-        lab.recovered(&node, ProofMethod::Manual).await.map(drop)
+        lab.recovered(&node, ProofMethod::Manual).await?;
+        let listed = ana.fencepost("incidents --since 1d -o wide").await?;
+        ensure!(listed.contains("DURATION") && listed.contains("BEGAN"), "{listed}");
+        Ok(())
     })
 }
 

@@ -1,6 +1,7 @@
 //! What `fencepost` writes and refuses with no aggregator to answer it.
 
 mod removal;
+mod room;
 
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -55,7 +56,9 @@ impl User {
 #[tokio::test]
 async fn the_command_says_what_is_missing() -> Result<()> {
     let user = User::of_a_bare_lab().await?;
-    for arguments in ["status", "fence n1 --yes", "pause n1", "explain n1", "doctor", "drill n1"] {
+    for arguments in
+        ["status", "fence n1 --yes", "pause n1", "explain n1", "doctor", "drill n1", "uninstall --yes"]
+    {
         user.fails(arguments, "fencepost is not installed").await?;
     }
 
@@ -68,7 +71,7 @@ async fn the_command_says_what_is_missing() -> Result<()> {
         user.fails(&format!("{verb} n9"), "no Node named n9").await?;
     }
     // A suggestion is left out if the API server is slow to give it.
-    for verb in ["explain", "doctor", "drill", "nodes", "incidents"] {
+    for verb in ["explain", "doctor", "drill", "nodes", "incidents", "room"] {
         let arguments = format!("{verb} n1x");
         eventually("a suggestion", DEADLINE, || user.fails(&arguments, "did you mean n1?")).await?;
     }
@@ -82,7 +85,7 @@ async fn the_command_says_what_is_missing() -> Result<()> {
     }
     let visitor = user.lab.kubeconfig().with_file_name("visitor");
     std::fs::write(&visitor, serde_json::to_vec(&kubeconfig)?)?;
-    for arguments in ["status", "fence n1 --yes", "pause --all", "explain n1", "doctor", "drill n1"] {
+    for arguments in ["status", "fence n1 --yes", "pause --all", "explain n1", "doctor", "drill n1", "room"] {
         user.fails(&format!("{arguments} --kubeconfig {}", visitor.display()), "you lack the rights").await?;
     }
     Ok(())
@@ -100,6 +103,21 @@ async fn the_command_stores_its_requests_where_the_aggregator_reads_them() -> Re
     assert!(matches!(pause, Pause::Until(_)), "{pause}");
     user.succeeds("resume n1").await?;
     assert!(!nodes.get("n1").await?.annotations().contains_key(names::PAUSED));
+
+    user.lab.add_node(json!({"metadata": {"name": "n2", "labels": {"rack": "r7"}}})).await?;
+    let paused = async || {
+        let all = nodes.list(&ListParams::default()).await?;
+        anyhow::Ok(Vec::from_iter(
+            all.iter().filter(|it| it.annotations().contains_key(names::PAUSED)).map(Node::name_any),
+        ))
+    };
+    user.fails("pause n1 n9", "no Node named n9").await?;
+    user.fails("pause -l rack=r9", "no Node matches rack=r9").await?;
+    user.succeeds("pause node/n1 n2 --for 1d").await?;
+    assert_eq!(paused().await?, ["n1", "n2"]);
+    let resumed: Value = serde_json::from_str(&user.succeeds("resume -l rack=r7 -o json").await?)?;
+    assert_eq!(resumed, json!([{"kind": "Node", "name": "n2", "paused": null}]));
+    assert_eq!(paused().await?, ["n1"]);
 
     user.succeeds("pause --all").await?;
     install(&user.lab, &["logLevel=debug"]).await?;

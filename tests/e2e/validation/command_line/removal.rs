@@ -1,8 +1,11 @@
-//! What an uninstall leaves alone.
+//! What an uninstall leaves alone, and what it does with no aggregator.
 
 use anyhow::{Result, ensure};
 use fencepost_lab::{Lab, eventually};
-use fencepost_proto::names::{NAMESPACE, PAUSED};
+use fencepost_proto::names::{
+    NAMESPACE, OUT_OF_SERVICE_OWNER, OUT_OF_SERVICE_TAINT, PAUSED, UNDO_FINALIZER, UNREACHABLE_CONDITION,
+    UNREACHABLE_TAINT,
+};
 use serde_json::{Value, json};
 
 use super::User;
@@ -73,6 +76,57 @@ async fn uninstall_deletes_only_its_own_and_names_the_machines_that_stay_off() -
     assert_eq!(lab.kubectl(&["get", "secrets", "-n", NAMESPACE, "-o=name"]).await?, "secret/theirs\n");
     let namespace = lab.kubectl(&["get", "namespace", NAMESPACE, "-o=json"]).await?;
     ensure!(!namespace.contains(PAUSED), "a new installation would begin paused");
+
+    finishes_after_kubectl_delete(&user).await
+}
+
+/// One node was switched off and released, and another has its storage fenced.
+async fn finishes_after_kubectl_delete(user: &User) -> Result<()> {
+    let lab = &user.lab;
+    install(lab, &[]).await?;
+    let taints = json!([
+        {"key": "theirs", "effect": "NoSchedule"},
+        {"key": UNREACHABLE_TAINT, "effect": "NoSchedule"},
+        {"key": OUT_OF_SERVICE_TAINT, "effect": "NoExecute"},
+    ]);
+    let states = [
+        ("off", json!({"phase": "Released", "switchedOff": ["bmc"]})),
+        ("cut-off", json!({"phase": "Released", "storage": {"fence": {"released": true}}})),
+    ];
+    for (node, status) in states {
+        lab.add_node(json!({
+            "metadata": {"name": node, "annotations": {OUT_OF_SERVICE_OWNER: "true"}}, "spec": {"taints": taints},
+            "status": {"conditions": [{"type": UNREACHABLE_CONDITION, "status": "True"}]},
+        }))
+        .await?;
+        let incident = json!({
+            "apiVersion": "fencepost.dev/v1alpha1", "kind": "NodeIncident",
+            "metadata": {"name": node, "finalizers": [UNDO_FINALIZER]}, "spec": {"nodeName": node}, "status": status,
+        });
+        eventually("the incident to be stored", DEADLINE, || lab.apply(&incident)).await?;
+    }
+    lab.kubectl_with_input(&["delete", "--wait=false", "--filename=-"], &lab.render(&[]).await?).await?;
+
+    let output = user.command("uninstall --yes").output().await?;
+    let said = String::from_utf8(output.stderr)?;
+    ensure!(
+        said.contains("warning: off is left off") && said.contains("storage of cut-off is still fenced"),
+        "{said}"
+    );
+    ensure!(!output.status.success() && lab.has_taint("cut-off", UNREACHABLE_TAINT).await?, "{said}");
+
+    let let_go = said.split('`').find_map(|part| part.strip_prefix("kubectl patch ")).unwrap_or_default();
+    let arguments = format!("patch {}", let_go.replace('\'', ""));
+    lab.kubectl(&arguments.split(' ').collect::<Vec<_>>()).await?;
+    user.succeeds("uninstall --yes").await?;
+    for name in ["off", "cut-off"] {
+        let mut node = lab.node(name).await?;
+        node.metadata.managed_fields = None;
+        let node = json!(node).to_string();
+        let marks = ["fencepost", OUT_OF_SERVICE_TAINT, UNREACHABLE_CONDITION];
+        ensure!(node.contains("theirs") && !marks.iter().any(|mark| node.contains(mark)), "{node}");
+    }
+    ensure!(!lab.kubectl(&["get", "crds", "-o=name"]).await?.contains("fencepost"));
     Ok(())
 }
 
