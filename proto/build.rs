@@ -18,7 +18,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let examined = ["Examination", "Probe", "Overridden", "Device", "Obstacle", "Trigger", "StorageCover"];
     let listed =
         ["Overview", "Policy", "Node", "Forecast", "Finding", "Note", "Vote", "Incident", "Workload", "Step"];
-    for message in listed.iter().chain(&examined) {
+    let advised = ["Advice", "ProfileResult", "NodeSilences", "Silence"];
+    for message in listed.iter().chain(&examined).chain(&advised) {
         let json = r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#;
         builder = builder.message_attribute(format!(".fencepost.v1.{message}"), json);
     }

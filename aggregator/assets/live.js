@@ -1,12 +1,14 @@
 // Keeps the page live: asks for it again every second, and changes what differs. All else works without it.
 
 const PAUSE_MS = 1000;
+const COPIED_MS = 2000;
 /** Longer than `fencepost ui` waits, since its answer says more than a timeout does. */
 const DEADLINE_MS = 8000;
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 const lost = /** @type {HTMLElement} */ (document.querySelector("#lost"));
 const live = /** @type {HTMLInputElement} */ (document.querySelector("#live"));
+const copied = /** @type {HTMLElement} */ (document.querySelector("#copied"));
 
 /**
  * Makes `old` look like `fresh`. What stays the same is not touched, and so keeps its focus and selection.
@@ -29,11 +31,10 @@ async function refresh() {
   const response = await fetch(location.href, { signal: AbortSignal.timeout(DEADLINE_MS) }).catch(() => {
     throw new Error(`nothing answers at ${location.host}`);
   });
-  const text = await response.text();
-  if (!response.headers.get("content-type")?.startsWith("text/html")) throw new Error(text);
-  const page = new DOMParser().parseFromString(text, "text/html");
-  const fresh = page.querySelector("main");
-  if (!fresh) throw new Error(`something else answers at ${location.host}`);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const fresh = page.querySelector("main:has(#as-of)");
+  const why = page.querySelector("#why")?.textContent;
+  if (!fresh) throw new Error(why ?? `something else answers at ${location.host}`);
 
   // Rows move as verdicts change. The focus moves with its link.
   const focused = document.activeElement;
@@ -62,4 +63,22 @@ async function keepLive() {
   setTimeout(keepLive, PAUSE_MS);
 }
 
+/** @param {MouseEvent} event */
+async function copy({ target }) {
+  const code = target instanceof HTMLButtonElement && target.closest(".copyable")?.querySelector("code");
+  if (!code) return;
+  getSelection()?.selectAllChildren(code);
+  copied.textContent = await navigator.clipboard.writeText(code.innerText).then(
+    () => "Copied.",
+    () => "It is selected, for you to copy.",
+  );
+  setTimeout(() => copied.replaceChildren(), COPIED_MS);
+}
+
+// The cookie has the token by now. Without it, the address is safe to share.
+const address = new URL(location.href);
+address.searchParams.delete("token");
+history.replaceState(null, "", address);
+
+main.addEventListener("click", copy);
 setTimeout(keepLive, PAUSE_MS);

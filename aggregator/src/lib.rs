@@ -75,6 +75,7 @@ impl Aggregator {
         parts.spawn(replica::watches::run(replica.clone()));
         parts.spawn(replica.clone().judge());
         parts.spawn(replica.clone().send_events());
+        parts.spawn(replica.clone().follow_history());
         Self { candidate: Candidate::new(replica.clone(), client.into()), replica, parts }
     }
 

@@ -115,6 +115,14 @@ impl Aggregator {
         Ok(self.answer(list)?.incidents)
     }
 
+    /// `None` if there is no such node or policy.
+    pub async fn advice(&mut self, request: v1::GetAdviceRequest) -> Result<Option<v1::Advice>> {
+        match self.client.get_advice(request).await {
+            Err(status) if status.code() == Code::NotFound => Ok(None),
+            advice => self.answer(advice).map(Some),
+        }
+    }
+
     pub async fn watch(&mut self) -> Result<Streaming<Change>> {
         let changes = self.client.watch(v1::WatchRequest {}).await;
         self.answer(changes)

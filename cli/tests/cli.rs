@@ -18,6 +18,8 @@ const EVERY_COMMAND: &[&str] = &[
     "explain n1",
     "doctor",
     "room",
+    "advise",
+    "report n1",
     "drill n1",
     "fence n1",
     "confirm n1",

@@ -14,6 +14,7 @@ pub mod election;
 pub mod fence_agent;
 pub mod forecast;
 pub mod gate;
+pub mod history;
 pub mod identity;
 pub mod ids;
 pub mod incident;

@@ -55,6 +55,8 @@ pub const UNDO_FINALIZER: &str = "fencepost.dev/undo";
 /// In the message of a NodeWatchdog whose device runs and cannot be stopped.
 pub const UNSTOPPABLE_WATCHDOG: &str = "the node resets if the agent exits";
 
+/// The ConfigMap with the history of silences.
+pub const HISTORY: &str = "fencepost-history";
 /// The ConfigMap with the templates from which MachineHealthChecks have made objects.
 pub const HEALTH_CHECK_TEMPLATES: &str = "fencepost-machine-health-checks";
 /// Where medik8s' Leases say who is repairing a node.

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use fencepost_proto::core::proof::ProofMethod;
+use fencepost_proto::names::{HISTORY, NAMESPACE};
 use fencepost_proto::v1::change::Kind;
 use fencepost_proto::v1::status_client::StatusClient;
 use fencepost_proto::v1::{Change, WatchRequest};
@@ -19,7 +20,7 @@ use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
 
 use crate::support::Cluster::ThreeNodes;
-use crate::support::{TIMEOUT, TestLab, scenario};
+use crate::support::{TIMEOUT, TestLab, scenario, until};
 
 const SERVICE: &str = "fencepost.v1.Status";
 
@@ -59,6 +60,7 @@ fn general_grpc_tools_can_find_the_service_and_check_its_health() -> Result<()> 
 fn a_failover_shows_in_the_stream_the_commands_and_the_events() -> Result<()> {
     scenario(ThreeNodes, async |lab| {
         let (node, _) = lab.protected_writer(json!({})).await?;
+        damage_the_history(lab).await?;
         let mut status = StatusClient::new(lab.status_channel().await?);
         let mut changes = status.watch(WatchRequest {}).await?.into_inner();
         let verdict = |verdict: &'static str| {
@@ -85,6 +87,42 @@ fn a_failover_shows_in_the_stream_the_commands_and_the_events() -> Result<()> {
         for step in ["Detected", "Contained", "Fenced", "Released", "Recovered"] {
             ensure!(events.split(' ').any(|reason| reason == step), "no Event says {step}: {events}");
         }
+
+        let report = lab.fencepost(&["report", &node]).await?;
+        ensure!(
+            report.contains("its power was proved to be off") && report.contains("| Release |"),
+            "{report}"
+        );
+        let name = incident["name"].as_str().context("the incident has no name")?;
+        let report: Value = serde_json::from_str(&lab.fencepost(&["report", name, "-o", "json"]).await?)?;
+        ensure!(report["node"] == node && report["workloads"][0]["downtimeSeconds"].is_number(), "{report}");
+        the_silence_is_stored(lab, &node).await
+    })
+}
+
+/// That also clears what earlier scenarios left in it.
+async fn damage_the_history(lab: &TestLab) -> Result<()> {
+    let patch = json!({"data": {"history.json": "{damaged"}}).to_string();
+    let command = ["patch", "configmap", HISTORY, "-n", NAMESPACE, "--patch", &patch];
+    until("the history to exist", || lab.kubectl(&command)).await?;
+    until("`advise` to report the damage", || async {
+        let advice = as_json(lab, "advise").await?;
+        ensure!(advice["problems"].to_string().contains("was damaged"), "{advice}");
         Ok(())
     })
+    .await
+}
+
+async fn the_silence_is_stored(lab: &TestLab, node: &str) -> Result<()> {
+    until("the silence to be stored, and to count for every profile", || async {
+        let stored =
+            lab.kubectl(&["get", "configmap", HISTORY, "-n", NAMESPACE, "-o=jsonpath={.data.*}"]).await?;
+        let stored: Value = serde_json::from_str(&stored)?;
+        let is_it = |silence: &Value| silence["node"] == node && silence["ending"] == "Rebooted";
+        ensure!(stored["silences"].as_array().is_some_and(|all| all.iter().any(is_it)), "{stored}");
+        let cautious = &as_json(lab, "advise").await?["profiles"][2];
+        ensure!(cautious["profile"] == "Cautious" && cautious["wouldHaveFenced"] == 1, "{cautious}");
+        Ok(())
+    })
+    .await
 }

@@ -16,6 +16,15 @@ use crate::support::Cluster::ThreeNodes;
 use crate::support::{TestLab, scenario, until};
 
 const HOSTILE: &str = r#"'"><img src=x onerror=alert(1)></main><script>alert(2)</script>&amp;{{x}}"#;
+/// The elements that stick out of the window or of their section, and the short step names that are broken in two.
+const OVERFLOWING: &str = "[...document.querySelectorAll('body *')].filter(it => {
+    const box = it.getBoundingClientRect();
+    const frame = (it.parentElement.closest('section') ?? document.documentElement).getBoundingClientRect();
+    const isBroken = it.matches('.timeline b') && it.textContent.length < 22 && box.height > 30
+        && getComputedStyle(it.parentElement).display == 'flex';
+    return box.width > 0 && (box.left < frame.left - 1 || box.right > frame.right + 1 || isBroken
+        || it.clientWidth > 0 && it.scrollWidth > it.clientWidth + 1 && !it.matches('input, svg, svg *'));
+}).map(it => it.outerHTML.slice(0, 100))";
 
 #[test]
 fn the_page_keeps_text_as_text_and_stays_live_through_a_failover_and_new_leaders() -> Result<()> {
@@ -32,7 +41,9 @@ fn the_page_keeps_text_as_text_and_stays_live_through_a_failover_and_new_leaders
         let (home, _) = ui.url.split_once('?').context("the address has no token")?;
         hostile_text_stays_text(lab, home, &browser).await?;
 
+        browser.resize(1200, 900).await?;
         open(&browser, home).await?;
+        browser.wait_for("#posture", "Enforce mode on every node").await?;
         browser.evaluate("window.neverReloaded = true").await?;
         let link = format!("document.querySelector('#nodes a[href=\"/nodes/{node}\"]')");
         browser.evaluate(&format!("{link}.focus()")).await?;
@@ -40,13 +51,18 @@ fn the_page_keeps_text_as_text_and_stays_live_through_a_failover_and_new_leaders
         lab.moved(&node, &writer).await?;
         browser.wait_for("#nodes tbody tr", &format!("{node} z1 Down 0 of 2")).await?;
         browser.wait_for("#reach td.bad", "2 of 4 2 abstaining").await?;
-        browser.wait_for("#incident h2", &format!("Incident on {node} Released")).await?;
+        browser.wait_for("#incident h2", &format!("Incident on {node} Blocked")).await?;
+        browser.wait_for("#blocked", &format!("Incident on {node} Blocked StaysOff")).await?;
         browser.wait_for("#incident ol", "Released").await?;
         browser.wait_for("#budget", "everything Enforce 3 1 of 1 1 of 10").await?;
         ensure!(
             browser.evaluate(&format!("document.activeElement === {link}")).await? == true,
             "lost the focus"
         );
+        browser.evaluate("document.querySelector('#blocked button').click()").await?;
+        let selected = browser.evaluate("getSelection().toString()").await?;
+        ensure!(selected == format!("fencepost explain {node}"), "it copies {selected}");
+        nothing_overflows(&browser).await?;
         lab.power_on(&node).await?;
         lab.recovered(&node, ProofMethod::Power).await?;
         browser.wait_for("h1", "Every node is Healthy").await?;
@@ -56,11 +72,51 @@ fn the_page_keeps_text_as_text_and_stays_live_through_a_failover_and_new_leaders
         drop(ui);
         browser.wait_for("#lost", "Lost the aggregator: nothing answers at 127.0.0.1").await?;
 
+        let _ui = a_link_outlasts_a_restart(lab, home, &browser).await?;
+        // The replica that saw the silence has been killed since.
+        open(&browser, &format!("{home}nodes/{node}")).await?;
+        browser.wait_for("#silences tbody", "Fast, Balanced, Cautious").await?;
+        nothing_overflows(&browser).await?;
+        for page in ["nodes?verdict=Healthy", "incidents", "silences"] {
+            open(&browser, &format!("{home}{page}")).await?;
+            nothing_overflows(&browser).await?;
+        }
+
         for line in browser.console().await? {
             ensure!(line["source"] == "network", "the console says {line}");
         }
         browser.close().await
     })
+}
+
+async fn nothing_overflows(browser: &Browser) -> Result<()> {
+    for width in [320, 390, 1000] {
+        browser.resize(width, 800).await?;
+        let found = browser.evaluate(OVERFLOWING).await?;
+        ensure!(
+            found == json!([]),
+            "at {width} px, {} has {found}",
+            browser.evaluate("location.href").await?
+        );
+    }
+    Ok(())
+}
+
+/// To the browser, a colleague's `fencepost ui` is no different: the same port, and another token.
+async fn a_link_outlasts_a_restart(lab: &TestLab, home: &str, browser: &Browser) -> Result<Ui> {
+    let (link, port) = (format!("{home}incidents/hostile"), home.trim_start_matches("http://127.0.0.1:"));
+    let options = ["--no-open", "--port", port.trim_end_matches('/'), &link];
+    let ui = until("`fencepost ui` to start again", || async {
+        Ui::start(lab.fencepost_command()?, &options).await
+    });
+    let ui = ui.await?;
+    browser.visit(&link).await?;
+    browser.wait_for("#why", "first open the address that your own `fencepost ui` printed").await?;
+    open(browser, &ui.url).await?;
+    ensure!(browser.evaluate("location.href").await? == link, "the token stays in the address");
+    open(browser, &link).await?;
+    browser.wait_for("h1", "Incident on gone").await?;
+    Ok(ui)
 }
 
 /// With a browser that only writes down what it was asked to open, which must be a private file. Returns its path too.
@@ -150,9 +206,10 @@ async fn hostile_text_stays_text(lab: &TestLab, home: &str, browser: &Browser) -
     browser.evaluate("document.querySelector('#timeline').remove()").await?;
     browser.wait_for("#timeline", &[text; 2].join(" ")).await?;
     ensure!(browser.evaluate(stray_elements).await? == 0, "text became markup");
+    nothing_overflows(browser).await?;
 
-    // By keyboard alone: past the three links, into the search.
-    browser.press(&format!("\t\t\t\t{text}\n")).await?;
+    // By keyboard alone: past the four links, into the search.
+    browser.press(&format!("\t\t\t\t\t{text}\n")).await?;
     browser.wait_for("h1", &format!("Nodes that match “{text}”")).await?;
     ensure!(browser.evaluate(stray_elements).await? == 0, "a search became markup");
     Ok(())

@@ -3,6 +3,7 @@
 mod configmap_publisher;
 mod device;
 mod gate;
+mod history;
 mod incident;
 mod janitor;
 mod machine;
@@ -38,6 +39,7 @@ pub async fn run(guard: LeaderGuard) -> anyhow::Result<()> {
     controllers.spawn(storage::run(guard.clone()));
     controllers.spawn(watchdog::run(guard.clone()));
     controllers.spawn(policy::run(guard.clone()));
+    controllers.spawn(history::run(guard.clone()));
     controllers.spawn(janitor::run(guard.clone()));
     controllers.spawn(maintenance::announce_pauses(guard.clone()));
     controllers.spawn(maintenance::check_old_signs(guard.clone()));

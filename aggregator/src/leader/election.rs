@@ -90,7 +90,7 @@ impl Candidate {
 
         let mut lease = lease.unwrap_or_default();
         lease.metadata.name = Some(names::LEADER_LEASE.to_owned());
-        // The times are for people. No replica reads them.
+        // The times are for people, and for the history's gaps. The election never reads them.
         let spec = lease.spec.get_or_insert_default();
         spec.renew_time = Some(MicroTime(self.replica.clock.wall()));
         spec.lease_duration_seconds = self.pace.lease_duration().as_secs().try_into().ok();
@@ -114,6 +114,10 @@ impl Candidate {
     async fn read(&self) -> Result<Option<Lease>, api::Error> {
         let lease = api::call_within(Pace::Usual.deadline(), self.api.get_opt(names::LEADER_LEASE)).await?;
         self.replica.index().saw_leader(lease.as_ref().and_then(holder), self.replica.clock.mono());
+        let of_another = lease.as_ref().filter(|lease| holder(lease) != Some(&self.identity));
+        if let Some(renewed) = of_another.and_then(|lease| lease.spec.as_ref()?.renew_time.as_ref()) {
+            self.replica.silences.recorder().see_other_leader(renewed.0);
+        }
         Ok(lease)
     }
 

@@ -1,6 +1,7 @@
 //! What the parts of one replica share.
 
 pub mod devices;
+pub mod history;
 pub mod inventory;
 pub mod survey;
 pub mod watches;
@@ -18,6 +19,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::info;
 
+use self::history::Silences;
 use self::watches::NODE_LEASES;
 use crate::clock::Clock;
 use crate::config::Config;
@@ -36,6 +38,7 @@ pub struct Replica {
     pub drivers: Drivers,
     pub events: Events,
     pub counters: Counters,
+    pub silences: Silences,
     /// Fires after each judgement of the cluster.
     pub ticks: watch::Sender<()>,
     index: Mutex<Index>,
@@ -49,6 +52,7 @@ impl Replica {
         Self {
             config,
             client: restrict(client),
+            silences: Silences::new(clock.wall()),
             clock,
             drivers,
             events: Events::default(),
@@ -103,6 +107,7 @@ impl Replica {
         let now = self.clock.mono();
         let (stalled, leads) = (index.cluster.was_paused(now), index.term(now).is_some());
         let changes = index.tick(now);
+        self.silences.recorder().observe(&index.cluster, stalled, self.clock.now());
         self.counters.activity.count_judgement(self.clock.mono().since(now), stalled);
         for change in changes {
             let Change::Verdict(uid, verdict) = change else { continue };

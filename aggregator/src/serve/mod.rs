@@ -1,5 +1,6 @@
 //! What the aggregator serves besides the intake.
 
+mod advice;
 pub mod examine;
 mod forecast;
 pub mod health;

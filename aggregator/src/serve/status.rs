@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use fencepost_proto::v1;
@@ -10,15 +11,18 @@ use fencepost_proto::v1::status_server::{self, StatusServer};
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use tokio::net::TcpListener;
+use tokio::time::timeout;
 use tokio_stream::wrappers::BroadcastStream;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
+use super::advice::{self, Scope};
 use super::{examine, listener, map_nodes, view, web};
 use crate::index::Notice;
 use crate::replica::Replica;
 
 const MAX_REQUEST_BYTES: usize = 4 * 1024;
+const HISTORY_DEADLINE: Duration = Duration::from_secs(5);
 
 pub async fn run(replica: Arc<Replica>) -> anyhow::Result<()> {
     let port = replica.config.status_port;
@@ -86,6 +90,32 @@ impl status_server::Status for Service {
         Ok(Response::new(v1::IncidentList {
             incidents: incidents.iter().map(|it| view::incident(it)).collect(),
         }))
+    }
+
+    async fn get_advice(
+        &self,
+        request: Request<v1::GetAdviceRequest>,
+    ) -> Result<Response<v1::Advice>, Status> {
+        let (replica, v1::GetAdviceRequest { node, policy }) = (&self.0, request.get_ref());
+        // If it takes longer, the last copy will do.
+        let _ = timeout(HISTORY_DEADLINE, replica.read_history()).await;
+        let (history, index) = (replica.history(), replica.index());
+        let scope = match (node.as_str(), policy.as_str()) {
+            ("", "") => Scope::All,
+            ("", policy) if index.policies.contains_key(policy) => Scope::Policy(policy),
+            ("", policy) => return Err(Status::not_found(format!("there is no policy {policy:?}"))),
+            // A node that is gone still has its silences.
+            (node, "")
+                if index.node(node).is_some() || history.silences.iter().any(|it| it.node == *node) =>
+            {
+                Scope::Node(node)
+            }
+            (node, "") => return Err(no_such_node(node)),
+            _ => return Err(Status::invalid_argument("name a node or a policy, but not both")),
+        };
+        let scoped = scope.apply(history, &index);
+        drop(index);
+        Ok(Response::new(advice::describe(replica, &scoped)))
     }
 
     type WatchStream = BoxStream<'static, Result<v1::Change, Status>>;

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod abort;
+mod advise;
 mod completion;
 mod confirm;
 mod doctor;
@@ -12,6 +13,7 @@ mod incidents;
 mod manifests;
 mod nodes;
 mod pause;
+mod report;
 mod room;
 mod runbook;
 mod status;
@@ -82,6 +84,7 @@ enum Command {
     /// Open the read-only web page, and serve it on this machine until Ctrl-C
     #[command(after_help = "Examples:
   fencepost ui
+  fencepost ui n2-5f0c1a7e-1    begin at this incident
   fencepost ui --port 8080 --no-open")]
     Ui(ui::Ui),
 
@@ -121,6 +124,25 @@ enum Command {
   fencepost runbook NoProof
   fencepost runbook > runbooks.md")]
     Runbook(runbook::Runbook),
+
+    /// Say which profile this cluster's own history of silences supports
+    ///
+    /// Shows what each profile would have fenced, each node's longest silences, and the shortest downAfter that would
+    /// have fenced no node that came back by itself.
+    #[command(after_help = "Examples:
+  fencepost advise
+  fencepost advise --policy databases
+  fencepost advise n2    each of its silences")]
+    Advise(advise::Advise),
+
+    /// Print the post-mortem of an incident, in Markdown
+    ///
+    /// It has each workload's downtime, where the time went, who did what and why, the evidence and the timeline. It
+    /// needs no aggregator.
+    #[command(after_help = "Examples:
+  fencepost report n2 > post-mortem.md
+  fencepost report n2-5f0c1a7e-1 -o json")]
+    Report(report::Report),
 
     /// Fence a healthy node for real, bring it back, and time each step
     ///
@@ -230,6 +252,8 @@ impl Cli {
             Command::Doctor(doctor) => doctor.run(&cluster.await?, format).await,
             Command::Room(room) => room.run(&cluster.await?, format).await,
             Command::Runbook(runbook) => runbook.run(format),
+            Command::Advise(advise) => advise.run(&cluster.await?, format).await,
+            Command::Report(report) => report.run(&cluster.await?, format).await,
             Command::Drill(drill) => drill.run(&cluster.await?, format).await,
             Command::Fence(fence) => fence.run(&cluster.await?, format).await,
             Command::Confirm(confirm) => confirm.run(&cluster.await?, format).await,

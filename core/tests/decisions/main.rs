@@ -17,6 +17,7 @@ mod figures;
 mod forecast;
 mod found_off;
 mod giving_back;
+mod history;
 mod identity;
 mod incidents;
 mod liveness;

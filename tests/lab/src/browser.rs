@@ -121,14 +121,17 @@ impl Browser {
     pub async fn screenshot(&self, width: u32, scheme: &str) -> Result<Vec<u8>> {
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
         self.devtools("Emulation.setEmulatedMedia", features).await?;
-        let resize = |height| {
-            let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1.5, "mobile": false});
-            self.devtools("Emulation.setDeviceMetricsOverride", screen)
-        };
-        resize(json!(4000)).await?;
-        resize(self.evaluate("document.body.offsetHeight + 1").await?).await?;
+        self.resize(width, 4000).await?;
+        self.resize(width, serde_json::from_value(self.evaluate("document.body.offsetHeight + 1").await?)?)
+            .await?;
         let picture = self.devtools("Page.captureScreenshot", json!({})).await?;
         Ok(BASE64_STANDARD.decode(picture["data"].as_str().context("the browser took no picture")?)?)
+    }
+
+    /// In CSS pixels.
+    pub async fn resize(&self, width: u32, height: u32) -> Result<()> {
+        let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1.5, "mobile": false});
+        self.devtools("Emulation.setDeviceMetricsOverride", screen).await.map(drop)
     }
 
     async fn devtools(&self, command: &str, parameters: Value) -> Result<Value> {

@@ -6,13 +6,18 @@ use fencepost_core::incident::{Entry, Evidence};
 use fencepost_core::time::HumanDuration;
 use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::v1;
+use fencepost_proto::web::UI_PORT;
 use jiff::Timestamp;
 
-use super::format::roughly;
+use super::format::{date_and_time, encoded, roughly};
+use super::unblock;
 use crate::serve::view;
 
 pub struct IncidentView<'a> {
     pub summary: v1::Incident,
+    pub label: String,
+    /// What to run about its block.
+    pub command: Option<String>,
     pub opened: String,
     pub silent_since: String,
     began_at: Option<Timestamp>,
@@ -25,9 +30,16 @@ impl<'a> IncidentView<'a> {
         let record = incident.record();
         Self {
             summary: view::incident(incident),
-            opened: record.and_then(|record| record.opened_at).map(date_and_time).unwrap_or_default(),
+            label: label(incident),
+            command: unblock::command(incident),
+            opened: record
+                .and_then(|record| record.opened_at)
+                .as_ref()
+                .map(date_and_time)
+                .unwrap_or_default(),
             silent_since: record
                 .and_then(|record| record.silent_since)
+                .as_ref()
                 .map(date_and_time)
                 .unwrap_or_default(),
             began_at: record.and_then(|record| record.began_at()),
@@ -55,8 +67,13 @@ impl<'a> IncidentView<'a> {
         self.timeline.last() == Some(entry) && !blocked.is_empty() && entry.message == *blocked
     }
 
-    pub fn has_unlisted_block(&self) -> bool {
-        !self.summary.blocked.is_empty() && !self.timeline.last().is_some_and(|last| self.is_blocked_at(last))
+    /// It holds no token, and leads to the reader's own `fencepost ui`.
+    pub fn link(&self) -> String {
+        format!("http://127.0.0.1:{UI_PORT}/incidents/{}", encoded(&self.summary.name))
+    }
+
+    pub fn report_command(&self) -> Option<String> {
+        unblock::word(&self.summary.name).map(|name| format!("fencepost report {name}"))
     }
 
     pub fn last_steps(&self, most: usize) -> &[Entry] {
@@ -64,6 +81,10 @@ impl<'a> IncidentView<'a> {
     }
 }
 
-fn date_and_time(time: Timestamp) -> String {
-    time.strftime("%F %T UTC").to_string()
+/// Blocked, or else its phase.
+pub fn label(incident: &NodeIncident) -> String {
+    match incident.blocked() {
+        Some(_) => "Blocked".to_owned(),
+        None => incident.record().map(|record| record.phase).unwrap_or_default().to_string(),
+    }
 }

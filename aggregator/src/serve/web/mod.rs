@@ -2,6 +2,7 @@
 //!
 //! Viewers must not slow the verdicts. They share one snapshot of the index, and rendering is rate-limited.
 
+mod chart;
 mod format;
 mod incident_view;
 mod listing;
@@ -9,6 +10,7 @@ mod pages;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod unblock;
 mod zone_matrix;
 
 use std::sync::Arc;
@@ -18,6 +20,7 @@ use axum::extract::{FromRequestParts, Request};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, Version};
+use axum::response::Response;
 use axum::routing::get;
 use axum::{Router, middleware};
 use fencepost_proto::web::guard;
@@ -58,6 +61,7 @@ fn routes(replica: Arc<Replica>) -> Router {
         .route("/nodes/{name}", get(pages::node))
         .route("/incidents", get(pages::incidents))
         .route("/incidents/{name}", get(pages::incident))
+        .route("/silences", get(pages::silences))
         .fallback(pages::not_found);
     for (path, kind, content) in ASSETS {
         routes = routes.route(path, get(([(CONTENT_TYPE, kind)], content)));
@@ -87,11 +91,9 @@ struct PageRequest {
 }
 
 impl FromRequestParts<Arc<Site>> for PageRequest {
-    type Rejection = (StatusCode, &'static str);
+    type Rejection = Response;
 
     async fn from_request_parts(request: &mut Parts, site: &Arc<Site>) -> Result<Self, Self::Rejection> {
-        let query = Query::parse(request.uri.query().unwrap_or_default());
-        let query = query.map_err(|why| (StatusCode::BAD_REQUEST, why))?;
         let mut cache = site.cache.lock().await;
         cache.rate_limit.tick().await;
         let snapshot = match &cache.latest {
@@ -102,6 +104,10 @@ impl FromRequestParts<Arc<Site>> for PageRequest {
                 snapshot
             }
         };
-        Ok(Self { replica: site.replica.clone(), snapshot, query })
+        let page = Self { replica: site.replica.clone(), snapshot, query: Query::default() };
+        match Query::parse(request.uri.path(), request.uri.query().unwrap_or_default()) {
+            Ok(query) => Ok(Self { query, ..page }),
+            Err(why) => Err(page.error(StatusCode::BAD_REQUEST, why)),
+        }
     }
 }

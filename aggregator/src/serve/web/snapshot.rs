@@ -5,19 +5,22 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fencepost_core::incident::Phase;
 use fencepost_core::node::NodeView;
+use fencepost_core::policy::Mode;
 use fencepost_core::time::Now;
 use fencepost_core::verdict::{self, Verdict};
 use fencepost_core::vote::Vote;
 use fencepost_proto::crd::NodeIncident;
 use fencepost_proto::v1;
 use jiff::Timestamp;
+use kube::ResourceExt;
 
+use super::incident_view::label;
 use super::zone_matrix::{VoteCount, ZoneMatrix};
 use crate::counters::VERDICTS;
 use crate::index::Index;
 use crate::replica::Replica;
+use crate::serve::advice::{self, Scope};
 use crate::serve::forecast::Forecaster;
 use crate::serve::{map_nodes, view};
 
@@ -32,6 +35,7 @@ pub struct PageSnapshot {
     pub nodes: Vec<Row>,
     pub incidents: Vec<Arc<NodeIncident>>,
     pub reach: ZoneMatrix,
+    pub advice: v1::Advice,
 }
 
 pub struct Budget {
@@ -44,6 +48,7 @@ pub struct Row {
     pub name: String,
     pub zone: String,
     pub policy: String,
+    pub mode: Mode,
     pub verdict: Verdict,
     /// Empty for a Healthy node.
     pub reason: String,
@@ -54,14 +59,19 @@ pub struct Row {
     pub heartbeat_age: Option<Duration>,
     /// Each with its observer's zone.
     pub votes: Vec<(String, Vote)>,
-    /// The open one's name and phase.
-    pub incident: Option<(String, Phase)>,
+    /// The open one's name and label.
+    pub incident: Option<(String, String)>,
+    /// Its own pause, if that holds.
+    pub pause: Option<String>,
+    /// By that, by its policy's, or by the pause on everything.
+    pub is_paused: bool,
 }
 
 impl PageSnapshot {
     pub async fn take(replica: &Replica) -> Self {
         let mut nodes = map_nodes(|| replica.index(), rows).await;
-        let (index, now) = (replica.index(), replica.clock.now());
+        let (history, index, now) = (replica.history(), replica.index(), replica.clock.now());
+        let history = Scope::All.apply(history, &index);
         let overview = view::overview(&replica.config, &index, now);
         let mut budgets: Vec<_> = overview.policies.iter().map(|it| Budget::of(it, &index, now)).collect();
         let mut incidents: Vec<_> = index.incidents.values().cloned().collect();
@@ -71,10 +81,7 @@ impl PageSnapshot {
         let open = incidents.iter().filter(|incident| incident.is_open());
         let open: HashMap<_, _> = open.map(|incident| (&incident.spec.node_name, incident)).collect();
         for node in &mut nodes {
-            node.incident = open.get(&node.name).map(|incident| {
-                let phase = incident.record().map(|record| record.phase);
-                (incident.metadata.name.clone().unwrap_or_default(), phase.unwrap_or_default())
-            });
+            node.incident = open.get(&node.name).map(|incident| (incident.name_any(), label(incident)));
         }
         nodes.sort_by_cached_key(|node| {
             let rank = VERDICTS.iter().position(|verdict| *verdict == node.verdict);
@@ -82,7 +89,8 @@ impl PageSnapshot {
         });
         incidents.sort_by_key(|it| Reverse((it.is_open(), it.record().and_then(|record| record.opened_at))));
         budgets.sort_by_key(|it| Reverse((it.policy.breaker != "Closed", it.policy.unhealthy, it.fences)));
-        Self { at: now.wall, overview, leads, budgets, reach: ZoneMatrix::of(&nodes), nodes, incidents }
+        let (reach, advice) = (ZoneMatrix::of(&nodes), advice::describe(replica, &history));
+        Self { at: now.wall, overview, leads, budgets, nodes, incidents, reach, advice }
     }
 
     pub fn troubled(&self) -> usize {
@@ -91,6 +99,34 @@ impl PageSnapshot {
 
     pub fn unfenceable(&self) -> usize {
         self.nodes.iter().filter(|node| node.problem.is_some()).count()
+    }
+
+    pub fn fenceable(&self) -> usize {
+        self.nodes.iter().filter(|node| node.is_fenceable).count()
+    }
+
+    pub fn enforced(&self) -> usize {
+        self.nodes.iter().filter(|node| node.mode == Mode::Enforce).count()
+    }
+
+    /// Each pause that holds, in words.
+    pub fn pauses(&self) -> Vec<String> {
+        let Self { overview, nodes, .. } = self;
+        let everything = (!overview.paused.is_empty()).then(|| format!("Everything is {}", overview.paused));
+        let policies = overview.policies.iter().filter(|policy| !policy.paused.is_empty());
+        let policies = policies.map(|policy| format!("The policy {} is {}", policy.name, policy.paused));
+        let nodes =
+            nodes.iter().filter_map(|node| Some(format!("{} is {}", node.name, node.pause.as_ref()?)));
+        everything.into_iter().chain(policies).chain(nodes).collect()
+    }
+
+    /// Whether a node, a zone, a policy, a verdict or an incident is called exactly this.
+    pub fn is_name(&self, word: &str) -> bool {
+        let of_nodes = self.nodes.iter().flat_map(|node| [&node.name, &node.zone, &node.policy]);
+        let of_incidents =
+            self.incidents.iter().flat_map(|it| it.metadata.name.iter().chain([&it.spec.node_name]));
+        of_nodes.chain(of_incidents).any(|name| name.eq_ignore_ascii_case(word))
+            || VERDICTS.iter().any(|verdict| verdict.to_string().eq_ignore_ascii_case(word))
     }
 
     /// The most common reasons why a node would not be fenced, each with its count and one such node.
@@ -138,6 +174,7 @@ impl Row {
             name: node.facts.name.clone(),
             zone: node.facts.zone.clone(),
             policy: node.policy.name.clone().unwrap_or_default(),
+            mode: node.policy.mode,
             verdict,
             reason: reason.unwrap_or_default(),
             needs_attention: node.needs_attention(),
@@ -146,6 +183,8 @@ impl Row {
             heartbeat_age: node.liveness.heartbeat().map(|heartbeat| now.since(heartbeat.at)),
             votes: poll.ballots.iter().map(|ballot| (ballot.zone.to_owned(), ballot.vote)).collect(),
             incident: None,
+            pause: node.facts.pause.holds(forecaster.now.wall).then(|| node.facts.pause.to_string()),
+            is_paused: index.cluster.paused(node, forecaster.now.wall).is_some(),
         }
     }
 

@@ -8,6 +8,7 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use fencepost_proto::web::error_page;
 
 const PARAMETER: &str = "token";
 
@@ -50,5 +51,8 @@ pub async fn require(State(token): State<Arc<Token>>, request: Request, next: Ne
     if token.is_among(cookies.filter_map(|cookie| str::from_utf8(cookie).ok()), &token.cookie) {
         return next.run(request).await;
     }
-    (StatusCode::FORBIDDEN, "open the address that `fencepost ui` printed, with its token").into_response()
+    // A shared link holds no token. It opens by itself once this browser has the cookie.
+    let why = "first open the address that your own `fencepost ui` printed, which has a new token each time it starts. \
+               This page then loads by itself";
+    ([(header::REFRESH, "2")], error_page(StatusCode::FORBIDDEN, why)).into_response()
 }

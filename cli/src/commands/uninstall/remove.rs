@@ -113,7 +113,7 @@ pub async fn runtime_objects(cluster: &Cluster) -> Result<()> {
     for object in list(cluster, api(cluster, CONFIG_MAP, Some(NAMESPACE)), &transport).await? {
         delete(cluster, CONFIG_MAP, Some(NAMESPACE), &object.name_any()).await?;
     }
-    for name in [names::CA, names::HEALTH_CHECK_TEMPLATES] {
+    for name in [names::CA, names::HEALTH_CHECK_TEMPLATES, names::HISTORY] {
         delete(cluster, CONFIG_MAP, Some(NAMESPACE), name).await?;
     }
     delete(cluster, ("", "v1", "Secret"), Some(NAMESPACE), names::CA).await?;

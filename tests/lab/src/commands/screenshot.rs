@@ -25,8 +25,8 @@ pub async fn run() -> Result<()> {
     browser.visit(&ui.url).await?;
     lab.partition(&[&victim]).await?;
     writer.moved_from(&victim, DEADLINE).await?;
-    browser.wait_for("#incident h2", "Released").await?;
-    browser.wait_for("#nodes", "Released").await?;
+    browser.wait_for("#blocked", "StaysOff").await?;
+    browser.wait_for("#nodes", "Blocked").await?;
 
     let folder = paths::repository().join("docs/images");
     fs::create_dir_all(&folder)?;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::response::Response;
 use clap::Parser;
+use fencepost_core::history::{Ending, Silence};
 use fencepost_core::report::{Report, Sighting};
 use fencepost_core::time::Mono;
 use fencepost_proto::clock;
@@ -83,4 +84,32 @@ pub fn numbered(nodes: usize, zones: usize) -> impl Iterator<Item = (String, Str
 pub fn add_incident(replica: &Replica, name: &str, node: &str, status: Value) {
     let incident = json!({"metadata": {"name": name}, "spec": {"nodeName": node}, "status": status});
     replica.index().put_incident(from_value::<NodeIncident>(incident).unwrap());
+}
+
+/// The conditions of an incident that is blocked.
+pub fn blocked(reason: &str, message: &str) -> Value {
+    let time = "2030-01-01T00:00:00Z";
+    json!([{"type": "Blocked", "status": "True", "reason": reason, "message": message, "lastTransitionTime": time}])
+}
+
+/// Near misses of these many seconds, a day apart, in ten days of history. The first is the latest.
+pub fn add_silences(replica: &Replica, node: &str, lengths: &[u64]) {
+    let days_ago = |days: u32| replica.clock.wall() - Duration::from_secs(24 * 60 * 60) * days;
+    let mut stored = replica.silences.stored();
+    let history = Arc::make_mut(&mut stored.history);
+    history.since = days_ago(10);
+    for (days, seconds) in (0..).zip(lengths) {
+        let (node, from, millis) =
+            (node.to_owned(), days_ago(days) - Duration::from_secs(600), seconds * 1_000);
+        let (ending, fenceable_millis) = (Ending::CameBack, millis);
+        history.silences.push(Silence {
+            node,
+            from,
+            until: from,
+            millis,
+            fenceable_millis,
+            ending,
+            ..Silence::default()
+        });
+    }
 }

@@ -1,4 +1,5 @@
 mod cluster;
+mod operator;
 mod scale;
 
 use axum::body::{Body, to_bytes};
@@ -8,7 +9,7 @@ use fencepost_proto::web::LEADS;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use self::cluster::{add_incident, numbered, replica};
+use self::cluster::{add_incident, add_silences, blocked, numbered, replica};
 use super::zone_matrix::VoteCount;
 use super::*;
 
@@ -61,11 +62,16 @@ async fn only_a_get_to_loopback_is_answered_and_no_browser_reaches_grpc() {
         (local("/incidents/nothing"), 404),
         (local("/nodes/%ff"), 400),
         (local("/nodes?page=-1"), 400),
+        (local("/silences?last=year"), 400),
         (local(&format!("/nodes?q={}", "x".repeat(257))), 400),
     ] {
         let asked = format!("{request:?}");
-        let (head, _) = answer(&site, request).await;
+        let (head, html) = answer(&site, request).await;
         assert_eq!(head.status, status, "{asked}");
+        assert!(
+            html.starts_with("<!doctype html>") && html.contains("href=\"/incidents\""),
+            "{asked}: {html}"
+        );
         let policy = head.headers["content-security-policy"].to_str().unwrap();
         assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe"), "{policy}");
     }
@@ -77,11 +83,14 @@ async fn hostile_names_stay_text_on_every_page() {
     let replica = replica(numbered(3, 1).chain([(HOSTILE.into(), HOSTILE.into())]), |name| name == HOSTILE);
     let timeline = [json!({"time": Timestamp::now(), "step": HOSTILE, "message": HOSTILE})];
     let workload = json!({"name": HOSTILE, "owner": HOSTILE, "volumes": [HOSTILE], "message": HOSTILE});
-    add_incident(&replica, HOSTILE, HOSTILE, json!({"timeline": timeline, "workloads": [workload]}));
+    let status =
+        json!({"timeline": timeline, "workloads": [workload], "conditions": blocked(HOSTILE, HOSTILE)});
+    add_incident(&replica, HOSTILE, HOSTILE, status);
+    add_silences(&replica, HOSTILE, &[6]);
     let (site, name) = (routes(replica), format::encoded(HOSTILE));
     for path in ["/", "/nodes", "/nodes?q=@", "/nodes?zone=@", "/nodes/@", "/nodes/@x", "/nodes/n0000"]
         .into_iter()
-        .chain(["/incidents", "/incidents?q=@", "/incidents/@"])
+        .chain(["/incidents", "/incidents?q=@", "/incidents?node=@", "/incidents/@", "/silences"])
     {
         let html = page(&site, &path.replace('@', &name)).await;
         assert!(html.contains("&#34;&#39;&#62;&#60;x-evil&#62;"), "{path}: {html}");
