@@ -27,15 +27,18 @@ const OTHER_OUTLETS: [&str; 9] =
     ["apc_snmp", "cdu", "emerson", "eps", "epsr2", "ipdu", "lindy_pdu", "shelly", "tripplite_snmp"];
 
 /// Their machines can be suspended, and they call that Off, or are not known to tell the two apart.
-const SUSPENDABLE: [&str; 21] = [
+const SUSPENDABLE: [&str; 26] = [
     "aliyun",
     "amt",
     "amt_ws",
     "aws",
     "azure_arm",
     "gce",
+    "ibm_powervs",
     "ibm_vpc",
     "kubevirt",
+    "ldom",
+    "lpar",
     "nutanix_ahv",
     "openstack",
     "ovm",
@@ -44,11 +47,13 @@ const SUSPENDABLE: [&str; 21] = [
     "skalar",
     "vbox",
     "virsh",
+    "virt",
     "vmware",
     "vmware_rest",
     "vmware_soap",
     "vmware_vcloud",
     "xenapi",
+    "xvm",
 ];
 
 /// Agents take either name of each pair.

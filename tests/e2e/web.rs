@@ -38,7 +38,7 @@ fn the_page_keeps_text_as_text_and_stays_live_through_a_failover_and_new_leaders
         // From here on, the cookie that this leaves is all that the browser has.
         browser.visit(&format!("file://{start_page}")).await?;
         browser.wait_for("h1", "Every node is Healthy").await?;
-        let (home, _) = ui.url.split_once('?').context("the address has no token")?;
+        let home = &ui.url.split_once('?').context("the address has no token")?.0.to_owned();
         hostile_text_stays_text(lab, home, &browser).await?;
 
         browser.resize(1200, 900).await?;

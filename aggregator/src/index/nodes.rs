@@ -27,6 +27,7 @@ const KUBELET_PORT: u16 = 10250;
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeDetails {
     pub uid: NodeUid,
+    pub created_at: Option<Timestamp>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
@@ -152,6 +153,7 @@ pub fn details_of(node: &Node) -> NodeDetails {
     let port = node.status.daemon_endpoints.kubelet_endpoint.as_ref().map(|it| it.port);
     NodeDetails {
         uid: node.uid().unwrap_or_default().into(),
+        created_at: node.creation_timestamp().map(|time| time.0),
         labels: node.labels().clone(),
         annotations: node.annotations().clone(),
         taints: node.spec.taints.clone(),

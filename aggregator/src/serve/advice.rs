@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fencepost_core::history::{Advice, ENOUGH_HISTORY, History, Kind, Silence, shortest_seen};
 use fencepost_core::node::NodeView;
-use fencepost_core::time::Now;
+use fencepost_core::time::{HumanDuration, Now};
 use fencepost_proto::convert::{count, millis};
 use fencepost_proto::names::HISTORY;
 use fencepost_proto::v1;
@@ -31,9 +31,17 @@ pub struct ScopedHistory {
 impl Scope<'_> {
     pub fn apply(self, mut history: History, index: &Index) -> ScopedHistory {
         history.silences.retain(|silence| self.has(&silence.node, index.node(&silence.node)));
-        let nodes = index.cluster.nodes().filter(|node| self.has(&node.facts.name, Some(node)));
-        let coarsest = nodes.map(|node| shortest_seen(&node.policy.timing)).max();
-        ScopedHistory { history, shortest_seen: coarsest.unwrap_or(shortest_seen(&index.defaults.timing)) }
+        let nodes: Vec<_> =
+            index.cluster.nodes().filter(|node| self.has(&node.facts.name, Some(node))).collect();
+        let coarsest = nodes.iter().map(|node| shortest_seen(&node.policy.timing)).max();
+        // Nodes that joined yesterday have a day of history, however old the cluster's is.
+        let oldest = nodes.iter().filter_map(|node| index.nodes.get(&node.facts.name)?.created_at).min();
+        let first_silence = history.silences.first().map(|silence| silence.from);
+        if let Some(oldest) = oldest.filter(|_| !matches!(self, Self::All)) {
+            history.forget_before(first_silence.map_or(oldest, |first| first.min(oldest)));
+        }
+        let coarsest = coarsest.unwrap_or(shortest_seen(&index.defaults.timing));
+        ScopedHistory { shortest_seen: history.shortest_seen(coarsest, index.clock.wall()), history }
     }
 
     fn has(self, name: &str, node: Option<&NodeView>) -> bool {
@@ -69,7 +77,7 @@ pub fn describe(replica: &Replica, ScopedHistory { history, shortest_seen }: &Sc
         watched_seconds: history.watched(now.wall).as_secs() as f64,
         unwatched_seconds: unwatched(history, now).as_secs() as f64,
         enough_history: history.watched(now.wall) >= ENOUGH_HISTORY,
-        problems: problems(replica, history),
+        problems: problems(replica, history, &advice),
         kinds,
         nodes: by_node(history, &advice),
     }
@@ -79,9 +87,17 @@ fn unwatched(history: &History, now: Now) -> Duration {
     now.age_of(history.since).saturating_sub(history.watched(now.wall))
 }
 
-fn problems(replica: &Replica, history: &History) -> Vec<String> {
+fn problems(replica: &Replica, history: &History, advice: &Advice) -> Vec<String> {
     let stored = replica.silences.stored().clone();
+    let worst = advice.worst_near_miss.as_ref().map_or(0, |it| it.fenceable_millis);
+    let dropped = history.dropped.map(|it| it.near_miss_millis).filter(|dropped| *dropped > worst);
     let problems = [
+        dropped.map(|millis| {
+            let length = HumanDuration(Duration::from_millis(millis));
+            format!(
+                "had no room for a near miss of {length}; the advice assumes that it was one of these nodes'"
+            )
+        }),
         history.damage.as_ref().map(|why| format!("was damaged ({why}), so the history has started again")),
         stored.read_error.map(|why| format!("cannot be read, so the history may be incomplete: {why}")),
         stored

@@ -19,10 +19,10 @@ const LONGEST_SHOWN: usize = 3;
 #[derive(Args)]
 pub struct Advise {
     /// Look only at this node, and list each of its silences
-    #[arg(value_parser = arguments::name, conflicts_with = "policy")]
+    #[arg(value_parser = arguments::node, conflicts_with = "policy")]
     node: Option<String>,
     /// Look only at the nodes that this NodePolicy governs
-    #[arg(long, value_name = "NAME", value_parser = arguments::name)]
+    #[arg(long, value_name = "NAME", value_parser = arguments::policy)]
     policy: Option<String>,
 }
 

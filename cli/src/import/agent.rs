@@ -38,6 +38,12 @@ impl Conversion {
             );
             return Ok(());
         }
+        if fence_agent::may_meet_suspension(&name) {
+            self.report.note(template, format!(
+                "its devices are not used as they are: {name} cannot tell a power-off from a suspension. Use proxmox, vsphere \
+                 or ec2, or set agent.trustPowerOff if the machines are never suspended"
+            ));
+        }
         self.note_ignored_fields(template)?;
         let timeout = match spec.get("timeout").given() {
             Some(timeout) => {

@@ -112,12 +112,16 @@ impl Cluster {
     pub fn judge(&self, node: &NodeView, now: Mono) -> Judgement {
         let synced_since = self.synced_since.filter(|_| !self.was_paused(now)).unwrap_or(now);
         let judgement = verdict::judge(node, &self.poll(node, now), synced_since, now);
-        let may_be_waiting = node.judgement.verdict != Verdict::AgentDown
+        let may_be_waiting = node.judgement.verdict != judgement.verdict
             && self.held_up_until.is_some_and(|until| now < until + node.policy.timing.down_after);
-        match judgement.verdict {
-            Verdict::AgentDown if may_be_waiting => Judgement { verdict: Verdict::Suspect, ..judgement },
-            _ => judgement,
-        }
+        let rests_on_heartbeat = match judgement.verdict {
+            Verdict::AgentDown => true,
+            // A heartbeat would make it Isolated. The kubelet's Lease soon settles that, so a flood stops no fence.
+            Verdict::Down => node.liveness.kubelet_may_run(now) && node.liveness.found_off_at().is_none(),
+            _ => false,
+        };
+        let verdict = if may_be_waiting && rests_on_heartbeat { Verdict::Suspect } else { judgement.verdict };
+        Judgement { verdict, ..judgement }
     }
 
     /// Some agent has to wait for its turn at the intake, or for its ConfigMap. Any missing heartbeat may be that one's.

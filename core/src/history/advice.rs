@@ -40,7 +40,9 @@ impl Advice {
         let profiles = PROFILES.map(|profile| ProfileResult::of(history, profile, transport));
         let near_misses = history.silences.iter().filter(|silence| silence.kind() == Kind::NearMiss);
         let worst = near_misses.filter(|it| !it.fenced_up_to().is_zero()).max_by_key(|it| it.fenced_up_to());
-        let longest = worst.map(Silence::fenced_up_to).unwrap_or_default().max(shortest_seen);
+        // A history that was cut down to some nodes cannot tell whose near misses were dropped.
+        let dropped = Duration::from_millis(history.dropped.map_or(0, |it| it.near_miss_millis));
+        let longest = worst.map(Silence::fenced_up_to).unwrap_or_default().max(dropped).max(shortest_seen);
         let shortest_safe = with_margin(longest).max(profiles[0].down_after);
         // On ConfigMaps, Fast is only Balanced under another name.
         let usable =

@@ -39,6 +39,8 @@ pub struct History {
     pub silences: Vec<Silence>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dropped: Option<Dropped>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slower_probes: Option<SlowerProbes>,
     /// Why the history before `since` could not be read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub damage: Option<String>,
@@ -59,6 +61,31 @@ pub struct Dropped {
     pub until: Timestamp,
     /// The longest `downAfter` that would have fenced one of them.
     pub fenceable_millis: u64,
+    /// The same, of the near misses among them.
+    pub near_miss_millis: u64,
+}
+
+/// Until this time, some nodes were probed more slowly than they are now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SlowerProbes {
+    pub until: Timestamp,
+    pub shortest_seen_millis: u64,
+}
+
+impl SlowerProbes {
+    /// It stops counting once the faster probes have enough history of their own.
+    fn counts_at(self, now: Timestamp) -> bool {
+        between(self.until, now) < ENOUGH_HISTORY
+    }
+
+    fn merge(self, earlier: Option<Self>) -> Self {
+        let earlier = earlier.filter(|it| it.counts_at(self.until)).unwrap_or(self);
+        Self {
+            until: self.until.max(earlier.until),
+            shortest_seen_millis: self.shortest_seen_millis.max(earlier.shortest_seen_millis),
+        }
+    }
 }
 
 /// What one replica has seen, and may not be stored yet.
@@ -69,19 +96,33 @@ pub struct News {
     pub blind: Vec<(Option<Timestamp>, Timestamp)>,
     /// When another replica last renewed the leader's Lease. Up to then, gaps were that replica's to record.
     pub led_until: Option<Timestamp>,
+    pub slower_probes: Option<SlowerProbes>,
     /// The nodes that this replica finds silent.
     pub silent: BTreeSet<String>,
 }
 
 impl History {
     pub fn new(since: Timestamp) -> Self {
-        Self { since, gaps: Vec::new(), silences: Vec::new(), dropped: None, damage: None }
+        Self {
+            since,
+            gaps: Vec::new(),
+            silences: Vec::new(),
+            dropped: None,
+            slower_probes: None,
+            damage: None,
+        }
     }
 
     /// How long the nodes were listened to.
     pub fn watched(&self, now: Timestamp) -> Duration {
         let gaps = self.gaps.iter().map(|gap| gap.seconds).fold(0, u64::saturating_add);
         between(self.since, now).saturating_sub(Duration::from_secs(gaps))
+    }
+
+    /// The shortest silence that it can hold, for nodes whose probes now notice one of `shortest_seen`.
+    pub fn shortest_seen(&self, shortest_seen: Duration, now: Timestamp) -> Duration {
+        let slower = self.slower_probes.filter(|it| it.counts_at(now));
+        shortest_seen.max(Duration::from_millis(slower.map_or(0, |it| it.shortest_seen_millis)))
     }
 
     pub fn ongoing(&self) -> impl Iterator<Item = &Silence> {
@@ -98,6 +139,7 @@ impl History {
                 self.gaps.push(Gap { until, seconds: length.as_secs() });
             }
         }
+        self.slower_probes = news.slower_probes.map(|it| it.merge(self.slower_probes)).or(self.slower_probes);
         let stored = self.silences.len();
         for silence in news.silences {
             match self.silences[..stored].iter_mut().find(|known| known.is_same_as(&silence)) {
@@ -120,9 +162,15 @@ impl History {
     }
 
     fn expire(&mut self, now: Timestamp) {
-        let Some(oldest) = now.checked_sub(KEPT_FOR).ok().filter(|oldest| self.since < *oldest) else {
+        if let Ok(oldest) = now.checked_sub(KEPT_FOR) {
+            self.forget_before(oldest);
+        }
+    }
+
+    pub fn forget_before(&mut self, oldest: Timestamp) {
+        if oldest <= self.since {
             return;
-        };
+        }
         (self.since, self.damage) = (oldest, None);
         self.silences.retain(|silence| oldest < silence.until || silence.ending == Ending::Ongoing);
         self.dropped.take_if(|dropped| dropped.until <= oldest);
@@ -154,9 +202,16 @@ impl History {
         });
         kept.extend(surplus);
         for silence in kept.split_off(MAX_SILENCES) {
-            let dropped = self.dropped.get_or_insert(Dropped { until: silence.until, fenceable_millis: 0 });
+            let dropped = self.dropped.get_or_insert(Dropped {
+                until: silence.until,
+                fenceable_millis: 0,
+                near_miss_millis: 0,
+            });
             dropped.until = dropped.until.max(silence.until);
             dropped.fenceable_millis = dropped.fenceable_millis.max(millis(silence.fenced_up_to()));
+            if silence.kind() == Kind::NearMiss {
+                dropped.near_miss_millis = dropped.near_miss_millis.max(silence.fenceable_millis);
+            }
         }
         self.silences = kept;
     }

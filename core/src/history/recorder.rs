@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Range;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Ending, MAX_GAPS, News, SHORTEST_GAP, Silence, between, millis};
+use super::{Ending, MAX_GAPS, News, SHORTEST_GAP, Silence, SlowerProbes, between, millis};
 use crate::budget::LedgerEntry;
 use crate::cluster::Cluster;
 use crate::ids::{BootId, NodeUid};
@@ -24,6 +25,7 @@ const BOOT_KNOWN_WITHIN: Duration = Duration::from_secs(5 * 60);
 /// With this many nodes in doubt the verdicts need the time, so the recorder looks less often.
 const MANY: usize = 100;
 const PACE_FOR_MANY: Duration = Duration::from_millis(500);
+const COUNT_PACES_EVERY: Duration = Duration::from_secs(1);
 /// Two for each node of the largest cluster.
 const MAX_UNSTORED: usize = 10_000;
 
@@ -45,6 +47,10 @@ pub struct Recorder {
     /// When an open silence last turned [`LONG`].
     turned_long_at: Option<Mono>,
     next_look: Mono,
+    /// How many nodes have each [`shortest_seen`], and when they are counted again.
+    paces: BTreeMap<Duration, usize>,
+    next_count: Mono,
+    slower_probes: Option<(Mono, SlowerProbes)>,
 }
 
 /// It stays open until the node is known to be back, and in which boot.
@@ -57,12 +63,11 @@ struct OpenSilence {
     answered_at: Option<Mono>,
 }
 
-/// How many of a policy's nodes there are, how many are in an unplanned silence, and how many of those are still Ready.
-#[derive(Clone, Copy, Default)]
-struct Count {
-    nodes: usize,
-    silent: usize,
-    ready: usize,
+/// The lengths of the unplanned silences of a policy's lost nodes, and of those that are still Ready. Both are sorted.
+#[derive(Default)]
+struct Lengths {
+    all: Vec<Duration>,
+    ready: Vec<Duration>,
 }
 
 impl Recorder {
@@ -74,6 +79,10 @@ impl Recorder {
         let is_up = |node: &&NodeView| node.judgement.verdict.is_up();
         let hears = !stalled && cluster.is_synced() && cluster.nodes().any(|node| is_up(&node));
         let Some(hearing_since) = self.follow_hearing(hears, now) else { return };
+        if now.mono >= self.next_count {
+            self.next_count = now.mono + COUNT_PACES_EVERY;
+            self.follow_paces(cluster, now);
+        }
 
         let may_be_lost = |node: &&NodeView| !is_up(node) && node.judgement.verdict != Verdict::Unknown;
         let in_doubt: Vec<_> = cluster.nodes().filter(may_be_lost).collect();
@@ -106,7 +115,10 @@ impl Recorder {
     }
 
     pub fn has_news_to_store(&self) -> bool {
-        !self.ended.is_empty() || !self.blind.is_empty() || self.turned_long_at.is_some()
+        !self.ended.is_empty()
+            || !self.blind.is_empty()
+            || self.turned_long_at.is_some()
+            || self.slower_probes.is_some()
     }
 
     /// What was known before this time has been stored, by this replica or by another.
@@ -114,6 +126,7 @@ impl Recorder {
         self.ended.retain(|(at, _)| before <= *at);
         self.blind.retain(|(at, _)| before <= *at);
         self.turned_long_at.take_if(|at| *at < before);
+        self.slower_probes.take_if(|(at, _)| *at < before);
     }
 
     fn collect(&self, shortest_open: Duration) -> News {
@@ -123,6 +136,7 @@ impl Recorder {
             silences: ended.chain(open.clone().filter(|it| it.length() >= shortest_open)).cloned().collect(),
             blind: self.blind.iter().map(|(_, span)| *span).collect(),
             led_until: self.led_until,
+            slower_probes: self.slower_probes.map(|(_, it)| it),
             silent: open.map(|silence| silence.node.clone()).collect(),
         }
     }
@@ -151,28 +165,49 @@ impl Recorder {
             let begin = || OpenSilence::begin(cluster, node, incident(node), *length, now);
             self.open.entry(node.facts.uid.clone()).or_insert_with(begin);
         }
-        let counts = self.count(cluster);
+        let lengths = self.lengths(lost);
         for (node, length) in lost {
             let Some(open) = self.open.get_mut(&node.facts.uid) else { continue };
             if open.silence.length() < LONG && LONG <= *length {
                 self.turned_long_at = Some(now.mono);
             }
-            let is_held = counts.get(&node.policy.name).is_some_and(|count| count.holds_back(node));
+            let is_held =
+                lengths.get(&node.policy.name).is_some_and(|it| it.hold_back(cluster, node, *length));
             open.extend(node, incident(node), *length, is_held, now);
         }
     }
 
     /// The budget's own count would not do: it depends on the `downAfter` that is in force.
-    fn count<'a>(&self, cluster: &'a Cluster) -> BTreeMap<&'a Option<String>, Count> {
-        let mut counts = BTreeMap::new();
-        let unplanned = self.open.iter().filter(|(_, open)| !open.silence.planned);
-        for node in unplanned.filter_map(|(uid, _)| cluster.node(uid)) {
-            let nodes = cluster.budget_state(&node.policy.name).census.counted;
-            let count = counts.entry(&node.policy.name).or_insert(Count { nodes, ..Count::default() });
-            count.silent += 1;
-            count.ready += usize::from(node.is_ready());
+    fn lengths<'a>(&self, lost: &[(&'a NodeView, Duration)]) -> BTreeMap<&'a Option<String>, Lengths> {
+        let mut by_policy = BTreeMap::<_, Lengths>::new();
+        for (node, length) in lost {
+            if self.open.get(&node.facts.uid).is_some_and(|open| !open.silence.planned) {
+                let lengths = by_policy.entry(&node.policy.name).or_default();
+                lengths.all.push(*length);
+                lengths.ready.extend(node.is_ready().then_some(*length));
+            }
         }
-        counts
+        by_policy.values_mut().flat_map(|it| [&mut it.all, &mut it.ready]).for_each(|it| it.sort());
+        by_policy
+    }
+
+    /// Notices when some node is probed faster than it was, since the history so far lacks its shorter silences.
+    fn follow_paces(&mut self, cluster: &Cluster, now: Now) {
+        let mut paces = BTreeMap::<_, usize>::new();
+        cluster.nodes().for_each(|node| *paces.entry(shortest_seen(&node.policy.timing)).or_default() += 1);
+        let split = |paces: &BTreeMap<Duration, usize>, at: Duration| {
+            let sum = |nodes: Range<'_, Duration, usize>| nodes.map(|(_, count)| count).sum::<usize>();
+            (sum(paces.range(..at)), sum(paces.range(at..)))
+        };
+        let has_lost_nodes = |pace: &&Duration| {
+            let ((were_finer, were_not), (finer, not)) = (split(&self.paces, **pace), split(&paces, **pace));
+            finer > were_finer && not < were_not
+        };
+        if let Some(pace) = self.paces.keys().rfind(has_lost_nodes) {
+            let slower = SlowerProbes { until: now.wall, shortest_seen_millis: millis(*pace) };
+            self.slower_probes = Some((now.mono, slower.merge(self.slower_probes.map(|(_, it)| it))));
+        }
+        self.paces = paces;
     }
 
     fn close_ended(&mut self, cluster: &Cluster, now: Mono) {
@@ -206,11 +241,13 @@ fn lost_for(cluster: &Cluster, node: &NodeView, hearing_since: Mono, now: Mono) 
     }
 }
 
-impl Count {
-    fn holds_back(self, node: &NodeView) -> bool {
-        let budget = &node.policy.budget;
-        self.silent > budget.max_unhealthy.of(self.nodes)
-            || (node.is_ready() && self.ready > budget.max_at_once.of(self.nodes))
+impl Lengths {
+    /// Whether the budget would refuse this node, were `length` its `downAfter`. It counts nodes from half of that.
+    fn hold_back(&self, cluster: &Cluster, node: &NodeView, length: Duration) -> bool {
+        let (budget, nodes) = (&node.policy.budget, cluster.budget_state(&node.policy.name).census.counted);
+        let silent = |lengths: &[Duration]| lengths.len() - lengths.partition_point(|it| *it < length / 2);
+        silent(&self.all) > budget.max_unhealthy.of(nodes)
+            || (node.is_ready() && silent(&self.ready) > budget.max_at_once.of(nodes))
     }
 }
 

@@ -106,6 +106,14 @@ fn neither_a_lost_zone_nor_a_flapping_node_displaces_the_rest() {
 }
 
 #[test]
+fn the_advice_for_some_nodes_allows_for_a_near_miss_that_was_dropped() {
+    let crowd = (0..600).map(|node| silence(&format!("n{node}"), 0, 20, Ending::CameBack));
+    let mut history = history_of(crowd.chain([silence("db", 0, 9, Ending::CameBack)]));
+    history.silences.retain(|silence| silence.node == "db");
+    assert_eq!((history.silences.len(), advice(&history).profile), (0, Some(Profile::Cautious)));
+}
+
+#[test]
 fn only_a_time_in_which_no_leader_listened_is_a_gap() {
     let watched = |from: Option<u64>, led_until: Option<u64>| {
         let mut history = history_of([silence("n1", 94, 6, Ending::CameBack)]);

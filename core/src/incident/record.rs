@@ -326,10 +326,7 @@ impl Record {
 
     /// The proof, if it frees every pod.
     pub fn full_proof(&self) -> Option<&Proof> {
-        self.proof.as_ref().filter(|proof| match proof.covered_pods() {
-            CoveredPods::All => true,
-            CoveredPods::OnFencedStorage => false,
-        })
+        self.proof.as_ref().filter(|proof| proof.covered_pods() == CoveredPods::All)
     }
 
     /// Whether a release that began with this proof may go on.

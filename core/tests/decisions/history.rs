@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use fencepost_core::cluster::TICK;
 use fencepost_core::device::PowerState;
-use fencepost_core::history::{Advice, History, Kind, Recorder};
+use fencepost_core::history::{Advice, ENOUGH_HISTORY, History, Kind, Recorder};
 use fencepost_core::node::Maintenance;
-use fencepost_core::policy::Mode;
+use fencepost_core::policy::{Mode, Policy};
 use fencepost_core::timing::{Profile, Timing, Transport};
 use jiff::Timestamp;
 
@@ -166,4 +166,25 @@ fn a_hung_node_counts_from_its_last_heartbeat() {
     recorded.world.kubernetes_loses(0);
     recorded.run(secs(5));
     assert_eq!(recorded.would_have_fenced(), [1, 1, 0]);
+}
+
+#[test]
+fn a_node_that_falls_silent_later_spares_the_first_only_once_the_budget_would_count_it() {
+    let mut recorded = Recorded::observed();
+    recorded.world.partition(&[0]);
+    recorded.run(secs(9));
+    recorded.partition(&[0, 1], 7);
+    assert_eq!(recorded.would_have_fenced(), [1, 1, 0]);
+}
+
+#[test]
+fn faster_probes_count_only_after_a_week_of_their_own() {
+    let on = |profile| move |policy: &mut Policy| policy.timing = Timing::of(profile, Transport::Grpc);
+    let mut recorded = Recorded::new(World::under(on(Profile::Cautious)));
+    recorded.run(secs(5));
+    assert_eq!(recorded.history().slower_probes, None);
+    recorded.world.set_policy(on(Profile::Balanced));
+    recorded.run(secs(5));
+    let (history, now) = (recorded.history(), recorded.world.now().wall);
+    assert_eq!([now, now + ENOUGH_HISTORY].map(|at| history.shortest_seen(secs(2), at)), [secs(4), secs(2)]);
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fencepost_core::cluster::{Change, Cluster};
-use fencepost_core::ids::NodeUid;
+use fencepost_core::ids::{LeaseStamp, NodeUid};
 use fencepost_core::node::{NodeFacts, Readiness};
 use fencepost_core::policy::Policy;
 use fencepost_core::report::{Report, Sighting};
@@ -34,14 +34,21 @@ fn cluster_of(nodes: u64) -> Cluster {
 
 /// Each agent that is connected reports that it reaches all of its targets.
 fn step(cluster: &mut Cluster, step: u64, is_connected: impl Fn(&NodeUid) -> bool) -> Vec<Change> {
+    step_without(cluster, step, is_connected, "")
+}
+
+/// The same, but they last reached the node `lost` at step 0.
+fn step_without(
+    cluster: &mut Cluster,
+    step: u64,
+    is_connected: impl Fn(&NodeUid) -> bool,
+    lost: &str,
+) -> Vec<Change> {
     let uids: Vec<_> = cluster.nodes().map(|node| node.facts.uid.clone()).filter(is_connected).collect();
     for uid in uids {
-        let reached = |target| Sighting {
-            target,
-            watched_for: secs(60),
-            icmp: Some(ms(0)),
-            http: Some(ms(0)),
-            ..Sighting::default()
+        let reached = |target: NodeUid| {
+            let ago = Some(ms(if target.as_str() == lost { 500 * step } else { 0 }));
+            Sighting { target, watched_for: secs(60), icmp: ago, http: ago, ..Sighting::default() }
         };
         let sightings = cluster.node(&uid).unwrap().targets.iter().cloned().map(reached).collect();
         let report = Report { sequence: step, uptime: at(step).uptime(), sightings, ..Report::default() };
@@ -80,6 +87,22 @@ fn an_agent_that_stays_away_is_down_once_nobody_is_kept_waiting_and_stays_so() {
         let verdict = cluster.node(&missing).unwrap().judgement.verdict;
         assert_eq!(verdict == Verdict::AgentDown, number >= 8, "at step {number}");
     }
+}
+
+#[test]
+fn a_node_that_has_lost_its_peers_and_waits_for_its_turn_is_down_only_once_its_kubelet_is_late_too() {
+    let down_at = |is_held_up: bool| {
+        let (mut cluster, lost) = (cluster_of(5), NodeUid::from("0"));
+        cluster.see_lease(&lost, LeaseStamp::default(), at(0));
+        (0..40).find(|&number| {
+            if is_held_up {
+                cluster.hold_up_agents(at(number));
+            }
+            step_without(&mut cluster, number, |uid| number == 0 || *uid != lost, "0");
+            cluster.node(&lost).unwrap().judgement.verdict == Verdict::Down
+        })
+    };
+    assert_eq!([false, true].map(down_at), [Some(5), Some(24)]);
 }
 
 #[test]

@@ -1105,6 +1105,9 @@ spec:
                       rule: >-
                         self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+)$') &&
                         duration(self) >= duration('1s') && duration(self) <= duration('10m')
+                  trustPowerOff:
+                    description: "Use a hypervisor's or a cloud's agent, and believe an Off that follows its own power-off. A machine that ignores the power-off because it is being suspended then counts as stopped. Default: false."
+                    type: boolean
                 required:
                 - name
                 type: object

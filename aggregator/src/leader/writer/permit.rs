@@ -86,10 +86,7 @@ impl<'a> ReleasePermit<'a> {
     }
 
     pub(super) fn covers_all(&self) -> bool {
-        match self.proof().covered_pods() {
-            CoveredPods::All => true,
-            CoveredPods::OnFencedStorage => false,
-        }
+        self.proof().covered_pods() == CoveredPods::All
     }
 
     pub(super) fn covers(&self, pod: &Pod) -> bool {

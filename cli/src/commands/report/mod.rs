@@ -24,7 +24,7 @@ use crate::{arguments, incidents, text};
 #[derive(Args)]
 pub struct Report {
     /// An incident, or a node for its open or else its latest incident
-    #[arg(value_name = "NODE|INCIDENT", value_parser = arguments::name)]
+    #[arg(value_name = "NODE|INCIDENT", value_parser = node_or_incident)]
     name: String,
 }
 
@@ -41,6 +41,10 @@ impl Report {
         let report = PostMortem::of(&incident, record, pauses, Timestamp::now());
         format.print(&report, || markdown::render(&report))
     }
+}
+
+fn node_or_incident(text: &str) -> Result<String, String> {
+    arguments::incident(text).or_else(|_| arguments::node(text))
 }
 
 async fn find(cluster: &Cluster, name: &str) -> Result<NodeIncident> {

@@ -34,6 +34,12 @@ fn a_template_of_a_misspelt_kind_is_named() {
 }
 
 #[test]
+fn an_agent_that_is_not_used_without_a_setting_is_named() {
+    import(MEDIK8S.replace("fence_ipmilan", "fence_vmware_rest")).says("set agent.trustPowerOff");
+    import(MEDIK8S).lacks("trustPowerOff");
+}
+
+#[test]
 fn an_action_that_no_policy_keeps_is_named() {
     import(lone_template()).says("--action off is not carried over");
     import(MEDIK8S).lacks("--action");
