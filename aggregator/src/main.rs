@@ -3,7 +3,13 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use fencepost_aggregator::Config;
+use mimalloc::MiMalloc;
 use tracing_subscriber::EnvFilter;
+
+/// Most of each connection's buffers is never written. The C library packs them between small objects, which makes
+/// those pages resident all the same.
+#[global_allocator]
+static ALLOCATOR: MiMalloc = MiMalloc;
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {

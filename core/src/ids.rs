@@ -1,59 +1,35 @@
 //! Names and addresses get reused. A machine's identity is its Node's UID and its boot ID.
 
 use std::fmt;
-use std::sync::Arc;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
+use smallstr::SmallString;
 
-/// Every report and every tick copies identifiers and searches by them. So their text is shared, and its first
-/// bytes are kept beside it: they settle most comparisons, in the text's own order, without following the pointer.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Text {
-    head: u64,
-    whole: Arc<str>,
-}
-
-impl From<String> for Text {
-    fn from(text: String) -> Self {
-        let head = std::array::from_fn(|place| text.as_bytes().get(place).copied().unwrap_or_default());
-        Self { head: u64::from_be_bytes(head), whole: text.into() }
-    }
-}
-
-impl fmt::Debug for Text {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.whole.fmt(f)
-    }
-}
-
-impl Serialize for Text {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.whole)
-    }
-}
-
-impl<'de> Deserialize<'de> for Text {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer).map(Self::from)
-    }
-}
+/// Every report and every tick copies identifiers and searches by them, so a UUID is kept in place, with no pointer.
+type Text = SmallString<[u8; 36]>;
 
 macro_rules! identifier {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
         pub struct $name(#[schemars(with = "String")] Text);
 
         impl $name {
             pub fn as_str(&self) -> &str {
-                &self.0.whole
+                &self.0
+            }
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self(Text::new())
             }
         }
 
         impl<T: Into<String>> From<T> for $name {
             fn from(text: T) -> Self {
-                Self(text.into().into())
+                Self(Text::from_str(&text.into()))
             }
         }
 

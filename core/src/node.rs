@@ -97,6 +97,8 @@ pub struct NodeView {
     pub stand_ins: Vec<NodeUid>,
     /// The nodes that this one observes, in either role.
     pub targets: BTreeSet<NodeUid>,
+    /// Rises whenever those change.
+    pub targets_version: u64,
 }
 
 impl NodeView {

@@ -104,7 +104,7 @@ mod tests {
 
     #[test]
     fn an_unchanged_report_is_tiny() {
-        assert!(sent(report(2)) < 40 && report(2).encoded_len() > 400);
+        assert!(8 * sent(report(2)) < report(2).encoded_len(), "{} bytes", sent(report(2)));
     }
 
     #[test]

@@ -20,7 +20,7 @@ mod storage;
 mod sync;
 mod watchdogs;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -96,9 +96,9 @@ pub enum Edit {
 pub struct Index {
     pub clock: Arc<dyn Clock>,
     pub cluster: Cluster,
-    /// Every map here is by object name.
+    pub agents: HashMap<NodeUid, AgentDetails>,
+    /// Every map from here on is by object name.
     pub nodes: BTreeMap<String, NodeDetails>,
-    pub agents: BTreeMap<String, AgentDetails>,
     pub policies: BTreeMap<String, PolicyEntry>,
     pub devices: Devices,
     pub incidents: BTreeMap<String, Arc<NodeIncident>>,
@@ -145,7 +145,7 @@ impl Index {
             clock: clock::system(),
             cluster: Cluster::default(),
             nodes: BTreeMap::new(),
-            agents: BTreeMap::new(),
+            agents: HashMap::new(),
             policies: BTreeMap::new(),
             devices: Devices::default(),
             incidents: BTreeMap::new(),
@@ -184,7 +184,7 @@ impl Index {
         for change in &changes {
             match change {
                 Change::Verdict(uid, _) => self.notify(Notice::Node(uid.clone())),
-                Change::Targets => self.reassign_soon(),
+                Change::Observers => self.reassign_soon(),
                 Change::Breaker(..) => {}
             }
         }

@@ -107,7 +107,7 @@ impl Mirrored for Node {
         if let Some(lease_issuer) = &mut index.cluster.lease_issuer {
             lease_issuer.forget(&details.uid);
         }
-        index.agents.remove(name);
+        index.agents.remove(&details.uid);
         index.forget_pause::<Self>(name);
         index.notes.forget(name);
         index.notify(Notice::NodeRemoved(name.to_owned()));

@@ -57,8 +57,8 @@ impl Index {
         if report.node_name != from {
             return Err(self.drop_report(from, Dropped::Forged, "it names another node"));
         }
-        if self.nodes.contains_key(from) {
-            self.agents.insert(from.to_owned(), AgentDetails::of(&report));
+        if self.cluster.node(uid).is_some() {
+            self.agents.insert(uid.clone(), AgentDetails::of(&report));
         }
         self.hear_crash_dumps(&report.crash_dumps, now);
         let report = Report::try_from(report).map_err(|bad| {

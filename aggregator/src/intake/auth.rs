@@ -61,11 +61,16 @@ impl Agent {
         Ok(Self { node, node_uid: claim("node-uid").unwrap_or_default().into(), pod_uid })
     }
 
-    /// The Node that this report may count for.
-    pub(super) fn authorize(&self, index: &Index, report: &v1::Report) -> Result<NodeUid, Status> {
-        let node = index
-            .node(&self.node)
-            .ok_or_else(|| Status::unavailable("this replica does not know the node"))?;
+    /// The Node that this report may count for. `last` is the one that the report before it counted for, which saves
+    /// a search by name while that Node exists.
+    pub(super) fn authorize(
+        &self,
+        index: &Index,
+        last: Option<&NodeUid>,
+        report: &v1::Report,
+    ) -> Result<NodeUid, Status> {
+        let node = last.and_then(|uid| index.cluster.node(uid)).or_else(|| index.node(&self.node));
+        let node = node.ok_or_else(|| Status::unavailable("this replica does not know the node"))?;
         if report.pod_uid != self.pod_uid && !report.pod_uid.is_empty() {
             return Err(Status::permission_denied("the report names another pod than the token"));
         }

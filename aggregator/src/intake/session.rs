@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fencepost_core::ids::NodeUid;
+use fencepost_core::node::NodeView;
 use fencepost_core::time::Mono;
 use fencepost_proto::abridged::LastWhole;
 use fencepost_proto::v1;
@@ -17,7 +18,7 @@ use tonic::{Code, Status};
 use tracing::debug;
 
 use super::auth::Agent;
-use crate::index::{Dropped, assignment};
+use crate::index::{Dropped, Index, assignment};
 use crate::replica::Replica;
 
 /// The reports of an agent that floods are read this far apart, so it only fills its own window.
@@ -38,8 +39,8 @@ pub struct Session {
     node: Option<NodeUid>,
     /// The last assignment sent in this term, and when.
     sent: Option<(u64, Mono)>,
-    /// The version of the index's assignments that this agent's was last made from.
-    made_from: u64,
+    /// The versions of the index's assignments, and of the node's targets, that this agent's was last made from.
+    made_from: (u64, u64),
     read_at: Mono,
     last_whole: LastWhole,
 }
@@ -54,7 +55,7 @@ impl Session {
             directives,
             node: None,
             sent: None,
-            made_from: 0,
+            made_from: (0, 0),
             read_at: Mono::default(),
             last_whole: LastWhole::default(),
         };
@@ -115,7 +116,7 @@ impl Session {
         if !index.has_listed_all() && index.node(&self.agent.node).is_none() {
             return Ok(());
         }
-        let node = self.agent.authorize(&index, &report).inspect_err(|refusal| {
+        let node = self.agent.authorize(&index, self.node.as_ref(), &report).inspect_err(|refusal| {
             if refusal.code() == Code::PermissionDenied {
                 index.drop_report(&self.agent.node, Dropped::Forged, refusal.message());
             }
@@ -134,7 +135,8 @@ impl Session {
         {
             self.send(Kind::Grant(v1::Grant { asked_at_us }));
         }
-        let is_outdated = *index.assignments.borrow() != self.made_from;
+        let is_outdated =
+            index.cluster.node(&node).is_some_and(|node| versions(&index, node) != self.made_from);
         drop(index);
 
         self.node = Some(node);
@@ -156,7 +158,7 @@ impl Session {
             return;
         };
         let assignment = assignment(&index, node);
-        self.made_from = *index.assignments.borrow();
+        self.made_from = versions(&index, node);
         if even_if_sent || self.sent.is_none_or(|(id, _)| id != assignment.id) {
             self.sent = Some((assignment.id, now));
             self.send(Kind::Assignment(assignment));
@@ -178,4 +180,8 @@ impl Session {
         self.replica.index().drop_report(&self.agent.node, cause, status.message());
         Status::invalid_argument(status.message())
     }
+}
+
+fn versions(index: &Index, node: &NodeView) -> (u64, u64) {
+    (*index.assignments.borrow(), node.targets_version)
 }

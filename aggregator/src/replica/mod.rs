@@ -96,8 +96,9 @@ impl Replica {
         loop {
             let began = Instant::now();
             self.tick();
+            let interval = self.index().cluster.tick_interval();
             // With thousands of nodes in doubt a tick is long, and the reports that would end that need the lock.
-            sleep_until(began + (3 * began.elapsed()).clamp(TICK, 4 * TICK)).await;
+            sleep_until(began + (3 * began.elapsed()).clamp(interval, 4 * TICK)).await;
         }
     }
 

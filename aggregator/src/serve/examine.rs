@@ -74,7 +74,11 @@ fn examination(forecaster: &Forecaster<'_>, node: &NodeView) -> v1::Examination 
         maintenance: node.maintenance().map(|it| it.to_string()).unwrap_or_default(),
         silent_seconds: seconds(node.judgement.silence),
         agent_heard: is_heard(node, now),
-        agent_version: index.agents.get(name).map(|agent| agent.version.clone()).unwrap_or_default(),
+        agent_version: index
+            .agents
+            .get(&node.facts.uid)
+            .map(|agent| agent.version.clone())
+            .unwrap_or_default(),
         probes: probes(index, node, now),
         methods: policy.methods.iter().map(name_of).collect(),
         after_release: name_of(policy.after_release),
@@ -107,7 +111,7 @@ fn probes(index: &Index, node: &NodeView, now: Now) -> Vec<v1::Probe> {
         let seen = observer.liveness.report()?.sightings.iter().find(|seen| seen.target == *uid)?;
         let is_silent =
             |age: Option<Duration>| age.unwrap_or(Duration::MAX).min(seen.watched_for) >= down_after;
-        let agent = index.agents.get(&observer.facts.name)?;
+        let agent = index.agents.get(&observer.facts.uid)?;
         Some(v1::Probe {
             observer: observer.facts.name.clone(),
             icmp_silent: is_silent(seen.icmp),

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use foldhash::fast::FixedState;
+
 use super::Cluster;
 use crate::ids::NodeUid;
 use crate::node::NodeView;
@@ -69,7 +71,9 @@ impl Cluster {
             poll.majority(reached)
         };
         let is_up = node.judgement.verdict.is_up() && (node.stand_ins.is_empty() || own_observers_reach_it());
-        if is_up || !node.has_agent {
+        // After a restart that is true of thousands of nodes, and their stand-ins would slow the intake further.
+        let only_waits = || self.may_be_held_up(node, now) && own_observers_reach_it();
+        if is_up || !node.has_agent || only_waits() {
             return (!node.stand_ins.is_empty()).then(Vec::new);
         }
         let stale_after = node.policy.timing.stale_after();
@@ -90,10 +94,11 @@ impl Cluster {
         (stand_ins != node.stand_ins).then_some(stand_ins)
     }
 
-    /// While nodes join, this runs on every tick. So it copies only the targets that have changed.
+    /// While nodes join, this runs again and again. So it copies only the targets that have changed.
     fn rebuild_targets(&mut self) {
         // Each list comes out in the order of the UIDs, which is also that of a node's targets.
-        let mut wanted: HashMap<&NodeUid, Vec<&NodeUid>> = HashMap::with_capacity(self.nodes.len());
+        let mut wanted: HashMap<_, Vec<_>, _> =
+            HashMap::with_capacity_and_hasher(self.nodes.len(), FixedState::default());
         for (target, node) in &self.nodes {
             for observer in node.observers.iter().chain(&node.stand_ins) {
                 wanted.entry(observer).or_default().push(target);
@@ -106,7 +111,7 @@ impl Cluster {
         let changes: Vec<_> = self.nodes().map(changed).collect();
         for (node, targets) in self.nodes.values_mut().zip(changes) {
             if let Some(targets) = targets {
-                node.targets = targets;
+                (node.targets, node.targets_version) = (targets, node.targets_version + 1);
             }
         }
     }

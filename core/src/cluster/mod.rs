@@ -9,9 +9,9 @@ mod tick;
 mod triggers;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 
@@ -37,9 +37,11 @@ use crate::watchdog::revoke::LeaseIssuer;
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
     /// In the order of their UIDs, and also hashed: a tick looks up dozens of peers for each node that is not Healthy.
-    nodes: IndexMap<NodeUid, Box<NodeView>, BuildHasherDefault<DefaultHasher>>,
+    nodes: IndexMap<NodeUid, Box<NodeView>, FixedState>,
     ring: Ring,
     ring_outdated: bool,
+    /// Observers and stand-ins are not picked again before this.
+    next_assignment: Mono,
     /// `None` while the replica has lost its watches.
     synced_since: Option<Mono>,
     last_tick: Option<Mono>,
@@ -112,8 +114,7 @@ impl Cluster {
     pub fn judge(&self, node: &NodeView, now: Mono) -> Judgement {
         let synced_since = self.synced_since.filter(|_| !self.was_paused(now)).unwrap_or(now);
         let judgement = verdict::judge(node, &self.poll(node, now), synced_since, now);
-        let may_be_waiting = node.judgement.verdict != judgement.verdict
-            && self.held_up_until.is_some_and(|until| now < until + node.policy.timing.down_after);
+        let may_be_waiting = node.judgement.verdict != judgement.verdict && self.may_be_held_up(node, now);
         let rests_on_heartbeat = match judgement.verdict {
             Verdict::AgentDown => true,
             // A heartbeat would make it Isolated. The kubelet's Lease soon settles that, so a flood stops no fence.
@@ -127,6 +128,10 @@ impl Cluster {
     /// Some agent has to wait for its turn at the intake, or for its ConfigMap. Any missing heartbeat may be that one's.
     pub fn hold_up_agents(&mut self, until: Mono) {
         self.held_up_until = self.held_up_until.max(Some(until));
+    }
+
+    fn may_be_held_up(&self, node: &NodeView, now: Mono) -> bool {
+        self.held_up_until.is_some_and(|until| now < until + node.policy.timing.down_after)
     }
 
     pub fn poll(&self, node: &NodeView, now: Mono) -> Poll<'_> {
@@ -198,6 +203,7 @@ impl Cluster {
                 observers: Vec::new(),
                 stand_ins: Vec::new(),
                 targets: Default::default(),
+                targets_version: 0,
             };
             self.nodes.insert_sorted(view.facts.uid.clone(), Box::new(view));
             return;

@@ -14,13 +14,17 @@ use crate::verdict::{self, Judgement, Verdict};
 pub const TICK: Duration = Duration::from_millis(100);
 /// After a gap this long, reports may be waiting unread: the replica itself has stalled.
 const STALL_AFTER: Duration = Duration::from_millis(600);
+/// Picking observers goes through every node, and sends many agents new targets. 5,000 nodes do it once a second.
+const NODES_FOR_A_TICK_BETWEEN_ASSIGNMENTS: usize = 500;
+/// A cluster this large is judged half as often.
+const NODES_FOR_A_SKIPPED_TICK: usize = 3_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Verdict(NodeUid, Verdict),
     Breaker(Option<String>, BreakerState),
-    /// Some node's targets have changed.
-    Targets,
+    /// Every node's observers were picked again.
+    Observers,
 }
 
 impl Cluster {
@@ -32,15 +36,25 @@ impl Cluster {
         self.run_timers(now.since(heard_from));
         let last_tick = self.last_tick.replace(now);
 
-        let reassigned = self.reassign_observers();
+        let may_assign = now >= self.next_assignment;
+        let reassigned = may_assign && self.reassign_observers();
         let mut changes = self.judge_all(last_tick.filter(|_| !reassigned), now);
-        if self.assign_stand_ins(now) | reassigned {
-            changes.push(Change::Targets);
+        if may_assign && (self.assign_stand_ins(now) | reassigned) {
+            self.next_assignment = now + self.ticks_for_each(NODES_FOR_A_TICK_BETWEEN_ASSIGNMENTS);
         }
+        changes.extend(reassigned.then_some(Change::Observers));
         if self.is_synced() {
             changes.extend(self.count(now));
         }
         changes
+    }
+
+    pub fn tick_interval(&self) -> Duration {
+        TICK + self.ticks_for_each(NODES_FOR_A_SKIPPED_TICK).min(TICK)
+    }
+
+    fn ticks_for_each(&self, nodes: usize) -> Duration {
+        TICK.saturating_mul((self.nodes.len() / nodes).try_into().unwrap_or(u32::MAX))
     }
 
     /// Whether so long has passed since the last tick that every silence starts again.

@@ -49,7 +49,7 @@ fn observers_are_picked_again_for_a_new_zone_or_a_lost_address_and_for_no_other_
     let picks_again = |edit: fn(&mut NodeFacts)| {
         let mut world = World::of(5);
         edit(&mut world.machines[0].facts);
-        changes(&mut world, TICK).contains(&Change::Targets)
+        changes(&mut world, TICK).contains(&Change::Observers)
     };
     assert!(picks_again(|facts| facts.zone = "b".to_owned()));
     assert!(picks_again(|facts| facts.has_address = false));
@@ -65,9 +65,13 @@ fn stand_ins_are_told_when_they_come_with_a_new_node_and_when_they_leave() {
     world.run(secs(2));
 
     world.machines[0].registered = true;
-    assert!(changes(&mut world, TICK).contains(&Change::Targets));
+    assert!(changes(&mut world, TICK).contains(&Change::Observers));
     assert_eq!(world.view(0).stand_ins.len(), 1);
 
-    assert!(changes(&mut world, secs(1)).contains(&Change::Targets));
+    let stand_in = world.view(0).stand_ins[0].clone();
+    let version = |world: &World| world.cluster.node(&stand_in).unwrap().targets_version;
+    let before = version(&world);
+    world.run(secs(1));
+    assert!(version(&world) > before);
     assert!(world.view(0).stand_ins.is_empty());
 }

@@ -1,12 +1,15 @@
 //! fencepost with no kubelet under it, for benchmarks that need more nodes than a host has room for.
 //! The programs, their rights and their tokens are the real ones.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
-use fencepost_proto::names::{AGENT, AGGREGATOR, HEALTH_PORT, INTAKE_PORT, STATUS_PORT, TOKEN_AUDIENCE};
+use fencepost_proto::names::{
+    AGENT, AGENT_PODS, AGGREGATOR, HEALTH_PORT, INTAKE_PORT, STATUS_PORT, TOKEN_AUDIENCE,
+};
 use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::{PartialObjectMeta, Patch, PatchParams};
@@ -86,7 +89,7 @@ impl Lab {
         Ok(command)
     }
 
-    /// Creates the Node, and for its agent a pod that never starts and a token that is bound to both.
+    /// Creates the Node, and for its agent a pod that only claims to run, and a token that is bound to both.
     pub async fn enrol(&self, node: &Value, transport: Transport) -> Result<Enrolment> {
         let text =
             |value: &Value| value.as_str().map(str::to_owned).context("the Node lacks a name or a boot ID");
@@ -94,8 +97,10 @@ impl Lab {
             (text(&node["metadata"]["name"])?, text(&node["status"]["nodeInfo"]["bootID"])?);
         self.create("/api/v1/nodes", node).await?;
         let pod_name = format!("{AGENT}-{name}");
+        let labels: BTreeMap<_, _> =
+            AGENT_PODS.split(',').filter_map(|label| label.split_once('=')).collect();
         let pod = json!({
-            "metadata": {"name": pod_name},
+            "metadata": {"name": pod_name, "labels": labels},
             "spec": {
                 "nodeName": name,
                 "serviceAccountName": AGENT,
@@ -104,6 +109,13 @@ impl Lab {
             },
         });
         let pod = self.create(&format!("/api/v1/namespaces/{NAMESPACE}/pods"), &pod).await?;
+        let pods = Api::<PartialObjectMeta<Pod>>::namespaced(self.client(), NAMESPACE);
+        pods.patch_status(
+            &pod_name,
+            &Default::default(),
+            &Patch::Merge(json!({"status": {"phase": "Running"}})),
+        )
+        .await?;
         let pod_uid =
             serde_json::from_str::<PartialObjectMeta<Pod>>(&pod)?.uid().context("the pod has no UID")?;
         let audiences: &[_] = if transport == Transport::Grpc { &[TOKEN_AUDIENCE] } else { &[] };

@@ -127,21 +127,27 @@ impl Checker {
         let slow = self.schedules.values().filter(is_slow).count().min(MOST_CHECKS - FIRST_CHECKS_AT_ONCE);
         let mut due: Vec<_> = (self.schedules.iter_mut())
             .filter(|(_, it)| !it.running && it.finding.is_none() && it.next_at <= now)
-            .filter_map(|(pair, schedule)| Some((pair, schedule, index.cluster.node(&pair.node_uid)?)))
-            .filter(|(pair, _, node)| {
-                node.judgement.verdict == Verdict::Healthy && !in_incidents.contains(&*pair.node)
-            })
             .collect();
-        due.sort_by_key(|(_, schedule, _)| schedule.next_at);
-        for (pair, schedule, node) in due {
+        due.sort_by_key(|(_, schedule)| schedule.next_at);
+        for (pair, schedule) in due {
+            // In a large cluster thousands are due. Those that have never been checked come first.
+            let most =
+                if schedule.next_at == Mono::default() { FIRST_CHECKS_AT_ONCE } else { CHECKS_AT_ONCE };
+            if self.checks.len() >= slow + most {
+                break;
+            }
+            let Some(node) = index.cluster.node(&pair.node_uid) else { continue };
+            if node.judgement.verdict != Verdict::Healthy || in_incidents.contains(&*pair.node) {
+                continue;
+            }
             let Some(device) = index.devices.all.get(&pair.device) else { continue };
             let is_program = self.guard.replica.drivers.runs_a_program(&device.spec);
             let is_first = || {
                 let trust = target_status(device, &pair.node, &pair.node_uid).map(|target| target.trust);
                 !is_program && trust.unwrap_or_default() == Trust::Unchecked
             };
-            let has_room = self.checks.len() < slow + CHECKS_AT_ONCE
-                || (self.checks.len() < slow + FIRST_CHECKS_AT_ONCE && schedule.failures == 0 && is_first());
+            let has_room =
+                self.checks.len() < slow + CHECKS_AT_ONCE || (schedule.failures == 0 && is_first());
             if !has_room {
                 continue;
             }

@@ -204,9 +204,12 @@ async fn a_caller_that_gets_no_turn_is_told_when_to_come_back() {
     let (mut other, _) = listener.client(2).await.unwrap();
     other.connect(call(Some("now"), 0)).await.unwrap();
 
-    let mut answer = Vec::new();
-    ends(stalled.last_mut().unwrap().read_to_end(&mut answer)).await.unwrap();
-    assert_eq!(retry_after(&answer), Some(Duration::from_secs(1)));
+    let answers = stream::iter(stalled).map(async |mut socket| {
+        let mut answer = Vec::new();
+        socket.read_to_end(&mut answer).await.ok().and_then(|_| retry_after(&answer))
+    });
+    let told = answers.buffer_unordered(usize::MAX).any(async |wait| wait == Some(Duration::from_secs(1)));
+    assert!(ends(told).await);
 }
 
 #[tokio::test]

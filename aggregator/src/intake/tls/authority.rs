@@ -36,7 +36,8 @@ pub struct Authority {
 
 impl Authority {
     pub fn generate(now: Timestamp) -> anyhow::Result<Self> {
-        Self::with_key(&KeyPair::generate()?, now)
+        // P-256 would save a quarter of a full handshake, and nothing of a resumed one. That is not worth a smaller curve.
+        Self::with_key(&KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384)?, now)
     }
 
     pub(super) fn with_key(key: &KeyPair, now: Timestamp) -> anyhow::Result<Self> {
