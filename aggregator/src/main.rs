@@ -13,6 +13,8 @@ static ALLOCATOR: MiMalloc = MiMalloc;
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
+    // Or the garbage of thousands of handshakes stays resident, and new buffers are placed in it.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     let config = Config::parse();
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
     let log = config.log_format;

@@ -32,6 +32,9 @@ use tracing_subscriber::EnvFilter;
 
 use self::node::Node;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 struct Arguments {
     #[arg(long, value_enum)]
@@ -78,8 +81,13 @@ impl Fleet {
     }
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
+fn main() -> Result<()> {
+    // Waking the thread costs more than one agent's round, so those of a few milliseconds are done together.
+    let pause = || std::thread::sleep(Duration::from_millis(2));
+    tokio::runtime::Builder::new_current_thread().enable_all().on_thread_park(pause).build()?.block_on(run())
+}
+
+async fn run() -> Result<()> {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     // The agents say nothing unless RUST_LOG asks them to.
