@@ -50,9 +50,9 @@ fn step_without(
             let ago = Some(ms(if target.as_str() == lost { 500 * step } else { 0 }));
             Sighting { target, watched_for: secs(60), icmp: ago, http: ago, ..Sighting::default() }
         };
-        let sightings = cluster.node(&uid).unwrap().targets.iter().cloned().map(reached).collect();
+        let sightings = cluster.node(&uid).expect("a node").targets.iter().cloned().map(reached).collect();
         let report = Report { sequence: step, uptime: at(step).uptime(), sightings, ..Report::default() };
-        cluster.hear(&uid, report, at(step)).unwrap();
+        cluster.hear(&uid, report, at(step)).expect("a fresh report");
     }
     cluster.tick(at(step))
 }

@@ -125,15 +125,15 @@ impl<'a> PostMortem<'a> {
 
     fn fence(&self, record: &Record) -> Option<String> {
         let Some(proof) = self.proof else {
-            return Some(match (self.mode, record.fence_started_at) {
+            let why = match (self.mode, record.fence_started_at) {
                 _ if stages::released_at(record).is_some() => {
                     "It was fenced, and the proof was later withdrawn."
                 }
                 (_, Some(_)) => "A fence began, but has given no proof that the node had stopped.",
                 (Mode::Observe, None) => "Its policy was in Observe mode, so it was not fenced.",
                 (Mode::Enforce, None) => "It was not fenced.",
-            })
-            .map(str::to_owned);
+            };
+            return Some(why.to_owned());
         };
         let how = match proof.method() {
             ProofMethod::Power => "its power was proved to be off",

@@ -64,7 +64,9 @@ pub async fn is_abandoned(cluster: &Cluster) -> Result<bool> {
     ] {
         let found =
             cluster.call_ignoring(&[403], api(cluster, kind, namespace).get_metadata_opt(name)).await?;
-        if !found.is_some_and(|it| it.is_none_or(|it| it.metadata.deletion_timestamp.is_some())) {
+        let may_be_there =
+            found.is_none_or(|it| it.is_some_and(|it| it.metadata.deletion_timestamp.is_none()));
+        if may_be_there {
             return Ok(false);
         }
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use fencepost_lab::{Lab, Node, Options};
 use futures::FutureExt;
 use futures::future::try_join_all;
@@ -14,13 +14,16 @@ use super::detector::Detector;
 use super::faults::Fault;
 use super::membership::{Membership, Verdict};
 use super::row::Row;
-use super::{Arguments, DEADLINE, corosync, fencepost, serf, traffic};
+use super::{Arguments, corosync, fencepost, serf, traffic};
 use crate::commands::bench::progress::Progress;
 
 /// The precision of every time.
 const READ_EVERY: Duration = Duration::from_millis(20);
 /// Time for a verdict that was on its way when the fault ended.
 const SETTLE: Duration = Duration::from_secs(3);
+
+/// For a tool to reach a verdict, or to have every node again. Corosync with 16 nodes sometimes never does.
+const PATIENCE: Duration = Duration::from_secs(90);
 
 /// One of fencepost's profiles, and the peers that are nearest to it.
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -141,9 +144,10 @@ impl Detectors {
 
     async fn until(&mut self, what: &str, holds: impl Fn(&Membership) -> bool) -> Result<()> {
         let started = Instant::now();
-        while let Some(late) = self.0.iter().find(|detector| !holds(&detector.membership)) {
-            if started.elapsed() > DEADLINE {
-                bail!("waited {DEADLINE:?} for {} {what}", late.name());
+        while let Some(late) = self.0.iter_mut().find(|it| !it.is_stuck && !holds(&it.membership)) {
+            if started.elapsed() > PATIENCE {
+                ensure!(late.tool != "fencepost", "waited {PATIENCE:?} for {} {what}", late.name());
+                late.is_stuck = true;
             }
             self.pause(READ_EVERY).await?;
         }

@@ -11,6 +11,8 @@ pub struct Detector {
     /// The port of all its packets. Without one, every packet that is no other tool's is counted as its own.
     pub port: Option<u16>,
     pub membership: Membership,
+    /// It never had all of its nodes again after some fault, so nothing waits for it any longer.
+    pub is_stuck: bool,
 }
 
 impl Detector {
@@ -25,7 +27,7 @@ impl Detector {
     ) -> Result<Self> {
         let logs: Vec<_> = nodes.iter().map(|node| lab.logs().join(format!("{node}/{script}.log"))).collect();
         let membership = Membership::new(nodes, &logs, nodes.len() / 2 + 1, parse_line)?;
-        Ok(Self { tool, settings: settings.to_owned(), port: Some(port), membership })
+        Ok(Self { tool, settings: settings.to_owned(), port: Some(port), membership, is_stuck: false })
     }
 
     pub fn name(&self) -> String {

@@ -43,7 +43,10 @@ pub async fn start(
     }
     // Either might be the leader, so one log is enough.
     let membership = Membership::new(nodes, &logs, 1, read)?;
-    Ok((Detector { tool: "fencepost", settings: profile.to_owned(), port: None, membership }, replicas))
+    Ok((
+        Detector { tool: "fencepost", settings: profile.to_owned(), port: None, membership, is_stuck: false },
+        replicas,
+    ))
 }
 
 /// Stands in for the kubelets, as far as the controller manager is concerned.

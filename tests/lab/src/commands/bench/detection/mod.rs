@@ -13,7 +13,7 @@ mod traffic;
 use anyhow::Result;
 use clap::{Args, value_parser};
 use fencepost_lab::{cargo, image};
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 
 use self::comparison::{Comparison, Pace};
 use self::faults::Fault;
@@ -44,8 +44,13 @@ pub async fn run(arguments: Arguments, release: bool) -> Result<Vec<Row>> {
     let comparisons = try_join_all(labs.map(|(size, pace)| Comparison::start(size, pace, &binaries))).await?;
     let steps_in_each = 1 + usize::from(arguments.runs) + Fault::ALL.len();
     let progress = Progress::new(comparisons.len() * steps_in_each);
-    let measured = comparisons.into_iter().map(|comparison| comparison.measure(&arguments, &progress));
-    let mut rows: Vec<_> = try_join_all(measured).await?.into_iter().flatten().collect();
+    // A peer that never settles again must not lose the other labs' results.
+    let measure = async |comparison: Comparison| {
+        let rows = comparison.measure(&arguments, &progress).await;
+        rows.inspect(|rows| rows.iter().for_each(|row| progress.note(row.to_string())))
+    };
+    let measured = join_all(comparisons.into_iter().map(measure)).await;
+    let mut rows: Vec<_> = measured.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
     row::compare(&mut rows);
     Ok(rows)
 }

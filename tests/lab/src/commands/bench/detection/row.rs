@@ -20,6 +20,8 @@ pub struct Row {
     false_alarms: usize,
     /// `other` is at rest, or while another node was off.
     false_alarms_by_fault: BTreeMap<&'static str, usize>,
+    /// It did not recover from some fault, so it may have raised fewer alarms than it would have.
+    stuck: bool,
     /// At rest.
     bytes_per_node_s: u64,
     /// For fencepost: the peers that are as fast and raise as few false alarms.
@@ -49,6 +51,7 @@ impl Row {
             max_s,
             false_alarms: alarms.len(),
             false_alarms_by_fault,
+            stuck: detector.is_stuck,
             bytes_per_node_s: (bytes_s / nodes as f64).round() as u64,
             matched_by: None,
         }
@@ -85,6 +88,9 @@ impl fmt::Display for Row {
             self.false_alarms_by_fault.iter().map(|(cause, count)| format!("{cause} {count}")).collect();
         if !causes.is_empty() {
             write!(f, " ({})", causes.join(", "))?;
+        }
+        if self.stuck {
+            write!(f, "; it got stuck")?;
         }
         match self.matched_by.as_deref() {
             None | Some([]) => Ok(()),
