@@ -4,6 +4,7 @@ pub mod devices;
 pub mod history;
 pub mod inventory;
 pub mod survey;
+mod verdict_log;
 pub mod watches;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -17,9 +18,9 @@ use kube::api::ListParams;
 use kube::{Api, Client};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
-use tracing::info;
 
 use self::history::Silences;
+use self::verdict_log::VerdictLog;
 use self::watches::NODE_LEASES;
 use crate::clock::Clock;
 use crate::config::Config;
@@ -42,6 +43,7 @@ pub struct Replica {
     /// Fires after each judgement of the cluster.
     pub ticks: watch::Sender<()>,
     index: Mutex<Index>,
+    verdict_log: parking_lot::Mutex<VerdictLog>,
 }
 
 impl Replica {
@@ -59,6 +61,7 @@ impl Replica {
             counters: Counters::default(),
             ticks: watch::Sender::default(),
             index: Mutex::new(index),
+            verdict_log: Default::default(),
         }
     }
 
@@ -110,18 +113,20 @@ impl Replica {
         let changes = index.tick(now);
         self.silences.recorder().observe(&index.cluster, stalled, self.clock.now());
         self.counters.activity.count_judgement(self.clock.mono().since(now), stalled);
+        let mut log = self.verdict_log.lock();
         for change in changes {
             let Change::Verdict(uid, verdict) = change else { continue };
             let Some(node) = index.cluster.node(&uid) else { continue };
-            let reason = index.cluster.explain(node, now).reason;
-            info!(node = node.facts.name, %verdict, reason, "new verdict");
+            log.log_change(&index.cluster, node, now);
             if leads {
                 self.counters.activity.count_verdict(verdict);
             }
             if leads && verdict == Verdict::AgentDown {
+                let reason = index.cluster.explain(node, now).reason;
                 self.events.publish(Event::on_node(&node.facts.name, &uid, "AgentDown", reason).warning());
             }
         }
+        log.log_totals(&index.cluster, now);
         drop(index);
         self.ticks.send_replace(());
     }

@@ -148,8 +148,10 @@ impl World {
                 world.emit(slot, output)
             });
         }
-        for line in logs::take().into_iter().filter(|line| is_leader || !line.text.starts_with("new verdict"))
-        {
+        let is_traced = |text: &str| {
+            !text.starts_with("nodes by verdict") && (is_leader || !text.starts_with("new verdict"))
+        };
+        for line in logs::take().into_iter().filter(|line| is_traced(&line.text)) {
             self.log(crate::world::host_named(&line.node), format!("replica{slot}: {}", line.text));
         }
         match self.replica_mut(slot).process.exit() {

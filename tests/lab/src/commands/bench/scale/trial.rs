@@ -46,7 +46,7 @@ pub async fn run(nodes: u16, transport: Transport, binaries: &Path, progress: &P
         let child = lab.start_aggregator(&program, 0, transport).await?;
         anyhow::Ok((Process(child.id().context("the aggregator has ended")?), child))
     };
-    let is_ready = |verdicts: &Verdicts| verdicts.leads && verdicts.count("Healthy") == usize::from(nodes);
+    let is_ready = |verdicts: &Verdicts| verdicts.leads && verdicts.healthy == usize::from(nodes);
     let mut verdicts = Verdicts::of(&lab.logs().join("aggregator-0.log"))?;
     lab.run_agent_at_boot(&binaries.join("fencepost-agent"), &real, transport).await?;
     lab.power_on(REAL).await?;
@@ -74,7 +74,7 @@ pub async fn run(nodes: u16, transport: Transport, binaries: &Path, progress: &P
     verdicts.lost.insert(victim.name());
     fleet.cut(&victim.address()?.to_string(), &[victim]).await?;
     row.detect_s = tokio::select! {
-        detected = verdicts.until("the node to be Down", |it| it.count("Down") == 1) => seconds(detected?),
+        detected = verdicts.until("the node to be Down", |it| it.down.len() == 1) => seconds(detected?),
         Err(error) = keep_forecasting(&lab, &mut row.forecast_s) => return Err(error),
     };
     timeout(DEADLINE, fleet.next_fenced()).await.context("the node was not fenced")??;
@@ -162,7 +162,7 @@ async fn lose_zone(
             zone.fenced_early += usize::from(is_ready);
         }
     };
-    let all_down = verdicts.until("the zone to be Down", |it| it.count("Down") > lost.len());
+    let all_down = verdicts.until("the zone to be Down", |it| it.down.len() > lost.len());
     let (detected, ()) = tokio::try_join!(all_down, fences)?;
     Ok(Zone { detect_s: seconds(detected), aggregator_cores: meter.cores()?, ..zone })
 }

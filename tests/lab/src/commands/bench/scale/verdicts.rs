@@ -1,6 +1,6 @@
 //! The aggregator's verdicts, from its log.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -9,14 +9,14 @@ use anyhow::{Result, ensure};
 use crate::commands::bench::DEADLINE;
 use crate::commands::bench::log::{Tail, new_verdict};
 
-/// The precision of every time.
+/// The precision of the time to Down. The replica logs how many nodes are Healthy only once a second.
 const READ_EVERY: Duration = Duration::from_millis(50);
 
 pub struct Verdicts {
     log: Tail,
-    /// Of the present process.
-    latest: HashMap<String, String>,
-    counts: HashMap<String, usize>,
+    /// These three are of the present process.
+    pub healthy: usize,
+    pub down: HashSet<String>,
     pub leads: bool,
     /// The nodes that are truly lost.
     pub lost: HashSet<String>,
@@ -29,18 +29,14 @@ pub struct Verdicts {
 
 impl Verdicts {
     pub fn of(log: &Path) -> Result<Self> {
-        let (latest, counts, lost) = Default::default();
-        Ok(Self { log: Tail::of(log)?, latest, counts, leads: false, lost, wrong: 0, terms: 0, lines: 0 })
-    }
-
-    pub fn count(&self, verdict: &str) -> usize {
-        self.counts.get(verdict).copied().unwrap_or_default()
+        let (healthy, down, lost) = Default::default();
+        Ok(Self { log: Tail::of(log)?, healthy, down, leads: false, lost, wrong: 0, terms: 0, lines: 0 })
     }
 
     /// For when the process has ended.
     pub fn forget(&mut self) -> Result<()> {
         self.read()?;
-        (self.latest, self.counts, self.leads) = Default::default();
+        (self.healthy, self.down, self.leads) = Default::default();
         Ok(())
     }
 
@@ -48,8 +44,11 @@ impl Verdicts {
     pub async fn until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) -> Result<Duration> {
         let started = Instant::now();
         while !holds(self) {
-            let counts = &self.counts;
-            ensure!(started.elapsed() < DEADLINE, "waited {DEADLINE:?} for {what}; there are {counts:?}");
+            let (healthy, down) = (self.healthy, self.down.len());
+            ensure!(
+                started.elapsed() < DEADLINE,
+                "waited {DEADLINE:?} for {what}: {healthy} Healthy, {down} Down"
+            );
             tokio::time::sleep(READ_EVERY).await;
             self.read()?;
         }
@@ -62,14 +61,16 @@ impl Verdicts {
             self.leads |= begins_term;
             self.terms += usize::from(begins_term);
             self.lines += 1;
+            self.healthy = healthy_nodes(&line).unwrap_or(self.healthy);
             let Some((node, verdict)) = new_verdict(&line) else { continue };
             let is_fault = !matches!(verdict, "Healthy" | "Suspect" | "Unknown");
             self.wrong += usize::from(is_fault && !self.lost.contains(node));
-            *self.counts.entry(verdict.to_owned()).or_default() += 1;
-            if let Some(old) = self.latest.insert(node.to_owned(), verdict.to_owned()) {
-                *self.counts.entry(old).or_default() -= 1;
-            }
+            self.down.extend((verdict == "Down").then(|| node.to_owned()));
         }
         Ok(())
     }
+}
+
+fn healthy_nodes(line: &str) -> Option<usize> {
+    line.split_once("nodes by verdict healthy=")?.1.split_whitespace().next()?.parse().ok()
 }
