@@ -1,4 +1,4 @@
-//! What a tick tells its caller, who sends new Assignments and wakes controllers on nothing else.
+//! What a tick tells its caller, who sends new Assignments and wakes controllers.
 
 use std::time::Duration;
 
@@ -71,7 +71,7 @@ fn stand_ins_are_told_when_they_come_with_a_new_node_and_when_they_leave() {
     let stand_in = world.view(0).stand_ins[0].clone();
     let version = |world: &World| world.cluster.node(&stand_in).unwrap().targets_version;
     let before = version(&world);
-    world.run(secs(1));
+    changes(&mut world, secs(1));
     assert!(version(&world) > before);
     assert!(world.view(0).stand_ins.is_empty());
 }

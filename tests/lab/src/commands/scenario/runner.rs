@@ -19,8 +19,8 @@ use crate::commands::verbs::{Arguments, Verb};
 
 /// No scenario asserts on speed. This only ends one that has failed.
 const TIMEOUT: Duration = Duration::from_secs(300);
-/// Polling takes processor time from the cluster.
-const POLL_INTERVAL: Duration = Duration::from_millis(750);
+/// Polling takes processor time from the cluster. In step with the writers' 100 ms, it would see only one of two copies.
+const POLL_INTERVAL: Duration = Duration::from_millis(737);
 
 #[derive(Clone, Copy)]
 pub struct Soak {
