@@ -2051,7 +2051,7 @@ spec:
                 format: date-time
                 type: string
               foundOff:
-                description: The machine was already off when the first power-off was sent.
+                description: The machine was already off each time that a power-off was sent.
                 type: boolean
               givenBack:
                 description: >-

@@ -309,6 +309,8 @@ impl<'a> StepContext<'a> {
         if too_soon || !self.record_silent_nodes(node, level, readings) {
             return Ok(Stage::Read);
         }
+        // Whatever an earlier level or try read, this machine goes off by fencepost's hand and is owed its power.
+        self.record.found_off &= !readings.iter().any(Reading::has_power);
         let new: Vec<_> =
             devices.iter().filter(|name| !self.record.switched_off.contains(name)).cloned().collect();
         if !new.is_empty() {

@@ -107,7 +107,7 @@ pub struct Record {
     /// The machine's platform says that it is destroyed, so it is Off for good.
     #[serde(skip_serializing_if = "is_false")]
     pub destroyed: bool,
-    /// The machine was already off when the first power-off was sent.
+    /// The machine was already off each time that a power-off was sent.
     #[serde(skip_serializing_if = "is_false")]
     pub found_off: bool,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -122,6 +122,19 @@ fn the_next_level_is_tried_after_a_wrong_one() {
 }
 
 #[test]
+fn the_mistake_is_undone_even_if_an_earlier_level_read_off() {
+    let mut world = miswired();
+    world.switch("pdu").device.level = 2;
+    world.switches.push(Switch::bmc("bmc", 0));
+    (world.switch("bmc").state, world.switch("bmc").behaviour) = (PowerState::Off, Behaviour::Stuck);
+    world.partition(&[0]);
+    world.until(|world| world.has_open_incident(0) && world.record(0).found_off);
+    // Somebody presses its power button.
+    world.switch("bmc").state = PowerState::On;
+    sees_the_mistake_and_undoes_it(&mut world);
+}
+
+#[test]
 fn the_proof_waits_for_a_victim_whose_own_policy_is_slower_to_call_it_silent() {
     let mut world = miswired();
     Arc::make_mut(&mut world.machines[1].policy).timing.probe_interval = ms(500);
