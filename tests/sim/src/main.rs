@@ -73,8 +73,10 @@ fn main() -> ExitCode {
     let seeds = kept.chain(chosen.take(count as usize)).collect();
     let threads = threads.or(thread::available_parallelism().ok()).map_or(1, NonZero::get);
     let summary = Batch { seeds, nodes, threads, keep_going }.run();
-    let passed = report_failures(&summary, nodes)
-        && report_branches(&summary, count >= FULL_BATCH && nodes.is_none() && !ceph);
+    // A batch that was cut short says nothing about the branches.
+    let is_whole = keep_going || summary.failures.is_empty();
+    let reached_all = is_whole && report_branches(&summary, count >= FULL_BATCH && nodes.is_none() && !ceph);
+    let passed = report_failures(&summary, nodes) && reached_all;
     println!(
         "{} seeds, {:.0} simulated hours, {} broken promises, at {:.0} times real time on each core",
         summary.runs,
