@@ -120,6 +120,7 @@ async fn compare(task: &Task, victim: Host, circumstance: Circumstance, examinat
         return task.world().log(victim, "as forecast, nothing is promised");
     }
     let (deadline, mut was_only_repaired) = (task.world().now + FAILOVER_WITHIN, false);
+    let expects_power_off = task.world().expects_late_power_off(victim);
     loop {
         task.sleep(SECOND).await;
         let mut world = task.world();
@@ -129,9 +130,12 @@ async fn compare(task: &Task, victim: Host, circumstance: Circumstance, examinat
         if let Some(record) = world.api.open_incident(victim).as_ref().and_then(|(_, it)| it.record()) {
             was_only_repaired = record.has_begun_repair() && record.fence_started_at.is_none();
         }
-        if was_only_repaired && world.machines[victim].boot.is_some() && !world.machines[victim].is_stopped()
-        {
+        let is_back = world.machines[victim].boot.is_some() && !world.machines[victim].is_stopped();
+        if was_only_repaired && is_back {
             return world.log(victim, "a repair has brought it back before it was Down");
+        }
+        if expects_power_off && is_back && world.api.open_incident(victim).is_none() {
+            return world.log(victim, "it was switched on again, as after a late power-off");
         }
         match world.still_stuck(victim, &pods, circumstance, is_storage_alone) {
             None => {
@@ -157,6 +161,11 @@ impl World {
         let metadata = json!({"namespace": names::NAMESPACE, "name": names::AGGREGATOR, "labels": labels});
         self.create(Kind::EndpointSlice, json!({"metadata": metadata, "endpoints": endpoints}));
         Some(self.replica(self.leader()?)?.process.examine(name(node)))
+    }
+
+    fn expects_late_power_off(&self, host: Host) -> bool {
+        let records = self.api.incidents.values().filter(|it| it.host == host);
+        records.filter_map(|it| it.record()).any(|record| record.pending_power_off.is_some())
     }
 
     fn check_forecast_cover(&mut self, host: Host, cover: &[v1::StorageCover]) {
