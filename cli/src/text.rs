@@ -169,9 +169,12 @@ pub fn sentence(text: &str) -> String {
     sentence
 }
 
+/// As wide as `ConfirmRequested`.
+const STEP_WIDTH: usize = 16;
+
 /// One line of a timeline.
 pub fn event(time: Timestamp, what: &str, message: &str) -> Line {
-    step(&format!("{time:.3}"), what, 12, message)
+    step(&format!("{time:.3}"), what, STEP_WIDTH, message)
 }
 
 /// As [`event`], with the time already written, and `what` padded to `width`.

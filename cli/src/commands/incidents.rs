@@ -202,6 +202,6 @@ n2-1       n2     Fencing   5m    5m         NoProof: the BMC is silent";
 
     #[test]
     fn one_incident_shows_its_timeline() {
-        assert!(detail(&blocked()).ends_with("\n  2030-01-01T00:00:00.000Z  Detected      n2 is Down"));
+        assert!(detail(&blocked()).ends_with("\n  2030-01-01T00:00:00.000Z  Detected          n2 is Down"));
     }
 }

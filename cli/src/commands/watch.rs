@@ -147,8 +147,8 @@ mod tests {
         seen.new_lines(&incident(&["Detected"], ""), NOW);
         let lines = seen.new_lines(&incident(&["Detected", "Fencing"], "no device"), NOW).unwrap();
         let expected = [
-            "1970-01-01T00:00:00.000Z  Fencing       n1",
-            "1970-01-01T00:00:00.000Z  Blocked       n1: no device",
+            "1970-01-01T00:00:00.000Z  Fencing           n1",
+            "1970-01-01T00:00:00.000Z  Blocked           n1: no device",
         ];
         assert_eq!(text::plain(lines.join("\n")), expected.join("\n"));
     }

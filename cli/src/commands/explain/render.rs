@@ -209,7 +209,7 @@ Evidence       Down: silent for 10s
 OBSERVER   VOTE THEN     DETAIL
 n2         Unreachable   no answer[2J
 
-2030-01-01T00:00:00.000Z  Detected      n1 is Down
+2030-01-01T00:00:00.000Z  Detected          n1 is Down
 
 OTHER INCIDENTS   OPENED                          VERDICT   PROOF   STATE
 n1-1              2030-01-01T00:00:00Z (7d ago)   Down      Power   Closed as NodeGone after 6m
