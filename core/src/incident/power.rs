@@ -309,8 +309,9 @@ impl<'a> StepContext<'a> {
         if too_soon || !self.record_silent_nodes(node, level, readings) {
             return Ok(Stage::Read);
         }
-        // Whatever an earlier level or try read, this machine goes off by fencepost's hand and is owed its power.
-        self.record.found_off &= !readings.iter().any(Reading::has_power);
+        // If any level or try finds power, the machine goes off by fencepost's hand and is owed its power.
+        let was_off_so_far = self.record.found_off || self.record.switched_off.is_empty();
+        self.record.found_off = was_off_so_far && !readings.iter().any(Reading::has_power);
         let new: Vec<_> =
             devices.iter().filter(|name| !self.record.switched_off.contains(name)).cloned().collect();
         if !new.is_empty() {
@@ -320,7 +321,7 @@ impl<'a> StepContext<'a> {
                 false => "may be off already; switching it off to be sure",
             };
             self.note("PowerOff", format!("{} {what}", describe_devices(&devices)));
-            self.note_found_off(node, level, readings);
+            self.note_stays_off(node, level, readings);
             self.record.switched_off.extend(new);
         }
         if !surely_off {
@@ -330,11 +331,10 @@ impl<'a> StepContext<'a> {
     }
 
     /// A machine that is off during maintenance stays off, because someone may be working on it.
-    fn note_found_off(&mut self, node: &NodeView, level: &[&Device], readings: &[Reading]) {
+    fn note_stays_off(&mut self, node: &NodeView, level: &[&Device], readings: &[Reading]) {
         if !self.record.switched_off.is_empty() {
             return;
         }
-        self.record.found_off = !readings.iter().any(Reading::has_power);
         let may_be_off = readings.iter().all(|it| it.state != PowerState::On)
             || level.iter().all(|device| device.is_outlet);
         // Any sign counts here, even one that a remediator may have left.
